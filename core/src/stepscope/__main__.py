@@ -1,0 +1,3 @@
+from stepscope.cli.app import main
+
+main()

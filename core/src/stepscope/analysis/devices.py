@@ -1,0 +1,50 @@
+"""The `devices` table."""
+
+import pandas as pd
+
+from stepscope.model.columns import among, has_role, on_device, spans_of
+from stepscope.model.event_types import EventType
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import WORK_ROLES, Role
+from stepscope.plugins.declarations import Analysis
+
+_COLUMNS = {
+    "device": "int64",
+    "vendor": "str",
+    "name": "str",
+    "events": "int64",
+    "busy_ns": "int64",
+    "communication_ns": "int64",
+    "exposed_communication_ns": "int64",
+}
+
+
+def devices(trace: Trace) -> pd.DataFrame:
+    """Return each device's busy and communication time, as unions.
+
+    Exposed communication is the part with no compute kernel beside it.
+    """
+    events = trace.events
+    spans = spans_of(events)
+    is_work, is_kernel = has_role(events, *WORK_ROLES), has_role(events, Role.KERNEL)
+    is_collective = among(events, "type", [EventType.DEVICE_COLLECTIVES])
+    rows = []
+    for device in trace.devices:
+        work = is_work & on_device(events, device)
+        communication = spans[work & is_collective].union()
+        hidden_ns = spans[work & is_kernel & ~is_collective].covered_within(communication).sum()
+        rows.append(
+            (
+                device,
+                trace.vendor,
+                trace.describe_device(device),
+                work.sum(),
+                spans[work].covered(),
+                communication.covered(),
+                communication.covered() - hidden_ns,
+            )
+        )
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+DEVICES = Analysis("devices", "Each device's busy, communication and exposed time.", devices)

@@ -1,0 +1,99 @@
+"""Runs analyses over the ranks of a job, loading each rank once."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import pandas as pd
+
+from stepscope.analysis.diagnostics import DIAGNOSTICS, tabulate
+from stepscope.errors import PluginError, StepscopeError
+from stepscope.model.collection import TraceCollection
+from stepscope.model.trace import Trace, in_step_range
+from stepscope.plugins.declarations import Analysis
+
+
+@attrs.frozen
+class Selection:
+    """One rank or all, and the steps of a half-open range or all."""
+
+    rank: int | None = None
+    steps: slice | range | None = None
+
+
+@attrs.frozen
+class Request:
+    analysis: Analysis
+    options: Mapping[str, object] = attrs.field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        known = [option.name for option in self.analysis.options]
+        if unknown := sorted(self.options.keys() - known):
+            raise StepscopeError(
+                f"the table {self.analysis.name!r} has no option {unknown[0]!r}. "
+                f"Its options: {', '.join(known) or 'none'}."
+            )
+
+
+def run(
+    traces: TraceCollection, requests: Sequence[Request], selection: Selection
+) -> list[pd.DataFrame]:
+    """Return a table for each request."""
+    if not traces or selection.rank not in (None, *traces):
+        raise StepscopeError(f"there is no rank {selection.rank}. The ranks: {_range(traces)}.")
+    results: list[list[pd.DataFrame]] = [[] for _ in requests]
+    available: set[int] = set()
+    for rank in traces if selection.rank is None else [selection.rank]:
+        tables, steps = _run_rank(traces[rank], requests, selection.steps)
+        available.update(steps)
+        for result, table in zip(results, tables, strict=True):
+            result.append(table.assign(rank=rank))
+    if (wanted := selection.steps) is not None:
+        numbers = pd.DataFrame({"step": sorted(available)})
+        if not in_step_range(numbers, wanted.start, wanted.stop).any():
+            raise StepscopeError(
+                f"no step is in the range given, which excludes its end. The steps: "
+                f"{_range(available)}."
+            )
+    return [
+        _combine(request.analysis, result, traces)
+        for request, result in zip(requests, results, strict=True)
+    ]
+
+
+def _run_rank(
+    trace: Trace, requests: Sequence[Request], steps: slice | range | None
+) -> tuple[list[pd.DataFrame], list[int]]:
+    selected = trace if steps is None else trace.select_steps(steps.start, steps.stop)
+    tables = []
+    for request in requests:
+        analysis = request.analysis
+        table = _compute(request, trace if analysis.per_step else selected)
+        if analysis.per_step and steps is not None:
+            table = table[in_step_range(table, steps.start, steps.stop)]
+        tables.append(table)
+    return tables, trace.steps["step"].tolist()
+
+
+def _compute(request: Request, trace: Trace) -> pd.DataFrame:
+    analysis = request.analysis
+    defaults = {option.name: option.default for option in analysis.options}
+    table: object = analysis.compute(trace, **(defaults | dict(request.options)))
+    if not isinstance(table, pd.DataFrame):
+        raise PluginError(f"the analysis {analysis.name!r} gave no DataFrame.")
+    return table
+
+
+def _combine(analysis: Analysis, parts: list[pd.DataFrame], job: TraceCollection) -> pd.DataFrame:
+    if analysis is DIAGNOSTICS:
+        of_the_job = tabulate(job.diagnostics).assign(rank=None).astype({"rank": "Int64"})
+        parts = [of_the_job, *parts]
+    table = pd.concat(parts, ignore_index=True)
+    table.insert(0, "rank", table.pop("rank"))
+    return (analysis.combine(table) if analysis.combine else table).reset_index(drop=True)
+
+
+def _range(numbers: Mapping[int, object] | set[int]) -> str:
+    ordered = sorted(numbers)
+    if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
+        return f"{ordered[0]} to {ordered[-1]}"
+    return ", ".join(map(str, ordered[:16])) + (", ..." if len(ordered) > 16 else "") or "none"

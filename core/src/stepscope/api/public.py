@@ -1,0 +1,78 @@
+"""Every public name. `stepscope` offers these and no others."""
+
+from stepscope.api.loading import load
+from stepscope.api.registry import Registry
+from stepscope.api.tables import table
+from stepscope.derive.launches import summarize_launches
+from stepscope.errors import PluginError, StepscopeError, TraceError
+from stepscope.model.collection import TraceCollection
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.event_types import EventType
+from stepscope.model.planes import Line, Plane
+from stepscope.model.raw import RawLine, RawTrace
+from stepscope.model.step_details import (
+    Collective,
+    MarkerKind,
+    Span,
+    StepDetails,
+    StepMarker,
+    Transfers,
+    TypedSpan,
+)
+from stepscope.model.step_map import StepMap
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import Family, Precision, Role
+from stepscope.plugins.declarations import (
+    Analysis,
+    Claim,
+    EventField,
+    Header,
+    Option,
+    Sample,
+    Source,
+    Timeline,
+)
+from stepscope.plugins.hookspecs import hookimpl
+from stepscope.plugins.rules import Rule, apply_rules
+from stepscope.timeline.spans import NO_LINK
+
+__all__ = [
+    "NO_LINK",
+    "Analysis",
+    "Claim",
+    "Collective",
+    "Diagnostic",
+    "EventField",
+    "EventType",
+    "Family",
+    "Header",
+    "Line",
+    "MarkerKind",
+    "Option",
+    "Plane",
+    "PluginError",
+    "Precision",
+    "RawLine",
+    "RawTrace",
+    "Registry",
+    "Role",
+    "Rule",
+    "Sample",
+    "Source",
+    "Span",
+    "StepDetails",
+    "StepMap",
+    "StepMarker",
+    "StepscopeError",
+    "Timeline",
+    "Trace",
+    "TraceCollection",
+    "TraceError",
+    "Transfers",
+    "TypedSpan",
+    "apply_rules",
+    "hookimpl",
+    "load",
+    "summarize_launches",
+    "table",
+]

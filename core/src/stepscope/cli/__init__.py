@@ -1,0 +1,1 @@
+"""Thin commands. They import the library when they run, so that `--help` stays quick."""

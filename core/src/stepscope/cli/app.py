@@ -1,0 +1,129 @@
+"""The `stepscope` command."""
+
+import io
+import sys
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from stepscope.cli import flags
+from stepscope.errors import StepscopeError
+
+_HELP = """Where a training or serving step's time went, from a profiler trace.
+
+Start with `stepscope summary PATH`. For more, each table is a command too: steps, devices,
+kernels, operators, timelines, diagnostics, and those of plugins.
+"""
+
+
+class _CommandsAndTables(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if command := super().get_command(ctx, cmd_name):
+            return command
+        from stepscope.cli.table_command import table_command
+
+        if (command := table_command(cmd_name)) is None:
+            ctx.fail(
+                f"{cmd_name!r} is no command or table. See `stepscope --help` and `stepscope "
+                "tables`; a trace goes after the command, as in `stepscope summary PATH`."
+            )
+        return command
+
+
+app = typer.Typer(
+    cls=_CommandsAndTables,
+    help=_HELP,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stepscope {metadata.version('stepscope-core')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def summary(
+    paths: flags.Paths,
+    output: flags.Output = None,
+    rank: flags.Rank = None,
+    steps: flags.Steps = None,
+    top: flags.Top = None,
+    step_marker: flags.StepMarker = None,
+) -> None:
+    """Show on one screen where the time went."""
+    from stepscope.cli import destination, inputs, views
+
+    to = destination.Destination(flags.Format.TABLE, output, paths)
+    views.summary(paths, step_marker, inputs.selection(rank, steps), top, to)
+
+
+@app.command()
+def pies(
+    paths: flags.Paths,
+    format: flags.FormatFlag = None,
+    output: flags.Output = None,
+    rank: flags.Rank = None,
+    steps: flags.Steps = None,
+    top: flags.Top = None,
+    step_marker: flags.StepMarker = None,
+    by_shape: flags.ByShape = False,
+) -> None:
+    """Show each operator's share of device and host time."""
+    from stepscope.cli import destination, inputs, views
+
+    to = destination.Destination(format, output, paths)
+    views.pies(paths, step_marker, inputs.selection(rank, steps), top, by_shape, to)
+
+
+@app.command()
+def demo(
+    plugin: Annotated[str | None, typer.Argument(help="Use this plugin's sample.")] = None,
+) -> None:
+    """Show the summary of a bundled trace."""
+    from stepscope.cli import views
+
+    views.demo(plugin)
+
+
+@app.command()
+def plugins(format: flags.FormatFlag = None, output: flags.Output = None) -> None:
+    """List the plugins, and why any was set aside."""
+    from stepscope.cli import destination, views
+
+    views.plugins(destination.Destination(format, output))
+
+
+@app.command()
+def tables(format: flags.FormatFlag = None, output: flags.Output = None) -> None:
+    """List the tables, those of plugins included."""
+    from stepscope.cli import destination, views
+
+    views.tables(destination.Destination(format, output))
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
+    try:
+        app(prog_name="stepscope")
+    except StepscopeError as error:
+        from stepscope.output.text import printable
+
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,83 @@
+"""Where a result goes, and in which format."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pandas as pd
+from rich.console import Console
+
+from stepscope.cli.flags import Format
+from stepscope.errors import StepscopeError
+from stepscope.output.exports import EXPORTS
+from stepscope.output.terminal import print_table
+from stepscope.pipeline.files import expand
+
+_BY_EXTENSION = {f".{format}": format for format in Format} | {".md": Format.MARKDOWN}
+_WIDTH_OFF_SCREEN = 120
+
+
+def standard_output() -> Console:
+    on_screen = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return Console(highlight=False, width=None if on_screen else _WIDTH_OFF_SCREEN)
+
+
+def standard_error() -> Console:
+    return Console(stderr=True, highlight=False, soft_wrap=not sys.stderr.isatty())
+
+
+class Destination:
+    """Checks its arguments when it is made, so that a mistake does not wait for a long load."""
+
+    def __init__(
+        self, format: Format | None, file: Path | None, inputs: Iterable[str] = ()
+    ) -> None:
+        self.format = format or _BY_EXTENSION.get(file.suffix.lower() if file else "", Format.TABLE)
+        self._file = file
+        if file is None:
+            if self.format == Format.PARQUET and sys.stdout.isatty():
+                raise StepscopeError("Parquet is binary. Give a file with -o.")
+        elif not file.parent.is_dir():
+            raise StepscopeError(f"{file}: cannot write it, as its folder does not exist.")
+        elif file.exists() and any(one.exists() and file.samefile(one) for one in expand(inputs)):
+            raise StepscopeError(f"{file}: this is among the inputs. Write to another file.")
+
+    def table(self, table: pd.DataFrame, top: int | None = None) -> None:
+        if self.format == Format.TABLE:
+            self.draw(lambda console: print_table(console, table, top))
+        else:
+            self.write(EXPORTS[self.format](table.iloc[:top]))
+
+    def draw(self, view: Callable[[Console], None]) -> None:
+        if self._file is None:
+            view(standard_output())
+            return
+        text = io.StringIO()
+        view(Console(file=text, width=_WIDTH_OFF_SCREEN, highlight=False, color_system=None))
+        self.write(text.getvalue().encode())
+
+    def write(self, content: bytes) -> None:
+        if self._file is None:
+            sys.stdout.buffer.write(content)
+            sys.stdout.buffer.flush()
+            return
+        try:
+            _replace(self._file, content)
+        except OSError as error:
+            raise StepscopeError(f"{self._file}: cannot write it: {error.strerror}.") from None
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """Leave the whole content or the old file, never a part."""
+    if file.exists() and not file.is_file():  # a pipe or a device cannot be replaced
+        file.write_bytes(content)
+        return
+    file = file.resolve()
+    draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

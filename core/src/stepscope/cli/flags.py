@@ -1,0 +1,40 @@
+"""The arguments and flags that commands share."""
+
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = auto()
+    JSON = auto()
+    CSV = auto()
+    MARKDOWN = auto()
+    PARQUET = auto()
+
+
+Paths = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Trace files, folders or globs.")
+]
+FormatFlag = Annotated[
+    Format | None,
+    typer.Option("--format", help="By default it follows the extension of -o, or is table."),
+]
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to this file.")
+]
+Rank = Annotated[int | None, typer.Option("--rank", metavar="N", help="Only this rank.")]
+Steps = Annotated[
+    str | None,
+    typer.Option("--steps", metavar="A:B", help="Only steps from A up to, but not including, B."),
+]
+Top = Annotated[
+    int | None, typer.Option("--top", metavar="N", min=1, help="Only the first N rows.")
+]
+StepMarker = Annotated[
+    str | None,
+    typer.Option("--step-marker", metavar="REGEX", help="Events so named define the steps."),
+]
+ByShape = Annotated[bool, typer.Option("--by-shape", help="One slice for each set of shapes.")]

@@ -1,0 +1,1 @@
+"""Derived timelines. They summarise work, and are never work themselves."""

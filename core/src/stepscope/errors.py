@@ -1,0 +1,13 @@
+"""The errors that a user can act on. The command prints them without a traceback."""
+
+
+class StepscopeError(Exception):
+    """Bad input or usage. The message names the cause and what to do."""
+
+
+class TraceError(StepscopeError):
+    """A file cannot be read as a trace."""
+
+
+class PluginError(StepscopeError):
+    """A plugin's hook raised, or gave an answer of the wrong form."""

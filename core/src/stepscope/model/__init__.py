@@ -1,0 +1,1 @@
+"""What a trace is, whatever its format and vendor."""

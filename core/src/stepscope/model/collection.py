@@ -1,0 +1,46 @@
+"""The traces of one job, by rank."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from stepscope.model.diagnostics import Diagnostic, occurred
+from stepscope.model.trace import Trace
+
+
+class TraceCollection(Mapping[int, Trace]):
+    """Maps ranks to traces, which may be of different vendors.
+
+    A value given as a function is loaded on demand. Only the latest such trace is kept, so
+    that going through a job takes the memory of one rank. `diagnostics` concern the set of
+    files; each trace has its own.
+    """
+
+    def __init__(
+        self,
+        traces: Mapping[int, Trace | Callable[[], Trace]],
+        diagnostics: Iterable[Diagnostic] = (),
+    ) -> None:
+        self._traces = {rank: traces[rank] for rank in sorted(traces)}
+        self._latest: tuple[int, Trace] | None = None
+        self.diagnostics = occurred(diagnostics)
+
+    def __getitem__(self, rank: int) -> Trace:
+        trace = self._traces[rank]
+        if isinstance(trace, Trace):
+            return trace
+        latest = self._latest
+        if latest is None or latest[0] != rank:
+            self._latest = latest = None  # free it before the next load
+            self._latest = latest = (rank, trace())
+        return latest[1]
+
+    def __contains__(self, rank: object) -> bool:
+        return rank in self._traces
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._traces)
+
+    def __len__(self) -> int:
+        return len(self._traces)
+
+    def __repr__(self) -> str:
+        return f"<TraceCollection of ranks {list(self)}>"

@@ -1,0 +1,90 @@
+"""The columns of the event table, and fast access to them as arrays.
+
+| Column | Holds |
+|---|---|
+| start_ns, end_ns | int64 nanoseconds from the trace's base time |
+| name, category | categorical text from the file |
+| line, device | the line's id; the device's number, null on the host |
+| role, type, family, precision | the classification, null where nothing is known |
+| parent, launch | the row of the enclosing event and of the launching call, or NO_LINK |
+| step | the step's number, null outside every step |
+| level | depth on a derived timeline, 0 for recorded events |
+| record | the event's place in the arg store, or NO_LINK |
+
+Each event field adds a column: nullable integers, or categorical text.
+"""
+
+from collections.abc import Iterable
+from enum import Enum
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.event_types import EventType
+from stepscope.model.vocabulary import Family, Precision, Role
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+
+CLASSIFICATION: dict[str, type[Enum]] = {
+    "role": Role,
+    "type": EventType,
+    "family": Family,
+    "precision": Precision,
+}
+DTYPES = {
+    column: pd.CategoricalDtype([member.value for member in vocabulary])
+    for column, vocabulary in CLASSIFICATION.items()
+}
+LINKS = ("parent", "launch")
+
+
+def spans_of(table: pd.DataFrame) -> Spans:
+    return Spans(ints(table, "start_ns"), ints(table, "end_ns"))
+
+
+def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
+    """Return an integer column as an array, with `null` for missing values."""
+    values = table[column]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        by_code: Ints = np.r_[values.cat.categories.to_numpy(np.int64), null]
+        return by_code[codes(table, column)]
+    return values.to_numpy(np.int64, na_value=null)
+
+
+def codes(table: pd.DataFrame, column: str) -> Ints:
+    """Return a categorical column's codes, which are -1 for null."""
+    return table[column].cat.codes.to_numpy()
+
+
+def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
+    """Return which rows of a categorical column hold one of the values."""
+    by_code: Mask = np.r_[table[column].cat.categories.isin(list(values)), False]
+    return by_code[codes(table, column)]
+
+
+def has_role(events: pd.DataFrame, *roles: Role) -> Mask:
+    return among(events, "role", roles)
+
+
+def on_device(events: pd.DataFrame, device: int | None) -> Mask:
+    """Return which events lie on a device, or on the host for None."""
+    return np.equal(ints(events, "device"), NO_LINK if device is None else device)
+
+
+def with_value(events: pd.DataFrame, column: str, rows: Mask | Ints, value: Enum) -> pd.DataFrame:
+    """Return the events with a classification set on some rows."""
+    changed = codes(events, column).copy()
+    changed[rows] = list(CLASSIFICATION[column]).index(value)
+    return with_codes(events, column, changed)
+
+
+def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame:
+    return events.assign(**{column: categorical(changed, DTYPES[column].categories)})
+
+
+def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
+    """Return `values[positions]` as a categorical, null for -1. The values must be distinct."""
+    return pd.Series(pd.Categorical.from_codes(positions, values, validate=False))
+
+
+def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
+    return pd.Series(pd.arrays.IntegerArray(values, missing), copy=False)

@@ -1,0 +1,39 @@
+"""What a reader gives: a file's events, before any vendor has looked at them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from stepscope.model.args import ArgStore
+from stepscope.model.diagnostics import Diagnostic, occurred
+
+
+@attrs.frozen
+class RawLine:
+    """A row of the file's timeline. For device events, `process` is the device's number."""
+
+    process: int | str
+    thread: int | str
+    name: str | None = None
+
+
+@attrs.frozen(eq=False)
+class RawTrace:
+    """Events with `start_ns`, `end_ns`, `name`, `category` and `line`, a position in `lines`.
+
+    A reader adds a column for each event field that its format has, and `record` if it fills
+    `args`. `metadata` holds the file's own top-level values. `device_properties` holds what
+    the file says of each device, where the core reads only `name`.
+    """
+
+    events: pd.DataFrame
+    lines: tuple[RawLine, ...]
+    metadata: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
+    device_properties: Mapping[int, Mapping[str, Any]] = attrs.field(factory=dict, kw_only=True)
+    base_time_ns: int = attrs.field(default=0, kw_only=True)
+    rank: int | None = attrs.field(default=None, kw_only=True)
+    world_size: int | None = attrs.field(default=None, kw_only=True)
+    args: ArgStore = attrs.field(factory=ArgStore, kw_only=True)
+    diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=occurred, kw_only=True)

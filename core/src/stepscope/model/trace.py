@@ -1,0 +1,108 @@
+"""One file's events, classified and linked."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.args import ArgStore
+from stepscope.model.columns import LINKS, ints
+from stepscope.model.diagnostics import Diagnostic, occurred
+from stepscope.model.planes import Plane
+from stepscope.model.step_assembly import assemble_steps
+from stepscope.model.step_map import StepMap
+from stepscope.timeline.nesting import follow
+from stepscope.timeline.spans import NO_LINK
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Trace:
+    """An immutable trace, made by `stepscope.load`. A vendor's subclass has the same API."""
+
+    source: str
+    vendor: str
+    rank: int
+    base_time_ns: int
+    metadata: Mapping[str, Any]
+    device_properties: Mapping[int, Mapping[str, Any]]
+    planes: tuple[Plane, ...]
+    diagnostics: tuple[Diagnostic, ...] = attrs.field(converter=occurred)
+    _events: pd.DataFrame
+    _steps: pd.DataFrame
+    _markers: pd.DataFrame
+    _args: ArgStore
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} {self.source!r}: rank {self.rank}, "
+            f"{len(self._events):,} events, {len(self._steps):,} steps>"
+        )
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """All events, indexed by row. Changing the result leaves the trace as it is."""
+        return self._events.copy(deep=False)
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """Each step's `step`, `name` and window from `start_ns` to `end_ns`, in time order."""
+        return self._steps.copy(deep=False)
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """The numbers of the devices that did work."""
+        return tuple(plane.device for plane in self.planes if plane.device is not None)
+
+    def describe_device(self, device: int) -> str | None:
+        """Return the device's model in words, if the file records it."""
+        name = self.device_properties.get(device, {}).get("name")
+        return str(name) if name else None
+
+    def args(self, rows: Iterable[int]) -> list[dict[str, Any]]:
+        """Return all the args of the events in these rows. Ask for many at once."""
+        return self._args.get(ints(self._events, "record")[np.fromiter(rows, np.int64)])
+
+    def timeline(self, name: str) -> pd.DataFrame:
+        """Return a derived timeline's events on every plane, with their stats as columns."""
+        lines = [
+            line.id
+            for plane in self.planes
+            for line in plane.lines
+            if line.derived and line.name == name
+        ]
+        columns = ["device", "step", "level", "name", "start_ns", "end_ns"]
+        events = self._events.loc[self._events["line"].isin(lines), columns]
+        stats = pd.DataFrame(self.args(events.index), index=events.index)
+        return events.astype({"name": "str"}).join(stats).reset_index(drop=True)
+
+    def step_details(self, device: int | None = None) -> StepMap:
+        """Return each step's details: the host's, with one device's or by default all."""
+        if device is not None and device not in self.devices:
+            raise KeyError(f"{self.source} has no device {device}, only {self.devices}")
+        devices = self.devices if device is None else (device,)
+        return assemble_steps(self._events, self._steps, self._markers, devices)
+
+    def select_steps(self, start: int | None = None, stop: int | None = None) -> Self:
+        """Return a trace of the steps with `start <= step < stop`, and their events."""
+        events = self._events[in_step_range(self._events, start, stop)]
+        new_row = np.full(len(self._events), NO_LINK, np.int32)
+        new_row[events.index] = np.arange(len(events))
+        links = {column: follow(new_row, ints(events, column)) for column in LINKS}
+        return attrs.evolve(
+            self,
+            events=events.assign(**links).reset_index(drop=True),
+            steps=self._steps[in_step_range(self._steps, start, stop)].reset_index(drop=True),
+            markers=self._markers[in_step_range(self._markers, start, stop)],
+        )
+
+
+def in_step_range(table: pd.DataFrame, start: int | None, stop: int | None) -> "pd.Series[bool]":
+    step = table["step"]
+    selected = step.notna()
+    if start is not None:
+        selected &= step >= start
+    if stop is not None:
+        selected &= step < stop
+    return selected

@@ -1,0 +1,117 @@
+"""The vendor-free words in which events are classified."""
+
+from enum import StrEnum, auto
+
+
+class Role(StrEnum):
+    """What an event is. Analyses ask for roles, never for names."""
+
+    STEP_MARKER = auto()
+    ANNOTATION = auto()
+    DATA_LOADER = auto()
+    COLLECTIVE_ANNOTATION = auto()  # marks where a device collective is enqueued
+    HOST_COLLECTIVE = auto()  # communication that the host itself carries out
+    OPERATOR = auto()
+    COLLECTIVE_OPERATOR = auto()
+    PYTHON_FRAME = auto()
+
+    LAUNCH = auto()
+    GRAPH_LAUNCH = auto()
+    COPY_LAUNCH = auto()
+    BLOCKING_COPY = auto()
+    FILL_LAUNCH = auto()
+    DEVICE_SYNC = auto()
+    STREAM_SYNC = auto()
+    EVENT_SYNC = auto()
+    STREAM_WAIT = auto()
+    EVENT_RECORD = auto()
+    QUERY = auto()
+    ALLOCATION = auto()
+    FREE = auto()
+    RUNTIME_CALL = auto()  # any other call into the runtime or driver
+
+    KERNEL = auto()
+    COPY = auto()
+    FILL = auto()
+    SYNC_RECORD = auto()
+    DEVICE_ANNOTATION = auto()
+
+    MEMORY = auto()
+    COUNTER = auto()
+    OVERHEAD = auto()  # the profiler's own cost and bookkeeping
+    DERIVED = auto()
+
+
+WORK_ROLES = (Role.KERNEL, Role.COPY, Role.FILL)
+DEVICE_ROLES = (*WORK_ROLES, Role.SYNC_RECORD, Role.DEVICE_ANNOTATION)
+ANNOTATION_ROLES = (
+    Role.ANNOTATION,
+    Role.DATA_LOADER,
+    Role.COLLECTIVE_ANNOTATION,
+    Role.HOST_COLLECTIVE,
+)
+OPERATOR_ROLES = (Role.OPERATOR, Role.COLLECTIVE_OPERATOR)
+COLLECTIVE_ROLES = (Role.COLLECTIVE_OPERATOR, Role.COLLECTIVE_ANNOTATION, Role.HOST_COLLECTIVE)
+LAUNCH_ROLES = (
+    Role.LAUNCH,
+    Role.GRAPH_LAUNCH,
+    Role.COPY_LAUNCH,
+    Role.BLOCKING_COPY,
+    Role.FILL_LAUNCH,
+)
+CALL_ROLES = (
+    *LAUNCH_ROLES,
+    Role.DEVICE_SYNC,
+    Role.STREAM_SYNC,
+    Role.EVENT_SYNC,
+    Role.STREAM_WAIT,
+    Role.EVENT_RECORD,
+    Role.QUERY,
+    Role.ALLOCATION,
+    Role.FREE,
+    Role.RUNTIME_CALL,
+)
+# The events that form a thread's tree. Python frames do not always nest with them.
+TREE_ROLES = (Role.STEP_MARKER, *ANNOTATION_ROLES, *OPERATOR_ROLES, *CALL_ROLES)
+HOST_ROLES = (*TREE_ROLES, Role.PYTHON_FRAME)
+
+
+class Family(StrEnum):
+    """What a kernel or an operator computes."""
+
+    MATMUL = auto()
+    CONVOLUTION = auto()
+    ATTENTION = auto()
+    NORMALISATION = auto()
+    SOFTMAX = auto()
+    ELEMENTWISE = auto()
+    REDUCTION = auto()
+    POOLING = auto()
+    EMBEDDING = auto()
+    INDEXING = auto()
+    DATA_MOVEMENT = auto()
+    SORT = auto()
+    SCAN = auto()
+    LOSS = auto()
+    RANDOM = auto()
+    QUANTISATION = auto()
+    EXPERT_ROUTING = auto()
+    FFT = auto()
+    OPTIMISER = auto()
+    COLLECTIVE = auto()
+
+
+class Precision(StrEnum):
+    """The number format that a kernel computes on."""
+
+    FP64 = auto()
+    FP32 = auto()
+    TF32 = auto()
+    FP16 = auto()
+    BF16 = auto()
+    FP8 = auto()
+    INT8 = auto()
+    FP4 = auto()
+
+
+NARROW_PRECISIONS = (Precision.FP16, Precision.BF16, Precision.FP8, Precision.INT8, Precision.FP4)

@@ -1,0 +1,115 @@
+"""Says what a linked trace lacks, and what that does to the results."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import among, codes, has_role, ints, spans_of
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
+from stepscope.plugins.hooks import GENERIC
+from stepscope.timeline.spans import NO_LINK, Mask
+
+
+def check(events: pd.DataFrame, vendor: str) -> list[Diagnostic]:
+    is_work = has_role(events, *WORK_ROLES)
+    return [
+        Diagnostic(
+            "no_plugin",
+            vendor == GENERIC,
+            "No plugin claimed this trace. Device times are right, but runtime calls and kernels "
+            "are classified by general rules only. Install the plugin for its vendor.",
+            warning=bool((is_work | has_role(events, *CALL_ROLES)).any()),
+        ),
+        *_not_recorded(events, is_work),
+        *_broken_links(events, is_work),
+        Diagnostic(
+            "work_outside_steps",
+            (outside := is_work & events["step"].isna().to_numpy()).sum(),
+            f"Device events, with {_share(events, outside, is_work)} of device time, belong to no "
+            "step. Operators and kernels include them; steps do so only where they overlap.",
+        ),
+        _unknown_categories(events),
+    ]
+
+
+def _not_recorded(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
+    is_operator = has_role(events, *OPERATOR_ROLES)
+    launches = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH).any()
+    return [
+        Diagnostic(
+            "no_device_events",
+            not is_work.any(),
+            "Kernels were launched but none was recorded: device tracing failed, or counters were "
+            "collected instead. These results cover the host only. Check the profiler's activities."
+            if launches
+            else "The trace has no device events, so these results cover the host only. "
+            "If the job uses an accelerator, add it to the profiler's activities.",
+        ),
+        Diagnostic(
+            "no_operators",
+            not is_operator.any(),
+            "The trace has no operators, so host time shows as other and device time as "
+            "unattributed. Add ProfilerActivity.CPU to the profiler's activities.",
+        ),
+        Diagnostic(
+            "no_shapes",
+            is_operator.any() and (codes(events, "input_shapes")[is_operator] < 0).all(),
+            "Input shapes were not recorded. Record with record_shapes=True.",
+            warning=False,
+        ),
+    ]
+
+
+def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
+    launch, start_ns = ints(events, "launch"), ints(events, "start_ns")
+    linked = launch != NO_LINK
+    unlinked = is_work & ~linked
+    fruitless = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
+    fruitless[launch[linked]] = False
+    replayed = linked & has_role(events, Role.GRAPH_LAUNCH)[launch]
+    return [
+        Diagnostic(
+            "unlinked_device_events",
+            unlinked.sum(),
+            f"Device events, with {_share(events, unlinked, is_work)} of device time, have no "
+            "launch call in the trace. They count as work, but under no operator.",
+        ),
+        Diagnostic(
+            "launches_without_work",
+            fruitless.sum() if is_work.any() else 0,
+            "Launches have no kernel in the trace: they were captured into a graph, or ran after "
+            "the recording, or were lost. The device may have been busier than shown.",
+        ),
+        Diagnostic(
+            "graph_replay",
+            replayed.sum(),
+            f"Device events, with {_share(events, replayed, is_work)} of device time, come from "
+            "replayed graphs, which record no operators of their own.",
+        ),
+        Diagnostic(
+            "work_before_launch",
+            (start_ns[linked] < start_ns[launch[linked]]).sum(),
+            "Device events start before the call that launched them, so the host's and the "
+            "device's clocks disagree. They stay linked.",
+        ),
+    ]
+
+
+def _unknown_categories(events: pd.DataFrame) -> Diagnostic:
+    spans = spans_of(events)
+    unknown = (codes(events, "role") < 0) & ~among(events, "category", ["instant"])
+    unknown &= spans.end > spans.start
+    categories = events["category"][unknown].value_counts()
+    listed = ", ".join(repr(name) for name in categories[categories > 0].index[:5])
+    return Diagnostic(
+        "unknown_category",
+        unknown.sum(),
+        f"Events are in categories that no rule knows ({listed}), and count in no table.",
+    )
+
+
+def _share(events: pd.DataFrame, part: Mask, whole: Mask) -> str:
+    spans = spans_of(events)
+    part_ns, whole_ns = (np.sum(spans.end[rows] - spans.start[rows]) for rows in (part, whole))
+    share = part_ns / max(whole_ns, 1)
+    return "under 0.1%" if share < 0.001 else f"{share:.1%}"

@@ -1,0 +1,115 @@
+"""Fills in, after linking, what an event's own name did not tell."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import (
+    DTYPES,
+    among,
+    codes,
+    has_role,
+    ints,
+    with_codes,
+    with_value,
+)
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.event_types import EventType
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    COLLECTIVE_ROLES,
+    LAUNCH_ROLES,
+    NARROW_PRECISIONS,
+    OPERATOR_ROLES,
+    Family,
+    Precision,
+    Role,
+)
+from stepscope.timeline.nesting import follow, nearest
+from stepscope.timeline.spans import NO_LINK, Ints, Mask
+
+_TYPE_OF_ROLE = {
+    **dict.fromkeys(OPERATOR_ROLES, EventType.HOST_COMPUTE),
+    **dict.fromkeys(CALL_ROLES, EventType.HOST_RUNTIME),
+    **dict.fromkeys(LAUNCH_ROLES, EventType.HOST_PREPARE),
+    Role.DATA_LOADER: EventType.HOST_WAIT_INPUT,
+    Role.HOST_COLLECTIVE: EventType.HOST_TO_HOST,
+    Role.KERNEL: EventType.DEVICE_COMPUTE_32,
+    Role.FILL: EventType.DEVICE_COMPUTE_32,
+    Role.COPY: EventType.DEVICE_TO_DEVICE,
+}
+_PRECISION_OF_DTYPE = {
+    "double": Precision.FP64,
+    "float": Precision.FP32,
+    "c10::Half": Precision.FP16,
+    "c10::BFloat16": Precision.BF16,
+    "c10::Float8": Precision.FP8,
+    "c10::Float4": Precision.FP4,
+    "signed char": Precision.INT8,
+}
+_DTYPE = re.compile(f'"({"|".join(_PRECISION_OF_DTYPE)})')
+
+
+def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    launch = ints(events, "launch")
+    calls = launch[launch != NO_LINK]
+    unnamed_launches = calls[has_role(events, Role.RUNTIME_CALL)[calls]]
+    events = with_value(events, "role", unnamed_launches, Role.LAUNCH)
+    events = _inherit_precision(_inherit_family(events))
+
+    untyped = codes(events, "type") < 0
+    computes = has_role(events, Role.KERNEL) & ~among(events, "family", [Family.COLLECTIVE])
+    return _derive_types(events, untyped), [
+        Diagnostic(
+            "unknown_copy_direction",
+            (untyped & has_role(events, Role.COPY)).sum(),
+            "Copies have a direction that no rule knows. They count as device to device.",
+        ),
+        Diagnostic(
+            "unknown_precision",
+            (untyped & computes & (codes(events, "precision") < 0)).sum(),
+            "Kernels tell their precision neither by name nor by their operator's input types "
+            "(record_shapes=True records those). They count as 32-bit compute.",
+            warning=False,
+        ),
+    ]
+
+
+def _around_launch(events: pd.DataFrame, kernels: Ints, wanted: Mask) -> Ints:
+    """Return the innermost wanted event around each kernel's launch, or NO_LINK."""
+    return follow(nearest(ints(events, "parent"), wanted), ints(events, "launch")[kernels])
+
+
+def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
+    family = codes(events, "family").copy()
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
+    family[kernels] = follow(family, _around_launch(events, kernels, family >= 0))
+    collective = _around_launch(events, kernels, has_role(events, *COLLECTIVE_ROLES)) != NO_LINK
+    events = with_codes(events, "family", family)
+    return with_value(events, "family", kernels[collective], Family.COLLECTIVE)
+
+
+def _inherit_precision(events: pd.DataFrame) -> pd.DataFrame:
+    """Take the first floating-point or 8-bit input of the operator around the launch."""
+    precision = codes(events, "precision").copy()
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (precision < 0))
+    operator = _around_launch(events, kernels, has_role(events, *OPERATOR_ROLES))
+    matches = map(_DTYPE.search, events["input_types"].cat.categories)
+    named = [_PRECISION_OF_DTYPE[match[1]].value if match else None for match in matches]
+    by_input_types = DTYPES["precision"].categories.get_indexer(pd.Index([*named, None]))
+    precision[kernels] = by_input_types[follow(codes(events, "input_types"), operator)]
+    return with_codes(events, "precision", precision)
+
+
+def _derive_types(events: pd.DataFrame, untyped: Mask) -> pd.DataFrame:
+    """Give a type to events that no rule gave one, from their role, family and precision."""
+    of_role = [_TYPE_OF_ROLE.get(role, -1) for role in Role]
+    by_role = DTYPES["type"].categories.get_indexer(pd.Index([*of_role, -1])).astype(np.int8)
+    types = np.where(untyped, by_role[codes(events, "role")], codes(events, "type"))
+    events = with_codes(events, "type", types)
+    kernels = untyped & has_role(events, Role.KERNEL)
+    narrow = kernels & among(events, "precision", NARROW_PRECISIONS)
+    events = with_value(events, "type", narrow, EventType.DEVICE_COMPUTE_16)
+    collective = kernels & among(events, "family", [Family.COLLECTIVE])
+    return with_value(events, "type", collective, EventType.DEVICE_COLLECTIVES)

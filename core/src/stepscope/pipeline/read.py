@@ -1,0 +1,75 @@
+"""Asks the readers for a file's events, and brings them into the form the stages rely on."""
+
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.errors import PluginError, TraceError
+from stepscope.model.raw import RawTrace
+from stepscope.plugins.declarations import EventField, Header, Source
+from stepscope.plugins.hooks import Hooks
+from stepscope.readers.source import Progress, open_source
+from stepscope.timeline.spans import NO_LINK
+
+_REQUIRED = {
+    "start_ns": "int64",
+    "end_ns": "int64",
+    "name": "category",
+    "category": "category",
+    "line": "int32",
+}
+
+
+def read(path: Path, hooks: Hooks, progress: Progress | None) -> tuple[RawTrace, list[EventField]]:
+    # The generic vendor is asked last, yet its args must come first within a column.
+    answers = reversed(list(hooks.ask("event_fields")))
+    fields = list(dict.fromkeys(field for _, answer in answers for field in answer))
+    _check_agreement(fields)
+    with open_source(path, progress) as source:
+        for reader, raw in hooks.ask("read_trace", source=source, fields=fields):
+            return standardise(raw, fields, reader), fields
+        raise _unknown_format(source)
+
+
+def read_header(path: Path, hooks: Hooks) -> Header:
+    with open_source(path) as source:
+        header: Header | None = hooks.first("read_header", source=source)
+    if header is None:
+        raw, _ = read(path, hooks, None)
+        return Header(raw.rank, raw.world_size)
+    return header
+
+
+def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrace:
+    """Number the rows from 0, and add the optional columns that a plugin left out."""
+    if not isinstance(raw, RawTrace) or not _REQUIRED.keys() <= set(raw.events):
+        raise PluginError(
+            f"the plugin {plugin!r} must give a RawTrace with the columns {', '.join(_REQUIRED)}."
+        )
+    events = raw.events.reset_index(drop=True)
+    dtypes = {field.column: "Int64" if field.type is int else "category" for field in fields}
+    for column, dtype in (dtypes | _REQUIRED).items():
+        values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else "str"))
+        events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
+    if "record" not in events:
+        events["record"] = np.int32(NO_LINK)
+    return attrs.evolve(raw, events=events)
+
+
+def _check_agreement(fields: list[EventField]) -> None:
+    for key in ("arg", "column"):
+        types: dict[str, type] = {}
+        for field in fields:
+            if types.setdefault(getattr(field, key), field.type) is not field.type:
+                raise PluginError(f"plugins disagree on the type of the event field {field}.")
+
+
+def _unknown_format(source: Source) -> TraceError:
+    start = source.head[:24].decode(errors="replace")
+    return TraceError(
+        f"{source.path}: this is not a trace in a format that stepscope reads (it starts with "
+        f"{start!a}). Give the UTF-8 JSON file that the PyTorch profiler wrote, plain or "
+        "compressed, and unpack an archive first."
+    )

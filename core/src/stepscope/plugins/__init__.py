@@ -1,0 +1,1 @@
+"""The hooks, what they exchange, and the plugins that answer them."""

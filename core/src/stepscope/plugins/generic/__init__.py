@@ -1,0 +1,38 @@
+"""The generic vendor: what all vendors share. It answers after the trace's own vendor."""
+
+import pandas as pd
+
+from stepscope.plugins.declarations import Claim, EventField
+from stepscope.plugins.generic.kernels import KERNEL_RULES
+from stepscope.plugins.generic.operators import OPERATOR_RULES
+from stepscope.plugins.generic.roles import ROLE_RULES
+from stepscope.plugins.hooks import GENERIC
+from stepscope.plugins.hookspecs import HOOK_API, hookimpl
+from stepscope.plugins.rules import apply_rules
+
+STEPSCOPE_NAME = GENERIC
+STEPSCOPE_API = HOOK_API
+
+
+@hookimpl
+def stepscope_event_fields() -> list[EventField]:
+    return [
+        EventField("correlation", "correlation"),
+        EventField("external_id", "External id"),
+        EventField("external_id", "external id"),
+        EventField("stream", "stream"),
+        EventField("bytes", "bytes"),
+        EventField("input_shapes", "Input Dims", str),
+        EventField("input_shapes", "Input dims", str),
+        EventField("input_types", "Input type", str),
+    ]
+
+
+@hookimpl
+def stepscope_detect_vendor() -> Claim:
+    return Claim(0, "no plugin claimed the trace")
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules((*ROLE_RULES, *OPERATOR_RULES, *KERNEL_RULES), kinds)

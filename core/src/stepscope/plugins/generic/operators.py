@@ -1,0 +1,29 @@
+"""Families of framework operators. A kernel that no rule knows takes its operator's."""
+
+from functools import partial
+
+from stepscope.model.vocabulary import Family
+from stepscope.plugins.rules import Rule
+
+_operator = partial(Rule, category="cpu_op|user_annotation")
+_aten = r"^aten::_?(\w+_)?"
+
+OPERATOR_RULES = (
+    _operator(r"^Optimizer\.step#|^aten::_fused_(adam|sgd|adagrad)", Family.OPTIMISER),
+    _operator(r"^\w+::\w*(attention|flash_attn)", Family.ATTENTION),
+    _operator(_aten + r"(convolution|conv_?(transpose|depthwise)?[123]d)", Family.CONVOLUTION),
+    _operator(_aten + r"((add|badd|addb|b)?mm|(add)?mv|dot|matmul|linear)_?$", Family.MATMUL),
+    _operator(r"^\w+::\w*(batch|layer|group|instance|rms)_?norm", Family.NORMALISATION),
+    _operator(_aten + "softmax", Family.SOFTMAX),
+    _operator(r"^\w+::\w*embedding(?<!rotary_embedding)", Family.EMBEDDING),
+    _operator(_aten + r"pool[123]d", Family.POOLING),
+    _operator(_aten + r"(loss|cross_entropy)", Family.LOSS),
+    _operator(r"^aten::(sort|argsort|topk|kthvalue|_?unique\w*|searchsorted)$", Family.SORT),
+    _operator(r"^\w+::\w*cum(sum|prod|max|min)", Family.SCAN),
+    _operator(r"^aten::_?(index|gather|scatter|take|nonzero|masked_select)", Family.INDEXING),
+    _operator(r"^aten::(_?cat|stack|copy_|clone|roll|flip|repeat\w*)$", Family.DATA_MOVEMENT),
+    _operator(r"^aten::(sum|mean|prod|std|var|norm|(a|arg)?(max|min)|all|any)$", Family.REDUCTION),
+    _operator(_aten + r"(dropout|bernoulli|uniform_|normal_|multinomial|rand)", Family.RANDOM),
+    _operator(r"^aten::_?fft_", Family.FFT),
+    _operator(r"^aten::_foreach_", Family.ELEMENTWISE),
+)

@@ -1,0 +1,44 @@
+"""Roles, from the categories and framework names that every vendor's traces have."""
+
+from functools import partial
+
+from stepscope.model.event_types import EventType
+from stepscope.model.vocabulary import Role
+from stepscope.plugins.rules import Rule
+
+NUMBERED_STEP = r"^ProfilerStep#\d+$"
+
+# Older traces record annotations as operators, so these go by name in both categories.
+_host = partial(Rule, category="cpu_op|user_annotation")
+_copy = partial(Rule, category="gpu_memcpy")
+
+ROLE_RULES = (
+    _host(NUMBERED_STEP, Role.STEP_MARKER),
+    _host(r"^execute_.*context_.*generation_", Role.STEP_MARKER),  # vLLM
+    _host(r"^step\[[A-Z_]+\b.*\]", Role.STEP_MARKER),  # SGLang
+    _host(r"^enumerate\(Data(Loader|Pipe)\)#", Role.DATA_LOADER),
+    _host(r"^(gloo|mpi):(?!:)", Role.HOST_COLLECTIVE),
+    _host(r"^(\wccl|ucc):(?!:)", Role.COLLECTIVE_ANNOTATION),
+    _host(r"^record_param_comms$|^(c10d|_?c10d_functional|symm_mem)::", Role.COLLECTIVE_OPERATOR),
+    _host(r"^Optimizer\.\w+#|^(Distributed|FullySharded)DataParallel\.", Role.ANNOTATION),
+    _host(r"\(dynamo_timed\)$", Role.ANNOTATION, EventType.HOST_COMPILE),
+    # PyTorch leaves these out of its own tables.
+    _host(r"^profiler::_record_function_|^aten::(is_leaf|output_nr|_version)$", Role.OVERHEAD),
+    Rule("", Role.OPERATOR, category="cpu_op"),
+    Rule("", Role.ANNOTATION, category="user_annotation"),
+    Rule("", Role.PYTHON_FRAME, category="python_function"),
+    Rule("", Role.HOST_COLLECTIVE, category="collective_comm"),
+    Rule("", Role.RUNTIME_CALL, category=r"(.*_)?(runtime|driver)"),
+    Rule("", Role.KERNEL, category="kernel"),
+    Rule("", Role.COPY, category="gpu_memcpy"),
+    Rule("", Role.FILL, category="gpu_memset"),
+    Rule("", Role.SYNC_RECORD, category=r".*_sync"),
+    Rule("", Role.DEVICE_ANNOTATION, category="gpu_user_annotation"),
+    Rule(r"^\[(memory|OutOfMemory)\]$", Role.MEMORY, category="cpu_instant_event|instant"),
+    Rule("", Role.COUNTER, category=r"counter|.*_counters|.*_profiler_range"),
+    Rule("", Role.OVERHEAD, category="overhead|trace"),
+    _copy(r"H(to|2)D", EventType.HOST_TO_DEVICE),
+    _copy(r"D(to|2)H", EventType.DEVICE_TO_HOST),
+    _copy(r"D(to|2)D", EventType.DEVICE_TO_DEVICE),
+    _copy(r"H(to|2)H", EventType.HOST_TO_HOST),
+)

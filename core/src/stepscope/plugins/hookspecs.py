@@ -1,0 +1,78 @@
+# mypy: disable-error-code=empty-body
+"""The hooks. Each is called once per trace, never per event."""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+import pluggy
+
+from stepscope.model.raw import RawTrace
+from stepscope.model.trace import Trace
+from stepscope.plugins.declarations import (
+    Analysis,
+    Claim,
+    EventField,
+    Header,
+    Sample,
+    Source,
+    Timeline,
+)
+
+PROJECT = "stepscope"
+HOOK_API = 1
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def stepscope_event_fields() -> Iterable[EventField]:
+    """Name the args that become columns. Every plugin answers."""
+
+
+@hookspec
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
+    """Read a file, or give None for an unknown format. The first answer counts."""
+
+
+@hookspec
+def stepscope_read_header(source: Source) -> Header | None:
+    """Tell a file's rank without reading its events. It only makes folders open faster."""
+
+
+@hookspec
+def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    """Claim a trace from its metadata and its distinct `category` and `name` pairs."""
+
+
+@hookspec
+def stepscope_normalize_events(raw: RawTrace) -> RawTrace | None:
+    """Return the trace without the vendor's quirks. Only the vendor is asked."""
+
+
+@hookspec
+def stepscope_trace_class() -> type[Trace] | None:
+    """Give the vendor's subclass of Trace. Only the vendor is asked."""
+
+
+@hookspec
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame | None:
+    """Give any of `role`, `type`, `family` and `precision` for each row of `kinds`.
+
+    The vendor is asked, then the generic vendor. The first answer for each field counts.
+    """
+
+
+@hookspec
+def stepscope_derive_timelines(trace: Trace) -> Iterable[Timeline] | None:
+    """Derive timelines from a linked trace. Every plugin is asked, whatever the vendor."""
+
+
+@hookspec
+def stepscope_analyses() -> Iterable[Analysis]:
+    """Declare tables, each of which becomes a command."""
+
+
+@hookspec
+def stepscope_sample() -> Sample:
+    """Give the trace that `stepscope demo NAME` shows."""

@@ -1,0 +1,1 @@
+"""Bytes to raw events, one sub-package per format."""

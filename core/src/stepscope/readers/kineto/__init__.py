@@ -1,0 +1,44 @@
+"""Reads the Chrome-trace JSON that PyTorch's profiler writes, from version 1.8."""
+
+from collections.abc import Sequence
+
+from stepscope.errors import TraceError
+from stepscope.model.raw import RawTrace
+from stepscope.plugins.declarations import EventField, Header, Source
+from stepscope.plugins.hookspecs import HOOK_API, hookimpl
+from stepscope.readers.kineto import envelope
+from stepscope.readers.kineto.blocks import EventArray
+from stepscope.readers.kineto.columns import EventColumns
+from stepscope.readers.kineto.table import to_raw_trace
+
+STEPSCOPE_NAME = "kineto"
+STEPSCOPE_API = HOOK_API
+
+
+@hookimpl
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
+    if not envelope.is_json(source):
+        return None
+    opening = envelope.read_opening(source)
+    columns = EventColumns(fields)
+    array = EventArray(source, opening.rest, opening.size, columns.decoder)
+    for block in array:
+        columns.append(block)
+    metadata = opening.metadata | envelope.read_closing(source, opening, array.rest)
+    raw = to_raw_trace(columns, metadata, malformed=array.malformed, mended=array.mended)
+    if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
+        raise TraceError(
+            f"{source.path}: the file holds no trace events, so nothing was recorded. "
+            "Check that the profiler's schedule reached its active steps."
+        )
+    return raw
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> Header | None:
+    if not envelope.is_json(source):
+        return None
+    opening = envelope.read_opening(source)
+    if "distributedInfo" in opening.metadata:
+        return envelope.header_of(opening.metadata)
+    return envelope.header_of(envelope.find_late_rank(source, opening))

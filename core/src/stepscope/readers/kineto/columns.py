@@ -1,0 +1,86 @@
+"""Turns each decoded block into columns at once, so that no object outlives its block."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress, count
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stepscope.model.args import ArgBlock
+from stepscope.plugins.declarations import EventField
+from stepscope.readers.kineto.blocks import Block
+from stepscope.readers.kineto.fields import IntegerField, TextField
+from stepscope.readers.kineto.times import start_times, to_nanoseconds
+
+Label = str | int | float | None
+# What many events have in common: ph, cat, name, pid and tid.
+Site = tuple[str, Label, Label, Label, Label]
+
+# Flows only repeat what correlation ids and sequence numbers say.
+_FLOWS = frozenset("stf")
+_SITE = attrgetter("ph", "cat", "name", "pid", "tid")
+
+
+class EventColumns:
+    """The events so far, flows excepted. `record` numbers them as the arg store does."""
+
+    def __init__(self, fields: Sequence[EventField]) -> None:
+        attribute_of = {field.arg: f"arg{number}" for number, field in enumerate(fields)}
+        self.fields: dict[str, IntegerField | TextField] = {}
+        declared: dict[str, Any] = {}
+        for column in dict.fromkeys(field.column for field in fields):
+            own = [field for field in fields if field.column == column]
+            gatherer = IntegerField if own[0].type is int else TextField
+            attributes = [attribute_of[field.arg] for field in own]
+            self.fields[column] = gatherer(attributes)
+            declared |= {attribute: (attribute, *gatherer.declaration) for attribute in attributes}
+        args_type = msgspec.defstruct(
+            "Args",
+            declared.values(),
+            rename={attribute: arg for arg, attribute in attribute_of.items()},
+            gc=False,
+        )
+        self._no_args = args_type()
+        self.decoder = _event_decoder(args_type)
+        self.sites: defaultdict[Site, int] = defaultdict(count().__next__)
+        self.site = array("i")
+        self.record = array("i")
+        self.start_ns = array("q")
+        self.duration_ns = array("q")
+        self.arg_blocks: list[ArgBlock] = []
+        self._records = 0
+
+    def append(self, block: Block) -> None:
+        wanted = [event.ph not in _FLOWS for event in block.events]
+        events = list(compress(block.events, wanted))
+        if not events:
+            return
+        positions = list(compress(count(), wanted))
+        self.site.extend(map(self.sites.__getitem__, map(_SITE, events)))
+        self.record.frombytes((np.array(positions, np.int32) + self._records).tobytes())
+        starts = start_times([event.ts for event in events], block.text, positions)
+        self.start_ns.frombytes(starts.tobytes())
+        durations = [event.dur if event.ph == "X" else 0 for event in events]
+        self.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
+        no_args = self._no_args
+        args = [event.args or no_args for event in events]
+        for field in self.fields.values():
+            field.append(args)
+        self.arg_blocks.append(ArgBlock.from_json(block.text, len(block.events)))
+        self._records += len(block.events)
+
+
+def _event_decoder(args_type: Any) -> msgspec.json.Decoder[list[Any]]:
+    keys: list[tuple[str, Any, Any]] = [
+        ("ph", str, ""),
+        *((key, Label, None) for key in ("cat", "name", "pid", "tid")),
+        *((key, int | float | None, None) for key in ("ts", "dur")),
+        ("args", args_type | None, None),
+    ]
+    event_type: Any = msgspec.defstruct("Event", keys, gc=False)
+    # Not strict, so that a time written as a string is still a number.
+    return msgspec.json.Decoder(list[event_type], strict=False)

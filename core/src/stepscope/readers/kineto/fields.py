@@ -1,0 +1,88 @@
+"""Gathers the promoted args of each block into columns."""
+
+from array import array
+from collections import defaultdict
+from itertools import count
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import categorical, nullable
+from stepscope.timeline.spans import Mask
+
+_ABSENT = -(2**63)
+
+
+class IntegerField:
+    """One column, fed by the attributes that stand for its args. The first one present wins."""
+
+    declaration = (Any, _ABSENT)
+
+    def __init__(self, attributes: list[str]) -> None:
+        self._getters = [attrgetter(attribute) for attribute in attributes]
+        self._values = array("q")
+
+    def append(self, args: list[Any]) -> None:
+        merged = np.full(len(args), _ABSENT)
+        for getter in self._getters:
+            values = list(map(getter, args))
+            if values.count(_ABSENT) == len(values):
+                continue
+            try:
+                numbers = array("q", values)
+            except (TypeError, OverflowError):
+                numbers = array("q", map(_as_int64, values))
+            merged = np.where(merged == _ABSENT, np.frombuffer(numbers, np.int64), merged)
+        self._values.frombytes(merged.tobytes())
+
+    def finish(self, kept: Mask) -> "pd.Series[int]":
+        values = np.frombuffer(self._values, np.int64)[kept]
+        return nullable(values, values == _ABSENT)
+
+
+class TextField:
+    """Like IntegerField. A value that is no string becomes JSON in one spelling."""
+
+    declaration = (msgspec.Raw, msgspec.Raw())
+
+    def __init__(self, attributes: list[str]) -> None:
+        self._getters = [attrgetter(attribute) for attribute in attributes]
+        self._code_of: defaultdict[bytes, int] = defaultdict(count(1).__next__, {b"": 0})
+        self._codes = array("i")
+
+    def append(self, args: list[Any]) -> None:
+        merged = np.zeros(len(args), np.int32)
+        for getter in self._getters:
+            # Raw values cannot be hashed, and this is the fastest way to make bytes of them.
+            joined = b"\0".join(map(getter, args))
+            if len(joined) >= len(args):
+                found = array("i", map(self._code_of.__getitem__, joined.split(b"\0")))
+                merged = np.where(merged == 0, np.frombuffer(found, np.int32), merged)
+        self._codes.frombytes(merged.tobytes())
+
+    def finish(self, kept: Mask) -> "pd.Series":
+        spellings = pd.Index([_as_text(raw) for raw in self._code_of], dtype="str")
+        text_of_code, texts = pd.factorize(spellings)
+        return categorical(text_of_code[np.frombuffer(self._codes, np.int32)[kept]], texts)
+
+
+def _as_int64(value: object) -> int:
+    """Read a number in any spelling. Unsigned 64-bit ids wrap around, and so stay distinct."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        number = value if isinstance(value, int) else int(str(value), 0)
+    except ValueError:
+        return _ABSENT
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def _as_text(raw: bytes) -> str | None:
+    if raw in (b"", b"null"):
+        return None
+    if raw.startswith(b'"'):
+        return msgspec.json.decode(raw, type=str)
+    return msgspec.json.format(raw, indent=0).decode()

@@ -1,0 +1,1 @@
+"""Arithmetic on arrays of spans. It knows nothing of traces."""

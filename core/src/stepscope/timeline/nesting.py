@@ -1,0 +1,59 @@
+"""Trees from containment, and walks over them. Each walk halves its remaining distance."""
+
+import numpy as np
+
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+
+
+def nest(spans: Spans, line: Ints) -> Ints:
+    """Return each span's parent: the innermost span around it on its line, or NO_LINK.
+
+    This is PyTorch's rule. Spans that overlap in part are unrelated, and an empty span at
+    another's end is outside it. Of two equal spans, the one given first is the parent.
+    """
+    order = np.lexsort((-spans.end, spans.start, line))
+    end = spans.end[order]
+    needed_end = np.maximum(end, spans.start[order] + 1)
+    candidate = np.arange(len(order)) - 1
+    candidate[np.flatnonzero(np.diff(line[order])) + 1] = NO_LINK
+    pending = np.flatnonzero(candidate != NO_LINK)
+    while len(pending):
+        pending = pending[end[candidate[pending]] < needed_end[pending]]
+        # Whatever was too short for a failed candidate is too short for us.
+        candidate[pending] = candidate[candidate[pending]]
+        pending = pending[candidate[pending] != NO_LINK]
+    parent = np.empty(len(order), np.int64)
+    parent[order] = np.where(candidate == NO_LINK, NO_LINK, order[candidate])
+    return parent
+
+
+def follow(links: Ints, rows: Ints) -> Ints:
+    """Return `links[rows]`, where NO_LINK leads to NO_LINK."""
+    return np.where(rows == NO_LINK, NO_LINK, links[rows])
+
+
+def nearest(parent: Ints, wanted: Mask) -> Ints:
+    """Return for each node the closest wanted one among itself and its ancestors, or NO_LINK."""
+    found = np.where(wanted, np.arange(len(parent)), parent)
+    pending = np.flatnonzero(found != NO_LINK)
+    while len(pending):
+        pending = pending[~wanted[found[pending]]]
+        found[pending] = found[found[pending]]
+        pending = pending[found[pending] != NO_LINK]
+    return found
+
+
+def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
+    """Add values up by group number, as integers. Those of NO_LINK are left out."""
+    sums = np.zeros(size + 1, np.int64)
+    np.add.at(sums, groups, values)
+    return sums[:-1]
+
+
+def subtree_sums(parent: Ints, values: Ints) -> Ints:
+    """Return each node's value plus the values of all its descendants."""
+    sums, ancestor = values, parent
+    while (ancestor != NO_LINK).any():
+        sums = sums + sum_by(ancestor, sums, len(sums))
+        ancestor = follow(ancestor, ancestor)
+    return sums

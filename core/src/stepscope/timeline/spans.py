@@ -1,0 +1,72 @@
+"""Sets of half-open spans [start, end) in integer nanoseconds."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+Ints = npt.NDArray[np.integer[Any]]
+Mask = npt.NDArray[np.bool_]
+
+NO_LINK = -1
+
+
+@attrs.frozen(eq=False)
+class Spans:
+    """Spans in any order. They may overlap or be empty."""
+
+    start: Ints
+    end: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: Ints | Mask) -> "Spans":
+        return Spans(self.start[rows], self.end[rows])
+
+    def union(self) -> "Spans":
+        """Return the same instants as sorted spans that neither touch nor are empty."""
+        filled = self[self.end > self.start]
+        if not len(filled):
+            return filled
+        ordered = filled[np.argsort(filled.start, kind="stable")]
+        reach = np.maximum.accumulate(ordered.end)
+        after_gap = ordered.start[1:] > reach[:-1]
+        return Spans(ordered.start[np.r_[True, after_gap]], reach[np.r_[after_gap, True]])
+
+    def covered(self) -> int:
+        """Return the time during which at least one span is open."""
+        union = self.union()
+        return int((union.end - union.start).sum())
+
+    def covered_within(self, windows: "Spans") -> Ints:
+        """Return the covered time inside each window."""
+        union = self.union()
+        if not len(union):
+            return np.zeros(len(windows), np.int64)
+        length = union.end - union.start
+        earlier = np.cumsum(length) - length
+
+        def covered_before(instants: Ints) -> Ints:
+            last = (np.searchsorted(union.start, instants, side="right") - 1).clip(min=0)
+            covered: Ints = earlier[last] + (instants - union.start[last]).clip(0, length[last])
+            return covered
+
+        return covered_before(windows.end) - covered_before(windows.start)
+
+    def containing(self, instants: Ints) -> Ints:
+        """Return the position of a span that holds each instant, or NO_LINK.
+
+        Among overlapping spans it is the last to start if that is still open, and otherwise
+        the one that ends last.
+        """
+        if not len(self):
+            return np.full(len(instants), NO_LINK)
+        order = np.argsort(self.start, kind="stable")
+        end = self.end[order]
+        sets_record = end == np.maximum.accumulate(end)
+        ends_last = np.maximum.accumulate(np.where(sets_record, np.arange(len(self)), 0))
+        last = np.searchsorted(self.start[order], instants, side="right") - 1
+        chosen = np.where(end[last] > instants, last, ends_last[last])
+        return np.where((last >= 0) & (end[chosen] > instants), order[chosen], NO_LINK)
