@@ -1,0 +1,46 @@
+"""Copies, and the kernels of NVIDIA's libraries. The generic rules cover plainer names."""
+
+from functools import partial
+
+from stepscope import EventType, Family, Precision, Rule
+
+_copy = partial(Rule, category="gpu_memcpy")
+_kernel = partial(Rule, category="kernel")
+
+# A is a CUDA array, which lives on the device, and P is a peer device.
+COPY_RULES = (
+    _copy(r"^Memcpy Hto[DA]", EventType.HOST_TO_DEVICE),
+    _copy(r"^Memcpy [DA]toH", EventType.DEVICE_TO_HOST),
+    _copy(r"^Memcpy ([DA]to[DA]|PtoP)", EventType.DEVICE_TO_DEVICE),
+    _copy(r"^Memcpy HtoH", EventType.HOST_TO_HOST),
+)
+
+# The first match wins: attention and convolution kernels often have "gemm" in their names.
+_FAMILIES = (
+    _kernel(r"(?i)^(void )?(nccl|nvshmem)", Family.COLLECTIVE),
+    _kernel(r"^[^(]*(nchwToNhwc|nhwcToNchw|nhwcAddPadding|tensorTransform)", Family.DATA_MOVEMENT),
+    _kernel(r"fmha|flash_(fwd|bwd)|FlashAttn|cudnn\w*_sdpa|flashinfer::Batch", Family.ATTENTION),
+    _kernel(r"^[^(]*\b(bn_(fw|bw)_|batchnorm_)", Family.NORMALISATION),
+    _kernel(r"^[^(]*cudnn[^(]*pooling", Family.POOLING),
+    _kernel(r"^[^(]*cudnn[^(]*(scalePackedTensor|op_generic_tensor)", Family.ELEMENTWISE),
+    _kernel(r"_[shi]\d*cudnn_|cask_cudnn|cutlass_cudnn|ImplicitGemm", Family.CONVOLUTION),
+    _kernel(r"^[^(]*(fprop|dgrad|wgrad|implicit_gemm|fft2d_|_convolve_)", Family.CONVOLUTION),
+    _kernel(r"^nvjet_|^[^(]*(splitKreduce|cublas|Gemm|gemm|epilogue::impl)", Family.MATMUL),
+    _kernel(r"^[^(]*cub::[^(<]*(Sort|Merge)", Family.SORT),
+    _kernel(r"^[^(]*cub::[^(<]*(Scan|Compact|Select)", Family.SCAN),
+    _kernel(r"^[^(<]*(linearize_index|bounds_check_indices)", Family.EMBEDDING),
+)
+
+# In tensor-core names the letter is the accumulator and the digits are the instruction's shape,
+# which with no other hint gives the inputs. An nvjet name spells the input type first.
+_PRECISIONS = (
+    _kernel(r"^nvjet_(sm\d+_)?t", Precision.BF16),
+    _kernel(r"^nvjet_(sm\d+_)?h", Precision.FP16),
+    _kernel(r"^nvjet_(sm\d+_)?[qr]", Precision.FP8),
+    _kernel(r"_i(88|168)\d+(gemm|cudnn)|_i8i8_|_igemm|_int8_.*(gemm|cudnn)", Precision.INT8),
+    _kernel(r"_h(884|1688|16816)|_s884|_hcudnn", Precision.FP16),
+    _kernel(r"tensorop_s1688(?!.*f16)", Precision.TF32),
+    _kernel(r"^(?!.*fp16).*_scudnn_", Precision.FP32),
+)
+
+KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)

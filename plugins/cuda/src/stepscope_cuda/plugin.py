@@ -1,0 +1,81 @@
+"""The hooks of the CUDA plugin."""
+
+from pathlib import Path
+
+import attrs
+import pandas as pd
+
+from stepscope import (
+    Claim,
+    RawTrace,
+    Sample,
+    Timeline,
+    Trace,
+    apply_rules,
+    hookimpl,
+    summarize_launches,
+)
+from stepscope_cuda.calls import CALL_CATEGORIES, CALL_RULES
+from stepscope_cuda.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_cuda.trace import CudaTrace
+
+STEPSCOPE_NAME = "cuda"
+STEPSCOPE_API = 1
+
+_VERSION_KEYS = ("cupti_version", "cuda_runtime_version", "cuda_driver_version")
+_MODELS = ("NVIDIA", "Tesla", "GeForce", "Quadro", "TITAN", "A100", "GH200")
+
+
+@hookimpl
+def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    # ROCm uses the same categories, so only the names of the calls tell.
+    calls = kinds.loc[kinds["category"].isin(CALL_CATEGORIES), "name"]
+    if len(own := calls[calls.str.match(r"cu(da)?[A-Z]")]):
+        return Claim(90, f"it has CUDA calls, such as {own.iloc[0]}")
+    if len(calls):
+        return None
+    for key in _VERSION_KEYS:
+        if key in raw.metadata:
+            return Claim(40, f"its metadata has {key}")
+    for device in raw.device_properties.values():
+        if str(device.get("name")).startswith(_MODELS):
+            return Claim(30, f"it lists the device {device['name']}")
+    return None
+
+
+@hookimpl
+def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
+    """Give calls today's category, and a sync record with no stream a null stream."""
+    events = raw.events
+    current = {name: name for name in events["category"].cat.categories}
+    current["runtime"] = "cuda_runtime"
+    no_stream = events["stream"].isin([-1, 2**32 - 1])
+    events = events.assign(
+        category=events["category"].map(current), stream=events["stream"].mask(no_stream)
+    )
+    return attrs.evolve(raw, events=events)
+
+
+@hookimpl
+def stepscope_trace_class() -> type[Trace]:
+    return CudaTrace
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+
+
+@hookimpl
+def stepscope_derive_timelines(trace: Trace) -> list[Timeline] | None:
+    if not isinstance(trace, CudaTrace):
+        return None
+    return summarize_launches(trace, trace.events["category"].isin(CALL_CATEGORIES))
+
+
+@hookimpl
+def stepscope_sample() -> Sample:
+    return Sample(
+        Path(__file__).with_name("simulated.json.gz"),
+        "A simulated CUDA training run. It was not recorded on hardware.",
+    )

@@ -1,0 +1,79 @@
+"""The hooks of the XPU plugin."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from stepscope import (
+    Claim,
+    EventField,
+    RawTrace,
+    Sample,
+    Timeline,
+    Trace,
+    apply_rules,
+    hookimpl,
+    summarize_launches,
+)
+from stepscope_xpu.calls import CALL_RULES, LAUNCHING_CATEGORIES
+from stepscope_xpu.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_xpu.quirks import without_quirks
+from stepscope_xpu.trace import XpuTrace
+
+STEPSCOPE_NAME = "xpu"
+STEPSCOPE_API = 1
+
+
+@hookimpl
+def stepscope_event_fields() -> list[EventField]:
+    # Intel's older profiler extension writes "queue".
+    return [EventField("stream", "sycl queue"), EventField("stream", "queue")]
+
+
+@hookimpl
+def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    category, name = kinds["category"], kinds["name"]
+    if len(own := category[category.str.startswith("xpu_")]):
+        return Claim(90, f"it has {own.iloc[0]} events")
+    if len(calls := name[category.str.endswith("runtime") & name.str.match(r"(ur|pi|ze)[A-Z]")]):
+        return Claim(90, f"it has calls such as {calls.iloc[0]}")
+    if name.str.contains(r"^__xpu_profiler__|^at::native::xpu::|^Memcpy (?:M2[DS]|[DS]2M) ").any():
+        return Claim(70, "it has the XPU profiler's span, kernels or copies")
+    if "xpupti_version" in raw.metadata:
+        return Claim(50, "its metadata has xpupti_version")
+    job = raw.metadata.get("distributedInfo")
+    if isinstance(job, dict) and job.get("backend") == "xccl":
+        return Claim(35, "its backend is xccl")
+    if any("Intel" in str(device.get("name")) for device in raw.device_properties.values()):
+        return Claim(30, "it lists an Intel device")
+    return None
+
+
+@hookimpl
+def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
+    return without_quirks(raw)
+
+
+@hookimpl
+def stepscope_trace_class() -> type[Trace]:
+    return XpuTrace
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+
+
+@hookimpl
+def stepscope_derive_timelines(trace: Trace) -> list[Timeline] | None:
+    if not isinstance(trace, XpuTrace):
+        return None
+    return summarize_launches(trace, trace.events["category"].isin(LAUNCHING_CATEGORIES))
+
+
+@hookimpl
+def stepscope_sample() -> Sample:
+    return Sample(
+        Path(__file__).with_name("simulated.json.gz"),
+        "A simulated XPU training run. It was not recorded on hardware.",
+    )
