@@ -85,9 +85,16 @@ def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
     family = codes(events, "family").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
     family[kernels] = follow(family, _around_launch(events, kernels, family >= 0))
-    collective = _around_launch(events, kernels, has_role(events, *COLLECTIVE_ROLES)) != NO_LINK
+    # These say what the work is for, which tells more than the innermost operator does.
+    purposes = {
+        Family.OPTIMISER: among(events, "family", [Family.OPTIMISER]),
+        Family.COLLECTIVE: has_role(events, *COLLECTIVE_ROLES),
+    }
     events = with_codes(events, "family", family)
-    return with_value(events, "family", kernels[collective], Family.COLLECTIVE)
+    for purpose, marks in purposes.items():
+        inside = _around_launch(events, kernels, marks) != NO_LINK
+        events = with_value(events, "family", kernels[inside], purpose)
+    return events
 
 
 def _inherit_precision(events: pd.DataFrame) -> pd.DataFrame:

@@ -25,9 +25,9 @@ _FAMILIES = (
     _kernel(r"^[^(]*cudnn[^(]*(scalePackedTensor|op_generic_tensor)", Family.ELEMENTWISE),
     _kernel(r"_[shi]\d*cudnn_|cask_cudnn|cutlass_cudnn|ImplicitGemm", Family.CONVOLUTION),
     _kernel(r"^[^(]*(fprop|dgrad|wgrad|implicit_gemm|fft2d_|_convolve_)", Family.CONVOLUTION),
-    _kernel(r"^nvjet_|^[^(]*(splitKreduce|cublas|Gemm|gemm|epilogue::impl)", Family.MATMUL),
-    _kernel(r"^[^(]*cub::[^(<]*(Sort|Merge)", Family.SORT),
-    _kernel(r"^[^(]*cub::[^(<]*(Scan|Compact|Select)", Family.SCAN),
+    _kernel(r"^nvjet_|^[^(]*(splitKreduce|cublas|Gemm|(?<!fb)gemm|epilogue::impl)", Family.MATMUL),
+    _kernel(r"^[^(<]*cub::[^(<]*(Sort|Merge)", Family.SORT),
+    _kernel(r"^[^(<]*cub::[^(<]*(Scan|Compact|Select)", Family.SCAN),
     _kernel(r"^[^(<]*(linearize_index|bounds_check_indices)", Family.EMBEDDING),
 )
 

@@ -6,6 +6,8 @@ from stepscope.model.vocabulary import Family, Precision
 from stepscope.plugins.rules import Rule
 
 _kernel = partial(Rule, category="kernel")
+# The function's name and template arguments, up to its call arguments.
+_TEMPLATE = r"^(?:\(anonymous namespace\)|[^(])*"
 
 
 def _named(words: str, family: Family) -> Rule:
@@ -29,7 +31,7 @@ _FAMILIES = (
     _named(r"reshape_and_cache|cat_?array|transpose|permute", Family.DATA_MOVEMENT),
     _named(r"flash_?(fwd|bwd|att)|fmha|attention|attn|sdpa", Family.ATTENTION),
     _named(r"conv(?!er)|winograd|[dw]grad|fprop|im2col|col2im", Family.CONVOLUTION),
-    _named(r"gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
+    _named(r"(?<!fb)gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
     _named(r"(layer|batch|group|instance|rms)_?norm", Family.NORMALISATION),
     _named(r"RowwiseMoments|GammaBetaBackward", Family.NORMALISATION),
     _named(r"moe.*(rout|finalize|align|topk)|topk_?gating", Family.EXPERT_ROUTING),
@@ -39,7 +41,7 @@ _FAMILIES = (
     _named(r"(max|avg|average)_?pool", Family.POOLING),
     _named(r"nll_?loss|NLLCriterion|cross_?entropy", Family.LOSS),
     _named(r"dropout|distribution_?elementwise", Family.RANDOM),
-    _named(r"quant", Family.QUANTISATION),
+    _named(r"quant|qparam|rowwise_to_(float|half)", Family.QUANTISATION),
     _named(r"sort|topk", Family.SORT),
     _named(r"scan|cumsum", Family.SCAN),
     _named(r"index_?(select|put|add|func|elementwise)|indexing|scatter|gather", Family.INDEXING),
@@ -55,8 +57,8 @@ _PRECISIONS = (
     _kernel(r"(?i)bf16|bfloat16", Precision.BF16),
     _kernel(r"(?i)(?<![a-z])half|fp16|float16|(?<![a-z])f16|hgemm", Precision.FP16),
     _kernel(r"(?i)tf32", Precision.TF32),
-    _kernel(r"(?i)(?<![a-z])dgemm|^[^(]*<double\b", Precision.FP64),
-    _kernel(r"(?i)sgemm|f32f32|^[^(]*<float\b", Precision.FP32),
+    _kernel(rf"(?i)(?<![a-z])dgemm|{_TEMPLATE}<double\b", Precision.FP64),
+    _kernel(rf"(?i)sgemm|f32f32|{_TEMPLATE}<float\b", Precision.FP32),
 )
 
 KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
