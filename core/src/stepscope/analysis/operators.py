@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import categorical, codes, has_role, ints, spans_of
+from stepscope.model.columns import categorical, codes, has_role, ints
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
@@ -18,7 +18,7 @@ from stepscope.model.vocabulary import (
 from stepscope.plugins.declarations import Analysis, Option
 from stepscope.plugins.generic.roles import NUMBERED_STEP
 from stepscope.timeline.nesting import follow, nearest, subtree_sums, sum_by
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
 UNATTRIBUTED = "(unattributed)"
 HOST_TIMES = ["host_total_ns", "host_self_ns"]
@@ -43,7 +43,7 @@ def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
     events = trace.events
     in_tree = has_role(events, *TREE_ROLES)
     tree = events.loc[in_tree, ["name", "role", "input_shapes", "start_ns", "end_ns"]]
-    node_of_row = np.where(in_tree, np.cumsum(in_tree) - 1, NO_LINK)
+    node_of_row = np.where(in_tree, np.cumsum(in_tree, dtype=np.int32) - 1, NO_LINK)
     parent = follow(node_of_row, ints(events, "parent")[in_tree])
 
     work = events.loc[has_role(events, *WORK_ROLES), ["launch", "start_ns", "end_ns"]]
@@ -67,27 +67,44 @@ def _owners(tree: pd.DataFrame, parent: Ints) -> Ints:
 
 
 def _grouped(tree: pd.DataFrame, parent: Ints, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
-    spans, name = spans_of(tree), codes(tree, "name")
-    host_ns = spans.end - spans.start
-    children = sum_by(parent, np.ones_like(parent), len(tree))
-    # An only child with its parent's name is the same call, dispatched again.
-    counts = (parent == NO_LINK) | (children[parent] != 1) | (name[parent] != name)
-    counted_as = nearest(parent, counts)
-
+    counts = ~_dispatched_again(codes(tree, "name"), parent)
     keys = {"name": _row_names(tree), "kind": tree["role"].map(_KIND_OF_ROLE).astype("category")}
     if by_shape:
         keys["input_shapes"] = tree["input_shapes"]
-    times = {
-        "calls": counts.astype(np.int64),
-        "host_total_ns": host_ns * counts,
+    row, table = _distinct(keys, nearest(parent, counts))
+
+    def summed(values: Ints) -> Ints:
+        return sum_by(row, values, len(table))
+
+    host_ns = ints(tree, "end_ns") - ints(tree, "start_ns")
+    return table.assign(
+        calls=np.bincount(row[counts], minlength=len(table)),
+        host_total_ns=summed(host_ns * counts),
         # Children that overlap each other can add up to more than their parent.
-        "host_self_ns": (host_ns - sum_by(parent, host_ns, len(tree))).clip(min=0),
-        "device_total_ns": subtree_sums(parent, device_ns) * counts,
-        "device_self_ns": device_ns,
-    }
-    columns = {key: values.array.take(counted_as) for key, values in keys.items()}
-    table = pd.DataFrame(columns | times, copy=False).groupby(list(keys), dropna=False).sum()
-    return table.reset_index().astype(dict.fromkeys(keys, "str"))
+        host_self_ns=summed((host_ns - sum_by(parent, host_ns, len(tree))).clip(min=0)),
+        device_total_ns=summed(subtree_sums(parent, device_ns) * counts),
+        device_self_ns=summed(device_ns),
+    )
+
+
+def _dispatched_again(name: Ints, parent: Ints) -> Mask:
+    """An only child with its parent's name is the same call."""
+    children = sum_by(parent, np.ones_like(parent), len(parent))
+    again: Mask = (parent != NO_LINK) & (children[parent] == 1) & (name[parent] == name)
+    return again
+
+
+def _distinct(keys: "dict[str, pd.Series]", nodes: Ints) -> tuple[Ints, pd.DataFrame]:
+    """Return a row number for each node, and the keys of each row, in less memory than groupby."""
+    combined = np.zeros(len(nodes), np.int64)
+    for values in keys.values():
+        combined *= len(values.cat.categories) + 1
+        combined += values.cat.codes.to_numpy()[nodes]
+    row, distinct = pd.factorize(combined)
+    example = np.empty(len(distinct), np.int64)
+    example[row] = nodes
+    table = pd.DataFrame({key: values.array.take(example) for key, values in keys.items()})
+    return row.astype(np.int32), table.astype("str")
 
 
 def _row_names(tree: pd.DataFrame) -> "pd.Series":
@@ -98,8 +115,9 @@ def _row_names(tree: pd.DataFrame) -> "pd.Series":
 
 
 def _largest_first(table: pd.DataFrame) -> pd.DataFrame:
-    keys = ["device_self_ns", "host_self_ns", "name", "rank"]
-    return table.sort_values(keys, ascending=[False, False, True, True])
+    ties = [column for column in ("name", "kind", "input_shapes", "rank") if column in table]
+    times = ["device_self_ns", "host_self_ns"]
+    return table.sort_values([*times, *ties], ascending=[False, False, *[True] * len(ties)])
 
 
 OPERATORS = Analysis(

@@ -98,6 +98,10 @@ class Trace:
         )
 
 
+def arg_store(trace: Trace) -> ArgStore:
+    return trace._args
+
+
 def in_step_range(table: pd.DataFrame, start: int | None, stop: int | None) -> "pd.Series[bool]":
     step = table["step"]
     selected = step.notna()

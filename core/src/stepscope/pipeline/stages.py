@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from stepscope.errors import PluginError
 from stepscope.model.trace import Trace
 from stepscope.pipeline.checks import check
@@ -27,6 +29,16 @@ def load_trace(
     rank: int,
 ) -> Trace:
     """Load one file. `rank` is used if its metadata has none."""
+    return add_timelines(_load_recorded(path, hooks, step_marker, progress, rank), hooks)
+
+
+def _load_recorded(
+    path: Path,
+    hooks: Hooks,
+    step_marker: re.Pattern[str] | None,
+    progress: Progress | None,
+    rank: int,
+) -> Trace:
     raw, fields = read(path, hooks, progress)
     vendor = _strongest(list(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events))))
     if normalized := hooks.first("normalize_events", [vendor], raw=raw):
@@ -41,7 +53,7 @@ def load_trace(
     events, steps = group_into_steps(events, markers)
 
     trace_class: type[Trace] = hooks.first("trace_class", [vendor]) or Trace
-    trace = trace_class(
+    return trace_class(
         source=str(path),
         vendor=vendor,
         rank=rank if raw.rank is None else raw.rank,
@@ -56,12 +68,11 @@ def load_trace(
             *link_diagnostics,
             *inference_diagnostics,
         ),
-        events=events,
+        events=events.assign(level=np.int16(0)),
         steps=steps,
         markers=markers.on_host,
         args=raw.args,
     )
-    return add_timelines(trace, raw.args, hooks)
 
 
 def _strongest(claims: list[tuple[str, Claim]]) -> str:

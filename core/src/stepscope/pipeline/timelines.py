@@ -1,13 +1,15 @@
 """Asks for derived timelines, and adds them to a trace as lines of their own."""
 
+from collections.abc import Hashable
+
 import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.errors import PluginError
 from stepscope.model.args import ArgStore
-from stepscope.model.planes import Line
-from stepscope.model.trace import Trace
+from stepscope.model.planes import Line, Plane
+from stepscope.model.trace import Trace, arg_store
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import Timeline
 from stepscope.plugins.hooks import Hooks
@@ -17,7 +19,16 @@ _REQUIRED = ["name", "start_ns", "end_ns"]
 _OPTIONAL = ["level", "step"]
 
 
-def add_timelines(trace: Trace, args: ArgStore, hooks: Hooks) -> Trace:
+def add_timelines(trace: Trace, hooks: Hooks) -> Trace:
+    planes, parts, args = _derive(trace, hooks)
+    # Holding the old table while the longer one is built would double the peak memory.
+    columns = dict(trace.events.items())
+    trace = attrs.evolve(trace, planes=planes, events=pd.DataFrame(), args=args)
+    return attrs.evolve(trace, events=_drain(columns, parts))
+
+
+def _derive(trace: Trace, hooks: Hooks) -> tuple[tuple[Plane, ...], list[pd.DataFrame], ArgStore]:
+    args = arg_store(trace)
     lines = {plane.device: list(plane.lines) for plane in trace.planes}
     parts = []
     # Built-ins are asked last, and their lines go first.
@@ -30,14 +41,7 @@ def add_timelines(trace: Trace, args: ArgStore, hooks: Hooks) -> Trace:
             lines[timeline.device].append(line)
             part, args = _as_events(timeline, line, args)
             parts.append(part)
-    return attrs.evolve(
-        trace,
-        planes=tuple(
-            attrs.evolve(plane, lines=tuple(lines[plane.device])) for plane in trace.planes
-        ),
-        events=_append(trace.events.assign(level=np.int16(0)), parts),
-        args=args,
-    )
+    return tuple(Plane(device, tuple(own)) for device, own in lines.items()), parts, args
 
 
 def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
@@ -73,13 +77,17 @@ def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[pd.DataF
     return events.assign(record=len(args) + np.arange(len(events))), args.extended(records)
 
 
-def _append(events: pd.DataFrame, parts: list[pd.DataFrame]) -> pd.DataFrame:
+def _drain(columns: "dict[Hashable, pd.Series]", parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """Move the columns one by one into a table that ends with the derived events."""
     if not parts:
-        return events
+        return pd.DataFrame(columns, copy=False)
     derived = pd.concat(parts, ignore_index=True)
-    for column in ("name", "category"):
-        new = pd.Index(derived[column].unique()).difference(events[column].cat.categories)
-        events[column] = events[column].cat.add_categories(new)
-    absent = dict.fromkeys(events.columns.difference(derived.columns))
-    derived = derived.assign(**absent).astype(events.dtypes.to_dict())
-    return pd.concat([events, derived[events.columns]], ignore_index=True)
+    joined = {}
+    for name in list(columns):
+        recorded = columns.pop(name)
+        added = derived.get(name, pd.Series([None] * len(derived)))
+        if name in ("name", "category"):
+            new = pd.Index(added.unique()).difference(recorded.cat.categories)
+            recorded = recorded.cat.add_categories(new)
+        joined[name] = pd.concat([recorded, added.astype(recorded.dtype)], ignore_index=True)
+    return pd.DataFrame(joined, copy=False)

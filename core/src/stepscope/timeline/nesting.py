@@ -34,7 +34,7 @@ def follow(links: Ints, rows: Ints) -> Ints:
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """Return for each node the closest wanted one among itself and its ancestors, or NO_LINK."""
-    found = np.where(wanted, np.arange(len(parent)), parent)
+    found = np.where(wanted, np.arange(len(parent), dtype=parent.dtype), parent)
     pending = np.flatnonzero(found != NO_LINK)
     while len(pending):
         pending = pending[~wanted[found[pending]]]
