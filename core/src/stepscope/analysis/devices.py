@@ -3,9 +3,9 @@
 import pandas as pd
 
 from stepscope.model.columns import among, has_role, on_device, spans_of
-from stepscope.model.event_types import EventType
+from stepscope.model.event_types import CATEGORIES, EventType
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import WORK_ROLES, Role
+from stepscope.model.vocabulary import WORK_ROLES
 from stepscope.plugins.declarations import Analysis
 
 _COLUMNS = {
@@ -22,17 +22,18 @@ _COLUMNS = {
 def devices(trace: Trace) -> pd.DataFrame:
     """Return each device's busy and communication time, as unions.
 
-    Exposed communication is the part with no compute kernel beside it.
+    Exposed communication is the part with no compute beside it. Fills are compute; copies are not.
     """
     events = trace.events
     spans = spans_of(events)
-    is_work, is_kernel = has_role(events, *WORK_ROLES), has_role(events, Role.KERNEL)
+    is_work = has_role(events, *WORK_ROLES)
+    is_compute = among(events, "type", CATEGORIES["device_compute"])
     is_collective = among(events, "type", [EventType.DEVICE_COLLECTIVES])
     rows = []
     for device in trace.devices:
         work = is_work & on_device(events, device)
         communication = spans[work & is_collective].union()
-        hidden_ns = spans[work & is_kernel & ~is_collective].covered_within(communication).sum()
+        hidden_ns = spans[work & is_compute].covered_within(communication).sum()
         rows.append(
             (
                 device,

@@ -16,7 +16,7 @@ class Format(StrEnum):
 
 
 Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Trace files, folders or globs.")
+    list[str], typer.Argument(metavar="PATH", help="Trace files, folders or globs.")
 ]
 FormatFlag = Annotated[
     Format | None,
