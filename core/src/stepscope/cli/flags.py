@@ -15,9 +15,7 @@ class Format(StrEnum):
     PARQUET = auto()
 
 
-Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH", help="Trace files, folders or globs.")
-]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Trace files, folders or globs.")]
 FormatFlag = Annotated[
     Format | None,
     typer.Option("--format", help="By default it follows the extension of -o, or is table."),

@@ -1,0 +1,1 @@
+"""A simulated training run, written in each vendor's dialect. Its times are invented."""
