@@ -65,7 +65,9 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
     linked = launch != NO_LINK
     unlinked = is_work & ~linked
     fruitless = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
-    fruitless[launch[linked]] = False
+    # By id, since a driver call inside a runtime call shares its kernel.
+    correlation = ints(events, "correlation")
+    fruitless[fruitless] = ~np.isin(correlation[fruitless], correlation[linked])
     replayed = linked & has_role(events, Role.GRAPH_LAUNCH)[launch]
     return [
         Diagnostic(

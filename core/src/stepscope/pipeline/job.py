@@ -88,7 +88,7 @@ def _rank_in_name(path: Path) -> int | None:
 
 def _missing_ranks(headers: Iterable[Header], ranks: set[int]) -> Diagnostic:
     size = max(header.world_size or 0 for header in headers)
-    missing = _listed(str(rank) for rank in range(size) if rank not in ranks)
+    missing = _listed((str(rank) for rank in range(size) if rank not in ranks), ", ")
     return Diagnostic(
         "missing_ranks",
         size - sum(rank < size for rank in ranks),
@@ -96,6 +96,6 @@ def _missing_ranks(headers: Iterable[Header], ranks: set[int]) -> Diagnostic:
     )
 
 
-def _listed(items: Iterable[str]) -> str:
+def _listed(items: Iterable[str], between: str = "; ") -> str:
     first = list(islice(items, _LISTED + 1))
-    return "; ".join(first[:_LISTED]) + ("; and more" if len(first) > _LISTED else "")
+    return between.join([*first[:_LISTED], "and more"] if len(first) > _LISTED else first)
