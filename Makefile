@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PACKAGES := core $(wildcard plugins/*)
+
+.PHONY: demo test lint
+
+demo: .venv/.packages
+	$(BIN)/stepscope demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.packages: constraints.txt $(PACKAGES:%=%/pyproject.toml)
+	$(PYTHON) -m venv .venv
+	$(INSTALL) $(PACKAGES:%=-e %)
+	touch $@
+
+.venv/.tools: .venv/.packages requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt
+	touch $@

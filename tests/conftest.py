@@ -1,0 +1,73 @@
+import json
+import os
+import sys
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from places import SHARED_TRACES
+from stepscope.cli.app import main
+from trace_file import TraceFile
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skip_fails_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skip_fails_in_ci((yield))
+
+
+def _skip_fails_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED_TRACES.is_dir():
+        pytest.skip("needs the reference traces in ../shared/traces")
+    return SHARED_TRACES
+
+
+@pytest.fixture
+def file(tmp_path):
+    return TraceFile(tmp_path / "trace.json")
+
+
+class Result(NamedTuple):
+    status: int
+    stdout: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.stdout.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def command(monkeypatch, capsysbinary):
+    """Run `stepscope` in this process. An error that would show a traceback fails the test."""
+
+    def run(*arguments, columns=120):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        monkeypatch.delenv("FORCE_COLOR", raising=False)
+        monkeypatch.setattr(sys, "argv", ["stepscope", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        captured = capsysbinary.readouterr()
+        return Result(stopped.value.code, captured.out, captured.err.decode())
+
+    return run

@@ -1,0 +1,82 @@
+import gzip
+import io
+import zipfile
+
+import pytest
+
+from simulation.dialects import as_cuda
+from simulation.run import Run
+
+GOOD = as_cuda(Run(steps=1)).encode()
+
+
+def zipped(content):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        writer.writestr("trace.json", content)
+    return archive.getvalue()
+
+
+BAD = {
+    "missing.json": (None, "no such file"),
+    "missing*.json": (None, "no file matches"),
+    "empty.json": (b"", "is empty"),
+    "blank.json": (b" \n", "is empty"),
+    "empty.json.gz": (gzip.compress(b""), "is empty"),
+    "notes.txt": (b"loss went down", "not a trace"),
+    "picture.png": (b"\x89PNG\r\n\x1a\n\0\0", "not a trace"),
+    "config.json": (b'{"lr": 0.1}', "not a profiler trace"),
+    "numbers.json": (b"[1, 2]", "not a profiler trace"),
+    "no_events.json": (b'{"traceEvents": []}', "nothing was recorded"),
+    "cut.json": (GOOD[:5000], "cut off"),
+    "cut_after_events.json": (GOOD[:-1], "cut off"),
+    "cut.json.gz": (gzip.compress(GOOD)[:-100], "cut off"),
+    "plain.json.gz": (GOOD, "Not a gzipped file"),
+    "utf16.json": (GOOD.decode().encode("utf-16"), "UTF-8"),
+    "archive.zip": (zipped(GOOD), "unpack"),
+    "quote.json": (GOOD.replace(b"aten::mean", b'say "hi"'), "invalid JSON"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_file_exits_2_with_its_name_and_the_cause(command, tmp_path, name):
+    content, cause = BAD[name]
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+
+    result = command("summary", tmp_path / name)
+
+    assert (result.status, result.out) == (2, "")
+    assert f"{name}: " in result.err
+    assert cause in result.err.partition(f"{name}: ")[2]
+
+
+def test_an_empty_folder(command, tmp_path):
+    result = command("steps", tmp_path)
+
+    assert result.status == 2
+    assert f"{tmp_path}: the folder holds no files" in result.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--steps", "one"], "--steps takes A:B"),
+        (["--steps", "0:3"], "The steps: 3"),
+        (["--rank", "4"], "no rank 4"),
+        (["--top", "0"], "--top"),
+        (["--step-marker", "("], "not a regular expression"),
+        (["--format", "xml"], "xml"),
+        (["-o", "no/such/folder.csv"], "folder does not exist"),
+        (["-o", "good.json"], "among the inputs"),
+    ],
+)
+def test_bad_usage_exits_2_and_leaves_the_input(command, tmp_path, monkeypatch, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "good.json").write_bytes(GOOD)
+
+    result = command("kernels", "good.json", *flags)
+
+    assert result.status == 2
+    assert cause in result.err
+    assert (tmp_path / "good.json").read_bytes() == GOOD

@@ -1,0 +1,64 @@
+"""Runs the examples in the docs."""
+
+import re
+from types import ModuleType
+
+import stepscope
+from places import ROOT
+from simulation.dialects import as_cuda
+from simulation.run import Run
+from stepscope.plugins import hookspecs
+from trace_file import counts
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return "".join(re.findall(rf"(?s)```{language}\n(.*?)```", page(name)))
+
+
+def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
+    plugin = ModuleType("acme")
+    plugin.__file__ = str(tmp_path / "plugin.py")
+    exec(blocks("hooks.md", "python"), vars(plugin))
+    for path in (plugin.stepscope_sample().path, tmp_path / "second.csv"):
+        path.write_text(blocks("hooks.md", "csv"))
+    registry = stepscope.Registry([plugin])
+
+    traces = stepscope.load(tmp_path, registry=registry)
+
+    (step,) = stepscope.table("steps", traces, rank=0).itertuples()
+    assert {name for name in vars(hookspecs) if name.startswith("stepscope_")} <= set(vars(plugin))
+    assert (step.host_prepare_ns, step.compute_16_ns, step.other_ns) == (100, 800, 50)
+    assert (traces[0].vendor, traces[0].describe_device(0)) == ("acme", "Acme One")
+    assert counts(traces[0])["heartbeats"] == 1
+    assert traces[0].timeline("Tiles")["tiles"].tolist() == [64]
+    assert traces[0].timeline("Launch Summary")["longest_ns"].tolist() == [100]
+    assert stepscope.table("tiles", traces, registry=registry)["tiles"].tolist() == [64, 64]
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "rank0.json").write_text(as_cuda(Run()))
+
+    exec(blocks("python.md", "python"), {})
+
+    assert "'ProfilerStep#4'" in capsys.readouterr().out
+
+
+def test_every_public_name_is_documented():
+    text = page("python.md") + page("hooks.md")
+
+    assert [name for name in stepscope.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_every_diagnostic_is_documented():
+    sources = [*ROOT.glob("core/src/**/*.py"), *ROOT.glob("plugins/*/src/**/*.py")]
+    code = "".join(source.read_text(encoding="utf-8") for source in sources)
+
+    documented = set(re.findall(r"(?m)^\| `(\w+)`", page("diagnostics.md")))
+
+    assert set(re.findall(r'Diagnostic\(\s*"(\w+)"', code)) == documented

@@ -1,0 +1,82 @@
+"""Installs into clean environments, outside the checkout. It needs git and a package index."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from places import ROOT
+from simulation.dialects import as_cuda
+from simulation.run import Run
+
+PACKAGES = {"core": "core", "cuda": "plugins/cuda", "xpu": "plugins/xpu"}
+
+
+def run(*command, cwd):
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        run(sys.executable, "-m", "venv", "env", cwd=folder)
+        (folder / "trace.json").write_text(as_cuda(Run()))
+
+    def run(self, program, *arguments):
+        return run(self.folder / "env" / "bin" / program, *arguments, cwd=self.folder)
+
+    def install(self, *requirements):
+        self.run("pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", *requirements)
+
+    def device(self):
+        (row,) = json.loads(self.run("stepscope", "devices", "trace.json", "--format", "json"))
+        return row
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("source")
+    for name in ("core", "plugins"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+def test_from_built_wheels_one_plugin_at_a_time(source, tmp_path):
+    wheels = {}
+    for name, folder in PACKAGES.items():
+        run(sys.executable, "-m", "build", "-n", "-o", tmp_path / name, folder, cwd=source)
+        (wheels[name],) = (tmp_path / name).glob("*.whl")
+    environment = Environment(tmp_path)
+
+    environment.install(wheels["core"], wheels["xpu"])
+    without_plugin = environment.device()
+    assert without_plugin["vendor"] == "generic"
+    assert "no_plugin" in environment.run("stepscope", "summary", "trace.json")
+    assert "xpu: Simulated" in environment.run("stepscope", "demo", "xpu")
+    assert "enumerate(DataLoader)" in environment.run("stepscope", "demo")
+
+    environment.install(wheels["cuda"])
+    with_plugin = environment.device()
+    assert (with_plugin["vendor"], with_plugin["busy_ns"]) == ("cuda", without_plugin["busy_ns"])
+    assert "cuda: Simulated" in environment.run("stepscope", "summary", "trace.json")
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 3
+
+
+def test_from_a_git_url(source, tmp_path):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        run("git", *identity, *arguments, cwd=source)
+    environment = Environment(tmp_path)
+
+    environment.install(f"git+{source.as_uri()}")
+
+    assert "cuda: Simulated" in environment.run("stepscope", "summary", "trace.json")
+    assert "xpu: Simulated" in environment.run("stepscope", "demo", "xpu")

@@ -1,0 +1,124 @@
+"""The span arithmetic, against versions that look at every instant and every pair."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stepscope.timeline.nesting import nearest, nest, subtree_sums
+from stepscope.timeline.spans import NO_LINK, Spans
+from stepscope.timeline.sweep import GAP, sweep
+
+span = st.tuples(st.integers(-5, 40), st.integers(0, 20)).map(lambda s: (s[0], s[0] + s[1]))
+spans = st.lists(span, max_size=12)
+
+
+def ints(values):
+    return np.array(list(values), np.int64)
+
+
+def as_spans(pairs):
+    return Spans(ints(start for start, _ in pairs), ints(end for _, end in pairs))
+
+
+def pairs_of(found):
+    return list(zip(found.start.tolist(), found.end.tolist(), strict=True))
+
+
+def instants(pairs):
+    return {instant for start, end in pairs for instant in range(start, end)}
+
+
+@st.composite
+def forests(draw):
+    """Parents of up to 20 nodes, numbered in any order."""
+    order = draw(st.permutations(range(draw(st.integers(0, 20)))))
+    parent = [NO_LINK] * len(order)
+    for position, node in enumerate(order):
+        parent[node] = draw(st.sampled_from([*reversed(order[:position]), NO_LINK]))
+    return parent
+
+
+def lineage(parent, node):
+    return [] if node == NO_LINK else [node, *lineage(parent, parent[node])]
+
+
+@given(spans)
+def test_a_union_is_the_same_instants_in_the_fewest_spans(pairs):
+    union = pairs_of(as_spans(pairs).union())
+    edges = [edge for pair in union for edge in pair]
+
+    assert instants(union) == instants(pairs)
+    assert edges == sorted(set(edges))
+    assert as_spans(pairs).covered() == len(instants(pairs))
+
+
+@given(spans, spans)
+def test_covered_within_counts_the_shared_instants(pairs, windows):
+    covered = as_spans(pairs).covered_within(as_spans(windows))
+
+    assert covered.tolist() == [len(instants(pairs) & instants([window])) for window in windows]
+
+
+@given(spans, st.lists(st.integers(-10, 70)))
+def test_containing_finds_a_span_whenever_there_is_one(pairs, asked):
+    for instant, found in zip(asked, as_spans(pairs).containing(ints(asked)), strict=True):
+        holders = [row for row, (start, end) in enumerate(pairs) if start <= instant < end]
+
+        assert found in (holders or [NO_LINK])
+
+
+@given(st.lists(st.tuples(span, st.integers(1, 4)), max_size=12))
+def test_the_sweep_gives_each_instant_to_the_highest_priority(typed):
+    pairs = [pair for pair, _ in typed]
+    covered = instants(pairs)
+    expected = [
+        (at, max((level for (start, end), level in typed if start <= at < end), default=GAP))
+        for at in (range(min(covered), max(covered) + 1) if covered else ())
+    ]
+
+    flat, winners = sweep(as_spans(pairs), ints(level for _, level in typed))
+
+    pieces = zip(pairs_of(flat), winners, strict=True)
+    assert [(at, level) for pair, level in pieces for at in range(*pair)] == expected
+    assert np.diff(winners).all()
+
+
+@given(st.lists(st.tuples(span, st.integers(0, 1)), max_size=14))
+def test_nesting_equals_a_walk_with_a_stack(placed):
+    expected = [NO_LINK] * len(placed)
+    stacks = {0: [], 1: []}
+    ends = [end for (_, end), _ in placed]
+    for row in sorted(range(len(placed)), key=lambda row: (placed[row][0][0], -ends[row])):
+        (start, end), line = placed[row]
+        stack = stacks[line]
+        while stack and (start >= ends[stack[-1]] or end > ends[stack[-1]]):
+            stack.pop()
+        expected[row] = stack[-1] if stack else NO_LINK
+        stack.append(row)
+
+    found = nest(as_spans([pair for pair, _ in placed]), ints(line for _, line in placed))
+
+    assert found.tolist() == expected
+
+
+@given(forests(), st.sets(st.integers(0, 19)))
+def test_nearest_is_the_first_wanted_node_on_the_way_up(parent, wanted):
+    nodes = range(len(parent))
+
+    found = nearest(ints(parent), np.array([node in wanted for node in nodes], bool))
+
+    assert found.tolist() == [
+        next((above for above in lineage(parent, node) if above in wanted), NO_LINK)
+        for node in nodes
+    ]
+
+
+@given(forests())
+def test_a_subtree_sum_counts_each_descendant_once(parent):
+    nodes = range(len(parent))
+
+    sums = subtree_sums(ints(parent), ints(4**node for node in nodes))
+
+    assert sums.tolist() == [
+        sum(4**below for below in nodes if node in lineage(parent, below)) for node in nodes
+    ]
