@@ -50,7 +50,7 @@ def test_every_expected_cuda_entry_is_tested(expected):
     assert [name for name in sorted(expected) if name.startswith("cuda/")] == CUDA
 
 
-@pytest.mark.parametrize("name", CUDA)
+@pytest.mark.parametrize("name", CUDA or [None])
 def test_a_cuda_trace_gives_its_expected_values(expected, name):
     trace = reference(name)
     steps = table("steps", trace)
@@ -68,7 +68,7 @@ def test_a_cuda_trace_gives_its_expected_values(expected, name):
     assert_parts_add_up(steps)
 
 
-@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize("name", OTHERS or [None])
 def test_a_trace_with_no_plugin_loads_with_right_device_times(expected, name):
     trace = reference(name)
 
