@@ -1,20 +1,23 @@
-"""Record four training steps with JAX, each after a planted 5 ms wait for input.
+"""Record four training steps with JAX, each after a planted 20 ms wait for input.
 
-    python examples/record_jax.py FOLDER
+    python examples/record_jax.py FOLDER [--without-markers]
 
 Uses the GPU if JAX has one. FOLDER gets an XPlane file and JAX's JSON conversion of it.
 """
 
-import sys
+import argparse
 import time
+from contextlib import nullcontext
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.profiler import StepTraceAnnotation, TraceAnnotation
 
-# Full tracebacks would put the recording machine's folders into the trace.
+WIDTH = 256 if jax.default_backend() == "cpu" else 2048
+
+# Whole paths would put the recording machine's folders into the trace.
 jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
-jax.config.update("jax_traceback_in_locations_limit", 1)
 
 
 def loss_of(weights: list[jax.Array], batch: jax.Array) -> jax.Array:
@@ -31,21 +34,26 @@ def train_step(weights: list[jax.Array], batch: jax.Array) -> list[jax.Array]:
         return [weight - 0.01 * slope for weight, slope in zip(weights, gradients, strict=True)]
 
 
-def main(folder: str) -> None:
+def main(folder: str, markers: bool) -> None:
     keys = jax.random.split(jax.random.key(0), 3)
-    weights = [jax.random.normal(key, (2048, 2048)) / 45 for key in keys]
-    batch = np.random.default_rng(0).standard_normal((2048, 2048), dtype=np.float32)
+    weights = [jax.random.normal(key, (WIDTH, WIDTH)) / WIDTH**0.5 for key in keys]
+    batch = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), dtype=np.float32)
     for _ in range(3):
         weights = jax.block_until_ready(train_step(weights, jax.device_put(batch)))
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with jax.profiler.trace(folder, profiler_options=options):
-        for number in range(4):
-            with jax.profiler.StepTraceAnnotation("train", step_num=number):
-                with jax.profiler.TraceAnnotation("load_batch"):
-                    time.sleep(0.005)
+        for number in range(10, 14):
+            with StepTraceAnnotation("train", step_num=number) if markers else nullcontext():
+                # JAX has no loader of its own. This name marks a wait for one.
+                with TraceAnnotation("IteratorGetNext"):
+                    time.sleep(0.020)
                 weights = jax.block_until_ready(train_step(weights, jax.device_put(batch)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder")
+    parser.add_argument("--without-markers", action="store_true")
+    arguments = parser.parse_args()
+    main(arguments.folder, not arguments.without_markers)
