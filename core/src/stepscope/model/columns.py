@@ -11,10 +11,12 @@
 | level | depth on a derived timeline, 0 for recorded events |
 | record | the event's place in the arg store, or NO_LINK |
 
-Each event field adds a column: nullable integers, or categorical text.
+Each event field adds a column: nullable integers, or categorical text. So does a reader whose
+format tells more; docs/python.md lists those.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from enum import Enum
 
 import numpy as np
@@ -34,7 +36,7 @@ DTYPES = {
     column: pd.CategoricalDtype([member.value for member in vocabulary])
     for column, vocabulary in CLASSIFICATION.items()
 }
-LINKS = ("parent", "launch")
+LINKS = ("parent", "launch", "flow")
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -61,6 +63,26 @@ def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     return by_code[codes(table, column)]
 
 
+def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:
+    """Return in which rows of a categorical column the pattern is found."""
+    search = re.compile(pattern).search
+    return among(
+        table, column, (text for text in table[column].cat.categories.tolist() if search(text))
+    )
+
+
+def present(table: pd.DataFrame, column: str) -> Mask:
+    """Return which rows have a value. None has, if the column is missing."""
+    return table[column].notna().to_numpy() if column in table else np.zeros(len(table), bool)
+
+
+def weights(events: pd.DataFrame) -> Ints:
+    """Return how many events each row stands for, which is 1 unless the trace is aggregated."""
+    return (
+        ints(events, "occurrences", 1) if "occurrences" in events else np.ones(len(events), np.int8)
+    )
+
+
 def has_role(events: pd.DataFrame, *roles: Role) -> Mask:
     return among(events, "role", roles)
 
@@ -84,6 +106,23 @@ def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame
 def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
     """Return `values[positions]` as a categorical, null for -1. The values must be distinct."""
     return pd.Series(pd.Categorical.from_codes(positions, values, validate=False))
+
+
+def mapped(texts: "pd.Series", change: Callable[[str], str | None]) -> "pd.Series":
+    """Change a categorical's texts, each distinct one once."""
+    changed = pd.Index([*map(change, texts.cat.categories), None], dtype="str")
+    new_code, distinct = pd.factorize(changed)
+    return categorical(new_code[texts.cat.codes.to_numpy()], distinct).set_axis(texts.index)
+
+
+def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
+    """Return in each row the first of these categorical texts that is not null."""
+    known, chosen = first.cat.categories, first.cat.codes.to_numpy(np.int32)
+    for other in others:
+        known = known.append(other.cat.categories.difference(known))
+        new_code = np.r_[known.get_indexer(other.cat.categories), -1].astype(np.int32)
+        chosen = np.where(chosen < 0, new_code[other.cat.codes.to_numpy()], chosen)
+    return categorical(chosen, known.astype("str")).set_axis(first.index)
 
 
 def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":

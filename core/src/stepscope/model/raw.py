@@ -1,9 +1,10 @@
 """What a reader gives: a file's events, before any vendor has looked at them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore
@@ -25,7 +26,9 @@ class RawTrace:
 
     A reader adds a column for each event field that its format has, and `record` if it fills
     `args`. `metadata` holds the file's own top-level values. `device_properties` holds what
-    the file says of each device, where the core reads only `name`.
+    the file says of each device, where the core reads only `name`. `plane_names` has the file's
+    name for the plane of a device's process, and under None for the host's. `advice` maps a
+    diagnostic's code to a sentence on how this profiler records what is missing.
     """
 
     events: pd.DataFrame
@@ -37,3 +40,9 @@ class RawTrace:
     world_size: int | None = attrs.field(default=None, kw_only=True)
     args: ArgStore = attrs.field(factory=ArgStore, kw_only=True)
     diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=occurred, kw_only=True)
+    plane_names: Mapping[int | str | None, str] = attrs.field(factory=dict, kw_only=True)
+    advice: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
+
+    def args_of(self, rows: Iterable[int]) -> list[dict[str, Any]]:
+        """Return all the args of the events in these rows. Ask for many at once."""
+        return self.args.get(self.events["record"].to_numpy()[np.fromiter(rows, np.int64)])

@@ -1,20 +1,20 @@
 """One file's events, classified and linked."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import LINKS, ints
+from stepscope.model.columns import ints, spans_of
+from stepscope.model.context import context_of
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.model.planes import Plane
+from stepscope.model.rows import concatenate, take
 from stepscope.model.step_assembly import assemble_steps
 from stepscope.model.step_map import StepMap
-from stepscope.timeline.nesting import follow
-from stepscope.timeline.spans import NO_LINK
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -86,20 +86,28 @@ class Trace:
 
     def select_steps(self, start: int | None = None, stop: int | None = None) -> Self:
         """Return a trace of the steps with `start <= step < stop`, and their events."""
-        events = self._events[in_step_range(self._events, start, stop)]
-        new_row = np.full(len(self._events), NO_LINK, np.int32)
-        new_row[events.index] = np.arange(len(events))
-        links = {column: follow(new_row, ints(events, column)) for column in LINKS}
+        kept = in_step_range(self._events, start, stop).to_numpy(bool)
+        steps = self._steps[in_step_range(self._steps, start, stop)].reset_index(drop=True)
+        context, planes = context_of(self._events, ~kept, spans_of(steps), self.planes)
+        own = take(self._events, np.flatnonzero(kept))
         return attrs.evolve(
             self,
-            events=events.assign(**links).reset_index(drop=True),
-            steps=self._steps[in_step_range(self._steps, start, stop)].reset_index(drop=True),
+            events=concatenate([dict(own.items()), *context]),
+            planes=planes,
+            steps=steps,
             markers=self._markers[in_step_range(self._markers, start, stop)],
         )
 
 
+AnyTrace = TypeVar("AnyTrace", bound=Trace)
+
+
 def arg_store(trace: Trace) -> ArgStore:
     return trace._args
+
+
+def host_markers(trace: Trace) -> pd.DataFrame:
+    return trace._markers
 
 
 def in_step_range(table: pd.DataFrame, start: int | None, stop: int | None) -> "pd.Series[bool]":

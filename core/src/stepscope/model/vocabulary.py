@@ -14,6 +14,7 @@ class Role(StrEnum):
     OPERATOR = auto()
     COLLECTIVE_OPERATOR = auto()
     PYTHON_FRAME = auto()
+    ASYNC_SPAN = auto()  # began on one thread and may have ended on another
 
     LAUNCH = auto()
     GRAPH_LAUNCH = auto()
@@ -40,8 +41,10 @@ class Role(StrEnum):
     COUNTER = auto()
     OVERHEAD = auto()  # the profiler's own cost and bookkeeping
     DERIVED = auto()
+    CONTEXT = auto()  # what other steps did during the selected ones
 
 
+CONTEXT = "other_steps"  # the category of that role
 WORK_ROLES = (Role.KERNEL, Role.COPY, Role.FILL)
 DEVICE_ROLES = (*WORK_ROLES, Role.SYNC_RECORD, Role.DEVICE_ANNOTATION)
 ANNOTATION_ROLES = (

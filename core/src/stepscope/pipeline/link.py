@@ -5,9 +5,10 @@ import pandas as pd
 
 from stepscope.model.columns import has_role, ints, spans_of
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.links import match_ids
 from stepscope.model.vocabulary import CALL_ROLES, TREE_ROLES, WORK_ROLES, Role
 from stepscope.timeline.nesting import follow, nest
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.timeline.spans import NO_LINK
 
 
 def link_parents(events: pd.DataFrame) -> pd.DataFrame:
@@ -38,34 +39,15 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
     calls = calls[~inner]
     work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
 
-    repeated = pd.Index(correlation[calls]).duplicated(keep=False)
-    single, shared = calls[~repeated], calls[repeated]
     launch = np.full(len(events), NO_LINK, np.int32)
-    position = pd.Index(correlation[single]).get_indexer(pd.Index(correlation[work]))
-    launch[work] = np.r_[single, NO_LINK][position]
-    ambiguous = work[pd.Index(correlation[work]).isin(correlation[shared])]
-    launch[ambiguous] = _latest_call(ambiguous, shared, correlation, start_ns)
+    launch[work], ambiguous = match_ids(
+        work, correlation[work], calls, correlation[calls], start_ns
+    )
     return events.assign(launch=launch), [
         Diagnostic(
             "ambiguous_links",
-            len(ambiguous),
+            ambiguous,
             "Device events share their correlation id with several calls, as when traces are "
             "merged. Each is linked to the latest call before it. Load the original files instead.",
         )
     ]
-
-
-def _latest_call(work: Ints, calls: Ints, correlation: Ints, start_ns: Ints) -> Ints:
-    """Choose among calls with one id: the last to start before the work, else the first."""
-
-    def timed(rows: Ints) -> pd.DataFrame:
-        table = pd.DataFrame({"row": rows, "id": correlation[rows], "at": start_ns[rows]})
-        return table.sort_values("at", kind="stable")
-
-    def match(direction: str) -> "pd.Series[float]":
-        matched = pd.merge_asof(timed(work), timed(calls), on="at", by="id", direction=direction)  # type: ignore[arg-type]
-        return matched.set_index("row_x")["row_y"]
-
-    if not len(work):
-        return work
-    return np.asarray(match("backward").fillna(match("forward")).reindex(work), np.int64)

@@ -31,12 +31,17 @@ def stepscope_event_fields() -> Iterable[EventField]:
 
 
 @hookspec
-def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
-    """Read a file, or give None for an unknown format. The first answer counts."""
+def stepscope_read_trace(
+    source: Source, fields: Sequence[EventField]
+) -> RawTrace | list[RawTrace] | None:
+    """Read a file, or give None for an unknown format. The first answer counts.
+
+    A file that holds several ranks gives a list, as it does for `read_header`.
+    """
 
 
 @hookspec
-def stepscope_read_header(source: Source) -> Header | None:
+def stepscope_read_header(source: Source) -> Header | list[Header] | None:
     """Tell a file's rank without reading its events. It only makes folders open faster."""
 
 
@@ -65,7 +70,10 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame | None:
 
 @hookspec
 def stepscope_derive_timelines(trace: Trace) -> Iterable[Timeline] | None:
-    """Derive timelines from a linked trace. Every plugin is asked, whatever the vendor."""
+    """Derive timelines from a linked trace. Every plugin is asked, whatever the vendor.
+
+    A plugin's timeline replaces a built-in one of the same name on the same plane.
+    """
 
 
 @hookspec

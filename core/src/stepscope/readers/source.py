@@ -27,10 +27,13 @@ def open_source(path: Path, progress: Progress | None = None) -> Iterator[Source
             stream = stack.enter_context(xopen(file, "rb", threads=0))
             head = stream.read(_HEAD_BYTES)
         if not head.strip():
-            raise TraceError(
-                f"{path}: the file is empty. "
-                "The profiler may have been stopped before it wrote. Record again."
+            cause = (
+                "An XPlane profile is written empty if it passes protobuf's 2 GB limit. "
+                "Record fewer steps."
+                if ".pb" in path.suffixes
+                else "The profiler may have been stopped before it wrote. Record again."
             )
+            raise TraceError(f"{path}: the file is empty. {cause}")
         size = path.stat().st_size
 
         def rest() -> Iterator[bytes]:

@@ -57,3 +57,13 @@ def subtree_sums(parent: Ints, values: Ints) -> Ints:
         sums = sums + sum_by(ancestor, sums, len(sums))
         ancestor = follow(ancestor, ancestor)
     return sums
+
+
+def depths(parent: Ints) -> Ints:
+    """Return the number of each node's ancestors."""
+    depth: Ints = (parent != NO_LINK).astype(np.int64)
+    ancestor = parent
+    while (ancestor != NO_LINK).any():
+        depth = depth + np.where(ancestor == NO_LINK, 0, depth[ancestor])
+        ancestor = follow(ancestor, ancestor)
+    return depth

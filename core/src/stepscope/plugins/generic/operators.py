@@ -8,6 +8,11 @@ from stepscope.plugins.rules import Rule
 _operator = partial(Rule, category="cpu_op|user_annotation")
 _aten = r"^aten::_?(\w+_)?"
 
+
+def _op_type(types: str, family: Family) -> Rule:
+    return Rule(rf"^({types})(\.\d+)?$", family, category="cpu_op")
+
+
 OPERATOR_RULES = (
     _operator(r"^Optimizer\.step#|^aten::_fused_(adam|sgd|adagrad)", Family.OPTIMISER),
     _operator(r"^\w+::\w*(attention|flash_attn)", Family.ATTENTION),
@@ -26,4 +31,20 @@ OPERATOR_RULES = (
     _operator(_aten + r"(dropout|bernoulli|uniform_|normal_|multinomial|rand)", Family.RANDOM),
     _operator(r"^aten::_?fft_", Family.FFT),
     _operator(r"^aten::_foreach_", Family.ELEMENTWISE),
+    # The types of TensorFlow's and JAX's ops.
+    _op_type(r"_?(Mkl|Fused)*(Batch)?MatMul(V\d)?|Einsum|dot(_general)?", Family.MATMUL),
+    _op_type(r"\w*Conv[23]d\w*|\w*Conv[23]D\w*|conv_general_dilated", Family.CONVOLUTION),
+    _op_type(r"_?FusedBatchNorm\w*", Family.NORMALISATION),
+    _op_type(r"(Log)?Softmax", Family.SOFTMAX),
+    _op_type(r"(Max|Avg)Pool\w*|reduce_window\w*", Family.POOLING),
+    _op_type(r"(Resource)?(Sparse)?Apply[A-Z]\w+", Family.OPTIMISER),
+    _op_type(r"Random\w+|TruncatedNormal|threefry2x32|random_bits", Family.RANDOM),
+    _op_type(r"Sum|Mean|Max|Min|Prod|BiasAddGrad|reduce_(sum|max|min)", Family.REDUCTION),
+    _op_type(r"(Resource)?(Gather|Scatter)\w*|gather|scatter[-\w]*", Family.INDEXING),
+    _op_type(r"Transpose|Concat(V2)?|Pack|Tile|transpose|concatenate", Family.DATA_MOVEMENT),
+    _op_type(
+        r"Add(V2|N)?|Sub|Mul|RealDiv|Cast|BiasAdd|Relu(Grad)?|Tanh|Square|R?[Ss]qrt|"
+        r"add|sub|mul|div|exp|tanh|select_n|convert_element_type",
+        Family.ELEMENTWISE,
+    ),
 )

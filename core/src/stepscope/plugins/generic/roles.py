@@ -3,14 +3,17 @@
 from functools import partial
 
 from stepscope.model.event_types import EventType
-from stepscope.model.vocabulary import Role
+from stepscope.model.step_names import NUMBERED_STEP
+from stepscope.model.vocabulary import CONTEXT, Role
 from stepscope.plugins.rules import Rule
-
-NUMBERED_STEP = r"^ProfilerStep#\d+$"
 
 # Older traces record annotations as operators, so these go by name in both categories.
 _host = partial(Rule, category="cpu_op|user_annotation")
 _copy = partial(Rule, category="gpu_memcpy")
+_COMPILING = (
+    r"^(backend_compile|lower_\w+_computation|trace_to_jaxpr|tf_function-graph_building)|"
+    r"(Compiler|Client)::Compile|^Xla(Compile|Pass)"
+)
 
 ROLE_RULES = (
     _host(NUMBERED_STEP, Role.STEP_MARKER),
@@ -24,6 +27,19 @@ ROLE_RULES = (
     _host(r"\(dynamo_timed\)$", Role.ANNOTATION, EventType.HOST_COMPILE),
     # PyTorch leaves these out of its own tables.
     _host(r"^profiler::_record_function_|^aten::(is_leaf|output_nr|_version)$", Role.OVERHEAD),
+    Rule(
+        r"^IteratorGetNext", Role.DATA_LOADER, EventType.HOST_WAIT_INPUT, category="cpu_op|traceme"
+    ),
+    Rule(r"^InfeedEnqueue", EventType.HOST_TO_DEVICE, category="cpu_op"),
+    Rule(_COMPILING, EventType.HOST_COMPILE, category="traceme"),
+    Rule(r"^(H2D Dispatch|Memcpy(H2D|HToD))", EventType.HOST_TO_DEVICE, category="traceme"),
+    Rule(r"^Memcpy(H2H|HToH)", EventType.HOST_TO_HOST, category="traceme"),
+    Rule("", Role.ANNOTATION, EventType.HOST_COMPUTE, category="traceme"),
+    Rule("", Role.STEP_MARKER, category="step_marker"),
+    Rule("", Role.DATA_LOADER, category="input_stage"),
+    Rule("", Role.ANNOTATION, category="input_pipeline"),
+    Rule("", Role.ASYNC_SPAN, category="async"),
+    Rule("", Role.MEMORY, category="memory"),
     Rule("", Role.OPERATOR, category="cpu_op"),
     Rule("", Role.ANNOTATION, category="user_annotation"),
     Rule("", Role.PYTHON_FRAME, category="python_function"),
@@ -37,8 +53,9 @@ ROLE_RULES = (
     Rule(r"^\[(memory|OutOfMemory)\]$", Role.MEMORY, category="cpu_instant_event|instant"),
     Rule("", Role.COUNTER, category=r"counter|.*_counters|.*_profiler_range"),
     Rule("", Role.OVERHEAD, category="overhead|trace"),
-    _copy(r"H(to|2)D", EventType.HOST_TO_DEVICE),
-    _copy(r"D(to|2)H", EventType.DEVICE_TO_HOST),
-    _copy(r"D(to|2)D", EventType.DEVICE_TO_DEVICE),
-    _copy(r"H(to|2)H", EventType.HOST_TO_HOST),
+    _copy(r"H(to|To|2)D|HostToDevice", EventType.HOST_TO_DEVICE),
+    _copy(r"D(to|To|2)H|DeviceToHost", EventType.DEVICE_TO_HOST),
+    _copy(r"D(to|To|2)D|DeviceToDevice|P2P", EventType.DEVICE_TO_DEVICE),
+    _copy(r"H(to|To|2)H", EventType.HOST_TO_HOST),
+    *(Rule(f"^{one.name}$", Role.CONTEXT, one, category=CONTEXT) for one in EventType),
 )

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from stepscope.errors import TraceError
 from stepscope.model.raw import RawTrace
 from stepscope.plugins.declarations import EventField, Header, Source
@@ -14,11 +16,24 @@ from stepscope.readers.kineto.table import to_raw_trace
 STEPSCOPE_NAME = "kineto"
 STEPSCOPE_API = HOOK_API
 
+_ADVICE = {
+    "no_steps": "Give the profiler a schedule and call prof.step() after each step.",
+    "no_device_events": "If the job uses an accelerator, add it to the profiler's activities.",
+    "no_operators": "Add ProfilerActivity.CPU to the profiler's activities.",
+    "no_shapes": "Record with record_shapes=True.",
+    "unknown_precision": "record_shapes=True records the input types.",
+}
+
 
 @hookimpl
 def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
     if not envelope.is_json(source):
         return None
+    # PyTorch gives every process the program's name, which tells no plane from another.
+    return attrs.evolve(read_json(source, fields), plane_names={}, advice=_ADVICE)
+
+
+def read_json(source: Source, fields: Sequence[EventField]) -> RawTrace:
     opening = envelope.read_opening(source)
     columns = EventColumns(fields)
     array = EventArray(source, opening.rest, opening.size, columns.decoder)

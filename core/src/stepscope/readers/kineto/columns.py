@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stepscope.model.args import ArgBlock
+from stepscope.model.args import JsonBlock, Packed
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto.blocks import Block
 from stepscope.readers.kineto.fields import IntegerField, TextField
@@ -51,7 +51,7 @@ class EventColumns:
         self.record = array("i")
         self.start_ns = array("q")
         self.duration_ns = array("q")
-        self.arg_blocks: list[ArgBlock] = []
+        self.arg_blocks: list[JsonBlock] = []
         self._records = 0
 
     def append(self, block: Block) -> None:
@@ -70,7 +70,7 @@ class EventColumns:
         args = [event.args or no_args for event in events]
         for field in self.fields.values():
             field.append(args)
-        self.arg_blocks.append(ArgBlock.from_json(block.text, len(block.events)))
+        self.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         self._records += len(block.events)
 
 

@@ -13,34 +13,34 @@ import pandas as pd
 from stepscope.model.columns import categorical, nullable
 from stepscope.timeline.spans import Mask
 
-_ABSENT = -(2**63)
+ABSENT = -(2**63)
 
 
 class IntegerField:
     """One column, fed by the attributes that stand for its args. The first one present wins."""
 
-    declaration = (Any, _ABSENT)
+    declaration = (Any, ABSENT)
 
     def __init__(self, attributes: list[str]) -> None:
         self._getters = [attrgetter(attribute) for attribute in attributes]
         self._values = array("q")
 
     def append(self, args: list[Any]) -> None:
-        merged = np.full(len(args), _ABSENT)
+        merged = np.full(len(args), ABSENT)
         for getter in self._getters:
             values = list(map(getter, args))
-            if values.count(_ABSENT) == len(values):
+            if values.count(ABSENT) == len(values):
                 continue
             try:
                 numbers = array("q", values)
             except (TypeError, OverflowError):
-                numbers = array("q", map(_as_int64, values))
-            merged = np.where(merged == _ABSENT, np.frombuffer(numbers, np.int64), merged)
+                numbers = array("q", map(as_int64, values))
+            merged = np.where(merged == ABSENT, np.frombuffer(numbers, np.int64), merged)
         self._values.frombytes(merged.tobytes())
 
     def finish(self, kept: Mask) -> "pd.Series[int]":
         values = np.frombuffer(self._values, np.int64)[kept]
-        return nullable(values, values == _ABSENT)
+        return nullable(values, values == ABSENT)
 
 
 class TextField:
@@ -69,14 +69,14 @@ class TextField:
         return categorical(text_of_code[np.frombuffer(self._codes, np.int32)[kept]], texts)
 
 
-def _as_int64(value: object) -> int:
+def as_int64(value: object) -> int:
     """Read a number in any spelling. Unsigned 64-bit ids wrap around, and so stay distinct."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
         number = value if isinstance(value, int) else int(str(value), 0)
     except ValueError:
-        return _ABSENT
+        return ABSENT
     return (number + 2**63) % 2**64 - 2**63
 
 

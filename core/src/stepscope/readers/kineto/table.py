@@ -47,12 +47,15 @@ def to_raw_trace(
     timed = is_event & (start_ns != NO_TIME) & (duration_ns >= 0)
     kept = timed & ~_stray_zeros(start_ns, timed)
 
-    naming = np.flatnonzero(where([(one[0], one[2]) == ("M", "thread_name") for one in sites]))
-    line_names = {
-        _line_key(sites[site[row]]): str(found["name"]).strip()
-        for row, found in zip(naming, args.get(record[naming]), strict=True)
-        if found.get("name")
-    }
+    def names_given_by(event: str) -> dict[LineKey, str]:
+        naming = np.flatnonzero(where([(one[0], one[2]) == ("M", event) for one in sites]))
+        return {
+            _line_key(sites[site[row]]): str(found["name"]).strip()
+            for row, found in zip(naming, args.get(record[naming]), strict=True)
+            if found.get("name")
+        }
+
+    line_names, process_names = names_given_by("thread_name"), names_given_by("process_name")
 
     used = np.bincount(site[kept], minlength=len(sites)) > 0
     used_sites = [sites[position] for position in np.flatnonzero(used)]
@@ -80,6 +83,7 @@ def to_raw_trace(
         rank=header.rank,
         world_size=header.world_size,
         args=args,
+        plane_names={process: name for (process, _), name in process_names.items()},
         diagnostics=(
             Diagnostic(
                 "invalid_times",

@@ -1,0 +1,105 @@
+"""Folds each line's events into one for each path in its tree of calls."""
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.algebra.lookup import plane_of
+from stepscope.model.algebra.selection import remove_events, remove_planes
+from stepscope.model.args import ArgStore
+from stepscope.model.columns import CLASSIFICATION, codes, has_role, ints, mapped, spans_of
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.planes import Plane
+from stepscope.model.rows import concatenate
+from stepscope.model.step_names import without_step_number
+from stepscope.model.trace import AnyTrace, host_markers
+from stepscope.model.vocabulary import TREE_ROLES, Role
+from stepscope.timeline.nesting import depths, follow, nest, sum_by
+from stepscope.timeline.spans import NO_LINK, Ints
+
+_STATS = ["occurrences", "min_ns", "self_ns"]
+_KEPT = ["name", "category", "line", "device", *CLASSIFICATION, "level"]
+_WARNING = Diagnostic(
+    "aggregated",
+    1,
+    "This trace holds totals, not a timeline. Calls and total times are right; the steps, the "
+    "breakdown, busy time and the operators' device time are not.",
+)
+
+
+def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
+    """Return one plane, or all, as a flame graph: each event's length is the total of its path.
+
+    It has `occurrences`, `min_ns` and `self_ns`, and `parent` says whose child it is.
+    """
+    if plane is not None:
+        wanted = plane_of(trace, plane)
+        trace = remove_planes(trace, [one for one in trace.planes if one != wanted])
+    trace = remove_events(trace, lambda events: has_role(events, Role.CONTEXT))
+    events = trace.events
+    if "occurrences" in events or events.empty:
+        return trace
+    events["name"] = mapped(events["name"], without_step_number)
+    spans = spans_of(events)
+    # Python frames do not always nest with operators, so each kind has a tree of its own.
+    tree = ints(events, "line") * 3 + has_role(events, Role.PYTHON_FRAME) * 2
+    tree += has_role(events, *TREE_ROLES)
+    parent = _parents(events, tree)
+    node, example = _paths(events, parent)
+    time_ns = spans.end - spans.start
+    self_ns = (time_ns - sum_by(parent, time_ns, len(events))).clip(min=0)
+    times = pd.DataFrame({"time": time_ns, "own": self_ns}).groupby(node)
+    nodes = times.agg(
+        occurrences=("time", "size"), min_ns=("time", "min"), self_ns=("own", "sum")
+    ).astype("Int64")
+    total_ns, node_parent = sum_by(node, time_ns, len(nodes)), follow(node, parent[example])
+    start_ns = _lay_out(node_parent, tree[example], total_ns)
+    table = pd.concat([events[_KEPT].iloc[example].reset_index(drop=True), nodes], axis=1).assign(
+        start_ns=start_ns,
+        end_ns=start_ns + total_ns,
+        parent=node_parent,
+        record=np.arange(len(nodes)),
+    )
+    whole = {"step": 0, "name": "totals", "start_ns": 0, "end_ns": table["end_ns"].max()}
+    stats = nodes.astype("int64").to_numpy().tolist()
+    return attrs.evolve(
+        trace,
+        events=concatenate([dict(events.iloc[:0].items()), dict(table.items())]),
+        steps=pd.DataFrame([whole]),
+        markers=host_markers(trace).iloc[:0],
+        args=ArgStore().extended([dict(zip(_STATS, row, strict=True)) for row in stats]),
+        diagnostics=(_WARNING, *trace.diagnostics),
+    )
+
+
+def _parents(events: pd.DataFrame, tree: Ints) -> Ints:
+    """Nest by time. Of two equal events, the one that was the parent stays so."""
+    order = np.argsort(depths(ints(events, "parent")) + ints(events, "level"), kind="stable")
+    parent = np.empty(len(events), np.int64)
+    parent[order] = follow(order, nest(spans_of(events)[order], tree[order]))
+    return parent
+
+
+def _paths(events: pd.DataFrame, parent: Ints) -> tuple[Ints, Ints]:
+    """Return the number of each event's path, and for each path the row of one of its events."""
+    kinds = events[["line", "category"]].assign(name=codes(events, "name"))
+    kind = kinds.groupby(["line", "category", "name"], sort=False).ngroup().to_numpy()
+    node, paths = np.empty(len(events), np.int64), 0
+    for _, rows in sorted(events.groupby(depths(parent)).indices.items()):
+        number, distinct = pd.factorize(follow(node, parent[rows]) * len(events) + kind[rows])
+        node[rows] = paths + number
+        paths += len(distinct)
+    example = np.unique(node, return_index=True)[1]
+    by_line = np.argsort(ints(events, "line")[example], kind="stable")
+    return np.argsort(by_line)[node], example[by_line]
+
+
+def _lay_out(parent: Ints, tree: Ints, total_ns: Ints) -> Ints:
+    """Start each node where its earlier sibling ends, and the first where its parent starts."""
+    start_ns = pd.Series(total_ns).groupby([tree, parent]).cumsum().to_numpy() - total_ns
+    ancestor = parent
+    while (ancestor != NO_LINK).any():
+        start_ns = start_ns + np.where(ancestor == NO_LINK, 0, start_ns[ancestor])
+        ancestor = follow(ancestor, ancestor)
+    found: Ints = start_ns
+    return found

@@ -1,0 +1,147 @@
+"""Two planes as one, and several traces as one."""
+
+from functools import reduce
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.algebra.lookup import plane_of
+from stepscope.model.algebra.times import normalize_timestamps
+from stepscope.model.args import ArgStore
+from stepscope.model.columns import LINKS, ints, nullable
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.planes import Line, Plane, next_line_id
+from stepscope.model.rows import concatenate
+from stepscope.model.trace import AnyTrace, Trace, arg_store, host_markers
+from stepscope.timeline.spans import NO_LINK
+
+# Each group of columns shares one set of ids, which mean something only within their trace.
+_LOCAL_IDS = (("correlation",), ("producer", "consumer"), ("step_key",))
+
+
+def merge_planes(trace: AnyTrace, source: Plane | str, target: Plane | str) -> AnyTrace:
+    """Move the lines of `source` into `target`. Lines that differ only in `id` become one."""
+    source, target = plane_of(trace, source), plane_of(trace, target)
+    if source == target:
+        return trace
+    known = {_identity(line): line.id for line in target.lines}
+    new_id = np.arange(next_line_id(trace.planes), dtype=np.int32)
+    for line in source.lines:
+        new_id[line.id] = known.get(_identity(line), line.id)
+    added = tuple(line for line in source.lines if _identity(line) not in known)
+    grown = attrs.evolve(target, lines=target.lines + added)
+
+    events = trace.events
+    moved = events["line"].isin([line.id for line in source.lines]).to_numpy()
+    number = NO_LINK if target.device is None else target.device
+    device = np.where(moved, number, ints(events, "device")).astype(np.int32)
+    return attrs.evolve(
+        trace,
+        planes=tuple(grown if one == target else one for one in trace.planes if one != source),
+        events=events.assign(
+            line=new_id[ints(events, "line")], device=nullable(device, device == NO_LINK)
+        ),
+    )
+
+
+def merge(first: AnyTrace, *others: Trace) -> AnyTrace:
+    """Put traces on one clock, in one trace with the rank and vendor of the first.
+
+    Planes of one name are merged if the traces have one rank. Those of another rank stay apart.
+    """
+    return reduce(_merge_two, others, first)
+
+
+def _merge_two(first: AnyTrace, second: Trace) -> AnyTrace:
+    base_ns = min(first.base_time_ns, second.base_time_ns)
+    first, second = normalize_timestamps(first, base_ns), normalize_timestamps(second, base_ns)
+    first_line, first_step = next_line_id(first.planes), _first_free_step(first, second)
+    same_rank = first.rank == second.rank
+    first_device = 0 if same_rank else max(first.devices, default=-1) + 1
+    added, targets = [], {}
+    for plane in second.planes:
+        device = None if plane.device is None else plane.device + first_device
+        name = plane.name if same_rank else f"{plane.name} [rank {second.rank}]"
+        for own in first.planes:
+            if own.name == name or (device is not None and own.device == device):
+                name = f"{name} (to be merged)"
+                targets[name] = own.name
+        lines = tuple(attrs.evolve(line, id=line.id + first_line) for line in plane.lines)
+        added.append(Plane(device, lines, name))
+
+    ours, theirs = _with_distinct_ids(first.events, second.events)
+    offsets = {**dict.fromkeys(LINKS, len(ours)), "record": len(arg_store(first))}
+    for column in offsets.keys() & set(theirs):
+        theirs[column] = theirs[column].where(theirs[column] < 0, theirs[column] + offsets[column])
+    for column, offset in (("line", first_line), ("device", first_device), ("step", first_step)):
+        theirs[column] += offset
+    markers = host_markers(second).assign(step=lambda table: table["step"] + first_step)
+    properties = {key + first_device: value for key, value in second.device_properties.items()}
+    merged = attrs.evolve(
+        first,
+        source=f"{first.source} + {second.source}",
+        metadata={**second.metadata, **first.metadata},
+        device_properties={
+            **first.device_properties,
+            **{key: value for key, value in properties.items() if key not in first.devices},
+        },
+        planes=(*first.planes, *added),
+        diagnostics=_summed((*first.diagnostics, *second.diagnostics)),
+        events=concatenate([dict(ours.items()), dict(theirs.items())]),
+        steps=_joint_windows(first.steps, second.steps.assign(step=second.steps.step + first_step)),
+        markers=pd.concat([host_markers(first), markers], ignore_index=True),
+        args=ArgStore(arg_store(first).blocks + arg_store(second).blocks),
+    )
+    for source, target in targets.items():
+        merged = merge_planes(merged, source, target)
+    return merged
+
+
+def _identity(line: Line) -> Line:
+    return attrs.evolve(line, id=0)
+
+
+def _first_free_step(first: Trace, second: Trace) -> int:
+    """Return what to add to the second's numbers: nothing, if equal numbers are the same step."""
+    both = first.steps.merge(second.steps, on="step")
+    overlap = (both["start_ns_x"] <= both["end_ns_y"]) & (both["start_ns_y"] <= both["end_ns_x"])
+    if both.empty or overlap.any():
+        return 0
+    return int(first.steps["step"].max() + 1 - second.steps["step"].min())
+
+
+def _joint_windows(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    by_step = pd.concat([first, second]).groupby("step", as_index=False)
+    steps = by_step.agg(
+        name=("name", "first"), start_ns=("start_ns", "min"), end_ns=("end_ns", "max")
+    )
+    steps = steps.sort_values(["start_ns", "step"], ignore_index=True)
+    end = np.maximum.accumulate(ints(steps, "end_ns"))
+    start = np.maximum(ints(steps, "start_ns"), np.r_[ints(steps, "start_ns")[:1], end[:-1]])
+    return steps.assign(start_ns=start, end_ns=end)
+
+
+def _with_distinct_ids(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
+    """Renumber the second's ids where the first uses one of them too."""
+    for group in _LOCAL_IDS:
+        if not (columns := [name for name in group if name in first and name in second]):
+            continue
+        used, own = (
+            pd.Index(pd.concat([table[name] for name in columns]).dropna().unique())
+            for table in (first, second)
+        )
+        if own.isin(used).any():
+            free = pd.RangeIndex(len(used) + len(own)).difference(used).to_numpy(np.int64)
+            for name in columns:
+                position = own.get_indexer(pd.Index(second[name]))
+                second[name] = nullable(free[position], position < 0)
+    return first, second
+
+
+def _summed(diagnostics: tuple[Diagnostic, ...]) -> list[Diagnostic]:
+    found: dict[str, Diagnostic] = {}
+    for one in diagnostics:
+        known = found.get(one.code)
+        found[one.code] = attrs.evolve(known, count=known.count + one.count) if known else one
+    return list(found.values())

@@ -1,0 +1,57 @@
+"""Matches events that share an id."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import ints
+from stepscope.timeline.spans import NO_LINK, Ints
+
+# An id that so many events have on both sides is a constant, and links nothing.
+_CROWD = 64
+
+
+def match_ids(
+    wanted: Ints, wanted_ids: Ints, offered: Ints, offered_ids: Ints, start_ns: Ints
+) -> tuple[Ints, int]:
+    """Return for each wanted row the offered row with its id, and how many had a choice.
+
+    Among several it is the last to start before the wanted row, else the first.
+    """
+    repeated = pd.Index(offered_ids).duplicated(keep=False)
+    position = pd.Index(offered_ids[~repeated]).get_indexer(pd.Index(wanted_ids))
+    found = np.r_[offered[~repeated], NO_LINK][position]
+    choice = pd.Index(wanted_ids).isin(offered_ids[repeated])
+    if not choice.any():
+        return found, 0
+
+    def timed(rows: Ints, ids: Ints) -> pd.DataFrame:
+        return pd.DataFrame({"row": rows, "id": ids, "at": start_ns[rows]}).sort_values(
+            "at", kind="stable"
+        )
+
+    left = timed(wanted[choice], wanted_ids[choice])
+    right = timed(offered[repeated], offered_ids[repeated])
+    before = pd.merge_asof(left, right, on="at", by="id", direction="backward")["row_y"]
+    after = pd.merge_asof(left, right, on="at", by="id", direction="forward")["row_y"]
+    found[np.flatnonzero(choice)[left.index]] = before.fillna(after)
+    return found, int(choice.sum())
+
+
+def producers_of(events: pd.DataFrame) -> Ints:
+    """Return for each consumer the row of the event that handed it its work, else NO_LINK."""
+    found = np.full(len(events), NO_LINK, np.int32)
+    if "producer" not in events or "consumer" not in events:
+        return found
+    producers, consumers = events["producer"].dropna(), events["consumer"].dropna()
+    crowded = [
+        ids.value_counts().loc[lambda n: n >= _CROWD].index for ids in (producers, consumers)
+    ]
+    consumers = consumers[~consumers.isin(crowded[0].intersection(crowded[1]))]
+    found[consumers.index], _ = match_ids(
+        consumers.index.to_numpy(),
+        consumers.to_numpy(np.int64),
+        producers.index.to_numpy(),
+        producers.to_numpy(np.int64),
+        ints(events, "start_ns"),
+    )
+    return found

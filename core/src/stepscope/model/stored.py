@@ -1,0 +1,68 @@
+"""What an export keeps of a trace, in every format. docs/exports.md describes it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+import pandas as pd
+
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.planes import Plane
+from stepscope.model.raw import RawTrace
+
+# To change what is stored, raise this, and add a migration and a file to tests/data/exports.
+FORMAT_VERSION = 1
+MANIFEST_KEY = "stepscopeExport"
+# In an XPlane export, this starts the name of each stat that holds a column.
+COLUMN_PREFIX = "stepscope."
+# In an XPlane export, this describes a stat whose text is the JSON of a list or the like.
+JSON_STAT = "json"
+# The columns that every format has a place for, and those that are worked out again on reading.
+NATIVE_COLUMNS = ("start_ns", "end_ns", "name", "record")
+COMPUTED_COLUMNS = ("device", "role", "type", "family", "precision", "parent", "launch", "flow")
+STEP_COLUMNS = {"step": "int64", "name": "str", "start_ns": "int64", "end_ns": "int64"}
+
+
+@attrs.frozen
+class RankManifest:
+    """Everything about one trace but its events."""
+
+    rank: int
+    vendor: str
+    base_time_ns: int
+    metadata: dict[str, Any]
+    device_properties: dict[int, dict[str, Any]]
+    planes: tuple[Plane, ...]
+    diagnostics: tuple[Diagnostic, ...]
+    columns: dict[str, Literal["int", "str"]]
+    steps: list[tuple[int, str, int, int]]
+    markers: list[tuple[int, str, int, int, str]]
+
+
+@attrs.frozen
+class Manifest:
+    """The times of all events in the file count from `base_time_ns`."""
+
+    version: int
+    base_time_ns: int
+    ranks: tuple[RankManifest, ...]
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {name: kind for rank in self.ranks for name, kind in rank.columns.items()}
+
+
+@attrs.frozen(eq=False)
+class StoredTrace(RawTrace):
+    """A trace from an export. It is already normalised, placed and grouped into steps."""
+
+    manifest: RankManifest = attrs.field(kw_only=True)
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        return pd.DataFrame(self.manifest.steps, columns=list(STEP_COLUMNS)).astype(STEP_COLUMNS)
+
+    @property
+    def markers(self) -> pd.DataFrame:
+        columns = STEP_COLUMNS | {"kind": "str"}
+        return pd.DataFrame(self.manifest.markers, columns=list(columns)).astype(columns)
