@@ -1,0 +1,59 @@
+"""Gathers a column of which most events have no value."""
+
+from array import array
+from collections import defaultdict
+from itertools import count
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import categorical, nullable
+from stepscope.readers.kineto.fields import ABSENT, as_int64
+
+
+class SparseColumn:
+    """Append to `rows` and `values`, and call `pack` now and then. A row's last value counts."""
+
+    def __init__(self, kind: type[int] | type[str]) -> None:
+        self.kind = kind
+        self.rows = array("i")
+        self.values: list[Any] = []
+        self._packed = array("q")
+        self._code_of: defaultdict[Any, int] = defaultdict(count().__next__)
+
+    def pack(self) -> None:
+        try:
+            values = (
+                self.values if self.kind is int else map(self._code_of.__getitem__, self.values)
+            )
+            self._packed += array("q", values)
+        except (TypeError, OverflowError):
+            self._packed.extend(map(as_int64 if self.kind is int else self._code, self.values))
+        self.values.clear()
+
+    def _code(self, value: object) -> int:
+        return self._code_of[as_text(value)]
+
+    def finish(self, size: int) -> "pd.Series":
+        self.pack()
+        rows, packed = np.frombuffer(self.rows, np.int32), np.frombuffer(self._packed, np.int64)
+        if self.kind is int:
+            # Pages of zeros that are never written take no memory.
+            values, missing = np.zeros(size, np.int64), np.ones(size, bool)
+            values[rows], missing[rows] = packed, packed == ABSENT
+            return nullable(values, missing)
+        text_of_code, texts = pd.factorize(pd.Index([*map(as_text, self._code_of)], dtype="str"))
+        codes = np.full(size, -1, np.int32)
+        codes[rows] = text_of_code[packed]
+        return categorical(codes, texts)
+
+
+def as_text(value: object) -> str | None:
+    """A value that is no text becomes JSON, in the spelling of the Kineto reader."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()

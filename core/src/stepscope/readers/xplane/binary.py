@@ -1,0 +1,128 @@
+"""Reads a `.xplane.pb` file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stepscope.errors import TraceError
+from stepscope.model.args import Args
+from stepscope.model.columns import ints
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.raw import RawLine, RawTrace
+from stepscope.plugins.declarations import EventField, Source
+from stepscope.readers.kineto.envelope import whole_number
+from stepscope.readers.xplane.events import EventColumns
+from stepscope.readers.xplane.meaning import interpret, with_stats
+from stepscope.readers.xplane.places import is_device, is_stored_timeline, process_of
+from stepscope.readers.xplane.programs import programs_in
+from stepscope.readers.xplane.space import PackedPlane, Space, text
+from stepscope.readers.xplane.stats import StatTable
+
+
+class _Planes:
+    """What the planes read so far hold."""
+
+    def __init__(self, fields: Sequence[EventField]) -> None:
+        self.columns = EventColumns(with_stats(fields))
+        self.lines: dict[tuple[int | str, int], RawLine] = {}
+        self.names: dict[int | str | None, str] = {}
+        self.stats: dict[int | str, Args] = {}
+        self.programs: dict[str, bytes] = {}
+        self.stored_timelines = 0
+        self._numbers: dict[tuple[int | str, int], int] = {}
+
+    def add(self, plane: PackedPlane) -> None:
+        taken = [process for process, name in self.names.items() if name != plane.name]
+        process = process_of(plane.name, taken)
+        self.names[process] = plane.name
+        self.stats.setdefault(process, {}).update(StatTable(plane.head).args(plane.head.stats))
+        self.programs |= programs_in(plane)
+        recorded = []
+        for line in plane.lines:
+            key = (process, line.head.id)
+            if is_stored_timeline(plane.name, line.name, line.head.id):
+                self.stored_timelines += line.events
+            elif line.events:
+                self.lines.setdefault(key, RawLine(*key, line.name or None))
+                recorded.append((self._numbers.setdefault(key, len(self._numbers)), line))
+        self.columns.add(plane, recorded)
+
+
+def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
+    space, planes = Space(source), _Planes(fields)
+    for plane in space:
+        planes.add(plane)
+    events, args, aggregates = planes.columns.finish()
+    timed = np.ones(len(events), bool)
+    timed[aggregates] = False
+    kept = timed & (ints(events, "end_ns") >= ints(events, "start_ns"))
+    messages = [text(one) for one in (*space.head.errors, *space.head.warnings)]
+    if not kept.any():
+        raise _nothing_to_read(source, space.fault, len(aggregates), messages)
+
+    metadata: dict[str, Any] = {"hostnames": [text(name) for name in space.head.hostnames]}
+    for process, stats in planes.stats.items():
+        metadata |= {} if is_device(planes.names[process]) else stats
+    started_ns = whole_number(metadata.get("profile_start_time")) or 0
+    dropped = sum(whole_number(stats.get("dropped_traces")) or 0 for stats in planes.stats.values())
+    raw = RawTrace(
+        events if kept.all() else events[kept].reset_index(drop=True),
+        tuple(planes.lines.values()),
+        metadata=metadata,
+        device_properties={
+            process: _with_model(stats)
+            for process, stats in planes.stats.items()
+            if isinstance(process, int)
+        },
+        # Lines count from the profile's start in most files, and from the epoch in some.
+        base_time_ns=started_ns if events["start_ns"].max() < started_ns else 0,
+        args=args,
+        plane_names=planes.names,
+        diagnostics=(
+            Diagnostic(
+                "truncated",
+                space.fault is not None,
+                f"Only the first planes were read: {space.fault}. Copy it again, or record again.",
+            ),
+            Diagnostic(
+                "invalid_times", (timed & ~kept).sum(), "Events of negative duration are left out."
+            ),
+            Diagnostic(
+                "unsupported_events", len(aggregates), "Totals that have no start are left out."
+            ),
+            Diagnostic(
+                "profiler_messages", len(messages), f"The profiler says: {_joined(messages)}"
+            ),
+            Diagnostic(
+                "dropped_events", dropped, "The profiler's buffers overflowed. Record fewer steps."
+            ),
+        ),
+    )
+    ids = {key: whole_number(stats.get("process_id")) or 0 for key, stats in planes.stats.items()}
+    # A plane that states no process belongs to the one that the others state.
+    ids = {key: number or max(ids.values()) for key, number in ids.items()}
+    del events
+    return interpret(raw, fields, planes.stored_timelines, planes.programs, ids)
+
+
+def _with_model(stats: Args) -> Args:
+    return stats | {"name": stats.get("gpu_device_name") or stats.get("device_type_string")}
+
+
+def _joined(messages: list[str]) -> str:
+    return " / ".join(list(dict.fromkeys(messages))[:5])
+
+
+def _nothing_to_read(
+    source: Source, fault: str | None, aggregates: int, messages: list[str]
+) -> TraceError:
+    if fault:
+        cause = f"{fault}, and no whole plane has events. Copy it again, or record again."
+    elif aggregates:
+        cause = "the file holds only totals, and no timed events. Give the profile they came from."
+    elif messages:
+        cause = f"the file holds no events. The profiler says: {_joined(messages)}"
+    else:
+        cause = "the file holds no events. Check that the job ran while the profiler was on."
+    return TraceError(f"{source.path}: {cause}")

@@ -1,0 +1,105 @@
+"""XPlane has no categories. This makes them from each event's line, name and stats."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import categorical, ints, matching, present, spans_of
+from stepscope.timeline.nesting import nearest, nest
+from stepscope.timeline.spans import NO_LINK, Mask
+
+EXECUTOR = r"^ExecutorState::Process$"
+# These run a whole graph. They open a step only where the user marked none.
+GRAPH_RUN = r"^(FunctionRun|SessionRun|RunGraph)$"
+TF_OP = r"^[A-Za-z0-9.][\w./>-]*:[A-Z_]\w*$"
+
+_DATA_FUNCTION = r"^InstantiatedCapturedFunction::Run"
+_INPUT_PIPELINE = rf"^(Iterator::|(Prefetch|MapAndBatch|Parallel\w+)Produce)|{_DATA_FUNCTION}"
+# They last as long as the work that they wait for, so they are no work themselves.
+_WRAPPER = (
+    r"^(Eager(Local|Kernel)?Execute|TFE_Py_\w*Execute|KernelAndDeviceFunc::Run)|"
+    rf"{GRAPH_RUN}|(?i:\bawait\b|\bwait for\b|block_?(host_?)?until_?(ready|done))"
+)
+
+
+def categorize(
+    events: pd.DataFrame, line_names: Sequence[str], is_device_line: Sequence[bool]
+) -> "pd.Series":
+    """Where nothing is known of a device's event, its category is its line's name."""
+    line = ints(events, "line")
+
+    def on_lines(pattern: str) -> Mask:
+        return np.array([bool(re.search(pattern, name)) for name in line_names], bool)[line]
+
+    on_device = np.array(is_device_line, bool)[line]
+    of_device = _device_tests(events, on_lines(r"^Stream #"))
+    tests = [
+        ("overhead", on_device & on_lines("(?i)overhead")),
+        ("counter", on_lines("^_counters_$")),
+        *((category, on_device & rows) for category, rows in of_device),
+        *((category, ~on_device & rows) for category, rows in _host_tests(events, ~on_device)),
+    ]
+    names = [category for category, _ in tests] + [name.lower() for name in line_names]
+    chosen = np.select([rows for _, rows in tests], range(len(tests)), len(tests) + line)
+    code, distinct = pd.factorize(pd.Index(names, dtype="str"))
+    return categorical(code[chosen], distinct).cat.remove_unused_categories()
+
+
+def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask]]:
+    is_kernel = present(events, "kernel_details")
+    copies = matching(events, "name", r"^(?i:memcpy)|^Copy(Host|Device)To")
+    fills = matching(events, "name", r"^(?i:memset)")
+    return [
+        ("gpu_memcpy", present(events, "memcpy_details") | (on_stream & copies & ~is_kernel)),
+        ("gpu_memset", present(events, "memset_details") | (on_stream & fills & ~is_kernel)),
+        ("memory", present(events, "allocation_details")),
+        ("kernel", is_kernel | on_stream),
+    ]
+
+
+def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
+    """The first test that holds decides."""
+
+    def named(pattern: str) -> Mask:
+        return matching(events, "name", pattern)
+
+    is_async = ints(events, "is_async", 0) != 0
+    is_frame = named(r"^\$")
+    rows = np.flatnonzero(on_host & ~is_async & ~is_frame)
+    parent = np.full(len(events), NO_LINK, np.int32)
+    if len(rows):
+        parent[rows] = np.r_[rows, NO_LINK][
+            nest(spans_of(events)[rows], ints(events, "line")[rows])
+        ]
+
+    data_ids = events.loc[named(_DATA_FUNCTION), "id"].dropna()
+    runs_data_function = named(f"{EXECUTOR}|{GRAPH_RUN}") & events["id"].isin(data_ids).to_numpy(
+        bool
+    )
+    in_pipeline = nearest(parent, named(_INPUT_PIPELINE) | runs_data_function) != NO_LINK
+    marks = _marks_steps(events) & on_host & ~in_pipeline
+    # A loader's stages also run on its own threads, where nothing waits for them.
+    is_stage = present(events, "input_stage")
+    in_step = nearest(parent, marks) != NO_LINK if marks.any() else on_host
+    return [
+        ("python_function", is_frame),
+        ("runtime", present(events, "correlation")),
+        ("async", is_async),
+        ("memory", named(r"^Memory(Dea|A)llocation$")),
+        ("overhead", named(r"^ThreadpoolListener::|^end: ")),
+        ("step_marker", marks),
+        ("input_stage", is_stage & in_step),
+        ("input_pipeline", in_pipeline | is_stage),
+        ("cpu_op", present(events, "xla_op") | matching(events, "long_name", TF_OP)),
+        ("user_annotation", named(_WRAPPER) | present(events, "function_call")),
+        ("traceme", on_host),
+    ]
+
+
+def _marks_steps(events: pd.DataFrame) -> Mask:
+    is_root = (ints(events, "root", 0) > 0) | present(events, "step_name")
+    by_name = is_root & matching(events, "name", r"^(train|test)[^/]*$")
+    numbered = present(events, "step_number") & ~matching(events, "name", f"{EXECUTOR}|{GRAPH_RUN}")
+    return by_name | numbered | matching(events, "name", r"^TraceContext$")

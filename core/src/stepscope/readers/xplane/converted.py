@@ -1,0 +1,52 @@
+"""Reads the Chrome JSON that JAX and TensorFlow convert from an XPlane file."""
+
+import re
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from stepscope.model.columns import ints
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.raw import RawLine, RawTrace
+from stepscope.plugins.declarations import EventField, Source
+from stepscope.readers.kineto import envelope, read_json
+from stepscope.readers.xplane.meaning import interpret, with_stats
+from stepscope.readers.xplane.places import is_stored_timeline, process_of
+
+_SIGNS = re.compile(rb'"highres-ticks"|"name"\s*:\s*"([^" ]+ )?/(host|device):[A-Za-z]+[^"]*"\s*\}')
+# The converter keeps the earliest events, up to a cap that depends on its version.
+_CAPS = (1_000_000, 5_000_000)
+
+
+def is_converted(source: Source) -> bool:
+    # PyTorch gives every event a category, and the converter none.
+    is_plain = re.search(rb'"cat"\s*:|"schemaVersion"', source.head) is None
+    return is_plain and envelope.is_json(source) and _SIGNS.search(source.head) is not None
+
+
+def read_converted(source: Source, fields: Sequence[EventField]) -> RawTrace:
+    raw = read_json(source, with_stats(fields))
+    names: dict[int | str | None, str] = {}
+    process_of_pid = {}
+    for pid in dict.fromkeys(line.process for line in raw.lines):
+        plane = raw.plane_names.get(pid, f"process {pid}")
+        process_of_pid[pid] = process_of(plane, names)
+        names[process_of_pid[pid]] = plane
+    lines = tuple(RawLine(process_of_pid[one.process], one.thread, one.name) for one in raw.lines)
+    derived = [is_stored_timeline(names[one.process], one.name or "", one.thread) for one in lines]
+    stored = np.array(derived, bool)[ints(raw.events, "line")]
+    capped = Diagnostic(
+        "event_cap",
+        len(raw.events) in _CAPS,
+        f"The conversion to JSON stopped at its cap of {len(raw.events):,} events, so the end of "
+        "the run is missing. Give the .xplane.pb file beside it, which has them all.",
+    )
+    raw = attrs.evolve(
+        raw,
+        events=raw.events[~stored].reset_index(drop=True),
+        lines=lines,
+        plane_names=names,
+        diagnostics=(*raw.diagnostics, capped),
+    )
+    return interpret(raw, fields, int(stored.sum()), {}, {})
