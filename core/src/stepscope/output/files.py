@@ -1,0 +1,36 @@
+"""Writes a file whole or not at all, and never over an input."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from stepscope.errors import StepscopeError
+
+
+def check_destination(file: Path, inputs: Iterable[Path]) -> None:
+    if not file.parent.is_dir():
+        raise StepscopeError(f"{file}: cannot write it, as its folder does not exist.")
+    if file.exists() and any(one.exists() and file.samefile(one) for one in inputs):
+        raise StepscopeError(f"{file}: this is among the inputs. Write to another file.")
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """Leave the whole content or the old file, never a part."""
+    try:
+        if file.exists() and not file.is_file():  # a pipe or a device cannot be replaced
+            with file.open("wb") as stream:
+                yield stream
+            return
+        target = file.resolve()
+        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        try:
+            with draft.open("wb") as stream:
+                yield stream
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StepscopeError(f"{file}: cannot write it: {error.strerror or error}.") from None

@@ -1,0 +1,78 @@
+"""What all formats store: the manifest, and the events in batches on one clock."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import msgspec
+import pandas as pd
+
+from stepscope.model.args import Args
+from stepscope.model.columns import CLASSIFICATION
+from stepscope.model.stored import (
+    COMPUTED_COLUMNS,
+    FORMAT_VERSION,
+    NATIVE_COLUMNS,
+    STEP_COLUMNS,
+    Manifest,
+    RankManifest,
+)
+from stepscope.model.trace import Trace, host_markers
+
+_BATCH = 50_000
+
+
+def manifest_of(traces: Sequence[Trace]) -> Manifest:
+    base_time_ns = min(trace.base_time_ns for trace in traces)
+    return Manifest(FORMAT_VERSION, base_time_ns, tuple(map(_rank_manifest, traces)))
+
+
+def as_json(manifest: Manifest) -> bytes:
+    # Metadata may hold NaN or half a surrogate pair, for which strict readers refuse a file.
+    text = json.dumps(msgspec.to_builtins(manifest), ensure_ascii=False).encode(errors="replace")
+    return json.dumps(json.loads(text, parse_constant=str)).encode()
+
+
+def _rank_manifest(trace: Trace) -> RankManifest:
+    return RankManifest(
+        trace.rank,
+        trace.vendor,
+        trace.base_time_ns,
+        dict(trace.metadata),
+        {device: dict(found) for device, found in trace.device_properties.items()},
+        trace.planes,
+        trace.diagnostics,
+        stored_columns(trace),
+        trace.steps[list(STEP_COLUMNS)].to_numpy().tolist(),
+        host_markers(trace)[[*STEP_COLUMNS, "kind"]].to_numpy().tolist(),
+    )
+
+
+def stored_columns(trace: Trace) -> dict[str, Literal["int", "str"]]:
+    events, left_out = trace.events, {*NATIVE_COLUMNS, *COMPUTED_COLUMNS}
+    if "occurrences" in events:  # totals lack the links that their classification came from
+        left_out -= CLASSIFICATION.keys()
+    return {
+        str(name): "int" if name == "type" or pd.api.types.is_integer_dtype(values) else "str"
+        for name, values in events.items()
+        if name not in left_out
+    }
+
+
+def batches(trace: Trace, manifest: Manifest) -> Iterator[tuple[pd.DataFrame, list[Args]]]:
+    """Yield the events in order, with their args."""
+    events, shift_ns = trace.events, trace.base_time_ns - manifest.base_time_ns
+    for first in range(0, len(events), _BATCH):
+        batch = events.iloc[first : first + _BATCH]
+        times = {edge: batch[edge] + shift_ns for edge in ("start_ns", "end_ns")}
+        yield batch.assign(**times), trace.args(batch.index)
+
+
+def values_of(batch: pd.DataFrame, columns: Sequence[str]) -> list[dict[str, Any]]:
+    """Return for each event the values that it has in these columns."""
+    found: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    for column in columns:
+        values = batch[column].reset_index(drop=True).dropna()
+        for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
+            found[row][column] = value
+    return found

@@ -1,0 +1,69 @@
+"""An export as Chrome JSON."""
+
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from stepscope.model.args import ArgStore, JsonBlock, Packed
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.stored import MANIFEST_KEY
+from stepscope.plugins.declarations import Source
+from stepscope.readers.exports.contents import KINDS, Contents, parse_manifest
+from stepscope.readers.kineto import envelope
+from stepscope.readers.kineto.blocks import EventArray
+from stepscope.readers.kineto.times import NO_TIME, start_times, to_nanoseconds
+from stepscope.readers.sparse import SparseColumn
+from stepscope.timeline.spans import Ints
+
+
+class _Entry(msgspec.Struct, gc=False):
+    ph: str = ""
+    name: str = ""
+    cat: str = ""
+    ts: int | float | None = None
+    dur: int | float = 0
+    stepscope: dict[str, Any] | None = None
+
+
+def read_chrome(source: Source) -> Contents:
+    opening = envelope.read_opening(source)
+    manifest = parse_manifest(source, json.dumps(opening.metadata.get(MANIFEST_KEY)).encode())
+    kinds = {"rank": "int", "name": "str", "record": "int", **manifest.columns}
+    columns = {name: SparseColumn(KINDS[kind]) for name, kind in kinds.items()}
+    array = EventArray(source, opening.rest, opening.size, msgspec.json.Decoder(list[_Entry]))
+    starts: list[Ints] = [np.empty(0, np.int64)]
+    durations = starts.copy()
+    blocks, rows, records, foreign = [], 0, 0, 0
+    for block in array:
+        positions = [n for n, entry in enumerate(block.events) if entry.stepscope]
+        entries = [block.events[position] for position in positions]
+        foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block.events)
+        starts.append(start_times([entry.ts for entry in entries], block.text, positions))
+        durations.append(to_nanoseconds([entry.dur for entry in entries]))
+        for row, (position, entry) in enumerate(zip(positions, entries, strict=True), rows):
+            own = {"name": entry.name, "category": entry.cat, "record": records + position}
+            for name, value in (entry.stepscope | own).items():
+                if column := columns.get(name):
+                    column.rows.append(row)
+                    column.values.append(value)
+        for column in columns.values():
+            column.pack()
+        blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
+        rows, records = rows + len(entries), records + len(block.events)
+    envelope.read_closing(source, opening, array.rest)
+
+    start_ns, duration_ns = np.concatenate(starts), np.concatenate(durations)
+    events = pd.DataFrame({name: column.finish(rows) for name, column in columns.items()})
+    events = events.assign(start_ns=start_ns, end_ns=start_ns + duration_ns)
+    timed = (start_ns != NO_TIME) & (duration_ns >= 0)
+    left_out = Diagnostic(
+        "malformed_events",
+        array.malformed + foreign + (~timed).sum(),
+        "Entries that do not have the form of this export's events are left out.",
+    )
+    return Contents(
+        manifest, events[timed].astype({"record": "int32"}), ArgStore(tuple(blocks)), (left_out,)
+    )
