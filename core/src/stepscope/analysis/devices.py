@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from stepscope.model.columns import among, has_role, on_device, spans_of
+from stepscope.model.columns import among, has_role, on_device, spans_of, weights
 from stepscope.model.event_types import CATEGORIES, EventType
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES
@@ -39,7 +39,7 @@ def devices(trace: Trace) -> pd.DataFrame:
                 device,
                 trace.vendor,
                 trace.describe_device(device),
-                work.sum(),
+                weights(events)[work].sum(),
                 spans[work].covered(),
                 communication.covered(),
                 communication.covered() - hidden_ns,

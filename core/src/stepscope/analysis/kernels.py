@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from stepscope.model.columns import has_role
+from stepscope.model.columns import has_role, weights
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import Analysis
@@ -17,7 +17,8 @@ def kernels(trace: Trace) -> pd.DataFrame:
     events = trace.events
     found = events.loc[has_role(events, Role.KERNEL), ["name", "family", "precision"]]
     found["total_ns"] = (events["end_ns"] - events["start_ns"]).loc[found.index]
-    table = found.groupby("name").agg(calls=("total_ns", "size"), total_ns=("total_ns", "sum"))
+    found["calls"] = weights(events)[found.index].astype("int64")
+    table = found.groupby("name").agg(calls=("calls", "sum"), total_ns=("total_ns", "sum"))
     for column in ("precision", "family"):
         time_ns = found.groupby(["name", column], as_index=False)[["total_ns"]].sum()
         main = time_ns.sort_values("total_ns", kind="stable").drop_duplicates("name", keep="last")

@@ -1,11 +1,12 @@
 """The `operators` table, which agrees with PyTorch's `key_averages()`."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import categorical, codes, has_role, ints
+from stepscope.model.columns import codes, has_role, ints, mapped, weights
+from stepscope.model.op_names import names_its_op, op_types
+from stepscope.model.rows import Columns, concatenate
+from stepscope.model.step_names import without_step_number
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
@@ -16,7 +17,6 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.plugins.declarations import Analysis, Option
-from stepscope.plugins.generic.roles import NUMBERED_STEP
 from stepscope.timeline.nesting import follow, nearest, subtree_sums, sum_by
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
@@ -36,27 +36,47 @@ _KIND_OF_ROLE = {role.value: kind for kind, roles in _KINDS.items() for role in 
 def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
     """Return host and device time by operator, annotation, step and runtime call.
 
-    Device self time goes to the innermost operator around the launch, else to the innermost
-    annotation, else to `(unattributed)`, so it adds up to all device work. The device columns
-    are null if the trace has no device events.
+    Device self time goes to the innermost operator around the launch, else to the op that the
+    work itself names, else to the innermost annotation, else to `(unattributed)`. So it adds up
+    to all device work. The device columns are null if the trace has no device events.
     """
     events = trace.events
     in_tree = has_role(events, *TREE_ROLES)
     tree = events.loc[in_tree, ["name", "role", "input_shapes", "start_ns", "end_ns"]]
+    tree["weight"] = weights(events)[in_tree]
     node_of_row = np.where(in_tree, np.cumsum(in_tree, dtype=np.int32) - 1, NO_LINK)
     parent = follow(node_of_row, ints(events, "parent")[in_tree])
 
-    work = events.loc[has_role(events, *WORK_ROLES), ["launch", "start_ns", "end_ns"]]
+    is_work = has_role(events, *WORK_ROLES)
+    work = events.loc[is_work, ["launch", "start_ns", "end_ns"]]
     work_ns = ints(work, "end_ns") - ints(work, "start_ns")
     owner = follow(_owners(tree, parent), follow(node_of_row, ints(work, "launch")))
+    own_op = names_its_op(events)[is_work] & ~np.r_[has_role(tree, *OPERATOR_ROLES), False][owner]
+    if own_op.any():
+        parent = np.r_[parent, owner[own_op]]
+        owner[own_op] = len(tree) + np.arange(own_op.sum())
+        tree = concatenate([dict(tree.items()), _as_operators(events, work.index[own_op])])
     table = _grouped(tree, parent, sum_by(owner, work_ns, len(tree)), by_shape)
     if (lost := owner == NO_LINK).any():
-        row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": lost.sum()}
+        row = {
+            "name": UNATTRIBUTED,
+            "kind": "unattributed",
+            "calls": weights(events)[is_work][lost].sum(),
+        }
         row |= dict.fromkeys(HOST_TIMES, 0) | dict.fromkeys(DEVICE_TIMES, work_ns[lost].sum())
         table = pd.concat([table, pd.DataFrame([row])], ignore_index=True)
     if not trace.devices:
         table[DEVICE_TIMES] = None
     return table.astype(dict.fromkeys(DEVICE_TIMES, "Int64"))
+
+
+def _as_operators(events: pd.DataFrame, rows: pd.Index) -> Columns:
+    """A compiled op does not run on the host, so each of its device events is a call."""
+    ops = events.loc[rows, ["framework_op", "xla_op", "input_shapes"]]
+    calls = ops[["input_shapes"]].assign(
+        name=op_types(ops), role=Role.OPERATOR.value, start_ns=0, end_ns=0, weight=1
+    )
+    return dict(calls.items())
 
 
 def _owners(tree: pd.DataFrame, parent: Ints) -> Ints:
@@ -68,7 +88,10 @@ def _owners(tree: pd.DataFrame, parent: Ints) -> Ints:
 
 def _grouped(tree: pd.DataFrame, parent: Ints, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
     counts = ~_dispatched_again(codes(tree, "name"), parent)
-    keys = {"name": _row_names(tree), "kind": tree["role"].map(_KIND_OF_ROLE).astype("category")}
+    keys = {
+        "name": mapped(tree["name"], without_step_number),
+        "kind": mapped(tree["role"], _KIND_OF_ROLE.get),
+    }
     if by_shape:
         keys["input_shapes"] = tree["input_shapes"]
     row, table = _distinct(keys, nearest(parent, counts))
@@ -78,7 +101,7 @@ def _grouped(tree: pd.DataFrame, parent: Ints, device_ns: Ints, by_shape: bool) 
 
     host_ns = ints(tree, "end_ns") - ints(tree, "start_ns")
     return table.assign(
-        calls=np.bincount(row[counts], minlength=len(table)),
+        calls=summed(tree["weight"].to_numpy() * counts),
         host_total_ns=summed(host_ns * counts),
         # Children that overlap each other can add up to more than their parent.
         host_self_ns=summed((host_ns - sum_by(parent, host_ns, len(tree))).clip(min=0)),
@@ -105,13 +128,6 @@ def _distinct(keys: "dict[str, pd.Series]", nodes: Ints) -> tuple[Ints, pd.DataF
     example[row] = nodes
     table = pd.DataFrame({key: values.array.take(example) for key, values in keys.items()})
     return row.astype(np.int32), table.astype("str")
-
-
-def _row_names(tree: pd.DataFrame) -> "pd.Series":
-    numbered = re.compile(NUMBERED_STEP)
-    names = ["ProfilerStep*" if numbered.match(one) else one for one in tree["name"].cat.categories]
-    new_code, distinct = pd.factorize(pd.Index(names, dtype="str"))
-    return categorical(new_code[codes(tree, "name")], distinct)
 
 
 def _largest_first(table: pd.DataFrame) -> pd.DataFrame:

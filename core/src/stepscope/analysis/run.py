@@ -38,26 +38,33 @@ def run(
     traces: TraceCollection, requests: Sequence[Request], selection: Selection
 ) -> list[pd.DataFrame]:
     """Return a table for each request."""
-    if not traces or selection.rank not in (None, *traces):
-        raise StepscopeError(f"there is no rank {selection.rank}. The ranks: {_range(traces)}.")
     results: list[list[pd.DataFrame]] = [[] for _ in requests]
     available: set[int] = set()
-    for rank in traces if selection.rank is None else [selection.rank]:
+    for rank in selected_ranks(traces, selection):
         tables, steps = _run_rank(traces[rank], requests, selection.steps)
         available.update(steps)
         for result, table in zip(results, tables, strict=True):
             result.append(table.assign(rank=rank))
-    if (wanted := selection.steps) is not None:
-        numbers = pd.DataFrame({"step": sorted(available)})
-        if not in_step_range(numbers, wanted.start, wanted.stop).any():
-            raise StepscopeError(
-                f"no step is in the range given, which excludes its end. The steps: "
-                f"{_range(available)}."
-            )
+    check_steps(available, selection)
     return [
         _combine(request.analysis, result, traces)
         for request, result in zip(requests, results, strict=True)
     ]
+
+
+def selected_ranks(traces: TraceCollection, selection: Selection) -> list[int]:
+    if not traces or selection.rank not in (None, *traces):
+        raise StepscopeError(f"there is no rank {selection.rank}. The ranks: {_range(traces)}.")
+    return list(traces) if selection.rank is None else [selection.rank]
+
+
+def check_steps(available: set[int], selection: Selection) -> None:
+    numbers, wanted = pd.DataFrame({"step": sorted(available)}), selection.steps
+    if wanted is not None and not in_step_range(numbers, wanted.start, wanted.stop).any():
+        raise StepscopeError(
+            f"no step is in the range given, which excludes its end. The steps: "
+            f"{_range(available)}."
+        )
 
 
 def _run_rank(

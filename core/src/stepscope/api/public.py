@@ -1,10 +1,13 @@
 """Every public name. `stepscope` offers these and no others."""
 
+from stepscope.api.exporting import export
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
 from stepscope.api.tables import table
+from stepscope.derive.builder import TimelineBuilder
 from stepscope.derive.launches import summarize_launches
 from stepscope.errors import PluginError, StepscopeError, TraceError
+from stepscope.model import algebra
 from stepscope.model.collection import TraceCollection
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.event_types import EventType
@@ -65,12 +68,15 @@ __all__ = [
     "StepMarker",
     "StepscopeError",
     "Timeline",
+    "TimelineBuilder",
     "Trace",
     "TraceCollection",
     "TraceError",
     "Transfers",
     "TypedSpan",
+    "algebra",
     "apply_rules",
+    "export",
     "hookimpl",
     "load",
     "summarize_launches",

@@ -6,14 +6,15 @@ from pathlib import Path
 from types import ModuleType
 
 import stepscope.analysis as tables
-from stepscope.derive import steps
+from stepscope.derive import ops, steps
 from stepscope.errors import PluginError, StepscopeError
 from stepscope.plugins import generic
 from stepscope.plugins.declarations import Analysis, Sample
 from stepscope.plugins.hooks import GENERIC, Hooks, PluginStatus
-from stepscope.readers import kineto
+from stepscope.readers import exports, kineto, xplane
 
-_BUILT_INS = (generic, kineto, steps, tables)
+# Later ones are asked first, and the Kineto reader takes any JSON.
+_BUILT_INS = (generic, kineto, xplane, exports, steps, ops, tables)
 _DEMO = Sample(
     Path(__file__).parents[1] / "samples" / "slow_loader.json.gz",
     "A real recording of CPU training with a slow data loader.",

@@ -3,6 +3,7 @@
 import io
 import sys
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -89,6 +90,30 @@ def pies(
 
     to = destination.Destination(format, output, paths)
     views.pies(paths, step_marker, inputs.selection(rank, steps), top, by_shape, to)
+
+
+@app.command()
+def export(
+    paths: flags.Paths,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="A .json, .json.gz, .xplane.pb or .parquet file."
+        ),
+    ],
+    rank: flags.Rank = None,
+    steps: flags.Steps = None,
+    step_marker: flags.StepMarker = None,
+    steps_only: flags.StepsOnly = False,
+    aggregate: Annotated[
+        bool, typer.Option("--aggregate", help="Write totals by call path, as a flame graph.")
+    ] = False,
+) -> None:
+    """Write traces into one file, with derived timelines, for Perfetto and other tools."""
+    from stepscope.cli import inputs
+    from stepscope.cli.export import run_export
+
+    run_export(paths, output, step_marker, inputs.selection(rank, steps), steps_only, aggregate)
 
 
 @app.command()

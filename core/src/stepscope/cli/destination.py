@@ -12,6 +12,7 @@ from rich.console import Console
 from stepscope.cli.flags import Format
 from stepscope.errors import StepscopeError
 from stepscope.output.exports import EXPORTS
+from stepscope.output.files import check_destination, replacing
 from stepscope.output.terminal import print_table
 from stepscope.pipeline.files import expand
 
@@ -39,10 +40,8 @@ class Destination:
         if file is None:
             if self.format == Format.PARQUET and sys.stdout.isatty():
                 raise StepscopeError("Parquet is binary. Give a file with -o.")
-        elif not file.parent.is_dir():
-            raise StepscopeError(f"{file}: cannot write it, as its folder does not exist.")
-        elif file.exists() and any(one.exists() and file.samefile(one) for one in expand(inputs)):
-            raise StepscopeError(f"{file}: this is among the inputs. Write to another file.")
+        else:
+            check_destination(file, expand(inputs) if file.exists() else ())
 
     def table(self, table: pd.DataFrame, top: int | None = None) -> None:
         if self.format == Format.TABLE:
@@ -63,21 +62,5 @@ class Destination:
             sys.stdout.buffer.write(content)
             sys.stdout.buffer.flush()
             return
-        try:
-            _replace(self._file, content)
-        except OSError as error:
-            raise StepscopeError(f"{self._file}: cannot write it: {error.strerror}.") from None
-
-
-def _replace(file: Path, content: bytes) -> None:
-    """Leave the whole content or the old file, never a part."""
-    if file.exists() and not file.is_file():  # a pipe or a device cannot be replaced
-        file.write_bytes(content)
-        return
-    file = file.resolve()
-    draft = file.with_name(f".{file.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+        with replacing(self._file) as file:
+            file.write(content)

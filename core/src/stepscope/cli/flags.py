@@ -35,4 +35,5 @@ StepMarker = Annotated[
     str | None,
     typer.Option("--step-marker", metavar="REGEX", help="Events so named define the steps."),
 ]
+StepsOnly = Annotated[bool, typer.Option("--steps-only", help="Derive no timeline but Steps.")]
 ByShape = Annotated[bool, typer.Option("--by-shape", help="One slice for each set of shapes.")]

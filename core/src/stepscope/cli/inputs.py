@@ -11,7 +11,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from stepscope.analysis.run import Selection
 from stepscope.api.loading import load
-from stepscope.api.registry import Registry
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.output.text import printable
@@ -32,12 +31,12 @@ def selection(rank: int | None, steps: str | None) -> Selection:
 
 @contextmanager
 def opened(
-    paths: list[str], step_marker: str | None, registry: Registry | None = None
+    paths: list[str], step_marker: str | None, *, steps_only: bool
 ) -> Iterator[TraceCollection]:
     """Yield the traces. Ranks load on demand, so do the analysis inside the block."""
     display = _ProgressDisplay(Console(stderr=True))
     try:
-        yield load(paths, registry=registry, step_marker=step_marker, progress=display.update)
+        yield load(paths, step_marker=step_marker, steps_only=steps_only, progress=display.update)
     finally:
         display.stop()
 

@@ -30,10 +30,11 @@ def _build(analysis: Analysis) -> Any:
         steps: flags.Steps = None,
         top: flags.Top = None,
         step_marker: flags.StepMarker = None,
+        steps_only: flags.StepsOnly = False,
         **options: object,
     ) -> None:
         destination, selected = Destination(format, output, paths), selection(rank, steps)
-        with opened(paths, step_marker) as traces:
+        with opened(paths, step_marker, steps_only=steps_only) as traces:
             requests = [Request(analysis, options), Request(DIAGNOSTICS)]
             table, diagnostics = run(traces, requests, selected)
         destination.table(table, top)

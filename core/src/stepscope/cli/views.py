@@ -21,7 +21,7 @@ from stepscope.output.warnings import print_warnings
 def summary(
     paths: list[str], marker: str | None, selected: Selection, top: int | None, to: Destination
 ) -> None:
-    with opened(paths, marker) as traces:
+    with opened(paths, marker, steps_only=True) as traces:
         result = summarize(traces, selected)
     to.draw(lambda console: print_summary(console, result, top))
 
@@ -34,7 +34,7 @@ def pies(
     by_shape: bool,
     to: Destination,
 ) -> None:
-    with opened(paths, marker) as traces:
+    with opened(paths, marker, steps_only=True) as traces:
         requests = [Request(OPERATORS, {"by_shape": by_shape}), Request(DIAGNOSTICS)]
         operators, diagnostics = run(traces, requests, selected)
     result = {pie: slices(operators, pie) for pie in PIES}

@@ -3,15 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, codes, has_role, ints, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.op_names import names_its_op
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
 from stepscope.plugins.hooks import GENERIC
 from stepscope.timeline.spans import NO_LINK, Mask
 
 
 def check(events: pd.DataFrame, vendor: str) -> list[Diagnostic]:
-    is_work = has_role(events, *WORK_ROLES)
+    is_work, stepless = has_role(events, *WORK_ROLES), ~present(events, "step")
     return [
         Diagnostic(
             "no_plugin",
@@ -24,9 +25,14 @@ def check(events: pd.DataFrame, vendor: str) -> list[Diagnostic]:
         *_broken_links(events, is_work),
         Diagnostic(
             "work_outside_steps",
-            (outside := is_work & events["step"].isna().to_numpy()).sum(),
+            (outside := is_work & stepless).sum(),
             f"Device events, with {_share(events, outside, is_work)} of device time, belong to no "
             "step. Operators and kernels include them; steps do so only where they overlap.",
+        ),
+        Diagnostic(
+            "operators_outside_steps",
+            (has_role(events, Role.OPERATOR) & present(events, "xla_op") & stepless).sum(),
+            "XLA ops ran on the host outside every step, so the steps look shorter than they are.",
         ),
         _unknown_categories(events),
     ]
@@ -40,21 +46,20 @@ def _not_recorded(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
             "no_device_events",
             not is_work.any(),
             "Kernels were launched but none was recorded: device tracing failed, or counters were "
-            "collected instead. These results cover the host only. Check the profiler's activities."
+            "collected instead. These results cover the host only."
             if launches
-            else "The trace has no device events, so these results cover the host only. "
-            "If the job uses an accelerator, add it to the profiler's activities.",
+            else "The trace has no device events, so these results cover the host only.",
         ),
         Diagnostic(
             "no_operators",
-            not is_operator.any(),
+            not (is_operator | names_its_op(events)).any(),
             "The trace has no operators, so host time shows as other and device time as "
-            "unattributed. Add ProfilerActivity.CPU to the profiler's activities.",
+            "unattributed.",
         ),
         Diagnostic(
             "no_shapes",
-            is_operator.any() and (codes(events, "input_shapes")[is_operator] < 0).all(),
-            "Input shapes were not recorded. Record with record_shapes=True.",
+            is_operator.any() and not present(events, "input_shapes").any(),
+            "Input shapes were not recorded.",
             warning=False,
         ),
     ]
@@ -74,7 +79,7 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
             "unlinked_device_events",
             unlinked.sum(),
             f"Device events, with {_share(events, unlinked, is_work)} of device time, have no "
-            "launch call in the trace. They count as work, but under no operator.",
+            "launch call in the trace. They count as work, but under no operator of the host.",
         ),
         Diagnostic(
             "launches_without_work",

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope.errors import PluginError
-from stepscope.model.columns import DTYPES, categorical, codes
+from stepscope.model.columns import DTYPES, categorical, codes, has_role, with_codes
+from stepscope.model.op_names import names_its_op, op_types
+from stepscope.model.vocabulary import Role
 from stepscope.plugins.hooks import Hooks
 from stepscope.timeline.spans import Ints
 
@@ -26,6 +28,19 @@ def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.D
             chosen = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), chosen)
         columns[column] = categorical(chosen[kind_of_event], dtype.categories)
     return events.assign(**columns)
+
+
+def with_families_of_ops(
+    events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]
+) -> pd.DataFrame:
+    """Give a kernel that names its own op the family of that op, unless it has one."""
+    family = codes(events, "family").copy()
+    rows = np.flatnonzero(has_role(events, Role.KERNEL) & names_its_op(events) & (family < 0))
+    if not len(rows):
+        return events
+    ops = pd.DataFrame({"name": op_types(events).array.take(rows), "category": "cpu_op"})
+    family[rows] = codes(classify(ops.astype("category"), hooks, plugins), "family")
+    return with_codes(events, "family", family)
 
 
 def _factorize(events: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:

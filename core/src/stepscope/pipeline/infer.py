@@ -47,8 +47,15 @@ _PRECISION_OF_DTYPE = {
     "c10::Float8": Precision.FP8,
     "c10::Float4": Precision.FP4,
     "signed char": Precision.INT8,
+    # TensorFlow's and XLA's spellings.
+    **dict.fromkeys(("half", "f16"), Precision.FP16),
+    **dict.fromkeys(("bfloat16", "bf16"), Precision.BF16),
+    **dict.fromkeys(("float8", "f8e"), Precision.FP8),
+    **dict.fromkeys(("int8", "s8"), Precision.INT8),
+    "f32": Precision.FP32,
+    "f64": Precision.FP64,
 }
-_DTYPE = re.compile(f'"({"|".join(_PRECISION_OF_DTYPE)})')
+_DTYPE = re.compile(f'"({"|".join(sorted(_PRECISION_OF_DTYPE, reverse=True))})')
 
 
 def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
@@ -69,8 +76,8 @@ def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
         Diagnostic(
             "unknown_precision",
             (untyped & computes & (codes(events, "precision") < 0)).sum(),
-            "Kernels tell their precision neither by name nor by their operator's input types "
-            "(record_shapes=True records those). They count as 32-bit compute.",
+            "Kernels tell their precision neither by name nor by their operator's input types. "
+            "They count as 32-bit compute.",
             warning=False,
         ),
     ]
@@ -98,14 +105,15 @@ def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _inherit_precision(events: pd.DataFrame) -> pd.DataFrame:
-    """Take the first floating-point or 8-bit input of the operator around the launch."""
+    """Take the first floating-point or 8-bit input, of the kernel or else of its operator."""
     precision = codes(events, "precision").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (precision < 0))
     operator = _around_launch(events, kernels, has_role(events, *OPERATOR_ROLES))
     matches = map(_DTYPE.search, events["input_types"].cat.categories)
     named = [_PRECISION_OF_DTYPE[match[1]].value if match else None for match in matches]
     by_input_types = DTYPES["precision"].categories.get_indexer(pd.Index([*named, None]))
-    precision[kernels] = by_input_types[follow(codes(events, "input_types"), operator)]
+    own, inherited = (follow(codes(events, "input_types"), rows) for rows in (kernels, operator))
+    precision[kernels] = by_input_types[np.where(own < 0, inherited, own)]
     return with_codes(events, "precision", precision)
 
 

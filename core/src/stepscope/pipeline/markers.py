@@ -9,13 +9,23 @@ import pandas as pd
 
 from stepscope.errors import StepscopeError
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import among, has_role, ints, spans_of, with_value
+from stepscope.model.columns import (
+    among,
+    codes,
+    has_role,
+    ints,
+    matching,
+    spans_of,
+    with_codes,
+    with_value,
+)
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.event_types import EventType
 from stepscope.model.step_details import MarkerKind
+from stepscope.model.step_names import NUMBERED_STEP
 from stepscope.model.vocabulary import ANNOTATION_ROLES, HOST_ROLES, WORK_ROLES, Role
-from stepscope.plugins.generic.roles import NUMBERED_STEP
 from stepscope.timeline.nesting import nest
-from stepscope.timeline.spans import NO_LINK, Mask
+from stepscope.timeline.spans import NO_LINK, Ints
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
@@ -23,11 +33,15 @@ _COLUMNS = ["step", "name", "start_ns", "end_ns"]
 
 @attrs.frozen(eq=False)
 class Markers:
-    """`table` has the `step`, `name`, `start_ns` and `end_ns` of each step, in time order."""
+    """`table` has the `step`, `name`, `start_ns` and `end_ns` of each step, in time order.
+
+    `grouped` has, for each event that a step's root reaches, that step's position in the table.
+    """
 
     kind: MarkerKind
     table: pd.DataFrame
     diagnostics: tuple[Diagnostic, ...] = ()
+    grouped: Ints | None = None
 
     @property
     def on_host(self) -> pd.DataFrame:
@@ -38,17 +52,12 @@ class Markers:
 def choose_markers(
     events: pd.DataFrame, pattern: re.Pattern[str] | None, args: ArgStore, source: str
 ) -> tuple[pd.DataFrame, Markers]:
-    """Take the user's pattern, else ProfilerStep#N, else the outermost serving marker.
-
-    Annotations that define steps get the role of step marker; serving markers that do not,
-    lose it.
-    """
-    candidates = has_role(events, Role.STEP_MARKER)
-    numbered = _named(events, re.compile(NUMBERED_STEP))
-    named = numbered if pattern is None else _named(events, pattern)
+    """Take the user's pattern, else ProfilerStep#N, else the outermost serving marker."""
+    numbered = matching(events, "name", NUMBERED_STEP)
+    named = numbered if pattern is None else matching(events, "name", pattern)
     chosen = named & has_role(events, *HOST_ROLES)
     if pattern is None and not chosen.any():
-        chosen = candidates
+        chosen = has_role(events, Role.STEP_MARKER)
     kind = MarkerKind.EXPLICIT_HOST
     if not chosen.any():
         chosen, kind = named & has_role(events, Role.DEVICE_ANNOTATION), MarkerKind.DEVICE
@@ -60,9 +69,6 @@ def choose_markers(
     found = events[chosen]
     found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK]
     rows = found.index.to_numpy()
-    events = with_value(events, "role", candidates & ~numbered, Role.ANNOTATION)
-    promoted = rows[has_role(events, Role.ANNOTATION)[rows]]
-    events = with_value(events, "role", promoted, Role.STEP_MARKER)
     table, diagnostics = _numbered(found, is_numbered=bool(numbered[rows].all()))
     last = found.sort_values("end_ns").tail(1)
     unfinished = Diagnostic(
@@ -70,12 +76,17 @@ def choose_markers(
         args.get(ints(last, "record"))[0].get("finished") is False,
         "The profiler stopped during the last step, so that step is incomplete.",
     )
-    return events, Markers(kind, table, (*diagnostics, unfinished))
+    return with_marker_roles(events, rows), Markers(kind, table, (*diagnostics, unfinished))
 
 
-def _named(events: pd.DataFrame, pattern: re.Pattern[str]) -> Mask:
-    names = events["name"].cat.categories
-    return among(events, "name", [name for name in names if pattern.search(name)])
+def with_marker_roles(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """Annotations in these rows become step markers. Other markers become annotations."""
+    others = has_role(events, Role.STEP_MARKER) & ~matching(events, "name", NUMBERED_STEP)
+    events = with_value(events, "role", others, Role.ANNOTATION)
+    promoted = rows[has_role(events, Role.ANNOTATION)[rows]]
+    types = codes(events, "type").copy()
+    types[promoted[among(events, "type", [EventType.HOST_COMPUTE])[promoted]]] = -1
+    return with_value(with_codes(events, "type", types), "role", promoted, Role.STEP_MARKER)
 
 
 def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
@@ -83,18 +94,30 @@ def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, lis
     if is_numbered:
         table = _join_copies(table)
     numbers = [int(match[0]) for match in map(_NUMBER.search, table["name"]) if match]
+    return number_steps(table, numbers, expected=is_numbered)
+
+
+def number_steps(
+    table: pd.DataFrame, numbers: list[int], *, expected: bool = True, may_overlap: bool = False
+) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    """Take the markers' own numbers if all have one and they rise. `table` is in time order.
+
+    If they `may_overlap`, as the work of neighbouring steps does, only one that lies wholly
+    inside an earlier one is worth a warning.
+    """
     usable = len(numbers) == len(table) and bool((np.diff(numbers) > 0).all())
-    table["step"] = numbers if usable else range(len(table))
+    table = table.reset_index(drop=True).assign(step=numbers if usable else range(len(table)))
     spans = spans_of(table)
+    edge = spans.end if may_overlap else spans.start
     return table[_COLUMNS], [
         Diagnostic(
             "renumbered_steps",
-            len(table) if is_numbered and not usable else 0,
+            len(table) if expected and numbers and not usable else 0,
             "The markers' numbers repeat or go back, so steps are numbered in order from 0.",
         ),
         Diagnostic(
             "overlapping_steps",
-            (spans.start[1:] < np.maximum.accumulate(spans.end)[:-1]).sum(),
+            (edge[1:] < np.maximum.accumulate(spans.end)[:-1]).sum(),
             "Step markers start before an earlier one has ended. "
             "The time that they share counts for the earlier step.",
         ),
@@ -117,8 +140,8 @@ def _whole_trace(events: pd.DataFrame) -> Markers:
     diagnostic = Diagnostic(
         "no_steps",
         1,
-        "The trace has no step markers, so all of it counts as one step. Give the profiler a "
-        "schedule and call prof.step() after each step, or name a marker with --step-marker.",
+        "The trace has no step markers, so all of it counts as one step. Name an event that marks "
+        "them with --step-marker, or record markers.",
     )
     return Markers(MarkerKind.IMPLICIT_HOST, table, (diagnostic,))
 
@@ -129,5 +152,5 @@ def _no_match(events: pd.DataFrame, pattern: re.Pattern[str], source: str) -> St
     hint = f"The closest annotations: {', '.join(map(repr, closest))}." if closest else ""
     return StepscopeError(
         f"{source}: no event's name matches the step marker {pattern.pattern!r}. "
-        + (hint or "The trace has no annotations; add some with record_function.")
+        + (hint or "The trace has no annotations; add some to the program.")
     )

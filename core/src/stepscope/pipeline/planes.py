@@ -1,37 +1,40 @@
 """Puts each event on the host or a device. The role decides, since their ids can collide."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
+import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import has_role, ints, nullable
 from stepscope.model.planes import Line, Plane
-from stepscope.model.raw import RawLine
+from stepscope.model.raw import RawTrace
 from stepscope.model.vocabulary import DEVICE_ROLES, WORK_ROLES
 from stepscope.timeline.spans import NO_LINK
 
 
-def place(events: pd.DataFrame, lines: Sequence[RawLine]) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
+def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
     """Add the `device` column, and give each plane lines of its own. Only work makes a device."""
-    raw_line = ints(events, "line")
+    lines, raw_line = raw.lines, ints(events, "line")
     working = np.unique(raw_line[has_role(events, *WORK_ROLES)])
     device_of = _number_devices({lines[line].process for line in working})
     line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
     device = np.where(has_role(events, *DEVICE_ROLES), line_device[raw_line], np.int32(NO_LINK))
 
     line_id, keys = pd.factorize(raw_line * 2 + (device != NO_LINK), sort=True)
-    found: defaultdict[int | None, list[Line]] = defaultdict(list)
+    found: defaultdict[int | str | None, list[Line]] = defaultdict(list)
     for number, key in enumerate(keys.tolist()):
         line, on_device = lines[key // 2], key % 2
         name = line.name or f"{'stream' if on_device else 'thread'} {line.thread}"
-        found[device_of[line.process] if on_device else None].append(Line(number, name))
-    planes = tuple(Plane(key, tuple(found[key])) for key in (None, *sorted(device_of.values())))
+        found[line.process if on_device else None].append(Line(number, name, thread=line.thread))
+    planes = []
+    for process in (None, *sorted(device_of, key=device_of.__getitem__)):
+        plane = Plane(None if process is None else device_of[process], tuple(found[process]))
+        planes.append(attrs.evolve(plane, name=raw.plane_names.get(process, plane.name)))
     placed = events.assign(
         line=line_id.astype(np.int32), device=nullable(device, device == NO_LINK)
     )
-    return placed, planes
+    return placed, tuple(planes)
 
 
 def _number_devices(processes: set[int | str]) -> dict[int | str, int]:

@@ -22,24 +22,30 @@ _REQUIRED = {
 }
 
 
-def read(path: Path, hooks: Hooks, progress: Progress | None) -> tuple[RawTrace, list[EventField]]:
+def event_fields(hooks: Hooks) -> list[EventField]:
     # The generic vendor is asked last, yet its args must come first within a column.
     answers = reversed(list(hooks.ask("event_fields")))
     fields = list(dict.fromkeys(field for _, answer in answers for field in answer))
     _check_agreement(fields)
+    return fields
+
+
+def read(path: Path, hooks: Hooks, progress: Progress | None) -> list[RawTrace]:
+    """Return the file's traces: one, or one for each rank that it holds."""
+    fields = event_fields(hooks)
     with open_source(path, progress) as source:
-        for reader, raw in hooks.ask("read_trace", source=source, fields=fields):
-            return standardise(raw, fields, reader), fields
+        for reader, answer in hooks.ask("read_trace", source=source, fields=fields):
+            traces = answer if isinstance(answer, list) and answer else [answer]
+            return [standardise(raw, fields, reader) for raw in traces]
         raise _unknown_format(source)
 
 
-def read_header(path: Path, hooks: Hooks) -> Header:
+def read_headers(path: Path, hooks: Hooks) -> list[Header]:
     with open_source(path) as source:
-        header: Header | None = hooks.first("read_header", source=source)
+        header: Header | list[Header] | None = hooks.first("read_header", source=source)
     if header is None:
-        raw, _ = read(path, hooks, None)
-        return Header(raw.rank, raw.world_size)
-    return header
+        return [Header(raw.rank, raw.world_size) for raw in read(path, hooks, None)]
+    return header if isinstance(header, list) else [header]
 
 
 def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrace:
@@ -68,8 +74,13 @@ def _check_agreement(fields: list[EventField]) -> None:
 
 def _unknown_format(source: Source) -> TraceError:
     start = source.head[:24].decode(errors="replace")
+    if ".riegeli" in source.path.suffixes:
+        cause = "stepscope does not read the Riegeli form of XPlane"
+    elif ".pb" in source.path.suffixes:
+        cause = f"this is not an XPlane profile: it starts with {start!a}, and not with a plane"
+    else:
+        cause = f"this is not a trace in a format that stepscope reads (it starts with {start!a})"
     return TraceError(
-        f"{source.path}: this is not a trace in a format that stepscope reads (it starts with "
-        f"{start!a}). Give the UTF-8 JSON file that the PyTorch profiler wrote, plain or "
-        "compressed, and unpack an archive first."
+        f"{source.path}: {cause}. Give the UTF-8 JSON file that the PyTorch profiler wrote, or "
+        "the .xplane.pb of TensorFlow or JAX, plain or compressed, and unpack an archive first."
     )

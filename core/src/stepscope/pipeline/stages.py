@@ -1,59 +1,76 @@
-"""The stages in order: read, pick the vendor, normalise, classify, link, group, derive."""
+"""The stages after reading: pick the vendor, normalise, classify, link, group, derive."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
+import attrs
 import numpy as np
+import pandas as pd
 
+from stepscope.derive import steps as steps_timeline
 from stepscope.errors import PluginError
+from stepscope.model.algebra import remove_lines
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.raw import RawTrace
+from stepscope.model.stored import StoredTrace
 from stepscope.model.trace import Trace
 from stepscope.pipeline.checks import check
-from stepscope.pipeline.classify import classify, distinct_kinds
+from stepscope.pipeline.classify import classify, distinct_kinds, with_families_of_ops
+from stepscope.pipeline.grouping import group_by_roots
 from stepscope.pipeline.infer import infer
 from stepscope.pipeline.link import link_launches, link_parents
 from stepscope.pipeline.markers import choose_markers
 from stepscope.pipeline.planes import place
-from stepscope.pipeline.read import read, standardise
+from stepscope.pipeline.read import event_fields, standardise
+from stepscope.pipeline.restore import restore_classification, restore_marker_roles, restore_places
 from stepscope.pipeline.steps import group_into_steps
+from stepscope.pipeline.symbols import SymbolResolver, resolve_symbols
 from stepscope.pipeline.timelines import add_timelines
 from stepscope.plugins.declarations import Claim
 from stepscope.plugins.hooks import GENERIC, Hooks
-from stepscope.readers.source import Progress
 
 
-def load_trace(
-    path: Path,
-    hooks: Hooks,
-    step_marker: re.Pattern[str] | None,
-    progress: Progress | None,
-    rank: int,
+@attrs.frozen
+class Settings:
+    step_marker: re.Pattern[str] | None = None
+    steps_only: bool = False
+    symbol_resolver: SymbolResolver | None = None
+
+
+def build_trace(
+    take_raw: Callable[[], RawTrace], path: Path, rank: int, hooks: Hooks, settings: Settings
 ) -> Trace:
-    """Load one file. `rank` is used if its metadata has none."""
-    return add_timelines(_load_recorded(path, hooks, step_marker, progress, rank), hooks)
+    """`rank` is used if the file states none. Nobody else need keep the raw trace alive."""
+    only = [steps_timeline.STEPSCOPE_NAME] if settings.steps_only else None
+    return add_timelines(_recorded(take_raw(), path, rank, hooks, settings), hooks, only)
 
 
-def _load_recorded(
-    path: Path,
-    hooks: Hooks,
-    step_marker: re.Pattern[str] | None,
-    progress: Progress | None,
-    rank: int,
-) -> Trace:
-    raw, fields = read(path, hooks, progress)
-    vendor = _strongest(list(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events))))
-    if normalized := hooks.first("normalize_events", [vendor], raw=raw):
-        raw = standardise(normalized, fields, vendor)
-
+def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
+    vendor, raw = _normalised(raw, hooks)
+    stored = raw if isinstance(raw, StoredTrace) else None
     events = classify(raw.events, hooks, [vendor, GENERIC])
-    events, planes = place(events, raw.lines)
-    events, markers = choose_markers(events, step_marker, raw.args, str(path))
-    events = link_parents(events)
-    events, link_diagnostics = link_launches(events)
+    events, planes = restore_places(events, stored) if stored else place(events, raw)
+    if settings.symbol_resolver:
+        events = resolve_symbols(events, settings.symbol_resolver)
+    events = with_families_of_ops(events, hooks, [vendor, GENERIC])
+    events, link_diagnostics = link_launches(link_parents(events))
+
+    found: tuple[Diagnostic, ...] = ()
+    if stored and settings.step_marker is None:
+        events, steps, markers = restore_marker_roles(events, stored), stored.steps, stored.markers
+    else:
+        events, chosen = group_by_roots(events, settings.step_marker) or choose_markers(
+            events, settings.step_marker, raw.args, str(path)
+        )
+        events, steps = group_into_steps(events, chosen)
+        markers, found = chosen.on_host, chosen.diagnostics
     events, inference_diagnostics = infer(events)
-    events, steps = group_into_steps(events, markers)
+    events = restore_classification(events, stored) if stored else events
+    found = (*raw.diagnostics, *found, *check(events, vendor), *link_diagnostics)
 
     trace_class: type[Trace] = hooks.first("trace_class", [vendor]) or Trace
-    return trace_class(
+    trace = trace_class(
         source=str(path),
         vendor=vendor,
         rank=rank if raw.rank is None else raw.rank,
@@ -61,22 +78,50 @@ def _load_recorded(
         metadata=raw.metadata,
         device_properties=raw.device_properties,
         planes=planes,
-        diagnostics=(
-            *raw.diagnostics,
-            *markers.diagnostics,
-            *check(events, vendor),
-            *link_diagnostics,
-            *inference_diagnostics,
-        ),
-        events=events.assign(level=np.int16(0)),
+        diagnostics=[_advised(one, raw) for one in (*found, *inference_diagnostics)],
+        events=events.assign(level=_levels(events)),
         steps=steps,
-        markers=markers.on_host,
+        markers=markers,
         args=raw.args,
     )
+    return _with_what_was_stored(trace, stored, settings) if stored else trace
 
 
-def _strongest(claims: list[tuple[str, Claim]]) -> str:
+def _normalised(raw: RawTrace, hooks: Hooks) -> tuple[str, RawTrace]:
+    if isinstance(raw, StoredTrace):
+        vendor = raw.manifest.vendor
+        if vendor != GENERIC and any(one.name == vendor and one.hooks for one in hooks.statuses):
+            return vendor, raw
+    claims = list(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events)))
     for name, claim in claims:
         if not isinstance(claim, Claim):
             raise PluginError(f"the plugin {name!r} answered detect_vendor with no Claim.")
-    return max(claims, key=lambda answer: answer[1].strength)[0]
+    vendor = max(claims, key=lambda answer: answer[1].strength)[0]
+    normalized = hooks.first("normalize_events", [vendor], raw=raw)
+    return vendor, standardise(normalized, event_fields(hooks), vendor) if normalized else raw
+
+
+def _levels(events: pd.DataFrame) -> "pd.Series[int] | np.int16":
+    return events["level"].fillna(0).astype("int16") if "level" in events else np.int16(0)
+
+
+def _advised(diagnostic: Diagnostic, raw: RawTrace) -> Diagnostic:
+    message = f"{diagnostic.message} {raw.advice.get(diagnostic.code, '')}"
+    return attrs.evolve(diagnostic, message=message.strip())
+
+
+def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings) -> Trace:
+    """Keep an export's diagnostics and timelines, as far as this load leaves them true."""
+    kept = stored.manifest.diagnostics
+    changed = settings.step_marker is not None or trace.vendor != stored.manifest.vendor
+    if changed:
+        outdated = {"no_plugin", "unknown_category", *(one.code for one in trace.diagnostics)}
+        if settings.step_marker is not None:
+            outdated |= {one.code for one in kept if one.code.endswith("_steps")}
+        kept = (*trace.diagnostics, *(one for one in kept if one.code not in outdated))
+    else:
+        kept = (*stored.diagnostics, *kept)
+    if changed or settings.steps_only or settings.symbol_resolver:
+        derived = [line for plane in trace.planes for line in plane.lines if line.derived]
+        trace = remove_lines(trace, derived)
+    return attrs.evolve(trace, diagnostics=kept)

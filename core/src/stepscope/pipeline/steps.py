@@ -7,7 +7,7 @@ from stepscope.model.columns import has_role, ints, nullable, spans_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.vocabulary import WORK_ROLES
 from stepscope.pipeline.markers import Markers
-from stepscope.timeline.spans import NO_LINK, Spans
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
 
 def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -20,11 +20,25 @@ def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFra
     is_work = has_role(events, *WORK_ROLES)
     launch = ints(events, "launch")
     position = marks.containing(spans.start)
+    if (grouped := markers.grouped) is not None:
+        position = np.where(grouped == NO_LINK, position, grouped)
     if markers.kind == MarkerKind.DEVICE:
         stretches = is_work
     else:
         stretches = launch != NO_LINK
         position[stretches] = position[launch[stretches]]
+    if grouped is not None:
+        reached = is_work & (grouped != NO_LINK)
+        position[reached] = grouped[reached]
+        stretches = stretches | reached
+        if markers.kind == MarkerKind.IMPLICIT_HOST:
+            # Such a marker says only when its own events ran. Other launches then are not its.
+            others = stretches & ~reached
+            position[others] = _between_reached(events, reached, others, position)
+            position[launch[others]] = position[others]
+
+    if markers.kind == MarkerKind.DEVICE:  # a call then belongs to the step of its work
+        position[launch[launch != NO_LINK]] = position[launch != NO_LINK]
 
     members = np.flatnonzero(stretches & (position != NO_LINK))
     end = marks.end.copy()
@@ -36,3 +50,15 @@ def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFra
     position[unlinked] = Spans(start, end).containing(spans.start[unlinked])
     step = nullable(ints(markers.table, "step")[position], position == NO_LINK)
     return events.assign(step=step), markers.table.assign(start_ns=start, end_ns=end)
+
+
+def _between_reached(events: pd.DataFrame, reached: Mask, others: Mask, position: Ints) -> Ints:
+    """Give other work to the step whose own work on that device is under way, if any."""
+    own = events.loc[reached, ["device", "start_ns", "end_ns"]].assign(position=position[reached])
+    device, start_ns = ints(events, "device")[others], ints(events, "start_ns")[others]
+    found = np.full(len(device), NO_LINK)
+    for number, work in own.groupby("device"):
+        steps = work.groupby("position").agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
+        inside = spans_of(steps).containing(start_ns[device == number])
+        found[device == number] = np.r_[steps.index.to_numpy(), NO_LINK][inside]
+    return found

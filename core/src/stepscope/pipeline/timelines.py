@@ -1,6 +1,6 @@
 """Asks for derived timelines, and adds them to a trace as lines of their own."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -8,40 +8,46 @@ import pandas as pd
 
 from stepscope.errors import PluginError
 from stepscope.model.args import ArgStore
-from stepscope.model.planes import Line, Plane
+from stepscope.model.planes import Line, Plane, next_line_id, with_line
+from stepscope.model.rows import Columns, concatenate
 from stepscope.model.trace import Trace, arg_store
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import Timeline
 from stepscope.plugins.hooks import Hooks
-from stepscope.timeline.spans import NO_LINK
 
 _REQUIRED = ["name", "start_ns", "end_ns"]
 _OPTIONAL = ["level", "step"]
 
 
-def add_timelines(trace: Trace, hooks: Hooks) -> Trace:
-    planes, parts, args = _derive(trace, hooks)
+def add_timelines(trace: Trace, hooks: Hooks, only: Sequence[str] | None) -> Trace:
+    """Ask the plugins in `only`, or all."""
+    planes, parts, args = _derive(trace, hooks, only)
     # Holding the old table while the longer one is built would double the peak memory.
     columns = dict(trace.events.items())
     trace = attrs.evolve(trace, planes=planes, events=pd.DataFrame(), args=args)
-    return attrs.evolve(trace, events=_drain(columns, parts))
+    return attrs.evolve(trace, events=concatenate([columns, *parts]))
 
 
-def _derive(trace: Trace, hooks: Hooks) -> tuple[tuple[Plane, ...], list[pd.DataFrame], ArgStore]:
-    args = arg_store(trace)
-    lines = {plane.device: list(plane.lines) for plane in trace.planes}
-    parts = []
-    # Built-ins are asked last, and their lines go first.
-    for plugin, timelines in reversed(list(hooks.ask("derive_timelines", trace=trace))):
+def _derive(
+    trace: Trace, hooks: Hooks, only: Sequence[str] | None
+) -> tuple[tuple[Plane, ...], list[Columns], ArgStore]:
+    """Of timelines with one name on one plane, that of the plugin asked first counts."""
+    planes, args = trace.planes, arg_store(trace)
+    taken = {(plane.device, line.name) for plane in planes for line in plane.lines if line.derived}
+    chosen: list[Timeline] = []
+    for plugin, timelines in hooks.ask("derive_timelines", only, trace=trace):
         for timeline in timelines:
             _validate(timeline, trace, plugin)
-            if timeline.events.empty:
-                continue
-            line = Line(sum(map(len, lines.values())), timeline.name, derived=True)
-            lines[timeline.device].append(line)
-            part, args = _as_events(timeline, line, args)
-            parts.append(part)
-    return tuple(Plane(device, tuple(own)) for device, own in lines.items()), parts, args
+        own = [one for one in timelines if len(one.events) and (one.device, one.name) not in taken]
+        taken |= {(one.device, one.name) for one in own}
+        chosen = own + chosen  # built-ins are asked last, and their lines go first
+    parts = []
+    for timeline in chosen:
+        line = Line(next_line_id(planes), timeline.name, derived=True)
+        planes = with_line(planes, timeline.device, line)
+        part, args = _as_events(timeline, line, args)
+        parts.append(dict(part.items()))
+    return planes, parts, args
 
 
 def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
@@ -57,37 +63,16 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
 
 
 def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[pd.DataFrame, ArgStore]:
-    given = timeline.events
+    given = timeline.events.reset_index(drop=True)
     stats = given.drop(columns=_REQUIRED + _OPTIONAL, errors="ignore")
     events = given.drop(columns=stats.columns).assign(
-        name=given["name"].astype("str"),
-        level=given.get("level", 0),
-        step=pd.Series(given.get("step"), index=given.index, dtype="Int64"),
-        category="derived",
-        role=Role.DERIVED.value,
-        line=line.id,
-        device=pd.Series(timeline.device, index=given.index, dtype="Int32"),
-        parent=NO_LINK,
-        launch=NO_LINK,
-        record=NO_LINK,
+        name=given["name"].astype("category").cat.remove_unused_categories().map(str),
+        category=pd.Series("derived", given.index, "category"),
+        role=pd.Series(Role.DERIVED.value, given.index, "category"),
+        line=np.int32(line.id),
+        device=pd.Series(timeline.device, given.index, "Int32"),
     )
     if stats.empty:
         return events, args
     records = [{str(key): value for key, value in row.items()} for row in stats.to_dict("records")]
     return events.assign(record=len(args) + np.arange(len(events))), args.extended(records)
-
-
-def _drain(columns: "dict[Hashable, pd.Series]", parts: list[pd.DataFrame]) -> pd.DataFrame:
-    """Move the columns one by one into a table that ends with the derived events."""
-    if not parts:
-        return pd.DataFrame(columns, copy=False)
-    derived = pd.concat(parts, ignore_index=True)
-    joined = {}
-    for name in list(columns):
-        recorded = columns.pop(name)
-        added = derived.get(name, pd.Series([None] * len(derived)))
-        if name in ("name", "category"):
-            new = pd.Index(added.unique()).difference(recorded.cat.categories)
-            recorded = recorded.cat.add_categories(new)
-        joined[name] = pd.concat([recorded, added.astype(recorded.dtype)], ignore_index=True)
-    return pd.DataFrame(joined, copy=False)

@@ -1,0 +1,31 @@
+"""`stepscope.export`."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from stepscope.errors import StepscopeError
+from stepscope.model.trace import Trace
+from stepscope.output.files import check_destination
+from stepscope.pipeline.files import PathLike
+
+
+def export(traces: Trace | Mapping[int, Trace] | Iterable[Trace], path: PathLike) -> None:
+    """Write traces of different ranks into one file, on one clock. `load` reads it back.
+
+    The extension picks the format: .json or .json.gz, .xplane.pb, or .parquet.
+    """
+    from stepscope.output.traces import write_traces, writer_for  # Parquet is slow to import
+
+    file = Path(path).expanduser()
+    writer_for(file)
+    if isinstance(traces, Trace):
+        traces = [traces]
+    chosen = list(traces.values() if isinstance(traces, Mapping) else traces)
+    if not chosen:
+        raise StepscopeError("no trace was given.")
+    if len({trace.rank for trace in chosen}) < len(chosen):
+        raise StepscopeError("two of the traces have one rank. Join them with algebra.merge first.")
+    # A merged trace's source lists those of its parts.
+    names = [name for trace in chosen for name in (trace.source, *trace.source.split(" + "))]
+    check_destination(file, map(Path, names))
+    write_traces(chosen, file)

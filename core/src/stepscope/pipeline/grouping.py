@@ -1,0 +1,120 @@
+"""Finds steps by following the links between events, in formats that record such links."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import has_role, ints, matching, present, spans_of
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.links import producers_of
+from stepscope.model.step_details import MarkerKind
+from stepscope.model.step_names import NUMBERED_STEP
+from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
+from stepscope.pipeline.markers import Markers, number_steps, with_marker_roles
+from stepscope.timeline.nesting import follow
+from stepscope.timeline.spans import NO_LINK, Ints, Mask
+from stepscope.timeline.spreading import spread
+
+_WHAT_OPENS_A_STEP = {
+    MarkerKind.IMPLICIT_HOST: "each run of a graph, or each iteration of its loop,",
+    MarkerKind.DEVICE: "each step or program that the device recorded",
+}
+
+
+def group_by_roots(
+    events: pd.DataFrame, pattern: re.Pattern[str] | None
+) -> tuple[pd.DataFrame, Markers] | None:
+    """Give each event to the first root that reaches it. Return None if there are no roots."""
+    if "root" not in events:
+        return None
+    is_root, kind = _choose_roots(events, pattern)
+    if not is_root.any():
+        return None
+    roots = np.flatnonzero(is_root)
+    roots = roots[np.lexsort((ints(events, "start_ns")[roots], -ints(events, "root")[roots]))]
+    group, stated = _seeds(events, roots, use_keys=pattern is None)
+    own_group = group[roots]
+    source, target = _edges(events)
+    group = spread(group, source[~stated[target]], target[~stated[target]])
+    roots = roots[group[roots] == own_group]
+    if kind == MarkerKind.DEVICE:
+        group = _with_work_inside(events, roots, group)
+
+    on_host = ~present(events, "device")
+    spanned = np.flatnonzero(on_host) if kind == MarkerKind.IMPLICIT_HOST else roots
+    table = _marker_table(events, group, roots, spanned[group[spanned] != NO_LINK], kind)
+    position = np.full(group.max() + 1, NO_LINK)
+    position[table.index] = np.arange(len(table))
+    numbered, diagnostics = number_steps(
+        table, table["number"].dropna().tolist(), may_overlap=kind != MarkerKind.EXPLICIT_HOST
+    )
+    if kind == MarkerKind.IMPLICIT_HOST:
+        numbered["name"] = numbered["step"].astype("str")
+    unmarked = Diagnostic(
+        "implicit_steps",
+        len(table) if kind in _WHAT_OPENS_A_STEP else 0,
+        f"The trace has no step markers, so {_WHAT_OPENS_A_STEP.get(kind)} counts as a step.",
+    )
+    explicit = roots if kind == MarkerKind.EXPLICIT_HOST else roots[:0]
+    markers = Markers(kind, numbered, (*diagnostics, unmarked), follow(position, group))
+    return with_marker_roles(events, explicit), markers
+
+
+def _choose_roots(events: pd.DataFrame, pattern: re.Pattern[str] | None) -> tuple[Mask, MarkerKind]:
+    on_host = has_role(events, *HOST_ROLES)
+    if pattern is not None:
+        return on_host & matching(events, "name", pattern), MarkerKind.EXPLICIT_HOST
+    is_root = present(events, "root")
+    if (marks := has_role(events, Role.STEP_MARKER)).any():
+        by_name = matching(events, "name", NUMBERED_STEP).any()
+        return marks & is_root & (not by_name), MarkerKind.EXPLICIT_HOST
+    if (is_root & on_host).any():
+        return is_root & on_host, MarkerKind.IMPLICIT_HOST
+    return is_root & present(events, "device"), MarkerKind.DEVICE
+
+
+def _seeds(events: pd.DataFrame, roots: Ints, use_keys: bool) -> tuple[Ints, Mask]:
+    """Number the roots in order. Events with a root's `step_key` are stated to be in its group."""
+    group = np.full(len(events), NO_LINK, np.int32)
+    group[roots] = np.arange(len(roots))
+    keyed = present(events, "step_key") & use_keys
+    if not keyed[roots].any():
+        return group, np.zeros(len(events), bool)
+    key, keyed_roots = ints(events, "step_key"), roots[keyed[roots]]
+    keys, first = np.unique(key[keyed_roots], return_index=True)
+    position = pd.Index(keys).get_indexer(pd.Index(key[keyed]))
+    group[keyed] = follow(group[keyed_roots[first]], position)
+    return group, keyed & (group != NO_LINK)
+
+
+def _edges(events: pd.DataFrame) -> tuple[Ints, Ints]:
+    links = (ints(events, "parent"), ints(events, "launch"), producers_of(events))
+    targets = [np.flatnonzero(link != NO_LINK) for link in links]
+    sources = [link[rows] for link, rows in zip(links, targets, strict=True)]
+    return np.concatenate(sources), np.concatenate(targets)
+
+
+def _with_work_inside(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
+    spans, device = spans_of(events), ints(events, "device")
+    work = np.flatnonzero(has_role(events, *WORK_ROLES))
+    for number in np.unique(device[roots]):
+        own_roots, own_work = roots[device[roots] == number], work[device[work] == number]
+        group[own_work] = follow(
+            group[own_roots], spans[own_roots].containing(spans.start[own_work])
+        )
+    return group
+
+
+def _marker_table(
+    events: pd.DataFrame, group: Ints, roots: Ints, spanned: Ints, kind: MarkerKind
+) -> pd.DataFrame:
+    """Return each group's span, name and stated number, in time order."""
+    times = events[["start_ns", "end_ns"]].iloc[spanned].groupby(group[spanned])
+    table = times.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
+    first = events.iloc[roots].groupby(group[roots]).first()
+    number = first.get("step_number", pd.Series(index=first.index, dtype="Int64"))
+    name = first["name"].astype("str")
+    if kind == MarkerKind.EXPLICIT_HOST:
+        name = (name + " " + number.astype("str")).where(number.notna(), name)
+    return table.assign(name=name, number=number).sort_values(["start_ns", "end_ns"])

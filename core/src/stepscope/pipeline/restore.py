@@ -1,0 +1,47 @@
+"""Takes from an export what cannot be worked out again from a part of a trace."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import DTYPES, has_role, ints, nullable, with_codes, with_value
+from stepscope.model.planes import Plane, next_line_id
+from stepscope.model.stored import StoredTrace
+from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
+from stepscope.pipeline.markers import with_marker_roles
+from stepscope.timeline.spans import NO_LINK
+
+
+def restore_places(
+    events: pd.DataFrame, stored: StoredTrace
+) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
+    planes = stored.manifest.planes
+    device = np.full(next_line_id(planes), NO_LINK, np.int32)
+    derived = np.zeros(len(device), bool)
+    for plane in planes:
+        for line in plane.lines:
+            device[line.id] = NO_LINK if plane.device is None else plane.device
+            derived[line.id] = line.derived
+    lines = ints(events, "line")
+    events = with_value(events, "role", derived[lines], Role.DERIVED)
+    return events.assign(device=nullable(device[lines], device[lines] == NO_LINK)), planes
+
+
+def restore_classification(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
+    """Only an export of totals holds one."""
+    for column in DTYPES.keys() & stored.manifest.columns.keys():
+        values = pd.Index(stored.events[column].astype(object))
+        events = with_codes(
+            events, column, DTYPES[column].categories.astype(object).get_indexer(values)
+        )
+    return events
+
+
+def restore_marker_roles(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
+    times = ["start_ns", "end_ns"]
+    found = events.loc[has_role(events, Role.STEP_MARKER, *ANNOTATION_ROLES), ["name", *times]]
+    markers = stored.markers.query("kind == 'explicit_host'")
+    pairs = found.reset_index().merge(markers, on=times, suffixes=("", "_of_step"))
+    # A step's name may be its marker's with a number added.
+    names = zip(pairs["name"], pairs["name_of_step"], strict=True)
+    same = np.array([step.startswith(name) for name, step in names], bool)
+    return with_marker_roles(events, ints(pairs, "index")[same])
