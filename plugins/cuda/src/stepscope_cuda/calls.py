@@ -7,7 +7,8 @@ CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime")
 
 def _call(name: str, role: Role) -> Rule:
     # CUPTI may add a version or a per-thread-stream suffix: cudaMemcpy_v3020, cuMemAlloc_v2.
-    pattern = rf"^cu(da)?({name})(_v\d+|_pt[sd][sz])*$"
+    # XLA adds the id of a graph.
+    pattern = rf"^cu(da)?({name})(_v\d+|_pt[sd][sz])*( \(CudaGraph:\d+\))?$"
     return Rule(pattern, role, category="|".join(CALL_CATEGORIES))
 
 

@@ -18,6 +18,7 @@ from stepscope import (
 from stepscope_cuda.calls import CALL_CATEGORIES, CALL_RULES
 from stepscope_cuda.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_cuda.trace import CudaTrace
+from stepscope_cuda.xplane import XPLANE_RULES, xplane_claim
 
 STEPSCOPE_NAME = "cuda"
 STEPSCOPE_API = 1
@@ -28,6 +29,8 @@ _MODELS = ("NVIDIA", "Tesla", "GeForce", "Quadro", "TITAN", "A100", "GH200")
 
 @hookimpl
 def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if claim := xplane_claim(raw):
+        return claim
     # ROCm uses the same categories, so only the names of the calls tell.
     calls = kinds.loc[kinds["category"].isin(CALL_CATEGORIES), "name"]
     if len(own := calls[calls.str.match(r"cu(da)?[A-Z]")]):
@@ -63,7 +66,7 @@ def stepscope_trace_class() -> type[Trace]:
 
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
-    return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+    return apply_rules((*CALL_RULES, *XPLANE_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
 
 
 @hookimpl

@@ -6,5 +6,9 @@ from stepscope import Trace
 class CudaTrace(Trace):
     def describe_device(self, device: int) -> str | None:
         name = super().describe_device(device)
-        multiprocessors = self.device_properties.get(device, {}).get("numSms")
+        known = self.device_properties.get(device, {})
+        if not name and "compute_cap_major" in known:
+            major, minor = known["compute_cap_major"], known.get("compute_cap_minor", 0)
+            name = f"compute capability {major}.{minor}"
+        multiprocessors = known.get("numSms") or known.get("core_count")
         return f"{name} ({multiprocessors} SMs)" if name and multiprocessors else name

@@ -7,12 +7,14 @@ from stepscope import EventType, Family, Rule
 _copy = partial(Rule, category="gpu_memcpy")
 _kernel = partial(Rule, category="kernel")
 
+_WAY = r"(Memcpy ?|Copy\w*\(|^)"
+
 # Only the letters are stable. M and H are host memory; D is the device's, and so is S (shared).
 COPY_RULES = (
-    _copy(r"^Memcpy [MH]2[DS]", EventType.HOST_TO_DEVICE),
-    _copy(r"^Memcpy [DS]2[MH]", EventType.DEVICE_TO_HOST),
-    _copy(r"^Memcpy [DS]2[DS]", EventType.DEVICE_TO_DEVICE),
-    _copy(r"^Memcpy [MH]2[MH]", EventType.HOST_TO_HOST),
+    _copy(_WAY + r"[MH]2[DS]", EventType.HOST_TO_DEVICE),
+    _copy(_WAY + r"[DS]2[MH]", EventType.DEVICE_TO_HOST),
+    _copy(_WAY + r"[DS]2[DS]", EventType.DEVICE_TO_DEVICE),
+    _copy(_WAY + r"[MH]2[MH]", EventType.HOST_TO_HOST),
 )
 
 _ATEN = r"^at::(native::xpu|AtenIpexTypeXPU)::"

@@ -19,6 +19,7 @@ from stepscope_xpu.calls import CALL_RULES, LAUNCHING_CATEGORIES
 from stepscope_xpu.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_xpu.quirks import without_quirks
 from stepscope_xpu.trace import XpuTrace
+from stepscope_xpu.xplane import has_queue_lines, with_categories
 
 STEPSCOPE_NAME = "xpu"
 STEPSCOPE_API = 1
@@ -27,11 +28,17 @@ STEPSCOPE_API = 1
 @hookimpl
 def stepscope_event_fields() -> list[EventField]:
     # Intel's older profiler extension writes "queue".
-    return [EventField("stream", "sycl queue"), EventField("stream", "queue")]
+    return [
+        EventField("stream", "sycl queue"),
+        EventField("stream", "queue"),
+        EventField("bytes", "Memory transfered bytes"),  # so spelt in XPlane
+    ]
 
 
 @hookimpl
 def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if has_queue_lines(raw):
+        return Claim(95, "it has XPU queue lines")
     category, name = kinds["category"], kinds["name"]
     if len(own := category[category.str.startswith("xpu_")]):
         return Claim(90, f"it has {own.iloc[0]} events")
@@ -51,7 +58,7 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
 
 @hookimpl
 def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
-    return without_quirks(raw)
+    return with_categories(raw) if has_queue_lines(raw) else without_quirks(raw)
 
 
 @hookimpl

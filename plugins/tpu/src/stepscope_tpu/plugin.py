@@ -1,0 +1,40 @@
+"""The hooks of the TPU plugin."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from stepscope import Claim, RawTrace, Timeline, Trace, apply_rules, hookimpl
+from stepscope_tpu.ops import with_ops_described
+from stepscope_tpu.rules import RULES
+from stepscope_tpu.timelines import timelines_of
+from stepscope_tpu.trace import TpuTrace
+
+STEPSCOPE_NAME = "tpu"
+STEPSCOPE_API = 1
+
+
+@hookimpl
+def stepscope_detect_vendor(raw: RawTrace) -> Claim | None:
+    planes = [name for name in raw.plane_names.values() if "/device:TPU:" in name]
+    return Claim(95, f"it has the plane {planes[0]}") if planes else None
+
+
+@hookimpl
+def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
+    return with_ops_described(raw)
+
+
+@hookimpl
+def stepscope_trace_class() -> type[Trace]:
+    return TpuTrace
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules(RULES, kinds)
+
+
+@hookimpl
+def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline] | None:
+    return timelines_of(trace) if isinstance(trace, TpuTrace) else None

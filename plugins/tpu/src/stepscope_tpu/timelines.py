@@ -1,0 +1,36 @@
+"""A core records its modules and ops itself, so these timelines follow its record."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from stepscope import Timeline, TimelineBuilder, Trace, summarize_launches
+from stepscope_tpu import rules
+
+_COLUMNS = ["name", "start_ns", "end_ns", "step"]
+
+
+def timelines_of(trace: Trace) -> Iterator[Timeline]:
+    events = trace.events
+    categories = events["category"].cat.categories
+    is_op = events["category"].isin(categories[categories.str.startswith(rules.OP)])
+    is_module = events["category"].isin(rules.MODULE_LINES)
+    for device in trace.devices:
+        own = events["device"].isin([device])
+        yield Timeline("XLA Modules", device, events.loc[own & is_module, _COLUMNS])
+        yield _ops(events.loc[own & is_op, [*_COLUMNS, "category"]], device)
+    yield from summarize_launches(trace, events["category"] == rules.LAUNCH)
+
+
+def _ops(ops: pd.DataFrame, device: int) -> Timeline:
+    """Give each loop or branch a level, above the ops that it ran."""
+    builder = TimelineBuilder("XLA Ops", device)
+    around: list[tuple[tuple[str, int], int]] = []
+    ordered = ops.sort_values(["start_ns", "end_ns"], ascending=[True, False])
+    for row, name, start_ns, end_ns, step, category in ordered.itertuples(name=None):
+        while around and (around[-1][1] < end_ns or around[-1][1] <= start_ns):
+            around.pop()
+        builder.add([*(label for label, _ in around), (name, row)], start_ns, end_ns, step=step)
+        if category == rules.OP + rules.CONTROL_FLOW:
+            around.append(((name, row), end_ns))
+    return builder.build()
