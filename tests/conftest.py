@@ -9,6 +9,7 @@ from hypothesis import settings
 from places import SHARED_TRACES
 from stepscope.cli.app import main
 from trace_file import TraceFile
+from xplane_file import XPlaneFile
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -41,6 +42,11 @@ def shared():
 @pytest.fixture
 def file(tmp_path):
     return TraceFile(tmp_path / "trace.json")
+
+
+@pytest.fixture
+def xplane(tmp_path):
+    return XPlaneFile(tmp_path / "host.xplane.pb")
 
 
 class Result(NamedTuple):

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from places import ROOT
+from places import RECORDINGS, ROOT
 from simulation.dialects import as_cuda
 from simulation.run import Run
 
-PACKAGES = {"core": "core", "cuda": "plugins/cuda", "xpu": "plugins/xpu"}
+PACKAGES = {"core": "core", "cuda": "plugins/cuda", "tpu": "plugins/tpu", "xpu": "plugins/xpu"}
 
 
 def run(*command, cwd):
@@ -67,7 +67,11 @@ def test_from_built_wheels_one_plugin_at_a_time(source, tmp_path):
     with_plugin = environment.device()
     assert (with_plugin["vendor"], with_plugin["busy_ns"]) == ("cuda", without_plugin["busy_ns"])
     assert "cuda: Simulated" in environment.run("stepscope", "summary", "trace.json")
-    assert len(list(tmp_path.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 3
+
+    environment.install(wheels["tpu"])
+    assert "stepscope-tpu" in environment.run("stepscope", "plugins")
+    assert "IteratorGetNext" in environment.run("stepscope", "summary", RECORDINGS / "jax")
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 4
 
 
 def test_from_a_git_url(source, tmp_path):

@@ -20,6 +20,8 @@ JSON_STAT = "json"
 # The columns that every format has a place for, and those that are worked out again on reading.
 NATIVE_COLUMNS = ("start_ns", "end_ns", "name", "record")
 COMPUTED_COLUMNS = ("device", "role", "type", "family", "precision", "parent", "launch", "flow")
+# An edited trace stores these too. Links are the `row` of their target.
+EDITED_COLUMNS = ("role", "type", "family", "precision", "parent", "launch", "row")
 STEP_COLUMNS = {"step": "int64", "name": "str", "start_ns": "int64", "end_ns": "int64"}
 
 
@@ -37,6 +39,7 @@ class RankManifest:
     columns: dict[str, Literal["int", "str"]]
     steps: list[tuple[int, str, int, int]]
     markers: list[tuple[int, str, int, int, str]]
+    edited: bool
 
 
 @attrs.frozen

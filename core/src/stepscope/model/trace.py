@@ -33,6 +33,8 @@ class Trace:
     _steps: pd.DataFrame
     _markers: pd.DataFrame
     _args: ArgStore
+    # Set by the algebra, after which links and classification no longer follow from the events.
+    _edited: bool = False
 
     def __repr__(self) -> str:
         return (
@@ -104,6 +106,10 @@ AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
 def arg_store(trace: Trace) -> ArgStore:
     return trace._args
+
+
+def is_edited(trace: Trace) -> bool:
+    return trace._edited
 
 
 def host_markers(trace: Trace) -> pd.DataFrame:

@@ -8,18 +8,19 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.op_names import names_its_op
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
 from stepscope.plugins.hooks import GENERIC
-from stepscope.timeline.spans import NO_LINK, Mask
+from stepscope.timeline.spans import NO_LINK, Mask, Spans
 
 
-def check(events: pd.DataFrame, vendor: str) -> list[Diagnostic]:
+def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagnostic]:
     is_work, stepless = has_role(events, *WORK_ROLES), ~present(events, "step")
+    unknown = _unknown_categories(events)
     return [
         Diagnostic(
             "no_plugin",
             vendor == GENERIC,
-            "No plugin claimed this trace. Device times are right, but runtime calls and kernels "
-            "are classified by general rules only. Install the plugin for its vendor.",
-            warning=bool((is_work | has_role(events, *CALL_ROLES)).any()),
+            "No plugin claimed this trace, so general rules alone classify it. The time of kernels "
+            "and copies on streams is right. Install the plugin for its vendor.",
+            warning=bool((is_work | has_role(events, *CALL_ROLES)).any() or unknown.count),
         ),
         *_not_recorded(events, is_work),
         *_broken_links(events, is_work),
@@ -34,7 +35,8 @@ def check(events: pd.DataFrame, vendor: str) -> list[Diagnostic]:
             (has_role(events, Role.OPERATOR) & present(events, "xla_op") & stepless).sum(),
             "XLA ops ran on the host outside every step, so the steps look shorter than they are.",
         ),
-        _unknown_categories(events),
+        _waits_between_steps(events, steps),
+        unknown,
     ]
 
 
@@ -69,7 +71,7 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
     launch, start_ns = ints(events, "launch"), ints(events, "start_ns")
     linked = launch != NO_LINK
     unlinked = is_work & ~linked
-    fruitless = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
+    fruitless = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
     # By id, since a driver call inside a runtime call shares its kernel.
     correlation = ints(events, "correlation")
     fruitless[fruitless] = ~np.isin(correlation[fruitless], correlation[linked])
@@ -79,7 +81,8 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
             "unlinked_device_events",
             unlinked.sum(),
             f"Device events, with {_share(events, unlinked, is_work)} of device time, have no "
-            "launch call in the trace. They count as work, but under no operator of the host.",
+            "launch call in the trace. They count as work, but under no operator of the host, and "
+            "in a step only while they overlap its window.",
         ),
         Diagnostic(
             "launches_without_work",
@@ -100,6 +103,17 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
             "device's clocks disagree. They stay linked.",
         ),
     ]
+
+
+def _waits_between_steps(events: pd.DataFrame, steps: pd.DataFrame) -> Diagnostic:
+    windows, waits = spans_of(steps), spans_of(events)[has_role(events, Role.DATA_LOADER)].union()
+    between_ns = int(waits.covered_within(Spans(windows.end[:-1], windows.start[1:])).sum())
+    return Diagnostic(
+        "input_between_steps",
+        between_ns > 0.01 * windows.covered(),
+        f"The job waited {between_ns / 1e6:,.1f} ms for input between the steps, which no step "
+        "includes. Fetch each batch inside its step's marker.",
+    )
 
 
 def _unknown_categories(events: pd.DataFrame) -> Diagnostic:

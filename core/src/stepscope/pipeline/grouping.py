@@ -11,7 +11,7 @@ from stepscope.model.links import producers_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.step_names import NUMBERED_STEP
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
-from stepscope.pipeline.markers import Markers, number_steps, with_marker_roles
+from stepscope.pipeline.markers import Markers, number_steps, trailing_numbers, with_marker_roles
 from stepscope.timeline.nesting import follow
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 from stepscope.timeline.spreading import spread
@@ -37,17 +37,22 @@ def group_by_roots(
     own_group = group[roots]
     source, target = _edges(events)
     group = spread(group, source[~stated[target]], target[~stated[target]])
+    # A group whose first root was reached from an earlier one becomes part of that.
+    group = follow(group[roots], group)
     roots = roots[group[roots] == own_group]
     if kind == MarkerKind.DEVICE:
         group = _with_work_inside(events, roots, group)
+    if kind == MarkerKind.IMPLICIT_HOST:
+        group = _with_waits_before(events, roots, group)
 
     on_host = ~present(events, "device")
     spanned = np.flatnonzero(on_host) if kind == MarkerKind.IMPLICIT_HOST else roots
     table = _marker_table(events, group, roots, spanned[group[spanned] != NO_LINK], kind)
     position = np.full(group.max() + 1, NO_LINK)
     position[table.index] = np.arange(len(table))
+    is_explicit = kind == MarkerKind.EXPLICIT_HOST
     numbered, diagnostics = number_steps(
-        table, table["number"].dropna().tolist(), may_overlap=kind != MarkerKind.EXPLICIT_HOST
+        table, _numbers(table, kind), expected=is_explicit, may_overlap=not is_explicit
     )
     if kind == MarkerKind.IMPLICIT_HOST:
         numbered["name"] = numbered["step"].astype("str")
@@ -56,7 +61,7 @@ def group_by_roots(
         len(table) if kind in _WHAT_OPENS_A_STEP else 0,
         f"The trace has no step markers, so {_WHAT_OPENS_A_STEP.get(kind)} counts as a step.",
     )
-    explicit = roots if kind == MarkerKind.EXPLICIT_HOST else roots[:0]
+    explicit = roots if is_explicit else roots[:0]
     markers = Markers(kind, numbered, (*diagnostics, unmarked), follow(position, group))
     return with_marker_roles(events, explicit), markers
 
@@ -85,7 +90,9 @@ def _seeds(events: pd.DataFrame, roots: Ints, use_keys: bool) -> tuple[Ints, Mas
     keys, first = np.unique(key[keyed_roots], return_index=True)
     position = pd.Index(keys).get_indexer(pd.Index(key[keyed]))
     group[keyed] = follow(group[keyed_roots[first]], position)
-    return group, keyed & (group != NO_LINK)
+    stated = keyed & (group != NO_LINK)
+    stated[roots] = False
+    return group, stated
 
 
 def _edges(events: pd.DataFrame) -> tuple[Ints, Ints]:
@@ -104,6 +111,22 @@ def _with_work_inside(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
             group[own_roots], spans[own_roots].containing(spans.start[own_work])
         )
     return group
+
+
+def _with_waits_before(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
+    """A loop such as Keras's fetches its batch and then runs the graph, with no link between."""
+    spans = spans_of(events)
+    waits = np.flatnonzero(has_role(events, Role.DATA_LOADER) & (group == NO_LINK))
+    roots = roots[np.argsort(spans.start[roots])]
+    following = np.r_[roots, NO_LINK][np.searchsorted(spans.start[roots], spans.end[waits])]
+    group[waits] = follow(group, following)
+    return group
+
+
+def _numbers(table: pd.DataFrame, kind: MarkerKind) -> list[int]:
+    if kind == MarkerKind.EXPLICIT_HOST and table["number"].isna().all():
+        return trailing_numbers(table["name"])
+    return [int(number) for number in table["number"].dropna()]
 
 
 def _marker_table(

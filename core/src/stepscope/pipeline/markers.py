@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 
 import attrs
 import numpy as np
@@ -93,8 +94,11 @@ def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, lis
     table = found.astype({"name": "str"}).sort_values(["start_ns", "end_ns"], ignore_index=True)
     if is_numbered:
         table = _join_copies(table)
-    numbers = [int(match[0]) for match in map(_NUMBER.search, table["name"]) if match]
-    return number_steps(table, numbers, expected=is_numbered)
+    return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
+
+
+def trailing_numbers(names: Iterable[str]) -> list[int]:
+    return [int(match[0]) for match in map(_NUMBER.search, names) if match]
 
 
 def number_steps(

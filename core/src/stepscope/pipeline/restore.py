@@ -26,14 +26,18 @@ def restore_places(
     return events.assign(device=nullable(device[lines], device[lines] == NO_LINK)), planes
 
 
-def restore_classification(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
-    """Only an export of totals holds one."""
-    for column in DTYPES.keys() & stored.manifest.columns.keys():
+def restore_edits(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
+    """Take the classification and the links of a trace that the algebra has changed."""
+    for column, dtype in DTYPES.items():
         values = pd.Index(stored.events[column].astype(object))
-        events = with_codes(
-            events, column, DTYPES[column].categories.astype(object).get_indexer(values)
-        )
-    return events
+        events = with_codes(events, column, dtype.categories.astype(object).get_indexer(values))
+    rows = pd.Series(events.index, ints(stored.events, "row"))
+    rows = rows[~rows.index.duplicated()]
+    links = {
+        link: rows.reindex(ints(stored.events, link), fill_value=NO_LINK).to_numpy(np.int32)
+        for link in ("parent", "launch")
+    }
+    return events.assign(**links).drop(columns="row")
 
 
 def restore_marker_roles(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from stepscope.model.algebra import remove_lines
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
-from stepscope.model.trace import Trace
+from stepscope.model.trace import Trace, is_edited
 from stepscope.pipeline.checks import check
 from stepscope.pipeline.classify import classify, distinct_kinds, with_families_of_ops
 from stepscope.pipeline.grouping import group_by_roots
@@ -23,7 +23,7 @@ from stepscope.pipeline.link import link_launches, link_parents
 from stepscope.pipeline.markers import choose_markers
 from stepscope.pipeline.planes import place
 from stepscope.pipeline.read import event_fields, standardise
-from stepscope.pipeline.restore import restore_classification, restore_marker_roles, restore_places
+from stepscope.pipeline.restore import restore_edits, restore_marker_roles, restore_places
 from stepscope.pipeline.steps import group_into_steps
 from stepscope.pipeline.symbols import SymbolResolver, resolve_symbols
 from stepscope.pipeline.timelines import add_timelines
@@ -43,7 +43,10 @@ def build_trace(
 ) -> Trace:
     """`rank` is used if the file states none. Nobody else need keep the raw trace alive."""
     only = [steps_timeline.STEPSCOPE_NAME] if settings.steps_only else None
-    return add_timelines(_recorded(take_raw(), path, rank, hooks, settings), hooks, only)
+    traces = [_recorded(take_raw(), path, rank, hooks, settings)]
+    if is_edited(traces[0]) and settings == Settings():
+        return traces[0]  # a timeline that was taken out stays out
+    return add_timelines(traces.pop(), hooks, only)
 
 
 def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
@@ -55,10 +58,14 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         events = resolve_symbols(events, settings.symbol_resolver)
     events = with_families_of_ops(events, hooks, [vendor, GENERIC])
     events, link_diagnostics = link_launches(link_parents(events))
+    edited = stored is not None and stored.manifest.edited
+    if stored and edited:
+        events = restore_edits(events, stored)
 
     found: tuple[Diagnostic, ...] = ()
     if stored and settings.step_marker is None:
-        events, steps, markers = restore_marker_roles(events, stored), stored.steps, stored.markers
+        events = events if edited else restore_marker_roles(events, stored)
+        steps, markers = stored.steps, stored.markers
     else:
         events, chosen = group_by_roots(events, settings.step_marker) or choose_markers(
             events, settings.step_marker, raw.args, str(path)
@@ -66,8 +73,7 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         events, steps = group_into_steps(events, chosen)
         markers, found = chosen.on_host, chosen.diagnostics
     events, inference_diagnostics = infer(events)
-    events = restore_classification(events, stored) if stored else events
-    found = (*raw.diagnostics, *found, *check(events, vendor), *link_diagnostics)
+    found = (*raw.diagnostics, *found, *check(events, steps, vendor), *link_diagnostics)
 
     trace_class: type[Trace] = hooks.first("trace_class", [vendor]) or Trace
     trace = trace_class(
@@ -83,6 +89,7 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         steps=steps,
         markers=markers,
         args=raw.args,
+        edited=edited,
     )
     return _with_what_was_stored(trace, stored, settings) if stored else trace
 
@@ -90,7 +97,8 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
 def _normalised(raw: RawTrace, hooks: Hooks) -> tuple[str, RawTrace]:
     if isinstance(raw, StoredTrace):
         vendor = raw.manifest.vendor
-        if vendor != GENERIC and any(one.name == vendor and one.hooks for one in hooks.statuses):
+        installed = any(one.name == vendor and one.hooks for one in hooks.statuses)
+        if raw.manifest.edited or (installed and vendor != GENERIC):
             return vendor, raw
     claims = list(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events)))
     for name, claim in claims:
@@ -124,4 +132,4 @@ def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings)
     if changed or settings.steps_only or settings.symbol_resolver:
         derived = [line for plane in trace.planes for line in plane.lines if line.derived]
         trace = remove_lines(trace, derived)
-    return attrs.evolve(trace, diagnostics=kept)
+    return attrs.evolve(trace, diagnostics=kept, edited=stored.manifest.edited)

@@ -33,7 +33,8 @@ def with_ops_described(raw: RawTrace) -> RawTrace:
         ),
         xla_op=_overwritten(events["xla_op"], events.loc[is_op, "name"]),
         xla_module=_overwritten(events["xla_module"], module_of_op.map(modules["name"])),
-        xla_run=of_module.fillna(events["xla_run"]),
+        # A run is known by the row of its module.
+        xla_run=of_module.fillna(pd.Series(modules.index, modules.index, "Int64")),
         correlation=of_module.map(launches)
         .astype("Int64")
         .fillna(pd.Series(launches.unique(), launches.unique(), "Int64")),

@@ -15,6 +15,10 @@ def timelines_of(trace: Trace) -> Iterator[Timeline]:
     categories = events["category"].cat.categories
     is_op = events["category"].isin(categories[categories.str.startswith(rules.OP)])
     is_module = events["category"].isin(rules.MODULE_LINES)
+    # Modules and loops are no work, so they have the step of their ops and not of their time.
+    work = events[is_op & (events["category"] != rules.OP + rules.CONTROL_FLOW)]
+    step_of_run = work.groupby("xla_run")["step"].first()
+    events["step"] = events["xla_run"].map(step_of_run).astype("Int64").fillna(events["step"])
     for device in trace.devices:
         own = events["device"].isin([device])
         yield Timeline("XLA Modules", device, events.loc[own & is_module, _COLUMNS])
@@ -27,6 +31,8 @@ def _ops(ops: pd.DataFrame, device: int) -> Timeline:
     builder = TimelineBuilder("XLA Ops", device)
     around: list[tuple[tuple[str, int], int]] = []
     ordered = ops.sort_values(["start_ns", "end_ns"], ascending=[True, False])
+    is_loop = ordered["category"] == rules.OP + rules.CONTROL_FLOW
+    ordered["step"] = ordered["step"].mask(is_loop).bfill()
     for row, name, start_ns, end_ns, step, category in ordered.itertuples(name=None):
         while around and (around[-1][1] < end_ns or around[-1][1] <= start_ns):
             around.pop()

@@ -7,7 +7,7 @@ import pandas as pd
 from stepscope.model.algebra.lookup import plane_of
 from stepscope.model.algebra.selection import remove_events, remove_planes
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import CLASSIFICATION, codes, has_role, ints, mapped, spans_of
+from stepscope.model.columns import CLASSIFICATION, codes, has_role, ints, mapped, spans_of, weights
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Plane
 from stepscope.model.rows import concatenate
@@ -17,13 +17,13 @@ from stepscope.model.vocabulary import TREE_ROLES, Role
 from stepscope.timeline.nesting import depths, follow, nest, sum_by
 from stepscope.timeline.spans import NO_LINK, Ints
 
-_STATS = ["occurrences", "min_ns", "self_ns"]
+_STATS = {"occurrences": "sum", "min_ns": "min", "self_ns": "sum"}
 _KEPT = ["name", "category", "line", "device", *CLASSIFICATION, "level"]
 _WARNING = Diagnostic(
     "aggregated",
     1,
-    "This trace holds totals, not a timeline. Calls and total times are right; the steps, the "
-    "breakdown, busy time and the operators' device time are not.",
+    "This trace holds totals, not a timeline. The calls and times of kernels and host events are "
+    "right. Steps and busy time are not, and device time is attributed to no operator.",
 )
 
 
@@ -37,7 +37,7 @@ def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
         trace = remove_planes(trace, [one for one in trace.planes if one != wanted])
     trace = remove_events(trace, lambda events: has_role(events, Role.CONTEXT))
     events = trace.events
-    if "occurrences" in events or events.empty:
+    if events.empty:
         return trace
     events["name"] = mapped(events["name"], without_step_number)
     spans = spans_of(events)
@@ -48,10 +48,9 @@ def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
     node, example = _paths(events, parent)
     time_ns = spans.end - spans.start
     self_ns = (time_ns - sum_by(parent, time_ns, len(events))).clip(min=0)
-    times = pd.DataFrame({"time": time_ns, "own": self_ns}).groupby(node)
-    nodes = times.agg(
-        occurrences=("time", "size"), min_ns=("time", "min"), self_ns=("own", "sum")
-    ).astype("Int64")
+    least_ns = events["min_ns"].fillna(pd.Series(time_ns)) if "min_ns" in events else time_ns
+    stats = pd.DataFrame({"occurrences": weights(events), "min_ns": least_ns, "self_ns": self_ns})
+    nodes = stats.astype("Int64").groupby(node).agg(_STATS)
     total_ns, node_parent = sum_by(node, time_ns, len(nodes)), follow(node, parent[example])
     start_ns = _lay_out(node_parent, tree[example], total_ns)
     table = pd.concat([events[_KEPT].iloc[example].reset_index(drop=True), nodes], axis=1).assign(
@@ -61,14 +60,15 @@ def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
         record=np.arange(len(nodes)),
     )
     whole = {"step": 0, "name": "totals", "start_ns": 0, "end_ns": table["end_ns"].max()}
-    stats = nodes.astype("int64").to_numpy().tolist()
+    rows = nodes.astype("int64").to_numpy().tolist()
     return attrs.evolve(
         trace,
         events=concatenate([dict(events.iloc[:0].items()), dict(table.items())]),
         steps=pd.DataFrame([whole]),
         markers=host_markers(trace).iloc[:0],
-        args=ArgStore().extended([dict(zip(_STATS, row, strict=True)) for row in stats]),
-        diagnostics=(_WARNING, *trace.diagnostics),
+        args=ArgStore().extended([dict(zip(_STATS, row, strict=True)) for row in rows]),
+        diagnostics=(_WARNING, *(one for one in trace.diagnostics if one.code != _WARNING.code)),
+        edited=True,
     )
 
 

@@ -1,9 +1,9 @@
 """Additions to a trace."""
 
 from collections.abc import Iterable
-from numbers import Integral
 
 import attrs
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -32,9 +32,16 @@ def find_or_add_plane(
 
 
 def set_stat(trace: AnyTrace, rows: int | Iterable[int], name: str, value: object) -> AnyTrace:
-    """Add or replace an arg of the events in these rows, and its column if it has one."""
-    chosen = np.unique(np.fromiter(rows if isinstance(rows, Iterable) else [rows], np.int64))
-    value = value.item() if isinstance(value, np.generic) else value
+    """Add or replace an arg of the events in these rows, and its column if it has one.
+
+    `rows` may be a mask. The value is stored as JSON would store it.
+    """
+    try:
+        given = np.atleast_1d(list(rows) if isinstance(rows, Iterable) else rows)
+        chosen = np.unique(trace.events.index[given if len(given) else []])
+        value = msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+    except (IndexError, TypeError) as error:
+        raise StepscopeError(f"cannot set the stat {name!r}: {error}.") from None
     events, args = trace.events, arg_store(trace)
     changed = [old | {name: value} for old in trace.args(chosen)]
     record = events["record"].to_numpy(copy=True)
@@ -42,14 +49,20 @@ def set_stat(trace: AnyTrace, rows: int | Iterable[int], name: str, value: objec
     events["record"] = record
     if name in events and name not in _NOT_STATS:
         is_text = isinstance(events[name].dtype, pd.CategoricalDtype)
-        if not isinstance(value, str if is_text else Integral):
+        if not isinstance(value, str if is_text else int):
             raise StepscopeError(
                 f"the stat {name!r} must be {'text' if is_text else 'an integer'}."
             )
         column = events[name].astype("str" if is_text else "Int64").copy()
         column.array[chosen] = value
         events[name] = column.astype("category") if is_text else column
-    return attrs.evolve(trace, events=events, args=args.extended(changed))
+    return attrs.evolve(trace, events=events, args=args.extended(changed), edited=True)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"JSON has no form for a {type(value).__name__}")
 
 
 def add_flows(trace: AnyTrace) -> AnyTrace:

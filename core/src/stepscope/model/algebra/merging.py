@@ -38,6 +38,7 @@ def merge_planes(trace: AnyTrace, source: Plane | str, target: Plane | str) -> A
     device = np.where(moved, number, ints(events, "device")).astype(np.int32)
     return attrs.evolve(
         trace,
+        edited=True,
         planes=tuple(grown if one == target else one for one in trace.planes if one != source),
         events=events.assign(
             line=new_id[ints(events, "line")], device=nullable(device, device == NO_LINK)
@@ -48,7 +49,8 @@ def merge_planes(trace: AnyTrace, source: Plane | str, target: Plane | str) -> A
 def merge(first: AnyTrace, *others: Trace) -> AnyTrace:
     """Put traces on one clock, in one trace with the rank and vendor of the first.
 
-    Planes of one name are merged if the traces have one rank. Those of another rank stay apart.
+    Planes of one name are merged if the traces have one rank and host. Others stay apart,
+    and their devices get the next free numbers.
     """
     return reduce(_merge_two, others, first)
 
@@ -57,12 +59,12 @@ def _merge_two(first: AnyTrace, second: Trace) -> AnyTrace:
     base_ns = min(first.base_time_ns, second.base_time_ns)
     first, second = normalize_timestamps(first, base_ns), normalize_timestamps(second, base_ns)
     first_line, first_step = next_line_id(first.planes), _first_free_step(first, second)
-    same_rank = first.rank == second.rank
-    first_device = 0 if same_rank else max(first.devices, default=-1) + 1
+    suffix = _suffix(first, second)
+    first_device = 0 if not suffix else max(first.devices, default=-1) + 1
     added, targets = [], {}
     for plane in second.planes:
         device = None if plane.device is None else plane.device + first_device
-        name = plane.name if same_rank else f"{plane.name} [rank {second.rank}]"
+        name = plane.name + suffix
         for own in first.planes:
             if own.name == name or (device is not None and own.device == device):
                 name = f"{name} (to be merged)"
@@ -80,6 +82,7 @@ def _merge_two(first: AnyTrace, second: Trace) -> AnyTrace:
     properties = {key + first_device: value for key, value in second.device_properties.items()}
     merged = attrs.evolve(
         first,
+        edited=True,
         source=f"{first.source} + {second.source}",
         metadata={**second.metadata, **first.metadata},
         device_properties={
@@ -96,6 +99,14 @@ def _merge_two(first: AnyTrace, second: Trace) -> AnyTrace:
     for source, target in targets.items():
         merged = merge_planes(merged, source, target)
     return merged
+
+
+def _suffix(first: Trace, second: Trace) -> str:
+    """Return what tells the second's planes from the first's, if they are another process's."""
+    if first.rank != second.rank:
+        return f" [rank {second.rank}]"
+    ours, theirs = (trace.metadata.get("hostnames") for trace in (first, second))
+    return f" [{theirs[0]}]" if ours and theirs and ours != theirs else ""
 
 
 def _identity(line: Line) -> Line:

@@ -58,7 +58,8 @@ def remove_lines(trace: AnyTrace, lines: Iterable[Line]) -> AnyTrace:
     return attrs.evolve(_keep(trace, ~on_lines(trace, gone.values())), planes=planes)
 
 
-def remove_planes(trace: AnyTrace, planes: Iterable[Plane | str]) -> AnyTrace:
+def remove_planes(trace: AnyTrace, planes: Iterable[Plane | str] | Plane | str) -> AnyTrace:
+    planes = [planes] if isinstance(planes, Plane | str) else planes
     gone = [plane_of(trace, plane) for plane in planes]
     left = tuple(plane for plane in trace.planes if plane not in gone)
     emptied = remove_lines(trace, (line for plane in gone for line in plane.lines))
@@ -81,4 +82,4 @@ def _mask(trace: AnyTrace, predicate: Predicate) -> Mask:
 
 
 def _keep(trace: AnyTrace, kept: Mask) -> AnyTrace:
-    return attrs.evolve(trace, events=take(trace.events, np.flatnonzero(kept)))
+    return attrs.evolve(trace, events=take(trace.events, np.flatnonzero(kept)), edited=True)

@@ -39,4 +39,5 @@ def normalize_timestamps(trace: AnyTrace, start_time_ns: int | None = None) -> A
 def sort(trace: AnyTrace) -> AnyTrace:
     """Order the events by start, the longer first. Equal ones keep their order."""
     spans = spans_of(trace.events)
-    return attrs.evolve(trace, events=take(trace.events, np.lexsort((-spans.end, spans.start))))
+    order = np.lexsort((-spans.end, spans.start))
+    return attrs.evolve(trace, events=take(trace.events, order), edited=True)

@@ -8,16 +8,16 @@ import msgspec
 import pandas as pd
 
 from stepscope.model.args import Args
-from stepscope.model.columns import CLASSIFICATION
 from stepscope.model.stored import (
     COMPUTED_COLUMNS,
+    EDITED_COLUMNS,
     FORMAT_VERSION,
     NATIVE_COLUMNS,
     STEP_COLUMNS,
     Manifest,
     RankManifest,
 )
-from stepscope.model.trace import Trace, host_markers
+from stepscope.model.trace import Trace, host_markers, is_edited
 
 _BATCH = 50_000
 
@@ -45,17 +45,16 @@ def _rank_manifest(trace: Trace) -> RankManifest:
         stored_columns(trace),
         trace.steps[list(STEP_COLUMNS)].to_numpy().tolist(),
         host_markers(trace)[[*STEP_COLUMNS, "kind"]].to_numpy().tolist(),
+        is_edited(trace),
     )
 
 
 def stored_columns(trace: Trace) -> dict[str, Literal["int", "str"]]:
-    events, left_out = trace.events, {*NATIVE_COLUMNS, *COMPUTED_COLUMNS}
-    if "occurrences" in events:  # totals lack the links that their classification came from
-        left_out -= CLASSIFICATION.keys()
+    events = trace.events
+    names = [str(name) for name in events if name not in (*NATIVE_COLUMNS, *COMPUTED_COLUMNS)]
     return {
-        str(name): "int" if name == "type" or pd.api.types.is_integer_dtype(values) else "str"
-        for name, values in events.items()
-        if name not in left_out
+        name: "int" if name in ("type", "row") or events[name].dtype.kind in "iu" else "str"
+        for name in (*names, *(EDITED_COLUMNS if is_edited(trace) else ()))
     }
 
 
@@ -65,7 +64,7 @@ def batches(trace: Trace, manifest: Manifest) -> Iterator[tuple[pd.DataFrame, li
     for first in range(0, len(events), _BATCH):
         batch = events.iloc[first : first + _BATCH]
         times = {edge: batch[edge] + shift_ns for edge in ("start_ns", "end_ns")}
-        yield batch.assign(**times), trace.args(batch.index)
+        yield batch.assign(**times, row=batch.index), trace.args(batch.index)
 
 
 def values_of(batch: pd.DataFrame, columns: Sequence[str]) -> list[dict[str, Any]]:

@@ -40,7 +40,6 @@ def write_parquet(traces: Sequence[Trace], file: BinaryIO) -> None:
                     line_name=batch["line"].map({line.id: line.name for _, line in lines}),
                     duration_ns=batch["end_ns"] - batch["start_ns"],
                     type=nullable(types, types < 0).array,
-                    row=batch.index,
                     args=[msgspec.json.encode(one).decode() for one in args],
                 )
                 columns = [

@@ -10,6 +10,10 @@ from stepscope.plugins.rules import Rule
 # Older traces record annotations as operators, so these go by name in both categories.
 _host = partial(Rule, category="cpu_op|user_annotation")
 _copy = partial(Rule, category="gpu_memcpy")
+_XLA_COLLECTIVE = (
+    r"^(all[-_](reduce|gather|to[-_]all)|reduce[-_]scatter|collective-permute|"
+    r"p(sum|mean|max|min|permute))([-_][a-z]+)?(\.\d+)*$"
+)
 _COMPILING = (
     r"^(backend_compile|lower_\w+_computation|trace_to_jaxpr|tf_function-graph_building)|"
     r"(Compiler|Client)::Compile|^Xla(Compile|Pass)"
@@ -31,6 +35,7 @@ ROLE_RULES = (
         r"^IteratorGetNext", Role.DATA_LOADER, EventType.HOST_WAIT_INPUT, category="cpu_op|traceme"
     ),
     Rule(r"^InfeedEnqueue", EventType.HOST_TO_DEVICE, category="cpu_op"),
+    Rule(_XLA_COLLECTIVE, EventType.HOST_TO_HOST, category="cpu_op"),
     Rule(_COMPILING, EventType.HOST_COMPILE, category="traceme"),
     Rule(r"^(H2D Dispatch|Memcpy(H2D|HToD))", EventType.HOST_TO_DEVICE, category="traceme"),
     Rule(r"^Memcpy(H2H|HToH)", EventType.HOST_TO_HOST, category="traceme"),

@@ -119,6 +119,9 @@ def _nothing_to_read(
 ) -> TraceError:
     if fault:
         cause = f"{fault}, and no whole plane has events. Copy it again, or record again."
+        converted = source.path.parent / source.path.name.replace(".xplane.pb", ".trace.json.gz")
+        if converted != source.path and converted.is_file():
+            cause += f" Or give {converted} alone, which holds most of it."
     elif aggregates:
         cause = "the file holds only totals, and no timed events. Give the profile they came from."
     elif messages:

@@ -34,6 +34,7 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
     result_types = mapped(symbols["result_type"], lambda name: json.dumps([name]))
     return {
         "xla_module": modules,
+        "xla_run": events["xla_run"].mask(events["xla_run"].isin([-1])),  # TensorFlow's "none"
         "framework_op": first_present(
             symbols["framework_op"],
             events["op_path"].where(present(events, "xla_op")),
