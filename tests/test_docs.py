@@ -1,10 +1,13 @@
 """Runs the examples in the docs."""
 
 import re
+import shutil
 from types import ModuleType
 
+import pytest
+
 import stepscope
-from places import ROOT
+from places import RECORDINGS, ROOT
 from simulation.dialects import as_cuda
 from simulation.run import Run
 from stepscope.plugins import hookspecs
@@ -47,6 +50,24 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     exec(blocks("python.md", "python"), {})
 
     assert "'ProfilerStep#4'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"), [("algebra.md", "train"), ("timelines.md", "products")]
+)
+def test_the_examples_on_a_jax_profile_run(tmp_path, monkeypatch, capsys, name, printed):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(RECORDINGS / "jax", tmp_path / "logs")
+
+    exec(blocks(name, "python"), {})
+
+    assert printed in capsys.readouterr().out
+
+
+def test_every_operation_of_the_algebra_is_documented():
+    assert [
+        name for name in stepscope.algebra.__all__ if f"`{name}(" not in page("algebra.md")
+    ] == []
 
 
 def test_every_public_name_is_documented():

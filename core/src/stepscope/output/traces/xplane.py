@@ -80,8 +80,9 @@ def _planes(traces: Sequence[Trace], manifest: Manifest) -> Iterator[_PlaneWrite
     opening.add_stats(opening.message, {MANIFEST_KEY: as_json(manifest).decode()})
     environment.add_stats(environment.message, {"profile_start_time": manifest.base_time_ns})
     yield opening
-    for trace in traces:
-        yield from _planes_of(trace, manifest, f" [rank {trace.rank}]" if len(traces) > 1 else "")
+    # XProf shows only the host plane that has exactly the usual name, so the first rank keeps it.
+    for number, trace in enumerate(traces):
+        yield from _planes_of(trace, manifest, f" [rank {trace.rank}]" if number else "")
     yield environment
 
 
