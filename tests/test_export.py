@@ -187,6 +187,15 @@ def test_json_has_named_tracks_on_one_clock_and_flows_between_their_events(job, 
     assert list(flows.values()) == [["cudaLaunchKernel", "sgemm"]] * 4
 
 
+def test_json_that_was_saved_again_in_another_order_reads_the_same(tmp_path):
+    out, traces = tmp_path / "out.json", loaded(RECORDINGS / "jax")
+    stepscope.export(traces, out)
+
+    out.write_text(json.dumps(dict(reversed(json.loads(out.read_text()).items()))))
+
+    assert_same_tables(stepscope.load(out), traces)
+
+
 def test_events_that_overlap_in_part_get_tracks_of_their_own(file):
     file.operator("a", 0, 20)
     file.event("python_function", "frame", 10, 30)

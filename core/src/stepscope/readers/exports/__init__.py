@@ -37,4 +37,5 @@ def _reader_of(source: Source) -> Callable[[Source], Contents] | None:
         return read_parquet
     if is_xplane(source):
         return read_xplane if key in source.head[:32] else None
-    return read_chrome if is_json(source) and re.search(rb'"%b"\s*:' % key, source.head) else None
+    signs = rb'"%b"\s*:|"stepscope"\s*:\s*\{[^{}]*"line"' % key
+    return read_chrome if is_json(source) and re.search(signs, source.head) else None

@@ -11,7 +11,7 @@ from stepscope.model.args import ArgStore, JsonBlock, Packed
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.stored import MANIFEST_KEY
 from stepscope.plugins.declarations import Source
-from stepscope.readers.exports.contents import KINDS, Contents, parse_manifest
+from stepscope.readers.exports.contents import KINDS, Contents, damaged, parse_manifest
 from stepscope.readers.kineto import envelope
 from stepscope.readers.kineto.blocks import EventArray
 from stepscope.readers.kineto.times import NO_TIME, start_times, to_nanoseconds
@@ -30,9 +30,8 @@ class _Entry(msgspec.Struct, gc=False):
 
 def read_chrome(source: Source) -> Contents:
     opening = envelope.read_opening(source)
-    manifest = parse_manifest(source, json.dumps(opening.metadata.get(MANIFEST_KEY)).encode())
-    kinds = {"rank": "int", "name": "str", "record": "int", **manifest.columns}
-    columns = {name: SparseColumn(KINDS[kind]) for name, kind in kinds.items()}
+    # A file that was saved again may have its manifest after the events.
+    columns: dict[str, SparseColumn] = {}
     array = EventArray(source, opening.rest, opening.size, msgspec.json.Decoder(list[_Entry]))
     starts: list[Ints] = [np.empty(0, np.int64)]
     durations = starts.copy()
@@ -46,14 +45,19 @@ def read_chrome(source: Source) -> Contents:
         for row, (position, entry) in enumerate(zip(positions, entries, strict=True), rows):
             own = {"name": entry.name, "category": entry.cat, "record": records + position}
             for name, value in (entry.stepscope | own).items():
-                if column := columns.get(name):
-                    column.rows.append(row)
-                    column.values.append(value)
+                if name not in columns:
+                    columns[name] = SparseColumn(int if isinstance(value, int | float) else str)
+                columns[name].rows.append(row)
+                columns[name].values.append(value)
         for column in columns.values():
             column.pack()
         blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         rows, records = rows + len(entries), records + len(block.events)
-    envelope.read_closing(source, opening, array.rest)
+    metadata = opening.metadata | envelope.read_closing(source, opening, array.rest)
+    manifest = parse_manifest(source, json.dumps(metadata.get(MANIFEST_KEY)).encode())
+    for name, kind in {"rank": "int", "name": "str", "record": "int", **manifest.columns}.items():
+        if columns.setdefault(name, SparseColumn(KINDS[kind])).kind is not KINDS[kind]:
+            raise damaged(source, f"its column {name!r} has values of another type")
 
     start_ns, duration_ns = np.concatenate(starts), np.concatenate(durations)
     events = pd.DataFrame({name: column.finish(rows) for name, column in columns.items()})
