@@ -39,7 +39,7 @@ class RankManifest:
     columns: dict[str, Literal["int", "str"]]
     steps: list[tuple[int, str, int, int]]
     markers: list[tuple[int, str, int, int, str]]
-    edited: bool
+    edited: bool = False
 
 
 @attrs.frozen
