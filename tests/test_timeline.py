@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepscope.timeline.nesting import nearest, nest, subtree_sums
+from stepscope.timeline.nesting import ancestor_sums, nearest, nest, subtree_sums
 from stepscope.timeline.spans import NO_LINK, Spans
 from stepscope.timeline.sweep import GAP, sweep
 
@@ -122,3 +122,19 @@ def test_a_subtree_sum_counts_each_descendant_once(parent):
     assert sums.tolist() == [
         sum(4**below for below in nodes if node in lineage(parent, below)) for node in nodes
     ]
+
+
+@given(forests())
+def test_ancestor_sums_add_up_each_lineage(parent):
+    values = [3**node for node in range(len(parent))]
+    expected = [sum(values[one] for one in lineage(parent, node)) for node in range(len(parent))]
+    assert ancestor_sums(ints(parent), ints(values)).tolist() == expected
+
+
+@given(spans)
+def test_spans_in_turn_wait_for_all_earlier_ones(pairs):
+    expected = []
+    for start, end in pairs:
+        earlier = [one for _, one in expected]
+        expected.append((max([start, *earlier]), max([end, *earlier])))
+    assert pairs_of(as_spans(pairs).in_turn()) == expected

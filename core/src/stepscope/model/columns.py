@@ -12,12 +12,13 @@
 | record | the event's place in the arg store, or NO_LINK |
 
 Each event field adds a column: nullable integers, or categorical text. So does a reader whose
-format tells more; docs/python.md lists those.
+format tells more; docs/xplane.md lists those.
 """
 
 import re
 from collections.abc import Callable, Iterable
 from enum import Enum
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -113,6 +114,17 @@ def mapped(texts: "pd.Series", change: Callable[[str], str | None]) -> "pd.Serie
     changed = pd.Index([*map(change, texts.cat.categories), None], dtype="str")
     new_code, distinct = pd.factorize(changed)
     return categorical(new_code[texts.cat.codes.to_numpy()], distinct).set_axis(texts.index)
+
+
+def mapped_pairs(
+    first: "pd.Series", second: "pd.Series", change: Callable[[Any, Any], str | None]
+) -> "pd.Series":
+    """Return a categorical text for each row that has both values, asking once for each pair."""
+    pairs = pd.DataFrame({"first": first, "second": second}).dropna()
+    texts = [change(*pair) for pair in pairs.drop_duplicates().to_numpy()]
+    pair = pairs.groupby(["first", "second"], sort=False).ngroup().to_numpy()
+    by_row = pd.Series(texts, dtype="str").astype("category").take(pair)
+    return by_row.set_axis(pairs.index).reindex(first.index)
 
 
 def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":

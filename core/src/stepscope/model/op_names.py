@@ -20,13 +20,22 @@ def type_of(name: str) -> str:
     return stated or re.sub(r"([_.]\d+)+$", "", path.rpartition("/")[2]) or name
 
 
+def innermost(xla_op: str) -> str:
+    """Return the last of nested XLA ops, which are written `outer::inner`."""
+    return xla_op.rpartition("::")[2]
+
+
+def without_program_id(xla_module: str) -> str:
+    return re.sub(r"\(\d+\)$", "", xla_module)
+
+
 def names_its_op(events: pd.DataFrame) -> Mask:
     return present(events, "framework_op") | present(events, "xla_op")
 
 
 def op_types(events: pd.DataFrame) -> "pd.Series":
     """Return the type of each event's framework op, else of its XLA op. It needs those columns."""
-    of_xla = mapped(events["xla_op"], lambda name: type_of(name.rpartition("::")[2]))
+    of_xla = mapped(events["xla_op"], lambda name: type_of(innermost(name)))
     # An op that only rearranges an argument is named after the argument, with no path.
     stated = mapped(
         events["framework_op"], lambda op: type_of(op) if re.search("[/:]", op) else None

@@ -7,7 +7,7 @@ from stepscope.model.columns import has_role, ints, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import match_ids
 from stepscope.model.vocabulary import CALL_ROLES, TREE_ROLES, WORK_ROLES, Role
-from stepscope.timeline.nesting import follow, nest
+from stepscope.timeline.nesting import nest_among
 from stepscope.timeline.spans import NO_LINK
 
 
@@ -22,8 +22,7 @@ def link_parents(events: pd.DataFrame) -> pd.DataFrame:
     for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
         rows = np.flatnonzero(has_role(events, *roles))
         rows = rows[np.argsort(entered[rows], kind="stable")]
-        if len(rows):
-            parent[rows] = follow(rows, nest(spans[rows], line[rows]))
+        parent[rows] = nest_among(rows, spans, line)
     return events.assign(parent=parent)
 
 

@@ -43,6 +43,7 @@ def build_trace(
 ) -> Trace:
     """`rank` is used if the file states none. Nobody else need keep the raw trace alive."""
     only = [steps_timeline.STEPSCOPE_NAME] if settings.steps_only else None
+    # Popped from a list, so that no name here keeps the old table alive beside the new.
     traces = [_recorded(take_raw(), path, rank, hooks, settings)]
     if is_edited(traces[0]) and settings == Settings():
         return traces[0]  # a timeline that was taken out stays out

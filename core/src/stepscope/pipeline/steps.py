@@ -43,13 +43,14 @@ def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFra
     members = np.flatnonzero(stretches & (position != NO_LINK))
     end = marks.end.copy()
     np.maximum.at(end, position[members], spans.end[members])
-    end = np.maximum.accumulate(end)
-    start = np.maximum(marks.start, np.r_[marks.start[0], end[:-1]])
+    windows = Spans(marks.start, end).in_turn()
 
     unlinked = is_work & ~stretches
-    position[unlinked] = Spans(start, end).containing(spans.start[unlinked])
+    position[unlinked] = windows.containing(spans.start[unlinked])
     step = nullable(ints(markers.table, "step")[position], position == NO_LINK)
-    return events.assign(step=step), markers.table.assign(start_ns=start, end_ns=end)
+    return events.assign(step=step), markers.table.assign(
+        start_ns=windows.start, end_ns=windows.end
+    )
 
 
 def _between_reached(events: pd.DataFrame, reached: Mask, others: Mask, position: Ints) -> Ints:

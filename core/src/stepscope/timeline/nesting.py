@@ -27,6 +27,11 @@ def nest(spans: Spans, line: Ints) -> Ints:
     return parent
 
 
+def nest_among(rows: Ints, spans: Spans, line: Ints) -> Ints:
+    """Nest only these rows, in this order, and return the row of each one's parent."""
+    return follow(rows, nest(spans[rows], line[rows]))
+
+
 def follow(links: Ints, rows: Ints) -> Ints:
     """Return `links[rows]`, where NO_LINK leads to NO_LINK."""
     return np.where(rows == NO_LINK, NO_LINK, links[rows])
@@ -59,11 +64,15 @@ def subtree_sums(parent: Ints, values: Ints) -> Ints:
     return sums
 
 
+def ancestor_sums(parent: Ints, values: Ints) -> Ints:
+    """Return each node's value plus the values of all its ancestors."""
+    sums, ancestor = values, parent
+    while (ancestor != NO_LINK).any():
+        sums = sums + np.where(ancestor == NO_LINK, 0, sums[ancestor])
+        ancestor = follow(ancestor, ancestor)
+    return sums
+
+
 def depths(parent: Ints) -> Ints:
     """Return the number of each node's ancestors."""
-    depth: Ints = (parent != NO_LINK).astype(np.int64)
-    ancestor = parent
-    while (ancestor != NO_LINK).any():
-        depth = depth + np.where(ancestor == NO_LINK, 0, depth[ancestor])
-        ancestor = follow(ancestor, ancestor)
-    return depth
+    return ancestor_sums(parent, (parent != NO_LINK).astype(np.int64))

@@ -35,6 +35,11 @@ class Spans:
         after_gap = ordered.start[1:] > reach[:-1]
         return Spans(ordered.start[np.r_[True, after_gap]], reach[np.r_[after_gap, True]])
 
+    def in_turn(self) -> "Spans":
+        """Return these spans, each put off until all before it have ended. Some may be empty."""
+        end = np.maximum.accumulate(self.end)
+        return Spans(np.maximum(self.start, np.r_[self.start[:1], end[:-1]]), end)
+
     def covered(self) -> int:
         """Return the time during which at least one span is open."""
         union = self.union()

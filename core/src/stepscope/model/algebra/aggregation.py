@@ -14,8 +14,8 @@ from stepscope.model.rows import concatenate
 from stepscope.model.step_names import without_step_number
 from stepscope.model.trace import AnyTrace, host_markers
 from stepscope.model.vocabulary import TREE_ROLES, Role
-from stepscope.timeline.nesting import depths, follow, nest, sum_by
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.timeline.nesting import ancestor_sums, depths, follow, nest_among, sum_by
+from stepscope.timeline.spans import Ints
 
 _STATS = {"occurrences": "sum", "min_ns": "min", "self_ns": "sum"}
 _KEPT = ["name", "category", "line", "device", *CLASSIFICATION, "level"]
@@ -76,7 +76,7 @@ def _parents(events: pd.DataFrame, tree: Ints) -> Ints:
     """Nest by time. Of two equal events, the one that was the parent stays so."""
     order = np.argsort(depths(ints(events, "parent")) + ints(events, "level"), kind="stable")
     parent = np.empty(len(events), np.int64)
-    parent[order] = follow(order, nest(spans_of(events)[order], tree[order]))
+    parent[order] = nest_among(order, spans_of(events), tree)
     return parent
 
 
@@ -96,10 +96,5 @@ def _paths(events: pd.DataFrame, parent: Ints) -> tuple[Ints, Ints]:
 
 def _lay_out(parent: Ints, tree: Ints, total_ns: Ints) -> Ints:
     """Start each node where its earlier sibling ends, and the first where its parent starts."""
-    start_ns = pd.Series(total_ns).groupby([tree, parent]).cumsum().to_numpy() - total_ns
-    ancestor = parent
-    while (ancestor != NO_LINK).any():
-        start_ns = start_ns + np.where(ancestor == NO_LINK, 0, start_ns[ancestor])
-        ancestor = follow(ancestor, ancestor)
-    found: Ints = start_ns
-    return found
+    offset_ns = pd.Series(total_ns).groupby([tree, parent]).cumsum().to_numpy() - total_ns
+    return ancestor_sums(parent, offset_ns)

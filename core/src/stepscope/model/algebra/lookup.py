@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable
 
 import numpy as np
 
 from stepscope.errors import StepscopeError
 from stepscope.model.columns import has_role, ints, spans_of
+from stepscope.model.op_names import without_program_id
 from stepscope.model.planes import Line, Plane
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES
@@ -49,7 +49,7 @@ def fingerprint(trace: Trace, plane: Plane | str) -> str | None:
     if work.empty:
         return None
     modules = work["xla_module"].dropna().unique() if "xla_module" in work else []
-    names = {*work["name"].unique(), *(re.sub(r"\(\d+\)$", "", name) for name in modules)}
+    names = {*work["name"].unique(), *map(without_program_id, modules)}
     return hashlib.sha256(json.dumps(sorted(names)).encode()).hexdigest()[:16]
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from stepscope.model.algebra.lookup import plane_of
 from stepscope.model.algebra.times import normalize_timestamps
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import LINKS, ints, nullable
+from stepscope.model.columns import LINKS, ints, nullable, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Line, Plane, next_line_id
 from stepscope.model.rows import concatenate
@@ -128,9 +128,8 @@ def _joint_windows(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
         name=("name", "first"), start_ns=("start_ns", "min"), end_ns=("end_ns", "max")
     )
     steps = steps.sort_values(["start_ns", "step"], ignore_index=True)
-    end = np.maximum.accumulate(ints(steps, "end_ns"))
-    start = np.maximum(ints(steps, "start_ns"), np.r_[ints(steps, "start_ns")[:1], end[:-1]])
-    return steps.assign(start_ns=start, end_ns=end)
+    windows = spans_of(steps).in_turn()
+    return steps.assign(start_ns=windows.start, end_ns=windows.end)
 
 
 def _with_distinct_ids(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, ...]:

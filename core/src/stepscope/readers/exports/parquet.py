@@ -25,11 +25,11 @@ def read_parquet(source: Source) -> Contents:
                 "or it was saved again without its metadata."
             )
         manifest = parse_manifest(source, text)
-        table = file.read(["rank", "name", "start_ns", "end_ns", *manifest.columns])
-        events = table.to_pandas(
+        columns = ["rank", "name", "start_ns", "end_ns", *manifest.columns]
+        events = file.read(columns).to_pandas(
             strings_to_categorical=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get
         )
-        events = events[["rank", "name", "start_ns", "end_ns", *manifest.columns]]
+        events = events[columns]  # `read` passes over a missing column in silence
         blocks = [_block(batch["args"]) for batch in file.iter_batches(_BLOCK, columns=["args"])]
     except (pa.ArrowException, OSError, KeyError) as error:
         raise damaged(source, f"the Parquet file is cut off or damaged ({error})") from None

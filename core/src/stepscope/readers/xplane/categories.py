@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import categorical, ints, matching, present, spans_of
-from stepscope.timeline.nesting import nearest, nest
+from stepscope.timeline.nesting import nearest, nest_among
 from stepscope.timeline.spans import NO_LINK, Mask
 
 EXECUTOR = r"^ExecutorState::Process$"
@@ -69,10 +69,7 @@ def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
     is_frame = named(r"^\$")
     rows = np.flatnonzero(on_host & ~is_async & ~is_frame)
     parent = np.full(len(events), NO_LINK, np.int32)
-    if len(rows):
-        parent[rows] = np.r_[rows, NO_LINK][
-            nest(spans_of(events)[rows], ints(events, "line")[rows])
-        ]
+    parent[rows] = nest_among(rows, spans_of(events), ints(events, "line"))
 
     data_ids = events.loc[named(_DATA_FUNCTION), "id"].dropna()
     runs_data_function = named(f"{EXECUTOR}|{GRAPH_RUN}") & events["id"].isin(data_ids).to_numpy(

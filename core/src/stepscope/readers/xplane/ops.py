@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import codes, first_present, mapped, nullable, present
-from stepscope.model.op_names import type_of
+from stepscope.model.columns import codes, first_present, mapped, mapped_pairs, nullable, present
+from stepscope.model.op_names import innermost, type_of
 from stepscope.readers.xplane.categories import TF_OP
 from stepscope.readers.xplane.programs import Symbol, symbols_of
 
@@ -51,25 +51,21 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
 
 
 def _modules(events: pd.DataFrame) -> "pd.Series":
-    rows = present(events, "xla_module") & present(events, "program")
-    pairs = events.loc[rows, ["xla_module", "program"]]
-    names = [f"{name}({number % 2**64})" for name, number in pairs.drop_duplicates().to_numpy()]
-    pair = pairs.groupby(["xla_module", "program"], sort=False).ngroup()
-    numbered = pd.Series(pd.Categorical(names).take(pair.to_numpy()), index=pairs.index)
-    return first_present(numbered.reindex(events.index), events["xla_module"])
+    names = events["xla_module"]
+    numbered = mapped_pairs(names, events["program"], lambda name, id_: f"{name}({id_ % 2**64})")
+    return first_present(numbered, names)
 
 
-def _symbols(modules: "pd.Series", ops: "pd.Series", programs: Mapping[str, bytes]) -> pd.DataFrame:
-    """Look each distinct module and op up once. Of nested ops, the innermost counts."""
+def _symbols(
+    modules: "pd.Series", ops: "pd.Series", programs: Mapping[str, bytes]
+) -> dict[str, "pd.Series"]:
     table_of = cache(lambda module: symbols_of(programs.get(module, b"")))
-    pairs = pd.DataFrame({"module": modules, "op": ops}).dropna()
-    found = [
-        table_of(module).get(op.rpartition("::")[2], Symbol())
-        for module, op in pairs.drop_duplicates().to_numpy()
-    ]
-    table = pd.DataFrame(found, columns=Symbol._fields, dtype="str").astype("category")
-    pair = pairs.groupby(["module", "op"], sort=False).ngroup()
-    return table.take(pair.to_numpy()).set_axis(pairs.index).reindex(modules.index)
+
+    def look_up(field: str, module: str, op: str) -> str | None:
+        found: str | None = getattr(table_of(module).get(innermost(op), Symbol()), field)
+        return found
+
+    return {field: mapped_pairs(modules, ops, partial(look_up, field)) for field in Symbol._fields}
 
 
 def _operands(instruction: str) -> str | None:
