@@ -9,10 +9,10 @@ output there. It exits 1 if a target is missed. It needs Linux.
 import argparse
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from measuring import HERE, WORK, measure, peer_python, report, warm
+from measuring import HERE, WORK, measure, peer_python, prepared, report
 from repeat_trace import repeat
 
 REPEATS = 19
@@ -21,15 +21,12 @@ LEAST_SPEED_UP = 8
 MOST_BYTES = 10**9
 
 
+def _write(seed: Path, output: Path) -> None:
+    repeat(seed, output, REPEATS)
+
+
 def build_trace(seed: Path) -> Path:
-    trace = WORK / seed.name.partition(".")[0] / "trace.json"
-    if not trace.exists():
-        trace.parent.mkdir(parents=True, exist_ok=True)
-        # In a child process, since the peak of this one would count for the commands it starts.
-        with ProcessPoolExecutor(1) as child:
-            child.submit(repeat, seed, WORK / "draft", REPEATS).result()
-        (WORK / "draft").rename(trace)
-    return warm(trace)
+    return prepared(WORK / seed.name.partition(".")[0] / "trace.json", partial(_write, seed))
 
 
 def main() -> int:

@@ -9,10 +9,10 @@ output there. It exits 1 if a target is missed. It needs Linux.
 import argparse
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from measuring import HERE, WORK, measure, peer_python, report, warm
+from measuring import HERE, WORK, measure, peer_python, prepared, report
 
 PEER = "xprof==2.24.4"
 LEAST_BYTES = 200 * 10**6
@@ -26,14 +26,7 @@ def _write(seed: Path, output: Path) -> None:
 
 
 def build_file(seed: Path) -> Path:
-    file = WORK / seed.name
-    if not file.exists():
-        WORK.mkdir(exist_ok=True)
-        # In a child process, since the peak of this one would count for the commands it starts.
-        with ProcessPoolExecutor(1) as child:
-            child.submit(_write, seed, WORK / "draft").result()
-        (WORK / "draft").rename(file)
-    return warm(file)
+    return prepared(WORK / seed.name, partial(_write, seed))
 
 
 def main() -> int:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 import venv
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,8 +34,14 @@ def measure(name: str, *command: str | Path) -> Cost:
     return Cost(seconds, usage.ru_maxrss * 1024)
 
 
-def warm(path: Path) -> Path:
-    """Read a file, so that every tool finds it in the page cache."""
+def prepared(path: Path, write: Callable[[Path], object]) -> Path:
+    """Write an input unless it is there, and read it so that every tool finds it cached."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # In a child process, since the peak of this one would count for the commands it starts.
+        with ProcessPoolExecutor(1) as child:
+            child.submit(write, WORK / "draft").result()
+        (WORK / "draft").rename(path)
     with path.open("rb") as file:
         while file.read(1 << 20):
             pass
