@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import stepscope
 from stepscope import NO_LINK, algebra
-from trace_file import TraceFile, column
+from trace_file import TraceFile, column, recorded
 from xplane_file import field
 
 
@@ -228,7 +228,7 @@ def traces(draw):
 
 
 def contents(trace):
-    events = trace.events[trace.events["role"] != "derived"]
+    events = recorded(trace)
     starts, lengths = events["start_ns"] + trace.base_time_ns, events["end_ns"] - events["start_ns"]
     return Counter(
         zip(events["name"], starts, lengths, map(repr, trace.args(events.index)), strict=True)

@@ -12,9 +12,9 @@ from pandas.testing import assert_frame_equal
 
 from simulation.dialects import as_cuda
 from simulation.run import Run
-from stepscope import Role, table
+from stepscope import table
 from stepscope.readers import source
-from trace_file import column, counts, load_one
+from trace_file import column, counts, load_one, recorded
 
 # Several blocks long.
 CLEAN = as_cuda(Run(steps=8))
@@ -24,10 +24,6 @@ def load_text(folder, text, name="trace.json"):
     path = folder / name
     path.write_bytes(text.encode() if isinstance(text, str) else text)
     return load_one(path)
-
-
-def recorded(trace):
-    return trace.events[trace.events["role"] != Role.DERIVED]
 
 
 def operator_at(ts, dur):

@@ -9,14 +9,10 @@ from hypothesis import strategies as st
 
 import stepscope
 from places import ROOT
-from trace_file import column, counts, load_one
+from trace_file import column, counts, load_one, recorded
 from xplane_file import GPU, HOST, Ref, field
 
 STREAM = "Stream #7(Compute)"
-
-
-def recorded(trace):
-    return trace.events[trace.events["role"] != "derived"]
 
 
 def test_the_compiled_schema_is_that_of_the_proto_file(tmp_path):

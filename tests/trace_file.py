@@ -61,6 +61,10 @@ def load_one(path, **options):
     return trace
 
 
+def recorded(trace):
+    return trace.events[trace.events["role"] != "derived"]
+
+
 def counts(trace):
     """Map the code of each of a trace's diagnostics to its count."""
     return {diagnostic.code: diagnostic.count for diagnostic in trace.diagnostics}

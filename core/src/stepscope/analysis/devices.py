@@ -29,7 +29,7 @@ def devices(trace: Trace) -> pd.DataFrame:
     is_work = has_role(events, *WORK_ROLES)
     is_compute = among(events, "type", CATEGORIES["device_compute"])
     is_collective = among(events, "type", [EventType.DEVICE_COLLECTIVES])
-    rows = []
+    weight, rows = weights(events), []
     for device in trace.devices:
         work = is_work & on_device(events, device)
         communication = spans[work & is_collective].union()
@@ -39,7 +39,7 @@ def devices(trace: Trace) -> pd.DataFrame:
                 device,
                 trace.vendor,
                 trace.describe_device(device),
-                weights(events)[work].sum(),
+                weight[work].sum(),
                 spans[work].covered(),
                 communication.covered(),
                 communication.covered() - hidden_ns,

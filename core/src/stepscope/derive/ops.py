@@ -8,7 +8,7 @@ import pandas as pd
 from stepscope.derive.feeds import Feed, feeds_from_host, feeds_from_stats
 from stepscope.derive.paths import ALL_LEVELS, stacked_events
 from stepscope.derive.runs import runs_of
-from stepscope.model.columns import has_role, ints, present
+from stepscope.model.columns import has_role, ints, on_device, present
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import Timeline
@@ -32,8 +32,7 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
     entries["run"] = runs_of(events, kernels)
     for name, feed in feeds_of(events, kernels).items():
         for device in trace.devices or (None,):
-            own = ints(entries, "device") == (NO_LINK if device is None else device)
-            own &= feed.leaf != NO_LINK
+            own = on_device(entries, device) & (feed.leaf != NO_LINK)
             yield Timeline(name, device, _events(entries[own], feed.leaf[own], feed))
 
 

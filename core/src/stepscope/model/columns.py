@@ -16,7 +16,7 @@ format tells more; docs/xplane.md lists those.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -109,22 +109,30 @@ def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
     return pd.Series(pd.Categorical.from_codes(positions, values, validate=False))
 
 
+def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":
+    """Return `texts[positions]` as a categorical, null for -1. The texts may repeat or be None."""
+    code, distinct = pd.factorize(pd.Index([*texts, None], dtype="str"))
+    return categorical(code.astype(np.int32)[positions], distinct)
+
+
 def mapped(texts: "pd.Series", change: Callable[[str], str | None]) -> "pd.Series":
     """Change a categorical's texts, each distinct one once."""
-    changed = pd.Index([*map(change, texts.cat.categories), None], dtype="str")
-    new_code, distinct = pd.factorize(changed)
-    return categorical(new_code[texts.cat.codes.to_numpy()], distinct).set_axis(texts.index)
+    changed = map(change, texts.cat.categories)
+    return texts_at(texts.cat.codes.to_numpy(), changed).set_axis(texts.index)
 
 
 def mapped_pairs(
-    first: "pd.Series", second: "pd.Series", change: Callable[[Any, Any], str | None]
-) -> "pd.Series":
-    """Return a categorical text for each row that has both values, asking once for each pair."""
+    first: "pd.Series",
+    second: "pd.Series",
+    look_up: Callable[[Any, Any], Sequence[str | None]],
+    columns: Sequence[str],
+) -> pd.DataFrame:
+    """Return categorical texts for the rows that have both values, asking once for each pair."""
     pairs = pd.DataFrame({"first": first, "second": second}).dropna()
-    texts = [change(*pair) for pair in pairs.drop_duplicates().to_numpy()]
+    found = [look_up(*pair) for pair in pairs.drop_duplicates().to_numpy()]
+    table = pd.DataFrame(found, columns=list(columns), dtype="str").astype("category")
     pair = pairs.groupby(["first", "second"], sort=False).ngroup().to_numpy()
-    by_row = pd.Series(texts, dtype="str").astype("category").take(pair)
-    return by_row.set_axis(pairs.index).reindex(first.index)
+    return table.take(pair).set_axis(pairs.index).reindex(first.index)
 
 
 def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":

@@ -7,6 +7,7 @@ from stepscope.model.columns import has_role, ints, nullable, spans_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.vocabulary import WORK_ROLES
 from stepscope.pipeline.markers import Markers
+from stepscope.timeline.nesting import follow
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
 
@@ -61,5 +62,5 @@ def _between_reached(events: pd.DataFrame, reached: Mask, others: Mask, position
     for number, work in own.groupby("device"):
         steps = work.groupby("position").agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
         inside = spans_of(steps).containing(start_ns[device == number])
-        found[device == number] = np.r_[steps.index.to_numpy(), NO_LINK][inside]
+        found[device == number] = follow(steps.index.to_numpy(), inside)
     return found

@@ -17,6 +17,7 @@ def resolve_symbols(events: pd.DataFrame, resolver: SymbolResolver) -> pd.DataFr
     resolved = mapped_pairs(
         events["xla_module"],
         events["xla_op"],
-        lambda module, op: resolver(without_program_id(module), innermost(op)),
+        lambda module, op: [resolver(without_program_id(module), innermost(op))],
+        ["name"],
     )
-    return events.assign(framework_op=first_present(resolved, events["framework_op"]))
+    return events.assign(framework_op=first_present(resolved["name"], events["framework_op"]))

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import categorical, nullable
+from stepscope.model.columns import nullable, texts_at
 from stepscope.readers.kineto.fields import ABSENT, as_int64
 
 
@@ -44,10 +44,9 @@ class SparseColumn:
             values, missing = np.zeros(size, np.int64), np.ones(size, bool)
             values[rows], missing[rows] = packed, packed == ABSENT
             return nullable(values, missing)
-        text_of_code, texts = pd.factorize(pd.Index([*map(as_text, self._code_of)], dtype="str"))
         codes = np.full(size, -1, np.int32)
-        codes[rows] = text_of_code[packed]
-        return categorical(codes, texts)
+        codes[rows] = packed
+        return texts_at(codes, map(as_text, self._code_of))
 
 
 def as_text(value: object) -> str | None:

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.algebra.lookup import plane_of
+from stepscope.model.algebra.lookup import on_lines, plane_of
 from stepscope.model.algebra.times import normalize_timestamps
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import LINKS, ints, nullable, spans_of
@@ -33,7 +33,7 @@ def merge_planes(trace: AnyTrace, source: Plane | str, target: Plane | str) -> A
     grown = attrs.evolve(target, lines=target.lines + added)
 
     events = trace.events
-    moved = events["line"].isin([line.id for line in source.lines]).to_numpy()
+    moved = on_lines(trace, source.lines)
     number = NO_LINK if target.device is None else target.device
     device = np.where(moved, number, ints(events, "device")).astype(np.int32)
     return attrs.evolve(

@@ -98,7 +98,7 @@ def _planes_of(trace: Trace, manifest: Manifest, suffix: str) -> list[_PlaneWrit
                 id=line.id, name=line.name.encode(), timestamp_ns=origin_ns
             )
             lines[line.id] = writer, message, origin_ns
-    columns = list(stored_columns(trace))
+    columns, names = list(stored_columns(trace)), trace.events["name"]
     for batch, all_args in batches(trace, manifest):
         own = batch[["name", "line", "start_ns", "end_ns", "parent"]].itertuples(name=None)
         for (row, name, line_id, start, end, parent), args, values in zip(
@@ -114,7 +114,7 @@ def _planes_of(trace: Trace, manifest: Manifest, suffix: str) -> list[_PlaneWrit
                 )
                 values["offset_ns"] = start - origin_ns
                 if parent >= 0:
-                    around = writer.kind(parent, trace.events["name"][parent])
+                    around = writer.kind(parent, names[parent])
                     writer.message.event_metadata[around].child_id.append(event.metadata_id)
             else:
                 event.metadata_id, event.offset_ps = (

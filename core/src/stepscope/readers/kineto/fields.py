@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import categorical, nullable
+from stepscope.model.columns import nullable, texts_at
 from stepscope.timeline.spans import Mask
 
 ABSENT = -(2**63)
@@ -64,9 +64,7 @@ class TextField:
         self._codes.frombytes(merged.tobytes())
 
     def finish(self, kept: Mask) -> "pd.Series":
-        spellings = pd.Index([_as_text(raw) for raw in self._code_of], dtype="str")
-        text_of_code, texts = pd.factorize(spellings)
-        return categorical(text_of_code[np.frombuffer(self._codes, np.int32)[kept]], texts)
+        return texts_at(np.frombuffer(self._codes, np.int32)[kept], map(_as_text, self._code_of))
 
 
 def as_int64(value: object) -> int:

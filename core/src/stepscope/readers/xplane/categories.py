@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import categorical, ints, matching, present, spans_of
+from stepscope.model.columns import ints, matching, present, spans_of, texts_at
 from stepscope.timeline.nesting import nearest, nest_among
 from stepscope.timeline.spans import NO_LINK, Mask
 
@@ -43,8 +43,7 @@ def categorize(
     ]
     names = [category for category, _ in tests] + [name.lower() for name in line_names]
     chosen = np.select([rows for _, rows in tests], range(len(tests)), len(tests) + line)
-    code, distinct = pd.factorize(pd.Index(names, dtype="str"))
-    return categorical(code[chosen], distinct).cat.remove_unused_categories()
+    return texts_at(chosen, names).cat.remove_unused_categories()
 
 
 def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask]]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import Args, ArgStore
-from stepscope.model.columns import categorical, first_present
+from stepscope.model.columns import first_present, texts_at
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.sparse import SparseColumn
 from stepscope.readers.xplane.messages import XLine
@@ -101,10 +101,9 @@ class EventColumns:
     def finish(self) -> tuple[pd.DataFrame, ArgStore, Ints]:
         """Return the events, their args, and the rows of those that are totals with no start."""
         kind = np.frombuffer(self._kind, np.int32)
-        name_of_kind, names = pd.factorize(pd.Index(self._names, dtype="str"))
         events = {
             **{column: np.frombuffer(times, np.int64) for column, times in self._times.items()},
-            "name": categorical(name_of_kind[kind], names),
+            "name": texts_at(kind, self._names),
             "line": np.frombuffer(self._line, np.int32),
             "record": np.arange(len(kind), dtype=np.int32),
             **{column: self._column(column, kind) for column in list(self._own)},

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import codes, first_present, mapped, mapped_pairs, nullable, present
+from stepscope.model.columns import first_present, mapped, mapped_pairs, nullable, present
 from stepscope.model.op_names import innermost, type_of
 from stepscope.readers.xplane.categories import TF_OP
 from stepscope.readers.xplane.programs import Symbol, symbols_of
@@ -51,21 +51,18 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
 
 
 def _modules(events: pd.DataFrame) -> "pd.Series":
-    names = events["xla_module"]
-    numbered = mapped_pairs(names, events["program"], lambda name, id_: f"{name}({id_ % 2**64})")
-    return first_present(numbered, names)
+    names, ids = events["xla_module"], events["program"]
+    numbered = mapped_pairs(names, ids, lambda name, id_: [f"{name}({id_ % 2**64})"], ["name"])
+    return first_present(numbered["name"], names)
 
 
-def _symbols(
-    modules: "pd.Series", ops: "pd.Series", programs: Mapping[str, bytes]
-) -> dict[str, "pd.Series"]:
+def _symbols(modules: "pd.Series", ops: "pd.Series", programs: Mapping[str, bytes]) -> pd.DataFrame:
     table_of = cache(lambda module: symbols_of(programs.get(module, b"")))
 
-    def look_up(field: str, module: str, op: str) -> str | None:
-        found: str | None = getattr(table_of(module).get(innermost(op), Symbol()), field)
-        return found
+    def look_up(module: str, op: str) -> Symbol:
+        return table_of(module).get(innermost(op), Symbol())
 
-    return {field: mapped_pairs(modules, ops, partial(look_up, field)) for field in Symbol._fields}
+    return mapped_pairs(modules, ops, look_up, Symbol._fields)
 
 
 def _operands(instruction: str) -> str | None:
@@ -82,9 +79,7 @@ def _types(inputs: str) -> str:
 
 
 def _sizes(events: pd.DataFrame) -> "pd.Series[int]":
-    details = pd.DataFrame(
-        {"of": first_present(events["memcpy_details"], events["memset_details"])}
-    )
-    found = map(_SIZE.search, details["of"].cat.categories)
-    sizes = np.array([*(int(size[1]) if size else -1 for size in found), -1])[codes(details, "of")]
+    details = first_present(events["memcpy_details"], events["memset_details"]).cat
+    found = map(_SIZE.search, details.categories)
+    sizes = np.array([*(int(size[1]) if size else -1 for size in found), -1])[details.codes]
     return nullable(sizes, sizes < 0)
