@@ -26,6 +26,8 @@ from stepscope.model.vocabulary import (
     Precision,
     Role,
 )
+from stepscope.plugins.generic.guesses import GUESSES
+from stepscope.plugins.rules import apply_rules
 from stepscope.timeline.nesting import follow, nearest
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
@@ -63,7 +65,7 @@ def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
     calls = launch[launch != NO_LINK]
     unnamed_launches = calls[has_role(events, Role.RUNTIME_CALL)[calls]]
     events = with_value(events, "role", unnamed_launches, Role.LAUNCH)
-    events = _inherit_precision(_inherit_family(events))
+    events = _inherit_precision(_guess_family(_inherit_family(events)))
 
     untyped = codes(events, "type") < 0
     computes = has_role(events, Role.KERNEL) & ~among(events, "family", [Family.COLLECTIVE])
@@ -102,6 +104,16 @@ def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
         inside = _around_launch(events, kernels, marks) != NO_LINK
         events = with_value(events, "family", kernels[inside], purpose)
     return events
+
+
+def _guess_family(events: pd.DataFrame) -> pd.DataFrame:
+    family = codes(events, "family").copy()
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
+    name, distinct = pd.factorize(codes(events, "name")[kernels])
+    kinds = pd.DataFrame({"name": events["name"].cat.categories[distinct], "category": "kernel"})
+    guessed = pd.Index(apply_rules(GUESSES, kinds)["family"], dtype=object)
+    family[kernels] = DTYPES["family"].categories.astype(object).get_indexer(guessed)[name]
+    return with_codes(events, "family", family)
 
 
 def _inherit_precision(events: pd.DataFrame) -> pd.DataFrame:

@@ -10,9 +10,9 @@ _kernel = partial(Rule, category="kernel")
 _TEMPLATE = r"^(?:\(anonymous namespace\)|[^(])*"
 
 
-def _named(words: str, family: Family) -> Rule:
+def named(words: str, family: Family) -> Rule:
     """Match in the function's own name. Its template and call arguments often mislead."""
-    return _kernel(rf"(?i)^(?:\(anonymous namespace\)|[^<(])*?(?:{words})", family)
+    return _kernel(rf"(?i)^(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family)
 
 
 _FAMILIES = (
@@ -25,29 +25,35 @@ _FAMILIES = (
     _kernel(r"^triton_tem_.*convolution", Family.CONVOLUTION),
     _kernel(r"^triton_tem_", Family.MATMUL),
     _kernel(r"^triton_for_", Family.ELEMENTWISE),
-    _named(r"(?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter", Family.COLLECTIVE),
-    _named(r"cross_device_reduce|deep_ep::|dpsk::ep::", Family.COLLECTIVE),
+    named(r"(?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter", Family.COLLECTIVE),
+    named(r"cross_device_reduce|deep_ep::|dpsk::ep::", Family.COLLECTIVE),
     _kernel(r"(?i)(adam|adamw|sgd|lamb|adagrad)(math)?functor|fused_?(adam|sgd)", Family.OPTIMISER),
-    _named(r"reshape_and_cache|cat_?array|transpose|permute", Family.DATA_MOVEMENT),
-    _named(r"flash_?(fwd|bwd|att)|fmha|attention|attn|sdpa", Family.ATTENTION),
-    _named(r"conv(?!er)|winograd|[dw]grad|fprop|im2col|col2im", Family.CONVOLUTION),
-    _named(r"(?<!fb)gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
-    _named(r"(layer|batch|group|instance|rms)_?norm", Family.NORMALISATION),
-    _named(r"RowwiseMoments|GammaBetaBackward", Family.NORMALISATION),
-    _named(r"moe.*(rout|finalize|align|topk)|topk_?gating", Family.EXPERT_ROUTING),
-    _named(r"softmax", Family.SOFTMAX),
-    _named(r"rotary|(?<![a-z])rope|act_and_mul|silu_and_mul", Family.ELEMENTWISE),
-    _named(r"embedding", Family.EMBEDDING),
-    _named(r"(max|avg|average)_?pool", Family.POOLING),
-    _named(r"nll_?loss|NLLCriterion|cross_?entropy", Family.LOSS),
-    _named(r"dropout|distribution_?elementwise", Family.RANDOM),
-    _named(r"quant|qparam|rowwise_to_(float|half)", Family.QUANTISATION),
-    _named(r"sort|topk", Family.SORT),
-    _named(r"scan|cumsum", Family.SCAN),
-    _named(r"index_?(select|put|add|func|elementwise)|indexing|scatter|gather", Family.INDEXING),
-    _named(r"fft", Family.FFT),
-    _named(r"reduce_?kernel|DeviceReduce", Family.REDUCTION),
-    _named(r"elementwise", Family.ELEMENTWISE),
+    named(
+        r"(reshape|concat)_and_cache|store_?kv_?cache|cat_?array|transpose|permute",
+        Family.DATA_MOVEMENT,
+    ),
+    named(
+        r"flash_?(fwd|bwd|att)|fmha|attention|attn|sdpa|flash_?mla|reduce_segments",
+        Family.ATTENTION,
+    ),
+    named(r"conv(?!er)|winograd|[dw]grad|fprop|im2col|col2im", Family.CONVOLUTION),
+    named(r"(?<!fb)gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
+    named(r"(layer|batch|group|instance|rms)_?norm", Family.NORMALISATION),
+    named(r"RowwiseMoments|GammaBetaBackward", Family.NORMALISATION),
+    named(r"moe.*(rout|finalize|align|topk)|topk_?gating|routing|bitmatrix", Family.EXPERT_ROUTING),
+    named(r"softmax", Family.SOFTMAX),
+    named(r"rotary|(?<![a-z])rope|act_and_mul|silu_and_mul", Family.ELEMENTWISE),
+    named(r"embedding", Family.EMBEDDING),
+    named(r"(max|avg|average)_?pool", Family.POOLING),
+    named(r"nll_?loss|NLLCriterion|cross_?entropy", Family.LOSS),
+    named(r"dropout|distribution_?elementwise", Family.RANDOM),
+    named(r"quant|qparam|rowwise_to_(float|half)", Family.QUANTISATION),
+    named(r"sort|topk", Family.SORT),
+    named(r"scan|cumsum", Family.SCAN),
+    named(r"index_?(select|put|add|func|elementwise)|indexing|scatter|gather", Family.INDEXING),
+    named(r"fft", Family.FFT),
+    named(r"reduce_?kernel|DeviceReduce", Family.REDUCTION),
+    named(r"elementwise", Family.ELEMENTWISE),
 )
 
 # Narrowest first: names also list the wider type that results are accumulated in.
