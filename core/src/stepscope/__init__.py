@@ -1,6 +1,6 @@
 """Where a training or serving step's time went, on any accelerator.
 
-The names in `__all__` are the public API. The sub-packages are private.
+The names in `__all__` are the public API. The sub-packages are private, except `testing`.
 """
 
 from importlib import import_module

@@ -1,14 +1,17 @@
 """Runs analyses over the ranks of a job, loading each rank once."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import attrs
 import pandas as pd
 
+from stepscope.analysis import STEPSCOPE_NAME
 from stepscope.analysis.diagnostics import DIAGNOSTICS, tabulate
-from stepscope.errors import PluginError, StepscopeError
+from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace, in_step_range
+from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import Analysis
 
 
@@ -24,6 +27,10 @@ class Selection:
 class Request:
     analysis: Analysis
     options: Mapping[str, object] = attrs.field(factory=dict)
+    plugin: str = attrs.field(default=STEPSCOPE_NAME, kw_only=True)
+
+    def blaming(self) -> AbstractContextManager[None]:
+        return blaming(self.plugin, f"the table {self.analysis.name!r}")
 
     def __attrs_post_init__(self) -> None:
         known = [option.name for option in self.analysis.options]
@@ -47,8 +54,7 @@ def run(
             result.append(table.assign(rank=rank))
     check_steps(available, selection)
     return [
-        _combine(request.analysis, result, traces)
-        for request, result in zip(requests, results, strict=True)
+        _combine(request, result, traces) for request, result in zip(requests, results, strict=True)
     ]
 
 
@@ -74,9 +80,10 @@ def _run_rank(
     tables = []
     for request in requests:
         analysis = request.analysis
-        table = _compute(request, trace if analysis.per_step else selected)
-        if analysis.per_step and steps is not None:
-            table = table[in_step_range(table, steps.start, steps.stop)]
+        with request.blaming():
+            table = _compute(request, trace if analysis.per_step else selected)
+            if analysis.per_step and steps is not None:
+                table = table[in_step_range(table, steps.start, steps.stop)]
         tables.append(table)
     return tables, trace.steps["step"].tolist()
 
@@ -86,17 +93,19 @@ def _compute(request: Request, trace: Trace) -> pd.DataFrame:
     defaults = {option.name: option.default for option in analysis.options}
     table: object = analysis.compute(trace, **(defaults | dict(request.options)))
     if not isinstance(table, pd.DataFrame):
-        raise PluginError(f"the analysis {analysis.name!r} gave no DataFrame.")
+        raise TypeError("it gave no DataFrame")
     return table
 
 
-def _combine(analysis: Analysis, parts: list[pd.DataFrame], job: TraceCollection) -> pd.DataFrame:
+def _combine(request: Request, parts: list[pd.DataFrame], job: TraceCollection) -> pd.DataFrame:
+    analysis = request.analysis
     if analysis is DIAGNOSTICS:
         of_the_job = tabulate(job.diagnostics).assign(rank=None).astype({"rank": "Int64"})
         parts = [of_the_job, *parts]
     table = pd.concat(parts, ignore_index=True)
     table.insert(0, "rank", table.pop("rank"))
-    return (analysis.combine(table) if analysis.combine else table).reset_index(drop=True)
+    with request.blaming():
+        return (analysis.combine(table) if analysis.combine else table).reset_index(drop=True)
 
 
 def _range(numbers: Mapping[int, object] | set[int]) -> str:

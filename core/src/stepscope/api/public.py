@@ -1,8 +1,10 @@
 """Every public name. `stepscope` offers these and no others."""
 
 from stepscope.api.exporting import export
+from stepscope.api.handler import trace_handler
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
+from stepscope.api.summary import summary
 from stepscope.api.tables import table
 from stepscope.derive.builder import TimelineBuilder
 from stepscope.derive.launches import summarize_launches
@@ -37,6 +39,8 @@ from stepscope.plugins.declarations import (
 )
 from stepscope.plugins.hookspecs import hookimpl
 from stepscope.plugins.rules import Rule, apply_rules
+from stepscope.readers.kineto import read_chrome_json
+from stepscope.readers.table import read_table
 from stepscope.timeline.spans import NO_LINK
 
 __all__ = [
@@ -79,6 +83,10 @@ __all__ = [
     "export",
     "hookimpl",
     "load",
+    "read_chrome_json",
+    "read_table",
     "summarize_launches",
+    "summary",
     "table",
+    "trace_handler",
 ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 import stepscope.analysis as tables
+from stepscope.analysis.run import Request
 from stepscope.derive import ops, steps
 from stepscope.errors import PluginError, StepscopeError
 from stepscope.plugins import generic
@@ -15,6 +16,7 @@ from stepscope.readers import exports, kineto, xplane
 
 # Later ones are asked first, and the Kineto reader takes any JSON.
 _BUILT_INS = (generic, kineto, xplane, exports, steps, ops, tables)
+_ESSENTIAL = (GENERIC, tables.STEPSCOPE_NAME)
 _DEMO = Sample(
     Path(__file__).parents[1] / "samples" / "slow_loader.json.gz",
     "A real recording of CPU training with a slow data loader.",
@@ -25,19 +27,33 @@ class Registry:
     """The built-ins, the installed plugins if `discover` is set, and the `plugins` given.
 
     A plugin is a module or an object with hook implementations. Those given are asked first,
-    and replace installed ones of the same name.
+    and replace installed ones of the same name. Those named in `disable` are left out.
     """
 
-    def __init__(self, plugins: Iterable[object] = (), *, discover: bool = True) -> None:
+    def __init__(
+        self, plugins: Iterable[object] = (), *, discover: bool = True, disable: Iterable[str] = ()
+    ) -> None:
         self._given = tuple(plugins)
         self._discover = discover
-        self._hooks = Hooks()
+        self._disabled = (disable,) if isinstance(disable, str) else tuple(disable)
+        self._hooks = Hooks(self._disabled)
         for built_in in _BUILT_INS:
             self._hooks.add(built_in, "built in")
         if discover:
             self._hooks.discover(unless=self._given)
         for plugin in reversed(self._given):
             self._hooks.add(plugin, "given")
+        self._check_disabled()
+
+    def _check_disabled(self) -> None:
+        names = {status.name for status in self.plugins} - set(_ESSENTIAL)
+        for name in self._disabled:
+            if name in _ESSENTIAL:
+                raise StepscopeError(f"the plugin {name!r} cannot be disabled: all others need it.")
+            if name not in names:
+                raise StepscopeError(
+                    f"there is no plugin {name!r} to disable, only {', '.join(sorted(names))}."
+                )
 
     @property
     def plugins(self) -> tuple[PluginStatus, ...]:
@@ -47,24 +63,31 @@ class Registry:
     @property
     def analyses(self) -> dict[str, Analysis]:
         """The tables on offer, by name."""
-        found: dict[str, Analysis] = {}
-        for plugin, declared in reversed(list(self._hooks.ask("analyses"))):
-            for one in declared:
-                if found.setdefault(one.name, one) is not one:
-                    raise PluginError(
-                        f"the plugin {plugin!r} declares a second {one.name!r} table."
-                    )
-        return found
+        return {name: request.analysis for name, request in requests_of(self).items()}
 
     def __reduce__(self) -> tuple[object, ...]:
         # Modules do not pickle, so they travel by name.
         given = [one.__name__ if isinstance(one, ModuleType) else one for one in self._given]
-        return _rebuild, (given, self._discover)
+        return _rebuild, (given, self._discover, self._disabled)
 
 
-def _rebuild(given: list[object], discover: bool) -> Registry:
+def _rebuild(given: list[object], discover: bool, disable: tuple[str, ...] = ()) -> Registry:
     plugins = [importlib.import_module(one) if isinstance(one, str) else one for one in given]
-    return Registry(plugins, discover=discover)
+    return Registry(plugins, discover=discover, disable=disable)
+
+
+def requests_of(registry: Registry) -> dict[str, Request]:
+    """Return for each table a request with no options, which knows the plugin that declared it."""
+    found: dict[str, Request] = {}
+    for plugin, declared in reversed(list(hooks_of(registry).ask("analyses"))):
+        for one in declared:
+            first = found.setdefault(one.name, Request(one, plugin=plugin))
+            if first.analysis is not one:
+                raise PluginError(
+                    f"the plugin {plugin!r} declares a second {one.name!r} table, after that of "
+                    f"{first.plugin!r}."
+                )
+    return found
 
 
 def hooks_of(registry: Registry) -> Hooks:
@@ -72,9 +95,12 @@ def hooks_of(registry: Registry) -> Hooks:
 
 
 def sample_of(registry: Registry, plugin: str | None) -> Sample:
-    samples: dict[str, Sample] = {GENERIC: _DEMO, **dict(hooks_of(registry).ask("sample"))}
-    if (plugin or GENERIC) not in samples:
+    if plugin is None or plugin == GENERIC:
+        return _DEMO
+    sample: Sample | None = hooks_of(registry).first("sample", [plugin])
+    if sample is None:
+        others = sorted([GENERIC, *hooks_of(registry).implementers("sample")])
         raise StepscopeError(
-            f"no plugin named {plugin!r} has a sample. These do: {', '.join(sorted(samples))}."
+            f"no plugin named {plugin!r} has a sample. These do: {', '.join(others)}."
         )
-    return samples[plugin or GENERIC]
+    return sample

@@ -1,9 +1,10 @@
 """`stepscope.table`."""
 
+import attrs
 import pandas as pd
 
-from stepscope.analysis.run import Request, Selection, run
-from stepscope.api.registry import Registry
+from stepscope.analysis.run import Selection, run
+from stepscope.api.registry import Registry, requests_of
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
@@ -23,15 +24,20 @@ def table(
     `options` are the table's own, such as `by_shape=True`. The table is looked up in
     `registry`, else among the built-ins and then among the installed plugins.
     """
-    if isinstance(traces, Trace):
-        traces = TraceCollection({traces.rank: traces})
-    if not isinstance(traces, TraceCollection):
-        raise TypeError("table() takes what stepscope.load() returns, or one of its traces")
+    traces = as_collection(traces, "table")
     if steps is not None and steps.step not in (None, 1):
         raise StepscopeError("a range of steps cannot have a stride.")
-    analyses = (registry or Registry(discover=False)).analyses
-    if name not in analyses and registry is None:
-        analyses = Registry().analyses
-    if name not in analyses:
-        raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(analyses)}.")
-    return run(traces, [Request(analyses[name], options)], Selection(rank, steps))[0]
+    requests = requests_of(registry or Registry(discover=False))
+    if name not in requests and registry is None:
+        requests = requests_of(Registry())
+    if name not in requests:
+        raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(requests)}.")
+    return run(traces, [attrs.evolve(requests[name], options=options)], Selection(rank, steps))[0]
+
+
+def as_collection(traces: object, function: str) -> TraceCollection:
+    if isinstance(traces, Trace):
+        return TraceCollection({traces.rank: traces})
+    if not isinstance(traces, TraceCollection):
+        raise TypeError(f"{function}() takes what stepscope.load() returns, or one of its traces")
+    return traces

@@ -3,6 +3,7 @@
 import io
 import sys
 from importlib import metadata
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from stepscope.cli import flags
-from stepscope.errors import StepscopeError
+from stepscope.errors import PluginError, StepscopeError
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
@@ -20,12 +21,20 @@ kernels, operators, timelines, diagnostics, and those of plugins.
 
 
 class _CommandsAndTables(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        # Finding a table loads the plugins, and that comes before its flags are parsed.
+        words = [word for argument in args for word in argument.split("=", 1)]
+        ctx.meta["disabled"] = [
+            name for flag, name in pairwise(words) if flag == "--disable-plugin"
+        ]
+        return super().resolve_command(ctx, args)
+
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if command := super().get_command(ctx, cmd_name):
             return command
         from stepscope.cli.table_command import table_command
 
-        if (command := table_command(cmd_name)) is None:
+        if (command := table_command(cmd_name, ctx.meta.get("disabled", []))) is None:
             ctx.fail(
                 f"{cmd_name!r} is no command or table. See `stepscope --help` and `stepscope "
                 "tables`; a trace goes after the command, as in `stepscope summary PATH`."
@@ -66,12 +75,15 @@ def summary(
     steps: flags.Steps = None,
     top: flags.Top = None,
     step_marker: flags.StepMarker = None,
+    vendor: flags.Vendor = None,
+    disable_plugin: flags.DisablePlugin = None,
 ) -> None:
     """Show on one screen where the time went."""
     from stepscope.cli import destination, inputs, views
 
     to = destination.Destination(flags.Format.TABLE, output, paths)
-    views.summary(paths, step_marker, inputs.selection(rank, steps), top, to)
+    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin)
+    views.summary(loading, inputs.selection(rank, steps), top, to)
 
 
 @app.command()
@@ -83,13 +95,16 @@ def pies(
     steps: flags.Steps = None,
     top: flags.Top = None,
     step_marker: flags.StepMarker = None,
+    vendor: flags.Vendor = None,
+    disable_plugin: flags.DisablePlugin = None,
     by_shape: flags.ByShape = False,
 ) -> None:
     """Show each operator's share of device and host time."""
     from stepscope.cli import destination, inputs, views
 
     to = destination.Destination(format, output, paths)
-    views.pies(paths, step_marker, inputs.selection(rank, steps), top, by_shape, to)
+    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin)
+    views.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
 
 
 @app.command()
@@ -104,6 +119,8 @@ def export(
     rank: flags.Rank = None,
     steps: flags.Steps = None,
     step_marker: flags.StepMarker = None,
+    vendor: flags.Vendor = None,
+    disable_plugin: flags.DisablePlugin = None,
     steps_only: flags.StepsOnly = False,
     aggregate: Annotated[
         bool, typer.Option("--aggregate", help="Write totals by call path, as a flame graph.")
@@ -113,33 +130,68 @@ def export(
     from stepscope.cli import inputs
     from stepscope.cli.export import run_export
 
-    run_export(paths, output, step_marker, inputs.selection(rank, steps), steps_only, aggregate)
+    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin)
+    run_export(loading, output, inputs.selection(rank, steps), steps_only, aggregate)
 
 
 @app.command()
 def demo(
     plugin: Annotated[str | None, typer.Argument(help="Use this plugin's sample.")] = None,
+    disable_plugin: flags.DisablePlugin = None,
 ) -> None:
     """Show the summary of a bundled trace."""
     from stepscope.cli import views
 
-    views.demo(plugin)
+    views.demo(plugin, disable_plugin)
 
 
 @app.command()
-def plugins(format: flags.FormatFlag = None, output: flags.Output = None) -> None:
+def plugins(
+    explain: Annotated[
+        str | None,
+        typer.Option("--explain", metavar="PATH", help="Show each plugin's claim on a trace."),
+    ] = None,
+    format: flags.FormatFlag = None,
+    output: flags.Output = None,
+    vendor: flags.Vendor = None,
+    disable_plugin: flags.DisablePlugin = None,
+) -> None:
     """List the plugins, and why any was set aside."""
-    from stepscope.cli import destination, views
+    from stepscope.cli import destination, listings
 
-    views.plugins(destination.Destination(format, output))
+    if explain is not None:
+        to = destination.Destination(format, output, [explain])
+        listings.claims(explain, vendor, disable_plugin, to)
+    elif vendor is not None:
+        raise StepscopeError("--vendor needs a trace: give one with --explain.")
+    else:
+        listings.plugins(disable_plugin, destination.Destination(format, output))
 
 
 @app.command()
-def tables(format: flags.FormatFlag = None, output: flags.Output = None) -> None:
+def tables(
+    format: flags.FormatFlag = None,
+    output: flags.Output = None,
+    disable_plugin: flags.DisablePlugin = None,
+) -> None:
     """List the tables, those of plugins included."""
-    from stepscope.cli import destination, views
+    from stepscope.cli import destination, listings
 
-    views.tables(destination.Destination(format, output))
+    listings.tables(disable_plugin, destination.Destination(format, output))
+
+
+@app.command()
+def new_plugin(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The vendor's name, such as acme.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FOLDER", help="By default, stepscope-NAME."),
+    ] = None,
+) -> None:
+    """Write an installable plugin, with rules, a sample and tests, for you to adapt."""
+    from stepscope.cli import new_plugin
+
+    print(new_plugin.new_plugin(name, output))
 
 
 def main() -> None:
@@ -151,4 +203,6 @@ def main() -> None:
         from stepscope.output.text import printable
 
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        if isinstance(error, PluginError):
+            print("To go on without a plugin, add --disable-plugin NAME.", file=sys.stderr)
         sys.exit(2)

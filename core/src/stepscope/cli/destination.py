@@ -1,6 +1,5 @@
 """Where a result goes, and in which format."""
 
-import io
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -13,16 +12,15 @@ from stepscope.cli.flags import Format
 from stepscope.errors import StepscopeError
 from stepscope.output.exports import EXPORTS
 from stepscope.output.files import check_destination, replacing
-from stepscope.output.terminal import print_table
+from stepscope.output.terminal import WIDTH_OFF_SCREEN, as_text, print_table
 from stepscope.pipeline.files import expand
 
 _BY_EXTENSION = {f".{format}": format for format in Format} | {".md": Format.MARKDOWN}
-_WIDTH_OFF_SCREEN = 120
 
 
 def standard_output() -> Console:
     on_screen = sys.stdout.isatty() or "COLUMNS" in os.environ
-    return Console(highlight=False, width=None if on_screen else _WIDTH_OFF_SCREEN)
+    return Console(highlight=False, width=None if on_screen else WIDTH_OFF_SCREEN)
 
 
 def standard_error() -> Console:
@@ -52,10 +50,8 @@ class Destination:
     def draw(self, view: Callable[[Console], None]) -> None:
         if self._file is None:
             view(standard_output())
-            return
-        text = io.StringIO()
-        view(Console(file=text, width=_WIDTH_OFF_SCREEN, highlight=False, color_system=None))
-        self.write(text.getvalue().encode())
+        else:
+            self.write(as_text(view).encode())
 
     def write(self, content: bytes) -> None:
         if self._file is None:

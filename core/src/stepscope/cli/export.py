@@ -8,7 +8,7 @@ from stepscope.analysis.diagnostics import tabulate
 from stepscope.analysis.run import Selection, check_steps, selected_ranks
 from stepscope.api.exporting import export
 from stepscope.cli.destination import standard_error
-from stepscope.cli.inputs import opened
+from stepscope.cli.inputs import Loading
 from stepscope.model import algebra
 from stepscope.output.files import check_destination
 from stepscope.output.text import counted, plain
@@ -18,17 +18,16 @@ from stepscope.pipeline.files import expand
 
 
 def run_export(
-    paths: list[str],
+    loading: Loading,
     file: Path,
-    marker: str | None,
     selected: Selection,
     steps_only: bool,
     aggregate: bool,
 ) -> None:
     writer_for(file)
-    check_destination(file, expand(paths))
+    check_destination(file, expand(loading.paths))
     chosen, available = [], set()
-    with opened(paths, marker, steps_only=steps_only) as traces:
+    with loading.opened(steps_only=steps_only) as traces:
         diagnostics = [tabulate(traces.diagnostics).assign(rank=None)]
         for rank in selected_ranks(traces, selected):
             trace = traces[rank]

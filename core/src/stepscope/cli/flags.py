@@ -37,3 +37,11 @@ StepMarker = Annotated[
 ]
 StepsOnly = Annotated[bool, typer.Option("--steps-only", help="Derive no timeline but Steps.")]
 ByShape = Annotated[bool, typer.Option("--by-shape", help="One slice for each set of shapes.")]
+Vendor = Annotated[
+    str | None,
+    typer.Option("--vendor", metavar="NAME", help="Take this plugin, whichever claims the trace."),
+]
+DisablePlugin = Annotated[
+    list[str] | None,
+    typer.Option("--disable-plugin", metavar="NAME", help="Leave this plugin out. Repeatable."),
+]

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import attrs
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from stepscope.analysis.run import Selection
 from stepscope.api.loading import load
+from stepscope.api.registry import Registry
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.output.text import printable
@@ -29,16 +31,30 @@ def selection(rank: int | None, steps: str | None) -> Selection:
     return Selection(rank, slice(*(int(bound) if bound else None for bound in bounds.groups())))
 
 
-@contextmanager
-def opened(
-    paths: list[str], step_marker: str | None, *, steps_only: bool
-) -> Iterator[TraceCollection]:
-    """Yield the traces. Ranks load on demand, so do the analysis inside the block."""
-    display = _ProgressDisplay(Console(stderr=True))
-    try:
-        yield load(paths, step_marker=step_marker, steps_only=steps_only, progress=display.update)
-    finally:
-        display.stop()
+@attrs.frozen
+class Loading:
+    """What the command line says of which traces to load, and how."""
+
+    paths: list[str]
+    step_marker: str | None = None
+    vendor: str | None = None
+    disabled: list[str] | None = None
+
+    @contextmanager
+    def opened(self, *, steps_only: bool) -> Iterator[TraceCollection]:
+        """Yield the traces. Ranks load on demand, so do the analysis inside the block."""
+        display = _ProgressDisplay(Console(stderr=True))
+        try:
+            yield load(
+                self.paths,
+                registry=Registry(disable=self.disabled or ()),
+                vendor=self.vendor,
+                step_marker=self.step_marker,
+                steps_only=steps_only,
+                progress=display.update,
+            )
+        finally:
+            display.stop()
 
 
 class _ProgressDisplay:

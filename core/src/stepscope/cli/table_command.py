@@ -3,25 +3,30 @@
 import inspect
 from typing import Annotated, Any
 
+import attrs
 import typer
 
 from stepscope.analysis.diagnostics import DIAGNOSTICS
 from stepscope.analysis.run import Request, run
-from stepscope.api.registry import Registry
+from stepscope.api.registry import Registry, requests_of
 from stepscope.cli import flags
 from stepscope.cli.destination import Destination, standard_error
-from stepscope.cli.inputs import opened, selection
+from stepscope.cli.inputs import Loading, selection
 from stepscope.output.warnings import print_warnings
-from stepscope.plugins.declarations import Analysis, Option
+from stepscope.plugins.declarations import Option
 
 
-def table_command(name: str) -> Any:
+def table_command(name: str, disabled: list[str]) -> Any:
     """Return the command, or None if there is no such table."""
-    analysis = Registry(discover=False).analyses.get(name) or Registry().analyses.get(name)
-    return None if analysis is None else _build(analysis)
+    request = requests_of(Registry(discover=False)).get(name)
+    request = request or requests_of(Registry(disable=disabled)).get(name)
+    return None if request is None else _build(request)
 
 
-def _build(analysis: Analysis) -> Any:
+def _build(request: Request) -> Any:
+    analysis = request.analysis
+    own = {f"own_{option.name}": option for option in analysis.options}
+
     def command(
         paths: flags.Paths,
         format: flags.FormatFlag = None,
@@ -31,11 +36,15 @@ def _build(analysis: Analysis) -> Any:
         top: flags.Top = None,
         step_marker: flags.StepMarker = None,
         steps_only: flags.StepsOnly = False,
-        **options: object,
+        vendor: flags.Vendor = None,
+        disable_plugin: flags.DisablePlugin = None,
+        **given: object,
     ) -> None:
+        options = {option.name: given[key] for key, option in own.items()}
         destination, selected = Destination(format, output, paths), selection(rank, steps)
-        with opened(paths, step_marker, steps_only=steps_only) as traces:
-            requests = [Request(analysis, options), Request(DIAGNOSTICS)]
+        loading = Loading(paths, step_marker, vendor, disable_plugin)
+        with loading.opened(steps_only=steps_only) as traces:
+            requests = [attrs.evolve(request, options=options), Request(DIAGNOSTICS)]
             table, diagnostics = run(traces, requests, selected)
         destination.table(table, top)
         if analysis is not DIAGNOSTICS:
@@ -43,7 +52,9 @@ def _build(analysis: Analysis) -> Any:
             print_warnings(standard_error(), diagnostics, needed)
 
     *shared, _ = inspect.signature(command).parameters.values()
-    parameters = [*shared, *map(_parameter, analysis.options)]
+    # A table keeps its own option, even when a later release gives all tables a flag of that name.
+    shared = [one for one in shared if one.name == "paths" or f"own_{one.name}" not in own]
+    parameters = [*shared, *(_parameter(key, option) for key, option in own.items())]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -51,12 +62,12 @@ def _build(analysis: Analysis) -> Any:
     return typer.main.get_command(app)
 
 
-def _parameter(option: Option) -> inspect.Parameter:
+def _parameter(key: str, option: Option) -> inspect.Parameter:
     flag = f"--{option.name.replace('_', '-')}"
     if option.default is True:
         flag += f"/--no-{flag.removeprefix('--')}"
     return inspect.Parameter(
-        option.name,
+        key,
         inspect.Parameter.KEYWORD_ONLY,
         default=option.default,
         annotation=Annotated[type(option.default), typer.Option(flag, help=option.help)],

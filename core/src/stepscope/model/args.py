@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import attrs
 import msgspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from stepscope.timeline.spans import NO_LINK, Ints
@@ -18,6 +19,21 @@ class _Record(msgspec.Struct, gc=False):
 
 
 _RECORDS = msgspec.json.Decoder(list[_Record])
+
+
+def as_json(value: object) -> bytes:
+    """NumPy's values become plain ones, and whatever else JSON lacks becomes text."""
+    return msgspec.json.encode(value, enc_hook=lambda one: getattr(one, "tolist", one.__str__)())
+
+
+def records_of(table: pd.DataFrame) -> list[Args]:
+    """Return each row's values by column, without the missing ones."""
+    records: list[Args] = [{} for _ in range(len(table))]
+    for column, values in table.reset_index(drop=True).items():
+        values = values.dropna()
+        for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
+            records[row][str(column)] = value
+    return records
 
 
 @attrs.frozen
@@ -52,9 +68,39 @@ class JsonBlock:
     records: int
     text: Packed
 
+    @classmethod
+    def of(cls, args: Sequence[Mapping[str, Any]]) -> "JsonBlock":
+        return cls(len(args), Packed.of(as_json([{"args": mapping} for mapping in args])))
+
     def get(self, positions: list[int]) -> list[Args]:
         records = _RECORDS.decode(self.text.unpack())
         return [msgspec.json.decode(records[position].args) or {} for position in positions]
+
+
+@attrs.frozen
+class TableBlock:
+    """Rows of a table, in Arrow's compressed form. Making JSON of each would be far slower."""
+
+    records: int
+    content: bytes = attrs.field(repr=False)
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> ArgBlock:
+        if table.columns.empty or any(map(pd.api.types.is_object_dtype, table.dtypes)):
+            return JsonBlock.of(records_of(table))
+        columns = {
+            str(name): pa.array(values.astype("str") if values.dtype.kind in "OmM" else values)
+            for name, values in table.items()
+        }
+        batch, sink = pa.record_batch(columns), pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
+            writer.write(batch)
+        return cls(len(table), sink.getvalue().to_pybytes())
+
+    def get(self, positions: list[int]) -> list[Args]:
+        rows = pa.ipc.open_stream(self.content).read_all().take(positions).to_pylist()
+        return [{key: value for key, value in row.items() if value is not None} for row in rows]
 
 
 @attrs.frozen
@@ -68,8 +114,7 @@ class ArgStore:
 
     def extended(self, args: Sequence[Mapping[str, Any]]) -> "ArgStore":
         """Return a store with one more record for each mapping."""
-        text = msgspec.json.encode([{"args": mapping} for mapping in args])
-        return ArgStore((*self.blocks, JsonBlock(len(args), Packed.of(text))))
+        return ArgStore((*self.blocks, JsonBlock.of(args)))
 
     def get(self, records: Ints) -> list[Args]:
         """Return the args of each record, unpacking each block that is needed once."""

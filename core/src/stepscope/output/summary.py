@@ -61,6 +61,8 @@ def _files(files: pd.DataFrame) -> str:
     if len(files) == 1:
         rank = files["rank"].iloc[0]
         return str(files["source"].iloc[0]) + (f" (rank {rank})" if rank else "")
+    if files["source"].nunique() == 1:
+        return f"{counted(len(files), 'rank')} in {files['source'].iloc[0]}"
     folders = {str(Path(source).parent) for source in files["source"]}
     place = folders.pop() if len(folders) == 1 else counted(len(folders), "folder")
     return f"{counted(len(files), 'rank')} in {place}"

@@ -1,5 +1,7 @@
 """A table for people: units, shares, short names and the top rows."""
 
+import io
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -16,6 +18,21 @@ DEFAULT_ROWS = 25
 _PARTS = [f"{category}_ns" for category in CATEGORIES] + ["compute_16_ns", "compute_32_ns"]
 _SHARED_OUT = ("total_ns", "device_self_ns")
 _CUT_TO_FIT = ("name", "input_shapes")
+WIDTH_OFF_SCREEN = 120
+
+
+def as_text(view: Callable[[Console], None]) -> str:
+    text = io.StringIO()
+    view(
+        Console(
+            file=text,
+            width=WIDTH_OFF_SCREEN,
+            highlight=False,
+            color_system=None,
+            force_jupyter=False,
+        )
+    )
+    return text.getvalue()
 
 
 def print_table(console: Console, table: pd.DataFrame, top: int | None) -> None:

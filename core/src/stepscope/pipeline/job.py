@@ -1,117 +1,97 @@
-"""Gives each file of a job its rank, and makes the collection."""
+"""Finds the traces in a job's inputs, and makes the collection."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
-from stepscope.errors import StepscopeError, TraceError
+import attrs
+
+from stepscope.errors import TraceError
 from stepscope.model.collection import TraceCollection
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
-from stepscope.model.trace import Trace
+from stepscope.pipeline.inputs import Inputs
 from stepscope.pipeline.profile_folders import without_duplicates
+from stepscope.pipeline.ranks import LISTED, Part, assign_ranks, listed, missing_ranks
 from stepscope.pipeline.read import read, read_headers
 from stepscope.pipeline.stages import Settings, build_trace
 from stepscope.plugins.declarations import Header
 from stepscope.plugins.hooks import Hooks
 from stepscope.readers.source import Progress
 
-# Not TP-0 or local_rank0: those count within a group or a host.
-_RANK_IN_NAME = re.compile(
-    r"(?i)(?<![a-z])(?<!local[-_])(?<![tdpe]p[-_])(?:rank|worker)[-_=]?(\d+)"
-)
-_LISTED = 8
 
-_Headers = list[tuple[Path, Header]]
+@attrs.frozen
+class Job:
+    """`held` are the parts that have been read, and wait in memory."""
+
+    ranks: dict[int, Part]
+    held: frozenset[Part]
+    diagnostics: tuple[Diagnostic, ...]
 
 
-def load_job(
-    files: dict[Path, bool], hooks: Hooks, settings: Settings, progress: Progress | None
-) -> TraceCollection:
-    """Collect the files. A lone one is loaded at once, and several each on demand."""
-    files, found = without_duplicates(files)
+def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
+    loaders = {
+        rank: partial(build_trace, part.take_raw, part.path, rank, hooks, settings)
+        for rank, part in job.ranks.items()
+    }
+    return TraceCollection(
+        {rank: load() if job.ranks[rank] in job.held else load for rank, load in loaders.items()},
+        job.diagnostics,
+    )
+
+
+def find_job(inputs: Inputs, hooks: Hooks, progress: Progress | None) -> Job:
+    """Read a lone file at once, and whatever is not a file. Of several files, read the ranks."""
+    files, found = without_duplicates(inputs.files)
     found += [
         Diagnostic("plugin_set_aside", 1, f"The plugin {status.name!r} is off: {status.problem}")
         for status in hooks.statuses
-        if status.problem
+        if status.problem and not status.disabled
     ]
-    if len(files) == 1:
-        (path,) = files
-        raws, rank = read(path, hooks, progress), _rank_in_name(path) or 0
-        traces = [build_trace(raws.pop, path, rank, hooks, settings) for _ in range(len(raws))]
-        return TraceCollection({trace.rank: trace for trace in traces}, found)
-
-    def load(path: Path, rank: int) -> Trace:
-        def take_raw() -> RawTrace:
-            raws = read(path, hooks, progress)
-            return next((raw for raw in raws if raw.rank == rank), raws[0])
-
-        return build_trace(take_raw, path, rank, hooks, settings)
-
-    headers, skipped = _read_headers(files, hooks)
-    ranks, assumed = _assign_ranks(headers)
-    return TraceCollection(
-        {rank: partial(load, path, rank) for rank, path in ranks.items()},
-        [*found, skipped, assumed, _missing_ranks((one for _, one in headers), set(ranks))],
-    )
+    is_lone = len(files) + len(inputs.others) == 1
+    held = [part for other in inputs.others for part in _held(*other(hooks))]
+    if is_lone and files:
+        path, _ = files.popitem()
+        held += _held(path, read(path, hooks, progress))
+    on_demand, errors = _on_demand(files, hooks, progress)
+    if not held and not on_demand:
+        causes = "\n".join(islice(errors, LISTED))
+        raise TraceError(f"none of the {len(files)} files is a readable trace.\n{causes}")
+    # An error's first sentence names the file and the cause.
+    causes = listed(error.split(". ")[0].rstrip(".") for error in errors)
+    found.append(Diagnostic("skipped_files", len(errors), f"Files were skipped: {causes}."))
+    ranks, assumed = assign_ranks([*on_demand, *held])
+    found += [assumed] if is_lone else [assumed, missing_ranks(ranks)]
+    return Job(ranks, frozenset(held), tuple(found))
 
 
-def _read_headers(files: dict[Path, bool], hooks: Hooks) -> tuple[_Headers, Diagnostic]:
-    headers, errors = [], {}
+def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
+    for position, raw in enumerate(raws):
+        # Handed over by `pop`, so that nothing keeps the raw table alive beside the finished one.
+        header, take_raw = Header(raw.rank, raw.world_size), [raw].pop
+        yield Part(path, position if len(raws) > 1 else None, header, take_raw)
+
+
+def _on_demand(
+    files: dict[Path, bool], hooks: Hooks, progress: Progress | None
+) -> tuple[list[Part], list[str]]:
+    """Also return the errors of the files that were not asked for by name, and are skipped."""
+
+    def take_raw(path: Path, position: int, rank: int | None) -> RawTrace:
+        raws = read(path, hooks, progress)
+        return next((raw for raw in raws if rank is not None and raw.rank == rank), raws[position])
+
+    parts, errors = [], []
     for path, by_name in files.items():
         try:
-            headers += [(path, header) for header in read_headers(path, hooks)]
+            headers = read_headers(path, hooks)
         except TraceError as error:
             if by_name:
                 raise
-            errors[path] = str(error)
-    if not headers:
-        causes = "\n".join(islice(errors.values(), _LISTED))
-        raise TraceError(f"none of the {len(files)} files is a readable trace.\n{causes}")
-    # An error's first sentence names the file and the cause.
-    causes = _listed(error.split(". ")[0].rstrip(".") for error in errors.values())
-    return headers, Diagnostic("skipped_files", len(errors), f"Files were skipped: {causes}.")
-
-
-def _assign_ranks(headers: _Headers) -> tuple[dict[int, Path], Diagnostic]:
-    """Metadata decides first, then the file's name. The rest get the lowest free ranks."""
-    ranks: dict[int, Path] = {}
-    for path, header in headers:
-        if header.rank is not None and ranks.setdefault(header.rank, path) != path:
-            raise StepscopeError(
-                f"{ranks[header.rank]} and {path} are both rank {header.rank}, so they are "
-                "different captures or jobs. Give the files of one capture."
-            )
-    unranked = []
-    for path in (path for path, header in headers if header.rank is None):
-        rank = _rank_in_name(path)
-        if rank is None or ranks.setdefault(rank, path) != path:
-            unranked.append(path)
-    assumed = dict(zip((rank for rank in count() if rank not in ranks), unranked, strict=False))
-    listed = _listed(f"{path} is rank {rank}" for rank, path in assumed.items())
-    return ranks | assumed, Diagnostic(
-        "assumed_ranks",
-        len(assumed) if len(headers) > 1 else 0,
-        f"Files state no rank of their own and are numbered in order: {listed}.",
-    )
-
-
-def _rank_in_name(path: Path) -> int | None:
-    return int(match[1]) if (match := _RANK_IN_NAME.search(path.name)) else None
-
-
-def _missing_ranks(headers: Iterable[Header], ranks: set[int]) -> Diagnostic:
-    size = max(header.world_size or 0 for header in headers)
-    missing = _listed((str(rank) for rank in range(size) if rank not in ranks), ", ")
-    return Diagnostic(
-        "missing_ranks",
-        size - sum(rank < size for rank in ranks),
-        f"The job has {size} ranks, and these have no file: {missing}.",
-    )
-
-
-def _listed(items: Iterable[str], between: str = "; ") -> str:
-    first = list(islice(items, _LISTED + 1))
-    return between.join([*first[:_LISTED], "and more"] if len(first) > _LISTED else first)
+            errors.append(str(error))
+            continue
+        for position, header in enumerate(headers):
+            taker = partial(take_raw, path, position, header.rank)
+            parts.append(Part(path, position if len(headers) > 1 else None, header, taker))
+    return parts, errors

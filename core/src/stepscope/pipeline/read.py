@@ -1,6 +1,7 @@
 """Asks the readers for a file's events, and brings them into the form the stages rely on."""
 
 from pathlib import Path
+from typing import Any
 
 import attrs
 import numpy as np
@@ -8,9 +9,10 @@ import pandas as pd
 
 from stepscope.errors import PluginError, TraceError
 from stepscope.model.raw import RawTrace
+from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import EventField, Header, Source
 from stepscope.plugins.hooks import Hooks
-from stepscope.readers.source import Progress, open_source
+from stepscope.readers.source import OpenFile, Progress, is_untouched, open_source
 from stepscope.timeline.spans import NO_LINK
 
 _REQUIRED = {
@@ -30,35 +32,51 @@ def event_fields(hooks: Hooks) -> list[EventField]:
     return fields
 
 
-def read(path: Path, hooks: Hooks, progress: Progress | None) -> list[RawTrace]:
+def read(given: Path | OpenFile, hooks: Hooks, progress: Progress | None) -> list[RawTrace]:
     """Return the file's traces: one, or one for each rank that it holds."""
     fields = event_fields(hooks)
-    with open_source(path, progress) as source:
-        for reader, answer in hooks.ask("read_trace", source=source, fields=fields):
-            traces = answer if isinstance(answer, list) and answer else [answer]
-            return [standardise(raw, fields, reader) for raw in traces]
-        raise _unknown_format(source)
+    with open_source(given, progress) as source:
+        reader, traces = _ask_readers("read_trace", hooks, source, fields=fields)
+        if not traces:
+            raise _unknown_format(source, hooks)
+        return [standardise(raw, fields, reader) for raw in traces]
 
 
 def read_headers(path: Path, hooks: Hooks) -> list[Header]:
     with open_source(path) as source:
-        header: Header | list[Header] | None = hooks.first("read_header", source=source)
-    if header is None:
-        return [Header(raw.rank, raw.world_size) for raw in read(path, hooks, None)]
-    return header if isinstance(header, list) else [header]
+        _, headers = _ask_readers("read_header", hooks, source)
+    return headers or [Header(raw.rank, raw.world_size) for raw in read(path, hooks, None)]
+
+
+def _ask_readers(hook: str, hooks: Hooks, source: Source, **more: object) -> tuple[str, list[Any]]:
+    for reader in hooks.implementers(hook):
+        if (answer := hooks.first(hook, [reader], source=source, **more)) is not None:
+            return reader, answer if isinstance(answer, list) else [answer]
+        if not is_untouched(source):
+            if hook == "read_header":
+                break  # reading the whole file still tells its rank
+            raise PluginError(
+                f"the plugin {reader!r} took from the chunks of {source.path} and then declined "
+                "it, so no other reader can read it. A reader must decide from `head`."
+            )
+    return "", []
 
 
 def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrace:
     """Number the rows from 0, and add the optional columns that a plugin left out."""
-    if not isinstance(raw, RawTrace) or not _REQUIRED.keys() <= set(raw.events):
-        raise PluginError(
-            f"the plugin {plugin!r} must give a RawTrace with the columns {', '.join(_REQUIRED)}."
-        )
-    events = raw.events.reset_index(drop=True)
-    dtypes = {field.column: "Int64" if field.type is int else "category" for field in fields}
-    for column, dtype in (dtypes | _REQUIRED).items():
-        values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else "str"))
-        events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
+    with blaming(plugin, "making a RawTrace"):
+        if missing := [column for column in _REQUIRED if column not in raw.events]:
+            raise ValueError(f"its events have no column {', '.join(missing)}")
+        events = raw.events.reset_index(drop=True)
+        dtypes = {field.column: "Int64" if field.type is int else "category" for field in fields}
+        for column, dtype in (dtypes | _REQUIRED).items():
+            values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else "str"))
+            events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
+        if not events["line"].between(0, len(raw.lines) - 1).all():
+            raise ValueError("an event's `line` is no position in `lines`")
+        for label in ("name", "category"):
+            if events[label].hasnans:
+                events[label] = events[label].astype("str").fillna("").astype("category")
     if "record" not in events:
         events["record"] = np.int32(NO_LINK)
     return attrs.evolve(raw, events=events)
@@ -72,7 +90,7 @@ def _check_agreement(fields: list[EventField]) -> None:
                 raise PluginError(f"plugins disagree on the type of the event field {field}.")
 
 
-def _unknown_format(source: Source) -> TraceError:
+def _unknown_format(source: Source, hooks: Hooks) -> TraceError:
     start = source.head[:24].decode(errors="replace")
     if ".riegeli" in source.path.suffixes:
         cause = "stepscope does not read the Riegeli form of XPlane"
@@ -80,7 +98,9 @@ def _unknown_format(source: Source) -> TraceError:
         cause = f"this is not an XPlane profile: it starts with {start!a}, and not with a plane"
     else:
         cause = f"this is not a trace in a format that stepscope reads (it starts with {start!a})"
+    off = ", ".join(status.name for status in hooks.statuses if status.problem)
     return TraceError(
         f"{source.path}: {cause}. Give the UTF-8 JSON file that the PyTorch profiler wrote, or "
-        "the .xplane.pb of TensorFlow or JAX, plain or compressed, and unpack an archive first."
+        "the .xplane.pb of TensorFlow or JAX, plain or compressed, and unpack an archive first. "
+        f"Other formats need their vendor's plugin{f', and these are off: {off}' if off else ''}."
     )

@@ -9,25 +9,23 @@ import numpy as np
 import pandas as pd
 
 from stepscope.derive import steps as steps_timeline
-from stepscope.errors import PluginError
 from stepscope.model.algebra import remove_lines
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
 from stepscope.model.trace import Trace, is_edited
 from stepscope.pipeline.checks import check
-from stepscope.pipeline.classify import classify, distinct_kinds, with_families_of_ops
+from stepscope.pipeline.classify import classify, with_families_of_ops
 from stepscope.pipeline.grouping import group_by_roots
 from stepscope.pipeline.infer import infer
 from stepscope.pipeline.link import link_launches, link_parents
 from stepscope.pipeline.markers import choose_markers
 from stepscope.pipeline.planes import place
-from stepscope.pipeline.read import event_fields, standardise
 from stepscope.pipeline.restore import restore_edits, restore_marker_roles, restore_places
 from stepscope.pipeline.steps import group_into_steps
 from stepscope.pipeline.symbols import SymbolResolver, resolve_symbols
 from stepscope.pipeline.timelines import add_timelines
-from stepscope.plugins.declarations import Claim
+from stepscope.pipeline.vendor import normalised
 from stepscope.plugins.hooks import GENERIC, Hooks
 
 
@@ -36,6 +34,7 @@ class Settings:
     step_marker: re.Pattern[str] | None = None
     steps_only: bool = False
     symbol_resolver: SymbolResolver | None = None
+    vendor: str | None = None
 
 
 def build_trace(
@@ -51,7 +50,7 @@ def build_trace(
 
 
 def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
-    vendor, raw = _normalised(raw, hooks)
+    vendor, raw = normalised(raw, hooks, settings.vendor)
     stored = raw if isinstance(raw, StoredTrace) else None
     events = classify(raw.events, hooks, [vendor, GENERIC])
     events, planes = restore_places(events, stored) if stored else place(events, raw)
@@ -93,21 +92,6 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         edited=edited,
     )
     return _with_what_was_stored(trace, stored, settings) if stored else trace
-
-
-def _normalised(raw: RawTrace, hooks: Hooks) -> tuple[str, RawTrace]:
-    if isinstance(raw, StoredTrace):
-        vendor = raw.manifest.vendor
-        installed = any(one.name == vendor and one.hooks for one in hooks.statuses)
-        if raw.manifest.edited or (installed and vendor != GENERIC):
-            return vendor, raw
-    claims = list(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events)))
-    for name, claim in claims:
-        if not isinstance(claim, Claim):
-            raise PluginError(f"the plugin {name!r} answered detect_vendor with no Claim.")
-    vendor = max(claims, key=lambda answer: answer[1].strength)[0]
-    normalized = hooks.first("normalize_events", [vendor], raw=raw)
-    return vendor, standardise(normalized, event_fields(hooks), vendor) if normalized else raw
 
 
 def _levels(events: pd.DataFrame) -> "pd.Series[int] | np.int16":

@@ -51,9 +51,17 @@ def _derive(
 
 
 def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
-    if not isinstance(timeline, Timeline) or not set(_REQUIRED) <= set(timeline.events):
+    if not isinstance(timeline.events, pd.DataFrame) or not set(_REQUIRED) <= set(timeline.events):
         raise PluginError(
             f"the plugin {plugin!r} must give Timelines with the columns {', '.join(_REQUIRED)}."
+        )
+    times = timeline.events[_REQUIRED[1:]]
+    if len(times) and (
+        times.isna().any(axis=None)
+        or any(one.kind not in "iuf" for one in times.infer_objects().dtypes)
+    ):
+        raise PluginError(
+            f"the plugin {plugin!r} gave the timeline {timeline.name!r} times that are no numbers."
         )
     if timeline.device not in (None, *trace.devices):
         raise PluginError(

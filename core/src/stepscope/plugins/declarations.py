@@ -24,12 +24,21 @@ class Source:
     """An open file, already decompressed.
 
     A reader decides from `head`, its first 64 KiB, whether it knows the format. Only then may
-    it use up `chunks`, which give the whole content from its first byte.
+    it use up `chunks`, which give the whole content from its first byte. `path` is for messages:
+    it may be compressed, or only a name.
     """
 
     path: Path
     head: bytes
     chunks: Iterator[bytes]
+    _make_file: Callable[[], Path] | None = attrs.field(default=None, kw_only=True)
+
+    def as_file(self) -> Path:
+        """Give the content as a file to seek in: `path` itself, or a copy that lasts for the hook.
+
+        Call it before using `chunks`. It leaves them whole, so the reader may still decline.
+        """
+        return self._make_file() if self._make_file else self.path
 
 
 @attrs.frozen

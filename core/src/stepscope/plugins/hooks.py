@@ -1,38 +1,40 @@
 """Registers plugins, sets faulty ones aside, and calls their hooks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
 import attrs
 import pluggy
 
-from stepscope.errors import PluginError, StepscopeError
 from stepscope.plugins import hookspecs
+from stepscope.plugins.blame import blaming, cause, checked
 
 GENERIC = "generic"
 
 
 @attrs.frozen
 class PluginStatus:
-    """A plugin that was found. `problem` says why it was set aside, if it was."""
+    """A plugin that was found. `problem` says why it is off, if it is: a fault, or `disabled`."""
 
     name: str
     origin: str
     hooks: tuple[str, ...] = ()
     problem: str | None = None
+    disabled: bool = False
 
 
 class Hooks:
     """A set of plugins. Those added later are asked first."""
 
-    def __init__(self) -> None:
+    def __init__(self, disabled: Collection[str] = ()) -> None:
         self._manager = _new_manager()
+        self._disabled = disabled
         self.statuses: list[PluginStatus] = []
 
     def add(self, plugin: object, origin: str, entry_name: str | None = None) -> None:
-        name = _name_of(plugin, entry_name)
-        if self._manager.is_registered(plugin):
+        name = name_of(plugin, entry_name)
+        if self._manager.is_registered(plugin) or self._skips(name, origin):
             return
         problem = _problem(plugin)
         if problem is None and self._manager.has_plugin(name):
@@ -45,17 +47,29 @@ class Hooks:
 
     def discover(self, unless: Sequence[object]) -> None:
         """Add the plugins of installed packages, but none with the name of one in `unless`."""
-        replaced = {_name_of(plugin) for plugin in unless}
+        replaced = {name_of(plugin) for plugin in unless}
         for entry in sorted(metadata.entry_points(group=hookspecs.PROJECT), key=lambda e: e.name):
             origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            if self._skips(entry.name, origin):  # not even imported, as that may be what fails
+                continue
             try:
                 plugin = entry.load()
-            except Exception as error:
-                problem = f"it failed to import: {type(error).__name__}: {error}"
+            except (Exception, SystemExit) as error:
+                problem = f"it failed to import: {cause(error)}"
                 self.statuses.append(PluginStatus(entry.name, origin, problem=problem))
             else:
-                if _name_of(plugin, entry.name) not in replaced:
+                if name_of(plugin, entry.name) not in replaced:
                     self.add(plugin, origin, entry.name)
+
+    def _skips(self, name: str, origin: str) -> bool:
+        if name in self._disabled:
+            self.statuses.append(PluginStatus(name, origin, (), "it was disabled", disabled=True))
+        return name in self._disabled
+
+    def implementers(self, hook: str) -> dict[str, object]:
+        """Return the plugins that have a hook, by name, in the order in which they are asked."""
+        implementations = getattr(self._manager.hook, f"stepscope_{hook}").get_hookimpls()
+        return {found.plugin_name: found.plugin for found in reversed(implementations)}
 
     def ask(
         self, hook: str, only: Sequence[str] | None = None, **arguments: object
@@ -64,23 +78,14 @@ class Hooks:
 
         `only` gives the plugins to ask and their order. Answers of None are left out.
         """
-        hook = f"stepscope_{hook}"
-        implementations = getattr(self._manager.hook, hook).get_hookimpls()
-        plugins = {found.plugin_name: found.plugin for found in reversed(implementations)}
+        plugins = self.implementers(hook)
         for name in plugins if only is None else dict.fromkeys(only):
             if name not in plugins:
                 continue
             others = [plugin for other, plugin in plugins.items() if other != name]
-            try:
-                answers = self._manager.subset_hook_caller(hook, others)(**arguments)
-                # A generator's body must run here, where its errors get the plugin's name.
-                answers = [list(one) if isinstance(one, Iterator) else one for one in answers]
-            except StepscopeError:
-                raise
-            except Exception as error:
-                raise PluginError(
-                    f"the plugin {name!r} failed in {hook}: {type(error).__name__}: {error}"
-                ) from error
+            call = self._manager.subset_hook_caller(f"stepscope_{hook}", others)
+            with blaming(name, f"stepscope_{hook}"):
+                answers = [checked(hook, answer) for answer in call(**arguments)]
             for answer in answers:
                 yield name, answer
 
@@ -89,7 +94,7 @@ class Hooks:
         return next((answer for _, answer in self.ask(hook, only, **arguments)), None)
 
 
-def _name_of(plugin: object, entry_name: str | None = None) -> str:
+def name_of(plugin: object, entry_name: str | None = None) -> str:
     fallback = entry_name or getattr(plugin, "__name__", type(plugin).__name__)
     return str(getattr(plugin, "STEPSCOPE_NAME", fallback))
 

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from stepscope.model.args import as_json
 from stepscope.model.columns import nullable, texts_at
 from stepscope.readers.kineto.fields import ABSENT, as_int64
 
@@ -55,4 +56,4 @@ def as_text(value: object) -> str | None:
         return value.decode(errors="replace")
     if value is None or isinstance(value, str):
         return value
-    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return msgspec.json.format(as_json(value), indent=0).decode()

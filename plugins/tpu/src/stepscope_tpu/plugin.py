@@ -22,7 +22,7 @@ def stepscope_detect_vendor(raw: RawTrace) -> Claim | None:
 
 @hookimpl
 def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
-    return with_ops_described(raw)
+    return with_ops_described(raw) if "xla_op" in raw.events else raw
 
 
 @hookimpl
@@ -37,4 +37,6 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 
 @hookimpl
 def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline] | None:
-    return timelines_of(trace) if isinstance(trace, TpuTrace) else None
+    return (
+        timelines_of(trace) if isinstance(trace, TpuTrace) and "xla_run" in trace.events else None
+    )

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from stepscope.model.algebra import add_flows
+from stepscope.model.args import records_of
 from stepscope.model.columns import ints, spans_of
 from stepscope.model.stored import MANIFEST_KEY, Manifest
 from stepscope.model.trace import Trace
@@ -15,7 +16,6 @@ from stepscope.output.traces.contents import (
     batches,
     manifest_of,
     stored_columns,
-    values_of,
 )
 from stepscope.timeline.lanes import lanes_of
 from stepscope.timeline.spans import NO_LINK
@@ -87,7 +87,7 @@ def _entries(
                 "stepscope": {"rank": trace.rank, **values},
             }
             for (row, name, category, start, end), args, values in zip(
-                own, all_args, values_of(batch, columns), strict=True
+                own, all_args, records_of(batch[columns]), strict=True
             )
         ]
         flows = []

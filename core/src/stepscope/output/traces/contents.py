@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import pandas as pd
@@ -65,13 +65,3 @@ def batches(trace: Trace, manifest: Manifest) -> Iterator[tuple[pd.DataFrame, li
         batch = events.iloc[first : first + _BATCH]
         times = {edge: batch[edge] + shift_ns for edge in ("start_ns", "end_ns")}
         yield batch.assign(**times, row=batch.index), trace.args(batch.index)
-
-
-def values_of(batch: pd.DataFrame, columns: Sequence[str]) -> list[dict[str, Any]]:
-    """Return for each event the values that it has in these columns."""
-    found: list[dict[str, Any]] = [{} for _ in range(len(batch))]
-    for column in columns:
-        values = batch[column].reset_index(drop=True).dropna()
-        for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
-            found[row][column] = value
-    return found

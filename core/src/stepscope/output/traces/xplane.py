@@ -7,7 +7,7 @@ import msgspec
 import pandas as pd
 
 from stepscope.errors import StepscopeError
-from stepscope.model.args import Args
+from stepscope.model.args import Args, records_of
 from stepscope.model.planes import Plane
 from stepscope.model.stored import COLUMN_PREFIX, JSON_STAT, MANIFEST_KEY, Manifest
 from stepscope.model.trace import Trace
@@ -16,7 +16,6 @@ from stepscope.output.traces.contents import (
     batches,
     manifest_of,
     stored_columns,
-    values_of,
 )
 from stepscope.readers.xplane.messages import XSpace
 from stepscope.readers.xplane.places import HOST_PLANE
@@ -102,7 +101,7 @@ def _planes_of(trace: Trace, manifest: Manifest, suffix: str) -> list[_PlaneWrit
     for batch, all_args in batches(trace, manifest):
         own = batch[["name", "line", "start_ns", "end_ns", "parent"]].itertuples(name=None)
         for (row, name, line_id, start, end, parent), args, values in zip(
-            own, all_args, values_of(batch, columns), strict=True
+            own, all_args, records_of(batch[columns]), strict=True
         ):
             writer, message, origin_ns = lines[line_id]
             event = message.events.add(duration_ps=(end - start) * 1000)

@@ -30,12 +30,19 @@ def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTra
     if not envelope.is_json(source):
         return None
     # PyTorch gives every process the program's name, which tells no plane from another.
-    return attrs.evolve(read_json(source, fields), plane_names={}, advice=_ADVICE)
+    return attrs.evolve(read_chrome_json(source, fields), plane_names={}, advice=_ADVICE)
 
 
-def read_json(source: Source, fields: Sequence[EventField]) -> RawTrace:
+def read_chrome_json(
+    source: Source, fields: Sequence[EventField], *, flows: bool = False
+) -> RawTrace:
+    """Read any dialect of Chrome's JSON. `plane_names` holds the name of each process.
+
+    With `flows`, the start of each flow is an event too, of the category `flow_start` and with
+    its id in the column `flow_id`.
+    """
     opening = envelope.read_opening(source)
-    columns = EventColumns(fields)
+    columns = EventColumns(fields, flows)
     array = EventArray(source, opening.rest, opening.size, columns.decoder)
     for block in array:
         columns.append(block)

@@ -2,33 +2,36 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from stepscope.model.args import JsonBlock, Packed
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto.blocks import Block
-from stepscope.readers.kineto.fields import IntegerField, TextField
+from stepscope.readers.kineto.fields import ABSENT, IntegerField, TextField
 from stepscope.readers.kineto.times import start_times, to_nanoseconds
+from stepscope.timeline.spans import Mask
 
 Label = str | int | float | None
 # What many events have in common: ph, cat, name, pid and tid.
 Site = tuple[str, Label, Label, Label, Label]
 
-# Flows only repeat what correlation ids and sequence numbers say.
+# In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
 _FLOWS = frozenset("stf")
 _SITE = attrgetter("ph", "cat", "name", "pid", "tid")
 
 
 class EventColumns:
-    """The events so far, flows excepted. `record` numbers them as the arg store does."""
+    """The events so far. `record` numbers them as the arg store does."""
 
-    def __init__(self, fields: Sequence[EventField]) -> None:
+    def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
+        self._flow_ids = IntegerField(["id"]) if flows else None
         attribute_of = {field.arg: f"arg{number}" for number, field in enumerate(fields)}
         self.fields: dict[str, IntegerField | TextField] = {}
         declared: dict[str, Any] = {}
@@ -45,7 +48,7 @@ class EventColumns:
             gc=False,
         )
         self._no_args = args_type()
-        self.decoder = _event_decoder(args_type)
+        self.decoder = _event_decoder(args_type, flows)
         self.sites: defaultdict[Site, int] = defaultdict(count().__next__)
         self.site = array("i")
         self.record = array("i")
@@ -55,6 +58,8 @@ class EventColumns:
         self._records = 0
 
     def append(self, block: Block) -> None:
+        if self._flow_ids:
+            _flow_starts_as_instants(block.events)
         wanted = [event.ph not in _FLOWS for event in block.events]
         events = list(compress(block.events, wanted))
         if not events:
@@ -70,16 +75,35 @@ class EventColumns:
         args = [event.args or no_args for event in events]
         for field in self.fields.values():
             field.append(args)
+        if self._flow_ids:
+            self._flow_ids.append(events)
         self.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         self._records += len(block.events)
 
+    def finish_fields(self, kept: Mask) -> Iterator[tuple[str, "pd.Series"]]:
+        """Yield the columns, freeing what each was gathered in."""
+        for column in list(self.fields):
+            yield column, self.fields.pop(column).finish(kept)
+        if self._flow_ids:
+            yield "flow_id", self._flow_ids.finish(kept)
 
-def _event_decoder(args_type: Any) -> msgspec.json.Decoder[list[Any]]:
+
+def _flow_starts_as_instants(events: list[Any]) -> None:
+    # Some writers give each flow a category of its own, which would make a site of each.
+    for event in events:
+        if event.ph == "s":
+            event.ph, event.cat = "i", "flow_start"
+        else:
+            event.id = ABSENT
+
+
+def _event_decoder(args_type: Any, flows: bool) -> msgspec.json.Decoder[list[Any]]:
     keys: list[tuple[str, Any, Any]] = [
         ("ph", str, ""),
         *((key, Label, None) for key in ("cat", "name", "pid", "tid")),
         *((key, int | float | None, None) for key in ("ts", "dur")),
         ("args", args_type | None, None),
+        *([("id", *IntegerField.declaration)] if flows else []),
     ]
     event_type: Any = msgspec.defstruct("Event", keys, gc=False)
     # Not strict, so that a time written as a string is still a number.

@@ -69,9 +69,8 @@ def to_raw_trace(
         "category": _per_event([_category(one) for one in used_sites], site),
         "line": np.array(site_line, np.int32)[site],
         "record": record[kept],
+        **dict(columns.finish_fields(kept)),
     }
-    for column in list(columns.fields):
-        events[column] = columns.fields.pop(column).finish(kept)
 
     header = envelope.header_of(metadata)
     return RawTrace(
@@ -99,7 +98,7 @@ def to_raw_trace(
             Diagnostic(
                 "unsupported_events",
                 is_unread.sum(),
-                "Events of phases that PyTorch does not write, such as B and E, are left out.",
+                "Events of phases that are not read, such as B and E, are left out.",
             ),
             Diagnostic(
                 "invalid_utf8",
@@ -138,10 +137,10 @@ def _category(site: Site) -> str:
 
 
 def _line_key(site: Site) -> LineKey:
-    return _identifier(site[3]), _identifier(site[4])
+    return identifier(site[3]), identifier(site[4])
 
 
-def _identifier(label: Label) -> int | str:
+def identifier(label: Label) -> int | str:
     """Before 2022 one thread was 7 in some events, and "7" or "stream 7" in others."""
     text = "" if label is None else str(label)
     return int(number[1]) if (number := _NUMBER.fullmatch(text)) else text

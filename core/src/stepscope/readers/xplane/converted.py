@@ -10,7 +10,7 @@ from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.plugins.declarations import EventField, Source
-from stepscope.readers.kineto import envelope, read_json
+from stepscope.readers.kineto import envelope, read_chrome_json
 from stepscope.readers.xplane.meaning import interpret, with_stats
 from stepscope.readers.xplane.places import is_stored_timeline, process_of
 
@@ -26,7 +26,7 @@ def is_converted(source: Source) -> bool:
 
 
 def read_converted(source: Source, fields: Sequence[EventField]) -> RawTrace:
-    raw = read_json(source, with_stats(fields))
+    raw = read_chrome_json(source, with_stats(fields))
     names: dict[int | str | None, str] = {}
     process_of_pid = {}
     for pid in dict.fromkeys(line.process for line in raw.lines):
