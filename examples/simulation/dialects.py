@@ -1,4 +1,4 @@
-"""Writes a run as the PyTorch profiler would, on CUDA and in both XPU device layouts."""
+"""Writes a run as the PyTorch profiler would, on CUDA, on ROCm and in both XPU device layouts."""
 
 import json
 from collections.abc import Iterator
@@ -15,11 +15,18 @@ NO_QUEUE = 2**64 - 2
 class Names(NamedTuple):
     cuda: str
     xpu: str
+    rocm: str = ""  # if it is not CUDA's
 
 
 KERNELS = {
-    "matmul": Names("sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64", "gemm_kernel"),
-    "attention": Names("void pytorch_flash::flash_fwd_kernel<cutlass::bfloat16_t>", "micro_sdpa"),
+    "matmul": Names(
+        "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64",
+        "gemm_kernel",
+        "Cijk_Alik_Bljk_BBS_BH_Bias_UserArgs_MT256x128x64_MI16x16x1",
+    ),
+    "attention": Names(
+        "void pytorch_flash::flash_fwd_kernel<cutlass::bfloat16_t>", "micro_sdpa", "attn_fwd"
+    ),
     "layer_norm": Names(
         "void at::native::vectorized_layer_norm_kernel<c10::BFloat16, float>",
         "at::native::xpu::VectorizedLayerNormKernelFunctor<c10::BFloat16, float>",
@@ -39,11 +46,20 @@ KERNELS = {
     "all_reduce": Names(
         "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)",
         "oneccl_allreduce_pcie<bfloat16, Rt64_128_PCIE, 16>",
+        "ncclDevKernel_Generic(ncclDevKernelArgsStorage<4096ul>)",
     ),
 }
 _TRANSFERS = {
-    "upload": Names("Memcpy HtoD (Pinned -> Device)", "Memcpy H2D (HOST -> DEVICE)"),
-    "download": Names("Memcpy DtoH (Device -> Pageable)", "Memcpy D2M (DEVICE -> MEMORY(Unknown))"),
+    "upload": Names(
+        "Memcpy HtoD (Pinned -> Device)",
+        "Memcpy H2D (HOST -> DEVICE)",
+        "Memcpy HtoD (Host -> Device)",
+    ),
+    "download": Names(
+        "Memcpy DtoH (Device -> Pageable)",
+        "Memcpy D2M (DEVICE -> MEMORY(Unknown))",
+        "Memcpy DtoH (Device -> Host)",
+    ),
     "fill": Names("Memset (Device)", "Memset (DEVICE)"),
 }
 _NEWER_WORDS = {
@@ -69,6 +85,12 @@ def as_cuda(run: Run) -> str:
     return _file(run, events, [{"id": 0, "name": "Simulated NVIDIA GPU"}])
 
 
+def as_rocm(run: Run) -> str:
+    """Calls have CUDA's category, and the device has the number of its HSA agent."""
+    events = [event for work in run.work for event in _rocm_events(work)]
+    return _file(run, events, [{"id": 0, "name": "Simulated AMD GPU"}])
+
+
 def as_old_xpu(run: Run) -> str:
     """Rows are numbered in order of first sight, and copies carry the "no queue" id."""
     rows: dict[int, int] = {}
@@ -85,6 +107,13 @@ def _cuda_events(work: Work) -> Iterator[Event]:
     stream = 7 + 13 * work.queue
     yield _call(work, "cuda_runtime", _CALLS[_category(work)].cuda, work.call_ns)
     yield _on_device(work, _names(work).cuda, stream, {"stream": stream})
+
+
+def _rocm_events(work: Work) -> Iterator[Event]:
+    call = _CALLS[_category(work)].cuda.replace("cuda", "hip")
+    name, args = _names(work).rocm or _names(work).cuda, {"stream": work.queue, "device": 2}
+    yield _call(work, "cuda_runtime", call, work.call_ns)
+    yield _on_device(work, name, work.queue, args) | {"pid": 2}
 
 
 def _old_xpu_events(work: Work, rows: dict[int, int]) -> Iterator[Event]:

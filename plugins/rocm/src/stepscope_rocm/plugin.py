@@ -1,0 +1,80 @@
+"""The hooks of the ROCm plugin."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from stepscope import (
+    Claim,
+    RawTrace,
+    Sample,
+    Timeline,
+    Trace,
+    apply_rules,
+    hookimpl,
+    summarize_launches,
+)
+from stepscope_rocm.calls import CALL_CATEGORIES, CALL_RULES, HIP_CALL
+from stepscope_rocm.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_rocm.trace import RocmTrace
+from stepscope_rocm.transfers import with_transfers_described
+
+STEPSCOPE_NAME = "rocm"
+STEPSCOPE_API = 1
+
+_VERSION_KEYS = (
+    "hip_runtime_version",
+    "hip_driver_version",
+    "roctracer_version",
+    "rocprofiler-sdk_version",
+)
+
+
+@hookimpl
+def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    devices = raw.device_properties.values()
+    if any(str(device.get("device_vendor")).upper() == "AMD" for device in devices):
+        return Claim(90, "its devices' vendor is AMD")
+    calls = kinds.loc[kinds["category"].isin(CALL_CATEGORIES), "name"]
+    if len(own := calls[calls.str.match(HIP_CALL)]):
+        return Claim(90, f"it has HIP calls, such as {own.iloc[0]}")
+    kernels = kinds.loc[kinds["category"] == "kernel", "name"]
+    if kernels.str.contains(r"^Cijk_|^__amd_rocclr_|\.kd$").any():
+        return Claim(70, "it has kernels that only AMD's libraries and code objects name so")
+    for key in _VERSION_KEYS:
+        if key in raw.metadata:
+            return Claim(50, f"its metadata has {key}")
+    for device in devices:
+        if str(device.get("name")).startswith(("AMD", "Radeon", "Instinct")):
+            return Claim(30, f"it lists the device {device['name']}")
+    return None
+
+
+@hookimpl
+def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
+    return with_transfers_described(raw)
+
+
+@hookimpl
+def stepscope_trace_class() -> type[Trace]:
+    return RocmTrace
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+
+
+@hookimpl
+def stepscope_derive_timelines(trace: Trace) -> list[Timeline] | None:
+    if not isinstance(trace, RocmTrace):
+        return None
+    return summarize_launches(trace, trace.events["category"].isin(CALL_CATEGORIES))
+
+
+@hookimpl
+def stepscope_sample() -> Sample:
+    return Sample(
+        Path(__file__).with_name("simulated.json.gz"),
+        "A simulated ROCm training run. It was not recorded on hardware.",
+    )
