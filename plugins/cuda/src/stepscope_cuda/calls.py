@@ -26,4 +26,10 @@ CALL_RULES = (
     _call(r"(Event|Stream)Query", Role.QUERY),
     _call(r"Malloc\w*|(Mem)?Host(Alloc|Register)|MemAlloc\w*|Mem(Create|Map)", Role.ALLOCATION),
     _call(r"(Mem)?Free\w*|(Mem)?HostUnregister|Mem(Release|Unmap)", Role.FREE),
+    # NCCL marks its own calls with NVTX ranges.
+    Rule(
+        r"^nccl(All|Reduce|Broadcast|Send|Recv|Group)",
+        Role.COLLECTIVE_ANNOTATION,
+        category="user_annotation",
+    ),
 )

@@ -1,5 +1,6 @@
 """The hooks of the CUDA plugin."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
@@ -7,8 +8,11 @@ import pandas as pd
 
 from stepscope import (
     Claim,
+    EventField,
+    Header,
     RawTrace,
     Sample,
+    Source,
     Timeline,
     Trace,
     apply_rules,
@@ -17,6 +21,8 @@ from stepscope import (
 )
 from stepscope_cuda.calls import CALL_CATEGORIES, CALL_RULES
 from stepscope_cuda.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_cuda.nsight import read_export, read_export_header
+from stepscope_cuda.nsight.processes import VERSION_KEY
 from stepscope_cuda.trace import CudaTrace
 from stepscope_cuda.xplane import XPLANE_RULES, xplane_claim
 
@@ -28,7 +34,19 @@ _MODELS = ("NVIDIA", "Tesla", "GeForce", "Quadro", "TITAN", "A100", "GH200")
 
 
 @hookimpl
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> list[RawTrace] | None:
+    return read_export(source, fields)
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> list[Header] | None:
+    return read_export_header(source)
+
+
+@hookimpl
 def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if VERSION_KEY in raw.metadata:
+        return Claim(90, "Nsight Systems recorded it")
     if claim := xplane_claim(raw):
         return claim
     # ROCm uses the same categories, so only the names of the calls tell.

@@ -14,7 +14,7 @@ _call = partial(Rule, category="|".join([*LAUNCHING_CATEGORIES, INNER_DRIVER]))
 
 CALL_RULES = (
     _launch(r"^(ur|pi|piext)Enqueue(Cooperative)?KernelLaunch", Role.LAUNCH),
-    _launch(r"^zeCommandListAppendLaunch\w*Kernel", Role.LAUNCH),
+    _launch(r"^zeCommandListAppendLaunch\w*Kernel|^clEnqueueNDRangeKernel", Role.LAUNCH),
     _launch(r"^urEnqueue(CommandBuffer|Graph)Exp", Role.GRAPH_LAUNCH),
     _launch(r"^zeCommandListImmediateAppendCommandLists", Role.GRAPH_LAUNCH),
     _launch(r"^(urEnqueueUSM|piextUSMEnqueue)Memcpy", Role.COPY_LAUNCH),
@@ -23,8 +23,10 @@ CALL_RULES = (
     _launch(r"^(urEnqueueUSM|piextUSMEnqueue)(Fill|Memset)", Role.FILL_LAUNCH),
     _launch(r"^((ur|pi)EnqueueMemBuffer|zeCommandListAppendMemory)Fill", Role.FILL_LAUNCH),
     _call(r"^zeDeviceSynchronize", Role.DEVICE_SYNC),
-    _call(r"^zeCommand(ListHost|Queue)Synchronize|^(ur|pi)QueueFinish", Role.STREAM_SYNC),
-    _call(r"^ze(Event|Fence)HostSynchronize|^urEventWait|^piEventsWait", Role.EVENT_SYNC),
+    _call(r"^zeCommand(ListHost|Queue)Synchronize|^(ur|pi)QueueFinish|^clFinish", Role.STREAM_SYNC),
+    _call(
+        r"^ze(Event|Fence)HostSynchronize|^urEventWait|^piEventsWait|^clWaitFor", Role.EVENT_SYNC
+    ),
     _call(r"^zeCommandListAppend(\w*Barrier|WaitOnEvents)|^urEnqueueEventsWait", Role.STREAM_WAIT),
     _call(r"^zeCommandListAppendSignalEvent", Role.EVENT_RECORD),
     _call(r"^ze(Event|Fence)QueryStatus", Role.QUERY),

@@ -15,6 +15,9 @@ COPY_RULES = (
     _copy(_WAY + r"[DS]2[MH]", EventType.DEVICE_TO_HOST),
     _copy(_WAY + r"[DS]2[DS]", EventType.DEVICE_TO_DEVICE),
     _copy(_WAY + r"[MH]2[MH]", EventType.HOST_TO_HOST),
+    _copy(r"^clEnqueueWrite", EventType.HOST_TO_DEVICE),
+    _copy(r"^clEnqueueRead", EventType.DEVICE_TO_HOST),
+    _copy(r"^clEnqueueCopy", EventType.DEVICE_TO_DEVICE),
 )
 
 _ATEN = r"^at::(native::xpu|AtenIpexTypeXPU)::"

@@ -1,5 +1,6 @@
 """The hooks of the XPU plugin."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -7,8 +8,10 @@ import pandas as pd
 from stepscope import (
     Claim,
     EventField,
+    Header,
     RawTrace,
     Sample,
+    Source,
     Timeline,
     Trace,
     apply_rules,
@@ -19,6 +22,7 @@ from stepscope_xpu.calls import CALL_RULES, LAUNCHING_CATEGORIES
 from stepscope_xpu.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_xpu.quirks import without_quirks
 from stepscope_xpu.trace import XpuTrace
+from stepscope_xpu.unitrace import WRITER, WRITER_KEY, read_unitrace, read_unitrace_header
 from stepscope_xpu.xplane import has_queue_lines, with_categories
 
 STEPSCOPE_NAME = "xpu"
@@ -36,7 +40,19 @@ def stepscope_event_fields() -> list[EventField]:
 
 
 @hookimpl
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> list[RawTrace] | None:
+    return read_unitrace(source, fields)
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> list[Header] | None:
+    return read_unitrace_header(source)
+
+
+@hookimpl
 def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if raw.metadata.get(WRITER_KEY) == WRITER:
+        return Claim(95, "unitrace recorded it")
     if has_queue_lines(raw):
         return Claim(95, "it has XPU queue lines")
     category, name = kinds["category"], kinds["name"]

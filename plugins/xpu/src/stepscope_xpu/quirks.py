@@ -23,7 +23,7 @@ def without_quirks(raw: RawTrace) -> RawTrace:
     events = events.assign(stream=events["stream"].mask(events["stream"].isin([_NO_QUEUE])))
     events, repeated_waits = _waits_as_calls(events, raw)
     events = _relabel(events, _inner_driver_calls(events), INNER_DRIVER)
-    has_waits = _named(events, rf"{HOST_SYNC}|QueueFinish|Events?Wait$").any()
+    has_waits = _named(events, rf"{HOST_SYNC}|QueueFinish|Events?Wait$|^clFinish|^clWaitFor").any()
     diagnostics = (
         Diagnostic(
             "duplicate_kernels",

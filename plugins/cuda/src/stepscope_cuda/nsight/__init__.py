@@ -1,0 +1,37 @@
+"""Reads the SQLite exports of Nsight Systems. Each process that used a GPU is a trace."""
+
+import shlex
+from collections.abc import Sequence
+
+from stepscope import EventField, Header, RawTrace, Source, TraceError
+from stepscope_cuda.nsight.database import opened
+from stepscope_cuda.nsight.processes import ranks_of, read_processes
+
+_REPORT = b"NVIDIA Tegra Profiler Report"
+
+
+def read_export(source: Source, fields: Sequence[EventField]) -> list[RawTrace] | None:
+    _refuse_report(source)
+    with opened(source) as database:
+        return read_processes(database, fields) if database else None
+
+
+def read_export_header(source: Source) -> list[Header] | None:
+    _refuse_report(source)
+    with opened(source) as database:
+        return [Header(rank) for rank in ranks_of(database).values()] if database else None
+
+
+def _refuse_report(source: Source) -> None:
+    report = source.path
+    if not source.head.startswith(_REPORT) and report.suffix not in (".nsys-rep", ".qdrep"):
+        return
+    export = report.with_suffix(".sqlite")
+    command = ["nsys", "export", "--type", "sqlite", "--output", str(export), str(report)]
+    cause = f"{report}: this is an Nsight Systems report, of which only the export can be read"
+    if export.is_file():
+        raise TraceError(
+            f"{cause}, such as {export.name} beside it. "
+            f"If that is out of date, delete it and run:\n  {shlex.join(command)}"
+        )
+    raise TraceError(f"{cause}. Run this, and give the .sqlite file:\n  {shlex.join(command)}")

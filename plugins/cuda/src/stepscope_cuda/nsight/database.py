@@ -1,0 +1,88 @@
+"""Read-only access to an export, whose tables and columns vary with the version and options."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from stepscope import Source, TraceError
+
+_BATCH = 100_000
+_OWN_TABLES = ("StringIds", "CUPTI_ACTIVITY_KIND_", "NVTX_EVENTS")
+# A global id has 24 bits for the thread, 24 for the process, and above those the machine.
+ID_SPAN = 2**24
+
+
+class Database:
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self.path = path
+        self._connection = connection
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        self.columns: dict[str, set[str]] = {
+            table: {name for (name,) in self.query("SELECT name FROM pragma_table_info(?)", table)}
+            for (table,) in tables.fetchall()
+        }
+
+    def query(self, sql: str, *values: object) -> sqlite3.Cursor:
+        return self._connection.execute(sql, values)
+
+    def rows(self, table: str, *columns: str, distinct: bool = False) -> list[tuple[Any, ...]]:
+        """Return a small table. A missing one is empty, and a missing column null."""
+        if table not in self.columns:
+            return []
+        select = "SELECT DISTINCT" if distinct else "SELECT"
+        return self.query(f"{select} {self._listed(table, columns)} FROM {table}").fetchall()
+
+    def frame(
+        self, table: str, numbers: Mapping[str, str], texts: Mapping[str, str]
+    ) -> pd.DataFrame:
+        """Like `rows`, for a large table. The mappings give each column its new name."""
+        dtypes = dict.fromkeys(numbers.values(), "Int64") | dict.fromkeys(texts.values(), "str")
+        batches = [pd.DataFrame(columns=list(dtypes)).astype(dtypes)]
+        if table in self.columns:
+            cursor = self.query(f"SELECT {self._listed(table, [*numbers, *texts])} FROM {table}")
+            while rows := cursor.fetchmany(_BATCH):
+                batch = pd.DataFrame(rows, columns=list(dtypes), dtype=object)
+                try:
+                    batches.append(batch.astype(dtypes))
+                except (TypeError, ValueError):
+                    raise sqlite3.DataError(f"{table} has text where numbers belong") from None
+        return pd.concat(batches, ignore_index=True)
+
+    def texts(self, ids: "pd.Series[int]") -> "pd.Series[str]":
+        """Look ids up in the table of strings, which can hold far more than the events use."""
+        found = {}
+        for number in ids.dropna().unique().tolist():
+            for (text,) in self.query("SELECT value FROM StringIds WHERE id = ?", number):
+                found[number] = str(text)
+        return ids.map(found).astype("str")
+
+    def count(self, table: str) -> int:
+        quoted = table.replace('"', '""')
+        return int(self.query(f'SELECT count(*) FROM "{quoted}"').fetchone()[0])
+
+    def _listed(self, table: str, columns: Iterable[str]) -> str:
+        return ", ".join(f'"{one}"' if one in self.columns[table] else "NULL" for one in columns)
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[Database | None]:
+    """Give None for any other file. Other profilers write SQLite too."""
+    if not source.head.startswith(b"SQLite format 3\0"):
+        yield None
+        return
+    # `immutable` keeps SQLite from locking the file, or making a journal beside it.
+    address = f"{source.as_file().absolute().as_uri()}?mode=ro&immutable=1"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            database = Database(connection, source.path)
+            is_export = any(table.startswith(_OWN_TABLES) for table in database.columns)
+            yield database if is_export else None
+    except sqlite3.Error as error:
+        raise TraceError(
+            f"{source.path}: the SQLite file is cut off or damaged ({error}). Export it again."
+        ) from None

@@ -1,0 +1,91 @@
+"""unitrace has two categories, and links by flows. This gives PyTorch's categories and ids."""
+
+import re
+from collections.abc import Iterable
+
+import pandas as pd
+
+COMMAND_ID = "unitrace_id"
+
+# A command's name ends in its size in bytes, or in its SIMD width, groups and group size.
+_COMMAND = re.compile(
+    r"(?s)(Tile #\d+: )?(?P<name>.*?)(\[(?P<bytes>\d{1,18})\]|\[(SIMD|ANY)[^][]*\])?"
+)
+_API = r"(zeCommandListAppend|clEnqueue)"
+_COMMAND_CATEGORIES = {
+    rf"{_API}\w*(Fill|Memset)": "gpu_memset",
+    rf"{_API}\w*(Copy|[Mm]emcpy|Read|Write(Buffer|Image)|Map|Unmap|Migrate|Prefetch)": "gpu_memcpy",
+    _API: "xpu_sync",  # barriers, events and timestamps are no work
+    "": "kernel",
+}
+_MPI_TRANSFER = r"MPI_I?(?i:all(?!oc)|bcast|barrier|reduce|gather|scatter|send|recv|wait)"
+# ITT ranges are named DOMAIN::NAME, and all other host events are calls.
+_HOST_CATEGORIES = {
+    r"(ze[stx]?|cl)[A-Z]": "xpu_driver",
+    rf"oneCCL::|{_MPI_TRANSFER}": "collective_comm",
+    r"PyTorch::([a-z_]\w*::[a-z_]|torch::autograd::|\w+Backward\d*$|record_param_comms$)": "cpu_op",
+    r".*::": "user_annotation",
+    "": "xpu_runtime",
+}
+_SUBMITS = r"zeCommand\w*(Append|Execute)|clEnqueue"
+
+
+def as_pytorch_events(events: pd.DataFrame, device_lines: Iterable[int]) -> pd.DataFrame:
+    is_flow = events["category"] == "flow_start"
+    # Those that start on a device lead back to the host's waits.
+    flows = events[is_flow & ~events["line"].isin(device_lines)]
+    events = events[~is_flow].drop(columns="flow_id").reset_index(drop=True)
+    is_command = events["category"] == "gpu_op"
+
+    kind, kinds = pd.MultiIndex.from_frame(events[["category", "name"]]).factorize()
+    columns = ["category", "name", "bytes", "long_name"]
+    described = pd.DataFrame([_describe(*one) for one in kinds], columns=columns, dtype=object)
+    described = described.astype(dict.fromkeys(columns, "category") | {"bytes": "Int64"})
+    rows = events.loc[is_command, "line"]
+    return events.drop(columns=COMMAND_ID).assign(
+        **{column: described[column].array.take(kind) for column in columns},
+        correlation=_correlations(events, is_command, flows),
+        stream=rows.rank(method="dense").astype("Int64") - 1,
+    )
+
+
+def _describe(category: str, name: str) -> tuple[str, str, int | None, str | None]:
+    """The size leaves the name, so that a kernel is one row whatever it was launched on."""
+    if category == "cpu_op":
+        return _first_match(_HOST_CATEGORIES, name), name.removeprefix("PyTorch::"), None, None
+    if category != "gpu_op" or not (parts := _COMMAND.fullmatch(name)):
+        return category, name, None, None
+    size = None if parts["bytes"] is None else int(parts["bytes"])
+    return _first_match(_COMMAND_CATEGORIES, parts["name"]), parts["name"], size, name
+
+
+def _first_match(categories: dict[str, str], name: str) -> str:
+    return next(category for pattern, category in categories.items() if re.match(pattern, name))
+
+
+def _correlations(
+    events: pd.DataFrame, is_command: "pd.Series[bool]", flows: pd.DataFrame
+) -> "pd.Series[int]":
+    """A flow starts with its call, and has its command's id. One call may submit many commands.
+
+    So both get the call's row as their correlation.
+    """
+    names = events["name"].cat.categories
+    calls = events[~is_command & events["name"].isin(names[names.str.match(_SUBMITS)])]
+    place = ["line", "start_ns"]
+    # Times are coarse. Of two calls that start together, the longer holds the other or follows it.
+    calls = calls.sort_values("end_ns").drop_duplicates(place, keep="last")
+    starts = flows[[*place, "flow_id"]].dropna().merge(calls[place].reset_index(names="call"))
+    commands = events.loc[is_command, ["start_ns", COMMAND_ID]].dropna().reset_index(names="row")
+    pairs = pd.merge_asof(
+        commands.sort_values("start_ns"),
+        starts.astype({"call": "Int64"}).sort_values("start_ns"),
+        on="start_ns",
+        left_by=COMMAND_ID,
+        right_by="flow_id",
+        direction="nearest",
+    )
+    launchers = starts["call"].unique()
+    of_calls = pd.Series(launchers, launchers, "Int64")
+    found: pd.Series[int] = pd.concat([pairs.set_index("row")["call"], of_calls])
+    return found.reindex(events.index).astype("Int64")
