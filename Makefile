@@ -9,7 +9,7 @@ demo: .venv/.packages
 	$(BIN)/stepscope demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ def trace(file):
         file.operator("outer", start + 10, start + 60)
         file.operator("inner", start + 20, start + 40 + 10 * number, args={"n": number})
         call = file.call(start + 25, start + 30)
-        file.kernel("gemm", start + 40, start + 90, call, device=number, bytes=8)
+        file.kernel("gemm", start + 40, start + 90, call, device=number, args={"bytes": 8})
     return file.load(steps_only=True)
 
 
@@ -197,7 +197,7 @@ def traces(draw):
     def add_operators(start, end, tid, depth):
         edges = sorted(draw(st.sets(st.integers(start, end), max_size=4)))
         for first, last in zip(edges[::2], edges[1::2], strict=False):
-            file.operator(draw(st.sampled_from("abc")), first, last, tid=tid, args={"at": first})
+            file.operator(draw(st.sampled_from("abc")), first, last, thread=tid, args={"at": first})
             if depth < 2:
                 add_operators(first, last, tid, depth + 1)
 
@@ -214,7 +214,9 @@ def traces(draw):
         for start in draw(st.sets(st.integers(0, 20), max_size=3)):
             call = file.call(210 + 2 * start, 211 + 2 * start)
             name, device = draw(st.sampled_from("ka")), draw(st.integers(0, 1))
-            file.kernel(name, 260 + 5 * start, 264 + 5 * start, call, device=device, at=start)
+            file.kernel(
+                name, 260 + 5 * start, 264 + 5 * start, call, device=device, args={"at": start}
+            )
         written = [
             (
                 event["name"],

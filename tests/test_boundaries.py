@@ -11,7 +11,8 @@ VENDOR_WORD = re.compile(
 
 
 def test_the_core_names_no_vendor():
-    sources = list((ROOT / "core" / "src").rglob("*.py"))
+    core = ROOT / "core" / "src"
+    sources = [*core.rglob("*.py"), *core.rglob("*.template")]
     mentions = [
         f"{source.relative_to(ROOT)}: {word[0]}"
         for source in sources
@@ -35,8 +36,13 @@ def test_help_loads_no_plugin_and_no_pandas():
     assert not {"stepscope_cuda", "stepscope_xpu", "pandas"} & modules
 
 
-def test_the_library_loads_no_terminal_code():
-    modules = imported_by("import stepscope; stepscope.Registry()")
+def test_the_library_loads_no_terminal_plotting_or_framework_code():
+    sample = ROOT / "core" / "src" / "stepscope" / "samples" / "slow_loader.json.gz"
+    modules = imported_by(
+        f"from stepscope import *; import stepscope.testing; table('steps', load({str(sample)!r}))"
+    )
 
     assert "stepscope_cuda" in modules
-    assert not {"typer", "rich"} & modules
+    assert (
+        not {"typer", "click", "rich", "plotly", "matplotlib", "torch", "jax", "pytest"} & modules
+    )

@@ -71,12 +71,12 @@ def test_the_breakdown_equals_the_slow_version(tmp_path_factory, steps, on_host,
         markers.append((start, start + duration))
         file.step(number, *markers[-1])
     for kind, start, duration in on_host:
-        file.event(*kind[:2], start, start + duration, tid=2)
+        file.event(*kind[:2], start, start + duration, thread=2)
         active[None].append((kind, start, start + duration))
     for kind, start, duration, device, lead in on_devices:
         call = None
         if lead is not None:
-            call = file.call(start - lead, start - lead + 2, tid=3)
+            call = file.call(start - lead, start - lead + 2, thread=3)
             active[None].append((LAUNCH, start - lead, start - lead + 2))
             launched.append((start - lead, start + duration))
         file.kernel(kind[1], start, start + duration, call, device=device, category=kind[0])

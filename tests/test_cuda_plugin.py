@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepscope import EventType, Role
+from stepscope import EventType, Registry, Role
 from stepscope_cuda import CudaTrace
 
 
@@ -74,7 +74,7 @@ def test_families_and_precisions_of_kernels(file, name, family, precision):
 def test_the_category_cuda_runtime_alone_is_no_claim(file):
     file.call(0, 5, "hipLaunchKernel", category="cuda_runtime")
 
-    assert file.load().vendor == "generic"
+    assert file.load(registry=Registry(disable=["rocm"])).vendor == "generic"
 
 
 def test_a_trace_with_no_calls_is_claimed_by_its_device(file):

@@ -1,7 +1,10 @@
 """Runs the examples in the docs."""
 
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 from types import ModuleType
 
 import pytest
@@ -62,6 +65,35 @@ def test_the_examples_on_a_jax_profile_run(tmp_path, monkeypatch, capsys, name, 
     exec(blocks(name, "python"), {})
 
     assert printed in capsys.readouterr().out
+
+
+def test_the_guide_quotes_the_example_plugin_and_its_tests_pass(tmp_path):
+    *quotes, tests = re.findall(r"(?s)```python\n(.*?)```", page("plugins.md"))
+    example = ROOT / "examples" / "mtia"
+    (tmp_path / "test_guide.py").write_text(tests)
+
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-o", f"pythonpath={shlex.quote(str(example))}"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+    assert len(quotes) == 5
+    assert [one for one in quotes if one not in (example / "stepscope_mtia.py").read_text()] == []
+    assert re.search(r"= 1\d passed in ", result.stdout), result.stdout
+
+
+def test_the_examples_of_embedding_run(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+
+    exec(blocks("embedding.md", "python"), {})
+
+    printed = capsys.readouterr()
+    assert "aten::mm" in printed.err
+    assert "mine: model not recorded" in printed.out
+    assert len(stepscope.load("logs/step5")[0].steps) == 3
 
 
 def test_every_operation_of_the_algebra_is_documented():

@@ -1,6 +1,4 @@
 import pickle
-from importlib import metadata
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -8,44 +6,25 @@ import pytest
 import stepscope
 import stepscope_cuda
 import stepscope_xpu
+from made_up_plugins import claiming, install, only, plugin
 from stepscope import (
     Analysis,
-    Claim,
     EventField,
     Family,
     Option,
-    PluginError,
     Precision,
     Registry,
     Role,
     Rule,
     Timeline,
     apply_rules,
-    hookimpl,
 )
 from trace_file import counts
 
 
-def plugin(name="acme", api=1, **hooks):
-    marked = {f"stepscope_{hook}": hookimpl(function) for hook, function in hooks.items()}
-    return type(name, (), {"STEPSCOPE_NAME": name, "STEPSCOPE_API": api, **marked})()
-
-
-def claiming(strength, name="acme", **hooks):
-    return plugin(name, detect_vendor=lambda self: Claim(strength, "a test"), **hooks)
-
-
-def only(*plugins):
-    return Registry(plugins, discover=False)
-
-
-def problems(registry):
-    return {status.name: status.problem for status in registry.plugins if status.problem}
-
-
 @pytest.fixture
 def launched(file):
-    file.kernel("volta_sgemm_32x32_nn", 10, 30, file.call(0, 5), tile=64)
+    file.kernel("volta_sgemm_32x32_nn", 10, 30, file.call(0, 5), args={"tile": 64})
     return file
 
 
@@ -118,14 +97,6 @@ def test_a_plugin_promotes_an_arg_and_derives_a_timeline_from_it(launched):
     assert stepscope.table("devices", trace)["events"].tolist() == [1]
 
 
-def install(monkeypatch, **loaders):
-    entries = [
-        SimpleNamespace(name=name, value=name, dist=None, load=load)
-        for name, load in loaders.items()
-    ]
-    monkeypatch.setattr(metadata, "entry_points", lambda group: entries)
-
-
 def test_a_plugins_table_becomes_a_command_with_its_flags(launched, command, monkeypatch):
     def longer(trace, least_ns):
         events = trace.events.query("role != 'derived' and end_ns - start_ns >= @least_ns")
@@ -138,39 +109,6 @@ def test_a_plugins_table_becomes_a_command_with_its_flags(launched, command, mon
 
     assert result.json == [{"rank": 0, "name": "volta_sgemm_32x32_nn"}]
     assert "--least-ns" in command("tables").out
-
-
-def test_faulty_plugins_are_set_aside_with_their_cause(launched, monkeypatch):
-    install(
-        monkeypatch,
-        broken=lambda: __import__("no_such_module"),
-        future=lambda: plugin("future", api=99),
-        misspelt=lambda: plugin("misspelt", classify_event=lambda self, kinds: None),
-        wrong=lambda: claiming(100, "wrong", trace_class=lambda self, colour: None),
-    )
-
-    found, traces = problems(Registry()), stepscope.load(launched.write())
-
-    assert "no_such_module" in found["broken"]
-    assert "hook API 99" in found["future"]
-    assert "stepscope_classify_event" in found["misspelt"]
-    assert "colour" in found["wrong"]
-    assert traces[0].vendor == "generic"
-    assert [one.code for one in traces.diagnostics] == ["plugin_set_aside"] * 4
-
-
-@pytest.mark.parametrize(
-    ("hooks", "message"),
-    [
-        ({"normalize_events": lambda self: 1 / 0}, "ZeroDivisionError"),
-        ({"derive_timelines": lambda self: (1 / zero for zero in [0])}, "ZeroDivisionError"),
-        ({"classify_events": lambda self, kinds: kinds.assign(role="boss")}, "unknown role 'boss'"),
-        ({"read_trace": lambda self: "events"}, "RawTrace"),
-    ],
-)
-def test_an_error_in_a_hook_names_the_plugin(launched, hooks, message):
-    with pytest.raises(PluginError, match=f"'acme'.*{message}"):
-        launched.load(registry=only(claiming(50, **hooks)))
 
 
 def test_a_registry_pickles(launched):

@@ -53,7 +53,7 @@ def test_a_driver_call_inside_its_runtime_call_is_not_a_second_launch(file):
 def test_a_misleading_external_id_is_ignored(file):
     file.operator("aten::relu", 0, 9, args={"External id": 1})
     file.operator("aten::mm", 10, 30, args={"External id": 2})
-    file.kernel("k", 40, 50, file.call(15, 20, id=1), **{"External id": 1})
+    file.kernel("k", 40, 50, file.call(15, 20, id=1), args={"External id": 1})
 
     assert column(file.table("operators"), "device_self_ns")["aten::mm"] == 10
 

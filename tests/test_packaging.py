@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from places import RECORDINGS, ROOT
 from simulation.dialects import as_cuda
 from simulation.run import Run
 
-PACKAGES = {"core": "core", "cuda": "plugins/cuda", "tpu": "plugins/tpu", "xpu": "plugins/xpu"}
+PACKAGES = {"core": "core"} | {name: f"plugins/{name}" for name in ("cuda", "rocm", "tpu", "xpu")}
 
 
 def run(*command, cwd):
@@ -68,19 +69,38 @@ def test_from_built_wheels_one_plugin_at_a_time(source, tmp_path):
     assert (with_plugin["vendor"], with_plugin["busy_ns"]) == ("cuda", without_plugin["busy_ns"])
     assert "cuda: Simulated" in environment.run("stepscope", "summary", "trace.json")
 
-    environment.install(wheels["tpu"])
+    environment.install(wheels["tpu"], wheels["rocm"])
+    assert "rocm: Simulated" in environment.run("stepscope", "demo", "rocm")
     assert "stepscope-tpu" in environment.run("stepscope", "plugins")
     assert "IteratorGetNext" in environment.run("stepscope", "summary", RECORDINGS / "jax")
-    assert len(list(tmp_path.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 4
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 5
 
 
-def test_from_a_git_url(source, tmp_path):
+@pytest.fixture(scope="module")
+def from_git(source, tmp_path_factory):
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
         run("git", *identity, *arguments, cwd=source)
-    environment = Environment(tmp_path)
-
+    environment = Environment(tmp_path_factory.mktemp("from_git"))
     environment.install(f"git+{source.as_uri()}")
+    return environment
 
-    assert "cuda: Simulated" in environment.run("stepscope", "summary", "trace.json")
-    assert "xpu: Simulated" in environment.run("stepscope", "demo", "xpu")
+
+def test_from_a_git_url(from_git):
+    assert "cuda: Simulated" in from_git.run("stepscope", "summary", "trace.json")
+    assert "xpu: Simulated" in from_git.run("stepscope", "demo", "xpu")
+
+
+def test_a_generated_plugin_and_the_example_install_and_work(from_git):
+    from_git.run("stepscope", "new-plugin", "acme")
+    example = shutil.copytree(ROOT / "examples" / "mtia", from_git.folder / "mtia")
+
+    from_git.install("./stepscope-acme[test]", example)
+
+    sample = "stepscope-acme/src/stepscope_acme/sample.json"
+    winner, *_ = json.loads(
+        from_git.run("stepscope", "plugins", "--explain", sample, "--format", "json")
+    )
+    assert (winner["plugin"], winner["chosen"]) == ("acme", True)
+    assert re.search(r"= 1\d passed in ", from_git.run("pytest", "stepscope-acme"))
+    assert "stream-waits" in from_git.run("stepscope", "tables")

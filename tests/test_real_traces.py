@@ -10,12 +10,14 @@ from places import SHARED_TRACES
 from stepscope import Role, table
 from stepscope.model.event_types import CATEGORIES
 from stepscope_cuda import CudaTrace
+from stepscope_rocm import RocmTrace
 from trace_file import counts, load_one
 
 INVALID = "cpu/label_with_quotes.json.gz"
 FILES = sorted(str(path.relative_to(SHARED_TRACES)) for path in SHARED_TRACES.rglob("*.json.gz"))
-CUDA = [name for name in FILES if name.startswith("cuda/")]
-OTHERS = [name for name in FILES if name not in (*CUDA, INVALID)]
+CLASSES = {"cuda": CudaTrace, "rocm": RocmTrace}
+CLAIMED = [name for name in FILES if name.split("/")[0] in CLASSES]
+UNCLAIMED = [name for name in FILES if name not in (*CLAIMED, INVALID)]
 
 
 @lru_cache(maxsize=1)
@@ -46,12 +48,18 @@ def assert_parts_add_up(steps):
     assert parts.sum(axis=1).tolist() == steps["duration_ns"].tolist()
 
 
-def test_every_expected_cuda_entry_is_tested(expected):
-    assert [name for name in sorted(expected) if name.startswith("cuda/")] == CUDA
+def share_with_a_family(trace):
+    kernels = trace.events.query("role == 'kernel'").eval("time_ns = end_ns - start_ns")
+    unknown = kernels["family"].isna()
+    return 1 - kernels.loc[unknown, "time_ns"].sum() / max(kernels["time_ns"].sum(), 1)
 
 
-@pytest.mark.parametrize("name", CUDA or [None])
-def test_a_cuda_trace_gives_its_expected_values(expected, name):
+def test_every_expected_entry_is_tested(expected):
+    assert sorted(expected) == CLAIMED
+
+
+@pytest.mark.parametrize("name", CLAIMED or [None])
+def test_a_trace_gives_its_expected_values(expected, name):
     trace = reference(name)
     steps = table("steps", trace)
     numbered = trace.steps.loc[trace.steps["name"].str.startswith("ProfilerStep#"), "step"]
@@ -59,7 +67,8 @@ def test_a_cuda_trace_gives_its_expected_values(expected, name):
     operators = table("operators", trace).dropna()
     aten = operators[operators["name"].str.startswith("aten::") & (operators["device_self_ns"] > 0)]
 
-    assert isinstance(trace, CudaTrace)
+    assert isinstance(trace, CLASSES[name.split("/")[0]])
+    assert share_with_a_family(trace) >= 0.95
     assert expected[name] == device_figures(trace) | {
         "communication_ns": table("devices", trace)["communication_ns"].sum(),
         "step_duration_ns": windows["duration_ns"].tolist(),
@@ -68,9 +77,20 @@ def test_a_cuda_trace_gives_its_expected_values(expected, name):
     assert_parts_add_up(steps)
 
 
-@pytest.mark.parametrize("name", OTHERS or [None])
-def test_a_trace_with_no_plugin_loads_with_right_device_times(expected, name):
-    trace = reference(name)
+@pytest.mark.parametrize(
+    "name", ["nsys/h100_two_gpus.sqlite", "xplane/jax_mi300.xplane.pb", "xplane/tf2_v100.xplane.pb"]
+)
+def test_kernels_have_a_family_in_other_formats_too(shared, name):
+    traces = stepscope.load(shared / name, steps_only=True)
+
+    assert min(map(share_with_a_family, traces.values())) >= 0.95
+
+
+@pytest.mark.parametrize(
+    "name", [*UNCLAIMED, "rocm/mi300_qwen.json.gz", "rocm/sglang_decode.json.gz"]
+)
+def test_a_trace_with_no_plugin_loads_with_right_device_times(shared, expected, name):
+    trace = load_one(shared / name, registry=stepscope.Registry(disable=["rocm"]))
 
     assert trace.vendor == "generic"
     assert "no_plugin" in counts(trace)
@@ -106,7 +126,7 @@ def test_a_folder_is_a_job(shared, expected):
     devices = table("devices", stepscope.load(shared / "cuda/dlrm_8_ranks"))
 
     assert devices["rank"].tolist() == list(range(8))
-    assert devices["busy_ns"].tolist() == [expected[n]["busy_ns"] for n in CUDA if "dlrm" in n]
+    assert devices["busy_ns"].tolist() == [expected[n]["busy_ns"] for n in CLAIMED if "dlrm" in n]
 
 
 def test_a_label_with_raw_quotes_is_refused_with_its_cause(shared):

@@ -1,4 +1,4 @@
-"""One simulated run, written as CUDA and in both XPU layouts."""
+"""One simulated run, written as CUDA, as ROCm and in both XPU layouts."""
 
 import gzip
 from collections import Counter
@@ -8,14 +8,15 @@ from pandas.testing import assert_frame_equal
 
 import stepscope
 import stepscope_cuda
+import stepscope_rocm
 import stepscope_xpu
-from simulation.dialects import KERNELS, as_cuda, as_new_xpu, as_old_xpu
+from simulation.dialects import KERNELS, as_cuda, as_new_xpu, as_old_xpu, as_rocm
 from simulation.run import Run
 from stepscope import table
 from trace_file import column, load_one
 
 RUN = Run()
-DIALECTS = {"cuda": as_cuda, "old_xpu": as_old_xpu, "new_xpu": as_new_xpu}
+DIALECTS = {"cuda": as_cuda, "rocm": as_rocm, "old_xpu": as_old_xpu, "new_xpu": as_new_xpu}
 KIND_OF_KERNEL = {name: kind for kind, names in KERNELS.items() for name in names}
 
 
@@ -53,6 +54,12 @@ def test_xpu_gives_the_tables_of_cuda(traces, layout, name):
         assert_frame_equal(without_vendor_words(name, traces[layout], **options), on_cuda)
 
 
+def test_rocm_gives_the_steps_of_cuda(traces):
+    on_rocm, on_cuda = (table("steps", traces[vendor]) for vendor in ("rocm", "cuda"))
+
+    assert_frame_equal(on_rocm, on_cuda.assign(device=on_cuda["device"] + 2))
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_the_tables_hold_what_was_simulated(traces, dialect):
     by_kind, by_operator = Counter(), Counter()
@@ -87,7 +94,8 @@ def test_a_collection_may_mix_vendors(folder):
 
 
 @pytest.mark.parametrize(
-    ("package", "write"), [(stepscope_cuda, as_cuda), (stepscope_xpu, as_new_xpu)]
+    ("package", "write"),
+    [(stepscope_cuda, as_cuda), (stepscope_rocm, as_rocm), (stepscope_xpu, as_new_xpu)],
 )
 def test_a_plugins_sample_is_this_run_and_says_that_it_is_simulated(package, write):
     sample = package.plugin.stepscope_sample()

@@ -23,8 +23,8 @@ def device(start, end):
 @pytest.fixture
 def two_devices(file):
     file.step(3, 0, 100)
-    file.copy("HtoD", 10, 20, file.call(1, 2), bytes=64)
-    file.copy("HtoD", 20, 25, file.call(3, 4), bytes=16, device=1)
+    file.copy("HtoD", 10, 20, file.call(1, 2), args={"bytes": 64})
+    file.copy("HtoD", 20, 25, file.call(3, 4), args={"bytes": 16}, device=1)
     file.copy("DtoH", 30, 32, file.call(5, 6))
     file.kernel("ncclKernel_AllReduce", 40, 130, file.call(7, 8), device=1)
     return file.load()

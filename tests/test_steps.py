@@ -13,7 +13,7 @@ def running_ahead(file):
     file.step(4, 0, 100)
     file.kernel("first", 50, 150, file.call(10, 20))
     file.step(5, 100, 200)
-    file.kernel("second", 150, 260, file.call(110, 114, tid=2))
+    file.kernel("second", 150, 260, file.call(110, 114, thread=2))
     return file.load()
 
 
@@ -65,7 +65,7 @@ def test_without_a_device_the_host_has_the_steps(file):
 def test_without_markers_the_whole_trace_is_one_step(file):
     file.operator("aten::mm", 10, 40)
     file.kernel("k", 50, 90, file.call(20, 30))
-    file.event("Trace", "PyTorch Profiler (0)", 0, 1000, pid="Spans")
+    file.event("Trace", "PyTorch Profiler (0)", 0, 1000, process="Spans")
 
     trace = file.load()
 

@@ -83,7 +83,7 @@ def test_an_only_child_with_its_parents_name_merges_into_it(file):
 
 def test_threads_do_not_nest_in_each_other(file):
     file.operator("outer", 0, 50)
-    file.operator("elsewhere", 10, 40, tid=2)
+    file.operator("elsewhere", 10, 40, thread=2)
 
     assert column(file.table("operators"), "host_self_ns") == {"outer": 50, "elsewhere": 30}
 

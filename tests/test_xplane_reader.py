@@ -94,7 +94,7 @@ def test_a_streams_events_are_kernels_copies_or_fills(xplane):
 
 @pytest.mark.parametrize(
     ("stats", "vendor"),
-    [({}, "cuda"), ({"device_vendor": "Nvidia"}, "cuda"), ({"device_vendor": "AMD"}, "generic")],
+    [({}, "cuda"), ({"device_vendor": "Nvidia"}, "cuda"), ({"device_vendor": "AMD"}, "rocm")],
 )
 def test_the_planes_vendor_decides_before_the_kernels_details(xplane, stats, vendor):
     xplane.kernel("k", 0, 5)

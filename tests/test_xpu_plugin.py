@@ -51,8 +51,10 @@ def test_directions_of_copies(file, way, type):
 
 def test_the_stream_is_the_sycl_queue_and_no_queue_is_null(file):
     launch(file)
-    file.event("kernel", "gemm_kernel", 10, 20, pid=0, tid=0, args={"sycl queue": 64})
-    file.event("gpu_memcpy", "Memcpy M2D", 20, 30, pid=0, tid=1, args={"sycl queue": 2**64 - 2})
+    file.event("kernel", "gemm_kernel", 10, 20, process=0, thread=0, args={"sycl queue": 64})
+    file.event(
+        "gpu_memcpy", "Memcpy M2D", 20, 30, process=0, thread=1, args={"sycl queue": 2**64 - 2}
+    )
 
     trace = file.load()
 
@@ -90,7 +92,7 @@ def test_the_scope_profilers_duplicates_are_not_work(file):
 @pytest.mark.parametrize("also_as_driver_call", [False, True])
 def test_a_host_wait_counts_once_on_its_own_thread(file, also_as_driver_call):
     file.operator("aten::item", 0, 100)
-    file.event("xpu_sync", "zeEventHostSynchronize", 10, 90, pid=-1, args={"correlation": 9})
+    file.event("xpu_sync", "zeEventHostSynchronize", 10, 90, process=-1, args={"correlation": 9})
     if also_as_driver_call:
         file.call(10, 90, "zeEventHostSynchronize", category="xpu_driver", id=9)
 

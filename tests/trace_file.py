@@ -1,53 +1,22 @@
-"""Writes small Kineto files whose answers can be checked by hand. Times are in nanoseconds."""
-
-import json
-from itertools import count
+"""A TraceBuilder with CUDA's calls and a file of its own, and ways to look at a trace."""
 
 import stepscope
+from stepscope.testing import TraceBuilder
 
-HOST = 100
 
-
-class TraceFile:
+class TraceFile(TraceBuilder):
     def __init__(self, path):
+        super().__init__(runtime="cuda_runtime", launch_name="cudaLaunchKernel")
         self.path = path
-        self.events = []
-        self.metadata = {}
-        self._correlations = count(1)
 
-    def event(self, category, name, start, end, *, pid=HOST, tid=1, args=None):
-        place = {"pid": pid, "tid": tid, "ts": start / 1000, "dur": (end - start) / 1000}
-        self.events.append({"ph": "X", "cat": category, "name": name, **place, "args": args or {}})
-
-    def step(self, number, start, end):
-        self.annotation(f"ProfilerStep#{number}", start, end)
-
-    def annotation(self, name, start, end, **place):
-        self.event("user_annotation", name, start, end, **place)
-
-    def operator(self, name, start, end, **place):
-        self.event("cpu_op", name, start, end, **place)
-
-    def call(self, start, end, name="cudaLaunchKernel", *, category="cuda_runtime", id=None, tid=1):
-        """Add a runtime call, and return its correlation id."""
-        id = id or next(self._correlations)
-        self.event(category, name, start, end, tid=tid, args={"correlation": id})
-        return id
-
-    def kernel(self, name, start, end, call=None, *, device=0, stream=7, category="kernel", **args):
-        args |= {"stream": stream} | ({} if call is None else {"correlation": call})
-        self.event(category, name, start, end, pid=device, tid=stream, args=args)
-
-    def copy(self, way, start, end, call=None, **more):
-        self.kernel(f"Memcpy {way}", start, end, call, category="gpu_memcpy", **more)
-
-    def fill(self, start, end, call=None, **more):
-        self.kernel("Memset (Device)", start, end, call, category="gpu_memset", **more)
+    def call(self, start, end, name="cudaLaunchKernel", *, category=None, id=None, thread=1):
+        """Like `launch`, with a choice of the category and of the correlation id."""
+        own = self.launch(start, end, name, thread=thread, args=id and {"correlation": id})
+        self.events[-1]["cat"] = category or "cuda_runtime"
+        return id or own
 
     def write(self):
-        trace = {"schemaVersion": 1, **self.metadata, "traceEvents": self.events}
-        self.path.write_text(json.dumps(trace))
-        return self.path
+        return super().write(self.path)
 
     def load(self, **options):
         return load_one(self.write(), **options)

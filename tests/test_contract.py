@@ -1,0 +1,172 @@
+"""Our plugins keep the contract, and plugins that are wrong do not."""
+
+import inspect
+
+import attrs
+import pandas as pd
+import pytest
+
+import stepscope_cuda
+import stepscope_mtia
+import stepscope_rocm
+import stepscope_tpu
+import stepscope_xpu
+from places import SHARED_TRACES
+from simulation.dialects import KERNELS, as_old_xpu
+from simulation.run import Run
+from stepscope import Claim, Diagnostic, Role, Rule, apply_rules, hookimpl
+from stepscope.testing import TraceBuilder, VendorContract
+from unitrace_file import as_unitrace
+
+
+class WithRealSamples(VendorContract):
+    @pytest.fixture(autouse=True)
+    def _needs_the_traces(self, shared):
+        pass
+
+
+class TestCuda(WithRealSamples):
+    plugin = stepscope_cuda.plugin
+    samples = (
+        SHARED_TRACES / "cuda/a100_event_sync.json.gz",
+        SHARED_TRACES / "nsys/h100_two_gpus.sqlite",
+    )
+
+
+class TestRocm(WithRealSamples):
+    plugin = stepscope_rocm.plugin
+    samples = (
+        SHARED_TRACES / "rocm/mi250_no_version_keys.json.gz",
+        SHARED_TRACES / "xplane/jax_mi300.xplane.pb",
+    )
+
+
+class TestTpu(WithRealSamples):
+    plugin = stepscope_tpu.plugin
+    samples = (SHARED_TRACES / "xplane/jax_tpu_v6e.xplane.pb",)
+
+
+class TestMtia(WithRealSamples):
+    plugin = stepscope_mtia
+    samples = (SHARED_TRACES / "other/mtia_inference.json.gz",)
+
+
+class TestXpu(VendorContract):
+    plugin = stepscope_xpu.plugin
+    samples = (as_old_xpu(Run(1)).encode(), as_unitrace(Run(1), KERNELS).content())
+
+
+class Sound:
+    STEPSCOPE_NAME = "acme"
+    STEPSCOPE_API = 1
+
+    @hookimpl
+    def stepscope_detect_vendor(self, kinds):
+        return Claim(90, "its calls") if "acme_runtime" in set(kinds["category"]) else None
+
+
+class ClaimsEverything(Sound):
+    @hookimpl
+    def stepscope_detect_vendor(self):
+        return Claim(1, "why not")
+
+
+class ClaimsByCudasCategory(Sound):
+    @hookimpl
+    def stepscope_detect_vendor(self, kinds):
+        return (
+            Claim(99, "calls")
+            if {"acme_runtime", "cuda_runtime"} & set(kinds["category"])
+            else None
+        )
+
+
+class DropsKernels(Sound):
+    @hookimpl
+    def stepscope_normalize_events(self, raw):
+        return attrs.evolve(raw, events=raw.events[raw.events["name"] != "short"])
+
+
+class DropsKernelsAndSaysSo(Sound):
+    @hookimpl
+    def stepscope_normalize_events(self, raw):
+        short = raw.events["name"] == "short"
+        said = Diagnostic("short", short.sum(), "They are the profiler's own.")
+        return attrs.evolve(raw, events=raw.events[~short], diagnostics=(*raw.diagnostics, said))
+
+
+class HidesKernels(Sound):
+    @hookimpl
+    def stepscope_classify_events(self, kinds):
+        return apply_rules([Rule("short", Role.OVERHEAD)], kinds)
+
+
+class DoublesKernels(Sound):
+    @hookimpl
+    def stepscope_normalize_events(self, raw):
+        return attrs.evolve(
+            raw, events=pd.concat([raw.events, raw.events.query("name == 'short'")])
+        )
+
+
+class ChangesItsEvents(Sound):
+    @hookimpl
+    def stepscope_normalize_events(self, raw):
+        raw.events.loc[:, "stream"] = 3
+        return raw
+
+
+class ChangesItsKinds(Sound):
+    @hookimpl
+    def stepscope_classify_events(self, kinds):
+        kinds["name"] = kinds["name"].str.upper()
+
+
+class ChangesItsMetadata(Sound):
+    @hookimpl
+    def stepscope_derive_timelines(self, trace):
+        trace.metadata["seen"] = trace.metadata.get("seen", 0) + 1
+
+
+class MarksItsMetadataOnce(Sound):
+    @hookimpl
+    def stepscope_derive_timelines(self, trace):
+        trace.metadata["seen"] = True
+
+
+def failed_tests(plugin, tmp_path):
+    builder = TraceBuilder(runtime="acme_runtime")
+    builder.kernel("long", 10, 90, builder.launch(0, 5))
+    builder.kernel("short", 90, 91, builder.launch(5, 9))
+    contract = type("Contract", (VendorContract,), {"plugin": plugin, "samples": [builder]})()
+    given, failed = {"sample": bytes(builder), "tmp_path": tmp_path}, []
+    for name, test in inspect.getmembers(contract, inspect.ismethod):
+        if name.startswith("test_"):
+            try:
+                test(*(given[needed] for needed in inspect.signature(test).parameters))
+            except AssertionError as error:
+                failed.append(str(error))
+    return failed
+
+
+@pytest.mark.parametrize("plugin", [Sound, DropsKernelsAndSaysSo])
+def test_a_sound_plugin_passes(plugin, tmp_path):
+    assert failed_tests(plugin(), tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [
+        (ClaimsEverything, "it claims a recording of a CPU"),
+        (ClaimsByCudasCategory, "it takes the sample of 'cuda'"),
+        (DropsKernels, "1 kernels, copies or fills are dropped"),
+        (HidesKernels, "1 kernels, copies or fills are dropped"),
+        (DoublesKernels, "count twice"),
+        (ChangesItsEvents, "stepscope_normalize_events changed raw.events"),
+        (ChangesItsKinds, "stepscope_classify_events changed kinds"),
+        (ChangesItsMetadata, "stepscope_derive_timelines changed trace.metadata"),
+        (MarksItsMetadataOnce, "stepscope_derive_timelines changed trace.metadata"),
+    ],
+)
+def test_a_wrong_plugin_fails(plugin, message, tmp_path):
+    assert message in "\n".join(failed_tests(plugin(), tmp_path))
