@@ -1,16 +1,20 @@
 """`stepscope.load`."""
 
+import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from stepscope.api.registry import Registry, hooks_of
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
+from stepscope.pipeline.files import PathLike
 from stepscope.pipeline.inputs import Input, sort_inputs
 from stepscope.pipeline.job import find_job, load_job
 from stepscope.pipeline.stages import Settings
 from stepscope.pipeline.symbols import SymbolResolver
 from stepscope.pipeline.vendor import check_vendor
+from stepscope.plugins.rules_file import UserRule, read_rules
 from stepscope.readers.source import Progress
 
 
@@ -19,6 +23,7 @@ def load(
     *,
     registry: Registry | None = None,
     vendor: str | None = None,
+    rules: PathLike | Iterable[PathLike] | None = None,
     step_marker: str | None = None,
     steps_only: bool = False,
     symbol_resolver: SymbolResolver | None = None,
@@ -27,7 +32,7 @@ def load(
     """Load a file, folder or glob, bytes, an open file, a DataFrame of events, a finished
     `torch.profiler.profile`, or a list of those.
 
-    `vendor` names the plugin to take, whichever has the strongest claim.
+    `vendor` names the plugin to take, whichever has the strongest claim. `rules` are TOML files.
     `step_marker` is a regular expression for the names of the events that define steps.
     `steps_only` derives no timeline but `Steps`. `symbol_resolver` takes the names of an XLA
     module and of one of its ops, and gives the framework op's name or None.
@@ -35,8 +40,13 @@ def load(
     """
     inputs, hooks = sort_inputs(source), hooks_of(registry or Registry())
     check_vendor(vendor, hooks)
-    settings = Settings(_compiled(step_marker), steps_only, symbol_resolver, vendor)
+    settings = Settings(_compiled(step_marker), steps_only, symbol_resolver, vendor, _read(rules))
     return load_job(find_job(inputs, hooks, progress), hooks, settings)
+
+
+def _read(rules: PathLike | Iterable[PathLike] | None) -> tuple[UserRule, ...]:
+    files = [rules] if isinstance(rules, str | os.PathLike) else rules or ()
+    return tuple(rule for file in files for rule in read_rules(Path(file).expanduser()))
 
 
 def _compiled(step_marker: str | None) -> re.Pattern[str] | None:

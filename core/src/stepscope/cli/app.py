@@ -75,6 +75,7 @@ def summary(
     steps: flags.Steps = None,
     top: flags.Top = None,
     step_marker: flags.StepMarker = None,
+    rules: flags.Rules = None,
     vendor: flags.Vendor = None,
     disable_plugin: flags.DisablePlugin = None,
 ) -> None:
@@ -82,7 +83,7 @@ def summary(
     from stepscope.cli import destination, inputs, views
 
     to = destination.Destination(flags.Format.TABLE, output, paths)
-    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin)
+    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
     views.summary(loading, inputs.selection(rank, steps), top, to)
 
 
@@ -95,6 +96,7 @@ def pies(
     steps: flags.Steps = None,
     top: flags.Top = None,
     step_marker: flags.StepMarker = None,
+    rules: flags.Rules = None,
     vendor: flags.Vendor = None,
     disable_plugin: flags.DisablePlugin = None,
     by_shape: flags.ByShape = False,
@@ -103,7 +105,7 @@ def pies(
     from stepscope.cli import destination, inputs, views
 
     to = destination.Destination(format, output, paths)
-    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin)
+    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
     views.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
 
 
@@ -119,6 +121,7 @@ def export(
     rank: flags.Rank = None,
     steps: flags.Steps = None,
     step_marker: flags.StepMarker = None,
+    rules: flags.Rules = None,
     vendor: flags.Vendor = None,
     disable_plugin: flags.DisablePlugin = None,
     steps_only: flags.StepsOnly = False,
@@ -130,7 +133,7 @@ def export(
     from stepscope.cli import inputs
     from stepscope.cli.export import run_export
 
-    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin)
+    loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
     run_export(loading, output, inputs.selection(rank, steps), steps_only, aggregate)
 
 

@@ -45,3 +45,7 @@ DisablePlugin = Annotated[
     list[str] | None,
     typer.Option("--disable-plugin", metavar="NAME", help="Leave this plugin out. Repeatable."),
 ]
+Rules = Annotated[
+    list[Path] | None,
+    typer.Option("--rules", metavar="FILE", help="Classify by these TOML rules first. Repeatable."),
+]

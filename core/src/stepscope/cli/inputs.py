@@ -39,6 +39,7 @@ class Loading:
     step_marker: str | None = None
     vendor: str | None = None
     disabled: list[str] | None = None
+    rules: list[Path] | None = None
 
     @contextmanager
     def opened(self, *, steps_only: bool) -> Iterator[TraceCollection]:
@@ -49,6 +50,7 @@ class Loading:
                 self.paths,
                 registry=Registry(disable=self.disabled or ()),
                 vendor=self.vendor,
+                rules=self.rules,
                 step_marker=self.step_marker,
                 steps_only=steps_only,
                 progress=display.update,

@@ -35,6 +35,7 @@ def _build(request: Request) -> Any:
         steps: flags.Steps = None,
         top: flags.Top = None,
         step_marker: flags.StepMarker = None,
+        rules: flags.Rules = None,
         steps_only: flags.StepsOnly = False,
         vendor: flags.Vendor = None,
         disable_plugin: flags.DisablePlugin = None,
@@ -42,7 +43,7 @@ def _build(request: Request) -> Any:
     ) -> None:
         options = {option.name: given[key] for key, option in own.items()}
         destination, selected = Destination(format, output, paths), selection(rank, steps)
-        loading = Loading(paths, step_marker, vendor, disable_plugin)
+        loading = Loading(paths, step_marker, vendor, disable_plugin, rules)
         with loading.opened(steps_only=steps_only) as traces:
             requests = [attrs.evolve(request, options=options), Request(DIAGNOSTICS)]
             table, diagnostics = run(traces, requests, selected)

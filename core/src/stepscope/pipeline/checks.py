@@ -25,6 +25,12 @@ def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagno
         *_not_recorded(events, is_work),
         *_broken_links(events, is_work),
         Diagnostic(
+            "work_without_device",
+            (is_work & ~present(events, "device")).sum(),
+            "Events were not known as device work when this export was made, so they have no "
+            "device and count as no busy time. Load the original file instead.",
+        ),
+        Diagnostic(
             "work_outside_steps",
             (outside := is_work & stepless).sum(),
             f"Device events, with {_share(events, outside, is_work)} of device time, belong to no "

@@ -26,11 +26,15 @@ def restore_places(
     return events.assign(device=nullable(device[lines], device[lines] == NO_LINK)), planes
 
 
-def restore_edits(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
-    """Take the classification and the links of a trace that the algebra has changed."""
+def restore_classification(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
+    """For a trace that the algebra or a user's rules have changed, as are the links below."""
     for column, dtype in DTYPES.items():
         values = pd.Index(stored.events[column].astype(object))
         events = with_codes(events, column, dtype.categories.astype(object).get_indexer(values))
+    return events
+
+
+def restore_links(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
     rows = pd.Series(events.index, ints(stored.events, "row"))
     rows = rows[~rows.index.duplicated()]
     links = {

@@ -14,6 +14,7 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
 from stepscope.model.trace import Trace, is_edited
+from stepscope.model.vocabulary import Role
 from stepscope.pipeline.checks import check
 from stepscope.pipeline.classify import classify, with_families_of_ops
 from stepscope.pipeline.grouping import group_by_roots
@@ -21,12 +22,19 @@ from stepscope.pipeline.infer import infer
 from stepscope.pipeline.link import link_launches, link_parents
 from stepscope.pipeline.markers import choose_markers
 from stepscope.pipeline.planes import place
-from stepscope.pipeline.restore import restore_edits, restore_marker_roles, restore_places
+from stepscope.pipeline.restore import (
+    restore_classification,
+    restore_links,
+    restore_marker_roles,
+    restore_places,
+)
 from stepscope.pipeline.steps import group_into_steps
 from stepscope.pipeline.symbols import SymbolResolver, resolve_symbols
 from stepscope.pipeline.timelines import add_timelines
+from stepscope.pipeline.user_rules import apply_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.plugins.hooks import GENERIC, Hooks
+from stepscope.plugins.rules_file import UserRule
 
 
 @attrs.frozen
@@ -35,6 +43,13 @@ class Settings:
     steps_only: bool = False
     symbol_resolver: SymbolResolver | None = None
     vendor: str | None = None
+    rules: tuple[UserRule, ...] = ()
+
+    @property
+    def finds_steps(self) -> bool:
+        """Whether the steps of an export must be found afresh."""
+        marks = any(rule.answers.get("role") == Role.STEP_MARKER for rule in self.rules)
+        return marks or self.step_marker is not None
 
 
 def build_trace(
@@ -53,17 +68,25 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
     vendor, raw = normalised(raw, hooks, settings.vendor)
     stored = raw if isinstance(raw, StoredTrace) else None
     events = classify(raw.events, hooks, [vendor, GENERIC])
-    events, planes = restore_places(events, stored) if stored else place(events, raw)
+    edited = stored is not None and stored.manifest.edited
+    of_rules: tuple[Diagnostic, ...] = ()
+    if stored:
+        events, planes = restore_places(events, stored)
+        events = restore_classification(events, stored) if edited else events
+    if settings.rules:
+        events, unused = apply_user_rules(events, settings.rules)
+        of_rules = (unused,)
+    if not stored:
+        events, planes = place(events, raw)
     if settings.symbol_resolver:
         events = resolve_symbols(events, settings.symbol_resolver)
     events = with_families_of_ops(events, hooks, [vendor, GENERIC])
     events, link_diagnostics = link_launches(link_parents(events))
-    edited = stored is not None and stored.manifest.edited
     if stored and edited:
-        events = restore_edits(events, stored)
+        events = restore_links(events, stored)
 
     found: tuple[Diagnostic, ...] = ()
-    if stored and settings.step_marker is None:
+    if stored and not settings.finds_steps:
         events = events if edited else restore_marker_roles(events, stored)
         steps, markers = stored.steps, stored.markers
     else:
@@ -73,7 +96,7 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         events, steps = group_into_steps(events, chosen)
         markers, found = chosen.on_host, chosen.diagnostics
     events, inference_diagnostics = infer(events)
-    found = (*raw.diagnostics, *found, *check(events, steps, vendor), *link_diagnostics)
+    found = (*raw.diagnostics, *of_rules, *found, *check(events, steps, vendor), *link_diagnostics)
 
     trace_class: type[Trace] = hooks.first("trace_class", [vendor]) or Trace
     trace = trace_class(
@@ -89,7 +112,7 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         steps=steps,
         markers=markers,
         args=raw.args,
-        edited=edited,
+        edited=edited or bool(settings.rules),  # an export must keep what the rules said
     )
     return _with_what_was_stored(trace, stored, settings) if stored else trace
 
@@ -105,11 +128,16 @@ def _advised(diagnostic: Diagnostic, raw: RawTrace) -> Diagnostic:
 
 def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings) -> Trace:
     """Keep an export's diagnostics and timelines, as far as this load leaves them true."""
-    kept = stored.manifest.diagnostics
-    changed = settings.step_marker is not None or trace.vendor != stored.manifest.vendor
+    kept, edited = stored.manifest.diagnostics, is_edited(trace)
+    changed = settings.finds_steps or settings.rules or trace.vendor != stored.manifest.vendor
     if changed:
-        outdated = {"no_plugin", "unknown_category", *(one.code for one in trace.diagnostics)}
-        if settings.step_marker is not None:
+        outdated = {
+            "no_plugin",
+            "unknown_category",
+            "unused_rules",
+            *(one.code for one in trace.diagnostics),
+        }
+        if settings.finds_steps:
             outdated |= {one.code for one in kept if one.code.endswith("_steps")}
         kept = (*trace.diagnostics, *(one for one in kept if one.code not in outdated))
     else:
@@ -117,4 +145,4 @@ def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings)
     if changed or settings.steps_only or settings.symbol_resolver:
         derived = [line for plane in trace.planes for line in plane.lines if line.derived]
         trace = remove_lines(trace, derived)
-    return attrs.evolve(trace, diagnostics=kept, edited=stored.manifest.edited)
+    return attrs.evolve(trace, diagnostics=kept, edited=edited)

@@ -1,0 +1,93 @@
+"""Reads a user's rules from TOML. docs/rules.md describes the format."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from stepscope.errors import StepscopeError
+from stepscope.model.columns import CLASSIFICATION
+from stepscope.model.vocabulary import Role
+
+# To change what a file means, raise this, and add a migration and a file to tests/data/rules.
+FORMAT_VERSION = 1
+
+_PATTERNS = ("name", "category")
+_NOT_FOR_RULES = (Role.DERIVED, Role.CONTEXT)
+
+
+@attrs.frozen
+class UserRule:
+    """`label` names the rule in messages. `answers` maps columns to their values."""
+
+    label: str
+    name: re.Pattern[str] | None
+    category: re.Pattern[str] | None
+    answers: dict[str, Enum]
+
+
+def read_rules(path: Path) -> list[UserRule]:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise StepscopeError(f"{path}: the rules cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StepscopeError(f"{path}: a rules file must be saved as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " Put a pattern in 'single quotes'." if "'\\'" in str(error) else ""
+        raise StepscopeError(f"{path}: this is not valid TOML: {error}.{hint}") from None
+    version = content.get("version", 1)
+    if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
+        raise StepscopeError(
+            f"{path}: these rules have format version {version!r}, and this stepscope reads up to "
+            f"{FORMAT_VERSION}. Upgrade stepscope."
+        )
+    for key in content:
+        _check_among(f"{path}: it has the unknown key", key, ("version", "rule"))
+    tables = content.get("rule")
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise StepscopeError(f"{path}: start each rule with a line [[rule]].")
+    return [_rule(path, number, table) for number, table in enumerate(tables, 1)]
+
+
+def _rule(path: Path, number: int, table: dict[str, Any]) -> UserRule:
+    shown = next((f" ({key} = '{table[key]}')" for key in _PATTERNS if key in table), "")
+    label = f"rule {number}{shown} of {path}"
+    for key, value in table.items():
+        _check_among(f"{label} has the unknown key", key, (*_PATTERNS, *CLASSIFICATION))
+        if not isinstance(value, str):
+            raise StepscopeError(f"{label}: its {key} must be text in quotes, not {value!r}.")
+    if not table.keys() & _PATTERNS:
+        raise StepscopeError(f"{label} matches everything. Give it a name or a category.")
+    if not table.keys() & CLASSIFICATION.keys():
+        raise StepscopeError(f"{label} says nothing. Give it any of {', '.join(CLASSIFICATION)}.")
+    answers = {key: _answer(label, key, table[key]) for key in CLASSIFICATION if key in table}
+    name, category = (_pattern(label, key, table.get(key)) for key in _PATTERNS)
+    return UserRule(label, name, category, answers)
+
+
+def _pattern(label: str, key: str, text: str | None) -> re.Pattern[str] | None:
+    try:
+        # The readers put categories in lower case, whatever the file has.
+        return None if text is None else re.compile(text, re.I if key == "category" else 0)
+    except re.error as error:
+        raise StepscopeError(f"{label}: its {key} is not a regular expression: {error}.") from None
+
+
+def _answer(label: str, column: str, text: str) -> Enum:
+    known = {one.name.lower(): one for one in CLASSIFICATION[column] if one not in _NOT_FOR_RULES}
+    _check_among(f"{label} has the unknown {column}", text.lower(), known)
+    return known[text.lower()]
+
+
+def _check_among(complaint: str, word: str, known: Collection[str]) -> None:
+    if word not in known:
+        guess = "".join(
+            f" Did you mean {one!r}?" for one in difflib.get_close_matches(word, known, 1)
+        )
+        raise StepscopeError(f"{complaint} {word!r}.{guess} There are: {', '.join(known)}.")
