@@ -11,7 +11,7 @@ import pandas as pd
 
 from stepscope.model.args import as_json
 from stepscope.model.columns import nullable, texts_at
-from stepscope.readers.kineto.fields import ABSENT, as_int64
+from stepscope.readers.values import ABSENT, as_int64
 
 
 class SparseColumn:

@@ -8,8 +8,8 @@ import pandas as pd
 from stepscope.model.args import ArgStore, TableBlock
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.plugins.declarations import EventField
-from stepscope.readers.kineto.table import identifier
 from stepscope.readers.sparse import SparseColumn
+from stepscope.readers.values import identifier
 
 TIMES = ["start_ns", "end_ns"]
 _LABELS = ["name", "category"]

@@ -6,7 +6,7 @@ from stepscope.model.columns import ints
 from stepscope.model.stored import COLUMN_PREFIX, MANIFEST_KEY
 from stepscope.plugins.declarations import EventField, Source
 from stepscope.readers.exports.contents import KINDS, Contents, damaged, parse_manifest
-from stepscope.readers.kineto.envelope import whole_number
+from stepscope.readers.values import whole_number
 from stepscope.readers.xplane.events import EventColumns
 from stepscope.readers.xplane.space import Space
 from stepscope.readers.xplane.stats import StatTable

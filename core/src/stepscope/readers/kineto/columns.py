@@ -14,8 +14,9 @@ import pandas as pd
 from stepscope.model.args import JsonBlock, Packed
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto.blocks import Block
-from stepscope.readers.kineto.fields import ABSENT, IntegerField, TextField
+from stepscope.readers.kineto.fields import IntegerField, TextField
 from stepscope.readers.kineto.times import start_times, to_nanoseconds
+from stepscope.readers.values import ABSENT
 from stepscope.timeline.spans import Mask
 
 Label = str | int | float | None

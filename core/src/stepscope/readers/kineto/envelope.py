@@ -11,6 +11,7 @@ import attrs
 
 from stepscope.errors import TraceError
 from stepscope.plugins.declarations import Header, Source
+from stepscope.readers.values import whole_number
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BARE_ARRAY = re.compile(rb'\s*\[(?=\s*(\]|\{.*?"ph"))', re.DOTALL)
@@ -101,10 +102,6 @@ def devices_of(metadata: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
         if isinstance(device, dict)
         and (number := whole_number(device.get("id", position))) is not None
     }
-
-
-def whole_number(value: object) -> int | None:
-    return int(str(value)) if str(value).isdecimal() else None
 
 
 def _parse(text: bytes | bytearray) -> dict[str, Any]:

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import nullable, texts_at
+from stepscope.readers.values import ABSENT, as_int64
 from stepscope.timeline.spans import Mask
-
-ABSENT = -(2**63)
 
 
 class IntegerField:
@@ -65,17 +64,6 @@ class TextField:
 
     def finish(self, kept: Mask) -> "pd.Series":
         return texts_at(np.frombuffer(self._codes, np.int32)[kept], map(_as_text, self._code_of))
-
-
-def as_int64(value: object) -> int:
-    """Read a number in any spelling. Unsigned 64-bit ids wrap around, and so stay distinct."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    try:
-        number = value if isinstance(value, int) else int(str(value), 0)
-    except ValueError:
-        return ABSENT
-    return (number + 2**63) % 2**64 - 2**63
 
 
 def _as_text(raw: bytes) -> str | None:

@@ -1,6 +1,5 @@
 """Builds the raw trace from the gathered columns, in one spelling for every era."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from stepscope.model.columns import categorical
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.readers.kineto import envelope
-from stepscope.readers.kineto.columns import EventColumns, Label, Site
+from stepscope.readers.kineto.columns import EventColumns, Site
 from stepscope.readers.kineto.times import NO_TIME
+from stepscope.readers.values import identifier, whole_number
 from stepscope.timeline.spans import Ints, Mask
 
 _OLD_CATEGORIES = {
@@ -22,7 +22,6 @@ _OLD_CATEGORIES = {
     "memset": "gpu_memset",
 }
 _EVENT_PHASES = ("X", "i", "I", "C")
-_NUMBER = re.compile(r"(?:stream )?(-?\d+)(?:\.0)?")
 _HOUR_NS = 3600 * 10**9
 
 LineKey = tuple[int | str, int | str]
@@ -78,7 +77,7 @@ def to_raw_trace(
         tuple(RawLine(*key, line_names.get(key)) for key in line_of),
         metadata=metadata,
         device_properties=envelope.devices_of(metadata),
-        base_time_ns=envelope.whole_number(metadata.get("baseTimeNanoseconds")) or 0,
+        base_time_ns=whole_number(metadata.get("baseTimeNanoseconds")) or 0,
         rank=header.rank,
         world_size=header.world_size,
         args=args,
@@ -138,9 +137,3 @@ def _category(site: Site) -> str:
 
 def _line_key(site: Site) -> LineKey:
     return identifier(site[3]), identifier(site[4])
-
-
-def identifier(label: Label) -> int | str:
-    """Before 2022 one thread was 7 in some events, and "7" or "stream 7" in others."""
-    text = "" if label is None else str(label)
-    return int(number[1]) if (number := _NUMBER.fullmatch(text)) else text

@@ -11,7 +11,7 @@ from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.plugins.declarations import EventField, Source
-from stepscope.readers.kineto.envelope import whole_number
+from stepscope.readers.values import whole_number
 from stepscope.readers.xplane.events import EventColumns
 from stepscope.readers.xplane.meaning import interpret, with_stats
 from stepscope.readers.xplane.places import is_device, is_stored_timeline, process_of

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from stepscope import Source, TraceError
 
-_BATCH = 100_000
+_BATCH = 10_000
 _OWN_TABLES = ("StringIds", "CUPTI_ACTIVITY_KIND_", "NVTX_EVENTS")
 # A global id has 24 bits for the thread, 24 for the process, and above those the machine.
 ID_SPAN = 2**24
@@ -40,17 +41,19 @@ class Database:
         self, table: str, numbers: Mapping[str, str], texts: Mapping[str, str]
     ) -> pd.DataFrame:
         """Like `rows`, for a large table. The mappings give each column its new name."""
-        dtypes = dict.fromkeys(numbers.values(), "Int64") | dict.fromkeys(texts.values(), "str")
-        batches = [pd.DataFrame(columns=list(dtypes)).astype(dtypes)]
+        kinds = dict.fromkeys(numbers.values(), pa.int64())
+        row = pa.struct(kinds | dict.fromkeys(texts.values(), pa.large_string()))
+        batches = []
         if table in self.columns:
             cursor = self.query(f"SELECT {self._listed(table, [*numbers, *texts])} FROM {table}")
             while rows := cursor.fetchmany(_BATCH):
-                batch = pd.DataFrame(rows, columns=list(dtypes), dtype=object)
                 try:
-                    batches.append(batch.astype(dtypes))
-                except (TypeError, ValueError):
-                    raise sqlite3.DataError(f"{table} has text where numbers belong") from None
-        return pd.concat(batches, ignore_index=True)
+                    batches.append(pa.array(rows, row))
+                except pa.ArrowException:
+                    raise sqlite3.DataError(f"{table} has a value of the wrong type") from None
+        whole = pa.Table.from_struct_array(pa.chunked_array(batches or [pa.array([], row)]))
+        frame: pd.DataFrame = whole.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+        return frame
 
     def texts(self, ids: "pd.Series[int]") -> "pd.Series[str]":
         """Look ids up in the table of strings, which can hold far more than the events use."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from stepscope_cuda.nsight.database import ID_SPAN, Database
 
@@ -16,7 +17,7 @@ _MARKS, _RANGES = (34, 65), (59, 60, 70, 71)
 # What torch.autograd.profiler.emit_nvtx() adds to the name of an operator or annotation.
 _TORCH_RANGE = (
     r"(?s)^(?P<name>.*?)(?:, seq = (?P<seq>\d{1,18}))?(?:, op_id = (?P<id>\d{1,18}))?"
-    r"(?:, sizes = (?P<sizes>\[[][\d, ]*\]))?(?:, input_op_ids = (?P<inputs>\[.*\]))?$"
+    r"(?:, sizes = (?P<sizes>\[[\[\]\d, ]*\]))?(?:, input_op_ids = (?P<inputs>\[.*\]))?$"
 )
 _OPERATOR = r"[a-z_]\w*::[a-z_]|torch::autograd::|record_param_comms$"
 
@@ -52,7 +53,7 @@ def _ranges(database: Database) -> pd.DataFrame:
     numbers = {"eventType": "type", "textId": "id", "endGlobalTid": "closer", "domainId": "domain"}
     rows = database.frame(RANGES, _COMMON | numbers, {"text": "text"})
     rows = rows[rows["type"].isin([*_MARKS, *_RANGES])]
-    parts = rows["text"].fillna(database.texts(rows["id"])).fillna("").str.extract(_TORCH_RANGE)
+    parts = _parts(rows["text"].fillna(database.texts(rows["id"])).fillna(""))
     is_mark = rows["type"].isin(_MARKS)
     is_torch = parts["id"].notna() | parts["sizes"].notna() | parts["name"].str.match("aten::")
     tests = {
@@ -72,3 +73,9 @@ def _ranges(database: Database) -> pd.DataFrame:
             "input_op_ids": parts["inputs"],
         },
     )
+
+
+def _parts(texts: "pd.Series[str]") -> pd.DataFrame:
+    # With Arrow's own type the matching is not a Python loop, and a missing part is empty.
+    parts = texts.astype(pd.ArrowDtype(pa.large_string())).str.extract(_TORCH_RANGE).astype("str")
+    return parts.mask(parts == "").assign(name=parts["name"])

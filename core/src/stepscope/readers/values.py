@@ -1,0 +1,28 @@
+"""Numbers and ids, in whichever way a file spells them."""
+
+import re
+
+ABSENT = -(2**63)
+
+_NUMBER = re.compile(r"(?:stream )?(-?\d+)(?:\.0)?")
+
+
+def as_int64(value: object) -> int:
+    """Read a number in any spelling. Unsigned 64-bit ids wrap around, and so stay distinct."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        number = value if isinstance(value, int) else int(str(value), 0)
+    except ValueError:
+        return ABSENT
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def whole_number(value: object) -> int | None:
+    return int(str(value)) if str(value).isdecimal() else None
+
+
+def identifier(label: object) -> int | str:
+    """Before 2022 one thread was 7 in some events, and "7" or "stream 7" in others."""
+    text = "" if label is None else str(label)
+    return int(number[1]) if (number := _NUMBER.fullmatch(text)) else text
