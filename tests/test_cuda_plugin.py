@@ -50,6 +50,12 @@ def test_directions_of_copies(file, way, type):
     ("name", "family", "precision"),
     [
         ("volta_sgemm_128x64_nn", "matmul", "fp32"),
+        (
+            "std::enable_if<(8>(0)), void>::type rms_norm_kernel<float>(int)",
+            "normalisation",
+            "fp32",
+        ),
+        ("void <unnamed>::softmax_warp_forward<float, (int)6>(T2 *)", "softmax", "fp32"),
         ("ampere_fp16_s16816gemm_fp16_256x128_ldg8_f2f_tn", "matmul", "fp16"),
         ("nvjet_tst_128x256_64x4_2x1_v_bz_coopA_TNT", "matmul", "bf16"),
         ("void cutlass::Kernel<cutlass_80_tensorop_s1688gemm_64x64_nn>(Params)", "matmul", "tf32"),
@@ -85,3 +91,14 @@ def test_a_trace_with_no_calls_is_claimed_by_its_device(file):
 
     assert isinstance(trace, CudaTrace)
     assert trace.describe_device(0) == "NVIDIA L4 (58 SMs)"
+
+
+def test_a_plain_word_gives_a_family_only_when_no_operator_does(file):
+    file.operator("aten::_fused_sgd_", 0, 10)
+    file.kernel("scale_kernel", 10, 20, file.call(1, 2))
+    file.kernel("scale_kernel", 20, 30)
+    file.kernel("scalene_kernel", 30, 40)
+
+    families = file.load().events.query("role == 'kernel'")["family"]
+
+    assert families.astype("str").fillna("none").tolist() == ["optimiser", "elementwise", "none"]

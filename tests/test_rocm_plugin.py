@@ -1,3 +1,5 @@
+"""The families and precisions here are model-labelled, from the libraries' naming schemes."""
+
 import pytest
 
 from stepscope import Registry, table

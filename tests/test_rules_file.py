@@ -146,6 +146,8 @@ GOOD = "[[rule]]\nname = 'a'\nfamily = 'sort'\n"
         ("[[rules]]\nname = 'a'", r"'rules'.*'rule'\?"),
         ("[rule]\nname = 'a'", r"\[\[rule\]\]"),
         ("", r"\[\[rule\]\]"),
+        (GOOD + "[[rule]]\nname = ''\nrole = 'kernel'", r"rule 2 .*matches everything"),
+        ("version = '1'\n" + GOOD, r"must be a number"),
         ("version = 2\n" + GOOD, r"version 2.*Upgrade"),
     ],
 )

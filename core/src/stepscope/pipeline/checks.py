@@ -19,7 +19,7 @@ def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagno
             "no_plugin",
             vendor == GENERIC,
             "No plugin claimed this trace, so general rules alone classify it. The time of kernels "
-            "and copies on streams is right. Install the plugin for its vendor.",
+            "and copies on streams is right. Install or enable the plugin for its vendor.",
             warning=bool((is_work | has_role(events, *CALL_ROLES)).any() or unknown.count),
         ),
         *_not_recorded(events, is_work),

@@ -42,7 +42,9 @@ def read_rules(path: Path) -> list[UserRule]:
         hint = " Put a pattern in 'single quotes'." if "'\\'" in str(error) else ""
         raise StepscopeError(f"{path}: this is not valid TOML: {error}.{hint}") from None
     version = content.get("version", 1)
-    if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
+    if type(version) is not int or version < 1:
+        raise StepscopeError(f"{path}: the version must be a number from 1, not {version!r}.")
+    if version > FORMAT_VERSION:
         raise StepscopeError(
             f"{path}: these rules have format version {version!r}, and this stepscope reads up to "
             f"{FORMAT_VERSION}. Upgrade stepscope."
@@ -62,7 +64,7 @@ def _rule(path: Path, number: int, table: dict[str, Any]) -> UserRule:
         _check_among(f"{label} has the unknown key", key, (*_PATTERNS, *CLASSIFICATION))
         if not isinstance(value, str):
             raise StepscopeError(f"{label}: its {key} must be text in quotes, not {value!r}.")
-    if not table.keys() & _PATTERNS:
+    if not any(table.get(key) for key in _PATTERNS):
         raise StepscopeError(f"{label} matches everything. Give it a name or a category.")
     if not table.keys() & CLASSIFICATION.keys():
         raise StepscopeError(f"{label} says nothing. Give it any of {', '.join(CLASSIFICATION)}.")

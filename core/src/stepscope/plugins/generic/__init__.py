@@ -30,7 +30,7 @@ def stepscope_event_fields() -> list[EventField]:
 
 @hookimpl
 def stepscope_detect_vendor() -> Claim:
-    return Claim(0, "no plugin claimed the trace")
+    return Claim(0, "it takes any trace that no plugin claims")
 
 
 @hookimpl

@@ -6,13 +6,16 @@ from stepscope.model.vocabulary import Family, Precision
 from stepscope.plugins.rules import Rule
 
 _kernel = partial(Rule, category="kernel")
+_RETURN_TYPE = r"(?:std::enable_if<.*?>::type )?"
 # The function's name and template arguments, up to its call arguments.
-_TEMPLATE = r"^(?:\(anonymous namespace\)|[^(])*"
+_TEMPLATE = rf"^{_RETURN_TYPE}(?:\(anonymous namespace\)|[^(])*"
 
 
 def named(words: str, family: Family) -> Rule:
     """Match in the function's own name. Its template and call arguments often mislead."""
-    return _kernel(rf"(?i)^(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family)
+    return _kernel(
+        rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family
+    )
 
 
 _FAMILIES = (
