@@ -64,6 +64,10 @@ class Sound:
     def stepscope_detect_vendor(self, kinds):
         return Claim(90, "its calls") if "acme_runtime" in set(kinds["category"]) else None
 
+    @hookimpl
+    def stepscope_classify_events(self, kinds):
+        return apply_rules([Rule("", Role.KERNEL, category="task")], kinds)
+
 
 class ClaimsEverything(Sound):
     @hookimpl
@@ -98,7 +102,22 @@ class DropsKernelsAndSaysSo(Sound):
 class HidesKernels(Sound):
     @hookimpl
     def stepscope_classify_events(self, kinds):
-        return apply_rules([Rule("short", Role.OVERHEAD)], kinds)
+        return apply_rules([Rule("short", Role.OVERHEAD), Rule("own", Role.KERNEL)], kinds)
+
+
+class HidesItsOwnKindOfKernel(Sound):
+    @hookimpl
+    def stepscope_classify_events(self, kinds):
+        return apply_rules(
+            [Rule("own", Role.OVERHEAD), Rule("", Role.KERNEL, category="task")], kinds
+        )
+
+
+class ShrinksItsOwnKindOfKernel(Sound):
+    @hookimpl
+    def stepscope_normalize_events(self, raw):
+        end_ns = raw.events["end_ns"].mask(raw.events["name"] == "own", raw.events["start_ns"])
+        return attrs.evolve(raw, events=raw.events.assign(end_ns=end_ns))
 
 
 class DoublesKernels(Sound):
@@ -138,6 +157,7 @@ def failed_tests(plugin, tmp_path):
     builder = TraceBuilder(runtime="acme_runtime")
     builder.kernel("long", 10, 90, builder.launch(0, 5))
     builder.kernel("short", 90, 91, builder.launch(5, 9))
+    builder.kernel("own", 91, 99, category="task")
     contract = type("Contract", (VendorContract,), {"plugin": plugin, "samples": [builder]})()
     given, failed = {"sample": bytes(builder), "tmp_path": tmp_path}, []
     for name, test in inspect.getmembers(contract, inspect.ismethod):
@@ -161,6 +181,8 @@ def test_a_sound_plugin_passes(plugin, tmp_path):
         (ClaimsByCudasCategory, "it takes the sample of 'cuda'"),
         (DropsKernels, "1 kernels, copies or fills are dropped"),
         (HidesKernels, "1 kernels, copies or fills are dropped"),
+        (HidesItsOwnKindOfKernel, "1 kernels, copies or fills are dropped"),
+        (ShrinksItsOwnKindOfKernel, "1 kernels, copies or fills are dropped or resized"),
         (DoublesKernels, "count twice"),
         (ChangesItsEvents, "stepscope_normalize_events changed raw.events"),
         (ChangesItsKinds, "stepscope_classify_events changed kinds"),

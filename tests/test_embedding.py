@@ -96,9 +96,10 @@ def test_anything_else_is_a_type_error(source):
 def test_a_frame_of_chrome_events_gives_what_the_file_gives(from_file):
     events = json.loads(TEXT)["traceEvents"]
     nested = pd.DataFrame(events)
+    dotted = pd.json_normalize(events)
     flat = pd.DataFrame([event.pop("args") | event for event in events]).drop(columns="ph")
 
-    for frame in (nested, flat):
+    for frame in (nested, dotted, flat):
         assert_same_tables(load_one(frame), from_file)
 
 
@@ -139,6 +140,36 @@ def test_a_frame_in_our_columns_is_linked_and_keeps_its_other_columns_as_args(fr
     assert (trace.vendor, trace.devices) == ("cuda", (3,))
     assert trace.args([2])[0]["grid"] == [4, 1]
     assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.assign(line=[10, 20, 30], score=[1j, 2j, 3j]),
+        lambda frame: frame.assign(device=[None, None, "cuda:3"]),
+        lambda frame: frame.assign(category=["Operator", "Runtime", "Kernel"]),
+        lambda frame: frame.rename(columns={"correlation": "args.correlation"}),
+        lambda frame: frame.assign(args=[None, *[{"correlation": 8}] * 2]).drop(
+            columns="correlation"
+        ),
+        lambda frame: frame.drop(columns="grid").astype({"correlation": "Sparse[float]"}),
+    ],
+)
+def test_a_frame_as_users_have_it_gives_the_same(frame, change):
+    trace = load_one(change(frame))
+
+    assert trace.devices == (3,)
+    assert_same_tables(trace, load_one(frame))
+
+
+def test_a_text_file_is_read_from_where_it_stands_in_its_own_encoding(from_file, tmp_path):
+    (path := tmp_path / "log.txt").write_text(f"a title\n{TEXT}", "utf-16")
+
+    with path.open(encoding="utf-16") as file:
+        file.readline()
+        assert_same_tables(load_one(file), from_file)
+    with pytest.raises(TypeError, match="as bytes"):
+        stepscope.load(TEXT)
 
 
 @pytest.mark.parametrize(

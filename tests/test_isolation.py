@@ -4,12 +4,14 @@ import pickle
 import sys
 
 import attrs
+import numpy as np
 import pandas as pd
 import pytest
 
 import stepscope
 from made_up_plugins import claiming, install, only, plugin, problems
-from stepscope import Analysis, Option, PluginError, Registry, Timeline
+from stepscope import Analysis, Claim, EventField, Option, PluginError, Registry, Timeline
+from trace_file import counts
 
 LATER = pd.DataFrame({"name": ["a"], "start_ns": ["later"], "end_ns": [1]})
 
@@ -54,6 +56,17 @@ def test_faulty_plugins_are_set_aside_with_their_cause(launched, monkeypatch):
         ({"classify_events": lambda self, kinds: kinds.assign(role="boss")}, "unknown role 'boss'"),
         ({"read_trace": lambda self: "events"}, "RawTrace"),
         ({"read_trace": lambda self, source: next(source.chunks) and None}, "then declined"),
+        ({"event_fields": lambda self: [EventField("category", "kind", str)]}, "it is ours"),
+        ({"event_fields": lambda self: [EventField("stream", "lane", str)]}, "disagree"),
+        (
+            {"classify_events": lambda self, kinds: pd.concat([kinds] * 2).assign(role=None)},
+            "duplicate",
+        ),
+        (
+            {"normalize_events": lambda self, raw: attrs.evolve(raw, diagnostics=["text"])},
+            "Diagnostic",
+        ),
+        ({"derive_timelines": lambda self, trace: [stepscope.table("no", trace)]}, "no table"),
         ({"event_fields": lambda self: ["tile"]}, "EventField"),
         ({"trace_class": lambda self: dict}, "subclass of Trace"),
         ({"normalize_events": lambda self: sys.exit(3)}, "SystemExit"),
@@ -186,3 +199,49 @@ def test_explain_goes_on_past_a_plugin_that_fails(launched, command, monkeypatch
     result = command("plugins", "--explain", launched.write(), columns=200)
 
     assert (result.status, "ZeroDivisionError" in result.out) == (0, True)
+
+
+def test_a_claim_the_wrong_way_round_names_the_plugin(launched):
+    with pytest.raises(PluginError, match=r"'acme'.*strength comes first"):
+        launched.load(registry=only(plugin(detect_vendor=lambda self: Claim("it is mine", 90))))
+
+
+def test_an_error_in_a_subclass_of_trace_names_its_plugin(launched):
+    faulty = type("Faulty", (stepscope.Trace,), {"describe_device": lambda self, device: 1 / 0})
+    trace = launched.load(registry=only(claiming(50, trace_class=lambda self: faulty)))
+
+    with pytest.raises(PluginError, match="'acme' failed in describe_device"):
+        stepscope.table("devices", trace)
+
+
+def test_a_plugin_whose_hooks_are_all_unmarked_is_set_aside():
+    unmarked = plugin()
+    unmarked.stepscope_detect_vendor = lambda: None
+
+    assert "mark stepscope_detect_vendor" in problems(only(unmarked))["acme"]
+
+
+def test_a_plugins_times_and_numbers_are_checked_like_our_own(launched, tmp_path):
+    def changed(self, raw):
+        events = raw.events.assign(end_ns=[-1, 30])
+        return attrs.evolve(raw, events=events, rank=np.int64(3), metadata={"n": np.int32(1)})
+
+    def emptied(self, raw):
+        return attrs.evolve(raw, events=raw.events.iloc[:0])
+
+    trace = launched.load(registry=only(claiming(50, normalize_events=changed)))
+    stepscope.export(trace, tmp_path / "export.json")
+
+    assert counts(trace)["invalid_times"] == 1
+    assert stepscope.load(tmp_path / "export.json")[3].metadata == {"n": 1}
+    with pytest.raises(stepscope.TraceError, match="no events, as the vendor 'acme'"):
+        launched.load(registry=only(claiming(50, normalize_events=emptied)))
+
+
+def test_a_named_vendor_normalises_an_export_of_another(file, tmp_path):
+    file.kernel("__amd_rocclr_copyBuffer", 10, 30)
+    stepscope.export(file.load(vendor="cuda"), exported := tmp_path / "export.json")
+
+    steps = stepscope.table("steps", stepscope.load(exported, vendor="rocm"))
+
+    assert steps["device_to_device_ns"].tolist() == [20]

@@ -62,3 +62,5 @@ def test_a_recording_that_cannot_be_analysed_does_not_stop_the_job():
         in_cycles(stepscope.trace_handler(step_marker="missing"), repeat=1)
     with pytest.raises(TypeError, match="stepmarker"):
         stepscope.trace_handler(stepmarker="missing")
+    with pytest.raises(stepscope.StepscopeError, match="rules cannot be read"):
+        stepscope.trace_handler(rules="missing.toml")

@@ -234,3 +234,18 @@ def test_text_where_a_number_belongs_is_damage(launched):
 
     with pytest.raises(TraceError, match="damaged"):
         stepscope.load(launched.write())
+
+
+def test_work_that_names_no_process_is_that_of_the_only_one(launched):
+    del launched.tables["CUPTI_ACTIVITY_KIND_KERNEL"][0]["globalPid"]
+
+    assert column(recorded(load_one(launched.write())), "launch")["gemm"] != stepscope.NO_LINK
+
+
+@pytest.mark.parametrize(("key", "cause"), [("end", "no column end"), ("globalPid", "2 processes")])
+def test_a_table_without_a_column_that_is_needed_is_refused(launched, key, cause):
+    launched.call("cudaLaunchKernel", 0, 5, 1, pid=PID + 1)
+    del launched.tables["CUPTI_ACTIVITY_KIND_KERNEL"][0][key]
+
+    with pytest.raises(TraceError, match=cause):
+        stepscope.load(launched.write())

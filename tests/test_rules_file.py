@@ -163,3 +163,30 @@ def test_a_file_that_cannot_be_read_is_named(job, rules, tmp_path):
     for path, cause in {rules(GOOD, "utf-16"): "UTF-8", tmp_path / "none.toml": "No such"}.items():
         with pytest.raises(stepscope.StepscopeError, match=f"{path.name}.*{cause}"):
             job.load(rules=path)
+
+
+def test_new_rules_on_an_export_give_what_they_give_on_the_original(file, rules, tmp_path):
+    file.annotation("my sync", 0, 10)
+    file.kernel("ring_exchange", 10, 20, file.call(1, 2))
+    file.kernel("fused_add", 20, 50, file.call(3, 4))
+    trace = file.load(rules=VERSION_1)
+    stepscope.export(trace, whole := tmp_path / "whole.json")
+    stepscope.export(stepscope.algebra.aggregate(trace), edited := tmp_path / "edited.json")
+    new = rules("[[rule]]\nname = 'my sync'\nrole = 'collective_annotation'")
+
+    assert table("devices", load_one(whole, rules=new))["communication_ns"].tolist() == [40]
+    assert "rules_on_edited" in counts(load_one(edited, rules=new))
+
+
+def test_a_field_that_does_not_apply_to_what_its_rule_matches_is_named(job, rules):
+    path = rules("[[rule]]\nname = 'augment'\nfamily = 'sort'\nprecision = 'bf16'")
+
+    (unused,) = (one for one in job.load(rules=path).diagnostics if one.code == "unused_rules")
+
+    assert "the precision of rule 1" in unused.message
+
+
+def test_the_output_never_replaces_the_rules(job, rules, command):
+    result = command("summary", job.write(), "--rules", path := rules(GOOD), "-o", path)
+
+    assert (result.status, path.read_text()) == (2, GOOD)

@@ -6,6 +6,7 @@ from stepscope.model.columns import among, has_role, on_device, spans_of, weight
 from stepscope.model.event_types import CATEGORIES, EventType
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES
+from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import Analysis
 
 _COLUMNS = {
@@ -34,11 +35,13 @@ def devices(trace: Trace) -> pd.DataFrame:
         work = is_work & on_device(events, device)
         communication = spans[work & is_collective].union()
         hidden_ns = spans[work & is_compute].covered_within(communication).sum()
+        with blaming(trace.vendor, "describe_device"):
+            model = trace.describe_device(device)
         rows.append(
             (
                 device,
                 trace.vendor,
-                trace.describe_device(device),
+                model,
                 weight[work].sum(),
                 spans[work].covered(),
                 communication.covered(),

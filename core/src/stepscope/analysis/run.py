@@ -1,7 +1,7 @@
 """Runs analyses over the ranks of a job, loading each rank once."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 import attrs
 import pandas as pd
@@ -30,6 +30,8 @@ class Request:
     plugin: str = attrs.field(default=STEPSCOPE_NAME, kw_only=True)
 
     def blaming(self) -> AbstractContextManager[None]:
+        if self.plugin == STEPSCOPE_NAME:
+            return nullcontext()
         return blaming(self.plugin, f"the table {self.analysis.name!r}")
 
     def __attrs_post_init__(self) -> None:

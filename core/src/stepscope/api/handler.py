@@ -1,6 +1,5 @@
 """`stepscope.trace_handler`."""
 
-import inspect
 import os
 import socket
 import sys
@@ -9,11 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from stepscope.api.loading import load
+from stepscope.api.loading import prepare
 from stepscope.api.summary import summary
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.pipeline.files import PathLike
+from stepscope.pipeline.inputs import sort_inputs
+from stepscope.pipeline.job import find_job, load_job
 from stepscope.readers.profiler import Profiler, save_profile
 
 
@@ -25,16 +26,19 @@ def trace_handler(
 ) -> Callable[[Profiler], None]:
     """Return a function for the `on_trace_ready` of `torch.profiler.profile`.
 
-    It loads each recording with the `options` of `load`, and passes it to `callback`, which by
-    default writes the summary to stderr. With a `folder` it also keeps the recording there.
-    One that cannot be kept or analysed gives a warning, and the job goes on.
+    It loads each recording with the `options` of `load` but `progress`, and passes it to
+    `callback`, which by default writes the summary to stderr. With a `folder` it also keeps the
+    recording there. One that cannot be kept or analysed gives a warning, and the job goes on.
     """
-    inspect.signature(load).bind("", **options)  # a misspelt option should not wait for a step
+    if not isinstance(folder, str | os.PathLike | None):
+        raise TypeError("write on_trace_ready=trace_handler(), with a folder or callback= if any")
+    hooks, settings = prepare(**options)  # a mistake should not wait for the first cycle
     root = None if folder is None else Path(folder).expanduser().absolute()
 
     def handle(profiler: Profiler) -> None:
         try:
-            traces = load(profiler if root is None else _kept(profiler, root), **options)
+            inputs = sort_inputs(profiler if root is None else _kept(profiler, root))
+            traces = load_job(find_job(inputs, hooks, None), hooks, settings)
             (callback or _show)(traces)
         except StepscopeError as error:
             warnings.warn(f"stepscope skipped a recording: {error}", RuntimeWarning, stacklevel=2)

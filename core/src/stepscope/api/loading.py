@@ -14,6 +14,7 @@ from stepscope.pipeline.job import find_job, load_job
 from stepscope.pipeline.stages import Settings
 from stepscope.pipeline.symbols import SymbolResolver
 from stepscope.pipeline.vendor import check_vendor
+from stepscope.plugins.hooks import Hooks
 from stepscope.plugins.rules_file import UserRule, read_rules
 from stepscope.readers.source import Progress
 
@@ -38,10 +39,25 @@ def load(
     module and of one of its ops, and gives the framework op's name or None.
     `progress` is called with a file's path, the bytes read so far, and its size.
     """
-    inputs, hooks = sort_inputs(source), hooks_of(registry or Registry())
-    check_vendor(vendor, hooks)
-    settings = Settings(_compiled(step_marker), steps_only, symbol_resolver, vendor, _read(rules))
+    inputs = sort_inputs(source)
+    hooks, settings = prepare(registry, vendor, rules, step_marker, steps_only, symbol_resolver)
     return load_job(find_job(inputs, hooks, progress), hooks, settings)
+
+
+def prepare(
+    registry: Registry | None = None,
+    vendor: str | None = None,
+    rules: PathLike | Iterable[PathLike] | None = None,
+    step_marker: str | None = None,
+    steps_only: bool = False,
+    symbol_resolver: SymbolResolver | None = None,
+) -> tuple[Hooks, Settings]:
+    """Check the options of `load`."""
+    hooks = hooks_of(registry or Registry())
+    check_vendor(vendor, hooks)
+    return hooks, Settings(
+        _compiled(step_marker), steps_only, symbol_resolver, vendor, _read(rules)
+    )
 
 
 def _read(rules: PathLike | Iterable[PathLike] | None) -> tuple[UserRule, ...]:

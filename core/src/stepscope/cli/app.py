@@ -82,7 +82,7 @@ def summary(
     """Show on one screen where the time went."""
     from stepscope.cli import destination, inputs, views
 
-    to = destination.Destination(flags.Format.TABLE, output, paths)
+    to = destination.Destination(flags.Format.TABLE, output, [*paths, *(rules or ())])
     loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
     views.summary(loading, inputs.selection(rank, steps), top, to)
 
@@ -104,7 +104,7 @@ def pies(
     """Show each operator's share of device and host time."""
     from stepscope.cli import destination, inputs, views
 
-    to = destination.Destination(format, output, paths)
+    to = destination.Destination(format, output, [*paths, *(rules or ())])
     loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
     views.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
 

@@ -13,7 +13,7 @@ from stepscope.errors import StepscopeError
 from stepscope.output.exports import EXPORTS
 from stepscope.output.files import check_destination, replacing
 from stepscope.output.terminal import WIDTH_OFF_SCREEN, as_text, print_table
-from stepscope.pipeline.files import expand
+from stepscope.pipeline.files import PathLike, expand
 
 _BY_EXTENSION = {f".{format}": format for format in Format} | {".md": Format.MARKDOWN}
 
@@ -31,7 +31,7 @@ class Destination:
     """Checks its arguments when it is made, so that a mistake does not wait for a long load."""
 
     def __init__(
-        self, format: Format | None, file: Path | None, inputs: Iterable[str] = ()
+        self, format: Format | None, file: Path | None, inputs: Iterable[PathLike] = ()
     ) -> None:
         self.format = format or _BY_EXTENSION.get(file.suffix.lower() if file else "", Format.TABLE)
         self._file = file

@@ -42,7 +42,10 @@ def _build(request: Request) -> Any:
         **given: object,
     ) -> None:
         options = {option.name: given[key] for key, option in own.items()}
-        destination, selected = Destination(format, output, paths), selection(rank, steps)
+        destination, selected = (
+            Destination(format, output, [*paths, *(rules or ())]),
+            selection(rank, steps),
+        )
         loading = Loading(paths, step_marker, vendor, disable_plugin, rules)
         with loading.opened(steps_only=steps_only) as traces:
             requests = [attrs.evolve(request, options=options), Request(DIAGNOSTICS)]

@@ -21,9 +21,13 @@ class _Record(msgspec.Struct, gc=False):
 _RECORDS = msgspec.json.Decoder(list[_Record])
 
 
-def as_json(value: object) -> bytes:
+def as_plain(value: Any) -> object:
     """NumPy's values become plain ones, and whatever else JSON lacks becomes text."""
-    return msgspec.json.encode(value, enc_hook=lambda one: getattr(one, "tolist", one.__str__)())
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def as_json(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=as_plain)
 
 
 def records_of(table: pd.DataFrame) -> list[Args]:
@@ -86,10 +90,10 @@ class TableBlock:
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> ArgBlock:
-        if table.columns.empty or any(map(pd.api.types.is_object_dtype, table.dtypes)):
+        if table.columns.empty or not all(map(_suits_arrow, table.dtypes)):
             return JsonBlock.of(records_of(table))
         columns = {
-            str(name): pa.array(values.astype("str") if values.dtype.kind in "OmM" else values)
+            str(name): pa.array(values.astype("str") if values.dtype.kind == "O" else values)
             for name, values in table.items()
         }
         batch, sink = pa.record_batch(columns), pa.BufferOutputStream()
@@ -101,6 +105,11 @@ class TableBlock:
     def get(self, positions: list[int]) -> list[Args]:
         rows = pa.ipc.open_stream(self.content).read_all().take(positions).to_pylist()
         return [{key: value for key, value in row.items() if value is not None} for row in rows]
+
+
+def _suits_arrow(dtype: Any) -> bool:
+    is_number = dtype.kind in "iufb" and not isinstance(dtype, pd.SparseDtype)
+    return is_number or isinstance(dtype, pd.StringDtype | pd.CategoricalDtype)
 
 
 @attrs.frozen

@@ -13,6 +13,8 @@ from stepscope.model.raw import RawTrace
 # To change what is stored, raise this, and add a migration and a file to tests/data/exports.
 FORMAT_VERSION = 1
 MANIFEST_KEY = "stepscopeExport"
+# In a trace's metadata, this holds the user's rules, in the form of a rules file.
+RULES_KEY = "stepscopeRules"
 # In an XPlane export, this starts the name of each stat that holds a column.
 COLUMN_PREFIX = "stepscope."
 # In an XPlane export, this describes a stat whose text is the JSON of a list or the like.

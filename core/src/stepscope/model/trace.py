@@ -33,7 +33,7 @@ class Trace:
     _steps: pd.DataFrame
     _markers: pd.DataFrame
     _args: ArgStore
-    # Set by the algebra and a user's rules: links and classification no longer follow from events.
+    # Set by the algebra, after which links and classification no longer follow from the events.
     _edited: bool = False
 
     def __repr__(self) -> str:

@@ -9,7 +9,8 @@ _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 _NOISE = re.compile(
-    r"^void |^std::enable_if<.*?>::type |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\bc10::|\bbinary_internal::"
+    r"^void |^std::enable_if<.*?>::type |\(anonymous namespace\)::|<unnamed>::|"
+    r"\bat::native::|\bc10::|\bbinary_internal::"
 )
 _UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 

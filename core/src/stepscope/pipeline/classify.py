@@ -9,6 +9,7 @@ from stepscope.errors import PluginError
 from stepscope.model.columns import DTYPES, categorical, codes, has_role, with_codes
 from stepscope.model.op_names import names_its_op, op_types
 from stepscope.model.vocabulary import Role
+from stepscope.plugins.blame import blaming
 from stepscope.plugins.hooks import Hooks
 from stepscope.timeline.spans import Ints
 
@@ -25,7 +26,8 @@ def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.D
     for column, dtype in DTYPES.items():
         chosen = np.full(len(kinds), -1, np.int8)
         for plugin, answer in answers:
-            chosen = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), chosen)
+            with blaming(plugin, "its classification"):
+                chosen = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), chosen)
         columns[column] = categorical(chosen[kind_of_event], dtype.categories)
     return events.assign(**columns)
 

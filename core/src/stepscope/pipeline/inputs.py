@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ import attrs
 import pandas as pd
 
 from stepscope.errors import StepscopeError
+from stepscope.model.collection import TraceCollection
 from stepscope.model.raw import RawTrace
 from stepscope.pipeline.files import PathLike, expand
 from stepscope.pipeline.read import event_fields, read, standardise
@@ -33,7 +35,11 @@ class Inputs:
 
 
 def sort_inputs(source: Input | Iterable[Input]) -> Inputs:
-    is_one = isinstance(source, str | os.PathLike) or _reader_of(source) is not None
+    if isinstance(source, str) and re.match(r'\s*\[?\s*\{\s*".*?"\s*:', source[:200]):
+        raise TypeError("load() takes text as a path. Give a trace's content as bytes")
+    is_one = (
+        isinstance(source, str | os.PathLike | TraceCollection) or _reader_of(source) is not None
+    )
     given: list[Any] = [source] if is_one or not isinstance(source, Iterable) else list(source)
     paths, others = [], []
     for one in given:

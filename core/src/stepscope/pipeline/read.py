@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.errors import PluginError, TraceError
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import EventField, Header, Source
@@ -27,9 +28,9 @@ _REQUIRED = {
 def event_fields(hooks: Hooks) -> list[EventField]:
     # The generic vendor is asked last, yet its args must come first within a column.
     answers = reversed(list(hooks.ask("event_fields")))
-    fields = list(dict.fromkeys(field for _, answer in answers for field in answer))
-    _check_agreement(fields)
-    return fields
+    declared = [(plugin, field) for plugin, answer in answers for field in answer]
+    _check_fields(declared)
+    return list(dict.fromkeys(field for _, field in declared))
 
 
 def read(given: Path | OpenFile, hooks: Hooks, progress: Progress | None) -> list[RawTrace]:
@@ -63,7 +64,7 @@ def _ask_readers(hook: str, hooks: Hooks, source: Source, **more: object) -> tup
 
 
 def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrace:
-    """Number the rows from 0, and add the optional columns that a plugin left out."""
+    """Number the valid rows from 0, and add the optional columns that a plugin left out."""
     with blaming(plugin, "making a RawTrace"):
         if missing := [column for column in _REQUIRED if column not in raw.events]:
             raise ValueError(f"its events have no column {', '.join(missing)}")
@@ -77,17 +78,38 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
         for label in ("name", "category"):
             if events[label].hasnans:
                 events[label] = events[label].astype("str").fillna("").astype("category")
+        if not all(isinstance(one, Diagnostic) for one in raw.diagnostics):
+            raise TypeError("its diagnostics must be Diagnostic objects")
+        rank = None if raw.rank is None else int(raw.rank)
+        devices = {int(device): known for device, known in raw.device_properties.items()}
     if "record" not in events:
         events["record"] = np.int32(NO_LINK)
-    return attrs.evolve(raw, events=events)
+    backwards = events["end_ns"] < events["start_ns"]
+    invalid = Diagnostic(
+        "invalid_times", backwards.sum(), "Events that end before they start are left out."
+    )
+    return attrs.evolve(
+        raw,
+        events=events[~backwards].reset_index(drop=True) if invalid.count else events,
+        rank=rank,
+        device_properties=devices,
+        diagnostics=(*raw.diagnostics, invalid),
+    )
 
 
-def _check_agreement(fields: list[EventField]) -> None:
-    for key in ("arg", "column"):
-        types: dict[str, type] = {}
-        for field in fields:
-            if types.setdefault(getattr(field, key), field.type) is not field.type:
-                raise PluginError(f"plugins disagree on the type of the event field {field}.")
+def _check_fields(declared: list[tuple[str, EventField]]) -> None:
+    first: dict[tuple[str, str], tuple[str, EventField]] = {}
+    for plugin, field in declared:
+        if field.column in (*_REQUIRED, "record"):
+            raise PluginError(
+                f"the plugin {plugin!r} cannot fill the column of {field}: it is ours."
+            )
+        for key in (("arg", field.arg), ("column", field.column)):
+            other, earlier = first.setdefault(key, (plugin, field))
+            if earlier.type is not field.type:
+                raise PluginError(
+                    f"the plugins {other!r} and {plugin!r} disagree on the type of {field}."
+                )
 
 
 def _unknown_format(source: Source, hooks: Hooks) -> TraceError:

@@ -27,7 +27,7 @@ def restore_places(
 
 
 def restore_classification(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
-    """For a trace that the algebra or a user's rules have changed, as are the links below."""
+    """For a trace that the algebra has changed, as are the links below."""
     for column, dtype in DTYPES.items():
         values = pd.Index(stored.events[column].astype(object))
         events = with_codes(events, column, dtype.categories.astype(object).get_indexer(values))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.derive import steps as steps_timeline
+from stepscope.errors import TraceError
 from stepscope.model.algebra import remove_lines
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
@@ -31,8 +33,9 @@ from stepscope.pipeline.restore import (
 from stepscope.pipeline.steps import group_into_steps
 from stepscope.pipeline.symbols import SymbolResolver, resolve_symbols
 from stepscope.pipeline.timelines import add_timelines
-from stepscope.pipeline.user_rules import apply_user_rules
+from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
+from stepscope.plugins.blame import blaming
 from stepscope.plugins.hooks import GENERIC, Hooks
 from stepscope.plugins.rules_file import UserRule
 
@@ -66,16 +69,15 @@ def build_trace(
 
 def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
     vendor, raw = normalised(raw, hooks, settings.vendor)
-    stored = raw if isinstance(raw, StoredTrace) else None
+    if raw.events.empty and not isinstance(raw, StoredTrace):
+        raise TraceError(f"{path}: it holds no events, as the vendor {vendor!r} reads it.")
     events = classify(raw.events, hooks, [vendor, GENERIC])
-    edited = stored is not None and stored.manifest.edited
-    of_rules: tuple[Diagnostic, ...] = ()
-    if stored:
-        events, planes = restore_places(events, stored)
-        events = restore_classification(events, stored) if edited else events
-    if settings.rules:
-        events, unused = apply_user_rules(events, settings.rules)
-        of_rules = (unused,)
+    edited = isinstance(raw, StoredTrace) and raw.manifest.edited
+    if isinstance(raw, StoredTrace):
+        events, planes = restore_places(events, raw)
+        events = restore_classification(events, raw) if edited else events
+    events, raw = with_user_rules(events, raw, settings.rules, path)
+    stored = raw if isinstance(raw, StoredTrace) else None
     if not stored:
         events, planes = place(events, raw)
     if settings.symbol_resolver:
@@ -96,10 +98,11 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         events, steps = group_into_steps(events, chosen)
         markers, found = chosen.on_host, chosen.diagnostics
     events, inference_diagnostics = infer(events)
-    found = (*raw.diagnostics, *of_rules, *found, *check(events, steps, vendor), *link_diagnostics)
+    found = (*raw.diagnostics, *found, *check(events, steps, vendor), *link_diagnostics)
 
     trace_class: type[Trace] = hooks.first("trace_class", [vendor]) or Trace
-    trace = trace_class(
+    make = partial(
+        trace_class,
         source=str(path),
         vendor=vendor,
         rank=rank if raw.rank is None else raw.rank,
@@ -112,8 +115,10 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
         steps=steps,
         markers=markers,
         args=raw.args,
-        edited=edited or bool(settings.rules),  # an export must keep what the rules said
+        edited=edited,
     )
+    with blaming(vendor, "its subclass of Trace"):
+        trace = make()
     return _with_what_was_stored(trace, stored, settings) if stored else trace
 
 
@@ -128,7 +133,7 @@ def _advised(diagnostic: Diagnostic, raw: RawTrace) -> Diagnostic:
 
 def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings) -> Trace:
     """Keep an export's diagnostics and timelines, as far as this load leaves them true."""
-    kept, edited = stored.manifest.diagnostics, is_edited(trace)
+    kept = stored.manifest.diagnostics
     changed = settings.finds_steps or settings.rules or trace.vendor != stored.manifest.vendor
     if changed:
         outdated = {
@@ -145,4 +150,4 @@ def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings)
     if changed or settings.steps_only or settings.symbol_resolver:
         derived = [line for plane in trace.planes for line in plane.lines if line.derived]
         trace = remove_lines(trace, derived)
-    return attrs.evolve(trace, diagnostics=kept, edited=edited)
+    return attrs.evolve(trace, diagnostics=kept, edited=stored.manifest.edited)

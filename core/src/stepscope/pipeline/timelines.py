@@ -55,14 +55,14 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
         raise PluginError(
             f"the plugin {plugin!r} must give Timelines with the columns {', '.join(_REQUIRED)}."
         )
-    times = timeline.events[_REQUIRED[1:]]
-    if len(times) and (
-        times.isna().any(axis=None)
-        or any(one.kind not in "iuf" for one in times.infer_objects().dtypes)
-    ):
-        raise PluginError(
-            f"the plugin {plugin!r} gave the timeline {timeline.name!r} times that are no numbers."
-        )
+    for column in timeline.events.columns.intersection([*_REQUIRED[1:], *_OPTIONAL]):
+        values = timeline.events[column]
+        values = values.dropna() if column in _OPTIONAL else values
+        if len(values) and (values.hasnans or values.infer_objects().dtype.kind not in "iuf"):
+            raise PluginError(
+                f"the plugin {plugin!r} gave the timeline {timeline.name!r} values of {column} "
+                "that are no numbers."
+            )
     if timeline.device not in (None, *trace.devices):
         raise PluginError(
             f"the plugin {plugin!r} put the timeline {timeline.name!r} on device "

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from pathlib import Path
 
+import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import CLASSIFICATION, among, codes, has_role, matching, with_codes
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.raw import RawTrace
+from stepscope.model.stored import RULES_KEY, StoredTrace
 from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, TREE_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.ranks import listed
-from stepscope.plugins.rules_file import UserRule
+from stepscope.plugins.rules_file import UserRule, as_content, parse_rules
 from stepscope.timeline.spans import Mask
 
 _SCOPES = tuple(role for role in TREE_ROLES if role not in CALL_ROLES)
@@ -19,35 +23,70 @@ _KERNEL_TYPES = (*CATEGORIES["device_compute"], EventType.DEVICE_COLLECTIVES)
 _EITHER_SIDE = (EventType.HOST_TO_DEVICE, EventType.HOST_TO_HOST, EventType.UNKNOWN_TIME)
 
 
-def apply_user_rules(
-    events: pd.DataFrame, rules: Sequence[UserRule]
-) -> tuple[pd.DataFrame, Diagnostic]:
-    """For each field the first match wins. Also tell which rules decided nothing."""
+def with_user_rules(
+    events: pd.DataFrame, raw: RawTrace, given: Sequence[UserRule], path: Path
+) -> tuple[pd.DataFrame, RawTrace]:
+    """Apply the rules given, and then those that an export was made with.
+
+    They all join the metadata, so that an export of this trace keeps them.
+    """
+    is_stored = isinstance(raw, StoredTrace)
+    is_edited = isinstance(raw, StoredTrace) and raw.manifest.edited
+    kept = raw.metadata.get(RULES_KEY) if is_stored and not is_edited else None
+    rules = [*given, *(parse_rules(kept, path) if isinstance(kept, dict) else ())]
+    if not rules:
+        return events, raw
+    events, unused_of_rule = _apply(events, rules, keep_types=not is_edited)
+    unused = [text for texts in unused_of_rule[: len(given)] for text in texts]
+    diagnostics = (
+        Diagnostic(
+            "unused_rules",
+            len(unused),
+            f"These match no event that they apply to, or an earlier rule does: {listed(unused)}.",
+        ),
+        Diagnostic(
+            "rules_on_edited",
+            is_edited,
+            "This export was edited and keeps its classification, so the rules change the events "
+            "that they name, and kernels may not inherit from those. Use them on the original.",
+        ),
+    )
+    return events, attrs.evolve(
+        raw,
+        metadata={**raw.metadata, RULES_KEY: as_content(rules)},
+        diagnostics=(*raw.diagnostics, *diagnostics),
+    )
+
+
+def _apply(
+    events: pd.DataFrame, rules: Sequence[UserRule], *, keep_types: bool
+) -> tuple[pd.DataFrame, list[list[str]]]:
+    """For each field the first match wins. Also tell, for each rule, what of it was no use."""
     matches = [_matches(events, rule) for rule in rules]
-    used: set[str] = set()
+    decided = [False] * len(rules)
+    idle: list[list[str]] = [[] for _ in rules]
     changed, given = {}, {}
     for column, vocabulary in CLASSIFICATION.items():  # the role first: it scopes the others
         values, given[column] = codes(events, column).copy(), np.zeros(len(events), bool)
-        for rule, rows in zip(rules, matches, strict=True):
+        for number, rule in enumerate(rules):
             if (answer := rule.answers.get(column)) is None:
                 continue
-            rows = rows & ~given[column] & _in_scope(events, rule, column, answer)
+            rows = matches[number] & _in_scope(events, rule, column, answer)
+            if not rows.any():
+                idle[number].append(f"the {column} of {rule.label}")
+            rows &= ~given[column]
             values[rows] = list(vocabulary).index(answer)
             given[column] |= rows
-            used |= {rule.label} if rows.any() else set()
+            decided[number] |= bool(rows.any())
         changed[column] = values != codes(events, column)
         events = with_codes(events, column, values)
 
     # A type that followed from what has changed must follow again.
-    recomputed = (changed["family"] | changed["precision"]) & among(events, "type", _KERNEL_TYPES)
-    outdated = (changed["role"] | recomputed) & ~given["type"]
-    events = with_codes(events, "type", np.where(outdated, -1, codes(events, "type")))
-    unused = [rule.label for rule in rules if rule.label not in used]
-    return events, Diagnostic(
-        "unused_rules",
-        len(unused),
-        f"Rules match no event that they can apply to, or an earlier rule does: {listed(unused)}.",
-    )
+    recomputed = changed["family"] | changed["precision"] | (not keep_types)
+    outdated = changed["role"] | (recomputed & among(events, "type", _KERNEL_TYPES))
+    types = np.where(outdated & ~given["type"], -1, codes(events, "type"))
+    unused = [idle[n] if decided[n] else [rule.label] for n, rule in enumerate(rules)]
+    return with_codes(events, "type", types), unused
 
 
 def _matches(events: pd.DataFrame, rule: UserRule) -> Mask:

@@ -43,8 +43,9 @@ def stored_vendor(raw: RawTrace, hooks: Hooks) -> str | None:
 
 
 def normalised(raw: RawTrace, hooks: Hooks, forced: str | None) -> tuple[str, RawTrace]:
-    if stored := stored_vendor(raw, hooks):
-        return forced or stored, raw
+    stored = stored_vendor(raw, hooks)
+    if stored and forced in (None, stored):
+        return stored, raw
     vendor = forced or strongest(claims_on(raw, hooks))
     changed = hooks.first("normalize_events", [vendor], raw=raw)
     return vendor, standardise(changed, event_fields(hooks), vendor) if changed else raw

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 
-from stepscope.errors import PluginError, StepscopeError
+from stepscope.errors import PluginError, TraceError
 from stepscope.model.raw import RawTrace
 from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Analysis, Claim, EventField, Header, Sample, Timeline
@@ -19,10 +20,10 @@ _MANY: dict[str, type] = {
 
 @contextmanager
 def blaming(plugin: str, place: str) -> Iterator[None]:
-    """Our own errors pass, since they already say what the user can do."""
+    """An error that already names a file or a plugin passes."""
     try:
         yield
-    except StepscopeError:
+    except (TraceError, PluginError):
         raise
     except (Exception, SystemExit) as error:
         raise PluginError(f"the plugin {plugin!r} failed in {place}: {cause(error)}") from error
@@ -48,4 +49,6 @@ def checked(hook: str, answer: object) -> object:
     for part in parts:
         if not isinstance(part, wanted):
             raise TypeError(f"it must give {wanted.__name__} objects, not {part!r:.60}")
+    if isinstance(answer, Claim) and not isinstance(answer.strength, Real):
+        raise TypeError(f"a Claim's strength comes first and is a number, not {answer.strength!r}")
     return answer

@@ -118,4 +118,16 @@ def _problem(plugin: object) -> str | None:
         scratch.check_pending()
     except Exception as error:
         return f"a hook does not match its specification: {' '.join(str(error).split())}"
+    if not scratch.get_hookcallers(plugin) and (unmarked := unmarked_hooks(plugin)):
+        return f"it has no hooks: mark {unmarked[0]} with @stepscope.hookimpl"
     return None
+
+
+def unmarked_hooks(plugin: object) -> list[str]:
+    manager = _new_manager()
+    named = [name for name in vars(hookspecs) if name.startswith("stepscope_")]
+    return [
+        name
+        for name in named
+        if hasattr(plugin, name) and manager.parse_hookimpl_opts(plugin, name) is None
+    ]

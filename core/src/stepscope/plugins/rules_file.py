@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class UserRule:
     name: re.Pattern[str] | None
     category: re.Pattern[str] | None
     answers: dict[str, Enum]
+    as_written: dict[str, str]
 
 
 def read_rules(path: Path) -> list[UserRule]:
@@ -41,6 +42,14 @@ def read_rules(path: Path) -> list[UserRule]:
     except tomllib.TOMLDecodeError as error:
         hint = " Put a pattern in 'single quotes'." if "'\\'" in str(error) else ""
         raise StepscopeError(f"{path}: this is not valid TOML: {error}.{hint}") from None
+    return parse_rules(content, path)
+
+
+def as_content(rules: Iterable[UserRule]) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, "rule": [rule.as_written for rule in rules]}
+
+
+def parse_rules(content: dict[str, Any], path: Path) -> list[UserRule]:
     version = content.get("version", 1)
     if type(version) is not int or version < 1:
         raise StepscopeError(f"{path}: the version must be a number from 1, not {version!r}.")
@@ -70,7 +79,7 @@ def _rule(path: Path, number: int, table: dict[str, Any]) -> UserRule:
         raise StepscopeError(f"{label} says nothing. Give it any of {', '.join(CLASSIFICATION)}.")
     answers = {key: _answer(label, key, table[key]) for key in CLASSIFICATION if key in table}
     name, category = (_pattern(label, key, table.get(key)) for key in _PATTERNS)
-    return UserRule(label, name, category, answers)
+    return UserRule(label, name, category, answers, table)
 
 
 def _pattern(label: str, key: str, text: str | None) -> re.Pattern[str] | None:

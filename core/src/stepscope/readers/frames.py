@@ -8,12 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stepscope.errors import TraceError
-from stepscope.model.args import as_json, records_of
+from stepscope.model.args import Args, as_json, records_of
 from stepscope.model.columns import CLASSIFICATION, LINKS
 from stepscope.model.raw import RawTrace
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.table import TIMES, read_table
+from stepscope.readers.values import current_category
 
 FRAME_NAME = "<DataFrame>"
 
@@ -33,29 +34,51 @@ def as_chrome_json(frame: pd.DataFrame) -> bytes:
     events = []
     for row in records_of(frame):
         own = {key: row.pop(key) for key in _CHROME_KEYS & row.keys()}
-        args = row.pop("args", {})
-        events.append({"ph": "X", **own, "args": (args | row) if isinstance(args, dict) else args})
+        events.append({"ph": "X", **own, "args": _as_args(row)})
     return as_json({"traceEvents": events})
+
+
+def _as_args(row: Args) -> Args:
+    """Args may be nested under `args`, or flattened as pandas.json_normalize does it."""
+    nested = row.pop("args") if isinstance(row.get("args"), dict) else {}
+    return nested | {key.removeprefix("args."): value for key, value in row.items()}
 
 
 def read_frame(frame: pd.DataFrame, fields: Sequence[EventField]) -> RawTrace:
     _check_columns(frame, _NEEDED)
     is_ours = {"role", "record", "line"} <= set(frame)
-    if is_ours:
-        frame = frame[frame["role"] != Role.DERIVED]
+    frame = frame[frame["role"] != Role.DERIVED] if is_ours else frame
     if frame.empty:
         raise TraceError(f"{FRAME_NAME}: it has no events.")
-    table = frame.assign(
-        **_times(frame),
-        process=_first(frame, ["device", "process", "pid"], "host"),
-        thread=_first(frame, ["line", "thread", "tid", "stream"], 0),
-    )
+    frame = frame.assign(**_times(frame)).reset_index(drop=True)
     if not is_ours:
-        return read_table(table, fields)
+        return read_table(_as_table(frame), fields)
+    table = frame.assign(process=_first(frame, ["device"], "host"), thread=frame["line"])
     raw = read_table(table.drop(columns=_WORKED_OUT, errors="ignore"), fields)
     # The columns by which TensorFlow's and JAX's events are grouped and named.
     more = frame.columns.difference([*raw.events, *_WORKED_OUT])
-    return attrs.evolve(raw, events=raw.events.join(frame[more].reset_index(drop=True)))
+    return attrs.evolve(raw, events=raw.events.join(frame[more]))
+
+
+def _as_table(frame: pd.DataFrame) -> pd.DataFrame:
+    if packed := [name for name in frame if str(name).split(".")[0] == "args"]:
+        args = pd.DataFrame(
+            list(map(_as_args, records_of(frame[packed]))), frame.index, dtype=object
+        )
+        frame = frame.drop(columns=packed)
+        frame = frame.join(args[args.columns.difference(frame.columns)])
+    if "device" in frame and frame["device"].dtype.kind not in "iuf":
+        # As PyTorch spells a device, its number follows a colon.
+        frame["device"] = frame["device"].astype("str").str.replace(r"^\w+:", "", regex=True)
+    return frame.assign(
+        category=frame["category"]
+        .astype("str")
+        .fillna("")
+        .astype("category")
+        .map(current_category),
+        process=_first(frame, ["device", "process", "pid"], "host"),
+        thread=_first(frame, ["thread", "tid", "stream"], 0),
+    )
 
 
 def _check_columns(frame: pd.DataFrame, needed: list[str]) -> None:

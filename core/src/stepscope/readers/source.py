@@ -33,15 +33,17 @@ class _Borrowed(io.RawIOBase):
     """Hides a file's name, which may end in .gz though it decompresses, and its `close`."""
 
     def __init__(self, file: IO[Any]) -> None:
-        if isinstance(file.read(0), str):
-            file = getattr(file, "buffer", None) or io.BytesIO(file.read().encode())
         self._file = file
+        self._is_text = isinstance(file.read(0), str)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        content = self._file.read(len(buffer))
+        if self._is_text:  # a character takes up to four bytes
+            content = self._file.read(len(buffer) // 4).encode(errors="replace")
+        else:
+            content = self._file.read(len(buffer))
         buffer[: len(content)] = content
         return len(content)
 

@@ -1,9 +1,15 @@
-"""Numbers and ids, in whichever way a file spells them."""
+"""Numbers, ids and categories, in whichever way a file spells them."""
 
 import re
 
 ABSENT = -(2**63)
 
+_OLD_CATEGORIES = {
+    "operator": "cpu_op",
+    "user": "user_annotation",
+    "memcpy": "gpu_memcpy",
+    "memset": "gpu_memset",
+}
 _NUMBER = re.compile(r"(?:stream )?(-?\d+)(?:\.0)?")
 
 
@@ -20,6 +26,10 @@ def as_int64(value: object) -> int:
 
 def whole_number(value: object) -> int | None:
     return int(str(value)) if str(value).isdecimal() else None
+
+
+def current_category(category: str) -> str:
+    return _OLD_CATEGORIES.get(category.lower(), category.lower())
 
 
 def identifier(label: object) -> int | str:

@@ -19,15 +19,16 @@ from stepscope.api.tables import table
 from stepscope.model.columns import has_role
 from stepscope.model.raw import RawTrace
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import WORK_ROLES
+from stepscope.model.vocabulary import WORK_ROLES, Role
 from stepscope.pipeline.classify import classify, distinct_kinds
 from stepscope.pipeline.inputs import Input, sort_inputs
 from stepscope.pipeline.job import find_job
 from stepscope.pipeline.vendor import claims_on, normalised, strongest
-from stepscope.plugins.hooks import GENERIC, Hooks, name_of
+from stepscope.plugins.hooks import GENERIC, Hooks, name_of, unmarked_hooks
 from stepscope.testing.builder import TraceBuilder
 from stepscope.testing.foreign import samples_of_others, traces_of_no_vendor
 
+_IDENTITY = ["name", "line", "start_ns", "end_ns"]
 _NOT_UNDERSTOOD = ("unknown_category", "unknown_copy_direction")
 
 
@@ -51,6 +52,7 @@ class VendorContract:
         status = self._registry().plugins[-1]
 
         assert status.problem is None, f"the plugin is set aside: {status.problem}"
+        assert not (bare := unmarked_hooks(self._plugin())), f"{bare} lack @stepscope.hookimpl"
         assert self._all_samples(), "give the class `samples`, or the plugin `stepscope_sample`"
 
     def test_the_plugin_can_be_sent_to_another_process(self) -> None:
@@ -100,8 +102,8 @@ class VendorContract:
     def test_no_event_or_work_is_lost_or_doubled_without_a_diagnostic(self, sample: Input) -> None:
         for raw in self._read(sample):
             events, known = len(raw.events), set(raw.diagnostics)
-            before = _work(classify(raw.events, self._hooks(), [GENERIC]))
             name, changed = normalised(raw, self._hooks(), self._name())
+            before = _work_before(raw, self._hooks(), name)
             after = _work(classify(changed.events, self._hooks(), [name, GENERIC]))
             counted = sum(one.count for one in changed.diagnostics if one not in known)
             lost = (_lengths(before) - _lengths(after)).total()
@@ -181,7 +183,16 @@ class VendorContract:
 
 
 def _work(events: pd.DataFrame) -> pd.DataFrame:
-    return events.loc[has_role(events, *WORK_ROLES), ["name", "line", "start_ns", "end_ns"]]
+    return events.loc[has_role(events, *WORK_ROLES), _IDENTITY]
+
+
+def _work_before(raw: RawTrace, hooks: Hooks, vendor: str) -> pd.DataFrame:
+    """Return what is work to the vendor or to the generic rules, or is hidden among work."""
+    generic, own = (classify(raw.events, hooks, order) for order in ([GENERIC], [vendor, GENERIC]))
+    is_work = has_role(generic, *WORK_ROLES) | has_role(own, *WORK_ROLES)
+    on_stream = own["line"].isin(own.loc[is_work, "line"]).to_numpy()
+    hidden = on_stream & has_role(own, Role.OVERHEAD) & ~has_role(generic, Role.OVERHEAD)
+    return own.loc[is_work | hidden, _IDENTITY]
 
 
 def _lengths(work: pd.DataFrame) -> Counter[int]:

@@ -37,7 +37,7 @@ _FAMILIES = (
     ),
     _kernel(r"^[^(]*(MoeSorting|moe_sorting)", Family.EXPERT_ROUTING),
     _kernel(r"^[^(]*(Rms|Layer)norm2d", Family.NORMALISATION),
-    _kernel(r"^[^(]*(fmoe|Gemm\w*Kernel|Flatmm|wvSplitK|wvSpltK|LLGemm|rocblas_)", Family.MATMUL),
+    _kernel(r"^[^(]*(fmoe|Gemm\w*Kernel|Flatmm|wvSplitK|wvSpltK|LLGemm)", Family.MATMUL),
     # One entry kernel runs all of rocPRIM's algorithms, which only its arguments tell apart.
     _kernel(r"rocprim.*(sort|merge|onesweep)", Family.SORT),
     _kernel(r"rocprim.*(scan|partition|select|unique)", Family.SCAN),

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 import pandas as pd
 
-from stepscope.model.args import Args
+from stepscope.model.args import Args, as_plain
 from stepscope.model.stored import (
     COMPUTED_COLUMNS,
     EDITED_COLUMNS,
@@ -29,7 +29,8 @@ def manifest_of(traces: Sequence[Trace]) -> Manifest:
 
 def as_json(manifest: Manifest) -> bytes:
     # Metadata may hold NaN or half a surrogate pair, for which strict readers refuse a file.
-    text = json.dumps(msgspec.to_builtins(manifest), ensure_ascii=False).encode(errors="replace")
+    plain = msgspec.to_builtins(manifest, enc_hook=as_plain)
+    text = json.dumps(plain, ensure_ascii=False).encode(errors="replace")
     return json.dumps(json.loads(text, parse_constant=str)).encode()
 
 

@@ -17,6 +17,7 @@ GUESSES = (
     ),
     named(r"EigenMetaKernel|multi_tensor_apply", Family.ELEMENTWISE),
     _word(r"adamw?|sgd|lamb|adagrad", Family.OPTIMISER),
+    named(r"upsampl|interpolat", Family.DATA_MOVEMENT),
     _word(r"dot|linear", Family.MATMUL),
     _word(r"norm|ln", Family.NORMALISATION),
     _word(r"moe|experts?", Family.EXPERT_ROUTING),
@@ -24,7 +25,7 @@ GUESSES = (
     named(r"reduc(e|tion)", Family.REDUCTION),
     _word(r"sum|mean|argmax|argmin|amax", Family.REDUCTION),
     named(r"index|indices", Family.INDEXING),
-    named(r"copy|concat|upsampl|interpolat|jagged|swapdimension", Family.DATA_MOVEMENT),
+    named(r"copy|concat|jagged|swapdimension", Family.DATA_MOVEMENT),
     _word(r"pad|padding|slice|split|tile|roll|flip|pack|unpack|shuffle", Family.DATA_MOVEMENT),
     named(r"gelu|silu|relu|swiglu|sigmoid|tanh|activation|bias|mask", Family.ELEMENTWISE),
     _word(

@@ -12,15 +12,9 @@ from stepscope.model.raw import RawLine, RawTrace
 from stepscope.readers.kineto import envelope
 from stepscope.readers.kineto.columns import EventColumns, Site
 from stepscope.readers.kineto.times import NO_TIME
-from stepscope.readers.values import identifier, whole_number
+from stepscope.readers.values import current_category, identifier, whole_number
 from stepscope.timeline.spans import Ints, Mask
 
-_OLD_CATEGORIES = {
-    "operator": "cpu_op",
-    "user": "user_annotation",
-    "memcpy": "gpu_memcpy",
-    "memset": "gpu_memset",
-}
 _EVENT_PHASES = ("X", "i", "I", "C")
 _HOUR_NS = 3600 * 10**9
 
@@ -129,7 +123,7 @@ def _category(site: Site) -> str:
     if ph == "C":
         return "counter"
     if cat:
-        return _OLD_CATEGORIES.get(str(cat).lower(), str(cat).lower())
+        return current_category(str(cat))
     if pid == "CPU functions":  # the legacy autograd profiler
         return "cpu_op"
     return "" if ph == "X" else "instant"

@@ -26,6 +26,8 @@ def _refuse_report(source: Source) -> None:
     report = source.path
     if not source.head.startswith(_REPORT) and report.suffix not in (".nsys-rep", ".qdrep"):
         return
+    if report.name.startswith("<"):  # it came from memory
+        report = report.with_name("report.nsys-rep")
     export = report.with_suffix(".sqlite")
     command = ["nsys", "export", "--type", "sqlite", "--output", str(export), str(report)]
     cause = f"{report}: this is an Nsight Systems report, of which only the export can be read"

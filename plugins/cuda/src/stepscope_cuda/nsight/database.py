@@ -45,6 +45,8 @@ class Database:
         row = pa.struct(kinds | dict.fromkeys(texts.values(), pa.large_string()))
         batches = []
         if table in self.columns:
+            if missing := (numbers.keys() & {"start", "end"}) - self.columns[table]:
+                raise sqlite3.DataError(f"{table} has no column {min(missing)}")
             cursor = self.query(f"SELECT {self._listed(table, [*numbers, *texts])} FROM {table}")
             while rows := cursor.fetchmany(_BATCH):
                 try:

@@ -52,7 +52,7 @@ def _calls(database: Database) -> pd.DataFrame:
 def _ranges(database: Database) -> pd.DataFrame:
     numbers = {"eventType": "type", "textId": "id", "endGlobalTid": "closer", "domainId": "domain"}
     rows = database.frame(RANGES, _COMMON | numbers, {"text": "text"})
-    rows = rows[rows["type"].isin([*_MARKS, *_RANGES])]
+    rows = rows[rows["type"].isin([*_MARKS, *_RANGES]) | rows["type"].isna()]
     parts = _parts(rows["text"].fillna(database.texts(rows["id"])).fillna(""))
     is_mark = rows["type"].isin(_MARKS)
     is_torch = parts["id"].notna() | parts["sizes"].notna() | parts["name"].str.match("aten::")

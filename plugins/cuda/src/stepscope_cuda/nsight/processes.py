@@ -41,6 +41,10 @@ def ranks_of(database: Database) -> dict[int, int | None]:
     owners = [owner for _, owner in sorted(_users(database, WORK_TABLES, "globalPid"))]
     for table in (CALLS, RANGES):
         owners = owners or [owner for _, owner in sorted(_users(database, [table], "globalTid"))]
+    if not owners and any(
+        database.count(table) for table in WORK_TABLES if table in database.columns
+    ):
+        owners = [0]
     if not owners:
         raise TraceError(
             f"{database.path}: this Nsight Systems export has no CUDA or NVTX events. "
@@ -52,13 +56,19 @@ def ranks_of(database: Database) -> dict[int, int | None]:
 
 def _users(database: Database, tables: Sequence[str], column: str) -> set[tuple[int, int]]:
     found = (database.rows(table, "deviceId", column, distinct=True) for table in tables)
-    return {(device or 0, (id or 0) // ID_SPAN) for rows in found for device, id in rows}
+    return {(device or 0, id // ID_SPAN) for rows in found for device, id in rows if id is not None}
 
 
 def read_processes(database: Database, fields: Sequence[EventField]) -> list[RawTrace]:
     ranks = ranks_of(database)
     tables = [*device_events(database), *host_events(database)]
-    tables = [table.assign(owner=table["owner"].fillna(0)) for table in tables]
+    if len(ranks) > 1 and any(table["owner"].hasnans for table in tables if "device" in table):
+        raise TraceError(
+            f"{database.path}: device events do not say which of the {len(ranks)} processes they "
+            "belong to. Export it again."
+        )
+    unstated = next(iter(ranks)) if len(ranks) == 1 else 0
+    tables = [table.assign(owner=table["owner"].fillna(unstated)) for table in tables]
     others = pd.concat([table.loc[table["category"] != "overhead", "owner"] for table in tables])
     of_the_file = (
         Diagnostic(
