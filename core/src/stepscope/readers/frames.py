@@ -70,12 +70,9 @@ def _as_table(frame: pd.DataFrame) -> pd.DataFrame:
     if "device" in frame and frame["device"].dtype.kind not in "iuf":
         # As PyTorch spells a device, its number follows a colon.
         frame["device"] = frame["device"].astype("str").str.replace(r"^\w+:", "", regex=True)
+    category = frame["category"].astype("str").fillna("").astype("category")
     return frame.assign(
-        category=frame["category"]
-        .astype("str")
-        .fillna("")
-        .astype("category")
-        .map(current_category),
+        category=category.map(current_category),
         process=_first(frame, ["device", "process", "pid"], "host"),
         thread=_first(frame, ["thread", "tid", "stream"], 0),
     )

@@ -1,14 +1,11 @@
 """What every vendor's plugin must do, as tests for it to inherit."""
 
-import copy
 import pickle
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import attrs
 import pandas as pd
 
 from stepscope.api.exporting import export
@@ -16,19 +13,17 @@ from stepscope.api.loading import load
 from stepscope.api.registry import Registry, hooks_of, requests_of
 from stepscope.api.summary import summary
 from stepscope.api.tables import table
-from stepscope.model.columns import has_role
 from stepscope.model.raw import RawTrace
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import WORK_ROLES, Role
 from stepscope.pipeline.classify import classify, distinct_kinds
 from stepscope.pipeline.inputs import Input, sort_inputs
 from stepscope.pipeline.job import find_job
 from stepscope.pipeline.vendor import claims_on, normalised, strongest
 from stepscope.plugins.hooks import GENERIC, Hooks, name_of, unmarked_hooks
 from stepscope.testing.builder import TraceBuilder
+from stepscope.testing.comparing import check_unchanged, lengths, work, work_before
 from stepscope.testing.foreign import samples_of_others, traces_of_no_vendor
 
-_IDENTITY = ["name", "line", "start_ns", "end_ns"]
 _NOT_UNDERSTOOD = ("unknown_category", "unknown_copy_direction")
 
 
@@ -103,10 +98,10 @@ class VendorContract:
         for raw in self._read(sample):
             events, known = len(raw.events), set(raw.diagnostics)
             name, changed = normalised(raw, self._hooks(), self._name())
-            before = _work_before(raw, self._hooks(), name)
-            after = _work(classify(changed.events, self._hooks(), [name, GENERIC]))
+            before = work_before(raw, self._hooks(), name)
+            after = work(classify(changed.events, self._hooks(), [name, GENERIC]))
             counted = sum(one.count for one in changed.diagnostics if one not in known)
-            lost = (_lengths(before) - _lengths(after)).total()
+            lost = (lengths(before) - lengths(after)).total()
             doubled = after.duplicated().sum() - before.duplicated().sum()
 
             assert lost <= counted, f"{lost} kernels, copies or fills are dropped or resized"
@@ -117,7 +112,7 @@ class VendorContract:
         hooks, only = self._hooks(), [self._name()]
 
         def check(hook: str, **arguments: Any) -> None:
-            _check_unchanged(
+            check_unchanged(
                 f"stepscope_{hook}", lambda: hooks.first(hook, only, **arguments), arguments
             )
 
@@ -127,7 +122,7 @@ class VendorContract:
             check("classify_events", kinds=distinct_kinds(normalised(raw, hooks, *only)[1].events))
         for trace in self._load(sample, steps_only=True):
             check("derive_timelines", trace=trace)
-            _check_unchanged("a table", partial(self._compute_tables, trace), {"trace": trace})
+            check_unchanged("a table", partial(self._compute_tables, trace), {"trace": trace})
 
     def test_its_sample_is_understood_and_gives_every_table(self, sample: Input) -> None:
         for trace in self._load(sample):
@@ -180,44 +175,3 @@ class VendorContract:
         for name, request in requests_of(registry).items():
             if request.plugin == self._name():
                 table(name, trace, registry=registry)
-
-
-def _work(events: pd.DataFrame) -> pd.DataFrame:
-    return events.loc[has_role(events, *WORK_ROLES), _IDENTITY]
-
-
-def _work_before(raw: RawTrace, hooks: Hooks, vendor: str) -> pd.DataFrame:
-    """Return what is work to the vendor or to the generic rules, or is hidden among work."""
-    generic, own = (classify(raw.events, hooks, order) for order in ([GENERIC], [vendor, GENERIC]))
-    is_work = has_role(generic, *WORK_ROLES) | has_role(own, *WORK_ROLES)
-    on_stream = own["line"].isin(own.loc[is_work, "line"]).to_numpy()
-    hidden = on_stream & has_role(own, Role.OVERHEAD) & ~has_role(generic, Role.OVERHEAD)
-    return own.loc[is_work | hidden, _IDENTITY]
-
-
-def _lengths(work: pd.DataFrame) -> Counter[int]:
-    """A plugin may rename work or correct its clock, so its length is what must stay."""
-    return Counter((work["end_ns"] - work["start_ns"]).tolist())
-
-
-def _check_unchanged(what: str, call: Callable[[], object], arguments: dict[str, Any]) -> None:
-    before = copy.deepcopy(_parts(arguments))
-    call()
-    for name, now in _parts(arguments).items():
-        same = (
-            now.equals(before[name])
-            if isinstance(now, pd.DataFrame)
-            else repr(now) == repr(before[name])
-        )
-        assert same, f"{what} changed {name}. Return a changed copy, as attrs.evolve makes."
-
-
-def _parts(arguments: dict[str, Any]) -> dict[str, Any]:
-    parts: dict[str, Any] = {}
-    for name, value in arguments.items():
-        if isinstance(value, RawTrace | Trace):
-            fields = attrs.asdict(value, recurse=False)
-            parts |= {f"{name}.{key}": part for key, part in fields.items() if "args" not in key}
-        else:
-            parts[name] = value
-    return parts

@@ -1,0 +1,90 @@
+"""What an export says beside its events: names, devices, the clock and the profiler's messages."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from stepscope import Diagnostic, RawLine, RawTrace
+from stepscope_cuda.nsight.database import ID_SPAN, Database
+from stepscope_cuda.nsight.device_events import SYNCS, WORK_TABLES
+from stepscope_cuda.nsight.host_events import CALLS, OVERHEADS, RANGES
+
+VERSION_KEY = "nsight_systems_version"
+
+_READ = {*WORK_TABLES, SYNCS, CALLS, RANGES, *OVERHEADS}
+_WARNING, _ERROR = 2, 3
+_LOSS = re.compile(r"(?i)not all (cuda|nvtx)|dropped|lost|incomplete|truncated")
+_PROPERTIES = {
+    "name": "name",
+    "smCount": "numSms",
+    "totalMemory": "totalGlobalMem",
+    "computeMajor": "computeMajor",
+    "computeMinor": "computeMinor",
+}
+
+
+def with_facts(raw: RawTrace, database: Database, owner: int) -> RawTrace:
+    """The file also has the job's environment, which may hold secrets and is never read."""
+    named = database.frame("ThreadNames", {"globalTid": "id", "nameId": "name"}, {})
+    named = named[(named["id"] // ID_SPAN).isin([owner])]
+    names = dict(zip(named["id"] % ID_SPAN, database.texts(named["name"]), strict=True))
+    lines = [
+        RawLine(line.process, line.thread, f"thread {line.thread} ({names[line.thread]})")
+        if line.process == "host" and line.thread in names
+        else line
+        for line in raw.lines
+    ]
+    export = dict(database.rows("META_DATA_EXPORT", "name", "value"))
+    export |= dict(database.rows("EXPORT_META_DATA", "name", "value"))  # its older name
+    starts = [at or 0 for (at,) in database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")]
+    # With --ts-normalize, the times already count from the epoch.
+    base_time_ns = starts[0] if starts and raw.events["start_ns"].max() < starts[0] // 2 else 0
+    return attrs.evolve(
+        raw,
+        lines=tuple(lines),
+        metadata={VERSION_KEY: export.get("EXPORT_PRODUCT_VERSION"), "pid": owner % ID_SPAN},
+        device_properties=_devices(database, owner % ID_SPAN),
+        base_time_ns=base_time_ns,
+    )
+
+
+def _devices(database: Database, pid: int) -> dict[int, Mapping[str, Any]]:
+    """A process numbers the GPUs that are visible to it, which need not be all."""
+    gpus = {
+        gpu: {
+            key: value
+            for key, value in zip(_PROPERTIES.values(), values, strict=True)
+            if value is not None
+        }
+        for gpu, *values in database.rows("TARGET_INFO_GPU", "id", *_PROPERTIES)
+    }
+    visible = database.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId")
+    own = {number: gpus[gpu] for user, number, gpu in visible if user == pid and gpu in gpus}
+    return {**(own or gpus)}
+
+
+def unread_tables(database: Database) -> Diagnostic:
+    timed = [table for table, columns in database.columns.items() if {"start", "end"} <= columns]
+    counts = {
+        table: rows for table in timed if table not in _READ and (rows := database.count(table))
+    }
+    return Diagnostic(
+        "unread_tables",
+        sum(counts.values()),
+        f"Events in these tables of the export are not read: {', '.join(sorted(counts))}.",
+        warning=False,
+    )
+
+
+def messages(database: Database, owner: int) -> list[Diagnostic]:
+    """Nsight warns of much that changes no result here, such as missing scheduling data."""
+    serious = [
+        str(text)
+        for severity, text, id in database.rows("DIAGNOSTIC_EVENT", "severity", "text", "globalPid")
+        if (id or 0) // ID_SPAN % ID_SPAN in (0, owner % ID_SPAN)
+        and (severity == _ERROR or (severity == _WARNING and _LOSS.search(str(text))))
+    ]
+    message = f"The profiler says: {' '.join(list(dict.fromkeys(serious))[:3])}"
+    return [Diagnostic("profiler_messages", len(serious), message)]
