@@ -71,7 +71,7 @@ class Registry:
         return _rebuild, (given, self._discover, self._disabled)
 
 
-def _rebuild(given: list[object], discover: bool, disable: tuple[str, ...] = ()) -> Registry:
+def _rebuild(given: list[object], discover: bool, disable: tuple[str, ...]) -> Registry:
     plugins = [importlib.import_module(one) if isinstance(one, str) else one for one in given]
     return Registry(plugins, discover=discover, disable=disable)
 
@@ -88,6 +88,12 @@ def requests_of(registry: Registry) -> dict[str, Request]:
                     f"{first.plugin!r}."
                 )
     return found
+
+
+def requests_offering(name: str, disable: Iterable[str] = ()) -> dict[str, Request]:
+    """Return the built-in tables if `name` is one. Only otherwise are installed plugins loaded."""
+    built_in = requests_of(Registry(discover=False))
+    return built_in if name in built_in else requests_of(Registry(disable=disable))
 
 
 def hooks_of(registry: Registry) -> Hooks:

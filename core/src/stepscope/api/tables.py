@@ -4,7 +4,7 @@ import attrs
 import pandas as pd
 
 from stepscope.analysis.run import Selection, run
-from stepscope.api.registry import Registry, requests_of
+from stepscope.api.registry import Registry, requests_of, requests_offering
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
@@ -27,9 +27,7 @@ def table(
     traces = as_collection(traces, "table")
     if steps is not None and steps.step not in (None, 1):
         raise StepscopeError("a range of steps cannot have a stride.")
-    requests = requests_of(registry or Registry(discover=False))
-    if name not in requests and registry is None:
-        requests = requests_of(Registry())
+    requests = requests_of(registry) if registry else requests_offering(name)
     if name not in requests:
         raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(requests)}.")
     return run(traces, [attrs.evolve(requests[name], options=options)], Selection(rank, steps))[0]

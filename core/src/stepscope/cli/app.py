@@ -82,8 +82,8 @@ def summary(
     """Show on one screen where the time went."""
     from stepscope.cli import destination, inputs, views
 
-    to = destination.Destination(flags.Format.TABLE, output, [*paths, *(rules or ())])
     loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
+    to = destination.Destination(flags.Format.TABLE, output, loading.inputs)
     views.summary(loading, inputs.selection(rank, steps), top, to)
 
 
@@ -104,8 +104,8 @@ def pies(
     """Show each operator's share of device and host time."""
     from stepscope.cli import destination, inputs, views
 
-    to = destination.Destination(format, output, [*paths, *(rules or ())])
     loading = inputs.Loading(paths, step_marker, vendor, disable_plugin, rules)
+    to = destination.Destination(format, output, loading.inputs)
     views.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
 
 

@@ -41,6 +41,11 @@ class Loading:
     disabled: list[str] | None = None
     rules: list[Path] | None = None
 
+    @property
+    def inputs(self) -> list[str | Path]:
+        """What no output may replace."""
+        return [*self.paths, *(self.rules or ())]
+
     @contextmanager
     def opened(self, *, steps_only: bool) -> Iterator[TraceCollection]:
         """Yield the traces. Ranks load on demand, so do the analysis inside the block."""

@@ -8,7 +8,7 @@ import typer
 
 from stepscope.analysis.diagnostics import DIAGNOSTICS
 from stepscope.analysis.run import Request, run
-from stepscope.api.registry import Registry, requests_of
+from stepscope.api.registry import requests_offering
 from stepscope.cli import flags
 from stepscope.cli.destination import Destination, standard_error
 from stepscope.cli.inputs import Loading, selection
@@ -18,8 +18,7 @@ from stepscope.plugins.declarations import Option
 
 def table_command(name: str, disabled: list[str]) -> Any:
     """Return the command, or None if there is no such table."""
-    request = requests_of(Registry(discover=False)).get(name)
-    request = request or requests_of(Registry(disable=disabled)).get(name)
+    request = requests_offering(name, disabled).get(name)
     return None if request is None else _build(request)
 
 
@@ -42,11 +41,8 @@ def _build(request: Request) -> Any:
         **given: object,
     ) -> None:
         options = {option.name: given[key] for key, option in own.items()}
-        destination, selected = (
-            Destination(format, output, [*paths, *(rules or ())]),
-            selection(rank, steps),
-        )
         loading = Loading(paths, step_marker, vendor, disable_plugin, rules)
+        destination, selected = Destination(format, output, loading.inputs), selection(rank, steps)
         with loading.opened(steps_only=steps_only) as traces:
             requests = [attrs.evolve(request, options=options), Request(DIAGNOSTICS)]
             table, diagnostics = run(traces, requests, selected)

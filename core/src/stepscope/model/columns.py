@@ -100,6 +100,12 @@ def with_value(events: pd.DataFrame, column: str, rows: Mask | Ints, value: Enum
     return with_codes(events, column, changed)
 
 
+def codes_for(column: str, values: "pd.Series") -> Ints:
+    """Return the codes of a classification's values, which are -1 for null or unknown."""
+    known = DTYPES[column].categories.astype(object)
+    return known.get_indexer(pd.Index(values.astype(object), dtype=object))
+
+
 def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame:
     return events.assign(**{column: categorical(changed, DTYPES[column].categories)})
 

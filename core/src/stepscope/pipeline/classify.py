@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.errors import PluginError
-from stepscope.model.columns import DTYPES, categorical, codes, has_role, with_codes
+from stepscope.model.columns import DTYPES, categorical, codes, codes_for, has_role, with_codes
 from stepscope.model.op_names import names_its_op, op_types
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.blame import blaming
@@ -59,7 +59,7 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
     if column not in answer:
         return np.full(len(kinds), -1, np.int8)
     values = answer[column].reindex(kinds.index).astype(object)
-    found = DTYPES[column].categories.astype(object).get_indexer(pd.Index(values, dtype=object))
+    found = codes_for(column, values)
     unknown = values[(found < 0) & values.notna()]
     if len(unknown):
         raise PluginError(f"the plugin {plugin!r} gave the unknown {column} {unknown.iloc[0]!r}.")

@@ -4,8 +4,9 @@ import pandas as pd
 
 from stepscope.errors import PluginError
 from stepscope.model.raw import RawTrace
+from stepscope.pipeline.classify import distinct_kinds
 from stepscope.pipeline.job import Job
-from stepscope.pipeline.vendor import claims_on, stored_vendor, strongest
+from stepscope.pipeline.vendor import stored_vendor, strongest
 from stepscope.plugins.declarations import Claim
 from stepscope.plugins.hooks import Hooks
 
@@ -33,10 +34,10 @@ def _claims(
     raw: RawTrace, hooks: Hooks, forced: str | None
 ) -> list[tuple[str, bool, int | None, str]]:
     claims: dict[str, Claim] = {}
-    reasons = {}
+    reasons, kinds = {}, distinct_kinds(raw.events)
     for plugin in hooks.implementers("detect_vendor"):
         try:
-            claims |= claims_on(raw, hooks, [plugin])
+            claims |= hooks.ask("detect_vendor", [plugin], raw=raw, kinds=kinds)
         except PluginError as error:
             reasons[plugin] = str(error)
         else:

@@ -9,6 +9,7 @@ from stepscope.model.columns import (
     DTYPES,
     among,
     codes,
+    codes_for,
     has_role,
     ints,
     with_codes,
@@ -111,8 +112,7 @@ def _guess_family(events: pd.DataFrame) -> pd.DataFrame:
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
     name, distinct = pd.factorize(codes(events, "name")[kernels])
     kinds = pd.DataFrame({"name": events["name"].cat.categories[distinct], "category": "kernel"})
-    guessed = pd.Index(apply_rules(GUESSES, kinds)["family"], dtype=object)
-    family[kernels] = DTYPES["family"].categories.astype(object).get_indexer(guessed)[name]
+    family[kernels] = codes_for("family", apply_rules(GUESSES, kinds)["family"])[name]
     return with_codes(events, "family", family)
 
 

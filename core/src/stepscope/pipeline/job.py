@@ -23,10 +23,7 @@ from stepscope.readers.source import Progress
 
 @attrs.frozen
 class Job:
-    """`held` are the parts that have been read, and wait in memory."""
-
     ranks: dict[int, Part]
-    held: frozenset[Part]
     diagnostics: tuple[Diagnostic, ...]
 
 
@@ -36,7 +33,7 @@ def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
         for rank, part in job.ranks.items()
     }
     return TraceCollection(
-        {rank: load() if job.ranks[rank] in job.held else load for rank, load in loaders.items()},
+        {rank: load() if job.ranks[rank].is_held else load for rank, load in loaders.items()},
         job.diagnostics,
     )
 
@@ -63,14 +60,14 @@ def find_job(inputs: Inputs, hooks: Hooks, progress: Progress | None) -> Job:
     found.append(Diagnostic("skipped_files", len(errors), f"Files were skipped: {causes}."))
     ranks, assumed = assign_ranks([*on_demand, *held])
     found += [assumed] if is_lone else [assumed, missing_ranks(ranks)]
-    return Job(ranks, frozenset(held), tuple(found))
+    return Job(ranks, tuple(found))
 
 
 def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
     for position, raw in enumerate(raws):
         # Handed over by `pop`, so that nothing keeps the raw table alive beside the finished one.
         header, take_raw = Header(raw.rank, raw.world_size), [raw].pop
-        yield Part(path, position if len(raws) > 1 else None, header, take_raw)
+        yield Part(path, position if len(raws) > 1 else None, header, take_raw, is_held=True)
 
 
 def _on_demand(

@@ -21,12 +21,16 @@ LISTED = 8
 
 @attrs.frozen(eq=False)
 class Part:
-    """One trace of an input. `position` counts from 0, and is None if the input has no other."""
+    """One trace of an input. `position` counts from 0, and is None if the input has no other.
+
+    One that `is_held` has been read, and waits in memory.
+    """
 
     path: Path
     position: int | None
     header: Header
     take_raw: Callable[[], RawTrace]
+    is_held: bool = False
 
     def __str__(self) -> str:
         return f"{self.path}" + ("" if self.position is None else f" (part {self.position + 1})")

@@ -3,7 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import DTYPES, has_role, ints, nullable, with_codes, with_value
+from stepscope.model.columns import (
+    CLASSIFICATION,
+    codes_for,
+    has_role,
+    ints,
+    nullable,
+    with_codes,
+    with_value,
+)
 from stepscope.model.planes import Plane, next_line_id
 from stepscope.model.stored import StoredTrace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
@@ -28,9 +36,8 @@ def restore_places(
 
 def restore_classification(events: pd.DataFrame, stored: StoredTrace) -> pd.DataFrame:
     """For a trace that the algebra has changed, as are the links below."""
-    for column, dtype in DTYPES.items():
-        values = pd.Index(stored.events[column].astype(object))
-        events = with_codes(events, column, dtype.categories.astype(object).get_indexer(values))
+    for column in CLASSIFICATION:
+        events = with_codes(events, column, codes_for(column, stored.events[column]))
     return events
 
 

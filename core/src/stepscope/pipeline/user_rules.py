@@ -111,12 +111,10 @@ def _in_scope(events: pd.DataFrame, rule: UserRule, column: str, answer: Enum) -
     if column == "family":
         return has_role(events, Role.KERNEL, *_SCOPES)
     if column == "type":
-        is_host = answer.name.startswith("HOST")
         host = HOST_ROLES if rule.category else TREE_ROLES
-        return has_role(
-            events,
-            *((*host, *WORK_ROLES) if answer in _EITHER_SIDE else host if is_host else WORK_ROLES),
-        )
+        if answer in _EITHER_SIDE:
+            return has_role(events, *host, *WORK_ROLES)
+        return has_role(events, *(host if answer.name.startswith("HOST") else WORK_ROLES))
     if rule.category:
         return np.ones(len(events), bool)
     if answer in HOST_ROLES:

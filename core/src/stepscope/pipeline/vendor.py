@@ -24,8 +24,8 @@ def check_vendor(vendor: str | None, hooks: Hooks) -> None:
     )
 
 
-def claims_on(raw: RawTrace, hooks: Hooks, only: list[str] | None = None) -> dict[str, Claim]:
-    return dict(hooks.ask("detect_vendor", only, raw=raw, kinds=distinct_kinds(raw.events)))
+def claims_on(raw: RawTrace, hooks: Hooks) -> dict[str, Claim]:
+    return dict(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events)))
 
 
 def strongest(claims: dict[str, Claim]) -> str:

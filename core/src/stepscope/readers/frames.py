@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from stepscope.errors import TraceError
 from stepscope.model.args import Args, as_json, records_of
-from stepscope.model.columns import CLASSIFICATION, LINKS
 from stepscope.model.raw import RawTrace
+from stepscope.model.stored import COMPUTED_COLUMNS
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.table import TIMES, read_table
@@ -21,7 +21,7 @@ FRAME_NAME = "<DataFrame>"
 _NEEDED = ["name", "category", *TIMES]
 _CHROME_KEYS = {"ph", "cat", "name", "pid", "tid", "ts", "dur", "id", "bp", "s"}
 # What `Trace.events` has beyond the recording.
-_WORKED_OUT = [*CLASSIFICATION, *LINKS, "step", "level", "record", "line", "device"]
+_WORKED_OUT = [*COMPUTED_COLUMNS, "step", "level", "record", "line"]
 
 
 def is_chrome_frame(frame: pd.DataFrame) -> bool:

@@ -65,9 +65,10 @@ class _Content:
     def chunks(self, progress: Progress | None) -> Iterator[bytes]:
         yield self.head
         with _explained(self.path):
+            size = self.path.stat().st_size if progress else 0
             while chunk := self._stream.read(_CHUNK_BYTES):
                 if progress and self._file.seekable():
-                    progress(self.path, self._file.seek(0, io.SEEK_CUR), self.path.stat().st_size)
+                    progress(self.path, self._file.seek(0, io.SEEK_CUR), size)
                 yield chunk
 
     def as_file(self) -> Path:

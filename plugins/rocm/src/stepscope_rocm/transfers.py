@@ -17,10 +17,8 @@ def with_transfers_described(raw: RawTrace) -> RawTrace:
     category, is_blit = events["category"], pd.Series(False, events.index)
     for prefix, wanted in _CATEGORY_OF_BLIT.items():
         rows = (category == "kernel") & events["name"].isin(names[names.str.startswith(prefix)])
-        category, is_blit = (
-            _with_texts(category, pd.Series(wanted, rows.index[rows], "str")),
-            is_blit | rows,
-        )
+        category = _with_texts(category, pd.Series(wanted, rows.index[rows], "str"))
+        is_blit |= rows
 
     is_copy = category == "gpu_memcpy"
     asked = _call_args(raw, events[is_copy & (is_blit | events["bytes"].isna())])

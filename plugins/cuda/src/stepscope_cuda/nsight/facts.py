@@ -78,7 +78,7 @@ def unread_tables(database: Database) -> Diagnostic:
     )
 
 
-def messages(database: Database, owner: int) -> list[Diagnostic]:
+def messages(database: Database, owner: int) -> Diagnostic:
     """Nsight warns of much that changes no result here, such as missing scheduling data."""
     serious = [
         str(text)
@@ -87,4 +87,4 @@ def messages(database: Database, owner: int) -> list[Diagnostic]:
         and (severity == _ERROR or (severity == _WARNING and _LOSS.search(str(text))))
     ]
     message = f"The profiler says: {' '.join(list(dict.fromkeys(serious))[:3])}"
-    return [Diagnostic("profiler_messages", len(serious), message)]
+    return Diagnostic("profiler_messages", len(serious), message)

@@ -70,7 +70,7 @@ def read_processes(database: Database, fields: Sequence[EventField]) -> list[Raw
     for owner, rank in ranks.items():
         own = [table[table["owner"] == owner].drop(columns="owner") for table in tables]
         raw = with_facts(_read_events(own, fields, database), database, owner)
-        found = (*raw.diagnostics, *of_the_file, *messages(database, owner))
+        found = (*raw.diagnostics, *of_the_file, messages(database, owner))
         traces.append(attrs.evolve(raw, rank=rank, diagnostics=found, advice=_ADVICE))
     return traces
 

@@ -37,11 +37,11 @@ def read_unitrace(source: Source, fields: Sequence[EventField]) -> list[RawTrace
     if not _is_unitrace(source):
         return None
     raw = read_chrome_json(source, [*fields, EventField(COMMAND_ID, "id")], flows=True)
-    rank_of_line = [_rank(raw.plane_names.get(line.process, "")) for line in raw.lines]
     ranks = sorted({rank for name in raw.plane_names.values() if (rank := _rank(name)) is not None})
     if len(ranks) < 2:
         return [_trace(raw, next(iter(ranks), None))]
     # A file that was merged from those of several ranks.
+    rank_of_line = [_rank(raw.plane_names.get(line.process, "")) for line in raw.lines]
     rank_of_event = raw.events["line"].map(dict(enumerate(rank_of_line))).fillna(ranks[0])
     parts = {rank: raw.events[rank_of_event == rank] for rank in ranks}
     return [_trace(attrs.evolve(raw, events=own), rank) for rank, own in parts.items() if len(own)]
