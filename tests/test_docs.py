@@ -14,7 +14,7 @@ from places import RECORDINGS, ROOT
 from simulation.dialects import as_cuda
 from simulation.run import Run
 from stepscope.plugins import hookspecs
-from trace_file import counts
+from trace_file import counts, rows
 
 
 def page(name):
@@ -36,6 +36,7 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
     traces = stepscope.load(tmp_path, registry=registry)
 
     (step,) = stepscope.table("steps", traces, rank=0).itertuples()
+    found = stepscope.table("findings", traces, registry=registry)
     assert {name for name in vars(hookspecs) if name.startswith("stepscope_")} <= set(vars(plugin))
     assert (step.host_prepare_ns, step.compute_16_ns, step.other_ns) == (100, 800, 50)
     assert (traces[0].vendor, traces[0].describe_device(0)) == ("acme", "Acme One")
@@ -47,6 +48,7 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
         plugin.stepscope_operator_costs(stepscope.OperatorCall("acme::square", ([2, 3],))).flops
         == 6
     )
+    assert rows(found, "code", "gain_ns", "fix") == [("few_tiles", 400, "Double the batch.")]
     assert re.search(plugin.stepscope_device_specs()[0].matches, traces[0].describe_device(0))
 
 

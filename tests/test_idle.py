@@ -88,7 +88,7 @@ def test_the_summary_names_the_main_causes_on_one_screen():
     summary = stepscope.summary(stalled("gc", "cuda"))
 
     assert "): gc 40.0 ms, " in next(line for line in summary.splitlines() if "idle" in line)
-    assert len(summary.splitlines()) <= 30
+    assert len(summary.splitlines()) <= 35
 
 
 HOST_EVENTS = {

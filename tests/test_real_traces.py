@@ -71,6 +71,16 @@ def assert_other_tables_agree(trace):
     assert not (roofline["note"] == "above_compute_roof").any()
     assert (roofline.loc[roofline["roof_share"] > 1, "note"] == "cache").all()
     assert_idle_and_busy_fill_the_windows(trace)
+    assert_the_replay_is_exact(trace)
+
+
+def assert_the_replay_is_exact(traces):
+    steps = table("steps", traces).drop_duplicates(["rank", "step"])
+    steps = steps.sort_values(["rank", "step"])["duration_ns"].tolist()
+
+    replayed = table("whatif", traces, by="step")
+
+    assert replayed["predicted_ns"].tolist() == replayed["measured_ns"].tolist() == steps
 
 
 def share_with_a_family(trace):
@@ -121,6 +131,7 @@ def test_a_trace_with_no_plugin_loads_with_right_device_times(shared, expected, 
     assert trace.vendor == "generic"
     assert "no_plugin" in counts(trace)
     assert_parts_add_up(table("steps", trace))
+    assert_the_replay_is_exact(trace)
     if name in expected:
         assert device_figures(trace).items() <= expected[name].items()
 
@@ -146,6 +157,61 @@ def test_a_slow_loader_shows_as_input_until_it_is_fixed():
     assert 177 - 127 < before["input_ns"] < 69
     assert after["duration_ns"] == pytest.approx(127, rel=0.03)
     assert after["input_ns"] < before["input_ns"] / 10
+
+
+@pytest.mark.usefixtures("shared")
+@pytest.mark.parametrize(
+    ("name", "code", "evidence"),
+    [
+        ("resnet50_workers0", "input", "enumerate(DataLoader)"),
+        ("host_sync_loop", "host_sync", "in aten::to at first_sum.py(4)"),
+    ],
+)
+def test_the_first_finding_is_the_known_fault(name, code, evidence):
+    found = table("findings", reference(f"cuda/{name}.json.gz"))
+
+    assert found["code"][0] == code
+    assert evidence in found["evidence"][0]
+    assert ("launch_bound" in set(found["code"])) == (code == "input")  # the loop has no kernel
+
+
+@pytest.mark.usefixtures("shared")
+@pytest.mark.parametrize(
+    ("name", "scale", "step_ms"),
+    [("resnet50_workers0", "input=0", 117), ("v100_ns_resolution", "device_compute=0.5", 50)],
+)
+def test_a_prediction_agrees_with_a_separate_replay(name, scale, step_ms):
+    (predicted_ns,) = table("whatif", reference(f"cuda/{name}.json.gz"), scale=scale)[
+        "predicted_ns"
+    ]
+
+    assert round(predicted_ns / 1e6) == step_ms
+
+
+@pytest.mark.parametrize("job", ["dlrm_8_ranks", "two_ranks"])
+def test_a_job_replays_exactly_and_its_paths_fill_its_steps(shared, job):
+    traces = stepscope.TraceCollection(dict(stepscope.load(shared / "cuda" / job, steps_only=True)))
+
+    path = table("critical-path", traces, by="step").groupby(["rank", "step"])["time_ns"].sum()
+
+    assert_the_replay_is_exact(traces)
+    assert path.tolist() == table("steps", traces)["duration_ns"].tolist()
+
+
+def test_a_job_with_no_sync_or_wait_calls_says_that_gains_come_out_small(shared, command):
+    assert "unexplained_lags" in command("findings", shared / "cuda/two_ranks").err
+
+
+def test_the_operators_of_one_model_line_up_across_vendors(shared, expected):
+    names = "cuda/h100_bert.json.gz", "rocm/mi300_bert.json.gz"
+
+    found = stepscope.diff(*(load_one(shared / name) for name in names))
+
+    operators = found[found["kind"] == "operator_device"].set_index("name")
+    assert found["status"].isna().all()
+    for name, column in zip(names, ("base_ns", "new_ns"), strict=True):
+        assert operators[column].sum() == expected[name]["device_total_ns"]
+        assert expected[name]["top_device_self_ns"].items() <= operators[column].to_dict().items()
 
 
 def test_a_folder_is_a_job(shared, expected):

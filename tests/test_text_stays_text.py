@@ -19,7 +19,7 @@ def named(file, name):
     "view",
     [
         *("summary", "pies", "kernels", "operators", "devices", "gaps", "launches", "syncs"),
-        *("modules", "annotations", "stacks", "roofline"),
+        *("modules", "annotations", "stacks", "roofline", "critical-path"),
     ],
 )
 def test_a_terminal_gets_no_markup_or_control_codes(command, file, view):

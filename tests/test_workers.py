@@ -17,7 +17,7 @@ from stepscope.cli import workers
 from trace_file import rows
 
 JOB = RECORDINGS / "gloo" / "slow_loader"
-TABLES = ("stragglers", "collectives", "diagnostics")
+TABLES = ("stragglers", "collectives", "diagnostics", "findings", "critical-path")
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""One file per table. The package is a built-in plugin that declares them."""
+"""One file per table."""
 
 from stepscope.analysis.annotations import ANNOTATIONS
 from stepscope.analysis.clocks import CLOCKS
@@ -25,18 +25,12 @@ from stepscope.analysis.steps import STEPS
 from stepscope.analysis.stragglers import STRAGGLERS
 from stepscope.analysis.syncs import SYNCS
 from stepscope.analysis.timelines import TIMELINES
-from stepscope.plugins.declarations import Analysis
-from stepscope.plugins.hookspecs import HOOK_API, hookimpl
 
+# The name of the built-in plugin that declares these tables.
 STEPSCOPE_NAME = "tables"
-STEPSCOPE_API = HOOK_API
-
-
-@hookimpl
-def stepscope_analyses() -> list[Analysis]:
-    return [
-        *(STEPS, DEVICES, KERNELS, OPERATORS, TIMELINES, DIAGNOSTICS),
-        *(IDLE, GAPS, LAUNCHES, QUEUE, SYNCS, COPIES, MEMORY),
-        *(MODULES, ANNOTATIONS, PHASES, STACKS, ROOFLINE, SEQUENCES, COUNTERS, SERVING),
-        *(COLLECTIVES, OVERLAP, STRAGGLERS, CLOCKS),
-    ]
+TABLES = (
+    *(STEPS, DEVICES, KERNELS, OPERATORS, TIMELINES, DIAGNOSTICS),
+    *(IDLE, GAPS, LAUNCHES, QUEUE, SYNCS, COPIES, MEMORY),
+    *(MODULES, ANNOTATIONS, PHASES, STACKS, ROOFLINE, SEQUENCES, COUNTERS, SERVING),
+    *(COLLECTIVES, OVERLAP, STRAGGLERS, CLOCKS),
+)

@@ -40,7 +40,7 @@ def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
     to all device work. The device columns are null if the trace has no device events.
     """
     tree = call_tree(trace, None, "occurrences")
-    work_ns, owner = ints(tree.work, "duration_ns"), tree.around_work(_owners(tree))
+    work_ns, owner = ints(tree.work, "duration_ns"), tree.around_work(owners(tree))
     table = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape)
     if (lost := owner == NO_LINK).any():
         row = {
@@ -53,7 +53,7 @@ def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
     return with_device_times(table, DEVICE_TIMES, trace)
 
 
-def _owners(tree: CallTree) -> Ints:
+def owners(tree: CallTree) -> Ints:
     """Return for each node the one that owns the device work launched there."""
     operator = tree.innermost(has_role(tree.nodes, *OPERATOR_ROLES))
     annotation = tree.innermost(has_role(tree.nodes, *ANNOTATION_ROLES))
@@ -62,7 +62,7 @@ def _owners(tree: CallTree) -> Ints:
 
 def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
     tree, parent = calls.nodes, calls.parent
-    counts = ~_dispatched_again(codes(tree, "name"), parent)
+    counts = ~dispatched_again(codes(tree, "name"), parent)
     keys = {
         "name": mapped(tree["name"], without_step_number),
         "kind": mapped(tree["role"], _KIND_OF_ROLE.get),
@@ -83,7 +83,7 @@ def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
     )
 
 
-def _dispatched_again(name: Ints, parent: Ints) -> Mask:
+def dispatched_again(name: Ints, parent: Ints) -> Mask:
     """An only child with its parent's name is the same call."""
     children = sum_by(parent, np.ones_like(parent), len(parent))
     again: Mask = (parent != NO_LINK) & (children[parent] == 1) & (name[parent] == name)

@@ -8,14 +8,14 @@ import pandas as pd
 
 from stepscope.analysis.common.call_tree import call_tree
 from stepscope.analysis.common.costing import rated_calls
-from stepscope.analysis.common.specs import EXAMPLE, given_spec, spec_for
+from stepscope.analysis.common.specs import EXAMPLE, given_spec, specs_of
 from stepscope.analysis.common.table import EVERYTHING, Scope, Table, finished, largest_first
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
-from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import Option
 from stepscope.plugins.hooks import Hooks
 from stepscope.plugins.roofs import DeviceSpec
+from stepscope.timeline.spans import Ints
 
 _KEYS = ["name", "input_shapes", "input_types", "precision", "device"]
 _SUMS = ["time_ns", "flops", "bytes"]
@@ -30,7 +30,13 @@ def roofline(trace: Trace, device_spec: str = "", scope: Scope = EVERYTHING) -> 
     clamped. In a trace with no device, the time is the host's.
     """
     calls = rated_calls(call_tree(trace), scope.hooks, on_host=not trace.devices)
-    calls = calls[scope.holds(calls)]
+    return roofline_of(calls[scope.holds(calls)], trace, device_spec, scope.hooks)[0]
+
+
+def roofline_of(
+    calls: pd.DataFrame, trace: Trace, device_spec: str, hooks: Hooks
+) -> tuple[pd.DataFrame, Ints]:
+    """Return the table of these rated calls, and the row in which each counts."""
     # Calls of which a figure is unknown stay apart, so that no sum lacks a part.
     unknown = [calls[column].isna().rename(f"no_{column}") for column in _SUMS]
     groups = calls.groupby([*_KEYS, "is_matrix", "shortcut", *unknown], dropna=False)
@@ -38,20 +44,13 @@ def roofline(trace: Trace, device_spec: str = "", scope: Scope = EVERYTHING) -> 
     table.insert(0, "calls", groups["weight"].sum().astype("int64"))
     table = finished(table.reset_index())
 
-    specs = _specs(trace, device_spec, scope.hooks)
+    specs = specs_of(trace, device_spec, hooks)
     rated = _rated(table, [specs.get(None if pd.isna(one) else one) for one in table["device"]])
     counts = {
         column: table[column].where(table[column] < 2**63).astype("Int64") for column in _SUMS[1:]
     }
-    return table[[*_KEYS, "calls", "time_ns"]].assign(**counts).join(rated)
-
-
-def _specs(trace: Trace, given: str, hooks: Hooks) -> dict[int | None, DeviceSpec | None]:
-    if given:
-        return dict.fromkeys(trace.devices or (None,), given_spec(given, hooks))
-    with blaming(trace.vendor, "describe_device"):
-        models = {device: trace.describe_device(device) for device in trace.devices}
-    return {device: spec_for(model, hooks) for device, model in models.items()}
+    table = table[[*_KEYS, "calls", "time_ns"]].assign(**counts).join(rated)
+    return table, groups.ngroup().to_numpy()
 
 
 def _rated(table: pd.DataFrame, specs: list[DeviceSpec | None]) -> pd.DataFrame:

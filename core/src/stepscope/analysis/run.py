@@ -1,11 +1,13 @@
 """Runs analyses over the ranks of a job, loading each rank once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cache, partial
+from typing import Any
 
 import pandas as pd
 
+from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
 from stepscope.analysis.common.table import Scope, Table, stacked
 from stepscope.analysis.diagnostics import DIAGNOSTICS, with_those_of_the_job
 from stepscope.analysis.job.calls import CALLS
@@ -15,8 +17,9 @@ from stepscope.analysis.request import Request
 from stepscope.analysis.selection import Selection, check_steps, selected_ranks
 from stepscope.errors import TraceError
 from stepscope.model.collection import TraceCollection, executor_of
+from stepscope.model.diagnostics import occurred
 from stepscope.model.trace import Trace, in_step_range
-from stepscope.pipeline.job.each_rank import each_rank
+from stepscope.pipeline.job.each_rank import each_its_own, each_rank
 from stepscope.plugins.declarations import Analysis
 
 
@@ -27,33 +30,44 @@ def run(
     executor: Executor | None = None,
 ) -> list[pd.DataFrame]:
     """Return a table for each request."""
-    ranks = selected_ranks(traces, selection)
+    ranks, executor = selected_ranks(traces, selection), executor or executor_of(traces)
     compares = any(
-        isinstance(one.analysis, JobTable) or (one.analysis is DIAGNOSTICS and len(ranks) > 1)
+        isinstance(one.analysis, JobTable)
+        or (isinstance(one.analysis, StagedTable) and len(traces) > 1)
+        or (one.analysis is DIAGNOSTICS and len(ranks) > 1)
         for one in requests
     )
     parts = _parts(requests, compares)
     results, unreadable = each_rank(
-        partial(_run_rank, parts, selection.steps),
+        partial(_run_rank, parts, selection.steps, len(traces)),
         traces,
         list(traces) if compares else ranks,
-        executor or executor_of(traces),
+        executor,
     )
     if selection.rank in unreadable:
         raise TraceError(unreadable[selection.rank].message)
     check_steps({step for _, steps in results.values() for step in steps}, selection)
-    tables = {
-        part.analysis.name: stacked({rank: own[at] for rank, (own, _) in results.items()})
+    shares = {
+        part.analysis.name: {rank: own[at] for rank, (own, _) in results.items()}
         for at, part in enumerate(parts)
     }
+    staged = {one.analysis.name: one for one in parts if isinstance(one.analysis, StagedTable)}
+    tables = {name: stacked(by_rank) for name, by_rank in shares.items() if name not in staged}
     job = match(tables.pop(CALLS.name), list(results)) if compares else None
+    of_the_job = [*traces.diagnostics, *(job.diagnostics if job else ())]
+    for name, request in staged.items():
+        scope, revisit = Scope(selection.steps, request.hooks), partial(_revisit, traces, executor)
+        conclusion = _concluded(
+            request, Job(shares[name], job, tables, scope, selection.rank, revisit)
+        )
+        tables[name] = conclusion.table
+        of_the_job += occurred(conclusion.diagnostics)
     found = []
     for request in requests:
         table = _joined(request, tables, job, selection)
         if compares and selection.rank is not None:
             table = table[table["rank"] == selection.rank]
         if request.analysis.name == DIAGNOSTICS.name:
-            of_the_job = [*traces.diagnostics, *(job.diagnostics if job else ())]
             table = with_those_of_the_job(table, of_the_job, unreadable)
         with request.blaming():
             combine = request.analysis.combine
@@ -64,13 +78,26 @@ def run(
 def _parts(requests: Sequence[Request], compares: bool) -> list[Request]:
     """Return what to compute on each rank, with each table once."""
     needed: list[Analysis] = [CALLS] if compares else []
-    own = []
-    for request in requests:
-        if isinstance(request.analysis, JobTable):
-            needed += request.analysis.parts
-        else:
-            own.append(request)
+    for analysis in (request.analysis for request in requests if compares):
+        needed += analysis.parts if isinstance(analysis, JobTable | StagedTable) else ()
+    own = [request for request in requests if not isinstance(request.analysis, JobTable)]
     return list({one.analysis.name: one for one in [*map(Request, needed), *own]}.values())
+
+
+def _concluded(request: Request, job: Job) -> Conclusion:
+    assert isinstance(request.analysis, StagedTable)
+    return request.analysis.conclude(job, **request.arguments)
+
+
+def _revisit(
+    traces: TraceCollection,
+    executor: Executor | None,
+    functions: Mapping[int, Callable[[Trace], object]],
+) -> dict[int, object]:
+    results, unreadable = each_its_own(functions, traces, executor)
+    for problem in unreadable.values():
+        raise TraceError(problem.message)
+    return results
 
 
 def _joined(
@@ -84,25 +111,30 @@ def _joined(
 
 
 def _run_rank(
-    requests: Sequence[Request], steps: slice | range | None, trace: Trace
-) -> tuple[list[pd.DataFrame], list[int]]:
+    requests: Sequence[Request], steps: slice | range | None, ranks: int, trace: Trace
+) -> tuple[list[Any], list[int]]:
     selected = cache(
         lambda: trace if steps is None else trace.select_steps(steps.start, steps.stop)
     )
-    tables = []
+    results: list[Any] = []
     for request in requests:
-        analysis = request.analysis
+        analysis, scope = request.analysis, Scope(steps, request.hooks, ranks)
+        is_unfit = "occurrences" in trace.events  # totals have no timeline
+        if isinstance(analysis, StagedTable):
+            fit = trace.select_steps(0, 0) if is_unfit else trace
+            results.append(analysis.compute(fit, scope=scope, **request.arguments))
+            continue
         with request.blaming():
             if isinstance(analysis, Table):
-                table = _compute(request, trace, scope=Scope(steps, request.hooks))
-                if "occurrences" in trace.events and not analysis.reads_totals:
+                table = _compute(request, trace, scope=scope)
+                if is_unfit and not analysis.reads_totals:
                     table = table.iloc[:0]
             else:
                 table = _compute(request, trace if analysis.per_step else selected())
             if analysis.per_step and steps is not None:
                 table = table[in_step_range(table, steps.start, steps.stop)]
-        tables.append(table)
-    return tables, trace.steps["step"].tolist()
+        results.append(table)
+    return results, trace.steps["step"].tolist()
 
 
 def _compute(request: Request, trace: Trace, **more: object) -> pd.DataFrame:

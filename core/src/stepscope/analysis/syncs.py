@@ -9,8 +9,8 @@ from stepscope.analysis.common.call_tree import call_tree
 from stepscope.analysis.common.calls import CallTree
 from stepscope.analysis.common.sources import sources_of
 from stepscope.analysis.common.table import EVERYTHING, Scope, Table, finished, largest_first
-from stepscope.analysis.common.transfers import WITH_THE_HOST, host_memories
-from stepscope.model.columns import among, codes, has_role, ints, mapped, matching
+from stepscope.analysis.common.transfers import WITH_THE_HOST, blocking_frees, hold_up_their_calls
+from stepscope.model.columns import among, codes, has_role, ints, mapped
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, OPERATOR_ROLES, SYNC_ROLES, Role
@@ -28,8 +28,8 @@ def syncs(trace: Trace, scope: Scope = EVERYTHING) -> pd.DataFrame:
     """
     tree = call_tree(trace)
     nodes = tree.nodes
-    frees = has_role(nodes, Role.FREE) & ~matching(nodes, "name", "Async")
-    blocks = has_role(nodes, *SYNC_ROLES, Role.BLOCKING_COPY) | frees | _held_up(trace, tree)
+    blocks = has_role(nodes, *SYNC_ROLES, Role.BLOCKING_COPY) | blocking_frees(nodes)
+    blocks |= _held_up(trace, tree)
     found = np.flatnonzero((tree.outermost(blocks) == np.arange(len(nodes))) & scope.holds(nodes))
     calls = nodes.iloc[found].reset_index(drop=True)
     inner = tree.innermost(has_role(nodes, *OPERATOR_ROLES))[found]
@@ -48,20 +48,13 @@ def syncs(trace: Trace, scope: Scope = EVERYTHING) -> pd.DataFrame:
 
 
 def _held_up(trace: Trace, tree: CallTree) -> Mask:
-    """Find the calls that waited for their own copy, although they are meant to return at once.
-
-    With pageable memory it is enough that the copy began. If the kind of memory is not
-    recorded, the copy must have ended.
-    """
+    """Find the calls that waited for their own copy, although they are meant to return at once."""
     work = tree.work
     copies = work[has_role(work, Role.COPY) & among(work, "type", WITH_THE_HOST)]
     call = tree.nodes_of(ints(copies, "launch"))
-    returned_ns = follow(ints(tree.nodes, "end_ns"), call)
-    memory = host_memories(trace, copies)
-    began = (memory == "pageable").to_numpy() & (ints(copies, "start_ns") < returned_ns)
-    ended = memory.isna().to_numpy() & (ints(copies, "end_ns") <= returned_ns)
+    waited = hold_up_their_calls(trace, copies, follow(ints(tree.nodes, "end_ns"), call))
     held = np.zeros(len(tree.nodes), bool)
-    held[call[(began | ended) & (call != NO_LINK)]] = True
+    held[call[waited & (call != NO_LINK)]] = True
     return held & has_role(tree.nodes, Role.COPY_LAUNCH)
 
 

@@ -5,10 +5,13 @@ from pathlib import Path
 
 from stepscope.analysis.clocks import shifted, shifts_of
 from stepscope.analysis.job.calls import collective_calls
+from stepscope.analysis.selection import Selection
 from stepscope.errors import StepscopeError
+from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
 from stepscope.output.files import check_destination
 from stepscope.pipeline.files import PathLike
+from stepscope.replay.marking import chains_of, marked
 
 
 def export(
@@ -16,11 +19,13 @@ def export(
     path: PathLike,
     *,
     align_clocks: bool = True,
+    critical_path: bool = False,
 ) -> None:
     """Write traces of different ranks into one file, on one clock. `load` reads it back.
 
     The extension picks the format: .json or .json.gz, .xplane.pb, or .parquet.
-    `align_clocks` takes out the offsets that the ranks' collectives show.
+    `align_clocks` takes out the offsets that the ranks' collectives show. `critical_path` adds a
+    timeline of that path.
     """
     from stepscope.output.traces import write_traces, writer_for  # Parquet is slow to import
 
@@ -36,6 +41,9 @@ def export(
     # A merged trace's source lists those of its parts.
     names = [name for trace in chosen for name in (trace.source, *trace.source.split(" + "))]
     check_destination(file, map(Path, names))
+    if critical_path:
+        chains = chains_of(TraceCollection({one.rank: one for one in chosen}), Selection())
+        chosen = [marked(one, chains) for one in chosen]
     if align_clocks and len(chosen) > 1:
         chosen = shifted(chosen, shifts_of({one.rank: collective_calls(one) for one in chosen}))
     write_traces(chosen, file)

@@ -1,5 +1,6 @@
 """Every public name. `stepscope` offers these and no others."""
 
+from stepscope.api.comparing import diff
 from stepscope.api.exporting import export
 from stepscope.api.handler import trace_handler
 from stepscope.api.loading import load
@@ -31,6 +32,8 @@ from stepscope.plugins.declarations import (
     Analysis,
     Claim,
     EventField,
+    Finding,
+    Fix,
     Header,
     Option,
     Sample,
@@ -55,6 +58,8 @@ __all__ = [
     "EventField",
     "EventType",
     "Family",
+    "Finding",
+    "Fix",
     "Header",
     "Line",
     "MarkerKind",
@@ -84,6 +89,7 @@ __all__ = [
     "TypedSpan",
     "algebra",
     "apply_rules",
+    "diff",
     "export",
     "hookimpl",
     "load",

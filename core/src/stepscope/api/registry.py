@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
-import stepscope.analysis as tables
 from stepscope.analysis.request import Request
+from stepscope.api import built_in_tables as tables
 from stepscope.derive import ops, steps
 from stepscope.errors import PluginError, StepscopeError
+from stepscope.pipeline.job.finding import hooks_that_loaded
 from stepscope.plugins import costs, generic
 from stepscope.plugins.declarations import Analysis, Sample
 from stepscope.plugins.hooks import GENERIC, Hooks, PluginStatus
@@ -106,6 +107,12 @@ def requests_offering(name: str, disable: Iterable[str] = ()) -> dict[str, Reque
 
 def hooks_of(registry: Registry) -> Hooks:
     return registry._hooks
+
+
+def hooks_for(traces: object, registry: Registry | None = None) -> Hooks:
+    """Take the registry's, else those that loaded the traces, else the installed ones."""
+    loaded = None if registry else hooks_that_loaded(traces)
+    return loaded or hooks_of(registry or Registry())
 
 
 def sample_of(registry: Registry, plugin: str | None) -> Sample:

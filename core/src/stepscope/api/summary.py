@@ -2,18 +2,29 @@
 
 from concurrent.futures import Executor
 
+from stepscope.advice.summary import summarize
 from stepscope.analysis.selection import Selection
-from stepscope.analysis.summary import summarize
+from stepscope.api.registry import Registry, hooks_for
 from stepscope.api.tables import as_collection
 from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
 
 
-def summary(traces: TraceCollection | Trace, *, executor: Executor | None = None) -> str:
-    """Return what `stepscope summary` shows, as plain text."""
+def summary(
+    traces: TraceCollection | Trace,
+    *,
+    registry: Registry | None = None,
+    executor: Executor | None = None,
+) -> str:
+    """Return what `stepscope summary` shows, as plain text.
+
+    Findings ask the plugins of `registry`, or else those that a collection was loaded with.
+    """
     # Imported here, so that only those who ask for text load a terminal library.
     from stepscope.output.summary import print_summary
     from stepscope.output.terminal import as_text
 
-    result = summarize(as_collection(traces, "summary"), Selection(), executor)
+    result = summarize(
+        as_collection(traces, "summary"), Selection(), hooks_for(traces, registry), executor
+    )
     return as_text(lambda console: print_summary(console, result, None))

@@ -18,6 +18,7 @@ _HELP = """Where a training or serving step's time went, from a profiler trace.
 Start with `stepscope summary PATH`. For more, each table is a command too:
 
 \b
+  What a fix gains     findings, whatif, critical-path
   Where the time went  steps, devices, operators, kernels, modules,
                        annotations, phases, stacks, serving
   Why it was idle      idle, gaps, launches, queue, syncs, copies
@@ -129,6 +130,48 @@ def pies(
 
 
 @app.command()
+def diff(
+    base: Annotated[
+        str, typer.Argument(metavar="BASE", help="The run before: a file, folder or glob.")
+    ],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The run after.")],
+    fail_above: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PERCENT", help="Exit 1 if the mean step got slower by more than this."
+        ),
+    ] = None,
+    format: flags.FormatFlag = None,
+    output: flags.Output = None,
+    rank: flags.Rank = None,
+    steps: flags.Steps = None,
+    new_steps: Annotated[
+        str | None, typer.Option(metavar="A:B", help="Other steps for NEW than those of --steps.")
+    ] = None,
+    top: flags.Top = None,
+    step_marker: flags.StepMarker = None,
+    rules: flags.Rules = None,
+    graph_capture: flags.GraphCapture = None,
+    vendor: flags.Vendor = None,
+    disable_plugin: flags.DisablePlugin = None,
+    capture: flags.Capture = None,
+    jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
+) -> None:
+    """Show how the step changed between two runs, and why."""
+    from stepscope.cli import destination, inputs
+    from stepscope.cli.diff import run_diff
+
+    how = (step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs, scheduler)
+    sides = [
+        (inputs.Loading([path], *how), inputs.selection(rank, own_steps))
+        for path, own_steps in ((base, steps), (new, new_steps or steps))
+    ]
+    to = destination.Destination(format, output, [new, *sides[0][0].inputs])
+    run_diff(sides, fail_above, top, to)
+
+
+@app.command()
 def export(
     paths: flags.Paths,
     output: Annotated[
@@ -152,6 +195,9 @@ def export(
     align_clocks: Annotated[
         bool, typer.Option(help="Take out the offsets between the ranks' clocks.")
     ] = True,
+    critical_path: Annotated[
+        bool, typer.Option("--critical-path", help="Add a timeline of each step's critical path.")
+    ] = False,
 ) -> None:
     """Write traces into one file, with derived timelines, for Perfetto and other tools."""
     from stepscope.cli import inputs
@@ -160,7 +206,8 @@ def export(
     loading = inputs.Loading(
         paths, step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs=1
     )
-    run_export(loading, output, inputs.selection(rank, steps), steps_only, aggregate, align_clocks)
+    selected = inputs.selection(rank, steps)
+    run_export(loading, output, selected, steps_only, aggregate, align_clocks, critical_path)
 
 
 @app.command()

@@ -13,14 +13,17 @@ from stepscope.analysis.selection import Selection, check_steps, selected_ranks
 from stepscope.api.exporting import export
 from stepscope.cli.destination import standard_error
 from stepscope.cli.inputs import Loading
+from stepscope.errors import StepscopeError
 from stepscope.model import algebra
 from stepscope.model.trace import Trace
 from stepscope.output.files import check_destination
-from stepscope.output.text import counted, duration, plain
+from stepscope.output.text import plain
 from stepscope.output.traces import writer_for
 from stepscope.output.warnings import print_warnings
 from stepscope.pipeline.files import expand
 from stepscope.pipeline.job.each_rank import each_rank
+from stepscope.replay.marking import chains_of, marked
+from stepscope.wording import counted, duration
 
 
 @attrs.frozen
@@ -40,13 +43,17 @@ def run_export(
     steps_only: bool,
     aggregate: bool,
     align_clocks: bool,
+    critical_path: bool,
 ) -> None:
+    if aggregate and critical_path:
+        raise StepscopeError("totals have no timeline: give --aggregate or --critical-path.")
     writer_for(file)
     check_destination(file, expand(loading.paths))
     with loading.opened(steps_only=steps_only) as traces:
         ranks = selected_ranks(traces, selected)
         aligns = align_clocks and len(ranks) > 1 and not aggregate
-        prepare = partial(_prepared, selected.steps, aggregate, aligns)
+        chains = chains_of(traces, selected) if critical_path else None
+        prepare = partial(_prepared, selected.steps, aggregate, aligns, chains)
         prepared, unreadable = each_rank(prepare, traces, ranks, None)
     check_steps({step for one in prepared.values() for step in one.steps}, selected)
     chosen, console = [one.trace for one in prepared.values()], standard_error()
@@ -65,9 +72,14 @@ def run_export(
 
 
 def _prepared(
-    steps: slice | range | None, aggregate: bool, aligns: bool, whole: Trace
+    steps: slice | range | None,
+    aggregate: bool,
+    aligns: bool,
+    chains: pd.DataFrame | None,
+    whole: Trace,
 ) -> _Prepared:
     trace = whole if steps is None else whole.select_steps(steps.start, steps.stop)
+    trace = trace if chains is None else marked(trace, chains)
     return _Prepared(
         algebra.aggregate(trace) if aggregate else trace,
         whole.steps["step"].tolist(),

@@ -1,12 +1,14 @@
 """Builds the command of a table from its declaration."""
 
 import inspect
+from types import GenericAlias
 from typing import Annotated, Any
 
 import attrs
 import pandas as pd
 import typer
 
+from stepscope.analysis.common.staged import Repeatable
 from stepscope.analysis.common.table import Table
 from stepscope.analysis.diagnostics import DIAGNOSTICS, WARNINGS, tabulate
 from stepscope.analysis.request import Request
@@ -107,12 +109,11 @@ def _parameter(key: str, option: Option) -> inspect.Parameter:
     flag = f"--{option.name.replace('_', '-')}"
     if option.default is True:
         flag += f"/--no-{flag.removeprefix('--')}"
+    kind, default, metavar = type(option.default), option.default, "|".join(option.choices)
+    described: Any = Annotated[kind, typer.Option(flag, help=option.help, metavar=metavar or None)]
+    if isinstance(option, Repeatable):
+        repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=option.metavar)
+        described, default = Annotated[GenericAlias(list, option.item), repeated], option.default
     return inspect.Parameter(
-        key,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=option.default,
-        annotation=Annotated[
-            type(option.default),
-            typer.Option(flag, help=option.help, metavar="|".join(option.choices) or None),
-        ],
+        key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=described
     )

@@ -1,13 +1,13 @@
 """What `summary`, `pies` and `demo` do."""
 
+from stepscope.advice.summary import summarize
 from stepscope.analysis.diagnostics import WARNINGS
 from stepscope.analysis.operators import OPERATORS
 from stepscope.analysis.pies import PIES, slices
 from stepscope.analysis.request import Request
 from stepscope.analysis.run import run
 from stepscope.analysis.selection import Selection
-from stepscope.analysis.summary import summarize
-from stepscope.api.registry import Registry, sample_of
+from stepscope.api.registry import Registry, hooks_for, sample_of
 from stepscope.cli.destination import Destination, standard_error, standard_output
 from stepscope.cli.flags import Format
 from stepscope.cli.inputs import Loading
@@ -19,7 +19,7 @@ from stepscope.output.warnings import print_warnings
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
     with loading.opened(steps_only=True) as traces:
-        result = summarize(traces, selected)
+        result = summarize(traces, selected, hooks_for(traces))
     to.draw(lambda console: print_summary(console, result, top))
 
 

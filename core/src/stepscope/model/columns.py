@@ -38,6 +38,7 @@ DTYPES = {
     for column, vocabulary in CLASSIFICATION.items()
 }
 LINKS = ("parent", "launch", "flow")
+_FEW = 16
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -60,8 +61,15 @@ def codes(table: pd.DataFrame, column: str) -> Ints:
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     """Return which rows of a categorical column hold one of the values."""
-    by_code: Mask = np.r_[table[column].cat.categories.isin(list(values)), False]
-    return by_code[codes(table, column)]
+    by_code: Mask = np.append(table[column].cat.categories.isin(list(values)), False)
+    own = codes(table, column)
+    if by_code.sum() > _FEW:
+        return by_code[own]
+    # Comparing small integers is many times faster than indexing by them.
+    found = np.zeros(len(own), bool)
+    for code in np.flatnonzero(by_code).tolist():
+        found |= own == code
+    return found
 
 
 def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:

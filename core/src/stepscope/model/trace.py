@@ -15,6 +15,7 @@ from stepscope.model.planes import Plane
 from stepscope.model.rows import concatenate, take
 from stepscope.model.step_assembly import assemble_steps
 from stepscope.model.step_map import StepMap
+from stepscope.timeline.spans import Ints
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -114,6 +115,11 @@ AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
 def arg_store(trace: Trace) -> ArgStore:
     return trace._args
+
+
+def with_rows(trace: AnyTrace, rows: Ints) -> AnyTrace:
+    """Return the trace with only these events, and its steps as they are."""
+    return attrs.evolve(trace, events=take(trace._events, rows))
 
 
 def is_edited(trace: Trace) -> bool:

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from stepscope.model.event_types import CATEGORIES
-from stepscope.output.text import duration, flops, percent, short_name, size
+from stepscope.wording import duration, flops, percent, short_name, size
 
 _PARTS = [f"{category}_ns" for category in CATEGORIES] + ["compute_16_ns", "compute_32_ns"]
 _SHARED_OUT = ("total_ns", "device_self_ns")
-_HAVE_NAMES = ("name", "before", "after", "kernels")
+_HAVE_NAMES = ("name", "before", "after", "kernels", "limit_name")
 _UNITS: dict[str, Callable[[float], str]] = {
     "bytes": size,
     "flops": flops,

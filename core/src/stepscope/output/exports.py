@@ -23,13 +23,17 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 def to_markdown(table: pd.DataFrame) -> bytes:
     numeric = map(pd.api.types.is_numeric_dtype, table.dtypes)
-    escaped = _escaped(table, lambda text: _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text))
+    escaped = _escaped(table, markdown_text)
     rows = [
         list(escaped.columns),
         ["--:" if is_number else "---" for is_number in numeric],
         *escaped.astype(object).where(escaped.notna(), "").to_numpy().tolist(),
     ]
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows).encode()
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
 
 
 def to_parquet(table: pd.DataFrame) -> bytes:

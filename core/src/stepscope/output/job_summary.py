@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from stepscope.analysis.summary import Summary
-from stepscope.output.text import counted, duration, percent, short_name
+from stepscope.advice.summary import Summary
+from stepscope.wording import counted, duration, percent, short_name
 
 _NAMED = 3
 _NAME_WIDTH = 40

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import numpy.typing as npt
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-Floats = npt.NDArray[np.float64]
+from stepscope.timeline.spans import Floats
 
 GAP = 2
 _EIGHTHS = " ▏▎▍▌▋▊▉"

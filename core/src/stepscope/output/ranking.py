@@ -4,7 +4,8 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.output.layout import bar, print_rows
-from stepscope.output.text import counted, duration, percent, plain, short_name
+from stepscope.output.text import plain
+from stepscope.wording import counted, duration, percent, short_name
 
 _BAR_WIDTH = 10
 

@@ -6,12 +6,14 @@ from pathlib import Path
 import pandas as pd
 from rich.console import Console
 
-from stepscope.analysis.summary import Summary
+from stepscope.advice.summary import Summary
+from stepscope.output.findings import print_top_findings
 from stepscope.output.job_summary import job_facts
 from stepscope.output.layout import bar, print_rows
 from stepscope.output.ranking import print_ranking
-from stepscope.output.text import counted, duration, percent, plain
+from stepscope.output.text import plain
 from stepscope.output.warnings import print_warnings
+from stepscope.wording import counted, duration, percent
 
 _DEFAULT_TOP, _DEFAULT_TOP_OF_A_JOB = 5, 3
 _BAR_WIDTH = 16
@@ -44,11 +46,14 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
     if (summary.diagnostics["severity"] == "warning").any():
         console.print()
         print_warnings(console, summary.diagnostics)
+    if len(summary.steps):
+        console.print()
+        print_top_findings(console, summary.findings)
 
 
 def _print_facts(console: Console, summary: Summary) -> None:
     facts = [
-        ("Trace", _files(summary.files)),
+        ("Trace", files_in_words(summary.files)),
         ("Device", _hardware(summary)),
         ("Steps", _spread(summary.windows)),
     ]
@@ -63,7 +68,7 @@ def _print_facts(console: Console, summary: Summary) -> None:
         console.print(plain(label.ljust(max(width, 9)), "bold") + plain(fact), soft_wrap=True)
 
 
-def _files(files: pd.DataFrame) -> str:
+def files_in_words(files: pd.DataFrame) -> str:
     if len(files) == 1:
         rank = files["rank"].iloc[0]
         return str(files["source"].iloc[0]) + (f" (rank {rank})" if rank else "")

@@ -8,11 +8,13 @@ from rich.console import Console
 
 from stepscope.analysis.common.credit import PASSES
 from stepscope.analysis.common.table import Table
+from stepscope.output.findings import print_findings
 from stepscope.output.job_summary import verdict
 from stepscope.output.layout import sparkline
+from stepscope.output.replay_views import path_categories, prediction, without_lone_ranks
 from stepscope.output.terminal import PLAIN, View
-from stepscope.output.text import counted, duration, percent, short_name, size
 from stepscope.plugins.declarations import Analysis
+from stepscope.wording import counted, duration, percent, short_name, size
 
 _SERIES_SHOWN = 8
 _SPARK_WIDTH = 48
@@ -149,6 +151,9 @@ _VIEWS = {
     "stragglers": View(
         _stragglers, optional=("latest_steps", "extra_copies_ns", "wait_ns", "steps", "operator")
     ),
+    "findings": View(instead=print_findings),
+    "whatif": View(prediction, without_lone_ranks, ("limit_name", "limit_share", "steps")),
+    "critical-path": View(path_categories, without_lone_ranks),
     "idle": View(_idle, _without()),
     "gaps": View(brief=_without("cause_ns"), optional=("start_ns", "before", "after")),
     "launches": View(_launches, _without("kind"), ("start_ns", "operator", "call")),

@@ -11,14 +11,15 @@ from rich.text import Text
 
 from stepscope.output.cells import formatted, says_nothing
 from stepscope.output.layout import GAP, print_rows
-from stepscope.output.text import counted, plain
+from stepscope.output.text import plain
+from stepscope.wording import counted
 
 DEFAULT_ROWS = 25
 _ROOM_FOR_NAME, _ROOM_FOR_TEXT = 30, 24
 
 _CUT_TO_FIT = (
     *("name", "input_shapes", "operator", "operators", "annotation", "source"),
-    *("before", "after", "host", "call", "kernels", "counter", "stack"),
+    *("before", "after", "host", "call", "kernels", "counter", "stack", "limit_name"),
 )
 WIDTH_OFF_SCREEN = 120
 
@@ -27,12 +28,14 @@ WIDTH_OFF_SCREEN = 120
 class View:
     """What people see of a table: lines above it, and the table with fewer or changed columns.
 
-    The `optional` columns go, in that order, until the names have room.
+    The `optional` columns go, in that order, until the names have room. A table of prose has
+    an `instead`, which prints the whole of it.
     """
 
     headline: Callable[[Console, pd.DataFrame], Iterable[str]] = lambda console, table: ()
     brief: Callable[[pd.DataFrame], pd.DataFrame] = lambda table: table
     optional: tuple[str, ...] = ()
+    instead: Callable[[Console, pd.DataFrame, int | None], None] | None = None
 
 
 PLAIN = View()
@@ -53,6 +56,9 @@ def as_text(view: Callable[[Console], None]) -> str:
 
 
 def print_table(console: Console, table: pd.DataFrame, top: int | None, view: View = PLAIN) -> None:
+    if view.instead:
+        view.instead(console, table, top)
+        return
     if table.empty:
         console.print("No rows.")
         return

@@ -1,16 +1,22 @@
 """Shows the diagnostics that affect a result."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from stepscope.output.text import counted, plain
+from stepscope.output.text import plain
+from stepscope.wording import counted
 
 
 def print_warnings(console: Console, diagnostics: pd.DataFrame, also: Collection[str] = ()) -> None:
-    """Print each kind of warning once, however many ranks have it, and the notes in `also`."""
+    for label, message in warnings_of(diagnostics, also):
+        console.print(Text.assemble(plain(f"! {label}: ", "yellow"), plain(message)))
+
+
+def warnings_of(diagnostics: pd.DataFrame, also: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+    """Yield each kind of warning once, however many ranks have it, and the notes in `also`."""
     shown = diagnostics[(diagnostics["severity"] == "warning") | diagnostics["code"].isin(also)]
     for (code, _), rows in shown.groupby(["code", _separate(shown)], sort=False):
         worst = rows.sort_values("count", kind="stable", ascending=False).iloc[0]
@@ -18,8 +24,7 @@ def print_warnings(console: Console, diagnostics: pd.DataFrame, also: Collection
         if diagnostics["rank"].nunique() > 1 and pd.notna(worst["rank"]):
             others = f" and {counted(len(rows) - 1, 'other')}" if len(rows) > 1 else ""
             facts = [" on ".join([*facts, f"rank {worst['rank']}{others}"])]
-        label = f"{code} ({facts[0]})" if facts else str(code)
-        console.print(Text.assemble(plain(f"! {label}: ", "yellow"), plain(worst["message"])))
+        yield f"{code} ({facts[0]})" if facts else str(code), worst["message"]
 
 
 def _separate(shown: pd.DataFrame) -> "pd.Series[str]":

@@ -10,7 +10,7 @@ from stepscope.errors import PluginError
 from stepscope.model.args import ArgStore
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.rows import Columns, concatenate
-from stepscope.model.trace import Trace, arg_store
+from stepscope.model.trace import AnyTrace, Trace, arg_store
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.declarations import Timeline
 from stepscope.plugins.hooks import Hooks
@@ -26,6 +26,14 @@ def add_timelines(trace: Trace, hooks: Hooks, only: Sequence[str] | None) -> Tra
     columns = dict(trace.events.items())
     trace = attrs.evolve(trace, planes=planes, events=pd.DataFrame(), args=args)
     return attrs.evolve(trace, events=concatenate([columns, *parts]))
+
+
+def with_timeline(trace: AnyTrace, timeline: Timeline) -> AnyTrace:
+    line = Line(next_line_id(trace.planes), timeline.name, derived=True)
+    part, args = _as_events(timeline, line, arg_store(trace))
+    events = concatenate([dict(trace.events.items()), dict(part.items())])
+    planes = with_line(trace.planes, timeline.device, line)
+    return attrs.evolve(trace, planes=planes, events=events, args=args)
 
 
 def _derive(

@@ -7,7 +7,16 @@ from numbers import Real
 from stepscope.errors import PluginError, TraceError
 from stepscope.model.raw import RawTrace
 from stepscope.model.trace import Trace
-from stepscope.plugins.declarations import Analysis, Claim, EventField, Header, Sample, Timeline
+from stepscope.plugins.declarations import (
+    Analysis,
+    Claim,
+    EventField,
+    Finding,
+    Fix,
+    Header,
+    Sample,
+    Timeline,
+)
 from stepscope.plugins.roofs import Cost, DeviceSpec
 
 _ONE: dict[str, type] = {
@@ -21,6 +30,7 @@ _MANY: dict[str, type] = {
     "event_fields": EventField,
     "derive_timelines": Timeline,
     "analyses": Analysis,
+    "findings": Finding,
     "device_specs": DeviceSpec,
 }
 
@@ -45,6 +55,7 @@ def checked(hook: str, answer: object) -> object:
     if hook == "trace_class" and not (isinstance(answer, type) and issubclass(answer, Trace)):
         raise TypeError(f"it must give a subclass of Trace, not {answer!r:.60}")
     wanted, parts = (_ONE | _ONE_OR_LIST | _MANY).get(hook, object), [answer]
+    allowed = (wanted, Fix) if hook == "findings" else wanted
     if hook in _MANY:
         if not isinstance(answer, Iterable):
             raise TypeError(f"it must give a list of {wanted.__name__}, not {answer!r:.60}")
@@ -54,7 +65,7 @@ def checked(hook: str, answer: object) -> object:
         if not parts:
             raise TypeError(f"it must give at least one {wanted.__name__}, or None")
     for part in parts:
-        if not isinstance(part, wanted):
+        if not isinstance(part, allowed):
             raise TypeError(f"it must give {wanted.__name__} objects, not {part!r:.60}")
     if isinstance(answer, Claim) and not isinstance(answer.strength, Real):
         raise TypeError(f"a Claim's strength comes first and is a number, not {answer.strength!r}")

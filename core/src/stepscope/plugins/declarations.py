@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
+import numpy.typing as npt
 import pandas as pd
 
 _FieldType = type[int] | type[str]
@@ -100,6 +101,30 @@ class Analysis:
     options: tuple[Option, ...] = attrs.field(default=(), kw_only=True)
     combine: Callable[[pd.DataFrame], pd.DataFrame] | None = attrs.field(default=None, kw_only=True)
     per_step: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen(eq=False)
+class Finding:
+    """A possible gain. The replay measures it, with the `events` taking `factor` times as long.
+
+    `events` is a truth value for each row of `Trace.events`, and `factor` one number or one for
+    each chosen event. `upper_bound` says that no real fix does as well as that factor.
+    """
+
+    code: str
+    evidence: str
+    fix: str
+    events: npt.ArrayLike = attrs.field(kw_only=True)
+    factor: npt.ArrayLike = attrs.field(default=0.0, kw_only=True)
+    upper_bound: bool = attrs.field(default=True, kw_only=True)
+
+
+@attrs.frozen
+class Fix:
+    """Words for the fix of the finding with this code, in place of its own."""
+
+    code: str
+    text: str
 
 
 @attrs.frozen

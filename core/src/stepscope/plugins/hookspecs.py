@@ -12,6 +12,8 @@ from stepscope.plugins.declarations import (
     Analysis,
     Claim,
     EventField,
+    Finding,
+    Fix,
     Header,
     Sample,
     Source,
@@ -80,6 +82,14 @@ def stepscope_derive_timelines(trace: Trace) -> Iterable[Timeline] | None:
 @hookspec
 def stepscope_analyses() -> Iterable[Analysis]:
     """Declare tables, each of which becomes a command."""
+
+
+@hookspec
+def stepscope_findings(trace: Trace) -> Iterable[Finding | Fix] | None:
+    """Propose findings, and word fixes. Every plugin is asked, whatever the vendor.
+
+    For each code, the first finding and the first fix count.
+    """
 
 
 @hookspec

@@ -122,6 +122,7 @@ class VendorContract:
             check("classify_events", kinds=distinct_kinds(normalised(raw, hooks, *only)[1].events))
         for trace in self._load(sample, steps_only=True):
             check("derive_timelines", trace=trace)
+            check("findings", trace=trace)
             check_unchanged("a table", partial(self._compute_tables, trace), {"trace": trace})
 
     def test_its_sample_is_understood_and_gives_every_table(self, sample: Input) -> None:
@@ -130,7 +131,7 @@ class VendorContract:
 
             assert trace.devices, "no event of the sample is a kernel, a copy or a fill"
             assert not unknown, " ".join(unknown)
-            assert self._name() in summary(trace)
+            assert self._name() in summary(trace, registry=self._registry())
             self._compute_tables(trace)
 
     def test_its_sample_gives_the_same_again_and_from_an_export(

@@ -4,6 +4,8 @@ import numpy as np
 
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
+_SHORT_CLIMB = 8
+
 
 def nest(spans: Spans, line: Ints) -> Ints:
     """Return each span's parent: the innermost span around it on its line, or NO_LINK.
@@ -78,6 +80,17 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
     return found
 
 
+def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
+    """Return `nearest` for these nodes alone, which is faster while they are near it."""
+    found = nodes.astype(np.int64)
+    pending = np.flatnonzero(found != NO_LINK)
+    for _ in range(_SHORT_CLIMB):
+        pending = pending[~wanted[found[pending]]]
+        found[pending] = parent[found[pending]]
+        pending = pending[found[pending] != NO_LINK]
+    return follow(nearest(parent, wanted), found) if len(pending) else found
+
+
 def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
     """Add values up by group number, as integers. Those of NO_LINK are left out."""
     sums = np.zeros(size + 1, np.int64)
@@ -101,6 +114,15 @@ def ancestor_sums(parent: Ints, values: Ints) -> Ints:
         sums = sums + np.where(ancestor == NO_LINK, 0, sums[ancestor])
         ancestor = follow(ancestor, ancestor)
     return sums
+
+
+def ancestor_highest(parent: Ints, values: Ints) -> Ints:
+    """Return the highest of each node's value and those of its ancestors. None is negative."""
+    highest, ancestor = values, parent
+    while (ancestor != NO_LINK).any():
+        highest = np.maximum(highest, follow(highest, ancestor))
+        ancestor = follow(ancestor, ancestor)
+    return highest
 
 
 def paths(parent: Ints, kind: Ints) -> tuple[Ints, Ints]:

@@ -10,6 +10,7 @@ from stepscope import (
     Claim,
     DeviceSpec,
     EventField,
+    Fix,
     Header,
     RawTrace,
     Sample,
@@ -22,6 +23,7 @@ from stepscope import (
 )
 from stepscope_cuda.calls import CALL_CATEGORIES, CALL_RULES
 from stepscope_cuda.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_cuda.fixes import FIXES
 from stepscope_cuda.nsight import read_export, read_export_header
 from stepscope_cuda.nsight.facts import VERSION_KEY
 from stepscope_cuda.specs import SPECS
@@ -94,6 +96,11 @@ def stepscope_derive_timelines(trace: Trace) -> list[Timeline] | None:
     if not isinstance(trace, CudaTrace):
         return None
     return summarize_launches(trace, trace.events["category"].isin(CALL_CATEGORIES))
+
+
+@hookimpl
+def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
+    return FIXES if isinstance(trace, CudaTrace) and "xla_op" not in trace.events else None
 
 
 @hookimpl

@@ -7,6 +7,7 @@ import pandas as pd
 from stepscope import (
     Claim,
     DeviceSpec,
+    Fix,
     RawTrace,
     Sample,
     Timeline,
@@ -17,6 +18,7 @@ from stepscope import (
 )
 from stepscope_rocm.calls import CALL_CATEGORIES, CALL_RULES, HIP_CALL
 from stepscope_rocm.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_rocm.fixes import FIXES
 from stepscope_rocm.specs import SPECS
 from stepscope_rocm.trace import RocmTrace
 from stepscope_rocm.transfers import with_transfers_described
@@ -72,6 +74,11 @@ def stepscope_derive_timelines(trace: Trace) -> list[Timeline] | None:
     if not isinstance(trace, RocmTrace):
         return None
     return summarize_launches(trace, trace.events["category"].isin(CALL_CATEGORIES))
+
+
+@hookimpl
+def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
+    return FIXES if isinstance(trace, RocmTrace) and "xla_op" not in trace.events else None
 
 
 @hookimpl

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from stepscope import Claim, DeviceSpec, RawTrace, Timeline, Trace, apply_rules, hookimpl
+from stepscope import Claim, DeviceSpec, Fix, RawTrace, Timeline, Trace, apply_rules, hookimpl
+from stepscope_tpu.fixes import FIXES
 from stepscope_tpu.ops import with_ops_described
 from stepscope_tpu.rules import RULES
 from stepscope_tpu.specs import SPECS
@@ -41,6 +42,11 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline] | None:
     return (
         timelines_of(trace) if isinstance(trace, TpuTrace) and "xla_run" in trace.events else None
     )
+
+
+@hookimpl
+def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
+    return FIXES if isinstance(trace, TpuTrace) else None
 
 
 @hookimpl

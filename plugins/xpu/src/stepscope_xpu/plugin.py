@@ -9,6 +9,7 @@ from stepscope import (
     Claim,
     DeviceSpec,
     EventField,
+    Fix,
     Header,
     RawTrace,
     Sample,
@@ -21,6 +22,7 @@ from stepscope import (
 )
 from stepscope_xpu.calls import CALL_RULES, LAUNCHING_CATEGORIES
 from stepscope_xpu.device_work import COPY_RULES, KERNEL_RULES
+from stepscope_xpu.fixes import FIXES
 from stepscope_xpu.quirks import without_quirks
 from stepscope_xpu.specs import SPECS
 from stepscope_xpu.trace import XpuTrace
@@ -94,6 +96,11 @@ def stepscope_derive_timelines(trace: Trace) -> list[Timeline] | None:
     if not isinstance(trace, XpuTrace):
         return None
     return summarize_launches(trace, trace.events["category"].isin(LAUNCHING_CATEGORIES))
+
+
+@hookimpl
+def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
+    return FIXES if isinstance(trace, XpuTrace) and "xla_op" not in trace.events else None
 
 
 @hookimpl

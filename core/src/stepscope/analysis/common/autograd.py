@@ -22,6 +22,12 @@ _BACKWARD_FUNCTION = r"^torch::autograd::|^(torch::jit::.*|\w+)Backward\d*$"
 _AROUND_STEM = re.compile(r"^.*(::|: )|Backward\d*$|_")
 
 
+def is_backward_operator(events: pd.DataFrame) -> Mask:
+    """Return the operators that have the name of a backward function, or of its wrapper."""
+    named = matching(events, "name", f"{_EVALUATION}|{_BACKWARD_FUNCTION}")
+    return named & has_role(events, *OPERATOR_ROLES)
+
+
 def backward_operators(tree: CallTree) -> Mask:
     """Return the operators that run one node of the autograd graph."""
     is_operator = has_role(tree.nodes, *OPERATOR_ROLES)

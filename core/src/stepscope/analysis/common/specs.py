@@ -3,7 +3,9 @@
 import re
 
 from stepscope.errors import StepscopeError
+from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Precision
+from stepscope.plugins.blame import blaming
 from stepscope.plugins.hooks import Hooks
 from stepscope.plugins.roofs import DeviceSpec
 
@@ -11,8 +13,16 @@ _BANDWIDTH = "gbps"
 EXAMPLE = "bf16=989,tf32=494,fp32=67,gbps=3350"
 
 
-def spec_for(description: str | None, hooks: Hooks) -> DeviceSpec | None:
+def _spec_for(description: str | None, hooks: Hooks) -> DeviceSpec | None:
     return next((one for one in _known(hooks) if re.search(one.matches, description or "")), None)
+
+
+def specs_of(trace: Trace, given: str, hooks: Hooks) -> dict[int | None, DeviceSpec | None]:
+    if given:
+        return dict.fromkeys(trace.devices or (None,), given_spec(given, hooks))
+    with blaming(trace.vendor, "describe_device"):
+        models = {device: trace.describe_device(device) for device in trace.devices}
+    return {device: _spec_for(model, hooks) for device, model in models.items()}
 
 
 def given_spec(text: str, hooks: Hooks) -> DeviceSpec:

@@ -16,10 +16,11 @@ from stepscope.timeline.spans import Mask
 
 @attrs.frozen
 class Scope:
-    """The steps that were asked for, and the plugins to ask."""
+    """The steps that were asked for, the plugins to ask, and the number of ranks that are read."""
 
     steps: slice | range | None = None
     hooks: Hooks = attrs.field(factory=Hooks)
+    ranks: int = 1
 
     def holds(self, table: pd.DataFrame) -> Mask:
         """Return which rows are selected by their `step`. With no selection, all are."""

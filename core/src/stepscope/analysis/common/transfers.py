@@ -1,11 +1,22 @@
-"""What kind of copy each one is."""
+"""What kind of copy each one is, and which calls wait for the device without being syncs."""
 
 import pandas as pd
 
-from stepscope.model.columns import among, codes, first_present, ints, mapped, texts_at
+from stepscope.model.columns import (
+    among,
+    codes,
+    first_present,
+    has_role,
+    ints,
+    mapped,
+    matching,
+    texts_at,
+)
 from stepscope.model.event_types import EventType
 from stepscope.model.trace import Trace, arg_store
+from stepscope.model.vocabulary import Role
 from stepscope.plugins.blame import blaming
+from stepscope.timeline.spans import Ints, Mask
 
 WITH_THE_HOST = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_HOST, EventType.HOST_TO_HOST)
 
@@ -24,3 +35,19 @@ def host_memories(trace: Trace, copies: pd.DataFrame) -> "pd.Series":
     with blaming(trace.vendor, "host_memory"):
         kinds = first_present(*(mapped(text, trace.host_memory) for text in texts))
     return kinds.where(among(copies, "type", WITH_THE_HOST))
+
+
+def hold_up_their_calls(trace: Trace, copies: pd.DataFrame, returned_ns: Ints) -> Mask:
+    """With pageable memory it is enough that the copy began before its call returned.
+
+    If the kind of memory is not recorded, the copy must have ended.
+    """
+    memory = host_memories(trace, copies)
+    began = (memory == "pageable").to_numpy() & (ints(copies, "start_ns") < returned_ns)
+    ended = memory.isna().to_numpy() & (ints(copies, "end_ns") <= returned_ns)
+    held: Mask = began | ended
+    return held
+
+
+def blocking_frees(events: pd.DataFrame) -> Mask:
+    return has_role(events, Role.FREE) & ~matching(events, "name", "Async")

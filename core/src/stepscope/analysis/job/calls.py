@@ -4,6 +4,7 @@
 |---|---|
 | step, device, name, bytes, group, group_size | as in the `collectives` table |
 | start_ns, end_ns, base_ns | the span of the work, and the trace's base time |
+| row | the first event of the work |
 | group_key, sequence, signature | what tells one collective from another, where recorded |
 | messages | of a send or receive: `0>1,1>0` for an exchange, with `?` or `1|3` for an open end |
 | slot | the device's place among the rank's, and -1 for the host |
@@ -58,6 +59,7 @@ def collective_calls(trace: Trace, **_: object) -> pd.DataFrame:
     slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
     return described.astype(_DESCRIBED).assign(
         step=events["step"].array.take(ints(calls, "row")),
+        row=ints(calls, "row").astype(np.int32),
         device=nullable(device, device == NO_LINK),
         slot=np.where(device == NO_LINK, NO_LINK, slot),
         start_ns=calls["start_ns"],

@@ -1,6 +1,7 @@
 """Applies a function to each rank of a job, and goes on past those that cannot be read."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import islice
@@ -36,18 +37,25 @@ def each_rank(
     ranks: Sequence[int],
     executor: Executor | None,
 ) -> tuple[dict[int, Result], dict[int, Diagnostic]]:
-    """Return the results by rank, and why the other ranks have none.
+    """Return the results by rank, and why the other ranks have none."""
+    return each_its_own(dict.fromkeys(ranks, function), traces, executor)
 
-    A trace that is in memory is analysed here, since sending it would cost more than it saves.
-    """
+
+def each_its_own(
+    functions: Mapping[int, Callable[[Trace], Result]],
+    traces: TraceCollection,
+    executor: Executor | None,
+) -> tuple[dict[int, Result], dict[int, Diagnostic]]:
+    """A trace that is in memory is analysed here, as sending it would cost more than it saves."""
     loaders = loaders_of(traces) if executor else {}
-    sent = {rank: loaders[rank] for rank in ranks if rank in loaders}
+    sent = {rank: loaders[rank] for rank in functions if rank in loaders}
     files = [one.path if isinstance(one, FileLoader) else None for one in sent.values()]
-    attempt = partial(_attempt, function)
-    outcomes = dict(zip(sent, spread(attempt, [*sent.values()], files, executor), strict=True))
+    attempts = [partial(_attempt, functions[rank], load) for rank, load in sent.items()]
+    outcomes = dict(zip(sent, spread(operator.call, attempts, files, executor), strict=True))
     results, errors = {}, {}
-    for rank in ranks:
-        outcome = outcomes[rank] if rank in sent else attempt(partial(traces.__getitem__, rank))
+    for rank, function in functions.items():
+        load = partial(traces.__getitem__, rank)
+        outcome = outcomes[rank] if rank in sent else _attempt(function, load)
         if isinstance(outcome, TraceError):
             errors[rank] = outcome
         else:

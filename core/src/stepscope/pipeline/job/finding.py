@@ -37,6 +37,16 @@ class Job:
     executor: Executor | None = None
 
 
+class LoadedCollection(TraceCollection):
+    """Knows the plugins that it was loaded with."""
+
+    _hooks: Hooks
+
+
+def hooks_that_loaded(traces: object) -> Hooks | None:
+    return traces._hooks if isinstance(traces, LoadedCollection) else None
+
+
 def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
     loaders = {
         rank: FileLoader(
@@ -44,11 +54,10 @@ def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
         )
         for rank, part in job.ranks.items()
     }
-    return TraceCollection(
-        {rank: load() if job.ranks[rank].held else load for rank, load in loaders.items()},
-        job.diagnostics,
-        executor=job.executor,
-    )
+    traces = {rank: load() if job.ranks[rank].held else load for rank, load in loaders.items()}
+    loaded = LoadedCollection(traces, job.diagnostics, executor=job.executor)
+    loaded._hooks = hooks
+    return loaded
 
 
 def find_job(

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 import attrs
 import pandas as pd
 
+from stepscope.advice.findings import FINDINGS
 from stepscope.analysis.common.table import Table
 from stepscope.analysis.devices import DEVICES
 from stepscope.analysis.diagnostics import DIAGNOSTICS
@@ -21,6 +22,7 @@ from stepscope.model.collection import TraceCollection
 from stepscope.model.event_types import CATEGORIES
 from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Analysis
+from stepscope.plugins.hooks import Hooks
 
 _OUTLYING_SHARE = 0.1
 
@@ -39,6 +41,7 @@ class Summary:
     operators: pd.DataFrame
     kernels: pd.DataFrame
     diagnostics: pd.DataFrame
+    findings: pd.DataFrame
     stragglers: pd.DataFrame | None
 
     @property
@@ -76,13 +79,14 @@ class Summary:
 
 
 def summarize(
-    traces: TraceCollection, selection: Selection, executor: Executor | None = None
+    traces: TraceCollection, selection: Selection, hooks: Hooks, executor: Executor | None = None
 ) -> Summary:
-    own = (Analysis("files", "", _file), Table("kernels", "", kernel_totals, reads_totals=True))
+    own = (FILES, Table("kernels", "", kernel_totals, reads_totals=True))
     analyses = (*own, STEPS, DEVICES, IDLE, OPERATORS, DIAGNOSTICS)
     of_a_job = [STRAGGLERS] if len(traces) > 1 and selection.rank is None else []
-    files, kernels, steps, devices, idle, operators, diagnostics, *stragglers = run(
-        traces, [Request(analysis) for analysis in (*analyses, *of_a_job)], selection, executor
+    requests = [Request(analysis, hooks=hooks) for analysis in (*analyses, FINDINGS, *of_a_job)]
+    files, kernels, steps, devices, idle, operators, diagnostics, findings, *stragglers = run(
+        traces, requests, selection, executor
     )
     by_name = (
         kernels.sort_values("total_ns", ascending=False)
@@ -97,9 +101,13 @@ def summarize(
         slices(operators, "host_self" if devices.empty else "device_self"),
         by_name.sort_values("time_ns", ascending=False, kind="stable"),
         diagnostics,
+        findings,
         next(iter(stragglers), None),
     )
 
 
 def _file(trace: Trace) -> pd.DataFrame:
     return pd.DataFrame({"source": [trace.source], "vendor": [trace.vendor]})
+
+
+FILES = Analysis("files", "", _file)

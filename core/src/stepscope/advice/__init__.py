@@ -1,0 +1,1 @@
+"""What to do about a run: findings, the summary that ends with them, and diffs."""

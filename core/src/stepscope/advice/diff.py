@@ -1,0 +1,116 @@
+"""How the mean step of one run differs from that of another."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side
+from stepscope.advice.spread import margin_of
+from stepscope.model.event_types import CATEGORIES
+
+STEP, CATEGORY = "step", "category"
+KINDS = (STEP, CATEGORY, FAMILY, ON_DEVICE, ON_HOST)
+APPEARED, GONE = "appeared", "gone"
+_COLUMNS = {
+    **{"kind": "str", "name": "str", "base_ns": "Int64", "new_ns": "Int64", "change_ns": "Int64"},
+    **{"change_share": "float64", "margin_ns": "Int64", "status": "str"},
+    **{"base_calls": "float64", "new_calls": "float64", "includes": "str"},
+}
+
+
+@attrs.frozen(eq=False)
+class Diff:
+    """`table` has the step first, and then each kind with its largest change first."""
+
+    base: Side
+    new: Side
+    table: pd.DataFrame
+
+    @property
+    def step(self) -> dict[Any, Any]:
+        return self.table.head(1).to_dict("records")[0]
+
+    def top(self, count: int | None) -> pd.DataFrame:
+        return self.table if count is None else self.table.groupby("kind", sort=False).head(count)
+
+
+def diff_of(base: Side, new: Side) -> Diff:
+    parts = base.parts, new.parts
+    if set(base.files["vendor"]) != set(new.files["vendor"]):
+        parts = _lined_up(*parts), _lined_up(*reversed(parts))
+    table = pd.concat([_of_steps(base.steps, new.steps), _of_parts(*parts)], ignore_index=True)
+    times = ["base_ns", "new_ns", "margin_ns"]
+    table[times] = table[times].astype("float64").round()
+    table["change_ns"] = table["new_ns"] - table["base_ns"]
+    table["change_share"] = table["change_ns"] / table["base_ns"].where(table["base_ns"] > 0)
+    size_ns = table["change_ns"].abs().fillna(table["base_ns"]).fillna(table["new_ns"])
+    order = np.lexsort((-size_ns, pd.Index(KINDS).get_indexer(pd.Index(table["kind"]))))
+    table = table.iloc[order].reindex(columns=list(_COLUMNS)).astype(_COLUMNS)
+    return Diff(base, new, table.reset_index(drop=True))
+
+
+def _of_steps(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    columns = {(STEP, STEP): "duration_ns"} | {(CATEGORY, one): f"{one}_ns" for one in CATEGORIES}
+    rows = [
+        {
+            **{"kind": kind, "name": name, "base_ns": base[column].mean()},
+            **{"new_ns": new[column].mean(), "margin_ns": margin_of(base[column], new[column])},
+            **({"base_calls": len(base), "new_calls": len(new)} if kind == STEP else {}),
+        }
+        for (kind, name), column in columns.items()
+        if kind == STEP or base[column].any() or new[column].any()
+    ]
+    return pd.DataFrame(rows)
+
+
+def _of_parts(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """What one side lacks took no time there, unless it recorded nothing of that kind."""
+    keys = ["kind", "name"]
+    base, new = (
+        one.reindex(columns=[*keys, "time_ns", "calls", "includes"]) for one in (base, new)
+    )
+    as_objects = dict.fromkeys(keys, object)  # Arrow cannot join two empty columns
+    base, new = base.astype(as_objects), new.astype(as_objects)
+    both = base.merge(new, how="outer", on=keys, suffixes=("_base", "_new"))
+    table = both[keys].assign(status=None)
+    for side, own, status in (("base", base, APPEARED), ("new", new, GONE)):
+        lacks = both[f"time_ns_{side}"].isna() & both["kind"].isin(own["kind"])
+        table[f"{side}_ns"] = both[f"time_ns_{side}"].mask(lacks, 0)
+        table[f"{side}_calls"] = both[f"calls_{side}"].mask(lacks, 0)
+        table.loc[lacks, "status"] = status
+    # An operator that both run has not appeared, only because its work on the device has.
+    on_host = table.loc[(table["kind"] == ON_HOST) & table["status"].isna(), "name"]
+    table.loc[(table["kind"] == ON_DEVICE) & table["name"].isin(on_host), "status"] = None
+    included = both[["includes_base", "includes_new"]].to_numpy()
+    table["includes"] = [
+        ", ".join(one for one in row if isinstance(one, str)) or None for row in included
+    ]
+    return table
+
+
+def _lined_up(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Each vendor has its own operators under a shared one, such as those of a convolution.
+
+    An operator that the other side lacks counts under the nearest around it that both have.
+    """
+    operators = own[own["kind"] == ON_HOST]
+    inside = dict(zip(operators["name"], operators["inside"], strict=True))
+    shared = set(other.loc[other["kind"] == ON_HOST, "name"])
+
+    def home(name: str) -> str:
+        seen, found = set(), name
+        while found in inside and found not in shared and found not in seen:
+            seen.add(found)
+            found = inside[found]
+        return found if found in shared else name
+
+    name = own["name"].where(own["kind"] == FAMILY, own["name"].map(home))
+    moved = name != own["name"]
+    keys = [own["kind"], name]
+    table = own[["time_ns"]].assign(calls=own["calls"].mask(moved, 0)).groupby(keys).sum()
+    calls = operators.set_index("name")["calls"].reindex(table.index.get_level_values("name"))
+    table["calls"] = table["calls"].mask(table["calls"] == 0, calls.to_numpy())
+    table["includes"] = own["name"][moved].groupby([key[moved] for key in keys]).agg(", ".join)
+    return table.reset_index()

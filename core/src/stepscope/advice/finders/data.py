@@ -1,0 +1,63 @@
+"""`input` and `pageable_copy`."""
+
+import numpy as np
+
+from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.analysis.common.transfers import WITH_THE_HOST, host_memories
+from stepscope.model.columns import among, has_role, ints
+from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.vocabulary import SYNC_ROLES, Role
+from stepscope.replay.changes import Change
+from stepscope.timeline.spans import NO_LINK, Mask
+from stepscope.wording import size
+
+# A shorter copy to the host fetches a value, and costs through its sync.
+_BULK_NS = 100_000
+_OF_THE_PAGEABLE = 0.25
+
+
+def slow_input(subject: Subject) -> Proposal | None:
+    """Where the input is little but pageable copies, `pageable_copy` says it better."""
+    events = subject.events
+    is_input = among(events, "type", CATEGORIES["input"])
+    is_copy, is_pageable = among(events, "type", [EventType.HOST_TO_DEVICE]), _pageable(subject)
+    own_ns = subject.time_of(is_input & ~is_pageable)
+    if not subject.is_much(own_ns) or own_ns < _OF_THE_PAGEABLE * subject.time_of(is_pageable):
+        return None
+    wait_ns, copy_ns = subject.time_of(is_input & ~is_copy), subject.time_of(is_copy)
+    parts = {"Waiting for data takes": wait_ns, "Copies to the device take": copy_ns}
+    said = [f"{what} {subject.in_words(time_ns)}." for what, time_ns in parts.items() if time_ns]
+    evidence = " ".join([*said, f"Most is in {subject.culprit(is_input)}."])
+    return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0))
+
+
+def pageable_copies(subject: Subject) -> Proposal | None:
+    events, spans = subject.events, subject.spans
+    is_read = among(events, "type", [EventType.DEVICE_TO_HOST])
+    is_copy = _pageable(subject) & ~(is_read & (spans.end - spans.start < _BULK_NS))
+    if not is_copy.any():
+        return None
+    calls, parent = ints(events, "launch")[is_copy], ints(events, "parent")
+    calls = calls[calls != NO_LINK]
+    operators = parent[calls][has_role(events, Role.OPERATOR)[parent[calls]] & (parent[calls] >= 0)]
+    syncs = np.flatnonzero(has_role(events, *SYNC_ROLES))
+    rows = np.unique(
+        np.r_[np.flatnonzero(is_copy), calls, syncs[np.isin(parent[syncs], operators)]]
+    )
+    time_ns = subject.time_of(np.r_[np.flatnonzero(is_copy), calls])
+    if not subject.is_much(time_ns):
+        return None
+    moved = events["bytes"][is_copy & subject.in_steps]
+    amount = "" if moved.hasnans else f" of {size(subject.a_step(moved.sum()))} in all"
+    evidence = (
+        f"Copies with pageable memory, {subject.count_of(is_copy)} a step{amount}, take "
+        f"{subject.in_words(time_ns)} with their calls. Most is in {subject.culprit(is_copy)}."
+    )
+    return Proposal("pageable_copy", evidence, Change(rows, 0, unblocks=True))
+
+
+def _pageable(subject: Subject) -> Mask:
+    events = subject.events
+    found = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
+    found[found] = host_memories(subject.trace, events[found]) == "pageable"
+    return found

@@ -1,0 +1,125 @@
+"""`launch_bound` and `optimizer`: many small pieces of work, which the host issues one by one."""
+
+import numpy as np
+
+from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.model.columns import among, has_role, ints, matching, on_device
+from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.frames import collector_frames
+from stepscope.model.vocabulary import OPERATOR_ROLES, SYNC_ROLES, WORK_ROLES, Family, Role
+from stepscope.replay.changes import Change
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.wording import duration
+
+# The host spends longer than this between two launches only on work of its own.
+_LONGEST_DISPATCH_NS = 2_000_000
+_MANY_PIECES = 10
+# A fused optimiser passes over its state once, where others do so several times.
+_FUSED_SHARE = 0.5
+_INTERRUPTIONS = (
+    *(*SYNC_ROLES, Role.BLOCKING_COPY, Role.ALLOCATION, Role.FREE),
+    *(Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION),
+)
+
+
+def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | None:
+    """Operators and launch calls go together, but not what has a finding of its own."""
+    events, spans = subject.events, subject.spans
+    interrupts = has_role(events, *_INTERRUPTIONS) | among(events, "type", CATEGORIES["compile"])
+    if optimizer:
+        interrupts |= _optimizer_steps(subject)
+    kernels, starved_ns = _starved(subject, interrupts | collector_frames(events))
+    if not subject.is_much(time_ns := subject.a_step(starved_ns.sum())):
+        return None
+    is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
+    issues = on_device(events, None) & (is_launch | among(events, "type", [EventType.HOST_COMPUTE]))
+    long = np.flatnonzero(issues & (spans.end - spans.start > _LONGEST_DISPATCH_NS))
+    computing = long[spans[is_launch].covered_within(spans[long]) == 0]
+
+    is_kernel = has_role(events, Role.KERNEL)
+    late = np.zeros(len(events), bool)
+    late[subject.operators_of(kernels)] = True
+    late &= has_role(events, *OPERATOR_ROLES)
+    most = f" Most of the host's time is in {subject.culprit(late)}." if late.any() else ""
+    evidence = (
+        f"The device waits {subject.in_words(time_ns)} for launches: {subject.count_of(kernels)} "
+        f"of {subject.count_of(is_kernel)} kernels come late, and run for a median of "
+        f"{duration(float(np.median(spans.end[kernels] - spans.start[kernels])))}.{most}"
+    )
+    change = Change(np.flatnonzero(issues), 0, np.r_[np.flatnonzero(interrupts), computing])
+    return Proposal("launch_bound", evidence, change, is_overhead=True)
+
+
+def _starved(subject: Subject, interrupts: Mask) -> tuple[Ints, Ints]:
+    """Return the kernels that an idle device waited for, though the host was only issuing work.
+
+    After a sync a device is idle too, but then no graph would help.
+    """
+    events, spans = subject.events, subject.spans
+    work = np.flatnonzero(has_role(events, *WORK_ROLES))
+    own = events[["device", "launch", "role", "type"]].take(work)
+    device, launch = ints(own, "device"), ints(own, "launch")
+    is_kernel = has_role(own, Role.KERNEL) & (launch != NO_LINK) & subject.in_steps[work]
+    is_read = among(own, "type", [EventType.DEVICE_TO_HOST])
+    stops = spans[interrupts]
+    stops = Spans(stops.start, np.maximum(stops.end, stops.start + 1)).union()
+    kernels, times = [work[:0]], [work[:0]]
+    for number in subject.trace.devices:
+        at = np.flatnonzero(device == number)
+        at = at[np.argsort(spans.start[work[at]], kind="stable")]
+        before, at = at[:-1], at[1:]
+        free_ns = np.maximum.accumulate(spans.end[work[before]])
+        waited_ns = np.minimum(spans.start[work[at]], spans.end[launch[at]]) - free_ns
+        since_ns = np.where(launch[before] == NO_LINK, free_ns, spans.start[launch[before]])
+        between = Spans(np.minimum(since_ns, free_ns), spans.start[work[at]])
+        late = is_kernel[at] & ~is_read[before] & (waited_ns > 0)
+        late &= (waited_ns <= _LONGEST_DISPATCH_NS) & (stops.covered_within(between) == 0)
+        kernels.append(work[at[late]])
+        times.append(waited_ns[late])
+    return np.concatenate(kernels), np.concatenate(times)
+
+
+def unfused_optimizer(subject: Subject) -> Proposal | None:
+    events, spans = subject.events, subject.spans
+    is_step = _optimizer_steps(subject)
+    steps = spans[is_step].union()
+    if not len(steps):
+        return None
+    launch, has_device = ints(events, "launch"), bool(subject.trace.devices)
+    if has_device:
+        pieces = np.flatnonzero((launch != NO_LINK) & ~among(events, "family", [Family.COLLECTIVE]))
+        pieces = pieces[steps.containing(spans.start[launch[pieces]]) != NO_LINK]
+    else:
+        pieces = np.flatnonzero(has_role(events, Role.OPERATOR) & ~is_step)
+        pieces = pieces[steps.containing(spans.start[pieces]) != NO_LINK]
+    says_fused = matching(events, "name", r"(?i)fused_?(adam|sgd|adagrad|lamb|optimizer)")
+    is_fused = says_fused[pieces].any() or says_fused[is_step].any()
+    host_ns, device_ns = subject.time_of(is_step), subject.time_of(pieces) * has_device
+    if (
+        is_fused
+        or len(pieces) < _MANY_PIECES * len(steps)
+        or not subject.is_much(host_ns + device_ns)
+    ):
+        return None
+    evidence = (
+        f"{subject.culprit(is_step)} runs {subject.count_of(pieces)} "
+        f"{'kernels' if has_device else 'operators'} a step. It takes {subject.in_words(host_ns)}"
+        + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
+    )
+    rows = np.flatnonzero(is_step)
+    change = Change(rows, _FUSED_SHARE)
+    if has_device:
+        factor = np.r_[np.zeros(len(rows)), np.full(len(pieces), _FUSED_SHARE)]
+        change = Change(np.r_[rows, pieces], factor)
+    caveat = "It assumes that a fused optimiser computes in half the time."
+    return Proposal(
+        "optimizer", evidence, change, upper_bound=False, caveat=caveat, is_overhead=has_device
+    )
+
+
+def _optimizer_steps(subject: Subject) -> Mask:
+    events = subject.events
+    named = matching(events, "name", r"^Optimizer\.step#") | among(
+        events, "family", [Family.OPTIMISER]
+    )
+    return named & has_role(events, Role.ANNOTATION, Role.OPERATOR)

@@ -1,0 +1,121 @@
+"""The trace that findings are sought in, and the words for their evidence."""
+
+from functools import cached_property
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.common.sources import sources_of
+from stepscope.analysis.common.table import Scope
+from stepscope.model.columns import has_role, ints, present, spans_of
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import OPERATOR_ROLES
+from stepscope.replay.changes import Change
+from stepscope.timeline.nesting import climb
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.wording import duration, percent, short_name
+
+# A smaller gain is no finding.
+LEAST_SHARE = 0.05
+_NAME_WIDTH = 60
+
+
+@attrs.frozen(eq=False)
+class Proposal:
+    """`is_overhead` marks a gain in the host's own time, which the profiler inflates."""
+
+    code: str
+    evidence: str
+    change: Change
+    upper_bound: bool = attrs.field(default=True, kw_only=True)
+    caveat: str = attrs.field(default="", kw_only=True)
+    is_overhead: bool = attrs.field(default=False, kw_only=True)
+    fix: str = attrs.field(default="", kw_only=True)
+
+
+@attrs.frozen(eq=False)
+class Subject:
+    trace: Trace
+    scope: Scope
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        return self.trace.events
+
+    @cached_property
+    def spans(self) -> Spans:
+        return spans_of(self.events)
+
+    @cached_property
+    def windows(self) -> Spans:
+        return spans_of(self.trace.steps)[self.scope.holds(self.trace.steps)]
+
+    @cached_property
+    def in_steps(self) -> Mask:
+        return present(self.events, "step") & self.scope.holds(self.events)
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        """Whether TensorFlow or JAX made the trace, and not PyTorch."""
+        categories = self.events["category"].cat.categories
+        return "traceme" in categories or bool(present(self.events, "xla_op").any())
+
+    def time_of(self, chosen: Mask | Ints) -> float:
+        """Return the time in the mean step during which one of these events is open."""
+        return self.a_step(self.spans[chosen].covered_within(self.windows).sum())
+
+    def count_of(self, chosen: Mask | Ints) -> str:
+        count = self.a_step(self.in_steps[chosen].sum())
+        return f"{count:,.0f}" if count >= 9.5 else f"{count:.2g}"
+
+    def a_step(self, total: float) -> float:
+        return float(total) / max(len(self.windows), 1)
+
+    def is_much(self, time_ns: float) -> bool:
+        """In a job, each rank's small share can hold up all of them in turn."""
+        step_ns = self.a_step(self.windows.covered())
+        return time_ns > 0 and time_ns * self.scope.ranks >= LEAST_SHARE * step_ns
+
+    def in_words(self, time_ns: float) -> str:
+        share = percent(time_ns, self.a_step(self.windows.covered()))
+        return f"{duration(time_ns)} a step ({share})"
+
+    def operators_of(self, rows: Ints) -> Ints:
+        """Return the innermost operator around each host event, or around the launch of work."""
+        launch = self.events["launch"].to_numpy()[rows]
+        on_host = np.where(launch == NO_LINK, rows, launch)
+        parent = self.events["parent"].to_numpy()
+        return climb(parent, has_role(self.events, *OPERATOR_ROLES), on_host)
+
+    def culprit(self, chosen: Mask) -> str:
+        """Name the events that take the most time, with their operator and line of source."""
+        rows = np.flatnonzero(chosen & self.in_steps)
+        rows = rows if len(rows) else np.flatnonzero(chosen)
+        name, operator = self.events["name"].array, self.operators_of(rows)
+        table = pd.DataFrame(
+            {
+                "name": name.take(rows),
+                "operator": name.take(operator, allow_fill=True),
+                "time_ns": self.spans.end[rows] - self.spans.start[rows],
+            }
+        )
+        groups = table.groupby(["name", "operator"], dropna=False)["time_ns"]
+        worst = np.lexsort((table["time_ns"], groups.transform("sum")))[-1]
+        row, launch = rows[worst], ints(self.events, "launch")[rows[worst]]
+        (source,) = sources_of(self.trace, np.array([row if launch == NO_LINK else launch]))
+        around = None if operator[worst] in (NO_LINK, row) else name[operator[worst]]
+        return placed(name[row], around, source)
+
+
+def placed(name: object, operator: object, source: object) -> str:
+    parts = zip(("", "in ", "at "), (name, operator, source), strict=True)
+    return " ".join(word + brief(text) for word, text in parts if isinstance(text, str))
+
+
+def brief(name: str) -> str:
+    """A path keeps its end, and a name its beginning."""
+    name = short_name(name)
+    if len(name) <= _NAME_WIDTH:
+        return name
+    return f"...{name[-_NAME_WIDTH:]}" if ".py" in name else f"{name[:_NAME_WIDTH]}..."

@@ -1,0 +1,108 @@
+"""The `findings` table."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from stepscope.advice.finders import communication
+from stepscope.advice.finders.subject import LEAST_SHARE, brief
+from stepscope.advice.proposing import Candidate, Share, share_of
+from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
+from stepscope.analysis.stragglers import STRAGGLERS, stragglers
+from stepscope.replay.joining import JobGraph
+from stepscope.replay.scenario import job_graph
+from stepscope.replay.solving import caveats, replayed
+from stepscope.wording import counted, duration
+
+_COLUMNS = {
+    **{"rank": "int64", "code": "str", "gain_ns": "int64", "gain_share": "float64"},
+    **{"upper_bound": "bool", "evidence": "str", "fix": "str", "caveat": "str"},
+}
+_NAMED = 3
+_Row = tuple[object, ...]
+
+
+def findings(job: Job) -> Conclusion:
+    """Return what would shorten the mean step by 5% or more, and any straggler, by gain.
+
+    Each fix is replayed alone, on all ranks at once. `rank` is where the evidence is from.
+    """
+    shares: dict[int, Share] = job.shares
+    graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
+    codes = dict.fromkeys(code for share in shares.values() for code in share.candidates)
+    rows = [*_of_stragglers(job, graph), *(row for code in codes for row in _of(code, job, graph))]
+    table = pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+    table = table[(table["gain_share"] >= LEAST_SHARE) | (table["code"] == "straggler")]
+    table = table.sort_values("gain_ns", ascending=False, kind="stable", ignore_index=True)
+    notes = dict.fromkeys(share.note for share in shares.values())
+    return Conclusion(table, [*caveats(graph, job.scope), *notes])
+
+
+def _of(code: str, job: Job, graph: JobGraph) -> Iterator[_Row]:
+    found: dict[int, Candidate] = {
+        rank: share.candidates[code]
+        for rank, share in job.shares.items()
+        if code in share.candidates
+    }
+    rank = job.rank if job.rank in found else max(found, key=lambda rank: found[rank].time_ns)
+    candidate, steps = found[rank], replayed(graph, code).steps(job.scope)
+    evidence, caveat = candidate.evidence, candidate.caveat
+    if len(job.shares) > 1:
+        evidence = f"On rank {rank}: {evidence}"
+    if code == communication.CODE:
+        caveat = "Only the transfer is counted, and not the wait for other ranks."
+        if graph.unmatched:
+            caveat = "Without the other ranks, the wait for them counts as transfer."
+    gain = _gain(steps[steps["rank"].isin(job.selected_ranks)])
+    own = rank if job.rank is None else job.rank
+    yield own, code, *gain, candidate.upper_bound, evidence, candidate.fix, caveat or None
+
+
+def _of_stragglers(job: Job, graph: JobGraph) -> Iterator[_Row]:
+    """The gain is that of the other ranks, if no collective waited for the stragglers."""
+    if job.matched is None:
+        return
+    parts = (job.parts[part.name] for part in STRAGGLERS.parts)
+    table = stragglers(job.matched, next(parts), next(parts), job.scope, "rank")
+    named = table[table["is_straggler"].fillna(False)]
+    if named.empty:
+        return
+    ranks, worst = named["rank"].tolist(), named.to_dict("records")[0]
+    steps = replayed(graph, not_awaited=ranks).steps(job.scope)
+    others = steps[~steps["rank"].isin(ranks)]
+    evidence = (
+        f"Rank {worst['rank']} delays the others by "
+        f"{duration(worst['delay_caused_ns'] / worst['steps'])} a step, and is late in "
+        f"{worst['late_steps']:,} of {counted(worst['steps'], 'step')}."
+    )
+    if pd.notna(cause := worst["cause"]):
+        evidence += f" Its {cause} time is {duration(worst[f'extra_{cause}_ns'])} above theirs"
+        evidence += f", most in {brief(name)}." if pd.notna(name := worst["operator"]) else "."
+    if len(ranks) > 1:
+        evidence += f" As late: {', '.join(f'rank {one}' for one in ranks[1 : _NAMED + 1])}."
+    own = others[others["rank"] == job.rank]
+    gain = _gain(own if len(own) else others)
+    doubts = {
+        "The others do most of that waiting beside other work.": 2 * gain[0] * worst["steps"]
+        < worst["delay_caused_ns"],
+        "One step is weak evidence.": worst["steps"] == 1,
+    }
+    caveat = " ".join(doubt for doubt, holds in doubts.items() if holds) or None
+    fix, rank = job.shares[ranks[0]].straggler_fix, ranks[0] if job.rank is None else job.rank
+    yield rank, "straggler", *gain, True, evidence, fix, caveat
+
+
+def _gain(steps: pd.DataFrame) -> tuple[int, float]:
+    measured_ns = steps["measured_ns"].sum()
+    gain_ns = measured_ns - steps["predicted_ns"].sum()
+    return round(gain_ns / max(len(steps), 1)), gain_ns / max(measured_ns, 1)
+
+
+FINDINGS = StagedTable(
+    "findings",
+    "What to fix first, by the gain that a replay predicts.",
+    share_of,
+    needs=("inferred_syncs",),
+    conclude=findings,
+    parts=STRAGGLERS.parts,
+)

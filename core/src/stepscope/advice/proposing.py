@@ -1,0 +1,83 @@
+"""Gathers one rank's possible findings, ours and those of plugins, as scenarios of its graph."""
+
+import attrs
+import numpy as np
+
+from stepscope.advice import fixes
+from stepscope.advice.finders import proposals_for
+from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.analysis.common.table import Scope
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.trace import Trace
+from stepscope.plugins.blame import blaming
+from stepscope.plugins.declarations import Finding
+from stepscope.replay.changes import Change
+from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
+from stepscope.replay.skeleton import Skeleton, skeleton_of
+
+INFLATED = "Recording Python stacks (with_stack) inflates host time, and so this gain."
+
+
+@attrs.frozen
+class Candidate:
+    """A finding without its gain. `time_ns` is what its events take in a step on this rank."""
+
+    evidence: str
+    fix: str
+    upper_bound: bool
+    caveat: str
+    time_ns: float
+
+
+@attrs.frozen(eq=False)
+class Share:
+    skeleton: Skeleton
+    candidates: dict[str, Candidate]
+    straggler_fix: str
+    note: Diagnostic
+
+
+def share_of(trace: Trace, scope: Scope) -> Share:
+    subject = Subject(trace, scope)
+    proposals: dict[str, Proposal] = {}
+    worded: dict[str, str] = {}
+    for plugin, answers in scope.hooks.ask("findings", trace=trace):
+        for one in answers:
+            if isinstance(one, Finding):
+                with blaming(plugin, f"its finding {one.code!r}"):
+                    proposals.setdefault(one.code, _proposed(one, len(subject.events)))
+            else:
+                worded.setdefault(one.code, str(one.text))
+    for proposal in proposals_for(subject):
+        proposals.setdefault(proposal.code, proposal)
+    general = fixes.COMPILED if subject.is_compiled else fixes.PYTORCH
+    is_inflated = overhead_of(trace).count > 0
+    candidates = {
+        code: Candidate(
+            one.evidence,
+            worded.get(code) or one.fix or general.get(code, ""),
+            one.upper_bound,
+            f"{one.caveat} {INFLATED if one.is_overhead and is_inflated else ''}".strip(),
+            subject.time_of(one.change.rows)
+            if scope.ranks > 1 and one.change.rows is not None
+            else 0,
+        )
+        for code, one in proposals.items()
+    }
+    scenarios = {code: [one.change] for code, one in proposals.items()}
+    graph = graph_for(trace, [one.change for one in proposals.values()])
+    of_stragglers = (general | worded)["straggler"]
+    return Share(skeleton_of(graph, scenarios), candidates, of_stragglers, inferred_syncs(trace))
+
+
+def _proposed(finding: Finding, events: int) -> Proposal:
+    chosen, factor = np.asarray(finding.events), np.asarray(finding.factor, np.float64)
+    if not (isinstance(finding.code, str) and finding.code):
+        raise ValueError("its code must be a word")
+    if chosen.dtype != bool or chosen.shape != (events,):
+        raise ValueError("its events must be a truth value for each row of trace.events")
+    if factor.shape not in ((), (chosen.sum(),)) or not (np.isfinite(factor) & (factor >= 0)).all():
+        raise ValueError("its factor must be one number from 0 up, or one for each chosen event")
+    change = Change(np.flatnonzero(chosen), factor if factor.ndim else float(factor))
+    evidence, fix = str(finding.evidence), str(finding.fix)
+    return Proposal(finding.code, evidence, change, upper_bound=bool(finding.upper_bound), fix=fix)

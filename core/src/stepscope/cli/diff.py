@@ -1,0 +1,70 @@
+"""What the `diff` command does."""
+
+from collections.abc import Sequence
+
+import typer
+
+from stepscope.advice.diff import Diff, diff_of
+from stepscope.advice.sides import side_of
+from stepscope.analysis.selection import Selection
+from stepscope.cli.destination import Destination, standard_error
+from stepscope.cli.flags import Format
+from stepscope.cli.inputs import Loading
+from stepscope.errors import StepscopeError
+from stepscope.output.diff import diff_markdown, print_diff
+from stepscope.output.text import plain
+from stepscope.output.warnings import warnings_of
+
+_LABELS = ("base", "new")
+
+
+def run_diff(
+    inputs: Sequence[tuple[Loading, Selection]],
+    fail_above: str | None,
+    top: int | None,
+    to: Destination,
+) -> None:
+    limit = None if fail_above is None else _percent(fail_above)
+    sides = []
+    for label, (loading, selected) in zip(_LABELS, inputs, strict=True):
+        try:
+            with loading.opened(steps_only=True) as traces:
+                sides.append(side_of(traces, selected, None))
+        except StepscopeError as error:
+            raise type(error)(f"{label.upper()}: {error}") from None
+    diff = diff_of(*sides)
+    warnings = [
+        f"{label}: {code}: {message}"
+        for label, side in zip(_LABELS, sides, strict=True)
+        for code, message in warnings_of(side.diagnostics)
+    ]
+    failed, gate = (False, None) if limit is None else _gate(diff, limit)
+    if to.format == Format.TABLE:
+        to.draw(lambda console: print_diff(console, diff, top))
+    elif to.format == Format.MARKDOWN:
+        to.write(diff_markdown(diff, top, gate, warnings))
+    else:
+        to.table(diff.top(top))
+    console = standard_error()
+    for warning in warnings:
+        console.print(plain("! ", "yellow") + plain(warning))
+    if gate:
+        console.print(plain(gate, "bold red" if failed else ""))
+    if failed:
+        raise typer.Exit(1)
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (limit := float(text.removesuffix("%"))) < float("inf"):
+            return limit
+    except ValueError:
+        pass
+    raise StepscopeError(f"--fail-above takes a percentage from 0 up, such as 5, not {text!r}.")
+
+
+def _gate(diff: Diff, limit: float) -> tuple[bool, str]:
+    change_ns, base_ns = diff.step["change_ns"], diff.step["base_ns"]
+    failed = bool(100 * change_ns > limit * base_ns)
+    outcome = "Failed: the step got" if failed else "Passed: the step did not get"
+    return failed, f"{outcome} slower by more than {limit:g}%."

@@ -1,0 +1,118 @@
+"""A diff for people: in the terminal, and as Markdown for a pull request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from stepscope.advice.diff import APPEARED, CATEGORY, GONE, Diff
+from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side
+from stepscope.output.exports import markdown_text
+from stepscope.output.layout import print_rows
+from stepscope.output.summary import files_in_words
+from stepscope.output.text import plain
+from stepscope.wording import counted, duration, percent, short_name
+
+_TITLES = {
+    CATEGORY: "Category",
+    FAMILY: "Kernel family",
+    ON_DEVICE: "Operator, on the device",
+    ON_HOST: "Operator, on the host",
+}
+_DEFAULT_TOP = 5
+_NAME_WIDTH = 70
+_Rows = list[list[str]]
+
+
+def print_diff(console: Console, diff: Diff, top: int | None) -> None:
+    for label, side in (("Base", diff.base), ("New", diff.new)):
+        console.print(plain(label.ljust(6), "bold") + plain(_described(side)), soft_wrap=True)
+    change, standing = verdict(diff)
+    console.print()
+    console.print(plain(change, "bold") + plain(f" {standing}"))
+    for title, rows in _sections(diff, top):
+        console.print()
+        header = [plain(cell, "bold") for cell in (title, "base", "new", "change", "", "")]
+        body = [
+            [plain(f"  {name}"), *map(plain, rest), plain(note, "dim")]
+            for name, *rest, note in rows
+        ]
+        print_rows(console, [header, *body], right=range(1, 5), flexible=(0, 5))
+
+
+def diff_markdown(diff: Diff, top: int | None, gate: str | None, warnings: list[str]) -> bytes:
+    change, standing = verdict(diff)
+    base, new = (markdown_text(_described(side)) for side in (diff.base, diff.new))
+    blocks = [f"**{change}** {standing}", *filter(None, [gate]), f"- Base: {base}\n- New: {new}"]
+    for title, rows in _sections(diff, top):
+        lines = [[title, "Base", "New", "Change", "%", "Note"], ["---", *["--:"] * 4, "---"]]
+        lines += [list(map(markdown_text, row)) for row in rows]
+        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    if warnings:
+        listed = "\n".join(f"- {markdown_text(one)}" for one in warnings)
+        summary = f"<summary>{counted(len(warnings), 'warning')}</summary>"
+        blocks.append(f"<details>{summary}\n\n{listed}\n\n</details>")
+    return ("\n\n".join(blocks) + "\n").encode()
+
+
+def verdict(diff: Diff) -> tuple[str, str]:
+    """Return the change in words, and how it stands against the spread between steps."""
+    step = diff.step
+    change_ns, margin_ns = step["change_ns"], step["margin_ns"]
+    times = f"{duration(step['base_ns'])} to {duration(step['new_ns'])}"
+    size = f"{duration(abs(change_ns))} ({percent(abs(change_ns), step['base_ns'])})"
+    change = f"The mean step got {'slower' if change_ns > 0 else 'faster'} by {size}: {times}."
+    if not change_ns:
+        change = f"The mean step is unchanged, at {duration(step['new_ns'])}."
+    if pd.isna(margin_ns):
+        return change, "With a single step on a side, that cannot be told from noise."
+    place = "beyond" if abs(change_ns) > margin_ns else "within"
+    return change, f"That is {place} the spread between steps (+/-{duration(margin_ns)} at 95%)."
+
+
+def _described(side: Side) -> str:
+    times = side.steps["duration_ns"]
+    least, median, most = map(duration, (times.min(), times.median(), times.max()))
+    steps = counted(len(times), "step")
+    steps += f", median {median}, from {least} to {most}" if len(times) > 1 else ""
+    return f"{files_in_words(side.files)}; {', '.join(side.files['vendor'].unique())}; {steps}"
+
+
+def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:
+    table, count = diff.table, top or _DEFAULT_TOP
+    changed = table[(table["change_ns"].fillna(1) != 0) & table["status"].isna()]
+    for kind, title in _TITLES.items():
+        rows = changed[changed["kind"] == kind].iloc[: top if kind == CATEGORY else count]
+        if len(rows):
+            yield title, [_cells(row, _note(row)) for row in rows.to_dict("records")]
+    for status in (APPEARED, GONE):
+        rows = table[table["status"] == status].sort_values("change_ns", key=abs, ascending=False)
+        rows = rows.drop_duplicates("name")
+        title = "Appeared" if status == APPEARED else "Went away"
+        if len(rows):
+            shown = rows.head(count).to_dict("records")
+            title += f" (top {count} of {len(rows):,})" if len(rows) > count else ""
+            yield title, [_cells(row, _TITLES[row["kind"]].lower()) for row in shown]
+
+
+def _cells(row: dict[Any, Any], note: str) -> list[str]:
+    base, new, change = (
+        "-" if pd.isna(row[one]) else duration(row[one])
+        for one in ("base_ns", "new_ns", "change_ns")
+    )
+    share = "" if pd.isna(row["change_share"]) else f"{row['change_share']:+.1%}"
+    sign = "+" if pd.notna(row["change_ns"]) and row["change_ns"] > 0 else ""
+    return [short_name(row["name"])[:_NAME_WIDTH], base, new, sign + change, share, note]
+
+
+def _note(row: dict[Any, Any]) -> str:
+    notes = []
+    if pd.notna(row["margin_ns"]) and abs(row["change_ns"]) <= row["margin_ns"]:
+        notes.append("within the spread")
+    base, new = (f"{row[one]:,.1f}".removesuffix(".0") for one in ("base_calls", "new_calls"))
+    if base != new and pd.notna(row["change_ns"]):
+        notes.append(f"{base} to {new} calls")
+    if pd.notna(row["includes"]):
+        notes.append(f"with {row['includes']}")
+    return "; ".join(notes)

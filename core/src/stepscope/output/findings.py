@@ -1,0 +1,72 @@
+"""Findings for people."""
+
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.text import Text
+
+from stepscope.advice.finders.subject import LEAST_SHARE
+from stepscope.advice.proposing import INFLATED
+from stepscope.output.layout import print_rows
+from stepscope.output.text import plain
+from stepscope.wording import duration, percent
+
+_NONE = f"No findings: no fix that stepscope knows would gain {LEAST_SHARE:.0%} of the step."
+_IN_A_SUMMARY = 3
+_INDENT = "   "
+_INFLATED = "(Inflated by with_stack.) "
+
+
+def print_findings(console: Console, table: pd.DataFrame, top: int | None) -> None:
+    if table.empty:
+        console.print(_NONE)
+        return
+    for number, row in enumerate(table.iloc[:top].to_dict("records"), 1):
+        console.print(plain(f"{number}. {row['code']}", "bold") + plain(f": {_gain(row)}"))
+        _indented(console, plain(row["evidence"]))
+        _indented(console, plain(f"Fix: {row['fix']}", "green"))
+        if pd.notna(row["caveat"]):
+            _indented(console, plain(row["caveat"], "yellow"))
+        console.print()
+    console.print(
+        plain(
+            'Each gain is for that fix alone, so gains do not add up. "Up to" marks an upper '
+            "bound. Try a smaller change with `stepscope whatif`.",
+            "dim",
+        )
+    )
+
+
+def print_top_findings(console: Console, table: pd.DataFrame) -> None:
+    if table.empty:
+        console.print(_NONE)
+        return
+    extent = f"top {_IN_A_SUMMARY} of {len(table)}; " if len(table) > _IN_A_SUMMARY else ""
+    hint = f" ({extent}gains do not add up; see `stepscope findings`)"
+    console.print(plain("Findings, by gain in a step", "bold") + plain(hint, "dim"))
+    rows = [
+        [
+            plain(f"  {row['code']}"),
+            plain(_bound(row), "dim"),
+            plain(duration(row["gain_ns"])),
+            plain(percent(row["gain_share"])),
+            plain(_INFLATED * (INFLATED in str(row["caveat"])) + row["fix"], "dim"),
+        ]
+        for row in table.head(_IN_A_SUMMARY).to_dict("records")
+    ]
+    print_rows(console, rows, right=(2, 3), flexible=(4,))
+
+
+def _bound(row: dict[Any, Any]) -> str:
+    return "up to" if row["upper_bound"] else "about"
+
+
+def _gain(row: dict[Any, Any]) -> str:
+    return f"gains {_bound(row)} {duration(row['gain_ns'])} a step ({percent(row['gain_share'])})"
+
+
+def _indented(console: Console, text: Text) -> None:
+    for line in text.wrap(console, max(console.width - len(_INDENT), 20)):
+        line.rstrip()
+        console.print(plain(_INDENT) + line, soft_wrap=True)

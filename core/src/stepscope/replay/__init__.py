@@ -1,0 +1,1 @@
+"""Replays a run with some of its times changed."""

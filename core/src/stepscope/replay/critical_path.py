@@ -1,0 +1,126 @@
+"""The `critical-path` table."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import pandas as pd
+
+from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
+from stepscope.analysis.common.table import finished
+from stepscope.model.columns import ints
+from stepscope.model.trace import Trace
+from stepscope.plugins.declarations import Option
+from stepscope.replay.path_hops import hops_of
+from stepscope.replay.path_labels import labels_of
+from stepscope.replay.path_pieces import pieces_of
+from stepscope.replay.scales import Given, scales_of
+from stepscope.replay.scenario import (
+    NOTES,
+    OPTIONS,
+    SCALED,
+    check_scales,
+    graph_for,
+    replay_job,
+    share_of,
+)
+from stepscope.replay.solving import Replayed
+from stepscope.replay.targets import changes_of
+
+_LABELS = ["on_rank", "category", "name", "operator", "is_work"]
+_TEXTS = dict.fromkeys(["category", "name", "operator"], "str")
+_VIEWS = {
+    "name": ["on_rank", "category", "name"],
+    "category": ["category"],
+    "operator": ["operator"],
+    "kernel": ["name", "operator"],
+    "step": ["step", "category"],
+}
+
+
+def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Conclusion:
+    """Return the chain that set the length of each rank's steps, or its time by a key.
+
+    The chain adds up to the step. It leads to another rank where a collective waited for that.
+    """
+    replayed, caveats = replay_job(job, on_rank)
+    ranks = job.selected_ranks
+    if by == "event":
+        return Conclusion(_chain(replayed, traced(job, replayed, scale, ranks, None)), caveats)
+    pieces = traced(job, replayed, scale, ranks, ["step"] if by == "step" else [])
+    whole = ["rank", "step"] if by == "step" else ["rank"]
+    pieces["share"] = pieces["time_ns"] / pieces.groupby(whole)["time_ns"].transform("sum")
+    pieces = pieces[pieces["is_work"]] if by == "kernel" else pieces
+    table = pieces.groupby(["rank", *_VIEWS[by]], dropna=False, as_index=False)[
+        ["time_ns", "share"]
+    ].sum()
+    order = [*whole, "time_ns"]
+    table = table.sort_values(order, ascending=[one != "time_ns" for one in order], kind="stable")
+    return Conclusion(finished(table), caveats)
+
+
+def traced(
+    job: Job, replayed: Replayed, scale: Given, ranks: Collection[int], keys: list[str] | None
+) -> pd.DataFrame:
+    """Return the path's `time_ns` by rank, labels and `keys`, or for None its pieces.
+
+    Only the ranks that the paths run on are read again.
+    """
+    hops = hops_of(replayed, ranks, job.scope)
+    by_rank = {int(own["on"].iloc[0]): own for _, own in hops.groupby("on")}
+    by_rank = by_rank or {min(job.shares): hops}
+    found: dict[int, pd.DataFrame] = job.revisit(
+        {
+            rank: partial(_unfolded, own, scale, replayed.scenarios[rank] == SCALED, keys)
+            for rank, own in by_rank.items()
+        }
+    )
+    return pd.concat([table.astype(_TEXTS) for table in found.values()], ignore_index=True)
+
+
+def _unfolded(
+    hops: pd.DataFrame, scale: Given, is_scaled: bool, keys: list[str] | None, trace: Trace
+) -> pd.DataFrame:
+    changes = changes_of(trace, scales_of(scale))
+    graph = graph_for(trace, changes)
+    pieces = pieces_of(graph, changes if is_scaled else (), hops)
+    places = hops[["rank", "step", "on"]].take(ints(pieces, "hop")).reset_index(drop=True)
+    table = places.rename(columns={"on": "on_rank"}).join(labels_of(trace, graph, pieces))
+    table["time_ns"] = pieces["to_ns"] - pieces["from_ns"]
+    if keys is None:
+        return table.assign(back_ns=pieces["to_ns"])
+    return table.groupby(["rank", *keys, *_LABELS], dropna=False, as_index=False)[["time_ns"]].sum()
+
+
+def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
+    """Lay each step's pieces end to end, from the start of its measured window."""
+    pieces = pieces.sort_values(["rank", "step", "back_ns"], ascending=[True, True, False])
+    keys = ["rank", "step", *_LABELS]
+    codes = pieces.groupby(keys, dropna=False, sort=False).ngroup()
+    # Two runs of one kernel stay two rows.
+    runs = pieces.groupby(((codes.diff() != 0) | pieces["is_work"]).cumsum())
+    table = runs.head(1)[keys].drop(columns="is_work")
+    table["duration_ns"] = runs["time_ns"].sum().to_numpy()
+    opened_ns = pd.concat(
+        {
+            rank: pd.Series(one.bounds.spans.start, one.bounds.step)
+            for rank, one in replayed.graph.skeletons.items()
+        }
+    )
+    start_ns = table.groupby(["rank", "step"])["duration_ns"].cumsum() - table["duration_ns"]
+    start_ns += opened_ns.reindex(pd.MultiIndex.from_frame(table[["rank", "step"]])).to_numpy()
+    table.insert(len(table.columns) - 1, "start_ns", start_ns)
+    return finished(table)
+
+
+CRITICAL_PATH = StagedTable(
+    "critical-path",
+    "The chain of events that set each step's length.",
+    share_of,
+    options=(
+        Option("by", "Add it up by this, or list each event.", "name", choices=(*_VIEWS, "event")),
+        *OPTIONS,
+    ),
+    needs=NOTES,
+    check=check_scales,
+    conclude=critical_path,
+)

@@ -1,0 +1,120 @@
+"""The starts and ends of events, in order along each thread and stream."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import has_role, ints, on_device, spans_of
+from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+
+
+@attrs.frozen(eq=False)
+class Nodes:
+    """A chain is the nodes of one thread or stream. Threads come first.
+
+    A node also stands for its interval: the time since the one before it on its chain.
+    `start` and `end` give each event's nodes, or NO_LINK. `first` has each chain's first node.
+    """
+
+    time: Ints
+    row: Ints
+    start: Ints
+    end: Ints
+    first: Ints
+    on_host: int
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def chain_of(self, nodes: Ints) -> Ints:
+        return np.searchsorted(self.first, nodes, side="right") - 1
+
+    def of_chain(self, chain: int) -> slice:
+        stop = self.first[chain + 1] if chain + 1 < len(self.first) else len(self)
+        return slice(int(self.first[chain]), int(stop))
+
+    def is_first(self, nodes: Ints) -> Mask:
+        found: Mask = self.first[self.chain_of(nodes)] == nodes
+        return found
+
+    def intervals(self, nodes: Ints) -> Spans:
+        return Spans(self.time[nodes - ~self.is_first(nodes)], self.time[nodes])
+
+    def rows_among(self, wanted: Mask) -> Ints:
+        return np.flatnonzero(wanted & (self.start != NO_LINK))
+
+    def inside(self, rows: Ints | Mask) -> Mask:
+        """Return which intervals lie in one of these events."""
+        start, end = self.start[rows], self.end[rows]
+        depth = np.zeros(len(self) + 1, np.int32)
+        depth[start[start != NO_LINK] + 1] = 1
+        depth[end[end != NO_LINK] + 1] = -1
+        return np.cumsum(depth, out=depth)[:-1] > 0
+
+    def longest_in(self, rows: Ints) -> Ints:
+        """Return each event's longest interval, which is where it waits if it does."""
+        start, found = self.start[rows], self.end[rows].astype(np.int64)
+        parted = np.flatnonzero(found - start > 1)
+        count = (found - start)[parted]
+        last = np.cumsum(count) - 1
+        inner = np.repeat(found[parted] - last, count) + np.arange(count.sum())
+        length = self.time[inner] - self.time[inner - 1]
+        found[parted] = inner[np.lexsort((length, np.repeat(parted, count)))[last]]
+        return found
+
+
+def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
+    """Threads that only poll are left out, unless they have one of the `extra` events."""
+    spans, line = spans_of(events), events["line"].to_numpy()
+    is_host = on_device(events, None)
+    in_threads = (has_role(events, *TREE_ROLES) | extra) & is_host
+    acts = in_threads & (extra | ~has_role(events, Role.QUERY, Role.RUNTIME_CALL))
+    in_threads &= (np.bincount(line[acts], minlength=line.max(initial=0) + 1) > 0)[line]
+    in_streams = has_role(events, *WORK_ROLES) & ~is_host
+
+    on_host = 2 * int(in_threads.sum())
+    size = on_host + 2 * int(in_streams.sum())
+    time, row = np.empty(size, np.int64), np.empty(size, np.int32)
+    start, end = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
+    first = [0]
+    called_ns = spans.start[ints(events, "launch")[in_streams]]
+    work = np.flatnonzero(in_streams)
+    work = work[np.lexsort((called_ns, spans.start[work]))]
+    for rows, place in (
+        *((rows, _in_time_order) for rows in _by_line(np.flatnonzero(in_threads), line)),
+        *((rows, _in_turn) for rows in _by_line(work, line)),
+    ):
+        own = Spans(spans.start[rows], np.maximum(spans.start[rows], spans.end[rows]))
+        own, at = place(own)
+        for nodes, instants, of_event in ((at.start, own.start, start), (at.end, own.end, end)):
+            nodes = nodes + first[-1]
+            time[nodes], row[nodes], of_event[rows] = instants, rows, nodes
+        first.append(first[-1] + 2 * len(rows))
+    return Nodes(time, row, start, end, np.array(first[:-1], np.int64), on_host)
+
+
+def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
+    rows = rows[np.argsort(line[rows], kind="stable")]
+    return filter(len, np.split(rows, np.flatnonzero(np.diff(line[rows])) + 1))
+
+
+def _in_time_order(spans: Spans) -> tuple[Spans, Spans]:
+    """At one instant, events end, then empty ones come and go, then others start."""
+    is_empty = spans.end == spans.start
+    key = np.r_[spans.start, spans.end]
+    key -= key.min()
+    key <<= 2
+    key[: len(spans)] += 3 - 2 * is_empty.astype(np.int8)
+    key[len(spans) :] += 2 * is_empty.astype(np.int8)
+    position = np.empty(len(key), np.int32)
+    position[np.argsort(key, kind="stable")] = np.arange(len(key), dtype=np.int32)
+    return spans, Spans(position[: len(spans)], position[len(spans) :])
+
+
+def _in_turn(spans: Spans) -> tuple[Spans, Spans]:
+    """Time that work shares with earlier work on its stream would otherwise be scaled twice."""
+    position = 2 * np.arange(len(spans))
+    return spans.in_turn(), Spans(position, position + 1)

@@ -1,0 +1,71 @@
+"""Waits for the device in a trace that records no sync, as those of JAX and some runtimes."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import among, has_role
+from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.vocabulary import SYNC_ROLES, Role
+from stepscope.replay.graph.edges import LARGE_NS, PROMPTLY, Edges, Kind
+from stepscope.replay.graph.nodes import Nodes
+from stepscope.replay.graph.streams import Streams, Timetable
+from stepscope.timeline.nesting import follow, holds_at
+from stepscope.timeline.spans import NO_LINK, Ints
+
+_LONG_NS = 1_000_000
+
+
+def lacks_syncs(events: pd.DataFrame) -> bool:
+    return bool(has_role(events, Role.KERNEL).any() and not has_role(events, *SYNC_ROLES).any())
+
+
+def unrecorded_sync_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
+    """A thread that goes on promptly once certain work has ended is taken to have waited for it.
+
+    That is its own copy to the host. After a long interval, it is also the last work launched on
+    a stream, or the last of a program or graph.
+    """
+    if not (streams.each and lacks_syncs(events)):
+        return Edges.of(Kind.SYNC, streams.row[:0], streams.row[:0])
+    is_read = among(events, "type", [EventType.DEVICE_TO_HOST])[streams.row]
+    reads = np.flatnonzero(is_read & (streams.launch != NO_LINK))
+    after_call = nodes.end[streams.launch[reads]]
+    # The interval after the call ends at the first later node of its thread.
+    of_reads = _next_instants(nodes, after_call)
+
+    length_ns = np.diff(nodes.time[: nodes.on_host], prepend=nodes.time[:1])
+    long = np.flatnonzero(length_ns >= _LONG_NS)
+    idle = nodes.intervals(long)
+    found = [(reads, of_reads), (_last_of_programs(streams).last_by(idle.end), long)]
+    found += [(stream.launched.last_before(idle.start), long) for stream in streams.each]
+    work, waiting = map(np.concatenate, zip(*found, strict=True))
+
+    has_own_cause = among(events, "type", [EventType.HOST_WAIT_INPUT, *CATEGORIES["compile"]])
+    has_own_cause |= has_role(events, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
+    has_own_cause |= has_role(events, Role.ALLOCATION)
+    real = (
+        (work != NO_LINK) & (waiting != NO_LINK) & ~holds_at(nodes.inside(has_own_cause), waiting)
+    )
+    work, waiting = work[real], waiting[real]
+    idle, ended_ns = nodes.intervals(waiting), streams.spans.end[work]
+    soon_ns = np.maximum(LARGE_NS, PROMPTLY * (idle.end - idle.start))
+    waited = (idle.start < ended_ns) & (ended_ns <= idle.end) & (idle.end - ended_ns <= soon_ns)
+    waited &= (streams.issued_ns[work] <= idle.start) | (streams.launch[work] == NO_LINK)
+    return Edges.of(Kind.SYNC, streams.end_of(work[waited]), waiting[waited])
+
+
+def _next_instants(nodes: Nodes, after: Ints) -> Ints:
+    found = np.full(len(after), NO_LINK)
+    chains = nodes.chain_of(after)
+    for chain in np.unique(chains):
+        own = nodes.of_chain(chain)
+        later = np.searchsorted(nodes.time[own], nodes.time[after[chains == chain]], side="right")
+        found[chains == chain] = np.where(later + own.start < own.stop, later + own.start, NO_LINK)
+    return found
+
+
+def _last_of_programs(streams: Streams) -> Timetable:
+    by_end = streams.ended.values
+    launch = pd.Index(follow(streams.launch, by_end))
+    is_last = launch.duplicated() & ~launch.duplicated(keep="last") & (launch != NO_LINK)
+    return Timetable(streams.ended.instants[is_last], by_end[is_last])

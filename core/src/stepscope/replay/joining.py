@@ -1,0 +1,132 @@
+"""Joins the skeletons of all ranks at their collectives."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import ints
+from stepscope.replay.ordering import ordered
+from stepscope.replay.skeleton import MEASURED, Skeleton, Timing
+from stepscope.timeline.spans import Floats, Ints
+
+
+@attrs.frozen(eq=False)
+class JobGraph:
+    """The nodes of each rank in turn, and then one for the last arrival at each collective.
+
+    The edges of each rank are followed by an arrival for each of the `meetings`, which are the
+    matched transfers, and then by a departure for each. `order` has the edges that hold.
+    `given_back` is the slack that a node's edges lose because its binding edge did not hold.
+    """
+
+    skeletons: Mapping[int, Skeleton]
+    first_node: Ints
+    first_edge: Ints
+    size: int
+    source: Ints
+    target: Ints
+    meetings: pd.DataFrame
+    tentative_gaps: Ints
+    order: Ints
+    unmatched: int
+    cycles: int
+    given_back: Floats | None = None
+
+    @property
+    def arrivals(self) -> slice:
+        return slice(self.first_edge[-1], self.first_edge[-1] + len(self.meetings))
+
+    def weights(self, timings: Sequence[Timing]) -> Floats:
+        """A wait is slack, from a rank's arrival to the last one. Only the transfer is scaled."""
+        meetings = self.meetings
+        pace = np.concatenate([one.transfer_pace for one in timings])[meetings.index]
+        own, idle_ns = ints(meetings, "edge"), ints(meetings, "idle_ns")
+        departures = (pace - 1) * (ints(meetings, "length_ns") - idle_ns)
+        of_ranks = (one.weight for one in timings)
+        weight: Floats = np.r_[*of_ranks, -ints(meetings, "wait_ns"), departures]
+        np.minimum.at(weight, own, weight[own] - pace * idle_ns)
+        if self.given_back is not None:
+            given_back = self.given_back[self.target]
+            given_back[self.tentative_gaps] *= np.concatenate([one.gap_pace for one in timings])
+            weight += given_back
+        return weight
+
+
+def joined(skeletons: Mapping[int, Skeleton], calls: pd.DataFrame | None) -> JobGraph:
+    """`calls` are the matched collectives, if there are several ranks."""
+    parts = list(skeletons.values())
+    first_node = np.cumsum([0, *(len(one.time) for one in parts)])
+    first_edge = np.cumsum([0, *(len(one.source) for one in parts)])
+    into = np.concatenate([one.into + at for one, at in zip(parts, first_edge, strict=False)])
+    transfers = _stacked([one.transfers for one in parts], arrival=first_node, interval=first_node)
+    transfers["rank"] = np.repeat(list(skeletons), [len(one.transfers["row"]) for one in parts])
+    transfers = _with_waits(transfers, calls)
+    meetings = transfers[transfers["collective"].notna()]
+    meetings = meetings.assign(
+        edge=into[meetings["interval"]],
+        idle_ns=np.minimum(ints(meetings, "wait_ns"), ints(meetings, "length_ns")),
+    )
+    met, numbers = pd.factorize(meetings["collective"])
+    met = met + first_node[-1]
+    source, target = (
+        np.concatenate(
+            [*(getattr(one, end) + at for one, at in zip(parts, first_node, strict=False)), *added]
+        )
+        for end, added in (
+            ("source", (ints(meetings, "arrival"), met)),
+            ("target", (met, ints(meetings, "interval"))),
+        )
+    )
+
+    first_transfer = np.cumsum([0, *(len(one.transfers["row"]) for one in parts)])
+    tentative = _stacked([one.tentative for one in parts], edge=first_edge, transfer=first_transfer)
+    transfer_ns = ints(transfers, "transfer_ns")[tentative["transfer"]]
+    refuted = ints(tentative, "edge")[2 * ints(tentative, "overlap_ns") < transfer_ns]
+    holding = np.delete(np.arange(len(source)), refuted)
+    is_first = np.r_[*(one.is_first for one in parts), np.ones(len(numbers), bool)]
+    order, cyclic = (
+        holding[edges] for edges in ordered(is_first, source[holding], target[holding])
+    )
+    graph = JobGraph(
+        *(skeletons, first_node, first_edge, len(is_first), source, target, meetings),
+        tentative_gaps=into[target[ints(tentative, "edge")]],
+        order=order,
+        unmatched=int(transfers["is_unmatched"].sum()),
+        cycles=len(cyclic),
+    )
+    return _with_new_binding_edges(graph, target[np.r_[refuted, cyclic]])
+
+
+def _stacked(tables: Sequence[Mapping[str, Ints]], **offsets: Ints) -> pd.DataFrame:
+    table = pd.DataFrame({key: np.concatenate([one[key] for one in tables]) for key in tables[0]})
+    lengths = [len(next(iter(one.values()))) for one in tables]
+    return table.assign(
+        **{key: table[key] + np.repeat(at[:-1], lengths) for key, at in offsets.items()}
+    )
+
+
+def _with_waits(transfers: pd.DataFrame, calls: pd.DataFrame | None) -> pd.DataFrame:
+    """A collective that is matched on no other rank is all transfer."""
+    columns = ["rank", "row", "collective", "wait_ns", "transfer_ns"]
+    known = pd.DataFrame(columns=columns) if calls is None else calls[columns]
+    table = transfers.merge(known.astype("Int64"), how="left", on=["rank", "row"])
+    # Of a call with several kernels, only the first is listed.
+    is_call = table["transfer_ns"].notna() | (calls is None)
+    return table.assign(
+        transfer_ns=table["transfer_ns"].fillna(table["duration_ns"]),
+        is_unmatched=is_call & table["collective"].isna(),
+    )
+
+
+def _with_new_binding_edges(graph: JobGraph, bereft: Ints) -> JobGraph:
+    """Of the edges that a node has left, the one with the least slack becomes binding."""
+    if not len(bereft):
+        return graph
+    weight = graph.weights([one.timings[MEASURED] for one in graph.skeletons.values()])
+    heaviest = np.full(graph.size, -np.inf)
+    np.maximum.at(heaviest, graph.target[graph.order], weight[graph.order])
+    given_back = np.zeros(graph.size)
+    given_back[bereft] = np.nan_to_num(-heaviest[bereft], posinf=0)
+    return attrs.evolve(graph, given_back=given_back)

@@ -1,0 +1,139 @@
+"""The steps that `whatif` and `critical-path` share: scale each rank, and replay the job."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from stepscope.analysis.common.staged import Job, Repeatable
+from stepscope.errors import StepscopeError
+from stepscope.model.columns import has_role, ints, on_device
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import Role
+from stepscope.replay.changes import Change
+from stepscope.replay.graph import Graph, graph_of
+from stepscope.replay.graph.unrecorded_syncs import lacks_syncs
+from stepscope.replay.joining import JobGraph, joined
+from stepscope.replay.near_matches import near_matches
+from stepscope.replay.scales import FORMS, NAME, Given, Scale, scales_of
+from stepscope.replay.skeleton import Skeleton, skeleton_of
+from stepscope.replay.solving import Replayed, caveats, replayed
+from stepscope.replay.targets import changes_of
+from stepscope.timeline.nesting import holds_at, nearest
+from stepscope.timeline.spans import NO_LINK
+
+SCALED = "scaled"
+OPTIONS = (
+    Repeatable("scale", f"WHAT takes FACTOR times as long. It is {FORMS}.", metavar="WHAT=FACTOR"),
+    Repeatable(
+        "on_rank", "Scale on this rank only. All ranks are still replayed.", item=int, metavar="N"
+    ),
+)
+NOTES = (
+    "waits_count_as_transfer",
+    "partly_matched",
+    "profiler_overhead",
+    "host_side_only",
+    "inferred_syncs",
+)
+
+
+@attrs.frozen(eq=False)
+class Share:
+    """`misses` has near matches for each WHAT that matched nothing on this rank."""
+
+    skeleton: Skeleton
+    misses: dict[str, list[str]]
+    notes: tuple[Diagnostic, ...]
+
+
+def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
+    """A Python frame is in the graph only if it is to be scaled."""
+    wanted = np.zeros(len(trace.events), bool)
+    for change in changes:
+        wanted[[] if change.rows is None else change.rows] = True
+    return graph_of(trace, wanted & has_role(trace.events, Role.PYTHON_FRAME))
+
+
+def check_scales(_: object, scale: Given, **__: object) -> None:
+    scales_of(scale)
+
+
+def share_of(trace: Trace, scale: Given, **_: object) -> Share:
+    scales = scales_of(scale)
+    changes = changes_of(trace, scales)
+    misses = {
+        one.what: near_matches(trace, one)
+        for one, change in zip(scales, changes, strict=True)
+        if change.rows is not None and not len(change.rows)
+    }
+    skeleton = skeleton_of(graph_for(trace, changes), {SCALED: changes})
+    return Share(
+        skeleton,
+        misses,
+        (overhead_of(trace), inferred_syncs(trace), *_host_side_only(trace, scales, changes)),
+    )
+
+
+def overhead_of(trace: Trace) -> Diagnostic:
+    return Diagnostic(
+        "profiler_overhead",
+        not any(one.code == "no_stacks" for one in trace.diagnostics),
+        "Python stacks were recorded, as by with_stack=True, which inflates host time and so the "
+        "gain from cutting it. Record without them to predict that gain.",
+        warning=False,
+    )
+
+
+def inferred_syncs(trace: Trace) -> Diagnostic:
+    return Diagnostic(
+        "inferred_syncs",
+        lacks_syncs(trace.events),
+        "No sync call is recorded, so the host's waits for the device are inferred from timing. "
+        "One that is missed counts as the host's own time, and hides a gain on the device.",
+        warning=False,
+    )
+
+
+def _host_side_only(
+    trace: Trace, scales: Sequence[Scale], changes: Sequence[Change]
+) -> Iterator[Diagnostic]:
+    events = trace.events
+    for scale, change in zip(scales, changes, strict=True):
+        if scale.kind == NAME and change.rows is not None:
+            named = np.zeros(len(events), bool)
+            named[change.rows] = True
+            operators = named & has_role(events, Role.OPERATOR)
+            under = nearest(ints(events, "parent"), operators) != NO_LINK
+            yield Diagnostic(
+                "host_side_only",
+                holds_at(under, ints(events, "launch")).any()
+                and on_device(events, None)[named].all(),
+                f"{scale.what} scales the operators' time on the host, and not their kernels. For "
+                f"those, scale under:{scale.value}.",
+                warning=False,
+            )
+
+
+def job_graph(job: Job, skeletons: dict[int, Skeleton]) -> JobGraph:
+    return joined(skeletons, None if job.matched is None else job.matched.calls)
+
+
+def replay_job(job: Job, on_rank: int | Sequence[int] | None) -> tuple[Replayed, list[Diagnostic]]:
+    shares: dict[int, Share] = job.shares
+    ranks = [] if on_rank is None else np.atleast_1d(on_rank).tolist()
+    if absent := [rank for rank in ranks if rank not in shares]:
+        raise StepscopeError(
+            f"--on-rank names rank {absent[0]}, which has no trace. The ranks go from "
+            f"{min(shares)} to {max(shares)}."
+        )
+    scaled = [shares[rank] for rank in ranks or shares]
+    for what, near in scaled[0].misses.items():
+        if all(what in share.misses for share in scaled):
+            where = f" on rank {', '.join(map(str, ranks))}" if ranks else ""
+            hint = f" Near matches: {', '.join(near)}." if near else ""
+            raise StepscopeError(f"{what} matches nothing{where}.{hint}")
+    graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
+    notes = dict.fromkeys(note for share in scaled for note in share.notes)
+    return replayed(graph, SCALED, ranks), [*caveats(graph, job.scope), *notes]

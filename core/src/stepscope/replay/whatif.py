@@ -1,0 +1,60 @@
+"""The `whatif` table."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
+from stepscope.analysis.common.table import finished
+from stepscope.plugins.declarations import Option
+from stepscope.replay.critical_path import traced
+from stepscope.replay.scales import Given
+from stepscope.replay.scenario import NOTES, OPTIONS, check_scales, replay_job, share_of
+
+_TIMES = ["measured_ns", "predicted_ns", "unexplained_ns"]
+
+
+def whatif(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Conclusion:
+    """Return each rank's mean step, as measured and as predicted, and what would limit it next.
+
+    The `limit` is the category with the most time on the predicted run's critical path.
+    """
+    replayed, caveats = replay_job(job, on_rank)
+    steps = replayed.steps(job.scope)
+    table, keys = steps[steps["rank"].isin(job.selected_ranks)], ["rank", "step"]
+    if by == "rank":
+        groups, keys = table.groupby("rank"), ["rank"]
+        table = groups[_TIMES].mean().round().astype("int64")
+        table = groups.size().to_frame("steps").join(table).reset_index()
+    gain_ns = table["measured_ns"] - table["predicted_ns"]
+    table.insert(4, "gain_ns", gain_ns)
+    table.insert(5, "gain_share", gain_ns / table["measured_ns"])
+    path = traced(job, replayed, scale, job.selected_ranks, keys[1:])
+    return Conclusion(finished(table.merge(_limits(path, keys), how="left", on=keys)), caveats)
+
+
+def _limits(path: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    def largest(rows: pd.DataFrame, *labels: str) -> pd.DataFrame:
+        sums = rows.groupby([*keys, *labels], dropna=False, as_index=False)[["time_ns"]].sum()
+        sums["share"] = sums["time_ns"] / sums.groupby(keys)["time_ns"].transform("sum")
+        return sums.sort_values("time_ns", kind="stable").drop_duplicates(keys, keep="last")
+
+    limit = largest(path, "category")[[*keys, "category", "share"]]
+    inside = path.merge(limit[[*keys, "category"]])
+    found = limit.merge(largest(inside, "name", "on_rank")[[*keys, "name", "on_rank"]])
+    names = {"category": "limit", "share": "limit_share", "name": "limit_name"}
+    return found.astype({"on_rank": "Int64"}).rename(columns=names | {"on_rank": "limit_rank"})
+
+
+WHATIF = StagedTable(
+    "whatif",
+    "The step that a change would give, and what would limit it next.",
+    share_of,
+    options=(
+        *OPTIONS,
+        Option("by", "A row for each rank, or step.", "rank", choices=("rank", "step")),
+    ),
+    needs=NOTES,
+    check=check_scales,
+    conclude=whatif,
+)
