@@ -18,7 +18,7 @@ format tells more; docs/xplane.md lists those.
 import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ DTYPES = {
     for column, vocabulary in CLASSIFICATION.items()
 }
 LINKS = ("parent", "launch", "flow")
-_FEW = 16
+_FEW_CATEGORIES, _FEW_CHOSEN = 200, 16
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -56,18 +56,27 @@ def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
 
 def codes(table: pd.DataFrame, column: str) -> Ints:
     """Return a categorical column's codes, which are -1 for null."""
-    return table[column].cat.codes.to_numpy()
+    return _array(table, column).codes
+
+
+def _array(table: pd.DataFrame, column: str) -> "pd.Categorical":
+    return cast("pd.Categorical", table[column].array)
 
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     """Return which rows of a categorical column hold one of the values."""
-    by_code: Mask = np.append(table[column].cat.categories.isin(list(values)), False)
-    own = codes(table, column)
-    if by_code.sum() > _FEW:
+    known, own, wanted = _array(table, column).categories, codes(table, column), set(values)
+    if len(known) > _FEW_CATEGORIES:
+        chosen = np.flatnonzero(known.isin(wanted)).tolist()
+    else:
+        chosen = [code for code, value in enumerate(known.tolist()) if value in wanted]
+    if len(chosen) > _FEW_CHOSEN:
+        by_code = np.zeros(len(known) + 1, bool)
+        by_code[chosen] = True
         return by_code[own]
     # Comparing small integers is many times faster than indexing by them.
     found = np.zeros(len(own), bool)
-    for code in np.flatnonzero(by_code).tolist():
+    for code in chosen:
         found |= own == code
     return found
 

@@ -57,12 +57,13 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
     parts = [
         stretch(along, cut.kept[end - 1], cut.kept[end], begun_ns[along]),
         _pieces(whole, cut.kept[cut.inner[edge[whole]]], window.end[whole]),
-        _pieces(np.flatnonzero(edge == NO_LINK), NO_LINK, np.inf),
         stretch(across, target, goal, begun_ns[across]),
         _pieces(across, target, left_ns - paced_ns, is_lag=True),
         _pieces(across, lags.pacer[crossed], left_ns),
         stretch(across, anchor, source, left_ns),
     ]
+    bare = np.setdiff1d(np.arange(len(hops)), np.concatenate([one["hop"] for one in parts]))
+    parts.append(_pieces(bare, NO_LINK, np.inf))
     return _tiled(pd.concat(parts).sort_values("hop", kind="stable", ignore_index=True), window)
 
 

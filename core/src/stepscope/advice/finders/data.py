@@ -22,7 +22,9 @@ def slow_input(subject: Subject) -> Proposal | None:
     is_input = among(events, "type", CATEGORIES["input"])
     is_copy, is_pageable = among(events, "type", [EventType.HOST_TO_DEVICE]), _pageable(subject)
     own_ns = subject.time_of(is_input & ~is_pageable)
-    if not subject.is_much(own_ns) or own_ns < _OF_THE_PAGEABLE * subject.time_of(is_pageable):
+    if not subject.is_much(own_ns, in_turn=True) or own_ns < _OF_THE_PAGEABLE * subject.time_of(
+        is_pageable
+    ):
         return None
     wait_ns, copy_ns = subject.time_of(is_input & ~is_copy), subject.time_of(is_copy)
     parts = {"Waiting for data takes": wait_ns, "Copies to the device take": copy_ns}

@@ -9,6 +9,7 @@ from stepscope.analysis.common.costing import rated_calls
 from stepscope.analysis.common.specs import specs_of
 from stepscope.analysis.roofline import roofline_of
 from stepscope.model.columns import among, codes, has_role, ints, present
+from stepscope.model.event_types import CATEGORIES
 from stepscope.model.trace import with_rows
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Precision, Role
 from stepscope.plugins.blame import blaming
@@ -64,6 +65,10 @@ def below_roof(subject: Subject) -> Proposal | None:
     """A long trace is rated on its last steps. Kernels alike in name and inputs share a rating."""
     events, trace, hooks = subject.events, subject.trace, subject.scope.hooks
     has_costs = (present(events, "input_shapes") | present(events, "xla_op")).any()
+    is_long = subject.spans.end - subject.spans.start >= _SHORTEST_NS / 4
+    computes = among(events, "type", CATEGORIES["device_compute"])
+    if not subject.is_much(subject.time_of(computes & is_long)):
+        return None
     if not (has_costs and any(specs_of(trace, "", hooks).values())):
         return None
     rows = _sample(subject)

@@ -48,15 +48,15 @@ def collection(subject: Subject) -> Proposal | None:
 
 def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
     chosen = shows_cause(subject.events, cause)
-    if not subject.is_much(time_ns := subject.time_of(chosen)):
+    if not subject.is_much(time_ns := subject.time_of(chosen), in_turn=True):
         return None
-    steps = (subject.spans[chosen].covered_within(subject.windows) > 0).sum()
+    occurs = subject.spans[chosen].covered_within(subject.windows) > 0
+    steps = occurs.sum()
     spread = f", in {steps:,} of {len(subject.windows):,} steps" if len(subject.windows) > 1 else ""
     evidence = (
         f"{opening} {subject.in_words(time_ns)}{spread}. Most is in {subject.culprit(chosen)}."
     )
-    is_once = steps == 1 and cause != "gc" and subject.time_of(chosen) > 0
-    is_once &= bool(subject.spans[chosen].covered_within(subject.windows[:1]).any())
+    is_once = cause != "gc" and steps == 1 and occurs[0]
     caveat = "It is only in the first step, and so may be warm-up." if is_once else ""
     return Proposal(
         cause, evidence, Change(np.flatnonzero(chosen), 0, unblocks=True), caveat=caveat

@@ -72,10 +72,10 @@ class Subject:
     def a_step(self, total: float) -> float:
         return float(total) / max(len(self.windows), 1)
 
-    def is_much(self, time_ns: float) -> bool:
-        """In a job, each rank's small share can hold up all of them in turn."""
-        step_ns = self.a_step(self.windows.covered())
-        return time_ns > 0 and time_ns * self.scope.ranks >= LEAST_SHARE * step_ns
+    def is_much(self, time_ns: float, *, in_turn: bool = False) -> bool:
+        """If the ranks can stall `in_turn`, each one's small share holds up all of them."""
+        most_ns = time_ns * (self.scope.ranks if in_turn else 1)
+        return time_ns > 0 and most_ns >= LEAST_SHARE * self.a_step(self.windows.covered())
 
     def in_words(self, time_ns: float) -> str:
         share = percent(time_ns, self.a_step(self.windows.covered()))
