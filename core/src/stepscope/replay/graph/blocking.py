@@ -63,10 +63,15 @@ def _awaited(
     latest = streams.last_launched_by(line, spans.start)
 
     of_device = np.flatnonzero(has_role(own, Role.DEVICE_SYNC))
+    of_device = of_device[np.lexsort((spans.start[of_device], line[of_device]))]
     for stream in streams.each:
         work = stream.launched.last_before(spans.start[of_device])
         is_its = follow(streams.device, latest[of_device]) == stream.device
         waits = is_its | streams.ended_by(work, in_time_ns[of_device])
+        # What the sync before has waited for needs no second edge, but for the thread's last work.
+        is_new = np.diff(work, prepend=NO_LINK) != 0
+        is_new[1:] |= (np.diff(line[of_device]) != 0) | ~waits[:-1]
+        waits &= is_new | (work == latest[of_device])
         yield of_device[waits], work[waits]
 
     is_event = has_role(own, Role.EVENT_SYNC)

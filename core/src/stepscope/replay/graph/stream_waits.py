@@ -16,6 +16,8 @@ from stepscope.timeline.nesting import follow
 from stepscope.timeline.spans import NO_LINK, Ints, Spans
 
 _Pairs = tuple[Ints, Ints]
+# A wait is guessed only for the streams that were busy last, or hundreds would give too many edges.
+_MOST_STREAMS = 8
 
 
 def stream_wait_edges(
@@ -36,12 +38,12 @@ def stream_wait_edges(
             waiting[asked] = launched.first_from(called_ns[asked])
 
     guessed = ~known.names_event & (waiting != NO_LINK)
-    found = [(known.awaited, waiting), *_guessed(streams, waiting[guessed], called_ns[guessed])]
+    found = [(known.awaited, waiting), _guessed(streams, waiting[guessed], called_ns[guessed])]
     if not len(calls):  # recorded or not, a collective waits for the work that makes its input
         waiting = np.flatnonzero(
             communicates_on_device(events)[streams.row] & (streams.launch != NO_LINK)
         )
-        found += _guessed(streams, waiting, streams.issued_ns[waiting])
+        found.append(_guessed(streams, waiting, streams.issued_ns[waiting]))
     sources, targets = map(np.concatenate, zip(*found, strict=True))
     apart = (sources != NO_LINK) & (targets != NO_LINK)
     apart &= streams.chain[sources] != streams.chain[targets]
@@ -52,16 +54,19 @@ def stream_wait_edges(
         yield Edges.of(Kind.STREAM_WAIT, streams.end_of(source), streams.start_of(target))
 
 
-def _guessed(streams: Streams, waiting: Ints, called_ns: Ints) -> Iterator[_Pairs]:
+def _guessed(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
     """On each stream, take the last work that was launched before the call and ended in time."""
+    shape = len(waiting), min(len(streams.each), _MOST_STREAMS)
+    sources, ended_ns = np.full(shape, NO_LINK), np.full(shape, np.iinfo(np.int64).min)
+    device, chain = streams.device[waiting], streams.chain[waiting]
+    start_ns, each = streams.spans.start[waiting], np.arange(len(waiting))
     for stream in streams.each:
-        asked = streams.device[waiting] == stream.device
-        launched = stream.launched.last_before(called_ns[asked])
-        source = np.minimum(launched, stream.ended.last_by(streams.spans.start[waiting[asked]]))
-        # Work that an earlier event of the same stream waits for is already waited for.
-        pairs = pd.DataFrame({"source": source, "target": waiting[asked]}).sort_values("target")
-        is_new = ~pairs.assign(target=streams.chain[pairs["target"]]).duplicated()
-        yield pairs["source"][is_new].to_numpy(), pairs["target"][is_new].to_numpy()
+        work = np.minimum(stream.launched.last_before(called_ns), stream.ended.last_by(start_ns))
+        oldest, own_ns = ended_ns.argmin(axis=1), streams.spans.end[work]
+        fits = (work != NO_LINK) & (device == stream.device) & (chain != stream.chain)
+        fits &= own_ns > ended_ns[each, oldest]
+        sources[fits, oldest[fits]], ended_ns[fits, oldest[fits]] = work[fits], own_ns[fits]
+    return sources.ravel(), np.repeat(waiting, shape[1])
 
 
 def _of_late_starts(events: pd.DataFrame, streams: Streams, sources: Ints, targets: Ints) -> _Pairs:
