@@ -30,7 +30,7 @@ DIALECTS = {
         "zeCommandListAppendWaitOnEvents",
     ),
 }
-LAUNCH, LAUNCH_LATENCY, BETWEEN_KERNELS, SYNC, RESUME, WAKE, PYTHON = 5, 8, 1, 2, 4, 12, 3
+LAUNCH_LATENCY, BETWEEN_KERNELS, SYNC, RESUME, WAKE, PYTHON = 8, 1, 2, 4, 12, 3
 
 
 class Moment:
@@ -81,9 +81,11 @@ class Job:
 
 
 class Rank:
-    def __init__(self, job, number, scales, vendor="cuda", steps=4, queue=10**9, hidden=()):
+    def __init__(
+        self, job, number, scales, vendor="cuda", steps=4, queue=10**9, hidden=(), launch=5
+    ):
         self.job, self.number, self.scales = job, number, scales
-        self.steps, self.queue, self.hidden = steps, queue, hidden
+        self.steps, self.queue, self.hidden, self.launch = steps, queue, hidden, launch
         runtime, *calls = DIALECTS[vendor]
         self.calls = dict(zip(("launch", "copy", "sync", "record", "wait"), calls, strict=True))
         about = {"distributedInfo": {"rank": number, "world_size": job.size}}
@@ -175,7 +177,7 @@ class Thread:
         def record(*span):
             rank.file.kernel(name, *span, id[0], stream=stream, category=category)
 
-        self.now += self.cost(LAUNCH, "host_prepare", inside, "host_compute")
+        self.now += self.cost(rank.launch, "host_prepare", inside, "host_compute")
         if len(rank.launched) >= rank.queue:
             yield (room := rank.launched[-rank.queue])
             self.now = max(self.now, room.at + RESUME)

@@ -74,6 +74,33 @@ def test_a_healthy_run_has_no_finding(vendor):
     assert findings(vendor=vendor).empty
 
 
+def test_a_loader_that_only_the_first_step_waits_for_is_no_finding():
+    def running_ahead(host):
+        host.load(5000)
+        yield from host.operators(10, host=30, device=2000, kernel=GEMM)
+
+    traces = Job(running_ahead, steps=3).load()
+
+    assert stepscope.table("whatif", traces, scale="input=0")["gain_share"].item() > 0.05
+    assert stepscope.table("findings", traces).empty
+
+
+def test_compiling_in_the_first_step_alone_is_said_to_be_warm_up():
+    found = first_finding(lambda host: None if host.rank.windows else FAULTS["compile"][0](host))
+
+    assert (found.code, "warm-up" in found.caveat) == ("compile", True)
+
+
+def test_totals_give_no_verdict(file, command, tmp_path):
+    file.run("aten::mm", 0, 10, GEMM, 10, 100)
+    command("export", file.write(), "--aggregate", "-o", totals := tmp_path / "totals.json")
+
+    assert command("findings", totals).out == "No rows.\n"
+    assert "needs_timeline" in command("whatif", totals, "--scale", "host_compute=0").err
+    assert "finding" not in command("summary", totals).out
+    assert command("diff", totals, file.path).status == 2
+
+
 def test_a_real_balanced_job_has_no_finding(command):
     assert command("findings", RECORDINGS / "gloo" / "balanced").out.startswith("No findings")
 
@@ -87,7 +114,7 @@ def test_a_planted_fault_is_the_first_finding(code):
     assert found.code == code
     assert found.gain_ns == pytest.approx(gain_ms * MS, rel=0.07)
     assert evidence in found.evidence
-    assert found.upper_bound == (code != "optimizer")
+    assert found.upper_bound == (code not in ("optimizer", "launch_bound"))
     assert found.fix
 
 

@@ -102,6 +102,12 @@ def recorded_late(host):
     host.python(5000)
 
 
+def partly_hidden(host, hidden_us=6000):
+    transfer = host.host_all_reduce(10_000)
+    host.busy("aten::mm", hidden_us)
+    yield from host.join(transfer)
+
+
 HOST = {"host_compute": 0.4, "host_prepare": 0.4}
 JOBS = {
     "host_bound": (host_bound, {}),
@@ -119,6 +125,9 @@ JOBS = {
     "data_parallel with no wait recorded": (data_parallel, {"ranks": 3, "hidden": ["wait"]}),
     "tensor_parallel": (tensor_parallel, {"ranks": 3}),
     "recorded_late": (recorded_late, {"ranks": 2}),
+    "partly_hidden": (partly_hidden, {"ranks": 2}),
+    "hidden": (lambda host: partly_hidden(host, 14_000), {"ranks": 2}),
+    "slow_calls": (lambda host: host.operators(450, 3, 100), {"queue": 512, "launch": 40}),
     "on_the_host": (on_the_host, {"ranks": 2}),
 }
 # The job, the factors, and the rank that they apply to if not to all.
@@ -166,12 +175,17 @@ CHANGES = [
     ("tensor_parallel", {"device_collectives": 0.2}, None),
     ("recorded_late", {"input": 0.2}, 1),
     ("recorded_late", {"device_collectives": 0.5}, None),
+    ("partly_hidden", {"device_collectives": 0}, None),  # to the host
+    ("hidden", {"aten::mm": 0.3}, None),  # to the collective
+    ("hidden", {"device_collectives": 2}, None),
+    ("slow_calls", {"device_compute": 0.1}, None),
     ("on_the_host", {"input": 0}, 1),
     ("on_the_host", {"device_collectives": 0.5}, None),
     ("on_the_host", {"device_collectives": 2}, None),
     ("on_the_host", {"aten::mm": 0.5}, None),
 ]
 WITH_NO_GAIN = [
+    ("partly_hidden", {"aten::mm": 0}, None),
     ("host_bound", {"device_compute": 0.5}, None),
     ("two_streams", {"relu": 0.5}, None),
     ("data_parallel", {"input": 0}, 0),

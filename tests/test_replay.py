@@ -119,6 +119,22 @@ def test_a_sync_record_names_the_stream_that_is_waited_for(file):
     assert predicted(file, "name:other|unrecorded=2") == 1000
 
 
+@pytest.mark.parametrize(("in_operator", "step_ms"), [(False, 1), (True, 2)])
+def test_with_no_sync_recorded_a_gap_that_ends_with_the_work_is_a_wait(file, in_operator, step_ms):
+    file.step(0, 0, 2 * MS + 50_000)
+    file.kernel("gemm", 10_000, 2 * MS + 10_000, file.call(0, 5000))
+    if in_operator:
+        file.operator("aten::sort", 6000, 2 * MS + 40_000)
+
+    assert predicted(file, "device_compute=0.5") == step_ms * MS + 50_000
+
+
+def test_work_that_starts_after_a_slow_call_moves_with_it(file):
+    file.kernel("gemm", 35_000, 100_000, file.call(0, 30_000))
+
+    assert predicted(file, "host_prepare=0.1") == 100_000 - 27_000
+
+
 def test_a_lag_with_no_cause_stays_and_is_reported(file, command):
     file.kernel("gemm", 5 * MS, 6 * MS, file.call(0, 1000))
 

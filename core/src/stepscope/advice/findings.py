@@ -44,7 +44,9 @@ def _of(code: str, job: Job, graph: JobGraph) -> Iterator[_Row]:
         for rank, share in job.shares.items()
         if code in share.candidates
     }
-    rank = job.rank if job.rank in found else max(found, key=lambda rank: found[rank].time_ns)
+    rank = (
+        job.rank if job.rank in found else max(found, key=lambda rank: found[rank].times_ns.sum())
+    )
     candidate, steps = found[rank], replayed(graph, code).steps(job.scope)
     evidence, caveat = candidate.evidence, candidate.caveat
     if len(job.shares) > 1:
@@ -53,9 +55,19 @@ def _of(code: str, job: Job, graph: JobGraph) -> Iterator[_Row]:
         caveat = "Only the transfer is counted, and not the wait for other ranks."
         if graph.unmatched:
             caveat = "Without the other ranks, the wait for them counts as transfer."
-    gain = _gain(steps[steps["rank"].isin(job.selected_ranks)])
+    steps = steps[steps["rank"].isin(job.selected_ranks)]
+    if _gains_only_at_first(candidate, steps):
+        return
+    gain = _gain(steps)
     own = rank if job.rank is None else job.rank
     yield own, code, *gain, candidate.upper_bound, evidence, candidate.fix, caveat or None
+
+
+def _gains_only_at_first(candidate: Candidate, steps: pd.DataFrame) -> bool:
+    """A recording may begin with an idle device. What later steps hide is then exposed once."""
+    first_ns, later_ns = candidate.times_ns[:1].sum(), candidate.times_ns[1:]
+    recurs = len(later_ns) > 0 and 2 * later_ns.mean() >= first_ns
+    return bool(recurs) and _gain(steps[steps.duplicated("rank")])[1] < LEAST_SHARE / 2
 
 
 def _of_stragglers(job: Job, graph: JobGraph) -> Iterator[_Row]:

@@ -42,7 +42,10 @@ PYTORCH = _ANY | {
         "Let the caching allocator reuse its blocks: keep shapes steady, and do not call "
         "empty_cache() in the loop."
     ),
-    "optimizer": ("Make the optimiser with fused=True, or else foreach=True."),
+    "optimizer": (
+        "Make the optimiser with fused=True, or else foreach=True. If it has neither, put its "
+        "step through torch.compile."
+    ),
 }
 # For TensorFlow and JAX.
 COMPILED = _ANY | {

@@ -14,19 +14,20 @@ from stepscope.plugins.declarations import Finding
 from stepscope.replay.changes import Change
 from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
+from stepscope.timeline.spans import Ints
 
 INFLATED = "Recording Python stacks (with_stack) inflates host time, and so this gain."
 
 
 @attrs.frozen
 class Candidate:
-    """A finding without its gain. `time_ns` is what its events take in a step on this rank."""
+    """A finding without its gain. `times_ns` is what its events take in each step on this rank."""
 
     evidence: str
     fix: str
     upper_bound: bool
     caveat: str
-    time_ns: float
+    times_ns: Ints
 
 
 @attrs.frozen(eq=False)
@@ -58,9 +59,7 @@ def share_of(trace: Trace, scope: Scope) -> Share:
             worded.get(code) or one.fix or general.get(code, ""),
             one.upper_bound,
             f"{one.caveat} {INFLATED if one.is_overhead and is_inflated else ''}".strip(),
-            subject.time_of(one.change.rows)
-            if scope.ranks > 1 and one.change.rows is not None
-            else 0,
+            subject.by_step(one.change.rows),
         )
         for code, one in proposals.items()
     }

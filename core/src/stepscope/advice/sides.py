@@ -44,8 +44,11 @@ class Side:
 def side_of(traces: TraceCollection, selection: Selection, executor: Executor | None) -> Side:
     requests = [Request(one) for one in (FILES, STEPS, Table("parts", "", _parts), WARNINGS)]
     files, steps, parts, diagnostics = run(traces, requests, selection, executor)
+    source = files["source"].iloc[0]
+    if (diagnostics["code"] == "aggregated").any():
+        raise StepscopeError(f"{source}: it holds totals, and no steps. Give the original trace.")
     if steps.empty:
-        raise StepscopeError(f"{files['source'].iloc[0]}: it has no step to compare.")
+        raise StepscopeError(f"{source}: it has no step to compare.")
     by_rank = steps.filter(regex="^(rank|step|.*_ns)$").groupby(["step", "rank"]).mean()
     groups = parts.sort_values("weight_ns").groupby(["kind", "name"], as_index=False)
     parts = groups.agg({"time_ns": "sum", "calls": "sum", "inside": "last"})

@@ -30,13 +30,18 @@ def table(
     are read by `executor`, or by the one that `load` was given.
     """
     traces = as_collection(traces, "table")
-    if steps is not None and steps.step not in (None, 1):
-        raise StepscopeError("a range of steps cannot have a stride.")
+    selection = selection_of(rank, steps)
     requests = requests_of(registry) if registry else requests_offering(name)
     if name not in requests:
         raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(requests)}.")
     request = attrs.evolve(requests[name], options=options)
-    return run(traces, [request], Selection(rank, steps), executor)[0]
+    return run(traces, [request], selection, executor)[0]
+
+
+def selection_of(rank: int | None, steps: range | slice | None) -> Selection:
+    if steps is not None and steps.step not in (None, 1):
+        raise StepscopeError("a range of steps cannot have a stride.")
+    return Selection(rank, steps)
 
 
 def as_collection(traces: object, function: str) -> TraceCollection:

@@ -20,6 +20,7 @@ from stepscope.cli.destination import Destination, standard_error
 from stepscope.cli.inputs import Loading, selection
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.output.table_views import view_of
+from stepscope.output.terminal import PLAIN
 from stepscope.output.warnings import print_warnings
 from stepscope.plugins.declarations import Option
 
@@ -73,7 +74,8 @@ def _build(request: Request) -> Any:
         selected, asked = selection(rank, steps), attrs.evolve(request, options=options)
         with loading.opened(steps_only=steps_only or _ignores_timelines(request)) as traces:
             table, diagnostics = run(traces, [asked, Request(WARNINGS)], selected)
-        destination.table(table, top, view_of(analysis))
+        is_unfit = table.empty and (diagnostics["code"] == "aggregated").any()
+        destination.table(table, top, PLAIN if is_unfit else view_of(analysis))
         if analysis is not DIAGNOSTICS:
             _warn(asked, table, diagnostics)
 

@@ -16,7 +16,7 @@ MODULE_PREFIX = "nn.Module: "
 _PLACED = re.compile(r"(?s)^(?P<path>.+)\(\d+\): |^\$(?P<file>.+):\d+ ")
 _LIBRARY = re.compile(
     r"(^|[/\\])(torch|jax|jaxlib|tensorflow|keras|numpy|triton)[/\\]|"
-    r"^(contextlib|functools|threading|typing|runpy)\.py$|^<frozen "
+    r"^(contextlib|functools|threading|typing|runpy)\.py$|^<frozen |^<string>$"
 )
 
 

@@ -22,10 +22,9 @@ def prediction(console: Console, table: pd.DataFrame) -> Iterator[str]:
             most = f", most of it in {short_name(row['limit_name'])[:_NAME_WIDTH]}"
         if row["limit_rank"] != row["rank"] or table["rank"].nunique() > 1:
             most += f", on rank {row['limit_rank']}"
-        yield (
-            f"Then {row['limit']} limits it, with {percent(row['limit_share'])} of the critical "
-            f"path{most}."
-        )
+        limit = "other (Python, or not recorded)" if row["limit"] == "other" else row["limit"]
+        share = percent(row["limit_share"])
+        yield f"The limit is then {limit}: {share} of the critical path{most}."
     if gain_ns > 0:
         yield "That is a best case, as contention for cores, memory and links is not modelled."
 

@@ -46,7 +46,7 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
     if (summary.diagnostics["severity"] == "warning").any():
         console.print()
         print_warnings(console, summary.diagnostics)
-    if len(summary.steps):
+    if len(summary.steps) and not (summary.diagnostics["code"] == "aggregated").any():
         console.print()
         print_top_findings(console, summary.findings)
 

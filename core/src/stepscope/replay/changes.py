@@ -14,14 +14,15 @@ from stepscope.timeline.spans import NO_LINK, Floats, Ints, Mask
 class Change:
     """Events take `factor` times as long, with all that is nested in them but the `spared` ones.
 
-    The factor is one number, or one for each row. No `rows` stand for all of the host's time.
-    If it `unblocks` them, the calls no longer wait for the device.
+    The factor is one number, or one for each row. If it `unblocks` them, the calls no longer wait
+    for the device. One for the `whole_host` needs no rows.
     """
 
-    rows: Ints | None
+    rows: Ints
     factor: float | Floats
     spared: Ints | None = None
     unblocks: bool = False
+    whole_host: bool = False
 
 
 @attrs.frozen(eq=False)
@@ -57,7 +58,7 @@ def _scale(pace: Floats, graph: Graph, change: Change) -> Mask:
     """Multiply the pace of the change's intervals, and return those of the host."""
     nodes, transfers = graph.nodes, graph.transfers
     scaled = np.zeros(len(nodes), bool)
-    if change.rows is None:
+    if change.whole_host:
         parts = [(change.factor, np.arange(len(nodes), dtype=np.int32) < nodes.on_host)]
     else:
         factor, end = np.broadcast_to(change.factor, len(change.rows)), nodes.end[change.rows]

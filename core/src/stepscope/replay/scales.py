@@ -33,7 +33,7 @@ class Scale:
 def scales_of(given: Given) -> list[Scale]:
     if isinstance(given, Mapping):
         given = [f"{what}={factor}" for what, factor in given.items()]
-    scales = [_scale(text) for text in ([given] if isinstance(given, str) else given)]
+    scales = [_scale(str(text)) for text in ([given] if isinstance(given, str) else given)]
     whats = [scale.what for scale in scales]
     if twice := [what for what in whats if whats.count(what) > 1]:
         raise StepscopeError(f"--scale names {twice[0]!r} twice. Give it one factor.")

@@ -52,7 +52,7 @@ def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
     """A Python frame is in the graph only if it is to be scaled."""
     wanted = np.zeros(len(trace.events), bool)
     for change in changes:
-        wanted[[] if change.rows is None else change.rows] = True
+        wanted[change.rows] = True
     return graph_of(trace, wanted & has_role(trace.events, Role.PYTHON_FRAME))
 
 
@@ -66,7 +66,7 @@ def share_of(trace: Trace, scale: Given, **_: object) -> Share:
     misses = {
         one.what: near_matches(trace, one)
         for one, change in zip(scales, changes, strict=True)
-        if change.rows is not None and not len(change.rows)
+        if len(trace.events) and not (len(change.rows) or change.whole_host)
     }
     skeleton = skeleton_of(graph_for(trace, changes), {SCALED: changes})
     return Share(
@@ -89,9 +89,9 @@ def overhead_of(trace: Trace) -> Diagnostic:
 def inferred_syncs(trace: Trace) -> Diagnostic:
     return Diagnostic(
         "inferred_syncs",
-        lacks_syncs(trace.events),
+        lacks_syncs(trace),
         "No sync call is recorded, so the host's waits for the device are inferred from timing. "
-        "One that is missed counts as the host's own time, and hides a gain on the device.",
+        "One that is missed hides a gain on the device, and one found by chance promises too much.",
         warning=False,
     )
 
@@ -101,7 +101,7 @@ def _host_side_only(
 ) -> Iterator[Diagnostic]:
     events = trace.events
     for scale, change in zip(scales, changes, strict=True):
-        if scale.kind == NAME and change.rows is not None:
+        if scale.kind == NAME:
             named = np.zeros(len(events), bool)
             named[change.rows] = True
             operators = named & has_role(events, Role.OPERATOR)
@@ -123,6 +123,8 @@ def job_graph(job: Job, skeletons: dict[int, Skeleton]) -> JobGraph:
 def replay_job(job: Job, on_rank: int | Sequence[int] | None) -> tuple[Replayed, list[Diagnostic]]:
     shares: dict[int, Share] = job.shares
     ranks = [] if on_rank is None else np.atleast_1d(on_rank).tolist()
+    if not all(isinstance(rank, int) for rank in ranks):
+        raise StepscopeError(f"on_rank takes the numbers of ranks, not {on_rank!r}.")
     if absent := [rank for rank in ranks if rank not in shares]:
         raise StepscopeError(
             f"--on-rank names rank {absent[0]}, which has no trace. The ranks go from "

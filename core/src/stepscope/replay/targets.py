@@ -29,7 +29,8 @@ def changes_of(trace: Trace, scales: Sequence[Scale]) -> list[Change]:
 def _change(trace: Trace, scale: Scale, scaled: Sequence[str]) -> Change:
     events, spared = trace.events, None
     if scale.what == "other":
-        return Change(None, scale.factor, np.flatnonzero(present(events, "type")))
+        typed = np.flatnonzero(present(events, "type"))
+        return Change(typed[:0], scale.factor, typed, whole_host=True)
     if scale.what in _BY_PRIORITY:
         above = set(_BY_PRIORITY[: _BY_PRIORITY.index(scale.what)]).intersection(scaled)
         above.update(_NO_HOST_COMPUTE if scale.what == "host_compute" else ())

@@ -8,12 +8,17 @@ from stepscope.model.columns import among, has_role, ints
 from stepscope.model.event_types import CATEGORIES, EventType
 from stepscope.model.vocabulary import SYNC_ROLES, Role
 from stepscope.replay.changes import Change
+from stepscope.timeline.nesting import holds_at
 from stepscope.timeline.spans import NO_LINK, Mask
 from stepscope.wording import size
 
 # A shorter copy to the host fetches a value, and costs through its sync.
 _BULK_NS = 100_000
-_OF_THE_PAGEABLE = 0.25
+_MINOR_SHARE = 0.25
+_OF_OFFLOADING = (
+    "The compiled program makes these copies itself, as when it offloads to the host's memory. "
+    "Keep more on the device, or start each copy earlier so that compute hides it."
+)
 
 
 def slow_input(subject: Subject) -> Proposal | None:
@@ -22,7 +27,7 @@ def slow_input(subject: Subject) -> Proposal | None:
     is_input = among(events, "type", CATEGORIES["input"])
     is_copy, is_pageable = among(events, "type", [EventType.HOST_TO_DEVICE]), _pageable(subject)
     own_ns = subject.time_of(is_input & ~is_pageable)
-    if not subject.is_much(own_ns, in_turn=True) or own_ns < _OF_THE_PAGEABLE * subject.time_of(
+    if not subject.is_much(own_ns, in_turn=True) or own_ns < _MINOR_SHARE * subject.time_of(
         is_pageable
     ):
         return None
@@ -30,7 +35,10 @@ def slow_input(subject: Subject) -> Proposal | None:
     parts = {"Waiting for data takes": wait_ns, "Copies to the device take": copy_ns}
     said = [f"{what} {subject.in_words(time_ns)}." for what, time_ns in parts.items() if time_ns]
     evidence = " ".join([*said, f"Most is in {subject.culprit(is_input)}."])
-    return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0))
+    launch = ints(events, "launch")[is_input]
+    in_programs = subject.is_compiled and holds_at(has_role(events, Role.LAUNCH), launch).any()
+    fix = _OF_OFFLOADING if in_programs and wait_ns < _MINOR_SHARE * copy_ns else ""
+    return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0), fix=fix)
 
 
 def pageable_copies(subject: Subject) -> Proposal | None:

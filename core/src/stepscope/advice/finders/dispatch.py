@@ -36,18 +36,24 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     long = np.flatnonzero(issues & (spans.end - spans.start > _LONGEST_DISPATCH_NS))
     computing = long[spans[is_launch].covered_within(spans[long]) == 0]
 
+    spared = np.r_[np.flatnonzero(interrupts), computing]
+    issuing_ns = subject.time_of(np.r_[np.flatnonzero(issues), spared]) - subject.time_of(spared)
     is_kernel = has_role(events, Role.KERNEL)
     late = np.zeros(len(events), bool)
     late[subject.operators_of(kernels)] = True
     late &= has_role(events, *OPERATOR_ROLES)
     most = f" Most of the host's time is in {subject.culprit(late)}." if late.any() else ""
     evidence = (
-        f"The device waits {subject.in_words(time_ns)} for launches: {subject.count_of(kernels)} "
+        f"The host issues work for {subject.in_words(issuing_ns)}, and the device waits "
+        f"{subject.in_words(time_ns)} for launches: {subject.count_of(kernels)} "
         f"of {subject.count_of(is_kernel)} kernels come late, and run for a median of "
         f"{duration(float(np.median(spans.end[kernels] - spans.start[kernels])))}.{most}"
     )
-    change = Change(np.flatnonzero(issues), 0, np.r_[np.flatnonzero(interrupts), computing])
-    return Proposal("launch_bound", evidence, change, is_overhead=True)
+    change = Change(np.flatnonzero(issues), 0, spared)
+    caveat = "It assumes that operators and launches take no time, and that Python keeps its own."
+    return Proposal(
+        "launch_bound", evidence, change, upper_bound=False, caveat=caveat, is_overhead=True
+    )
 
 
 def _starved(subject: Subject, interrupts: Mask) -> tuple[Ints, Ints]:
@@ -109,7 +115,10 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
     rows = np.flatnonzero(is_step)
     change = Change(rows, _FUSED_SHARE)
     if has_device:
-        factor = np.r_[np.zeros(len(rows)), np.full(len(pieces), _FUSED_SHARE)]
+        is_dispatch = host_ns <= _LONGEST_DISPATCH_NS * subject.a_step(len(pieces))
+        factor = np.r_[
+            np.full(len(rows), float(not is_dispatch)), np.full(len(pieces), _FUSED_SHARE)
+        ]
         change = Change(np.r_[rows, pieces], factor)
     caveat = "It assumes that a fused optimiser computes in half the time."
     return Proposal(

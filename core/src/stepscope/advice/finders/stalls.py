@@ -28,7 +28,7 @@ def host_syncs(subject: Subject) -> Proposal | None:
         calls["total_ns"] = calls.groupby(_KEYS, dropna=False)["total_ns"].transform("sum")
         culprit = placed(*calls.nlargest(1, "total_ns")[["name", *_KEYS]].iloc[0])
     evidence = (
-        f"The host waits for the device in {subject.count_of(on_host)} calls a step, which take "
+        f"Calls that wait for the device, {subject.count_of(on_host)} a step, take "
         f"{subject.in_words(time_ns)}. Most is in {culprit}."
     )
     return Proposal("host_sync", evidence, Change(np.flatnonzero(chosen), 0, unblocks=True))
@@ -50,7 +50,7 @@ def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
     chosen = shows_cause(subject.events, cause)
     if not subject.is_much(time_ns := subject.time_of(chosen), in_turn=True):
         return None
-    occurs = subject.spans[chosen].covered_within(subject.windows) > 0
+    occurs = subject.by_step(chosen) > 0
     steps = occurs.sum()
     spread = f", in {steps:,} of {len(subject.windows):,} steps" if len(subject.windows) > 1 else ""
     evidence = (

@@ -12,7 +12,7 @@ from stepscope.model.columns import has_role, ints, present, spans_of
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES
 from stepscope.replay.changes import Change
-from stepscope.timeline.nesting import climb
+from stepscope.timeline.nesting import climb, sum_by
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 from stepscope.wording import duration, percent, short_name
 
@@ -65,8 +65,15 @@ class Subject:
         """Return the time in the mean step during which one of these events is open."""
         return self.a_step(self.spans[chosen].covered_within(self.windows).sum())
 
+    def by_step(self, chosen: Mask | Ints) -> Ints:
+        """Add up the events of each step. A host that runs ahead has them in an earlier window."""
+        steps = pd.Index(ints(self.trace.steps, "step")[self.scope.holds(self.trace.steps)])
+        position = steps.get_indexer(pd.Index(self.events["step"].array[chosen]))
+        return sum_by(position, self.spans.end[chosen] - self.spans.start[chosen], len(steps))
+
     def count_of(self, chosen: Mask | Ints) -> str:
-        count = self.a_step(self.in_steps[chosen].sum())
+        in_windows = self.windows.containing(self.spans.start[chosen]) != NO_LINK
+        count = self.a_step((self.in_steps[chosen] | in_windows).sum())
         return f"{count:,.0f}" if count >= 9.5 else f"{count:.2g}"
 
     def a_step(self, total: float) -> float:

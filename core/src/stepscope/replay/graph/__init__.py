@@ -6,6 +6,7 @@ import numpy as np
 from stepscope.model.trace import Trace
 from stepscope.replay.graph.blocking import blocking_edges
 from stepscope.replay.graph.edges import Edges
+from stepscope.replay.graph.host_collectives import host_collective_edges
 from stepscope.replay.graph.lags import Lags, lags_of
 from stepscope.replay.graph.launches import full_queue_edges, launch_edges
 from stepscope.replay.graph.nodes import Nodes, nodes_of
@@ -13,7 +14,7 @@ from stepscope.replay.graph.stream_waits import stream_wait_edges
 from stepscope.replay.graph.streams import Streams
 from stepscope.replay.graph.sync_records import sync_records
 from stepscope.replay.graph.threads import marker_rows, threads_of
-from stepscope.replay.graph.transfers import Transfers, host_collective_edges, transfers_of
+from stepscope.replay.graph.transfers import Transfers, transfers_of
 from stepscope.replay.graph.unrecorded_syncs import unrecorded_sync_edges
 from stepscope.replay.graph.waking import helper_edges, waking_edges
 from stepscope.replay.graph.windows import Windows, windows_of
@@ -36,16 +37,16 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     extra[markers] = True
     nodes = nodes_of(events, extra)
     streams, threads = Streams.of(events, nodes), threads_of(events, nodes, markers)
-    records, transfers = sync_records(trace, streams), transfers_of(events, nodes)
+    records = sync_records(trace, streams)
     edges = Edges.joined(
         launch_edges(nodes, streams),
         full_queue_edges(events, nodes, streams),
         *stream_wait_edges(events, nodes, streams, records),
         *blocking_edges(trace, nodes, streams, records),
-        unrecorded_sync_edges(events, nodes, streams),
+        unrecorded_sync_edges(trace, nodes, streams),
         waking_edges(events, nodes, threads),
         *helper_edges(events, nodes, threads),
-        *host_collective_edges(events, nodes, threads, transfers),
+        *host_collective_edges(events, nodes, threads, markers),
     )
     windows = windows_of(trace, nodes, threads, markers)
-    return Graph(nodes, edges, lags_of(events, nodes, edges), transfers, windows)
+    return Graph(nodes, edges, lags_of(events, nodes, edges), transfers_of(events, nodes), windows)

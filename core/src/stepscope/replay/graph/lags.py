@@ -110,7 +110,8 @@ def _paced(
     if len(launches := np.flatnonzero(edges.are(Kind.LAUNCH))):
         pacer[launches] = nodes.longest_in(nodes.row[edges.source[launches]])
         call_ns = scalable_ns[pacer[launches]]
-        paced_ns[launches] = np.minimum(kept_ns[launches], call_ns) * (call_ns > LARGE_NS)
+        is_slow = call_ns > np.where(kept_ns[launches] >= call_ns, SHORT_NS, LARGE_NS)
+        paced_ns[launches] = np.minimum(kept_ns[launches], call_ns) * is_slow
         # Before a blocking copy begins, its call is staging the data: that is part of the copy.
         copies = edges.source[edges.are(Kind.BLOCKING_COPY)]
         staged = launches[

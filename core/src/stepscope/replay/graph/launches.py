@@ -5,7 +5,7 @@ import pandas as pd
 
 from stepscope.model.columns import codes, has_role, spans_of
 from stepscope.model.vocabulary import Role
-from stepscope.replay.graph.edges import Edges, Kind
+from stepscope.replay.graph.edges import SHORT_NS, Edges, Kind
 from stepscope.replay.graph.nodes import Nodes
 from stepscope.replay.graph.streams import Streams
 from stepscope.timeline.nesting import follow
@@ -13,7 +13,7 @@ from stepscope.timeline.spans import NO_LINK, Ints
 
 _SMALLEST_QUEUE = 500
 _FULL_SHARE = 0.9
-_TIMES_AS_LONG = 3
+_TIMES_AS_LONG, _TIMES_AS_LONG_AT_THE_PEAK = 3, 1.25
 
 
 def launch_edges(nodes: Nodes, streams: Streams) -> Edges:
@@ -35,10 +35,14 @@ def full_queue_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Ed
     free_ns = duration_ns.mask(is_full)
     usual_ns = free_ns.groupby(codes(events, "name")[calls]).transform("median")
     usual_ns = usual_ns.fillna(free_ns.median())
-    blocked = np.flatnonzero(is_full & (duration_ns >= _TIMES_AS_LONG * usual_ns))
+    freeing = streams.ended_last_during(spans)
+    # A slow call can wait for less than that. Then it ends right after the work that made room.
+    is_freed = (pending >= pending.max() - 1) & ~streams.ended_by(freeing, spans.end - SHORT_NS)
+    least_ns = usual_ns * np.where(is_freed, _TIMES_AS_LONG_AT_THE_PEAK, _TIMES_AS_LONG)
+    blocked = np.flatnonzero(is_full & (duration_ns >= least_ns))
     return Edges.of(
         Kind.FULL_QUEUE,
-        streams.end_of(streams.ended_last_during(spans[blocked])),
+        streams.end_of(freeing[blocked]),
         nodes.longest_in(calls[blocked]),
         usual_ns.to_numpy()[blocked].astype(np.int64),
     )

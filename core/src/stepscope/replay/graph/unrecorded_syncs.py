@@ -5,6 +5,7 @@ import pandas as pd
 
 from stepscope.model.columns import among, has_role
 from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import SYNC_ROLES, Role
 from stepscope.replay.graph.edges import LARGE_NS, PROMPTLY, Edges, Kind
 from stepscope.replay.graph.nodes import Nodes
@@ -15,17 +16,23 @@ from stepscope.timeline.spans import NO_LINK, Ints
 _LONG_NS = 1_000_000
 
 
-def lacks_syncs(events: pd.DataFrame) -> bool:
-    return bool(has_role(events, Role.KERNEL).any() and not has_role(events, *SYNC_ROLES).any())
+def lacks_syncs(trace: Trace) -> bool:
+    """A profiler that records calls which launch nothing would have recorded a sync too."""
+    events = trace.events
+    if has_role(events, *SYNC_ROLES).any() or not has_role(events, Role.KERNEL).any():
+        return False
+    records_all = has_role(events, Role.RUNTIME_CALL, Role.QUERY, Role.EVENT_RECORD).any()
+    return not records_all or any(one.code == "no_sync_calls" for one in trace.diagnostics)
 
 
-def unrecorded_sync_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
+def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges:
     """A thread that goes on promptly once certain work has ended is taken to have waited for it.
 
-    That is its own copy to the host. After a long interval, it is also the last work launched on
-    a stream, or the last of a program or graph.
+    That is its own copy to the host. After a long interval outside operators, it is also the
+    last work launched on a stream, or the last of a program or graph.
     """
-    if not (streams.each and lacks_syncs(events)):
+    events = trace.events
+    if not (streams.each and lacks_syncs(trace)):
         return Edges.of(Kind.SYNC, streams.row[:0], streams.row[:0])
     is_read = among(events, "type", [EventType.DEVICE_TO_HOST])[streams.row]
     reads = np.flatnonzero(is_read & (streams.launch != NO_LINK))
@@ -34,7 +41,8 @@ def unrecorded_sync_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) 
     of_reads = _next_instants(nodes, after_call)
 
     length_ns = np.diff(nodes.time[: nodes.on_host], prepend=nodes.time[:1])
-    long = np.flatnonzero(length_ns >= _LONG_NS)
+    computes = nodes.inside(has_role(events, Role.OPERATOR))[: nodes.on_host]
+    long = np.flatnonzero((length_ns >= _LONG_NS) & ~computes)
     idle = nodes.intervals(long)
     found = [(reads, of_reads), (_last_of_programs(streams).last_by(idle.end), long)]
     found += [(stream.launched.last_before(idle.start), long) for stream in streams.each]
