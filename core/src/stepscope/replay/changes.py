@@ -1,6 +1,6 @@
 """Changes to a run, and what they do to the edges of its graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -40,11 +40,16 @@ class Shifts:
 
 def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
     lags, edges = graph.lags, graph.edges
+    on_host = [part for change in changes for part in _on_the_host(graph, change)]
     pace, across = np.ones(len(graph.nodes)), -lags.slack
-    for change in changes:
-        scaled = _scale(pace, graph, change)
+    for change, factor, scaled in on_host:
+        np.multiply(pace, factor, out=pace, where=scaled)
         if change.unblocks:
             across[edges.are(Kind.SYNC, Kind.BLOCKING_COPY) & scaled[edges.target]] = -np.inf
+    for change in changes:
+        end = graph.nodes.end[change.rows]
+        is_work = end >= graph.nodes.on_host
+        pace[end[is_work]] *= np.broadcast_to(change.factor, len(end))[is_work]
     across += (pace[lags.pacer] - 1) * lags.paced_ns
     of_asked = pace[asked]
     # In place, as there are millions of nodes.
@@ -54,29 +59,28 @@ def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
     return Shifts(np.cumsum(pace, out=pace), across, of_asked)
 
 
-def _scale(pace: Floats, graph: Graph, change: Change) -> Mask:
-    """Multiply the pace of the change's intervals, and return those of the host."""
+def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, Mask]]:
+    """Yield each factor with the host's intervals that it applies to. None has two."""
     nodes, transfers = graph.nodes, graph.transfers
-    scaled = np.zeros(len(nodes), bool)
+    end = nodes.end[change.rows]
+    on_host = (end != NO_LINK) & (end < nodes.on_host)
+    if not (on_host.any() or change.whole_host):
+        return
+    is_free = np.zeros(len(nodes), bool)
+    is_free[: nodes.on_host] = True
+    if change.spared is not None:
+        is_free &= ~nodes.inside(change.spared)
     if change.whole_host:
-        parts = [(change.factor, np.arange(len(nodes), dtype=np.int32) < nodes.on_host)]
-    else:
-        factor, end = np.broadcast_to(change.factor, len(change.rows)), nodes.end[change.rows]
-        is_work = end >= nodes.on_host
-        pace[end[is_work]] *= factor[is_work]
-        on_host = (end != NO_LINK) & ~is_work
-        rows, factor = change.rows[on_host], factor[on_host]
-        parts = []
-        for one in np.unique(factor) if np.ndim(change.factor) else factor[:1]:
-            own = rows[factor == one]
-            # A send may lie around whatever its thread does until it waits.
-            inside = nodes.inside(own[~np.isin(own, transfers.row, kind="table")])
-            inside[transfers.interval[np.isin(transfers.row, own, kind="table")]] = True
-            parts.append((one, inside))
-    if parts and change.spared is not None:
-        scaled = nodes.inside(change.spared)
-    spared = scaled.copy()
-    for one, inside in parts:
-        np.multiply(pace, one, out=pace, where=inside & ~scaled)
-        scaled |= inside
-    return scaled & ~spared
+        yield change, float(change.factor), is_free
+        return
+    for factor in np.unique(np.broadcast_to(change.factor, len(end))[on_host]):
+        chosen = np.zeros(len(nodes.end), bool)
+        chosen[change.rows[on_host & (change.factor == factor)]] = True
+        # A send may lie around whatever its thread does until it waits.
+        transferring = transfers.interval[chosen[transfers.row]]
+        chosen[transfers.row] = False
+        scaled = nodes.inside(chosen)
+        scaled[transferring] = True
+        scaled &= is_free
+        is_free &= ~scaled
+        yield change, factor, scaled

@@ -19,10 +19,8 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
     """
     nodes, edges, lags = graph.nodes, graph.edges, graph.lags
     cut, shifts = contraction_of(graph), shifts_of(graph, changes, lags.pacer)
-    measured_ns = np.diff(nodes.time, prepend=nodes.time[:1])
-    measured_ns[nodes.first] = 0
     # New time, as if all chains ran one after another with nothing to wait for.
-    clock = np.maximum.accumulate(np.cumsum(measured_ns) + shifts.along)
+    clock = np.maximum.accumulate(np.cumsum(nodes.lengths()) + shifts.along)
 
     edge, begun_ns = ints(hops, "edge"), hops["begun_ns"].to_numpy()
     window = Spans(ints(hops, "from_ns"), ints(hops, "to_ns"))

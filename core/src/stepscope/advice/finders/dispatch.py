@@ -8,6 +8,7 @@ from stepscope.model.event_types import CATEGORIES, EventType
 from stepscope.model.frames import collector_frames
 from stepscope.model.vocabulary import OPERATOR_ROLES, SYNC_ROLES, WORK_ROLES, Family, Role
 from stepscope.replay.changes import Change
+from stepscope.timeline.nesting import holds_at
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 from stepscope.wording import duration
 
@@ -36,6 +37,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     long = np.flatnonzero(issues & (spans.end - spans.start > _LONGEST_DISPATCH_NS))
     computing = long[spans[is_launch].covered_within(spans[long]) == 0]
 
+    issues &= ~holds_at(issues, events["parent"].to_numpy())  # what is nested goes with its parent
     spared = np.r_[np.flatnonzero(interrupts), computing]
     issuing_ns = subject.time_of(np.r_[np.flatnonzero(issues), spared]) - subject.time_of(spared)
     is_kernel = has_role(events, Role.KERNEL)

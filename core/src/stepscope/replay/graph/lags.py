@@ -37,8 +37,7 @@ class Lags:
 def lags_of(events: pd.DataFrame, nodes: Nodes, edges: Edges) -> Lags:
     lag_ns = nodes.time[edges.target] - nodes.time[edges.source]
     junctions, slack, own_slack = _slack(nodes, edges, lag_ns)
-    scalable_ns = np.diff(nodes.time, prepend=nodes.time[:1])
-    scalable_ns[nodes.first] = 0
+    scalable_ns = nodes.lengths()
     scalable_ns[junctions] -= own_slack.astype(np.int64)
     pacer, paced_ns = _paced(events, nodes, edges, lag_ns - slack.astype(np.int64), scalable_ns)
 

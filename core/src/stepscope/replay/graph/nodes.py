@@ -43,6 +43,13 @@ class Nodes:
     def intervals(self, nodes: Ints) -> Spans:
         return Spans(self.time[nodes - ~self.is_first(nodes)], self.time[nodes])
 
+    def lengths(self) -> Ints:
+        """Return that of every interval."""
+        length_ns = np.zeros(len(self), np.int64)
+        np.subtract(self.time[1:], self.time[:-1], out=length_ns[1:])
+        length_ns[self.first] = 0
+        return length_ns
+
     def rows_among(self, wanted: Mask) -> Ints:
         return np.flatnonzero(wanted & (self.start != NO_LINK))
 

@@ -40,7 +40,7 @@ def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges
     # The interval after the call ends at the first later node of its thread.
     of_reads = _next_instants(nodes, after_call)
 
-    length_ns = np.diff(nodes.time[: nodes.on_host], prepend=nodes.time[:1])
+    length_ns = nodes.lengths()[: nodes.on_host]
     computes = nodes.inside(has_role(events, Role.OPERATOR))[: nodes.on_host]
     long = np.flatnonzero((length_ns >= _LONG_NS) & ~computes)
     idle = nodes.intervals(long)
