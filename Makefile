@@ -9,7 +9,7 @@ demo: .venv/.packages
 	$(BIN)/stepscope demo
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -23,5 +23,5 @@ lint: .venv/.tools
 	touch $@
 
 .venv/.tools: .venv/.packages requirements-dev.txt
-	$(INSTALL) -r requirements-dev.txt
+	$(INSTALL) --no-compile -r requirements-dev.txt
 	touch $@

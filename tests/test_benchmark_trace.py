@@ -7,7 +7,7 @@ def test_a_repeated_trace_is_the_same_work_again(shared, tmp_path):
     seed = shared / "cuda/v100_ddp_54mb.json.gz"
     repeat(seed, tmp_path / "twice.json", 2)
 
-    once, twice = load_one(seed), load_one(tmp_path / "twice.json")
+    once, twice = (load_one(path, steps_only=True) for path in (seed, tmp_path / "twice.json"))
 
     assert table("steps", twice)["duration_ns"].tolist() == 2 * list(
         table("steps", once).duration_ns

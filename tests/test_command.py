@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import stepscope
-from stepscope.cli import progress
+from stepscope.cli import inputs, progress
 
 TABLES = list(stepscope.Registry(discover=False).analyses)
 PIE_COLUMNS = [{"type": "string", "name": "name"}, {"type": "number", "name": "value"}]
@@ -25,9 +25,11 @@ def path(file):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_every_format_holds_the_same_table(command, path, tmp_path, name):
-    expected = stepscope.table(name, stepscope.load(path))
+def test_every_format_holds_the_same_table(command, path, tmp_path, name, monkeypatch):
+    traces = stepscope.load(path)
+    expected = stepscope.table(name, traces)
     records = command(name, path, "--format", "json").json
+    monkeypatch.setattr(inputs, "load", lambda *_, **__: traces)  # the other formats need no load
     rows = list(csv.DictReader(io.StringIO(command(name, path, "--format", "csv").out)))
     markdown = command(name, path, "--format", "markdown").out.splitlines()
     command(name, path, "-o", tmp_path / "out.parquet")

@@ -159,19 +159,18 @@ def failed_tests(plugin, tmp_path):
     builder.kernel("short", 90, 91, builder.launch(5, 9))
     builder.kernel("own", 91, 99, category="task")
     contract = type("Contract", (VendorContract,), {"plugin": plugin, "samples": [builder]})()
-    given, failed = {"sample": bytes(builder), "tmp_path": tmp_path}, []
-    for name, test in inspect.getmembers(contract, inspect.ismethod):
+    given = {"sample": bytes(builder), "tmp_path": tmp_path}
+    for name, test in reversed(inspect.getmembers(contract, inspect.ismethod)):  # slow ones last
         if name.startswith("test_"):
             try:
                 test(*(given[needed] for needed in inspect.signature(test).parameters))
             except AssertionError as error:
-                failed.append(str(error))
-    return failed
+                yield str(error)
 
 
 @pytest.mark.parametrize("plugin", [Sound, DropsKernelsAndSaysSo])
 def test_a_sound_plugin_passes(plugin, tmp_path):
-    assert failed_tests(plugin(), tmp_path) == []
+    assert list(failed_tests(plugin(), tmp_path)) == []
 
 
 @pytest.mark.parametrize(
@@ -191,4 +190,4 @@ def test_a_sound_plugin_passes(plugin, tmp_path):
     ],
 )
 def test_a_wrong_plugin_fails(plugin, message, tmp_path):
-    assert message in "\n".join(failed_tests(plugin(), tmp_path))
+    assert any(message in failure for failure in failed_tests(plugin(), tmp_path))

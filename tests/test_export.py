@@ -15,7 +15,8 @@ from stepscope.readers.xplane.messages import XSpace
 from trace_file import TraceFile, column, counts, load_one
 
 TABLES = ("steps", "devices", "kernels", "operators", "timelines", "diagnostics")
-formats = pytest.mark.parametrize("ending", ["json", "xplane.pb", "parquet"])
+ENDINGS = ("json", "xplane.pb", "parquet")
+formats = pytest.mark.parametrize("ending", ENDINGS)
 
 
 def assert_same_tables(found, expected, **selection):
@@ -63,14 +64,13 @@ def test_an_export_reads_back_to_the_same_tables(tmp_path, command, source, endi
     assert_same_tables(stepscope.load(tmp_path / f"out.{ending}"), loaded(path))
 
 
-@formats
 @pytest.mark.parametrize("name", ["tf2_v100", "jax_tpu_v6e", "jax_mi300"])
-def test_so_does_that_of_a_reference_trace(shared, tmp_path, name, ending):
+def test_so_does_that_of_a_reference_trace(shared, tmp_path, name):
     traces = stepscope.load(shared / "xplane" / f"{name}.xplane.pb")
+    for ending in ENDINGS:
+        stepscope.export(traces, tmp_path / f"out.{ending}")
 
-    stepscope.export(traces, tmp_path / f"out.{ending}")
-
-    assert_same_tables(stepscope.load(tmp_path / f"out.{ending}"), traces)
+        assert_same_tables(stepscope.load(tmp_path / f"out.{ending}"), traces)
 
 
 @formats

@@ -97,12 +97,12 @@ def test_an_unreadable_rank_is_named_and_the_rest_are_analysed(command, tmp_path
     assert any("rank2.json.gz" in row["message"] for row in listed)
 
 
-def test_a_dask_cluster_gives_the_same_tables(command, cluster):
-    for name in TABLES:
-        arguments = (name, JOB, "--format", "json")
-        remote = command(*arguments, "--scheduler", cluster.scheduler_address)
-        assert remote == command(*arguments, "--jobs", 1)
-        assert remote.json
+def test_a_dask_cluster_gives_the_same_tables(command, cluster, local, tmp_path):
+    for name, expected in local.items():
+        file = tmp_path / f"{name}.parquet"
+        command(name, JOB, "-o", file, "--scheduler", cluster.scheduler_address)
+        pd.testing.assert_frame_equal(pd.read_parquet(file), expected)
+        assert len(expected)
 
 
 def test_a_worker_that_lacks_a_file_says_so(cluster, tmp_path):

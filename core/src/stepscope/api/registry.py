@@ -12,7 +12,7 @@ from stepscope.errors import PluginError, StepscopeError
 from stepscope.pipeline.job.finding import hooks_that_loaded
 from stepscope.plugins import costs, generic
 from stepscope.plugins.declarations import Analysis, Sample
-from stepscope.plugins.hooks import GENERIC, Hooks, PluginStatus
+from stepscope.plugins.hooks import BUILT_IN, GENERIC, Hooks, PluginStatus
 from stepscope.readers import exports, kineto, xplane
 
 # Later ones are asked first, and the Kineto reader takes any JSON.
@@ -40,7 +40,7 @@ class Registry:
         self._disabled = (disable,) if isinstance(disable, str) else tuple(disable)
         self._hooks = Hooks(self._disabled)
         for built_in in _BUILT_INS:
-            self._hooks.add(built_in, "built in")
+            self._hooks.add(built_in, BUILT_IN)
         if discover:
             self._hooks.discover(unless=self._given)
         for plugin in reversed(self._given):

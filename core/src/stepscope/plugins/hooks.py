@@ -14,6 +14,7 @@ from stepscope.plugins import hookspecs
 from stepscope.plugins.blame import blaming, cause, checked
 
 GENERIC = "generic"
+BUILT_IN = "built in"
 
 
 @attrs.frozen
@@ -46,7 +47,7 @@ class Hooks:
         name = name_of(plugin, entry_name)
         if self._manager.is_registered(plugin) or self._skips(name, origin):
             return
-        problem = _problem(plugin)
+        problem = None if origin == BUILT_IN else _problem(plugin)
         if problem is None and self._manager.has_plugin(name):
             problem = "another plugin has that name"
         if problem is None:
