@@ -12,7 +12,9 @@ VENDOR_WORD = re.compile(
 
 def test_the_core_names_no_vendor():
     core = ROOT / "core" / "src"
-    sources = [*core.rglob("*.py"), *core.rglob("*.template")]
+    sources = [
+        one for kind in ("py", "template", "html", "css", "js") for one in core.rglob(f"*.{kind}")
+    ]
     mentions = [
         f"{source.relative_to(ROOT)}: {word[0]}"
         for source in sources
@@ -44,5 +46,6 @@ def test_the_library_loads_no_terminal_plotting_or_framework_code():
 
     assert "stepscope_cuda" in modules
     assert (
-        not {"typer", "click", "rich", "plotly", "matplotlib", "torch", "jax", "pytest"} & modules
+        not {"typer", "click", "rich", "plotly", "jinja2", "matplotlib", "torch", "jax", "pytest"}
+        & modules
     )

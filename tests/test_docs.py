@@ -74,6 +74,15 @@ def test_the_examples_on_a_jax_profile_run(tmp_path, monkeypatch, capsys, name, 
     assert printed in capsys.readouterr().out
 
 
+def test_the_example_for_a_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(RECORDINGS / "tensorflow_loop", tmp_path / "logs")
+
+    exec(blocks("report.md", "python"), {})
+
+    assert "Mean step" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_the_example_of_an_executor_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RECORDINGS / "gloo" / "slow_loader", tmp_path / "logs")

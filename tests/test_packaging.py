@@ -35,6 +35,10 @@ class Environment:
     def install(self, *requirements):
         self.run("pip", "install", "--no-compile", "-c", ROOT / "constraints.txt", *requirements)
 
+    def remove_ours(self):
+        names = ["stepscope", *(f"stepscope-{name}" for name in (*PACKAGES, "acme", "mtia"))]
+        self.run("pip", "uninstall", "--yes", *names)
+
     def device(self):
         (row,) = json.loads(self.run("stepscope", "devices", "trace.json", "--format", "json"))
         return row
@@ -50,12 +54,18 @@ def source(tmp_path_factory):
     return copy
 
 
-def test_from_built_wheels_one_plugin_at_a_time(source, tmp_path):
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """The tests share it, so that the dependencies install once."""
+    return Environment(tmp_path_factory.mktemp("environment"))
+
+
+def test_from_built_wheels_one_plugin_at_a_time(source, environment, tmp_path):
     wheels = {}
     for name, folder in PACKAGES.items():
         run(sys.executable, "-m", "build", "-n", "-o", tmp_path / name, folder, cwd=source)
         (wheels[name],) = (tmp_path / name).glob("*.whl")
-    environment = Environment(tmp_path)
+    environment.remove_ours()
 
     environment.install(wheels["core"], wheels["xpu"])
     without_plugin = environment.device()
@@ -73,21 +83,23 @@ def test_from_built_wheels_one_plugin_at_a_time(source, tmp_path):
     assert "rocm: Simulated" in environment.run("stepscope", "demo", "rocm")
     assert "stepscope-tpu" in environment.run("stepscope", "plugins")
     assert "IteratorGetNext" in environment.run("stepscope", "summary", RECORDINGS / "jax")
-    assert len(list(tmp_path.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 5
+    assert len(list(environment.folder.glob("env/lib/*/site-packages/stepscope*/py.typed"))) == 5
 
 
 @pytest.fixture(scope="module")
-def from_git(source, tmp_path_factory):
+def from_git(source, environment):
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
         run("git", *identity, *arguments, cwd=source)
-    environment = Environment(tmp_path_factory.mktemp("from_git"))
+    environment.remove_ours()
     environment.install(f"git+{source.as_uri()}")
     return environment
 
 
 def test_from_a_git_url(from_git):
-    assert "cuda: Simulated" in from_git.run("stepscope", "summary", "trace.json")
+    from_git.run("stepscope", "report", "trace.json", "-o", "report.html")
+
+    assert "cuda: Simulated" in (from_git.folder / "report.html").read_text(encoding="utf-8")
     assert "xpu: Simulated" in from_git.run("stepscope", "demo", "xpu")
 
 

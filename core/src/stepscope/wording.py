@@ -6,7 +6,21 @@ _NOISE = re.compile(
     r"(?:^|(?<=-> ))void |^std::enable_if<.*?>::type |\(anonymous namespace\)::|<unnamed>::|"
     r"\bat::native::|\bc10::|\bbinary_internal::"
 )
+# Control characters, and those that reorder or break a line.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
+
+
+def printable(text: object) -> str:
+    """Show control characters as escapes."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def shortened(name: str, width: int) -> str:
+    short = printable(short_name(name))
+    return short if len(short) <= width else f"{short[: width - 1]}…"
 
 
 def short_name(name: str) -> str:
@@ -14,12 +28,16 @@ def short_name(name: str) -> str:
     return _NOISE.sub("", name)
 
 
+def time_unit(time_ns: float) -> tuple[int, str]:
+    """Return the nanoseconds in the unit that suits this time, and its name."""
+    return next((one for one in _UNITS if abs(time_ns) >= one[0] * 0.9995), (1, "ns"))
+
+
 def duration(time_ns: float) -> str:
-    for unit_ns, unit in _UNITS:
-        if abs(time_ns) >= unit_ns * 0.9995:
-            value = time_ns / unit_ns
-            return f"{value:,.{_decimals(value)}f} {unit}"
-    return f"{time_ns:.0f} ns" if time_ns else "0"
+    unit_ns, unit = time_unit(time_ns)
+    if unit_ns == 1:
+        return f"{time_ns:.0f} ns" if time_ns else "0"
+    return f"{time_ns / unit_ns:,.{_decimals(time_ns / unit_ns)}f} {unit}"
 
 
 def size(count: float) -> str:
@@ -31,11 +49,19 @@ def flops(count: float) -> str:
     return _scaled(count, "FLOP")
 
 
-def _scaled(count: float, unit: str) -> str:
+def size_unit(count: float, unit: str = "B") -> tuple[int, str]:
+    """Return the power of 1,000 that suits this count, and the unit with its prefix."""
     for power, prefix in zip(range(15, 0, -3), "PTGMk", strict=True):
-        if abs(value := count / 10**power) >= 0.9995:
-            return f"{value:,.{_decimals(value)}f} {prefix}{unit}"
-    return f"{count:.0f} {unit}" if count else "0"
+        if abs(count) / 10**power >= 0.9995:
+            return 10**power, prefix + unit
+    return 1, unit
+
+
+def _scaled(count: float, unit: str) -> str:
+    scale, unit = size_unit(count, unit)
+    if scale == 1:
+        return f"{count:.0f} {unit}" if count else "0"
+    return f"{count / scale:,.{_decimals(count / scale)}f} {unit}"
 
 
 def _decimals(value: float) -> int:

@@ -1,5 +1,6 @@
 """The figures of the summary, gathered from the tables."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor
 
 import attrs
@@ -45,6 +46,11 @@ class Summary:
     stragglers: pd.DataFrame | None
 
     @property
+    def has_timeline(self) -> bool:
+        """An aggregated trace has only totals."""
+        return bool(len(self.steps)) and not (self.diagnostics["code"] == "aggregated").any()
+
+    @property
     def windows(self) -> pd.DataFrame:
         """One row for each step of each rank. A rank's devices share its windows."""
         return self.steps.drop_duplicates(["rank", "step"])
@@ -81,13 +87,30 @@ class Summary:
 def summarize(
     traces: TraceCollection, selection: Selection, hooks: Hooks, executor: Executor | None = None
 ) -> Summary:
-    own = (FILES, Table("kernels", "", kernel_totals, reads_totals=True))
-    analyses = (*own, STEPS, DEVICES, IDLE, OPERATORS, DIAGNOSTICS)
-    of_a_job = [STRAGGLERS] if len(traces) > 1 and selection.rank is None else []
-    requests = [Request(analysis, hooks=hooks) for analysis in (*analyses, FINDINGS, *of_a_job)]
-    files, kernels, steps, devices, idle, operators, diagnostics, findings, *stragglers = run(
-        traces, requests, selection, executor
-    )
+    return summarize_with([], traces, selection, hooks, executor)[0]
+
+
+def summarize_with(
+    more: Sequence[Request],
+    traces: TraceCollection,
+    selection: Selection,
+    hooks: Hooks,
+    executor: Executor | None,
+) -> tuple[Summary, list[pd.DataFrame]]:
+    """Also return the tables of `more`, from the same pass over the ranks."""
+    analyses = (FILES, KERNEL_TOTALS, STEPS, DEVICES, IDLE, OPERATORS, DIAGNOSTICS, FINDINGS)
+    of_a_job = [STRAGGLERS] if is_job(traces, selection) else []
+    requests = [Request(analysis, hooks=hooks) for analysis in (*analyses, *of_a_job)]
+    tables = run(traces, [*more, *requests], selection, executor)
+    return _summary(*tables[len(more) :]), tables[: len(more)]
+
+
+def is_job(traces: TraceCollection, selection: Selection) -> bool:
+    return len(traces) > 1 and selection.rank is None
+
+
+def _summary(*tables: pd.DataFrame) -> Summary:
+    files, kernels, steps, devices, idle, operators, diagnostics, findings, *stragglers = tables
     by_name = (
         kernels.sort_values("total_ns", ascending=False)
         .groupby("name", as_index=False)
@@ -111,3 +134,4 @@ def _file(trace: Trace) -> pd.DataFrame:
 
 
 FILES = Analysis("files", "", _file)
+KERNEL_TOTALS = Table("kernel totals", "", kernel_totals, reads_totals=True)

@@ -23,11 +23,11 @@ def collectives(job: Matched, scope: Scope, by: str) -> pd.DataFrame:
     """
     calls = job.calls[scope.holds(job.calls)]
     if by == "name":
-        return finished(_by_name(calls))
+        return finished(totals_by_name(calls))
     return finished(_with_bandwidths(calls, calls["transfer_ns"]), _COLUMNS)
 
 
-def _by_name(calls: pd.DataFrame) -> pd.DataFrame:
+def totals_by_name(calls: pd.DataFrame) -> pd.DataFrame:
     """Bytes and bandwidths are those of the calls whose size is recorded."""
     calls = calls.assign(sized_ns=calls["transfer_ns"].where(calls["bytes"].notna(), 0))
     groups = calls.groupby(["rank", "name", "group", "group_size"], dropna=False)

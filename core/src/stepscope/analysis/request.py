@@ -15,14 +15,21 @@ from stepscope.plugins.hooks import Hooks
 
 @attrs.frozen
 class Request:
+    """If a plugin fails in a table that `may_fail`, it has no rows, and a warning says why."""
+
     analysis: Analysis
     options: Mapping[str, object] = attrs.field(factory=dict)
     plugin: str = attrs.field(default=STEPSCOPE_NAME, kw_only=True)
     hooks: Hooks = attrs.field(factory=Hooks, kw_only=True)
+    may_fail: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def arguments(self) -> dict[str, object]:
         return {option.name: option.default for option in self.analysis.options} | {**self.options}
+
+    def named(self, name: str) -> "Request":
+        """Return it under another name, as a pass computes each name once."""
+        return attrs.evolve(self, analysis=attrs.evolve(self.analysis, name=name))
 
     def blaming(self) -> AbstractContextManager[None]:
         if self.plugin == STEPSCOPE_NAME:

@@ -15,10 +15,10 @@ from stepscope.analysis.job.job_table import JobTable
 from stepscope.analysis.job.matching import Matched, match
 from stepscope.analysis.request import Request
 from stepscope.analysis.selection import Selection, check_steps, selected_ranks
-from stepscope.errors import TraceError
+from stepscope.errors import PluginError, TraceError
 from stepscope.model.collection import TraceCollection, executor_of
-from stepscope.model.diagnostics import occurred
-from stepscope.model.trace import Trace, in_step_range
+from stepscope.model.diagnostics import Diagnostic, occurred
+from stepscope.model.trace import Trace
 from stepscope.pipeline.job.each_rank import each_its_own, each_rank
 from stepscope.plugins.declarations import Analysis
 
@@ -52,7 +52,13 @@ def run(
         for at, part in enumerate(parts)
     }
     staged = {one.analysis.name: one for one in parts if isinstance(one.analysis, StagedTable)}
-    tables = {name: stacked(by_rank) for name, by_rank in shares.items() if name not in staged}
+    failures = {
+        name: one
+        for name, by_rank in shares.items()
+        for one in by_rank.values()
+        if isinstance(one, PluginError)
+    }
+    tables = {name: stacked(shares[name]) for name in shares.keys() - {*staged, *failures}}
     job = match(tables.pop(CALLS.name), list(results)) if compares else None
     of_the_job = [*traces.diagnostics, *(job.diagnostics if job else ())]
     for name, request in staged.items():
@@ -64,15 +70,41 @@ def run(
         of_the_job += occurred(conclusion.diagnostics)
     found = []
     for request in requests:
-        table = _joined(request, tables, job, selection)
-        if compares and selection.rank is not None:
-            table = table[table["rank"] == selection.rank]
-        if request.analysis.name == DIAGNOSTICS.name:
-            table = with_those_of_the_job(table, of_the_job, unreadable)
-        with request.blaming():
-            combine = request.analysis.combine
-            found.append((combine(table) if combine else table).reset_index(drop=True))
+        name, table = request.analysis.name, pd.DataFrame()
+        if name not in failures:
+            table = _joined(request, tables, job, selection)
+            if compares and selection.rank is not None:
+                table = table[table["rank"] == selection.rank]
+            if name == DIAGNOSTICS.name:
+                table = with_those_of_the_job(table, [*of_the_job, *_failed(failures)], unreadable)
+            combined = _attempt(request, partial(_combined, request, table))
+            if isinstance(combined, PluginError):
+                failures[name], combined = combined, pd.DataFrame()
+            table = combined
+        found.append(table)
     return found
+
+
+def _combined(request: Request, table: pd.DataFrame) -> pd.DataFrame:
+    combine = request.analysis.combine
+    return (combine(table) if combine else table).reset_index(drop=True)
+
+
+def _attempt(request: Request, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame | PluginError:
+    try:
+        with request.blaming():
+            return compute()
+    except PluginError as error:
+        if not request.may_fail:
+            raise
+        return PluginError(*error.args)  # without the frames, which hold the trace
+
+
+def _failed(failures: Mapping[str, PluginError]) -> list[Diagnostic]:
+    return [
+        Diagnostic("plugin_table_failed", 1, f"A table is left out, as {error}")
+        for error in failures.values()
+    ]
 
 
 def _parts(requests: Sequence[Request], compares: bool) -> list[Request]:
@@ -119,22 +151,31 @@ def _run_rank(
     results: list[Any] = []
     for request in requests:
         analysis, scope = request.analysis, Scope(steps, request.hooks, ranks)
-        is_unfit = "occurrences" in trace.events  # totals have no timeline
         if isinstance(analysis, StagedTable):
-            fit = trace.select_steps(0, 0) if is_unfit else trace
+            fit = trace.select_steps(0, 0) if _has_no_timeline(trace) else trace
             results.append(analysis.compute(fit, scope=scope, **request.arguments))
-            continue
-        with request.blaming():
-            if isinstance(analysis, Table):
-                table = _compute(request, trace, scope=scope)
-                if is_unfit and not analysis.reads_totals:
-                    table = table.iloc[:0]
-            else:
-                table = _compute(request, trace if analysis.per_step else selected())
-            if analysis.per_step and steps is not None:
-                table = table[in_step_range(table, steps.start, steps.stop)]
-        results.append(table)
+        else:
+            results.append(_attempt(request, partial(_table, request, trace, selected, scope)))
     return results, trace.steps["step"].tolist()
+
+
+def _has_no_timeline(trace: Trace) -> bool:
+    return "occurrences" in trace.events
+
+
+def _table(
+    request: Request, trace: Trace, selected: Callable[[], Trace], scope: Scope
+) -> pd.DataFrame:
+    analysis = request.analysis
+    if isinstance(analysis, Table):
+        table = _compute(request, trace, scope=scope)
+        if _has_no_timeline(trace) and not analysis.reads_totals:
+            table = table.iloc[:0]
+    else:
+        table = _compute(request, trace if analysis.per_step else selected())
+    if analysis.per_step and scope.steps is not None:
+        return table[scope.holds(table)]
+    return table
 
 
 def _compute(request: Request, trace: Trace, **more: object) -> pd.DataFrame:

@@ -4,8 +4,9 @@ from concurrent.futures import Executor
 
 import pandas as pd
 
-from stepscope.advice.diff import diff_of
+from stepscope.advice.diff import Diff, diff_of
 from stepscope.advice.sides import side_of
+from stepscope.analysis.selection import Selection
 from stepscope.api.tables import as_collection, selection_of
 from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
@@ -20,6 +21,11 @@ def diff(
     executor: Executor | None = None,
 ) -> pd.DataFrame:
     """Return how the mean step changed: the step's row first, and then what explains it."""
-    selection = selection_of(rank, steps)
-    sides = (side_of(as_collection(one, "diff"), selection, executor) for one in (base, new))
-    return diff_of(*sides).table
+    runs = as_collection(base, "diff"), as_collection(new, "diff")
+    return compared(*runs, selection_of(rank, steps), executor).table
+
+
+def compared(
+    base: TraceCollection, new: TraceCollection, selection: Selection, executor: Executor | None
+) -> Diff:
+    return diff_of(side_of(base, selection, executor), side_of(new, selection, executor))

@@ -5,6 +5,7 @@ from stepscope.api.exporting import export
 from stepscope.api.handler import trace_handler
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
+from stepscope.api.reporting import charts, report
 from stepscope.api.summary import summary
 from stepscope.api.tables import table
 from stepscope.derive.builder import TimelineBuilder
@@ -89,12 +90,14 @@ __all__ = [
     "TypedSpan",
     "algebra",
     "apply_rules",
+    "charts",
     "diff",
     "export",
     "hookimpl",
     "load",
     "read_chrome_json",
     "read_table",
+    "report",
     "summarize_launches",
     "summary",
     "table",

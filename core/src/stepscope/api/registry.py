@@ -79,11 +79,14 @@ def _rebuild(given: list[object], discover: bool, disable: tuple[str, ...]) -> R
 
 
 def requests_of(registry: Registry) -> dict[str, Request]:
+    return requests_in(hooks_of(registry))
+
+
+def requests_in(hooks: Hooks) -> dict[str, Request]:
     """Return for each table a request with no options, which knows the plugin that declared it.
 
     A plugin keeps its table even when a later release has a built-in one of that name.
     """
-    hooks = hooks_of(registry)
     found: dict[str, Request] = {}
     for plugin, declared in reversed(list(hooks.ask("analyses"))):
         for one in declared:

@@ -16,15 +16,12 @@ def summary(
     registry: Registry | None = None,
     executor: Executor | None = None,
 ) -> str:
-    """Return what `stepscope summary` shows, as plain text.
+    """Return what `stepscope summary` shows, as text. A notebook shows it as a page.
 
     Findings ask the plugins of `registry`, or else those that a collection was loaded with.
     """
     # Imported here, so that only those who ask for text load a terminal library.
-    from stepscope.output.summary import print_summary
-    from stepscope.output.terminal import as_text
+    from stepscope.output.notebook import SummaryText
 
-    result = summarize(
-        as_collection(traces, "summary"), Selection(), hooks_for(traces, registry), executor
-    )
-    return as_text(lambda console: print_summary(console, result, None))
+    hooks = hooks_for(traces, registry)
+    return SummaryText(summarize(as_collection(traces, "summary"), Selection(), hooks, executor))

@@ -15,7 +15,8 @@ from stepscope.errors import PluginError, StepscopeError
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
-Start with `stepscope summary PATH`. For more, each table is a command too:
+Start with `stepscope summary PATH`, or `stepscope report PATH` for a page to
+share. For more, each table is a command too:
 
 \b
   What a fix gains     findings, whatif, critical-path
@@ -102,6 +103,37 @@ def summary(
 
 
 @app.command()
+def report(
+    paths: flags.Paths,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE.html", help="Write to this file.")
+    ] = Path("stepscope-report.html"),
+    rank: flags.Rank = None,
+    steps: flags.Steps = None,
+    device_spec: Annotated[
+        str, typer.Option(metavar="SPEC", help="The peaks for the roofline, as in that table.")
+    ] = "",
+    step_marker: flags.StepMarker = None,
+    rules: flags.Rules = None,
+    graph_capture: flags.GraphCapture = None,
+    steps_only: flags.StepsOnly = False,
+    vendor: flags.Vendor = None,
+    disable_plugin: flags.DisablePlugin = None,
+    capture: flags.Capture = None,
+    jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
+) -> None:
+    """Write one HTML page to share, which needs no server and no network."""
+    from stepscope.cli import inputs
+    from stepscope.cli.report import run_report
+
+    loading = inputs.Loading(
+        paths, step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs, scheduler
+    )
+    run_report(loading, output, inputs.selection(rank, steps), steps_only, device_spec)
+
+
+@app.command()
 def pies(
     paths: flags.Paths,
     format: flags.FormatFlag = None,
@@ -167,7 +199,7 @@ def diff(
         (inputs.Loading([path], *how), inputs.selection(rank, own_steps))
         for path, own_steps in ((base, steps), (new, new_steps or steps))
     ]
-    to = destination.Destination(format, output, [new, *sides[0][0].inputs])
+    to = destination.Destination(format, output, [new, *sides[0][0].inputs], also=flags.Format.HTML)
     run_diff(sides, fail_above, top, to)
 
 
@@ -276,7 +308,7 @@ def main() -> None:
     try:
         app(prog_name="stepscope")
     except StepscopeError as error:
-        from stepscope.output.text import printable
+        from stepscope.wording import printable
 
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         if isinstance(error, PluginError):

@@ -15,7 +15,14 @@ from stepscope.output.files import check_destination, replacing
 from stepscope.output.terminal import PLAIN, WIDTH_OFF_SCREEN, View, as_text, print_table
 from stepscope.pipeline.files import PathLike, expand
 
-_BY_EXTENSION = {f".{format}": format for format in Format} | {".md": Format.MARKDOWN}
+_BY_EXTENSION = {f".{format}": format for format in Format} | {
+    ".md": Format.MARKDOWN,
+    ".htm": Format.HTML,
+}
+_ONLY_FOR = {
+    Format.FOLDED: "only the table `stacks` has the format folded.",
+    Format.HTML: "only `stepscope report` and `stepscope diff` write HTML.",
+}
 
 
 def standard_output() -> Console:
@@ -36,12 +43,14 @@ class Destination:
         file: Path | None,
         inputs: Iterable[PathLike] = (),
         *,
-        folds: bool = False,
+        also: Format | None = None,
     ) -> None:
-        self.format = format or _BY_EXTENSION.get(file.suffix.lower() if file else "", Format.TABLE)
-        if self.format == Format.FOLDED and not folds:
-            if format is not None:
-                raise StepscopeError("only the table `stacks` has the format folded.")
+        implied = _BY_EXTENSION.get(file.suffix.lower() if file else "", Format.TABLE)
+        # A browser would read the names in any other format as markup.
+        self.format = implied if implied == Format.HTML else format or implied
+        if self.format in _ONLY_FOR and self.format != also:
+            if format is not None or self.format == Format.HTML:
+                raise StepscopeError(_ONLY_FOR[self.format])
             self.format = Format.TABLE
         self._file = file
         if file is None:

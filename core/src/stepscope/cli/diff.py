@@ -11,9 +11,9 @@ from stepscope.cli.destination import Destination, standard_error
 from stepscope.cli.flags import Format
 from stepscope.cli.inputs import Loading
 from stepscope.errors import StepscopeError
-from stepscope.output.diff import diff_markdown, print_diff
+from stepscope.output.diff import diff_markdown, print_diff, warnings_in
+from stepscope.output.page.diff import diff_page
 from stepscope.output.text import plain
-from stepscope.output.warnings import warnings_of
 
 _LABELS = ("base", "new")
 
@@ -33,16 +33,14 @@ def run_diff(
         except StepscopeError as error:
             raise type(error)(f"{label.upper()}: {error}") from None
     diff = diff_of(*sides)
-    warnings = [
-        f"{label}: {code}: {message}"
-        for label, side in zip(_LABELS, sides, strict=True)
-        for code, message in warnings_of(side.diagnostics)
-    ]
+    warnings = list(map(": ".join, warnings_in(diff)))
     failed, gate = (False, None) if limit is None else _gate(diff, limit)
     if to.format == Format.TABLE:
         to.draw(lambda console: print_diff(console, diff, top))
     elif to.format == Format.MARKDOWN:
         to.write(diff_markdown(diff, top, gate, warnings))
+    elif to.format == Format.HTML:
+        to.write(diff_page(diff, (failed, gate) if gate else None).encode())
     else:
         to.table(diff.top(top))
     console = standard_error()

@@ -14,6 +14,7 @@ class Format(StrEnum):
     MARKDOWN = auto()
     PARQUET = auto()
     FOLDED = auto()
+    HTML = auto()
 
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Trace files, folders or globs.")]

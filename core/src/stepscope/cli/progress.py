@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from stepscope.output.text import printable
+from stepscope.wording import printable
 
 Result = TypeVar("Result")
 

@@ -69,8 +69,8 @@ def _build(request: Request) -> Any:
             jobs,
             scheduler,
         )
-        folds = analysis is STACKS
-        destination = Destination(format, output, loading.inputs, folds=folds)
+        folded = flags.Format.FOLDED if analysis is STACKS else None
+        destination = Destination(format, output, loading.inputs, also=folded)
         selected, asked = selection(rank, steps), attrs.evolve(request, options=options)
         with loading.opened(steps_only=steps_only or _ignores_timelines(request)) as traces:
             table, diagnostics = run(traces, [asked, Request(WARNINGS)], selected)

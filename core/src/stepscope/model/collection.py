@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 
+from stepscope.markup import render
 from stepscope.model.diagnostics import Diagnostic, occurred
-from stepscope.model.trace import Trace
+from stepscope.model.trace import TEMPLATES, Trace
 
 
 class TraceCollection(Mapping[int, Trace]):
@@ -49,10 +50,22 @@ class TraceCollection(Mapping[int, Trace]):
     def __repr__(self) -> str:
         return f"<TraceCollection of ranks {list(self)}>"
 
+    def _repr_html_(self) -> str:
+        sources = sources_of(self)
+        return render(TEMPLATES, "collection.html", sources=sources, diagnostics=self.diagnostics)
+
 
 def loaders_of(traces: TraceCollection) -> dict[int, Callable[[], Trace]]:
     """Return the functions of the ranks that load on demand."""
     return {rank: one for rank, one in traces._traces.items() if not isinstance(one, Trace)}
+
+
+def sources_of(traces: TraceCollection) -> dict[int, str]:
+    """Return where each rank is from, as far as that is known without loading it."""
+    return {
+        rank: one.source if isinstance(one, Trace) else str(getattr(one, "path", "(on demand)"))
+        for rank, one in traces._traces.items()
+    }
 
 
 def executor_of(traces: TraceCollection) -> Executor | None:

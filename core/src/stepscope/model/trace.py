@@ -1,12 +1,14 @@
 """One file's events, classified and linked."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.markup import render
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import ints, spans_of
 from stepscope.model.context import context_of
@@ -16,6 +18,8 @@ from stepscope.model.rows import concatenate, take
 from stepscope.model.step_assembly import assemble_steps
 from stepscope.model.step_map import StepMap
 from stepscope.timeline.spans import Ints
+
+TEMPLATES = Path(__file__).parent
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -41,6 +45,11 @@ class Trace:
         return (
             f"<{type(self).__name__} {self.source!r}: rank {self.rank}, "
             f"{len(self._events):,} events, {len(self._steps):,} steps>"
+        )
+
+    def _repr_html_(self) -> str:
+        return render(
+            TEMPLATES, "trace.html", trace=self, lines=self._events["line"].value_counts()
         )
 
     @property

@@ -33,7 +33,7 @@ def formatted(table: pd.DataFrame, shown: pd.DataFrame, name: str) -> dict[str, 
     values = shown[name].tolist()
     if name in _PARTS and "duration_ns" in table:
         return {name: list(map(percent, values, shown["duration_ns"]))}
-    cells = {name: ["-" if _is_null(value) else _cell(name, value) for value in values]}
+    cells = {name: [cell(name, value) for value in values]}
     if name in _SHARED_OUT and "share" not in table:
         total = table[name].sum()
         cells["share"] = ["-" if _is_null(value) else percent(value, total) for value in values]
@@ -44,10 +44,12 @@ def _is_null(value: Any) -> bool:
     return pd.api.types.is_scalar(value) and bool(pd.isna(value))
 
 
-def _cell(name: str, value: Any) -> str:
-    if name == "start_ns":
+def cell(name: str, value: Any) -> str:
+    if _is_null(value):
+        return "-"
+    if name == "start_ns" and isinstance(value, int):
         return f"{value // 1000}.{value % 1000:03} us" if value >= 0 else f"{value} ns"
-    if name.endswith("_ns"):
+    if name.endswith("_ns") and isinstance(value, int | float):
         return duration(value)
     if isinstance(value, bool):
         return "yes" if value else "no"

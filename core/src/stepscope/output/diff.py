@@ -10,11 +10,12 @@ from stepscope.advice.diff import APPEARED, CATEGORY, GONE, Diff
 from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side
 from stepscope.output.exports import markdown_text
 from stepscope.output.layout import print_rows
-from stepscope.output.summary import files_in_words
+from stepscope.output.summary_words import files_in_words
 from stepscope.output.text import plain
+from stepscope.output.warnings import warnings_of
 from stepscope.wording import counted, duration, percent, short_name
 
-_TITLES = {
+TITLES = {
     CATEGORY: "Category",
     FAMILY: "Kernel family",
     ON_DEVICE: "Operator, on the device",
@@ -27,7 +28,7 @@ _Rows = list[list[str]]
 
 def print_diff(console: Console, diff: Diff, top: int | None) -> None:
     for label, side in (("Base", diff.base), ("New", diff.new)):
-        console.print(plain(label.ljust(6), "bold") + plain(_described(side)), soft_wrap=True)
+        console.print(plain(label.ljust(6), "bold") + plain(described(side)), soft_wrap=True)
     change, standing = verdict(diff)
     console.print()
     console.print(plain(change, "bold") + plain(f" {standing}"))
@@ -43,7 +44,7 @@ def print_diff(console: Console, diff: Diff, top: int | None) -> None:
 
 def diff_markdown(diff: Diff, top: int | None, gate: str | None, warnings: list[str]) -> bytes:
     change, standing = verdict(diff)
-    base, new = (markdown_text(_described(side)) for side in (diff.base, diff.new))
+    base, new = (markdown_text(described(side)) for side in (diff.base, diff.new))
     blocks = [f"**{change}** {standing}", *filter(None, [gate]), f"- Base: {base}\n- New: {new}"]
     for title, rows in _sections(diff, top):
         lines = [[title, "Base", "New", "Change", "%", "Note"], ["---", *["--:"] * 4, "---"]]
@@ -54,6 +55,14 @@ def diff_markdown(diff: Diff, top: int | None, gate: str | None, warnings: list[
         summary = f"<summary>{counted(len(warnings), 'warning')}</summary>"
         blocks.append(f"<details>{summary}\n\n{listed}\n\n</details>")
     return ("\n\n".join(blocks) + "\n").encode()
+
+
+def warnings_in(diff: Diff) -> list[tuple[str, str]]:
+    return [
+        (f"{run}: {label}", message)
+        for run, side in (("base", diff.base), ("new", diff.new))
+        for label, message in warnings_of(side.diagnostics)
+    ]
 
 
 def verdict(diff: Diff) -> tuple[str, str]:
@@ -71,7 +80,7 @@ def verdict(diff: Diff) -> tuple[str, str]:
     return change, f"That is {place} the spread between steps (+/-{duration(margin_ns)} at 95%)."
 
 
-def _described(side: Side) -> str:
+def described(side: Side) -> str:
     times = side.steps["duration_ns"]
     least, median, most = map(duration, (times.min(), times.median(), times.max()))
     steps = counted(len(times), "step")
@@ -82,10 +91,10 @@ def _described(side: Side) -> str:
 def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:
     table, count = diff.table, top or _DEFAULT_TOP
     changed = table[(table["change_ns"].fillna(1) != 0) & table["status"].isna()]
-    for kind, title in _TITLES.items():
+    for kind, title in TITLES.items():
         rows = changed[changed["kind"] == kind].iloc[: top if kind == CATEGORY else count]
         if len(rows):
-            yield title, [_cells(row, _note(row)) for row in rows.to_dict("records")]
+            yield title, [_cells(row, note_on(row)) for row in rows.to_dict("records")]
     for status in (APPEARED, GONE):
         rows = table[table["status"] == status].sort_values("change_ns", key=abs, ascending=False)
         rows = rows.drop_duplicates("name")
@@ -93,7 +102,7 @@ def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:
         if len(rows):
             shown = rows.head(count).to_dict("records")
             title += f" (top {count} of {len(rows):,})" if len(rows) > count else ""
-            yield title, [_cells(row, _TITLES[row["kind"]].lower()) for row in shown]
+            yield title, [_cells(row, TITLES[row["kind"]].lower()) for row in shown]
 
 
 def _cells(row: dict[Any, Any], note: str) -> list[str]:
@@ -106,7 +115,7 @@ def _cells(row: dict[Any, Any], note: str) -> list[str]:
     return [short_name(row["name"])[:_NAME_WIDTH], base, new, sign + change, share, note]
 
 
-def _note(row: dict[Any, Any]) -> str:
+def note_on(row: dict[Any, Any]) -> str:
     notes = []
     if pd.notna(row["margin_ns"]) and abs(row["change_ns"]) <= row["margin_ns"]:
         notes.append("within the spread")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from stepscope.output.text import printable
+from stepscope.wording import printable
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 

@@ -12,8 +12,18 @@ from stepscope.errors import StepscopeError
 def check_destination(file: Path, inputs: Iterable[Path]) -> None:
     if not file.parent.is_dir():
         raise StepscopeError(f"{file}: cannot write it, as its folder does not exist.")
+    if file.is_dir():
+        raise StepscopeError(f"{file}: cannot write it, as it is a folder.")
     if file.exists() and any(one.exists() and file.samefile(one) for one in inputs):
         raise StepscopeError(f"{file}: this is among the inputs. Write to another file.")
+
+
+def check_page(file: Path, inputs: Iterable[Path]) -> None:
+    if file.suffix.lower() not in ("", ".html", ".htm"):
+        raise StepscopeError(
+            f"{file}: the report is a web page. Give it a name that ends in .html."
+        )
+    check_destination(file, inputs)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from stepscope.output.layout import print_rows
 from stepscope.output.text import plain
 from stepscope.wording import duration, percent
 
-_NONE = f"No findings: no fix that stepscope knows would gain {LEAST_SHARE:.0%} of the step."
+NO_FINDINGS = f"No findings: no fix that stepscope knows would gain {LEAST_SHARE:.0%} of the step."
 _IN_A_SUMMARY = 3
 _INDENT = "   "
 _INFLATED = "(Inflated by with_stack.) "
@@ -20,7 +20,7 @@ _INFLATED = "(Inflated by with_stack.) "
 
 def print_findings(console: Console, table: pd.DataFrame, top: int | None) -> None:
     if table.empty:
-        console.print(_NONE)
+        console.print(NO_FINDINGS)
         return
     for number, row in enumerate(table.iloc[:top].to_dict("records"), 1):
         console.print(plain(f"{number}. {row['code']}", "bold") + plain(f": {_gain(row)}"))
@@ -40,7 +40,7 @@ def print_findings(console: Console, table: pd.DataFrame, top: int | None) -> No
 
 def print_top_findings(console: Console, table: pd.DataFrame) -> None:
     if table.empty:
-        console.print(_NONE)
+        console.print(NO_FINDINGS)
         return
     extent = f"top {_IN_A_SUMMARY} of {len(table)}; " if len(table) > _IN_A_SUMMARY else ""
     hint = f" ({extent}gains do not add up; see `stepscope findings`)"
@@ -48,7 +48,7 @@ def print_top_findings(console: Console, table: pd.DataFrame) -> None:
     rows = [
         [
             plain(f"  {row['code']}"),
-            plain(_bound(row), "dim"),
+            plain(bound_of(row), "dim"),
             plain(duration(row["gain_ns"])),
             plain(percent(row["gain_share"])),
             plain(_INFLATED * (INFLATED in str(row["caveat"])) + row["fix"], "dim"),
@@ -58,12 +58,12 @@ def print_top_findings(console: Console, table: pd.DataFrame) -> None:
     print_rows(console, rows, right=(2, 3), flexible=(4,))
 
 
-def _bound(row: dict[Any, Any]) -> str:
+def bound_of(row: dict[Any, Any]) -> str:
     return "up to" if row["upper_bound"] else "about"
 
 
 def _gain(row: dict[Any, Any]) -> str:
-    return f"gains {_bound(row)} {duration(row['gain_ns'])} a step ({percent(row['gain_share'])})"
+    return f"gains {bound_of(row)} {duration(row['gain_ns'])} a step ({percent(row['gain_share'])})"
 
 
 def _indented(console: Console, text: Text) -> None:

@@ -19,18 +19,22 @@ def chains_of(traces: TraceCollection, selection: Selection) -> pd.DataFrame:
     return run(traces, [Request(CRITICAL_PATH, {"by": "event"})], selection)[0]
 
 
+def names_on(chain: pd.DataFrame) -> "pd.Series[str]":
+    """Name each piece, with its rank if the path has left its own."""
+    elsewhere = "rank " + chain["on_rank"].astype("str") + ": "
+    prefix = elsewhere.where(chain["on_rank"] != chain["rank"], "")
+    return prefix + chain["name"].fillna(chain["category"])
+
+
 def marked(trace: AnyTrace, chains: pd.DataFrame) -> AnyTrace:
     """Add the trace's own chain to the host's plane, in place of any from an earlier export."""
     chain = chains[chains["rank"] == trace.rank]
     earlier = [
         one for plane in trace.planes for one in plane.lines if one.derived and one.name == NAME
     ]
-    elsewhere = ("rank " + chain["on_rank"].astype("str") + ": ").where(
-        chain["on_rank"] != trace.rank, ""
-    )
     events = pd.DataFrame(
         {
-            "name": elsewhere + chain["name"].fillna(chain["category"]),
+            "name": names_on(chain),
             "start_ns": chain["start_ns"],
             "end_ns": chain["start_ns"] + chain["duration_ns"],
             "step": chain["step"],

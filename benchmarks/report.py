@@ -1,0 +1,71 @@
+"""Measures the report of a 1 GB trace and of 1,024 ranks: its size, and how soon it shows.
+
+    python benchmarks/report.py SEED_TRACE FOLDER_OF_RANKS
+
+The inputs are those of compare.py and job.py. It needs Chromium, and exits 1 if a target is missed.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from compare import build_trace
+from job import SIZES, build_job
+from measuring import HERE, WORK, measure, report
+
+MOST_BYTES = 12_000_000
+FIRST_SCREEN_S = 2
+RUNS = 5
+# The browser's own record of when it painted the findings, which end the first screen.
+WATCH = """
+new PerformanceObserver((found) => (window.painted = found.getEntries().at(-1).renderTime))
+  .observe({type: "element", buffered: true});
+"""
+
+
+def times_to_show(file: Path) -> tuple[float, float]:
+    """Return the seconds to the first screen and to the last chart, in a new browser."""
+    sys.path.append(str(HERE.parent / "examples"))
+    from browser import READY, chromium
+
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 720})
+        page.add_init_script(WATCH)
+        started = time.perf_counter()
+        page.goto(file.resolve().as_uri())
+        page.wait_for_selector(READY)
+        whole_s = time.perf_counter() - started
+        return page.evaluate("painted") / 1000, whole_s
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
+    parser.add_argument("seeds", type=Path, help="a folder with one .json.gz for each rank")
+    arguments = parser.parse_args()
+    inputs = {
+        "trace": build_trace(arguments.seed),
+        "job": build_job(sorted(arguments.seeds.glob("*.json.gz")), SIZES[-1]),
+    }
+
+    for name, path in inputs.items():
+        command = (sys.executable, "-m", "stepscope", "report", path, "-o", WORK / f"{name}.html")
+        report(f"stepscope report, {name}", [measure(f"report_{name}", *command)])
+    met = True
+    for name in inputs:
+        size = (WORK / f"{name}.html").stat().st_size
+        first, whole = zip(
+            *(times_to_show(WORK / f"{name}.html") for _ in range(RUNS)), strict=True
+        )
+        print(
+            f"{name}: {size / 1e6:.1f} MB; first screen after {statistics.median(first):.2f} s "
+            f"(at worst {max(first):.2f} s), last chart after {statistics.median(whole):.1f} s"
+        )
+        met &= size < MOST_BYTES and max(first) <= FIRST_SCREEN_S
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

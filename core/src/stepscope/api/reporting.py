@@ -1,0 +1,84 @@
+"""`stepscope.report` and `stepscope.charts`."""
+
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stepscope.analysis import STEPSCOPE_NAME
+from stepscope.analysis.selection import Selection
+from stepscope.api.comparing import compared
+from stepscope.api.registry import Registry, hooks_for, requests_in
+from stepscope.api.tables import as_collection, selection_of
+from stepscope.gathering.report import Report, gather
+from stepscope.model.collection import TraceCollection, sources_of
+from stepscope.model.trace import Trace
+from stepscope.output.files import check_page, replacing
+from stepscope.pipeline.files import PathLike
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Traces = TraceCollection | Trace
+
+
+def report(
+    traces: Traces,
+    path: PathLike,
+    *,
+    base: Traces | None = None,
+    rank: int | None = None,
+    steps: range | slice | None = None,
+    device_spec: str = "",
+    registry: Registry | None = None,
+    executor: Executor | None = None,
+) -> None:
+    """Write one HTML file that needs no network. With a `base`, it is the page of the diff."""
+    from stepscope.output.page.diff import diff_page
+    from stepscope.output.page.report import report_page
+
+    file, selection = Path(path).expanduser(), selection_of(rank, steps)
+    traces = as_collection(traces, "report")
+    runs = [traces] if base is None else [as_collection(base, "report"), traces]
+    check_page(file, (Path(source) for run in runs for source in sources_of(run).values()))
+    if base is None:
+        page = report_page(gathered(traces, selection, device_spec, registry, executor))
+    else:
+        page = diff_page(compared(runs[0], traces, selection, executor))
+    with replacing(file) as stream:
+        stream.write(page.encode())
+
+
+def charts(
+    traces: Traces,
+    *,
+    base: Traces | None = None,
+    rank: int | None = None,
+    steps: range | slice | None = None,
+    device_spec: str = "",
+    registry: Registry | None = None,
+    executor: Executor | None = None,
+) -> "dict[str, Figure]":
+    """Return that page's charts as plotly figures, by name. One without data is left out."""
+    from stepscope.output.charts import all_charts
+    from stepscope.output.charts.diff import diff_charts
+    from stepscope.output.charts.figures import figures_of
+
+    traces, selection = as_collection(traces, "charts"), selection_of(rank, steps)
+    if base is not None:
+        diff = compared(as_collection(base, "charts"), traces, selection, executor)
+        return figures_of(diff_charts(diff))
+    hooks = hooks_for(traces, registry)
+    return figures_of(all_charts(gather(traces, selection, hooks, (), device_spec, executor)))
+
+
+def gathered(
+    traces: TraceCollection,
+    selection: Selection,
+    device_spec: str,
+    registry: Registry | None = None,
+    executor: Executor | None = None,
+) -> Report:
+    hooks = hooks_for(traces, registry)
+    offered = sorted(requests_in(hooks).items())
+    of_plugins = [one for _, one in offered if one.plugin != STEPSCOPE_NAME]
+    return gather(traces, selection, hooks, of_plugins, device_spec, executor)

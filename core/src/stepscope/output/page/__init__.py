@@ -1,0 +1,1 @@
+"""The report and the diff as one HTML file each, which needs no server and no network."""

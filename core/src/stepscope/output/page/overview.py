@@ -1,0 +1,62 @@
+"""The first screen: the step's time, its breakdown, and the top findings."""
+
+from pathlib import PurePath
+from typing import Any
+
+import pandas as pd
+
+from stepscope.advice.summary import Summary
+from stepscope.output.charts.colours import colour_of
+from stepscope.output.findings import NO_FINDINGS, bound_of
+from stepscope.output.summary_words import facts_of, idle_in_words, meaning_of
+from stepscope.output.warnings import warnings_of
+from stepscope.wording import counted
+
+_FINDINGS = {
+    "input": "The step waits for data",
+    "launch_bound": "The device waits for launches",
+    "host_sync": "The host waits for the device",
+    "exposed_communication": "Communication is not hidden",
+    "straggler": "One rank holds up the others",
+    "pageable_copy": "Copies use pageable memory",
+    "precision": "Matrix kernels run in 32 bits",
+    "below_roof": "Kernels stay far below the roof",
+    "compile": "The step compiles",
+    "allocation": "The runtime allocates memory",
+    "gc": "Python collects garbage",
+    "optimizer": "The optimiser is not fused",
+}
+
+
+def overview_of(summary: Summary) -> dict[str, object]:
+    breakdown = summary.breakdown.fillna(0).sort_values(ascending=False, kind="stable")
+    parts = [
+        {**part_of(str(name), time_ns), "meaning": meaning_of(str(name), summary.steps)}
+        for name, time_ns in breakdown[breakdown > 0].items()
+    ]
+    return {
+        "title": title_of(summary.files),
+        "facts": facts_of(summary),
+        "has_steps": summary.has_timeline,
+        "step_ns": breakdown.sum(),
+        "parts": parts,
+        "idle": idle_in_words(summary),
+        "findings": list(map(_finding, summary.findings.to_dict("records"))),
+        "no_findings": NO_FINDINGS if summary.has_timeline else "Findings need a timeline.",
+        "warnings": list(warnings_of(summary.diagnostics)),
+    }
+
+
+def part_of(category: str, time_ns: float) -> dict[str, object]:
+    return {"name": category, "colour": colour_of(category), "time_ns": time_ns}
+
+
+def title_of(files: pd.DataFrame) -> str:
+    paths = [PurePath(source) for source in files["source"].unique()]
+    name = paths[0].name if len(paths) == 1 else paths[0].parent.name
+    return ", ".join(filter(None, [name, counted(len(files), "rank") * (len(files) > 1)]))
+
+
+def _finding(row: dict[Any, Any]) -> dict[str, object]:
+    caveat = None if pd.isna(row["caveat"]) else row["caveat"]
+    return {**row, "title": _FINDINGS.get(row["code"]), "bound": bound_of(row), "caveat": caveat}
