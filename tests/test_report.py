@@ -82,8 +82,10 @@ def test_the_timeline_begins_where_a_host_that_runs_ahead_began_the_step(file, t
         file.step(step, start, start + 100)
         file.run("aten::mm", start + 10, start + 30, "gemm", 1040 + 500 * step, 1540 + 500 * step)
 
-    (view,) = report_of(file.load(), tmp_path, steps=range(1, 2)).data["step-timeline"]
+    page = report_of(file.load(), tmp_path, steps=range(1, 2))
 
+    (view,) = page.data["step-timeline"]
+    assert "trace.json, step 1" in page.sections["overview"]
     assert (view["begun"], view["duration"]) == (-440, 500)
     assert events_on(view, "stream 7") == [("gemm", -500, 500, False), ("gemm", 0, 500, False)]
 

@@ -32,6 +32,7 @@ class Report:
     """
 
     summary: Summary
+    selection: Selection
     details: Details
     operators: pd.DataFrame
     operators_by_shape: pd.DataFrame
@@ -75,6 +76,7 @@ def gather(
     trace = traces[focus.rank if focus else int(summary.files["rank"].iloc[0])]
     return Report(
         summary,
+        selection,
         details_of(trace, focus, tables["chains"], selection, hooks, device_spec),
         _summed(tables["operators"], ["name", "kind"]),
         _summed(tables["by_shape"], ["name", "input_shapes", "kind"]),

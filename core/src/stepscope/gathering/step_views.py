@@ -49,7 +49,7 @@ class StepView:
         return (
             f"Thinned: {merged.sum():,} of {counted(merged.clip(min=1).sum(), 'event')}, the "
             "shortest or deepest, are merged into the hatched blocks under their tracks. "
-            "`stepscope export` keeps them all."
+            "The command stepscope export keeps them all."
         )
 
 

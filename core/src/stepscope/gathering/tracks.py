@@ -66,8 +66,8 @@ def on_tracks(
 def _tracks(trace: Trace) -> dict[int, Track]:
     tracks = {_ON_THE_PATH: Track("", "Critical path")}
     for plane in sorted(trace.planes, key=lambda plane: plane.device is None):
-        aside = "Python" if plane.device is None else "markers"
+        aside = "Python" if plane.device is None else "Markers"
         for line in sorted(plane.lines, key=lambda line: line.derived):
             tracks[2 * line.id] = Track(plane.name, line.name, derived=line.derived)
-            tracks[2 * line.id + 1] = Track(plane.name, f"{line.name}, {aside}", aside=True)
+            tracks[2 * line.id + 1] = Track(plane.name, f"{aside} of {line.name}", aside=True)
     return tracks

@@ -26,7 +26,7 @@ def section_charts(report: Report) -> dict[str, Chart]:
         charts["idle"] = idle_chart(causes)
     if report.lateness is not None and summary.has_timeline:
         charts["rank_delays"] = heat_map(
-            report.lateness, "delay_caused_ns", "Delay caused to other ranks", "Delay"
+            report.lateness, "delay_caused_ns", "Delay caused", "Delay"
         )
         charts["rank_steps"] = heat_map(summary.windows, "duration_ns", "Step time", "Step time")
     return {name: chart for name, chart in charts.items() if chart}

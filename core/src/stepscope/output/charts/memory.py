@@ -9,6 +9,7 @@ from stepscope.wording import size_unit, time_unit
 
 _MOST_POOLS = 8
 _STRETCHES = 600
+_DASHES = ("solid", "dash", "dot", "dashdot")
 
 
 def memory_chart(table: pd.DataFrame) -> Chart | None:
@@ -25,8 +26,8 @@ def memory_chart(table: pd.DataFrame) -> Chart | None:
     lines: list[Json] = []
     thinned = False
     for at, rows in enumerate(pools[:_MOST_POOLS]):
-        side = "host_compute" if pd.isna(rows["device"].iloc[0]) else "device_compute"
-        colour = shades(colour_of(side), min(len(pools), _MOST_POOLS) + 2)[at]
+        on_host = pd.isna(rows["device"].iloc[0])
+        colour = shades(colour_of("host_compute" if on_host else "device_compute"), 3)[at // 4]
         for kind in ("allocated", "reserved"):
             levels = rows.dropna(subset=f"{kind}_bytes").rename(columns={f"{kind}_bytes": "level"})
             if levels.empty:
@@ -39,7 +40,7 @@ def memory_chart(table: pd.DataFrame) -> Chart | None:
                 [*shown["start_ns"], span_ns],
                 [*shown["level"], levels["level"].iloc[-1]],
             )
-            look = {"color": colour} if kind == "allocated" else {"color": NEUTRAL, "dash": "dot"}
+            look = {"color": colour if kind == "allocated" else NEUTRAL, "dash": _DASHES[at % 4]}
             lines.append(
                 {
                     **{"type": "scatter", "mode": "lines", "name": label(f"{_pool(rows)} {kind}")},

@@ -65,10 +65,11 @@ def _ranked(title: str, times: "pd.Series[float]", colours: Mapping[str, str]) -
         **{"type": "bar", "orientation": "h", "marker": {"color": list(colours.values())}},
         **{"y": times.index.tolist(), "x": (times / unit_ns).tolist()},
         "text": [f"{duration(one)}, {percent(one, times.sum())}" for one in times],
-        **{"textposition": "auto", "cliponaxis": False, "hoverinfo": "none"},
+        **{"textposition": "outside", "cliponaxis": False, "hoverinfo": "none"},
     }
     layout = {
         "height": bars_height(len(times)),
+        "margin": {"l": 8, "r": 100, "t": 12, "b": 8},  # for the longest bar's text
         "xaxis": axis(f"Time in a mean step ({unit})", fixedrange=True),
         "yaxis": names_axis(autorange="reversed", fixedrange=True),
     }

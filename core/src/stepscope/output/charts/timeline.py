@@ -25,7 +25,10 @@ def timeline_chart(view: StepView) -> Chart:
             **{"y": rows["y"].tolist(), "base": (rows["start_ns"] / unit_ns).tolist()},
             **{"x": (rows["length_ns"] / unit_ns).tolist(), "hoverinfo": "text"},
             "hovertext": _described(rows),
-            "marker": {"color": colour_of(str(category)), "line": {"width": 0}},
+            "marker": {
+                **{"color": colour_of(str(category)), "line": {"width": 0}},
+                "pattern": {"shape": ["/" if merged else "" for merged in rows["merged"]]},
+            },
         }
         for category, rows in events.groupby(events["category"].fillna("no category"))
     ]

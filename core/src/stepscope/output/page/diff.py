@@ -19,10 +19,10 @@ from stepscope.output.page.overview import part_of, title_of
 
 _COLUMNS = [
     "name",
-    "base_ns",
-    "new_ns",
     "change_ns",
     "change_share",
+    "base_ns",
+    "new_ns",
     "margin_ns",
     "status",
     "remark",

@@ -5,9 +5,17 @@ from collections.abc import Collection
 import pandas as pd
 
 from stepscope.analysis.common.table import Table
+from stepscope.gathering.report import Report
 from stepscope.output.page.blocks import Text
 
 _ONLY_TOTALS = "The trace holds only totals. Give the original trace to see this."
+
+
+def selected_steps(report: Report) -> str | None:
+    if report.selection.steps is None or report.summary.steps.empty:
+        return None
+    first, last = report.summary.steps["step"].agg(["min", "max"])
+    return f"step {first}" if first == last else f"steps {first} to {last}"
 
 
 def notes_on(diagnostics: pd.DataFrame, codes: Collection[str], style: str = "note") -> list[Text]:

@@ -28,14 +28,14 @@ _FINDINGS = {
 }
 
 
-def overview_of(summary: Summary) -> dict[str, object]:
+def overview_of(summary: Summary, selected: str | None = None) -> dict[str, object]:
     breakdown = summary.breakdown.fillna(0).sort_values(ascending=False, kind="stable")
     parts = [
         {**part_of(str(name), time_ns), "meaning": meaning_of(str(name), summary.steps)}
         for name, time_ns in breakdown[breakdown > 0].items()
     ]
     return {
-        "title": title_of(summary.files),
+        "title": ", ".join(filter(None, [title_of(summary.files), selected])),
         "facts": facts_of(summary),
         "has_steps": summary.has_timeline,
         "step_ns": breakdown.sum(),

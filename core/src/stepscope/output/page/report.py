@@ -5,6 +5,7 @@ from stepscope.gathering.report import Report
 from stepscope.output.charts import section_charts
 from stepscope.output.page import detail_sections, job_sections, other_sections, time_sections
 from stepscope.output.page.document import document, fragment
+from stepscope.output.page.notes import selected_steps
 from stepscope.output.page.overview import overview_of
 
 
@@ -26,7 +27,8 @@ def report_page(report: Report) -> str:
         other_sections.plugins(report),
         other_sections.diagnostics(report.summary.diagnostics),
     ]
-    return document("report.html", sections, overview=overview_of(report.summary))
+    overview = overview_of(report.summary, selected_steps(report))
+    return document("report.html", sections, overview=overview)
 
 
 def summary_fragment(summary: Summary) -> str:

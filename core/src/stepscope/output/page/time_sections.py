@@ -11,7 +11,7 @@ from stepscope.output.charts.chart import Chart
 from stepscope.output.charts.pies import pie_chart, pie_slices
 from stepscope.output.page.blocks import Block, Columns, Folded, Pie, Section, Switch, Text, plot
 from stepscope.output.page.grids import grid
-from stepscope.output.page.notes import missing, notes_on
+from stepscope.output.page.notes import missing, notes_on, selected_steps
 from stepscope.wording import counted
 
 _PIE_LAYOUT = {"showlegend": False, "height": 150, "margin": dict.fromkeys("lrtb", 2)}
@@ -73,7 +73,7 @@ def operators(report: Report) -> Section:
     )
     blocks = [
         Text(lead),
-        *notes_on(diagnostics, ["no_operators", "graph_replay"]),
+        *notes_on(diagnostics, ["no_operators", "no_device_events", "graph_replay"]),
         Switch("grouping", "Group operators", dict(options)),
     ]
     return Section(blocks, "operators", "Operators")
@@ -127,4 +127,4 @@ def idle(report: Report, charts: Mapping[str, Chart]) -> Section:
 def _totals_in_words(report: Report) -> str:
     ranks = len(report.summary.files)
     over = f" and {counted(ranks, 'rank')}" if ranks > 1 else ""
-    return f"Times are summed over all steps{over}."
+    return f"Times are summed over {selected_steps(report) or 'the whole trace'}{over}."

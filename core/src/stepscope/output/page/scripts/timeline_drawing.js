@@ -119,7 +119,7 @@ class Painter {
   /** Dims the time before the step's window, and marks the range that is being dragged. */
   overlays() {
     if (this.from < 0) {
-      this.fill(this.colours.card, 0.45, 0, 0, Math.min(this.x(0), this.width), this.height);
+      this.fill(this.colours.card, 0.3, 0, 0, Math.min(this.x(0), this.width), this.height);
       this.fill(this.colours.ink, 1, this.x(0), 0, 1, this.height);
     }
     if (this.dragged) {
