@@ -16,6 +16,7 @@ from stepscope.gathering import step_views
 from stepscope.model.event_types import CATEGORIES
 from stepscope.output.charts.colours import CATEGORY_COLOURS
 from stepscope.output.page import grids
+from trace_file import TraceFile
 
 
 def with_steps(file, *lengths):
@@ -61,6 +62,7 @@ def test_totals_have_their_tables_and_no_timeline(file, tmp_path):
 
     assert page.rows("kernels-table", "name", "calls", "total_ns") == [("gemm", 2, 320)]
     assert "only totals" in page.sections["timeline"]
+    assert "Steps" not in page.sections["overview"].partition("warning")[0]
     assert "Mean step" not in page.text
 
 
@@ -117,7 +119,34 @@ def test_a_long_table_keeps_its_largest_rows_and_says_so(file, tmp_path, monkeyp
     page = report_of(file.load(), tmp_path)
 
     assert page.rows("kernels-table", "name") == [("k4",), ("k3",)]
-    assert "holds 2 of 5 rows" in page.sections["kernels"]
+    assert "holds the first 2 of 5 rows" in page.sections["kernels"]
+
+
+def test_a_cut_table_keeps_what_is_large_on_the_host_and_the_largest_modules(
+    file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(grids, "MOST_ROWS", 2)
+    for number, start in enumerate(range(100, 500, 100)):
+        file.frame(f"nn.Module: M{number}", start, start + 30)
+        file.run(f"op{number}", start + 1, start + 20, "k", start + 30, start + 40 + number)
+    file.operator("slow_host", 1000, 9000)
+
+    page = report_of(file.load(), tmp_path)
+
+    assert page.rows("operators-table", "name") == [("op3",), ("slow_host",)]
+    assert page.rows("modules-table", "name") == [("M2",), ("M3",)]
+
+
+def test_among_ranks_without_a_device_the_page_shows_one_that_has_one(file, tmp_path):
+    on_host = TraceFile(None)
+    on_host.metadata["distributedInfo"] = {"rank": 1}
+    on_host.step(0, 0, 900)
+    file.metadata["distributedInfo"] = {"rank": 0}
+
+    page = report_of(stepscope.load([bytes(with_steps(file, 100)), bytes(on_host)]), tmp_path)
+
+    assert "idle 40 ns (40.0% of the 100 ns step on ranks that have one)" in page.text
+    assert "This is rank 0" in page.sections["timeline"]
 
 
 def test_many_long_names_leave_the_file_small(file, tmp_path):

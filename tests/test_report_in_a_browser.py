@@ -224,6 +224,7 @@ def test_names_stay_text_and_are_whole_on_demand(browser, file, tmp_path):
     traces = stepscope.load(hostile_trace(file), registry=stepscope.Registry([hostile_plugin()]))
 
     with opened(browser, traces, tmp_path) as page:
+        page.fill("#kernels-table input", f"{HOSTILE}()")
         name = page.locator("#kernels-table .name").first
         short = name.inner_text()
         name.press("Enter")

@@ -15,6 +15,8 @@ from stepscope.model.trace import Trace
 from stepscope.timeline.nesting import follow, subtree_sums, sum_by
 from stepscope.timeline.spans import NO_LINK, Ints
 
+_Tree = dict[str, "_Tree"]
+
 
 def modules(trace: Trace, scope: Scope = EVERYTHING) -> pd.DataFrame:
     """Return the modules as a tree, each followed by its children in the order of their calls.
@@ -67,9 +69,17 @@ def modules(trace: Trace, scope: Scope = EVERYTHING) -> pd.DataFrame:
 
 def _depth_first(paths: list[Path]) -> Iterator[Path]:
     """Yield the paths and all their beginnings."""
-    seen = dict.fromkeys(path[: length + 1] for path in paths for length in range(len(path)))
-    order = {path: position for position, path in enumerate(seen)}
-    yield from sorted(seen, key=lambda path: [order[path[: n + 1]] for n in range(len(path))])
+    root: _Tree = {}
+    for path in paths:
+        node = root
+        for name in path:
+            node = node.setdefault(name, {})
+    waiting: list[tuple[Path, _Tree]] = [((), root)]
+    while waiting:
+        path, children = waiting.pop()
+        waiting += [((*path, name), below) for name, below in reversed(children.items())]
+        if path:
+            yield path
 
 
 def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:

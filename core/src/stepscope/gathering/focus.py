@@ -27,9 +27,10 @@ class Focus:
 
 
 def focus_of(steps: pd.DataFrame, judged: pd.DataFrame | None) -> Focus:
-    """Take the straggler, or else the rank with the longest mean step. There must be a step."""
+    """Take the straggler, or else the rank with the longest mean step, with a device if any has."""
     windows = steps.drop_duplicates(["rank", "step"])
-    means = windows.groupby("rank")["duration_ns"].mean()
+    on_devices = windows.dropna(subset="device")
+    means = (on_devices if len(on_devices) else windows).groupby("rank")["duration_ns"].mean()
     named = [] if judged is None else judged.loc[judged["is_straggler"].fillna(False), "rank"]
     rank = [*named, *means.nlargest(1).index.tolist()][0]
     own = windows[windows["rank"] == rank]

@@ -26,8 +26,10 @@ def facts_of(summary: Summary) -> list[tuple[str, str]]:
     facts = [
         ("Trace", files_in_words(summary.files)),
         ("Device", _hardware(summary)),
-        ("Steps", _spread(summary.windows)),
     ]
+    if not summary.has_timeline:
+        return facts
+    facts.append(("Steps", _spread(summary.windows)))
     if len(shares := summary.compute_shares.sort_values()) > 1:
         (least_rank, least), (most_rank, most) = shares.index[0], shares.index[-1]
         lowest = f"{percent(shares.iloc[0])} (rank {least_rank}, device {least})"
@@ -78,8 +80,10 @@ def idle_in_words(summary: Summary) -> tuple[str, str] | None:
         return None
     step_ns = summary.steps.dropna(subset="device")["duration_ns"].mean()
     main = causes[causes >= causes.sum() / 100].head(_IDLE_CAUSES).items()
+    mixed = f" of the {duration(step_ns)} step on ranks that have one"
+    whole = mixed if summary.steps["device"].hasnans else ""
     return (
-        f"Device idle {duration(causes.sum())} ({percent(causes.sum(), step_ns)})",
+        f"Device idle {duration(causes.sum())} ({percent(causes.sum(), step_ns)}{whole})",
         ", ".join(f"{cause} {duration(time_ns)}" for cause, time_ns in main),
     )
 

@@ -12,7 +12,6 @@ from stepscope.output.page.grids import grid
 from stepscope.output.page.notes import caveats_of, missing
 from stepscope.output.page.timeline import timeline as timeline_block
 
-_MOST_MODULES = 2_000
 _ROOFLINE_COLUMNS = [
     *("name", "time_ns", "roof_share", "calls", "tflops", "bandwidth_gbps", "bound"),
     *("precision", "input_shapes", "note"),
@@ -76,14 +75,12 @@ def modules(report: Report) -> Section:
         return Section(missing(details.diagnostics, [], caveat.text), "modules", "Modules")
     side = "device" if table["device_total_ns"].notna().any() else "host"
     total = f"{side}_total_ns"
-    # A module has at least the time of its children, so the largest still form a tree.
-    shown = table.nlargest(_MOST_MODULES, total).sort_index()
-    times = [total, "share", *shown.filter(regex=f"^{side}_(?!total|self)"), "host_total_ns"]
-    columns = ["name", "calls", *(one for one in dict.fromkeys(times) if shown[one].any())]
+    times = [total, "share", *table.filter(regex=f"^{side}_(?!total|self)"), "host_total_ns"]
+    columns = ["name", "calls", *(one for one in dict.fromkeys(times) if table[one].any())]
     lead = "A module's time includes its children, and the backward pass that it caused."
-    tree = grid(
-        "modules-table", "Modules", shown[columns], depths=shown["depth"], of_rows=len(table)
-    )
+    # A module has at least the time of its children, so the largest still form a tree.
+    place = -table[total].astype("int64")
+    tree = grid("modules-table", "Modules", table[columns], depths=table["depth"], place=place)
     return Section([Text(_of_rank(report, lead)), tree], "modules", "Modules")
 
 

@@ -86,6 +86,9 @@ def diff_page(diff: Diff, gate: tuple[bool, str] | None = None) -> str:
 def _section(diff: Diff, kind: str, of_both: pd.DataFrame) -> Section:
     title, lead = _KINDS[kind]
     blocks: list[Block] = [*_table(diff, kind)]
+    for run in ("base", "new"):
+        if blocks and diff.table.loc[diff.table["kind"] == kind, f"{run}_ns"].isna().all():
+            blocks.insert(0, Text(f"The {run} run recorded none, so no change is known.", "note"))
     absent = missing(of_both, _NEEDS.get(kind, ["no_device_events", "no_operators"]), "None ran.")
     return Section([Text(lead), *blocks] if blocks else absent, kind, title)
 

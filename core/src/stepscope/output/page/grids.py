@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from stepscope.markup import bytes_in_page, whole_name
@@ -15,6 +16,7 @@ from stepscope.wording import counted, printable
 BUDGET = 400_000  # bytes of the page
 MOST_ROWS = 5_000
 _LONGEST_SHOWN = 120
+_LARGEST = 1e300  # JSON has no infinity
 _PROSE = ("message", "remark")
 _WORDS = {"gbps": "(GB/s)", "tflops": "TFLOP/s", "flops": "FLOPs"}
 
@@ -26,30 +28,38 @@ def grid(
     *,
     labels: Mapping[str, str] = {},
     depths: "pd.Series[int] | None" = None,
-    of_rows: int = 0,
+    place: "pd.Series[Any] | None" = None,
     budget: int = BUDGET,
     whole: bool = False,
     filters: bool = True,
 ) -> Grid:
-    """Keep the first rows that fit. With `depths`, the rows are a tree.
+    """Keep the rows that fit: the first, or those with the lowest `place`.
 
-    `of_rows` counts those that the caller has cut too. A table that is `whole` keeps even the
-    columns that say nothing.
+    With `depths`, the rows are a tree. A table that is `whole` keeps even the columns that say
+    nothing.
     """
     named = [(str(name), table.iloc[:, at]) for at, name in enumerate(table.columns)]
     named = [one for one in named if whole or not says_nothing(one[1].to_frame(one[0]), one[0])]
     columns = [_described(name, values, labels) for name, values in named]
-    rows: list[list[object]] = []
-    for row in zip(*(values.head(MOST_ROWS).tolist() for _, values in named), strict=True):
+    order = np.argsort(range(len(table)) if place is None else place.to_numpy(), kind="stable")
+    wanted = (values.iloc[order[:MOST_ROWS]].tolist() for _, values in named)
+    rows: dict[int, list[object]] = {}
+    for at, *row in zip(order[:MOST_ROWS].tolist(), *wanted, strict=True):
         cells = list(map(_cell, columns, row))
         budget -= bytes_in_page(cells)
         if budget < 0 and rows:
             break
-        rows.append(cells)
-    data = {"columns": columns, "rows": rows, "depths": None if depths is None else depths.tolist()}
-    total = max(len(table), of_rows)
-    note = f"The page holds {len(rows):,} of {counted(total, 'row')}. The command has them all."
-    return Grid(key, title, data, note if len(rows) < total else None, filters)
+        rows[at] = cells
+    kept = sorted(rows)
+    data = {
+        **{"columns": columns, "rows": [rows[at] for at in kept]},
+        "depths": None if depths is None else depths.iloc[kept].tolist(),
+    }
+    note = (
+        f"The page holds the {'first' if place is None else 'largest'} {len(rows):,} of "
+        f"{counted(len(table), 'row')}. The table's command has them all."
+    )
+    return Grid(key, title, data, note if len(rows) < len(table) else None, filters)
 
 
 def _described(name: str, values: "pd.Series[Any]", labels: Mapping[str, str]) -> Json:
@@ -70,6 +80,6 @@ def _cell(column: Json, value: Any) -> object:
     text = printable(cell(column["name"], value))
     if column["kind"] == "number":
         text = f"+{text}" if column["name"].startswith("change_") and value > 0 else text
-        return [float(f"{value:.6g}") if isinstance(value, float) else value, text]
+        return [min(max(value, -_LARGEST), _LARGEST), text]
     whole = whole_name(value if isinstance(value, str) else text)
     return whole if text == whole else [whole, text[:_LONGEST_SHOWN]]

@@ -14,6 +14,7 @@ _RANK_COLUMNS = [
     *("rank", "is_straggler", "delay_caused_ns", "delay_share", "wait_ns", "late_steps", "steps"),
     *("cause", "operator"),
 ]
+_RANK_LABELS = {"is_straggler": "Straggler", "steps": "Steps judged"}
 _ONE_RANK = (
     "This report is of one rank. To compare ranks, profile each, and give their folder without "
     "--rank."
@@ -32,14 +33,15 @@ def ranks(report: Report, charts: Mapping[str, Chart]) -> Section:
         if name in charts
     }
     if summary.stragglers is None or not maps:
-        return Section(missing(summary.diagnostics, [], _ONE_RANK), "ranks", "Ranks")
+        lost = ["unreadable_rank", "skipped_files"]
+        return Section(missing(summary.diagnostics, lost, _ONE_RANK), "ranks", "Ranks")
     means = summary.windows.groupby("rank")["duration_ns"].mean().round().astype("Int64")
     table = summary.stragglers[_RANK_COLUMNS]
     table.insert(1, "mean_step_ns", table["rank"].map(means))
     blocks = [
         Text(f"Straggler: {'; '.join(verdict(summary.stragglers))}.", "verdict"),
         Switch("measure", "Colour by", maps),
-        grid("ranks-table", "Ranks", table, labels={"is_straggler": "Straggler"}),
+        grid("ranks-table", "Ranks", table, labels=_RANK_LABELS),
     ]
     return Section(blocks, "ranks", "Ranks")
 

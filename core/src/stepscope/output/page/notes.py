@@ -32,6 +32,6 @@ def caveats_of(analysis: Table, table: pd.DataFrame, diagnostics: pd.DataFrame) 
 
 def missing(diagnostics: pd.DataFrame, codes: Collection[str], otherwise: str) -> list[Text]:
     """A diagnostic names the option in the words of the profiler that wrote the trace."""
-    if (diagnostics["code"] == "aggregated").any():
-        return [Text(_ONLY_TOTALS, "missing")]
-    return notes_on(diagnostics, codes, "missing")[:1] or [Text(otherwise, "missing")]
+    is_aggregated = (diagnostics["code"] == "aggregated").any()
+    fallback = Text(_ONLY_TOTALS if is_aggregated else otherwise, "missing")
+    return notes_on(diagnostics, codes, "missing")[:1] or [fallback]

@@ -87,7 +87,10 @@ def _operators(key: str, table: pd.DataFrame) -> list[Block]:
             figure = {"data": chart.data, "layout": _PIE_LAYOUT}
             pies.append(Pie(f"{key}-{pie}", chart.title, figure, None, shown))
     columns = ["name", "input_shapes", *_OPERATOR_TIMES, "calls", "kind"]
-    return [Columns(pies), grid(f"{key}-table", "Operators", table.filter(columns))]
+    # What is large on the host stays, however many rows have more device time.
+    times = table[_OPERATOR_TIMES].astype("float64")
+    worth = times.rank(ascending=False, method="first").min(axis=1)
+    return [Columns(pies), grid(f"{key}-table", "Operators", table.filter(columns), place=worth)]
 
 
 def kernels(report: Report) -> Section:
@@ -112,7 +115,7 @@ def idle(report: Report, charts: Mapping[str, Chart]) -> Section:
     table = pd.DataFrame({"cause": causes.index, "idle_ns": causes.round().astype("int64").array})
     table = table.assign(remark=table["cause"].map(_IDLE_CAUSES))
     blocks = [
-        Text("Why a device did no work, in a mean step. Each idle instant has one cause."),
+        Text("Why a device did no work, in its mean step. Each idle instant has one cause."),
         *notes_on(summary.diagnostics, ["no_sync_calls"]),
         Columns(
             [
@@ -125,6 +128,6 @@ def idle(report: Report, charts: Mapping[str, Chart]) -> Section:
 
 
 def _totals_in_words(report: Report) -> str:
-    ranks = len(report.summary.files)
+    ranks = report.summary.steps["rank"].nunique()
     over = f" and {counted(ranks, 'rank')}" if ranks > 1 else ""
     return f"Times are summed over {selected_steps(report) or 'the whole trace'}{over}."

@@ -63,7 +63,7 @@ class Grid {
     });
   }
 
-  /** A filter looks at whole names, and keeps the way to each match. */
+  /** A filter looks at whole and shortened names, and keeps the way to each match. */
   visible(nodes, matches) {
     return this.sorted(nodes).flatMap((node) => {
       if (!matches) return [node, ...(node.open ? this.visible(node.children) : [])];
@@ -75,7 +75,7 @@ class Grid {
   searched({ cells }) {
     const isNumber = (at) => this.columns[at].kind === "number";
     const isId = (at) => ["rank", "step"].includes(this.columns[at].name);
-    return cells.filter((_, at) => !isNumber(at) || isId(at)).map(valueOf).join("\n");
+    return cells.filter((_, at) => !isNumber(at) || isId(at)).flat().join("\n");
   }
 
   draw() {

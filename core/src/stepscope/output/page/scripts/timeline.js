@@ -59,7 +59,9 @@ class Timeline {
 
   highlight() {
     const query = this.part("input").value.trim();
-    this.highlighted = query ? this.view.names.map(matcher(query)) : null;
+    const { names, labels } = this.view;
+    const texts = query && names.map((name, at) => `${name}\n${labels[at] ?? ""}`);
+    this.highlighted = query ? texts.map(matcher(query)) : null;
     this.redraw();
   }
 
