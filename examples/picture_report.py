@@ -1,4 +1,4 @@
-"""Make the README's picture: the top of the report on our recording of a three-rank CPU job.
+"""Make the README's picture: the top of the report on our recording of a two-rank CPU job.
 
 python examples/picture_report.py docs/report.png
 """
