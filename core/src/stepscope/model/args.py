@@ -21,6 +21,8 @@ class _Record(msgspec.Struct, gc=False):
 
 
 _RECORDS = msgspec.json.Decoder(list[_Record])
+# Every byte of a trace passes through this, so speed counts for more than size.
+_ZSTD = pa.Codec("zstd", -3)
 
 
 def as_plain(value: Any) -> object:
@@ -51,10 +53,10 @@ class Packed:
 
     @classmethod
     def of(cls, content: bytes) -> "Packed":
-        return cls(len(content), pa.compress(content, "zstd", asbytes=True))
+        return cls(len(content), _ZSTD.compress(content, asbytes=True))
 
     def unpack(self) -> bytes:
-        content: bytes = pa.decompress(self.compressed, self.size, "zstd", asbytes=True)
+        content: bytes = _ZSTD.decompress(self.compressed, self.size, asbytes=True)
         return content
 
 

@@ -107,7 +107,9 @@ def has_role(events: pd.DataFrame, *roles: Role) -> Mask:
 
 def on_device(events: pd.DataFrame, device: int | None) -> Mask:
     """Return which events lie on a device, or on the host for None."""
-    return np.equal(ints(events, "device"), NO_LINK if device is None else device)
+    if device is None:
+        return ~present(events, "device")
+    return events["device"].eq(device).to_numpy(bool, na_value=False, copy=True)
 
 
 def with_value(events: pd.DataFrame, column: str, rows: Mask | Ints, value: Enum) -> pd.DataFrame:

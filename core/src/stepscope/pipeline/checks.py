@@ -81,7 +81,7 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
     fruitless = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
     # By id, since a driver call inside a runtime call shares its kernel.
     correlation = ints(events, "correlation")
-    fruitless[fruitless] = ~np.isin(correlation[fruitless], correlation[linked])
+    fruitless[fruitless] = ~pd.Index(correlation[fruitless]).isin(correlation[linked])
     replayed = (
         linked & has_role(events, Role.GRAPH_LAUNCH)[launch] & ~present(events, CAPTURED_CALLS)
     )

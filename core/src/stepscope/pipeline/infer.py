@@ -29,7 +29,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.plugins.generic.guesses import GUESSES
 from stepscope.plugins.rules import apply_rules
-from stepscope.timeline.nesting import follow, nearest
+from stepscope.timeline.nesting import climb, follow
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
 _TYPE_OF_ROLE = {
@@ -88,7 +88,7 @@ def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
 
 def _around_launch(events: pd.DataFrame, kernels: Ints, wanted: Mask) -> Ints:
     """Return the innermost wanted event around each kernel's launch, or NO_LINK."""
-    return follow(nearest(ints(events, "parent"), wanted), ints(events, "launch")[kernels])
+    return climb(ints(events, "parent"), wanted, ints(events, "launch")[kernels])
 
 
 def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:

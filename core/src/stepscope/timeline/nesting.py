@@ -94,7 +94,8 @@ def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
 def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
     """Add values up by group number, as integers. Those of NO_LINK are left out."""
     sums = np.zeros(size + 1, np.int64)
-    np.add.at(sums, groups, values)
+    # With values of another type, `at` is many times slower.
+    np.add.at(sums, groups, values.astype(np.int64, copy=False, casting="same_kind"))
     return sums[:-1]
 
 

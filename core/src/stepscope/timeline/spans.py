@@ -24,6 +24,8 @@ class Spans:
         return len(self.start)
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "Spans":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and len(rows) == len(self):
+            rows = np.flatnonzero(rows)  # indexing by a scattered mask is slow
         return Spans(self.start[rows], self.end[rows])
 
     def joined(self, other: "Spans") -> "Spans":
@@ -34,7 +36,8 @@ class Spans:
         filled = self[self.end > self.start]
         if not len(filled):
             return filled
-        ordered = filled[np.argsort(filled.start, kind="stable")]
+        is_sorted = (filled.start[1:] >= filled.start[:-1]).all()
+        ordered = filled if is_sorted else filled[np.argsort(filled.start, kind="stable")]
         reach = np.maximum.accumulate(ordered.end)
         after_gap = ordered.start[1:] > reach[:-1]
         return Spans(ordered.start[np.r_[True, after_gap]], reach[np.r_[after_gap, True]])

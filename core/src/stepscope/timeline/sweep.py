@@ -17,7 +17,7 @@ def sweep(spans: Spans, priority: Ints) -> tuple[Spans, Ints]:
     if not sum(map(len, edges)):
         nothing = np.empty(0, np.int64)
         return Spans(nothing, nothing), nothing
-    cuts = np.sort(np.concatenate(edges))
+    cuts = np.sort(np.concatenate(edges), kind="stable")  # merges the sorted runs
     cuts = cuts[np.r_[True, cuts[1:] != cuts[:-1]]]
     winner = np.full(len(cuts) - 1, GAP)
     for level, union in unions.items():

@@ -4,12 +4,12 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
+from msgspec.structs import astuple
 
 from stepscope.model.args import JsonBlock, Packed
 from stepscope.plugins.declarations import EventField
@@ -25,22 +25,22 @@ Site = tuple[str, Label, Label, Label, Label]
 
 # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
 _FLOWS = frozenset("stf")
-_SITE = attrgetter("ph", "cat", "name", "pid", "tid")
 
 
 class EventColumns:
     """The events so far. `record` numbers them as the arg store does."""
 
     def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
-        self._flow_ids = IntegerField(["id"]) if flows else None
+        self._flow_ids = IntegerField() if flows else None
         attribute_of = {field.arg: f"arg{number}" for number, field in enumerate(fields)}
         self.fields: dict[str, IntegerField | TextField] = {}
+        self._attributes_of: dict[str, list[str]] = {}
         declared: dict[str, Any] = {}
         for column in dict.fromkeys(field.column for field in fields):
             own = [field for field in fields if field.column == column]
             gatherer = IntegerField if own[0].type is int else TextField
             attributes = [attribute_of[field.arg] for field in own]
-            self.fields[column] = gatherer(attributes)
+            self.fields[column], self._attributes_of[column] = gatherer(), attributes
             declared |= {attribute: (attribute, *gatherer.declaration) for attribute in attributes}
         args_type = msgspec.defstruct(
             "Args",
@@ -66,20 +66,26 @@ class EventColumns:
         if not events:
             return
         positions = list(compress(count(), wanted))
-        self.site.extend(map(self.sites.__getitem__, map(_SITE, events)))
+        sites = self.sites
+        self.site.fromlist([sites[one.ph, one.cat, one.name, one.pid, one.tid] for one in events])
         self.record.frombytes((np.array(positions, np.int32) + self._records).tobytes())
         starts = start_times([event.ts for event in events], block.text, positions)
         self.start_ns.frombytes(starts.tobytes())
         durations = [event.dur if event.ph == "X" else 0 for event in events]
         self.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
-        no_args = self._no_args
-        args = [event.args or no_args for event in events]
-        for field in self.fields.values():
-            field.append(args)
-        if self._flow_ids:
-            self._flow_ids.append(events)
+        self._append_fields(events)
         self.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         self._records += len(block.events)
+
+    def _append_fields(self, events: list[Any]) -> None:
+        no_args = self._no_args
+        # Turning rows into columns at once takes half the time of a pass for each arg.
+        by_arg = zip(*[astuple(event.args or no_args) for event in events], strict=True)
+        values_of = dict(zip(no_args.__struct_fields__, by_arg, strict=True))
+        for column, field in self.fields.items():
+            field.append([values_of[one] for one in self._attributes_of[column]], len(events))
+        if self._flow_ids:
+            self._flow_ids.append([tuple(event.id for event in events)], len(events))
 
     def finish_fields(self, kept: Mask) -> Iterator[tuple[str, "pd.Series"]]:
         """Yield the columns, freeing what each was gathered in."""

@@ -2,8 +2,8 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import count
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -14,22 +14,23 @@ from stepscope.model.columns import nullable, texts_at
 from stepscope.readers.values import ABSENT, as_int64
 from stepscope.timeline.spans import Mask
 
+# One arg's value in each event of a block.
+Values = tuple[Any, ...]
+
+_NO_TEXT = msgspec.Raw()
+
 
 class IntegerField:
-    """One column, fed by the attributes that stand for its args. The first one present wins."""
+    """One column, which several args may feed. The first one present wins."""
 
     declaration = (Any, ABSENT)
 
-    def __init__(self, attributes: list[str]) -> None:
-        self._getters = [attrgetter(attribute) for attribute in attributes]
+    def __init__(self) -> None:
         self._values = array("q")
 
-    def append(self, args: list[Any]) -> None:
-        merged = np.full(len(args), ABSENT)
-        for getter in self._getters:
-            values = list(map(getter, args))
-            if values.count(ABSENT) == len(values):
-                continue
+    def append(self, args: Iterable[Values], size: int) -> None:
+        merged = np.full(size, ABSENT)
+        for values in _not_all(ABSENT, args):
             try:
                 numbers = array("q", values)
             except (TypeError, OverflowError):
@@ -45,25 +46,28 @@ class IntegerField:
 class TextField:
     """Like IntegerField. A value that is no string becomes JSON in one spelling."""
 
-    declaration = (msgspec.Raw, msgspec.Raw())
+    declaration = (msgspec.Raw, _NO_TEXT)
 
-    def __init__(self, attributes: list[str]) -> None:
-        self._getters = [attrgetter(attribute) for attribute in attributes]
+    def __init__(self) -> None:
         self._code_of: defaultdict[bytes, int] = defaultdict(count(1).__next__, {b"": 0})
         self._codes = array("i")
 
-    def append(self, args: list[Any]) -> None:
-        merged = np.zeros(len(args), np.int32)
-        for getter in self._getters:
+    def append(self, args: Iterable[Values], size: int) -> None:
+        merged = np.zeros(size, np.int32)
+        for values in _not_all(_NO_TEXT, args):
             # Raw values cannot be hashed, and this is the fastest way to make bytes of them.
-            joined = b"\0".join(map(getter, args))
-            if len(joined) >= len(args):
-                found = array("i", map(self._code_of.__getitem__, joined.split(b"\0")))
-                merged = np.where(merged == 0, np.frombuffer(found, np.int32), merged)
+            texts = b"\0".join(values).split(b"\0")
+            found = np.fromiter(map(self._code_of.__getitem__, texts), np.int32, size)
+            merged = np.where(merged == 0, found, merged)
         self._codes.frombytes(merged.tobytes())
 
     def finish(self, kept: Mask) -> "pd.Series":
         return texts_at(np.frombuffer(self._codes, np.int32)[kept], map(_as_text, self._code_of))
+
+
+def _not_all(absent: object, args: Iterable[Values]) -> Iterator[Values]:
+    # Tuples compare by identity first, and stop at a difference.
+    return (values for values in args if values != (absent,) * len(values))
 
 
 def _as_text(raw: bytes) -> str | None:
