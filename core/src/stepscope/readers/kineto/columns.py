@@ -79,13 +79,13 @@ class EventColumns:
 
     def _append_fields(self, events: list[Any]) -> None:
         no_args = self._no_args
-        # Turning rows into columns at once takes half the time of a pass for each arg.
+        # Turning rows into columns at once is faster than a pass for each arg.
         by_arg = zip(*[astuple(event.args or no_args) for event in events], strict=True)
         values_of = dict(zip(no_args.__struct_fields__, by_arg, strict=True))
         for column, field in self.fields.items():
-            field.append([values_of[one] for one in self._attributes_of[column]], len(events))
+            field.append([values_of[one] for one in self._attributes_of[column]])
         if self._flow_ids:
-            self._flow_ids.append([tuple(event.id for event in events)], len(events))
+            self._flow_ids.append([tuple(event.id for event in events)])
 
     def finish_fields(self, kept: Mask) -> Iterator[tuple[str, "pd.Series"]]:
         """Yield the columns, freeing what each was gathered in."""

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -28,8 +28,8 @@ class IntegerField:
     def __init__(self) -> None:
         self._values = array("q")
 
-    def append(self, args: Iterable[Values], size: int) -> None:
-        merged = np.full(size, ABSENT)
+    def append(self, args: Sequence[Values]) -> None:
+        merged = np.full(len(args[0]), ABSENT)
         for values in _not_all(ABSENT, args):
             try:
                 numbers = array("q", values)
@@ -52,12 +52,12 @@ class TextField:
         self._code_of: defaultdict[bytes, int] = defaultdict(count(1).__next__, {b"": 0})
         self._codes = array("i")
 
-    def append(self, args: Iterable[Values], size: int) -> None:
-        merged = np.zeros(size, np.int32)
+    def append(self, args: Sequence[Values]) -> None:
+        merged = np.zeros(len(args[0]), np.int32)
         for values in _not_all(_NO_TEXT, args):
             # Raw values cannot be hashed, and this is the fastest way to make bytes of them.
             texts = b"\0".join(values).split(b"\0")
-            found = np.fromiter(map(self._code_of.__getitem__, texts), np.int32, size)
+            found = np.fromiter(map(self._code_of.__getitem__, texts), np.int32, len(texts))
             merged = np.where(merged == 0, found, merged)
         self._codes.frombytes(merged.tobytes())
 
@@ -65,7 +65,7 @@ class TextField:
         return texts_at(np.frombuffer(self._codes, np.int32)[kept], map(_as_text, self._code_of))
 
 
-def _not_all(absent: object, args: Iterable[Values]) -> Iterator[Values]:
+def _not_all(absent: object, args: Sequence[Values]) -> Iterator[Values]:
     # Tuples compare by identity first, and stop at a difference.
     return (values for values in args if values != (absent,) * len(values))
 
