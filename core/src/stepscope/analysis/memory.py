@@ -13,7 +13,7 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES
 from stepscope.plugins.declarations import Option
-from stepscope.timeline.nesting import enclosing_among, follow, nearest
+from stepscope.timeline.nesting import climb, enclosing_among
 from stepscope.timeline.spans import NO_LINK, Mask, Spans
 
 EARLIER = "(before the recording)"
@@ -56,7 +56,7 @@ def _operators(trace: Trace, found: pd.DataFrame) -> "pd.Series[str]":
     rows, at = np.flatnonzero(is_operator), Spans(ints(found, "start_ns"), ints(found, "start_ns"))
     inner = enclosing_among(rows, spans_of(events), ints(events, "line"), at, ints(found, "line"))
     does_more = is_operator & ~matching(events, "name", _ONLY_ALLOCATES)
-    outer = follow(nearest(ints(events, "parent"), does_more), inner)
+    outer = climb(ints(events, "parent"), does_more, inner)
     names = pd.Series(texts_of(events, "name", np.where(outer == NO_LINK, inner, outer)))
     return names.astype("str").fillna(found["op"])
 

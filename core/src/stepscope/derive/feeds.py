@@ -10,7 +10,7 @@ from stepscope.derive.paths import PathTree
 from stepscope.model.columns import codes, has_role, ints, mapped, matching, spans_of
 from stepscope.model.op_names import scopes_of
 from stepscope.model.vocabulary import ANNOTATION_ROLES, OPERATOR_ROLES, Role
-from stepscope.timeline.nesting import follow, nearest, nest
+from stepscope.timeline.nesting import climb, follow, nearest, nest
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
 _MODULE = "nn.Module: "
@@ -50,7 +50,7 @@ def feeds_from_host(events: pd.DataFrame, kernels: Ints) -> dict[str, Feed]:
     launch = ints(events, "launch")[kernels]
     is_frame = has_role(events, Role.PYTHON_FRAME)
     is_scope = has_role(events, *ANNOTATION_ROLES) | (is_frame & matching(events, "name", _MODULE))
-    operator = follow(nearest(ints(events, "parent"), has_role(events, *OPERATOR_ROLES)), launch)
+    operator = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), launch)
     frames = _around(events, launch, is_frame & matching(events, "name", _OWN_CODE))
     scopes = _around(events, launch, is_scope)
     scope_names = mapped(scopes.names, lambda name: name.removeprefix(_MODULE))

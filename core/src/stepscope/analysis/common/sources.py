@@ -7,7 +7,7 @@ from stepscope.model.columns import among, codes, has_role, ints, spans_of, text
 from stepscope.model.frames import CALL_STACK, has_call_stacks, has_place, is_users
 from stepscope.model.trace import Trace, arg_store
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
-from stepscope.timeline.nesting import enclosing, follow, nearest
+from stepscope.timeline.nesting import climb, enclosing, follow
 from stepscope.timeline.spans import NO_LINK, Ints, Spans
 
 
@@ -41,7 +41,7 @@ def _from_call_stacks(trace: Trace, rows: Ints) -> "pd.Series":
     events = trace.events
     if not has_call_stacks(events, arg_store(trace)):
         return texts_at(np.full(len(rows), NO_LINK), [])
-    operators = follow(nearest(ints(events, "parent"), has_role(events, *OPERATOR_ROLES)), rows)
+    operators = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
     records = follow(ints(events, "record"), operators)
     stack, stacks = arg_store(trace).distinct(records, [CALL_STACK])
     return texts_at(stack, (_innermost(str(one).split(";")) for one in stacks[CALL_STACK]))
