@@ -11,6 +11,7 @@ from stepscope.cli.app import main
 from trace_file import TraceFile
 from xplane_file import XPlaneFile
 
+pytest.register_assert_rewrite("faults")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
