@@ -17,7 +17,7 @@ from stepscope.analysis.request import Request
 from stepscope.analysis.selection import Selection, check_steps, selected_ranks
 from stepscope.errors import PluginError, TraceError
 from stepscope.model.collection import TraceCollection, executor_of
-from stepscope.model.diagnostics import Diagnostic, occurred
+from stepscope.model.diagnostics import REPAIRED_OR_LOST, Diagnostic, occurred
 from stepscope.model.trace import Trace
 from stepscope.pipeline.job.each_rank import each_its_own, each_rank
 from stepscope.plugins.declarations import Analysis
@@ -74,7 +74,7 @@ def run(
         if name not in failures:
             table = _joined(request, tables, job, selection)
             if compares and selection.rank is not None:
-                table = table[table["rank"] == selection.rank]
+                table = _of_rank(name, table, selection.rank)
             if name == DIAGNOSTICS.name:
                 table = with_those_of_the_job(table, [*of_the_job, *_failed(failures)], unreadable)
             combined = _attempt(request, partial(_combined, request, table))
@@ -83,6 +83,14 @@ def run(
             table = combined
         found.append(table)
     return found
+
+
+def _of_rank(name: str, table: pd.DataFrame, rank: int) -> pd.DataFrame:
+    """The rank was compared with the others, so damage to their files bears on its results."""
+    is_own = table["rank"] == rank
+    return table[
+        is_own | table["code"].isin(REPAIRED_OR_LOST) if name == DIAGNOSTICS.name else is_own
+    ]
 
 
 def _combined(request: Request, table: pd.DataFrame) -> pd.DataFrame:

@@ -7,10 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
+import attrs
 import typer
 from typer.core import TyperGroup
 
 from stepscope.cli import flags
+from stepscope.cli.loading_flags import LoadingFlags, loads_traces
 from stepscope.errors import PluginError, StepscopeError
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
@@ -77,32 +79,26 @@ def _options(
 
 
 @app.command()
+@loads_traces(without=["steps_only"])
 def summary(
     paths: flags.Paths,
     output: flags.Output = None,
     rank: flags.Rank = None,
     steps: flags.Steps = None,
     top: flags.Top = None,
-    step_marker: flags.StepMarker = None,
-    rules: flags.Rules = None,
-    graph_capture: flags.GraphCapture = None,
-    vendor: flags.Vendor = None,
-    disable_plugin: flags.DisablePlugin = None,
-    capture: flags.Capture = None,
-    jobs: flags.Jobs = None,
-    scheduler: flags.Scheduler = None,
+    *,
+    how: LoadingFlags,
 ) -> None:
     """Show on one screen where the time went."""
     from stepscope.cli import destination, inputs, views
 
-    loading = inputs.Loading(
-        paths, step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs, scheduler
-    )
+    loading = inputs.Loading(paths, how)
     to = destination.Destination(flags.Format.TABLE, output, loading.inputs)
     views.summary(loading, inputs.selection(rank, steps), top, to)
 
 
 @app.command()
+@loads_traces()
 def report(
     paths: flags.Paths,
     output: Annotated[
@@ -113,27 +109,19 @@ def report(
     device_spec: Annotated[
         str, typer.Option(metavar="SPEC", help="The peaks for the roofline, as in that table.")
     ] = "",
-    step_marker: flags.StepMarker = None,
-    rules: flags.Rules = None,
-    graph_capture: flags.GraphCapture = None,
-    steps_only: flags.StepsOnly = False,
-    vendor: flags.Vendor = None,
-    disable_plugin: flags.DisablePlugin = None,
-    capture: flags.Capture = None,
-    jobs: flags.Jobs = None,
-    scheduler: flags.Scheduler = None,
+    *,
+    how: LoadingFlags,
 ) -> None:
     """Write one HTML page to share, which needs no server and no network."""
     from stepscope.cli import inputs
     from stepscope.cli.report import run_report
 
-    loading = inputs.Loading(
-        paths, step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs, scheduler
-    )
-    run_report(loading, output, inputs.selection(rank, steps), steps_only, device_spec)
+    loading = inputs.Loading(paths, how)
+    run_report(loading, output, inputs.selection(rank, steps), device_spec)
 
 
 @app.command()
+@loads_traces(without=["steps_only"])
 def pies(
     paths: flags.Paths,
     format: flags.FormatFlag = None,
@@ -141,27 +129,20 @@ def pies(
     rank: flags.Rank = None,
     steps: flags.Steps = None,
     top: flags.Top = None,
-    step_marker: flags.StepMarker = None,
-    rules: flags.Rules = None,
-    graph_capture: flags.GraphCapture = None,
-    vendor: flags.Vendor = None,
-    disable_plugin: flags.DisablePlugin = None,
-    capture: flags.Capture = None,
-    jobs: flags.Jobs = None,
-    scheduler: flags.Scheduler = None,
+    *,
+    how: LoadingFlags,
     by_shape: flags.ByShape = False,
 ) -> None:
     """Show each operator's share of device and host time."""
     from stepscope.cli import destination, inputs, views
 
-    loading = inputs.Loading(
-        paths, step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs, scheduler
-    )
+    loading = inputs.Loading(paths, how)
     to = destination.Destination(format, output, loading.inputs)
     views.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
 
 
 @app.command()
+@loads_traces(without=["steps_only"])
 def diff(
     base: Annotated[
         str, typer.Argument(metavar="BASE", help="The run before: a file, folder or glob.")
@@ -181,22 +162,15 @@ def diff(
         str | None, typer.Option(metavar="A:B", help="Other steps for NEW than those of --steps.")
     ] = None,
     top: flags.Top = None,
-    step_marker: flags.StepMarker = None,
-    rules: flags.Rules = None,
-    graph_capture: flags.GraphCapture = None,
-    vendor: flags.Vendor = None,
-    disable_plugin: flags.DisablePlugin = None,
-    capture: flags.Capture = None,
-    jobs: flags.Jobs = None,
-    scheduler: flags.Scheduler = None,
+    *,
+    how: LoadingFlags,
 ) -> None:
     """Show how the step changed between two runs, and why."""
     from stepscope.cli import destination, inputs
     from stepscope.cli.diff import run_diff
 
-    how = (step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs, scheduler)
     sides = [
-        (inputs.Loading([path], *how), inputs.selection(rank, own_steps))
+        (inputs.Loading([path], how), inputs.selection(rank, own_steps))
         for path, own_steps in ((base, steps), (new, new_steps or steps))
     ]
     to = destination.Destination(format, output, [new, *sides[0][0].inputs], also=flags.Format.HTML)
@@ -204,6 +178,7 @@ def diff(
 
 
 @app.command()
+@loads_traces(without=["steps_only", "jobs", "scheduler"])
 def export(
     paths: flags.Paths,
     output: Annotated[
@@ -214,12 +189,8 @@ def export(
     ],
     rank: flags.Rank = None,
     steps: flags.Steps = None,
-    step_marker: flags.StepMarker = None,
-    rules: flags.Rules = None,
-    graph_capture: flags.GraphCapture = None,
-    vendor: flags.Vendor = None,
-    disable_plugin: flags.DisablePlugin = None,
-    capture: flags.Capture = None,
+    *,
+    how: LoadingFlags,
     steps_only: flags.StepsOnly = False,
     aggregate: Annotated[
         bool, typer.Option("--aggregate", help="Write totals by call path, as a flame graph.")
@@ -235,9 +206,7 @@ def export(
     from stepscope.cli import inputs
     from stepscope.cli.export import run_export
 
-    loading = inputs.Loading(
-        paths, step_marker, vendor, disable_plugin, rules, graph_capture, capture, jobs=1
-    )
+    loading = inputs.Loading(paths, attrs.evolve(how, jobs=1))
     selected = inputs.selection(rank, steps)
     run_export(loading, output, selected, steps_only, aggregate, align_clocks, critical_path)
 

@@ -10,6 +10,7 @@ from stepscope.analysis.selection import Selection
 from stepscope.cli.destination import Destination, standard_error
 from stepscope.cli.flags import Format
 from stepscope.cli.inputs import Loading
+from stepscope.cli.strict import check_strictly
 from stepscope.errors import StepscopeError
 from stepscope.output.diff import diff_markdown, print_diff, warnings_in
 from stepscope.output.page.diff import diff_page
@@ -48,6 +49,7 @@ def run_diff(
         console.print(plain("! ", "yellow") + plain(warning))
     if gate:
         console.print(plain(gate, "bold red" if failed else ""))
+    check_strictly(inputs[0][0].how, *(side.diagnostics for side in sides))
     if failed:
         raise typer.Exit(1)
 

@@ -13,6 +13,7 @@ from stepscope.analysis.selection import Selection, check_steps, selected_ranks
 from stepscope.api.exporting import export
 from stepscope.cli.destination import standard_error
 from stepscope.cli.inputs import Loading
+from stepscope.cli.strict import check_strictly
 from stepscope.errors import StepscopeError
 from stepscope.model import algebra
 from stepscope.model.trace import Trace
@@ -22,7 +23,7 @@ from stepscope.output.traces import writer_for
 from stepscope.output.warnings import print_warnings
 from stepscope.pipeline.files import expand
 from stepscope.pipeline.job.each_rank import each_rank
-from stepscope.replay.marking import chains_of, marked
+from stepscope.replay.marking import chains_with_warnings, marked
 from stepscope.wording import counted, duration
 
 
@@ -48,11 +49,13 @@ def run_export(
     if aggregate and critical_path:
         raise StepscopeError("totals have no timeline: give --aggregate or --critical-path.")
     writer_for(file)
-    check_destination(file, expand(loading.paths))
+    check_destination(file, expand(loading.inputs))
     with loading.opened(steps_only=steps_only) as traces:
         ranks = selected_ranks(traces, selected)
         aligns = align_clocks and len(ranks) > 1 and not aggregate
-        chains = chains_of(traces, selected) if critical_path else None
+        chains, of_all_read = (
+            chains_with_warnings(traces, selected) if critical_path else (None, None)
+        )
         prepare = partial(_prepared, selected.steps, aggregate, aligns, chains)
         prepared, unreadable = each_rank(prepare, traces, ranks, None)
     check_steps({step for one in prepared.values() for step in one.steps}, selected)
@@ -60,7 +63,8 @@ def run_export(
     shifts = shifts_of({rank: one.calls for rank, one in prepared.items() if one.calls is not None})
     export(shifted(chosen, shifts), file, align_clocks=False)
     diagnostics = pd.concat(one.diagnostics for one in prepared.values())
-    print_warnings(console, with_those_of_the_job(diagnostics, traces.diagnostics, unreadable))
+    diagnostics = with_those_of_the_job(diagnostics, traces.diagnostics, unreadable)
+    print_warnings(console, diagnostics)
     if shifts:
         most = max(shifts, key=lambda rank: abs(shifts[rank]))
         console.print(
@@ -69,6 +73,7 @@ def run_export(
         )
     events = counted(sum(len(trace.events) for trace in chosen), "event")
     console.print(plain(f"Wrote {events} of {counted(len(chosen), 'rank')} to {file}"))
+    check_strictly(loading.how, diagnostics if of_all_read is None else of_all_read)
 
 
 def _prepared(

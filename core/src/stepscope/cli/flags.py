@@ -73,6 +73,7 @@ Jobs = Annotated[
         "--jobs", metavar="N", min=1, help="Read the ranks in N processes. By default, one a core."
     ),
 ]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 if any input was repaired or lost.")]
 Scheduler = Annotated[
     str | None,
     typer.Option("--scheduler", metavar="ADDRESS", help="Read the ranks on this Dask cluster."),

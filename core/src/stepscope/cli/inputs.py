@@ -12,6 +12,7 @@ from rich.console import Console
 from stepscope.analysis.selection import Selection
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
+from stepscope.cli.loading_flags import LoadingFlags
 from stepscope.cli.progress import ProgressDisplay, Watched
 from stepscope.cli.workers import cluster, local_processes
 from stepscope.errors import StepscopeError
@@ -35,19 +36,12 @@ class Loading:
     """What the command line says of which traces to load, and how."""
 
     paths: list[str]
-    step_marker: str | None = None
-    vendor: str | None = None
-    disabled: list[str] | None = None
-    rules: list[Path] | None = None
-    graph_captures: list[str] | None = None
-    capture: str | None = None
-    jobs: int | None = None
-    scheduler: str | None = None
+    how: LoadingFlags
 
     @property
     def inputs(self) -> list[str | Path]:
         """What no output may replace."""
-        return [*self.paths, *(self.rules or ()), *(self.graph_captures or ())]
+        return [*self.paths, *(self.how.rules or ()), *(self.how.graph_capture or ())]
 
     @contextmanager
     def opened(self, *, steps_only: bool) -> Iterator[TraceCollection]:
@@ -57,13 +51,13 @@ class Loading:
             try:
                 yield load(
                     self.paths,
-                    registry=Registry(disable=self.disabled or ()),
-                    vendor=self.vendor,
-                    rules=self.rules,
-                    step_marker=self.step_marker,
+                    registry=Registry(disable=self.how.disable_plugin or ()),
+                    vendor=self.how.vendor,
+                    rules=self.how.rules,
+                    step_marker=self.how.step_marker,
                     steps_only=steps_only,
-                    graph_capture=self.graph_captures,
-                    capture=self.capture,
+                    graph_capture=self.how.graph_capture,
+                    capture=self.how.capture,
                     executor=executor and Watched(executor, display),
                     progress=display.reading,
                 )
@@ -71,14 +65,14 @@ class Loading:
                 display.stop()
 
     def _workers(self) -> AbstractContextManager[Executor | None]:
-        if self.scheduler is not None and self.jobs is not None:
+        if self.how.scheduler is not None and self.how.jobs is not None:
             raise StepscopeError("give --jobs or --scheduler, not both.")
-        files, _ = without_duplicates(expand(self.paths), self.capture)
+        files, _ = without_duplicates(expand(self.paths), self.how.capture)
         pipes = [file for file in files if file.exists() and not file.is_file()]
-        if self.scheduler is None:
-            return local_processes(self.jobs, 1 if pipes else len(files))
+        if self.how.scheduler is None:
+            return local_processes(self.how.jobs, 1 if pipes else len(files))
         if pipes:
             raise StepscopeError(
                 f"a worker cannot read the pipe {pipes[0]}. Leave out --scheduler."
             )
-        return cluster(self.scheduler)
+        return cluster(self.how.scheduler)

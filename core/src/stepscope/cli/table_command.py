@@ -18,6 +18,8 @@ from stepscope.api.registry import requests_offering
 from stepscope.cli import flags
 from stepscope.cli.destination import Destination, standard_error
 from stepscope.cli.inputs import Loading, selection
+from stepscope.cli.loading_flags import LoadingFlags, declared, loads_traces
+from stepscope.cli.strict import check_strictly
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.output.table_views import view_of
 from stepscope.output.terminal import PLAIN
@@ -46,47 +48,31 @@ def _build(request: Request) -> Any:
         rank: flags.Rank = None,
         steps: flags.Steps = None,
         top: flags.Top = None,
-        step_marker: flags.StepMarker = None,
-        rules: flags.Rules = None,
-        graph_capture: flags.GraphCapture = None,
-        steps_only: flags.StepsOnly = False,
-        vendor: flags.Vendor = None,
-        disable_plugin: flags.DisablePlugin = None,
-        capture: flags.Capture = None,
-        jobs: flags.Jobs = None,
-        scheduler: flags.Scheduler = None,
+        *,
+        how: LoadingFlags,
         **given: object,
     ) -> None:
         options = {option.name: given[key] for key, option in own.items()}
-        loading = Loading(
-            paths,
-            step_marker,
-            vendor,
-            disable_plugin,
-            rules,
-            graph_capture,
-            capture,
-            jobs,
-            scheduler,
-        )
+        loading = Loading(paths, how)
         folded = flags.Format.FOLDED if analysis is STACKS else None
         destination = Destination(format, output, loading.inputs, also=folded)
         selected, asked = selection(rank, steps), attrs.evolve(request, options=options)
-        with loading.opened(steps_only=steps_only or _ignores_timelines(request)) as traces:
+        with loading.opened(steps_only=how.steps_only or _ignores_timelines(request)) as traces:
             table, diagnostics = run(traces, [asked, Request(WARNINGS)], selected)
         is_unfit = table.empty and (diagnostics["code"] == "aggregated").any()
         destination.table(table, top, PLAIN if is_unfit else view_of(analysis))
         if analysis is not DIAGNOSTICS:
             _warn(asked, table, diagnostics)
+        check_strictly(how, diagnostics)
 
     *shared, _ = inspect.signature(command).parameters.values()
     # A table keeps its own option, even when a later release gives all tables a flag of that name.
-    shared = [one for one in shared if one.name == "paths" or f"own_{one.name}" not in own]
+    taken = {option.name for option in analysis.options} - {"paths", "how"}
+    shared = [one for one in shared if one.name not in taken]
     parameters = [*shared, *(_parameter(key, option) for key, option in own.items())]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    with_flags = loads_traces(without=taken)(declared(command, parameters))
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(analysis.name, help=analysis.description)(command)
+    app.command(analysis.name, help=analysis.description)(with_flags)
     return typer.main.get_command(app)
 
 

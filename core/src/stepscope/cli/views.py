@@ -11,6 +11,8 @@ from stepscope.api.registry import Registry, hooks_for, sample_of
 from stepscope.cli.destination import Destination, standard_error, standard_output
 from stepscope.cli.flags import Format
 from stepscope.cli.inputs import Loading
+from stepscope.cli.loading_flags import LoadingFlags
+from stepscope.cli.strict import check_strictly
 from stepscope.output.pies import pies_json, pies_table, print_pies
 from stepscope.output.summary import print_summary
 from stepscope.output.text import plain
@@ -21,6 +23,7 @@ def summary(loading: Loading, selected: Selection, top: int | None, to: Destinat
     with loading.opened(steps_only=True) as traces:
         result = summarize(traces, selected, hooks_for(traces))
     to.draw(lambda console: print_summary(console, result, top))
+    check_strictly(loading.how, result.diagnostics)
 
 
 def pies(
@@ -41,10 +44,11 @@ def pies(
     else:
         to.table(pies_table(result, top))
     print_warnings(standard_error(), diagnostics, ["no_shapes"] if by_shape else [])
+    check_strictly(loading.how, diagnostics)
 
 
 def demo(plugin: str | None, disabled: list[str] | None) -> None:
     sample = sample_of(Registry(disable=disabled or ()), plugin)
     standard_output().print(plain(sample.description, "italic"), end="\n\n")
-    loading = Loading([str(sample.path)], disabled=disabled)
+    loading = Loading([str(sample.path)], LoadingFlags(disable_plugin=disabled))
     summary(loading, Selection(), None, Destination(None, None))

@@ -4,6 +4,16 @@ from collections.abc import Iterable
 
 import attrs
 
+# The codes that mean the input was not read as it was recorded. Clean traces have none of them.
+REPAIRED_OR_LOST = frozenset(
+    {
+        *("repaired_events", "repaired_metadata", "invalid_utf8", "duplicate_events"),
+        *("truncated", "lost_metadata", "dropped_events", "event_cap"),
+        *("invalid_times", "malformed_events", "unsupported_events"),
+        *("unreadable_rank", "missing_ranks", "skipped_traces"),
+    }
+)
+
 
 @attrs.frozen
 class Diagnostic:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from stepscope.analysis.diagnostics import WARNINGS
 from stepscope.analysis.request import Request
 from stepscope.analysis.run import run
 from stepscope.analysis.selection import Selection
@@ -16,7 +17,11 @@ NAME = "Critical Path"
 
 
 def chains_of(traces: TraceCollection, selection: Selection) -> pd.DataFrame:
-    return run(traces, [Request(CRITICAL_PATH, {"by": "event"})], selection)[0]
+    return chains_with_warnings(traces, selection)[0]
+
+
+def chains_with_warnings(traces: TraceCollection, selection: Selection) -> list[pd.DataFrame]:
+    return run(traces, [Request(CRITICAL_PATH, {"by": "event"}), Request(WARNINGS)], selection)
 
 
 def names_on(chain: pd.DataFrame) -> "pd.Series[str]":

@@ -1,6 +1,5 @@
 """Finds the traces in a job's inputs, and makes the collection."""
 
-import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from functools import partial
@@ -18,16 +17,15 @@ from stepscope.pipeline.job.choice import Wanted, choose
 from stepscope.pipeline.job.each_rank import FileLoader, nothing_readable
 from stepscope.pipeline.job.fan_out import spread
 from stepscope.pipeline.job.profile_folders import without_duplicates
-from stepscope.pipeline.job.ranks import Part, assign_ranks, listed, missing_ranks
+from stepscope.pipeline.job.ranks import Part, assign_ranks, missing_ranks
 from stepscope.pipeline.job.reading import FileReader
+from stepscope.pipeline.job.skipping import skipped
 from stepscope.pipeline.read import read
 from stepscope.pipeline.stages import Settings, build_trace
 from stepscope.plugins.declarations import Header
 from stepscope.plugins.hooks import Hooks
 from stepscope.readers.glance import Glance, glance_at_raw
 from stepscope.readers.source import Progress
-
-_LIKE_A_TRACE = re.compile(r"(?i)(rank|worker|trace).*\.json|\.xplane\.pb|\.sqlite")
 
 
 @attrs.frozen
@@ -88,7 +86,7 @@ def find_job(
     captures, exports = _captures([*on_demand, *held], reader, executor)
     chosen, others = choose([one.as_candidate() for one in captures], capture)
     ranks, assumed = assign_ranks(captures[chosen].parts)
-    found += [others, _skipped(errors, exports), assumed]
+    found += [others, *skipped(errors, exports), assumed]
     return Job(ranks, tuple(found if is_lone else [*found, missing_ranks(ranks)]), executor)
 
 
@@ -142,12 +140,3 @@ def _glances(
     paths = list(dict.fromkeys(part.path for part in parts if not part.held))
     of_file = dict(zip(paths, spread(reader.glance, paths, paths, executor), strict=True))
     return {part: part.held or of_file[part.path] for part in parts}
-
-
-def _skipped(errors: dict[Path, TraceError], exports: list[Path]) -> Diagnostic:
-    # A damaged rank must not get lost among a job's logs and checkpoints.
-    paths = sorted(errors, key=lambda path: not _LIKE_A_TRACE.search(path.name))
-    # An error's first sentence names the file and the cause.
-    causes = [str(errors[path]).split(". ")[0].rstrip(".") for path in paths]
-    causes += [f"{path}: it is an export, and the ranks' own files are here" for path in exports]
-    return Diagnostic("skipped_files", len(causes), f"Files were skipped: {listed(causes)}.")
