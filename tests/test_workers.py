@@ -73,7 +73,7 @@ def test_a_folder_is_read_by_a_process_for_each_core(command, monkeypatch):
     sizes = []
     monkeypatch.setattr(workers, "_cores", lambda: 2)
     monkeypatch.setattr(
-        workers, "ProcessPoolExecutor", lambda size: sizes.append(size) or ThreadPoolExecutor(size)
+        workers, "ProcessPool", lambda size: sizes.append(size) or ThreadPoolExecutor(size)
     )
 
     outputs = {command("steps", JOB, *flags).out for flags in ([], ["--jobs", 1], ["--jobs", 8])}

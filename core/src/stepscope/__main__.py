@@ -1,3 +1,3 @@
-from stepscope.cli.app import main
+from stepscope.cli.entry import main
 
 main()

@@ -1,7 +1,5 @@
 """The `stepscope` command."""
 
-import io
-import sys
 from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
@@ -12,8 +10,9 @@ import typer
 from typer.core import TyperGroup
 
 from stepscope.cli import flags
+from stepscope.cli.failures import explaining_errors
 from stepscope.cli.loading_flags import LoadingFlags, loads_traces
-from stepscope.errors import PluginError, StepscopeError
+from stepscope.errors import StepscopeError
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
@@ -272,14 +271,6 @@ def new_plugin(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
-    try:
+    """Run the command. `entry.main` adds what concerns the whole process."""
+    with explaining_errors():
         app(prog_name="stepscope")
-    except StepscopeError as error:
-        from stepscope.wording import printable
-
-        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        if isinstance(error, PluginError):
-            print("To go on without a plugin, add --disable-plugin NAME.", file=sys.stderr)
-        sys.exit(2)

@@ -8,6 +8,7 @@ from string import Template
 
 from stepscope.api.registry import Registry
 from stepscope.errors import StepscopeError
+from stepscope.output.files import filling
 from stepscope.plugins.hookspecs import HOOK_API
 
 _TEMPLATES = Path(__file__).with_name("plugin_template")
@@ -39,11 +40,12 @@ def new_plugin(given: str, folder: Path | None) -> str:
     try:
         if folder.exists() and any(folder.iterdir()):
             raise StepscopeError(f"{folder}: this folder is not empty. Give another with -o.")
-        for file, place in _PLACES.items():
-            text = (_TEMPLATES / f"{file}.template").read_text(encoding="utf-8")
-            target = folder / Template(place).substitute(words) / file
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(Template(text).substitute(words), encoding="utf-8")
+        with filling(folder):
+            for file, place in _PLACES.items():
+                text = (_TEMPLATES / f"{file}.template").read_text(encoding="utf-8")
+                target = folder / Template(place).substitute(words) / file
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_text(Template(text).substitute(words), encoding="utf-8")
     except OSError as error:
         raise StepscopeError(f"{folder}: cannot write there: {error.strerror}.") from None
     return (

@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
 
 from stepscope.errors import StepscopeError
 from stepscope.plugins.blame import cause
+from stepscope.processes import ProcessPool
 
 # Each holds a whole trace, so more would rather run out of memory than save time.
 _MOST_BY_DEFAULT = 16
@@ -23,11 +24,8 @@ def local_processes(jobs: int | None, files: int) -> Iterator[Executor | None]:
     if count < 2:
         yield None
         return
-    pool = ProcessPoolExecutor(count)
-    try:
+    with ProcessPool(count) as pool:
         yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _cores() -> int:

@@ -1,12 +1,17 @@
 """Writes a file whole or not at all, and never over an input."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from stepscope.errors import StepscopeError
+
+
+class ClosedPipeError(StepscopeError):
+    """The reader of an output has gone. The command ends without a message."""
 
 
 def check_destination(file: Path, inputs: Iterable[Path]) -> None:
@@ -42,5 +47,27 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise ClosedPipeError(f"{file}: cannot write it, as its reader has gone.") from None
     except OSError as error:
         raise StepscopeError(f"{file}: cannot write it: {error.strerror or error}.") from None
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """If the block fails, remove what it added to the folder, and the folders that it made."""
+    made = [one for one in (folder, *folder.parents) if not one.exists()]
+    before = set() if made else set(folder.iterdir())
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for entry in set(folder.iterdir()) - before:
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
+        for one in made:
+            with suppress(OSError):
+                one.rmdir()
+        raise

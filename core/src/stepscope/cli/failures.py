@@ -1,0 +1,53 @@
+"""Turns the errors that a user can act on into a message and an exit status."""
+
+import errno
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from stepscope.cli.streams import CLOSED_PIPE
+from stepscope.errors import PluginError, StepscopeError
+from stepscope.output.files import ClosedPipeError
+from stepscope.wording import printable
+
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+_NO_MEMORY = (
+    "out of memory. With several ranks, lower --jobs. Else record fewer steps, or use a machine "
+    "with more memory."
+)
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except ClosedPipeError:
+        sys.exit(CLOSED_PIPE)
+    except Exception as error:
+        if _is_for_lack_of_memory(error):
+            _fail(_NO_MEMORY)
+        if isinstance(error, PluginError):
+            _fail(f"{error}\nTo go on without a plugin, add --disable-plugin NAME.")
+        if isinstance(error, StepscopeError):
+            _fail(str(error))
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:  # outputs name their own file
+            _fail(
+                f"cannot write a temporary file: {error.strerror}. Make room, or set TMPDIR to "
+                "another folder."
+            )
+        raise
+
+
+def _is_for_lack_of_memory(error: BaseException | None) -> bool:
+    """The file or plugin that happened to ask for the last byte is not to blame."""
+    while error is not None:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _fail(message: str) -> NoReturn:
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,133 @@
+"""A pool of processes that never outlive their use.
+
+`ProcessPoolExecutor` waits for running tasks, and its workers stay when their parent is killed.
+They also share one queue, so stopping one in the middle of a result can hang the pool.
+"""
+
+import multiprocessing
+import os
+import pickle
+import shutil
+import signal
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+class ProcessPool(Executor):
+    """The workers start with the first task, leave Ctrl-C to their parent, and die with it.
+
+    Leaving the `with` block kills them, whatever they are doing, and removes their temporary
+    files. So take the results inside it.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._starting = size, Lock()
+        self._workers: list[tuple[multiprocessing.Process, Connection]] = []
+        self._idle: SimpleQueue[Connection] = SimpleQueue()
+        self._threads = ThreadPoolExecutor(size)  # each waits for one worker's answer
+        self._scratch: str | None = None
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        with self._starting:
+            if not self._workers:
+                self._start()
+        return self._threads.submit(self._call, partial(fn, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process, _ in self._workers:
+            process.kill()
+        for process, _ in self._workers:
+            process.join()
+        _remove(self._scratch)
+        self._threads.shutdown()
+        for _, connection in self._workers:
+            connection.close()
+
+    def _start(self) -> None:
+        with suppress(OSError):  # most tasks need no temporary folder
+            self._scratch = tempfile.mkdtemp(prefix="stepscope-")
+        for _ in range(self._size):
+            ours, theirs = multiprocessing.Pipe()
+            process = multiprocessing.Process(target=_serve, args=(theirs, self._scratch))
+            with theirs, _signals_held():
+                process.start()
+                self._workers.append((process, ours))
+            self._idle.put(ours)
+
+    def _call(self, call: Callable[[], Result]) -> Result:
+        task = pickle.dumps(call, pickle.HIGHEST_PROTOCOL)
+        connection = self._idle.get()
+        try:
+            connection.send_bytes(task)
+            answer = connection.recv_bytes()
+        except (EOFError, OSError):
+            raise BrokenExecutor("its process ended abruptly") from None
+        finally:
+            self._idle.put(connection)
+        result: Result
+        result, error = pickle.loads(answer)
+        if error is not None:
+            raise error
+        return result
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A new process inherits this, and so gets no signal before it has set its handlers."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _serve(connection: Connection, scratch: str | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in _STOP_SIGNALS:
+        if callable(signal.getsignal(number)):  # the parent's handler
+            signal.signal(number, signal.SIG_DFL)
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    tempfile.tempdir = scratch
+    Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
+    with suppress(EOFError, OSError, MemoryError):
+        while True:
+            connection.send_bytes(_answer(connection.recv_bytes()))
+
+
+def _answer(task: bytes) -> bytes:
+    try:
+        return pickle.dumps((pickle.loads(task)(), None), pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        try:
+            return pickle.dumps((None, error))
+        except Exception:
+            return pickle.dumps((None, RuntimeError(f"{type(error).__name__}: {error}")))
+
+
+def _end_with_parent(scratch: str | None) -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        _remove(scratch)
+        os._exit(1)
+
+
+def _remove(scratch: str | None) -> None:
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
