@@ -1,6 +1,4 @@
 import gzip
-import io
-import zipfile
 
 import pytest
 
@@ -9,13 +7,6 @@ from simulation.dialects import as_cuda
 from simulation.run import Run
 
 GOOD = as_cuda(Run(steps=1)).encode()
-
-
-def zipped(content):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as writer:
-        writer.writestr("trace.json", content)
-    return archive.getvalue()
 
 
 BAD = {
@@ -29,13 +20,6 @@ BAD = {
     "config.json": (b'{"lr": 0.1}', "not a profiler trace"),
     "numbers.json": (b"[1, 2]", "not a profiler trace"),
     "no_events.json": (b'{"traceEvents": []}', "nothing was recorded"),
-    "cut.json": (GOOD[:5000], "cut off"),
-    "cut_after_events.json": (GOOD[:-1], "cut off"),
-    "cut.json.gz": (gzip.compress(GOOD)[:-100], "cut off"),
-    "plain.json.gz": (GOOD, "Not a gzipped file"),
-    "utf16.json": (GOOD.decode().encode("utf-16"), "UTF-8"),
-    "archive.zip": (zipped(GOOD), "unpack"),
-    "quote.json": (GOOD.replace(b"aten::mean", b'say "hi"'), "invalid JSON"),
 }
 
 

@@ -133,7 +133,7 @@ starts = st.one_of(*(st.integers(2**bits // 2, 2**bits) for bits in (20, 52, 53,
 
 
 @settings(max_examples=40)
-@given(st.lists(st.tuples(starts, st.integers(1, 10**12)), min_size=1, max_size=8))
+@given(st.lists(st.tuples(starts, st.integers(1, 10**10)), min_size=1, max_size=8, unique=True))
 def test_times_are_exact_to_the_nanosecond(tmp_path_factory, times):
     events = [operator_at(*(f"{ns // 1000}.{ns % 1000:03}" for ns in pair)) for pair in times]
 

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 from trace_file import TraceFile
 
 
 class Bench(NamedTuple):
     command: Callable
     folder: Path
+    patch: pytest.MonkeyPatch
 
     def file(self, name="trace.json"):
         return TraceFile(self.folder / name)

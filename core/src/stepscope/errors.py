@@ -9,6 +9,12 @@ class TraceError(StepscopeError):
     """A file cannot be read as a trace."""
 
 
+class CutOffError(TraceError, EOFError):
+    """A compressed file's content ends early. A reader may keep what came before."""
+
+    cause = "the compressed file is cut off"
+
+
 class WorkerError(StepscopeError):
     """A worker lacks something. The message goes on from "a worker"."""
 

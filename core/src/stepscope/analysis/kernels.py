@@ -7,6 +7,7 @@ from stepscope.analysis.common.launch_shapes import launch_shapes
 from stepscope.analysis.common.table import EVERYTHING, Scope, Table, finished, percentile
 from stepscope.analysis.common.work import work_of
 from stepscope.model.columns import among, codes, has_role, weights
+from stepscope.model.overruns import overruns
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.plugins.blame import blaming
@@ -38,6 +39,9 @@ def kernels(trace: Trace, by: str = "name", scope: Scope = EVERYTHING) -> pd.Dat
             _main(found, ["grid", "block", "registers", "shared_memory_bytes"]),
             (sums["part"] / sums["rated"]).to_frame("occupancy"),
             _main(found, ["tensor_cores"]),
+            found.assign(overruns=overruns(trace.events)[found.index])
+            .groupby("kernel")[["overruns"]]
+            .sum(),
         ]
     )
     return finished(table)

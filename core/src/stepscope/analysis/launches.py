@@ -13,6 +13,7 @@ from stepscope.analysis.common.table import (
     percentile,
 )
 from stepscope.model.columns import ints, nullable, spans_of, texts_of
+from stepscope.model.overruns import overruns
 from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Option
 from stepscope.timeline.nesting import follow, sum_by
@@ -39,6 +40,7 @@ def launches(trace: Trace, by: str = "event", scope: Scope = EVERYTHING) -> pd.D
         call_ns=nullable(call_ns, unlinked).array,
         delay_ns=nullable(delay_ns, unlinked).array,
         shorter_than_call=pd.arrays.BooleanArray(launched_ns < call_ns, unlinked),
+        overruns=overruns(events)[work.index],
     )
     table = table[scope.holds(table)].rename(columns={"role": "kind"})
     if by == "name":
@@ -57,6 +59,7 @@ def _by_name(table: pd.DataFrame) -> pd.DataFrame:
                 for column in ("duration_ns", "call_ns", "delay_ns")
             },
             "max_delay_ns": groups["delay_ns"].max(),
+            "overruns": groups["overruns"].sum(),
         }
     )
     return found.reset_index()

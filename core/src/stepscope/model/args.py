@@ -1,5 +1,6 @@
 """The args of all events, kept compressed until asked for."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
@@ -11,9 +12,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from stepscope.errors import TraceError
 from stepscope.timeline.spans import NO_LINK, Ints
 
 Args = dict[str, Any]
+_MOST_DIGITS = 300
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -82,7 +85,23 @@ class JsonBlock:
 
     def get(self, positions: list[int]) -> list[Args]:
         records = _RECORDS.decode(self.text.unpack())
-        return [msgspec.json.decode(records[position].args) or {} for position in positions]
+        return [_decoded(records[position].args) or {} for position in positions]
+
+
+def _decoded(args: msgspec.Raw) -> Any:
+    try:
+        return msgspec.json.decode(args)
+    except (ValueError, RecursionError):
+        pass
+    # Reading the file passed over these values, and so did not check their range or depth.
+    try:
+        return json.loads(bytes(args), parse_int=_integer)
+    except RecursionError:
+        raise TraceError("the args of an event are nested too deeply.") from None
+
+
+def _integer(digits: str) -> int | float:
+    return int(digits) if len(digits) < _MOST_DIGITS else float(digits)
 
 
 @attrs.frozen
@@ -148,6 +167,15 @@ class ArgStore:
             rows[positions] = [row_of[encode([*map(args.get, keys)])] for args in unpacked]
         values = msgspec.json.decode(b"[%s]" % b",".join(row_of))
         return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
+
+    def numbered(self, records: Ints) -> Ints:
+        """Return a number for each record, which those with equal args share."""
+        number_of: defaultdict[bytes, int] = defaultdict(count().__next__)
+        numbers = np.full(len(records), number_of[b"{}"], np.int32)
+        encode = msgspec.json.Encoder(enc_hook=as_plain, order="sorted").encode
+        for positions, unpacked in self._unpacked(records):
+            numbers[positions] = [number_of[encode(args)] for args in unpacked]
+        return numbers
 
     def _unpacked(self, records: Ints) -> Iterator[tuple[Ints, list[Args]]]:
         """Yield positions among the records and their args, unpacking each block once."""

@@ -31,9 +31,14 @@ def _without(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
     def brief(table: pd.DataFrame) -> pd.DataFrame:
         places = table.columns.intersection(["device", "stream", "allocator"])
         lone = [column for column in places if table[column].nunique() == 1]
-        return table.drop(columns=[*columns, *lone], errors="ignore")
+        return _unflagged(table).drop(columns=[*columns, *lone], errors="ignore")
 
     return brief
+
+
+def _unflagged(table: pd.DataFrame) -> pd.DataFrame:
+    is_needless = "overruns" in table and not table["overruns"].any()
+    return table.drop(columns="overruns") if is_needless else table
 
 
 def _idle(console: Console, table: pd.DataFrame) -> Iterator[str]:
@@ -164,10 +169,11 @@ _VIEWS = {
     "modules": View(brief=_modules),
     "stacks": View(brief=_stacks),
     "kernels": View(
+        brief=_unflagged,
         optional=(
             *("shared_memory_bytes", "registers", "block", "std_ns", "median_ns", "p95_ns"),
             *("min_ns", "grid", "operators", "max_ns", "occupancy", "tensor_cores"),
-        )
+        ),
     ),
     "roofline": View(
         _roofline,

@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from stepscope.errors import PluginError, TraceError
+from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
+from stepscope.model.stored import StoredTrace
 from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import EventField, Header, Source
 from stepscope.plugins.hooks import Hooks
+from stepscope.readers.broken_events import INVALID_TIMES, absurd_durations
+from stepscope.readers.look_alikes import look_alike
 from stepscope.readers.source import OpenFile, Progress, is_untouched, open_source
 from stepscope.timeline.spans import NO_LINK
 
@@ -84,13 +88,15 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
         devices = {int(device): known for device, known in raw.device_properties.items()}
     if "record" not in events:
         events["record"] = np.int32(NO_LINK)
-    backwards = events["end_ns"] < events["start_ns"]
-    invalid = Diagnostic(
-        "invalid_times", backwards.sum(), "Events that end before they start are left out."
-    )
+    start_ns = ints(events, "start_ns")
+    duration_ns = ints(events, "end_ns") - start_ns
+    broken = duration_ns < 0
+    if not isinstance(raw, StoredTrace):
+        broken |= absurd_durations(start_ns, duration_ns, ~broken)
+    invalid = Diagnostic("invalid_times", broken.sum(), INVALID_TIMES)
     return attrs.evolve(
         raw,
-        events=events[~backwards].reset_index(drop=True) if invalid.count else events,
+        events=events[~broken].reset_index(drop=True) if invalid.count else events,
         rank=rank,
         device_properties=devices,
         diagnostics=(*raw.diagnostics, invalid),
@@ -113,6 +119,8 @@ def _check_fields(declared: list[tuple[str, EventField]]) -> None:
 
 
 def _unknown_format(source: Source, hooks: Hooks) -> TraceError:
+    if known := look_alike(source.path, source.head):
+        return known
     start = source.head[:24].decode(errors="replace")
     if ".riegeli" in source.path.suffixes:
         cause = "stepscope does not read the Riegeli form of XPlane"
@@ -123,6 +131,6 @@ def _unknown_format(source: Source, hooks: Hooks) -> TraceError:
     off = ", ".join(status.name for status in hooks.statuses if status.problem)
     return TraceError(
         f"{source.path}: {cause}. Give the UTF-8 JSON file that the PyTorch profiler wrote, or "
-        "the .xplane.pb of TensorFlow or JAX, plain or compressed, and unpack an archive first. "
+        "the .xplane.pb of TensorFlow or JAX, plain or compressed. "
         f"Other formats need their vendor's plugin{f', and these are off: {off}' if off else ''}."
     )

@@ -13,6 +13,7 @@ from stepscope.derive import steps as steps_timeline
 from stepscope.errors import TraceError
 from stepscope.model.algebra import remove_lines
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.overruns import overrun_warning
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
 from stepscope.model.trace import Trace, is_edited
@@ -23,9 +24,10 @@ from stepscope.pipeline.classify import classify, with_families_of_ops
 from stepscope.pipeline.graph_captures import Capture
 from stepscope.pipeline.grouping import group_by_roots
 from stepscope.pipeline.infer import infer
-from stepscope.pipeline.link import link_launches, link_parents
+from stepscope.pipeline.link import link_launches
 from stepscope.pipeline.markers import choose_markers
 from stepscope.pipeline.optional import ADVICE, OPTIONAL, optional_data
+from stepscope.pipeline.parents import link_parents
 from stepscope.pipeline.planes import place
 from stepscope.pipeline.restore import (
     restore_classification,
@@ -87,7 +89,9 @@ def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Sett
     if settings.symbol_resolver:
         events = resolve_symbols(events, settings.symbol_resolver)
     events = with_families_of_ops(events, hooks, [vendor, GENERIC])
-    events, link_diagnostics = link_launches(link_parents(events))
+    events, outlasting = link_parents(events)
+    events, link_diagnostics = link_launches(events)
+    link_diagnostics += [outlasting, overrun_warning(events)]
     if stored and edited:
         events = restore_links(events, stored)
     rank = rank if raw.rank is None else raw.rank

@@ -1,24 +1,29 @@
 """Opens a file for the readers, whatever its compression."""
 
+import gzip
 import inspect
 import io
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, BinaryIO
+from typing import IO, Any
 
 import attrs
 from xopen import xopen
 
-from stepscope.errors import TraceError
+from stepscope.errors import CutOffError, TraceError
 from stepscope.plugins.declarations import Source
+from stepscope.readers.limits import check_expansion
+from stepscope.readers.look_alikes import look_alike
 
 Progress = Callable[[Path, int, int], None]
 
 _HEAD_BYTES = 64 * 1024
 # Decoding is fastest while a block's objects still fit in the processor's cache.
 _CHUNK_BYTES = 128 * 1024
+_TAIL_PIECE_BYTES = 4096
+_MOST_TAIL_PIECES = 1024
 
 
 @attrs.frozen
@@ -32,9 +37,12 @@ class OpenFile:
 class _Borrowed(io.RawIOBase):
     """Hides a file's name, which may end in .gz though it decompresses, and its `close`."""
 
-    def __init__(self, file: IO[Any]) -> None:
+    def __init__(self, file: IO[Any], name: str | None = None) -> None:
         self._file = file
         self._is_text = isinstance(file.read(0), str)
+        self._position = 0
+        if name:
+            self.name = name
 
     def readable(self) -> bool:
         return True
@@ -45,7 +53,22 @@ class _Borrowed(io.RawIOBase):
         else:
             content = self._file.read(len(buffer))
         buffer[: len(content)] = content
+        self._position += len(content)
         return len(content)
+
+    def tell(self) -> int:
+        return self._position
+
+    def from_the_start(self) -> IO[Any]:
+        self._file.seek(-self._position, io.SEEK_CUR)
+        return self._file
+
+
+class _Sparing(io.BufferedReader):
+    """Gives a decompressor little at a time, so that what it took tells how far it has come."""
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[:_HEAD_BYTES])
 
 
 class _Content:
@@ -53,23 +76,69 @@ class _Content:
 
     def __init__(self, given: Path | OpenFile, stack: ExitStack) -> None:
         self._stack = stack
-        self._file: BinaryIO
         if isinstance(given, Path):
-            self.path, self._file = given, stack.enter_context(given.open("rb"))
+            self.path, file = given, stack.enter_context(given.open("rb"))
+            self._raw = _Borrowed(file, str(given))
         else:
-            self.path, self._file = given.path, io.BufferedReader(_Borrowed(given.file))
-        self._stream = stack.enter_context(xopen(self._file, "rb", threads=0))
-        self._plain = self.path if self._stream is self._file and self._file.seekable() else None
-        self.head = self._stream.read(_HEAD_BYTES)
+            self.path, self._raw = given.path, _Borrowed(given.file)
+        self._file = _Sparing(self._raw)
+        self._start = self._file.peek()
+        stream: Any = stack.enter_context(xopen(self._file, "rb", threads=0))
+        self._is_compressed = stream is not self._file
+        is_plain_file = isinstance(given, Path) and given.is_file() and not self._is_compressed
+        self._plain = self.path if is_plain_file else None
+        self._pieces = self._decompressed(stream) if self._is_compressed else _read_all(stream)
+        self._fault: CutOffError | None = None
+        self.head = self._take(_HEAD_BYTES)
+        if self._fault and not self.head.strip():
+            raise self._fault
+
+    def _decompressed(self, stream: Any) -> Iterator[bytes]:
+        """Yield all that precedes a fault, and then keep the fault."""
+        stream, size = getattr(stream, "raw", stream), 0
+        try:
+            while piece := stream.read1(_CHUNK_BYTES):
+                size += len(piece)
+                check_expansion(self.path, self._raw.tell(), size)
+                yield piece
+        except (TraceError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor has error classes of its own
+            if getattr(error, "errno", None):
+                raise
+            tail = self._gzip_tail(size)
+            if not size and not tail and not isinstance(error, EOFError):
+                raise look_alike(self.path, self._start) or error from None
+            yield tail
+            self._fault = _cut_off(self.path, error)
+
+    def _gzip_tail(self, given: int) -> bytes:
+        """The fast gzip reader drops the output of a read that fails. Python's does not."""
+        pieces: list[bytes] = []
+        with suppress(Exception), gzip.open(self._raw.from_the_start()) as again:
+            again.seek(given)
+            while len(pieces) < _MOST_TAIL_PIECES and (piece := again.read1(_TAIL_PIECE_BYTES)):
+                pieces.append(piece)
+        return b"".join(pieces)
+
+    def _take(self, size: int) -> bytes:
+        """Return at least this many bytes, unless the content ends."""
+        pieces = []
+        while size > 0 and (piece := next(self._pieces, None)) is not None:
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
     def chunks(self, progress: Progress | None) -> Iterator[bytes]:
         yield self.head
         with _explained(self.path):
             size = self.path.stat().st_size if progress else 0
-            while chunk := self._stream.read(_CHUNK_BYTES):
-                if progress and self._file.seekable():
-                    progress(self.path, self._file.seek(0, io.SEEK_CUR), size)
+            while chunk := self._take(_CHUNK_BYTES // 2):
+                if progress and size:
+                    progress(self.path, self._raw.tell(), size)
                 yield chunk
+        if self._fault:
+            raise self._fault
 
     def as_file(self) -> Path:
         if self._plain is None:
@@ -79,7 +148,7 @@ class _Content:
                 copy = self._stack.enter_context(path.open("w+b"))
                 copy.writelines(self.chunks(None))
                 copy.seek(len(self.head))
-            self._stream, self._plain = copy, path
+            self._pieces, self._plain = _read_all(copy), path
         return self._plain
 
 
@@ -91,9 +160,21 @@ def open_source(given: Path | OpenFile, progress: Progress | None = None) -> Ite
             content = _Content(given, stack)
         if not content.head.strip():
             raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
-        yield Source(
-            content.path, content.head, content.chunks(progress), make_file=content.as_file
-        )
+        head, chunks = content.head[:_HEAD_BYTES], content.chunks(progress)
+        yield Source(content.path, head, chunks, make_file=content.as_file)
+
+
+def _read_all(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+
+def _cut_off(path: Path, error: Exception) -> CutOffError:
+    cause = CutOffError.cause
+    if not isinstance(error, EOFError):
+        cause = f"the compressed file is damaged, so any value in it may be wrong ({error})"
+    fault = CutOffError(f"{path}: {cause}. Copy it again, or record again.")
+    fault.cause = cause
+    return fault
 
 
 def is_untouched(source: Source) -> bool:
@@ -119,10 +200,8 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise TraceError(f"{path}: no such file or folder.") from None
-    except EOFError:
-        raise TraceError(
-            f"{path}: the compressed file is cut off. Copy it again, or record again."
-        ) from None
+    except (TraceError, MemoryError):
+        raise
     except Exception as error:  # each decompressor has error classes of its own
         cause = getattr(error, "strerror", None) or error
         raise TraceError(f"{path}: the file cannot be read: {cause}.") from error

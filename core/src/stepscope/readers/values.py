@@ -3,6 +3,7 @@
 import re
 
 ABSENT = -(2**63)
+_PRIME = 2**61 - 1
 
 _OLD_CATEGORIES = {
     "operator": "cpu_op",
@@ -14,14 +15,19 @@ _NUMBER = re.compile(r"(?:stream )?(-?\d+)(?:\.0)?")
 
 
 def as_int64(value: object) -> int:
-    """Read a number in any spelling. Unsigned 64-bit ids wrap around, and so stay distinct."""
+    """Read a number in any spelling. Unsigned 64-bit ids wrap around, and larger ones are
+    hashed, so that ids stay distinct."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
+    if value == ABSENT:
+        return ABSENT
     try:
         number = value if isinstance(value, int) else int(str(value), 0)
     except ValueError:
         return ABSENT
-    return (number + 2**63) % 2**64 - 2**63
+    if -(2**63) < number < 2**64 and number != 2**63:
+        return (number + 2**63) % 2**64 - 2**63
+    return -(2**62) - number % _PRIME
 
 
 def whole_number(value: object) -> int | None:

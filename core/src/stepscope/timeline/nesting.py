@@ -13,20 +13,31 @@ def nest(spans: Spans, line: Ints) -> Ints:
     This is PyTorch's rule. Spans that overlap in part are unrelated, and an empty span at
     another's end is outside it. Of two equal spans, the one given first is the parent.
     """
+    return nest_and_cross(spans, line)[0]
+
+
+def nest_and_cross(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
+    """Also return the innermost span that each starts inside and ends after, or NO_LINK."""
     order = np.lexsort((-spans.end, spans.start, line))
-    end = spans.end[order]
-    needed_end = np.maximum(end, spans.start[order] + 1)
+    start, end = spans.start[order], spans.end[order]
+    needed_end = np.maximum(end, start + 1)
     candidate = np.arange(len(order)) - 1
     candidate[np.flatnonzero(np.diff(line[order])) + 1] = NO_LINK
+    crossed = np.full(len(order), NO_LINK)
     pending = np.flatnonzero(candidate != NO_LINK)
     while len(pending):
-        pending = pending[end[candidate[pending]] < needed_end[pending]]
+        tried_end = end[candidate[pending]]
+        fails = tried_end < needed_end[pending]
+        crossing = pending[fails & (tried_end > start[pending])]
+        crossing = crossing[crossed[order[crossing]] == NO_LINK]
+        crossed[order[crossing]] = order[candidate[crossing]]
+        pending = pending[fails]
         # Whatever was too short for a failed candidate is too short for us.
         candidate[pending] = candidate[candidate[pending]]
         pending = pending[candidate[pending] != NO_LINK]
     parent = np.empty(len(order), np.int64)
     parent[order] = np.where(candidate == NO_LINK, NO_LINK, order[candidate])
-    return parent
+    return parent, crossed
 
 
 def nest_among(rows: Ints, spans: Spans, line: Ints) -> Ints:

@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore, JsonBlock, Packed
-from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.stored import MANIFEST_KEY
 from stepscope.plugins.declarations import Source
 from stepscope.readers.exports.contents import KINDS, Contents, damaged, parse_manifest
-from stepscope.readers.kineto import envelope
-from stepscope.readers.kineto.blocks import EventArray
+from stepscope.readers.kineto.document import Document
 from stepscope.readers.kineto.times import NO_TIME, start_times, to_nanoseconds
 from stepscope.readers.sparse import SparseColumn
 from stepscope.timeline.spans import Ints
@@ -29,14 +27,13 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 def read_chrome(source: Source) -> Contents:
-    opening = envelope.read_opening(source)
+    document = Document(source)
     # A file that was saved again may have its manifest after the events.
     columns: dict[str, SparseColumn] = {}
-    array = EventArray(source, opening.rest, opening.size, msgspec.json.Decoder(list[_Entry]))
     starts: list[Ints] = [np.empty(0, np.int64)]
     durations = starts.copy()
     blocks, rows, records, foreign = [], 0, 0, 0
-    for block in array:
+    for block in document.blocks(msgspec.json.Decoder(list[_Entry])):
         positions = [n for n, entry in enumerate(block.events) if entry.stepscope]
         entries = [block.events[position] for position in positions]
         foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block.events)
@@ -53,8 +50,7 @@ def read_chrome(source: Source) -> Contents:
             column.pack()
         blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         rows, records = rows + len(entries), records + len(block.events)
-    metadata = opening.metadata | envelope.read_closing(source, opening, array.rest)
-    manifest = parse_manifest(source, json.dumps(metadata.get(MANIFEST_KEY)).encode())
+    manifest = parse_manifest(source, json.dumps(document.metadata.get(MANIFEST_KEY)).encode())
     for name, kind in {"rank": "int", "name": "str", "record": "int", **manifest.columns}.items():
         if columns.setdefault(name, SparseColumn(KINDS[kind])).kind is not KINDS[kind]:
             raise damaged(source, f"its column {name!r} has values of another type")
@@ -63,11 +59,6 @@ def read_chrome(source: Source) -> Contents:
     events = pd.DataFrame({name: column.finish(rows) for name, column in columns.items()})
     events = events.assign(start_ns=start_ns, end_ns=start_ns + duration_ns)
     timed = (start_ns != NO_TIME) & (duration_ns >= 0)
-    left_out = Diagnostic(
-        "malformed_events",
-        array.malformed + foreign + (~timed).sum(),
-        "Entries that do not have the form of this export's events are left out.",
-    )
-    return Contents(
-        manifest, events[timed].astype({"record": "int32"}), ArgStore(tuple(blocks)), (left_out,)
-    )
+    document.damage.malformed += foreign + int((~timed).sum())
+    kept = events[timed].astype({"record": "int32"})
+    return Contents(manifest, kept, ArgStore(tuple(blocks)), document.damage.diagnostics())

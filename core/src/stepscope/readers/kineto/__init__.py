@@ -9,9 +9,11 @@ from stepscope.model.raw import RawTrace
 from stepscope.plugins.declarations import EventField, Header, Source
 from stepscope.plugins.hookspecs import HOOK_API, hookimpl
 from stepscope.readers.kineto import envelope
-from stepscope.readers.kineto.blocks import EventArray
 from stepscope.readers.kineto.columns import EventColumns
+from stepscope.readers.kineto.document import Document
 from stepscope.readers.kineto.table import to_raw_trace
+from stepscope.readers.look_alikes import WHAT_TO_GIVE
+from stepscope.wording import counted
 
 STEPSCOPE_NAME = "kineto"
 STEPSCOPE_API = HOOK_API
@@ -42,26 +44,40 @@ def read_chrome_json(
     With `flows`, the start of each flow is an event too, of the category `flow_start` and with
     its id in the column `flow_id`.
     """
-    opening = envelope.read_opening(source)
-    columns = EventColumns(fields, flows)
-    array = EventArray(source, opening.rest, opening.size, columns.decoder)
-    for block in array:
+    document, columns = Document(source), EventColumns(fields, flows)
+    for block in document.blocks(columns.decoder):
         columns.append(block)
-    metadata = opening.metadata | envelope.read_closing(source, opening, array.rest)
-    raw = to_raw_trace(columns, metadata, malformed=array.malformed, mended=array.mended)
+    raw = to_raw_trace(columns, document)
     if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
-        raise TraceError(
-            f"{source.path}: the file holds no trace events, so nothing was recorded. "
-            "Check that the profiler's schedule reached its active steps."
-        )
+        raise TraceError(f"{source.path}: {_why_nothing(raw)}")
     return raw
+
+
+def _why_nothing(raw: RawTrace) -> str:
+    counts = {one.code: one.count for one in raw.diagnostics}
+    if "truncated" in counts:
+        return (
+            "the file is cut off or damaged before its first whole event. Copy it again, or "
+            "record again and let the export finish."
+        )
+    if lost := counts.get("malformed_events", 0) + counts.get("invalid_times", 0):
+        return (
+            f"no event is readable: {counted(lost, 'event')} left out as damaged, or for a bad "
+            "time. If several ranks wrote to this path, give each its own and record again."
+        )
+    if "unsupported_events" in counts:
+        return f"its events are of phases that are not read, such as B and E. {WHAT_TO_GIVE}"
+    return (
+        "the file holds no trace events, so nothing was recorded. "
+        "Check that the profiler's schedule reached its active steps."
+    )
 
 
 @hookimpl
 def stepscope_read_header(source: Source) -> Header | None:
     if not envelope.is_json(source):
         return None
-    opening = envelope.read_opening(source)
-    if "distributedInfo" in opening.metadata:
-        return envelope.header_of(opening.metadata)
-    return envelope.header_of(envelope.find_late_rank(source, opening))
+    document = Document(source)
+    if "distributedInfo" not in document.metadata:
+        document.skip_to_rank()
+    return envelope.header_of(document.metadata)

@@ -17,14 +17,14 @@ from stepscope.readers.kineto.blocks import Block
 from stepscope.readers.kineto.fields import IntegerField, TextField
 from stepscope.readers.kineto.times import start_times, to_nanoseconds
 from stepscope.readers.values import ABSENT
-from stepscope.timeline.spans import Mask
+from stepscope.timeline.spans import Ints, Mask
 
 Label = str | int | float | None
 # What many events have in common: ph, cat, name, pid and tid.
 Site = tuple[str, Label, Label, Label, Label]
 
 # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
-_FLOWS = frozenset("stf")
+_NOT_KEPT = frozenset(("s", "t", "f", ""))
 
 
 class EventColumns:
@@ -42,6 +42,8 @@ class EventColumns:
             attributes = [attribute_of[field.arg] for field in own]
             self.fields[column], self._attributes_of[column] = gatherer(), attributes
             declared |= {attribute: (attribute, *gatherer.declaration) for attribute in attributes}
+        self._finished = attribute_of.setdefault("finished", "finished")
+        declared.setdefault(self._finished, (self._finished, Any, None))
         args_type = msgspec.defstruct(
             "Args",
             declared.values(),
@@ -56,12 +58,19 @@ class EventColumns:
         self.start_ns = array("q")
         self.duration_ns = array("q")
         self.arg_blocks: list[JsonBlock] = []
+        self.unfinished: list[int] = []
+        self.without_phase = 0
         self._records = 0
 
     def append(self, block: Block) -> None:
         if self._flow_ids:
             _flow_starts_as_instants(block.events)
-        wanted = [event.ph not in _FLOWS for event in block.events]
+        phases = [event.ph for event in block.events]
+        if "" in phases:  # JAX ends its events with an empty one
+            self.without_phase += sum(
+                any((one.cat, one.name, one.pid, one.tid)) for one in block.events if not one.ph
+            )
+        wanted = [phase not in _NOT_KEPT for phase in phases]
         events = list(compress(block.events, wanted))
         if not events:
             return
@@ -73,11 +82,11 @@ class EventColumns:
         self.start_ns.frombytes(starts.tobytes())
         durations = [event.dur if event.ph == "X" else 0 for event in events]
         self.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
-        self._append_fields(events)
+        self._append_fields(events, positions)
         self.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         self._records += len(block.events)
 
-    def _append_fields(self, events: list[Any]) -> None:
+    def _append_fields(self, events: list[Any], positions: list[int]) -> None:
         no_args = self._no_args
         # Turning rows into columns at once is faster than a pass for each arg.
         by_arg = zip(*[astuple(event.args or no_args) for event in events], strict=True)
@@ -86,6 +95,17 @@ class EventColumns:
             field.append([values_of[one] for one in self._attributes_of[column]])
         if self._flow_ids:
             self._flow_ids.append([tuple(event.id for event in events)])
+        if False in (finished := values_of[self._finished]):
+            marked = zip(positions, finished, strict=True)
+            self.unfinished += [self._records + at for at, value in marked if value is False]
+
+    def ids(self) -> Iterator[Ints]:
+        """Yield the columns that tell most events of one name and time apart."""
+        for column in ("correlation", "external_id"):
+            if isinstance(field := self.fields.get(column), IntegerField):
+                yield field.values
+        if self._flow_ids:
+            yield self._flow_ids.values
 
     def finish_fields(self, kept: Mask) -> Iterator[tuple[str, "pd.Series"]]:
         """Yield the columns, freeing what each was gathered in."""

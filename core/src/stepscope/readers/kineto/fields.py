@@ -12,7 +12,7 @@ import pandas as pd
 
 from stepscope.model.columns import nullable, texts_at
 from stepscope.readers.values import ABSENT, as_int64
-from stepscope.timeline.spans import Mask
+from stepscope.timeline.spans import Ints, Mask
 
 # One arg's value in each event of a block.
 Values = tuple[Any, ...]
@@ -38,8 +38,12 @@ class IntegerField:
             merged = np.where(merged == ABSENT, np.frombuffer(numbers, np.int64), merged)
         self._values.frombytes(merged.tobytes())
 
+    @property
+    def values(self) -> Ints:
+        return np.frombuffer(self._values, np.int64)
+
     def finish(self, kept: Mask) -> "pd.Series[int]":
-        values = np.frombuffer(self._values, np.int64)[kept]
+        values = self.values[kept]
         return nullable(values, values == ABSENT)
 
 

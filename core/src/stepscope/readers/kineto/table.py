@@ -1,6 +1,6 @@
 """Builds the raw trace from the gathered columns, in one spelling for every era."""
 
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -9,21 +9,25 @@ from stepscope.model.args import ArgStore
 from stepscope.model.columns import categorical
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
+from stepscope.readers.broken_events import INVALID_TIMES, absurd_durations, duplicates, stray_zeros
 from stepscope.readers.kineto import envelope
 from stepscope.readers.kineto.columns import EventColumns, Site
+from stepscope.readers.kineto.damage import lacking_in
+from stepscope.readers.kineto.document import Document
+from stepscope.readers.kineto.repair import with_paths_restored
 from stepscope.readers.kineto.times import NO_TIME
 from stepscope.readers.values import current_category, identifier, whole_number
 from stepscope.timeline.spans import Ints, Mask
 
 _EVENT_PHASES = ("X", "i", "I", "C")
-_HOUR_NS = 3600 * 10**9
+# A base time is at most three months before the events.
+_RELATIVE_BELOW_NS = 10**17
+_LISTED = 3
 
 LineKey = tuple[int | str, int | str]
 
 
-def to_raw_trace(
-    columns: EventColumns, metadata: dict[str, Any], malformed: int, mended: int
-) -> RawTrace:
+def to_raw_trace(columns: EventColumns, document: Document) -> RawTrace:
     sites = list(columns.sites)
     site = np.frombuffer(columns.site, np.int32)
     record = np.frombuffer(columns.record, np.int32)
@@ -35,10 +39,22 @@ def to_raw_trace(
         return np.array(test, bool)[site]
 
     is_event = where([ph in _EVENT_PHASES for ph, *_ in sites])
-    is_unread = where([ph not in (*_EVENT_PHASES, "M", "") for ph, *_ in sites])
-    has_no_phase = where([not one[0] and any(one) for one in sites])
+    is_unread = where([ph not in (*_EVENT_PHASES, "M") for ph, *_ in sites])
     timed = is_event & (start_ns != NO_TIME) & (duration_ns >= 0)
-    kept = timed & ~_stray_zeros(start_ns, timed)
+    timed &= ~stray_zeros(start_ns, duration_ns, timed)
+    timed &= ~absurd_durations(start_ns, duration_ns, timed)
+    alike: list[Ints] = [site, start_ns, duration_ns, *columns.ids()]
+    kept = timed & ~duplicates(alike, timed, lambda rows: args.numbered(record[rows]))
+    names = ["" if one[2] is None else str(one[2]) for one in sites]
+    names, is_path = with_paths_restored(names)
+    # An unfinished step has a diagnostic of its own, and allocations carry the mark for no reason.
+    unfinished = kept & (duration_ns > 0) & np.isin(record, columns.unfinished)
+    unfinished &= where([not name.startswith("ProfilerStep#") for name in names])
+    unfinished_names = dict.fromkeys(names[one] for one in site[unfinished].tolist())
+    damage, metadata = document.damage, document.metadata
+    damage.malformed += columns.without_phase
+    damage.repaired = max(damage.repaired, int((where(is_path) & kept).sum()))
+    is_relative = kept.any() and start_ns[kept.argmax()] < _RELATIVE_BELOW_NS
 
     def names_given_by(event: str) -> dict[LineKey, str]:
         naming = np.flatnonzero(where([(one[0], one[2]) == ("M", event) for one in sites]))
@@ -58,7 +74,7 @@ def to_raw_trace(
     events = {
         "start_ns": start_ns[kept],
         "end_ns": start_ns[kept] + duration_ns[kept],
-        "name": _per_event(["" if one[2] is None else str(one[2]) for one in used_sites], site),
+        "name": _per_event(list(compress(names, used)), site),
         "category": _per_event([_category(one) for one in used_sites], site),
         "line": np.array(site_line, np.int32)[site],
         "record": record[kept],
@@ -77,16 +93,18 @@ def to_raw_trace(
         args=args,
         plane_names={process: name for (process, _), name in process_names.items()},
         diagnostics=(
+            *damage.diagnostics(lacking_in(metadata, is_relative=bool(is_relative))),
+            Diagnostic("invalid_times", is_event.sum() - timed.sum(), INVALID_TIMES),
             Diagnostic(
-                "invalid_times",
-                is_event.sum() - kept.sum(),
-                "Events with a missing time, a negative duration or a stray start of 0 are "
-                "left out.",
+                "duplicate_events",
+                timed.sum() - kept.sum(),
+                "Events that repeat another exactly, in name, place, time and args, count once.",
             ),
             Diagnostic(
-                "malformed_events",
-                malformed + has_no_phase.sum(),
-                "Entries that do not have the form of a trace event are left out.",
+                "unfinished_operators",
+                unfinished.sum(),
+                "Operators were still running when the profiler stopped, and end there, so their "
+                f"times are not their own: {', '.join(list(unfinished_names)[:_LISTED])}.",
             ),
             Diagnostic(
                 "unsupported_events",
@@ -94,23 +112,13 @@ def to_raw_trace(
                 "Events of phases that are not read, such as B and E, are left out.",
             ),
             Diagnostic(
-                "invalid_utf8",
-                mended,
-                "Events hold bytes that are not UTF-8. Those are replaced with U+FFFD.",
-                warning=False,
+                "no_metadata",
+                document.is_bare,
+                "The file is a bare array of events, with no rank, base time or device "
+                "properties. torch.profiler.profile records those.",
             ),
         ),
     )
-
-
-def _stray_zeros(start_ns: Ints, timed: Mask) -> Mask:
-    """Find events at 0, when all others begin long after. A time before the base is 0."""
-    at_zero = timed & (start_ns == 0)
-    others = timed & ~at_zero
-    if not at_zero.any() or not others.any():
-        return np.zeros_like(timed)
-    stray: Mask = at_zero & (start_ns[others].min() > _HOUR_NS)
-    return stray
 
 
 def _per_event(text_of_site: list[str], site: Ints) -> "pd.Series":

@@ -1,0 +1,43 @@
+"""Device work whose recorded end lies far past the start of the next on its stream."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import has_role, ints, present
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.vocabulary import WORK_ROLES
+from stepscope.timeline.spans import Mask
+from stepscope.wording import shortened
+
+# A kernel may start while the one before it drains. Real traces show up to 13 microseconds.
+_NORMAL_NS = 20_000
+_NORMAL_NS_AROUND_ANOTHER = 5_000
+
+
+def overruns(events: pd.DataFrame) -> Mask:
+    """The branches of one graph may share a stream, and a compiled loop holds its body."""
+    found = np.zeros(len(events), bool)
+    if "occurrences" in events:
+        return found
+    has_id = present(events, "correlation")
+    rows = np.flatnonzero(has_role(events, *WORK_ROLES) & (has_id | ~present(events, "xla_op")))
+    start_ns, end_ns, line = (ints(events, name)[rows] for name in ("start_ns", "end_ns", "line"))
+    order = np.lexsort((end_ns, start_ns, line))
+    rows, start_ns, end_ns, line = rows[order], start_ns[order], end_ns[order], line[order]
+    correlation = ints(events, "correlation")[rows]
+    in_turn = (line[:-1] == line[1:]) & ~(has_id[rows[1:]] & (correlation[:-1] == correlation[1:]))
+    normal_ns = np.where(end_ns[:-1] > end_ns[1:], _NORMAL_NS_AROUND_ANOTHER, _NORMAL_NS)
+    found[rows[:-1]] = in_turn & (end_ns[:-1] - start_ns[1:] > normal_ns)
+    return found
+
+
+def overrun_warning(events: pd.DataFrame) -> Diagnostic:
+    found = overruns(events)
+    names = ", ".join(shortened(name, 40) for name in events["name"][found].unique()[:3])
+    return Diagnostic(
+        "overrunning_work",
+        found.sum(),
+        f"Device events run far past the start of the next on their stream ({names}), so their "
+        "ends are suspect. Busy time counts the overlap once, and the totals of their kernels and "
+        "operators do not. The tables kernels and launches flag them.",
+    )

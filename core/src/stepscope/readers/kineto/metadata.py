@@ -1,0 +1,59 @@
+"""Parses the top-level values, which profilers and users paste in unchecked."""
+
+import json
+import re
+from typing import Any
+
+from stepscope.readers.kineto.repair import Form, repair
+
+_READ_BY_US = "distributedInfo|baseTimeNanoseconds|deviceProperties|traceEvents"
+_END = re.compile(r"\s*\Z")
+_FORM = Form(
+    known=frozenset(),
+    plain=frozenset(),
+    vital=re.compile(rf'"({_READ_BY_US})"\s*:'),
+    end=_END,
+    sure_end=_END,
+)
+_KEY = re.compile(r'[\s,{]*"([^"]*)"\s*:\s*')
+_KEY_READ_BY_US = re.compile(rf'"(?:{_READ_BY_US})"\s*:')
+_VALUE_END = re.compile(r"\s*[,}]")
+_DECODER = json.JSONDecoder(strict=False)
+_MOST_FAULTS = 100
+
+
+def parsed(content: bytes | bytearray) -> dict[str, Any]:
+    """Raise ValueError unless it is valid."""
+    values: dict[str, Any] = json.loads(content.decode())
+    return values
+
+
+def repaired(content: bytes | bytearray) -> dict[str, Any] | None:
+    text = content.decode("latin-1").lstrip()
+    return parsed(found[0]) if (found := repair(text, 0, _FORM)) else None
+
+
+def salvaged(content: bytes | bytearray, *, past_faults: bool = True) -> dict[str, Any]:
+    """Return the values before the first fault, and from each key on that the readers use."""
+    text, at, faults = content.decode(errors="replace"), 0, 0
+    values: dict[str, Any] = {}
+    while faults < _MOST_FAULTS:
+        if member := _member(text, at):
+            key, value, at = member
+            values[key] = value
+        elif past_faults and (found := _KEY_READ_BY_US.search(text, at + 1)):
+            at, faults = found.start(), faults + 1
+        else:
+            break
+    return values
+
+
+def _member(text: str, at: int) -> tuple[str, Any, int] | None:
+    if not (key := _KEY.match(text, at)):
+        return None
+    try:
+        value, end = _DECODER.raw_decode(text, key.end())
+    except ValueError:
+        return None
+    # A number that is cut off still parses.
+    return (key[1], value, end) if isinstance(value, dict) or _VALUE_END.match(text, end) else None

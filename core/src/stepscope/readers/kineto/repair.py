@@ -1,0 +1,192 @@
+"""Makes valid JSON of an object that was written by pasting text between quotes.
+
+Where such a string ends cannot be told locally. So this parser tries each quote that could end
+it, the likeliest first, and goes back when the rest of the object does not parse. Text is
+Latin-1 here, one character for each byte.
+"""
+
+import json
+import math
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import attrs
+
+PHASE = re.compile(r'"ph"\s*:\s*"\w"')
+
+_SPACE_AND_COMMAS = re.compile(r"[ \t\r\n,]*")
+_KEY = re.compile(r'"([^"]*)"\s*:\s*')
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_BARE = re.compile(r'[^",:{}\[\]]*')
+_LITERAL = re.compile(r"true|false|null|(-?(?:0|[1-9]\d{0,300})(?:\.\d+)?(?:[eE][-+]?\d+)?)")
+_MARKS = re.compile(r'["{}\[\]]')
+_AFTER_STRING = {
+    "{": re.compile(r'\s*(?:,[\s,]*"([^"]*)"\s*:|[\s,]*\})'),
+    "[": re.compile(r'\s*(?:,\s*["\[{\w-]|[\s,]*\])'),
+}
+_VALID_ESCAPES = re.compile(r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PATH_READ_AS_ESCAPES = re.compile(r"[\w.:-]*+(?:[\b\f\n\r\t][\w.-]*+)++(?<=\.py)\(\d+\): ")
+_AS_WRITTEN = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+_CLOSER = {"{": "}", "[": "]"}
+_MOST_STEPS = 200_000
+_DEEPEST = 100
+
+
+@attrs.frozen
+class Form:
+    """What is known of an object's own keys.
+
+    The values of `plain` keys are the profiler's, and so never hold a quote or go missing. A
+    string with a `vital` key in it, which the object then lacks, has swallowed its neighbours.
+    `end` must follow the object, and `sure_end` if a string leaves a bracket open.
+    """
+
+    known: frozenset[str]
+    plain: frozenset[str]
+    vital: re.Pattern[str]
+    end: re.Pattern[str]
+    sure_end: re.Pattern[str]
+
+
+class _Place(NamedTuple):
+    """Before a member. `written` is a chain of pieces, the last first, which places share."""
+
+    at: int
+    opened: str
+    keys: frozenset[str]
+    swallowed: frozenset[str]
+    is_doubtful: bool
+    written: tuple[Any, ...]
+
+
+def repair(text: str, start: int, form: Form) -> tuple[bytes, int] | None:
+    """Return the object at `start` as valid UTF-8 JSON, and its end. None if it is past repair."""
+    return _Search(text, form).run(start) if text.startswith("{", start) else None
+
+
+class _Search:
+    def __init__(self, text: str, form: Form) -> None:
+        self._text, self._form = text, form
+        self._steps = _MOST_STEPS
+
+    def run(self, start: int) -> tuple[bytes, int] | None:
+        choices = [iter([_Place(start + 1, "{", frozenset(), frozenset(), False, ("{", ()))])]
+        tried = set()
+        while choices and self._steps > 0:
+            self._steps -= 1
+            if (place := next(choices[-1], None)) is None:
+                choices.pop()
+            elif not place.opened:
+                end = self._form.sure_end if place.is_doubtful else self._form.end
+                if place.swallowed <= place.keys and end.match(self._text, place.at):
+                    return _joined(place.written), place.at
+            elif place[:-1] not in tried:
+                tried.add(place[:-1])
+                choices.append(self._past_member(place))
+        return None
+
+    def _past_member(self, place: _Place) -> Iterator[_Place]:
+        """Yield the places that can come after this one's member, or after its closing bracket."""
+        text, (at, opened, keys, swallowed, doubt, written) = self._text, place
+        gap_end = _end_of(_SPACE_AND_COMMAS, text, at)
+        if text.startswith(_CLOSER[opened[-1]], gap_end):
+            yield _Place(gap_end + 1, opened[:-1], keys, swallowed, doubt, (text[gap_end], written))
+            return
+        if "," not in text[at:gap_end] and text[at - 1] not in "{[":
+            return
+        at, own = gap_end, None
+        prefix = "" if written[0] in ("{", "[") else ","
+        if opened[-1] == "{":
+            if not (key := _KEY.match(text, at)) or (opened == "{" and key[1] in keys):
+                return
+            if opened == "{":
+                own, keys = key[1], keys | {key[1]}
+            at, prefix = key.end(), f"{prefix}{_as_json(key[1])}:"
+        if text.startswith(("{", "["), at):
+            if len(opened) < _DEEPEST:
+                written = (text[at], (prefix, written))
+                yield _Place(at + 1, opened + text[at], keys, swallowed, doubt, written)
+        elif text.startswith('"', at):
+            for end, is_unbalanced in self._string_ends(at, opened, own):
+                content = text[at + 1 : end - 1]
+                within = swallowed.union(self._form.vital.findall(content))
+                longer = (prefix + _as_json(content), written)
+                yield _Place(end, opened, keys, within, doubt or is_unbalanced, longer)
+        else:
+            end = _end_of(_BARE, text, at)
+            value = _literal(text[at:end].strip())
+            if value is None and own in self._form.plain:
+                return
+            if value is not None or opened[-1] == "[":
+                written = (prefix + (value or "null"), written)
+            yield _Place(end, opened, keys, swallowed, doubt, written)
+
+    def _string_ends(self, start: int, opened: str, own: str | None) -> Iterator[tuple[int, bool]]:
+        """Yield JSON's own end, then those that close the string's brackets, then the others."""
+        text, after = self._text, _AFTER_STRING[opened[-1]]
+        proper = _STRING.match(text, start)
+        if proper and after.match(text, proper.end()):
+            yield proper.end(), False
+        if own in self._form.plain:
+            return
+        depth, lowest, phases, doubtful = 0, 0, 0, []
+        for mark in _MARKS.finditer(text, start + 1):
+            self._steps -= 1
+            if mark[0] != '"':
+                depth += 1 if mark[0] in "{[" else -1
+                lowest = min(lowest, depth)
+            elif follows := after.match(text, mark.end()):
+                is_balanced = depth == lowest == 0
+                # A label may quote an event, but then whole. Part of one is the next event's.
+                if is_balanced or not phases:
+                    doubt = (not is_balanced) + 2 * self._is_odd_key(follows, own)
+                    if doubt:
+                        doubtful.append((doubt, mark.end(), not is_balanced))
+                    else:
+                        yield mark.end(), False
+            phases += bool(PHASE.match(text, mark.start()))
+            if phases > 1 or (phases and lowest < 0) or self._steps <= 0:
+                break
+        yield from (one[1:] for one in sorted(doubtful))
+
+    def _is_odd_key(self, follows: re.Match[str], own: str | None) -> bool:
+        return own is not None and follows[1] not in self._form.known
+
+
+def with_paths_restored(names: list[str]) -> tuple[list[str], list[bool]]:
+    """Undo the escapes that a Windows path makes by chance, as `lib\\nn\\functional.py` does.
+
+    That is valid JSON, so no parser can tell. Also return which names changed.
+    """
+    restored = [
+        name.translate(_AS_WRITTEN) if _PATH_READ_AS_ESCAPES.match(name) else name for name in names
+    ]
+    return restored, list(map(operator.is_not, restored, names))
+
+
+def _end_of(anything: re.Pattern[str], text: str, at: int) -> int:
+    return found.end() if (found := anything.match(text, at)) else at
+
+
+def _literal(word: str) -> str | None:
+    literal = _LITERAL.fullmatch(word)
+    return word if literal and not (literal[1] and math.isinf(float(word))) else None
+
+
+def _as_json(content: str) -> str:
+    """One quote or backslash that is not escaped shows that none is: they are all text."""
+    content = content.encode("latin-1").decode(errors="replace")
+    if "\\" in content and _VALID_ESCAPES.fullmatch(content):
+        content = _SURROGATE.sub("\ufffd", json.loads(f'"{content}"', strict=False))
+    return json.dumps(content)
+
+
+def _joined(written: tuple[Any, ...]) -> bytes:
+    pieces = []
+    while written:
+        piece, written = written
+        pieces.append(piece)
+    return "".join(reversed(pieces)).encode()

@@ -1,0 +1,217 @@
+"""Takes the events from a buffer that does not decode: it is damaged, or ends the array.
+
+Only the damaged events are looked at one by one. What happens to an event depends on the text up
+to a few events after it, and so not on where the buffer ends.
+"""
+
+import json
+import re
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stepscope.readers import limits
+from stepscope.readers.kineto.damage import Damage
+from stepscope.readers.kineto.repair import PHASE, Form, repair
+
+_KEYS = ("ph", "name", "cat", "pid", "tid", "ts", "dur", "args", "id", "bp", "s")
+_START = rf'\{{\s*"(?:{"|".join(_KEYS)})"'
+BOUNDARY = rf"\}}\s*,(?=\s*{_START})"
+
+_EVENT = Form(
+    known=frozenset(_KEYS),
+    plain=frozenset(("ph", "cat", "pid", "tid")),
+    vital=re.compile(r'\b(pid|tid|ts)"\s*:'),
+    end=re.compile(r'\s*(?:,\s*\{|,?\s*\]\s*(?:,\s*(?:"|\Z)|\}|\Z)|,?\s*\Z)'),
+    sure_end=re.compile(rf"\s*(?:,\s*\{{(?:(?!{BOUNDARY}).)*?{PHASE.pattern}|\]\s*[,}}])", re.S),
+)
+_BOUNDARY = re.compile(BOUNDARY)
+_EVENT_START = re.compile(_START)
+_SEPARATOR = re.compile(r"[ \t\r\n,]*")
+_ARRAY_END = re.compile(r'\]\s*(?:,\s*(?:"|\Z)|\}|\Z)')
+_LAST_EVENT_END = re.compile(r"\}\s*(?=\]\s*[,}])")
+_AT_BYTE = re.compile(r"\(byte (\d+)\)")
+_SCANNER = json.JSONDecoder(parse_float=str, parse_int=str)
+_SPLITTER = msgspec.json.Decoder(list[msgspec.Raw])
+# Where one writer cut the file that another was writing, it reads as zeros.
+_HOLE = "\0" * 64
+_EVENTS_AHEAD = 3
+_STARTS_TRIED = 4
+_NEARBY = 2048
+_KEPT_WHILE_LOST = 2**20
+
+
+class SlowPath:
+    """`closed` tells whether the array has ended."""
+
+    def __init__(
+        self, path: Path, decoder: msgspec.json.Decoder[list[Any]], damage: Damage
+    ) -> None:
+        self._path, self._decoder, self._damage = path, decoder, damage
+        self._content, self._text, self._at_end = b"", "", False
+        self.is_lost = False
+        self.closed = False
+
+    def take(self, content: bytes, offset: int, at_end: bool) -> tuple[bytes, list[Any], int]:
+        """Return a valid array of the whole events, what it decodes to, and the bytes used up."""
+        self._content, self._at_end = content, at_end
+        self._text = content.decode("latin-1")  # one character a byte, so positions carry over
+        kept: list[bytes | msgspec.Raw] = []
+        at, before = 0, None
+        try:
+            while (at, self.is_lost) != before and not self.closed:
+                before = at, self.is_lost
+                at = self._resumed(at) if self.is_lost else self._next(at, kept)
+            return *self._decoded(kept), at
+        except RecursionError:
+            raise limits.too_deep(self._path, f"an event after byte {offset + at:,}") from None
+
+    def _next(self, at: int, kept: list[bytes | msgspec.Raw]) -> int:
+        """Keep what comes next, and return its end. With no progress, more text is needed."""
+        text = self._text
+        at = separator.end() if (separator := _SEPARATOR.match(text, at)) else at
+        if end := _ARRAY_END.match(text, at):
+            self.closed = self._at_end or end.end() < len(text)
+            return at + self.closed
+        if at == len(text):
+            return at
+        if (run := self._sound_run(at)) is not None:
+            kept += run[0]
+            return run[1]
+        valid_end, ran_out = self._scanned(at)
+        after = _EVENT.end.match(text, valid_end) if valid_end else None
+        if after and (self._at_end or after.end() < len(text)):
+            kept.append(self._content[at:valid_end])
+            return valid_end
+        if not self._at_end and (ran_out or not self._sees_past(at)):
+            return at
+        if not after and (repaired := self._repaired(at)):
+            kept.append(repaired[0])
+            return repaired[1]
+        if valid_end:
+            kept.append(self._content[at:valid_end])
+            return valid_end
+        if self._at_end and self._is_the_last(at):
+            return len(text)
+        self._damage.malformed += 1
+        self.is_lost = True
+        return self._past_own_phase(at)
+
+    def _sound_run(self, start: int) -> tuple[list[msgspec.Raw], int] | None:
+        """Return the events before the first fault, which the decoder's message locates."""
+        limit = len(self._text)
+        while cut := self._last_boundary(start, limit):
+            array = b"".join((b"[", memoryview(self._content)[start : cut.start() + 1], b"]"))
+            try:
+                return _SPLITTER.decode(array), cut.end()
+            except ValueError as error:
+                fault = _AT_BYTE.search(str(error))
+                limit = start + (int(fault[1]) if fault else len(array) // 2)
+                limit = min(limit, cut.start())
+        return None
+
+    def _last_boundary(self, start: int, limit: int) -> re.Match[str] | None:
+        for first in (max(start, limit - _NEARBY), start):
+            if boundaries := list(_BOUNDARY.finditer(self._text, first, limit)):
+                return boundaries[-1]
+        return None
+
+    def _scanned(self, at: int) -> tuple[int, bool]:
+        """Return the end of a valid value, or 0 and whether it may go on past the buffer."""
+        try:
+            return _SCANNER.raw_decode(self._text, at)[1], False
+        except json.JSONDecodeError as error:
+            return 0, error.msg.startswith("Unterminated") or len(self._text) - error.pos < 16
+
+    def _sees_past(self, at: int) -> bool:
+        ahead = list(islice(PHASE.finditer(self._text, at), _EVENTS_AHEAD))
+        return len(ahead) == _EVENTS_AHEAD or self._text.find(_HOLE, at) >= 0
+
+    def _repaired(self, at: int) -> tuple[bytes, int] | None:
+        if not (repaired := repair(self._text, at, _EVENT)):
+            return None
+        self._damage.repaired += 1
+        self._damage.not_utf8 += not _is_utf8(self._content[at : repaired[1]])
+        return repaired
+
+    def _is_the_last(self, at: int) -> bool:
+        """Whether the file is cut off in the event that starts here."""
+        ahead = list(islice(PHASE.finditer(self._text, at), 2))
+        return len(ahead) < 2 and not self._closing_after(at)
+
+    def _closing_after(self, at: int) -> re.Match[str] | None:
+        is_closed = self._text.rstrip().endswith("}")
+        ends = _LAST_EVENT_END.finditer(self._text, at) if is_closed else iter(())
+        return next((end for end in islice(ends, 16) if self._closes_the_file(end.end())), None)
+
+    def _closes_the_file(self, at: int) -> bool:
+        try:
+            json.loads('{"": [' + self._text[at:], strict=False)
+        except ValueError:
+            return False
+        return True
+
+    def _past_own_phase(self, at: int) -> int:
+        """Skip what is surely the lost event's, so that it is not counted again."""
+        text = self._text
+        if not text.startswith("{", at) or not (phase := PHASE.search(text, at)):
+            return at + 1
+        is_own = not _BOUNDARY.search(text, at, phase.end()) and "\0" not in text[at : phase.end()]
+        return phase.end() if is_own else at + 1
+
+    def _resumed(self, at: int) -> int:
+        """Find the next event that can be read. Each has one phase, which anchors the search."""
+        text = self._text
+        if not (phase := PHASE.search(text, at)):
+            if not self._at_end:
+                return max(at, len(text) - _KEPT_WHILE_LOST)
+            closing = self._closing_after(at)
+            self.is_lost = closing is None
+            return closing.end() if closing else len(text)
+        if not self._at_end and not self._sees_past(at):
+            return at
+        starts = [found.start() for found in _EVENT_START.finditer(text, at, phase.end())]
+        for start in starts[-_STARTS_TRIED:]:
+            end, _ = self._scanned(start)
+            end = end or (repair(text, start, _EVENT) or (b"", 0))[1]
+            if end >= phase.end():
+                self.is_lost = False
+                return start
+        self._damage.malformed += not (self._at_end and self._is_the_last(at))
+        return phase.end()
+
+    def _decoded(self, kept: list[bytes | msgspec.Raw]) -> tuple[bytes, list[Any]]:
+        array = b"[%b]" % b",".join(kept)
+        try:
+            array.decode()
+            return array, self._decoder.decode(array)
+        except ValueError:
+            array = b"[%b]" % b",".join(filter(None, map(self._checked, map(bytes, kept))))
+            return array, self._decoder.decode(array)
+
+    def _checked(self, event: bytes) -> bytes | None:
+        """Return a well-formed value if it has the form of an event, and count it if not."""
+        text = event.decode(errors="replace").encode()
+        if not self._decodes(text):
+            # Python's JSON has values that the decoder refuses, such as NaN.
+            repaired = repair(text.decode("latin-1"), 0, _EVENT)
+            if not repaired or not self._decodes(repaired[0]):
+                self._damage.malformed += 1
+                return None
+            self._damage.repaired += 1
+            text = repaired[0]
+        self._damage.not_utf8 += not _is_utf8(event)
+        return text
+
+    def _decodes(self, event: bytes) -> bool:
+        try:
+            self._decoder.decode(b"[%b]" % event)
+        except ValueError:
+            return False
+        return True
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="replace").encode() == content
