@@ -46,3 +46,37 @@ def test_json_keeps_a_name_exactly(command, file):
     name = '=é\x1b"\\<b>'
 
     assert command("kernels", named(file, name), "--format", "json").json[0]["name"] == name
+
+
+def test_a_files_name_stays_text_in_messages(command, file, tmp_path):
+    name = "[red]\x1b]8;;x\x07\u202e\r\nerror: forged"
+    path = named(file, "k").rename(tmp_path / name)
+
+    results = [
+        command("summary", path),
+        command("summary", tmp_path / f"missing{name}"),
+        command("diff", path, path, path),
+        command("export", path, "-o", tmp_path / f"{name}.json"),
+        command("new-plugin", "acme", "-o", tmp_path / f"plugin{name}"),
+    ]
+
+    for text in (result.out + result.err for result in results):
+        assert r"[red]\x1b]8;;x\x07\u202e" in text
+        assert not set("\x1b\x07\u202e\r") & set(text)
+        assert "\nerror: forged" not in text
+
+
+def test_a_diff_in_markdown_escapes_names_in_rows_and_warnings(command, file, tmp_path):
+    base = named(file, "<b>|").rename(tmp_path / "<i>.json")
+    file.events.clear()
+
+    text = command("diff", base, named(file, "<u>\x1b"), "--format", "markdown").out
+
+    assert all(name in text for name in (r"\<b\>\|", r"\<i\>.json", r"\<u\>\\x1b"))
+    assert not any(markup in text for markup in ("<b>", "<i>", "<u>", "\x1b"))
+
+
+def test_a_tab_or_return_cannot_hide_a_formula(command, file):
+    text = command("kernels", named(file, "\t\r=1+1"), "--format", "csv").out
+
+    assert [row["name"] for row in csv.DictReader(io.StringIO(text))] == [r"\t\r=1+1"]

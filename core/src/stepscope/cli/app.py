@@ -13,6 +13,7 @@ from stepscope.cli import flags
 from stepscope.cli.failures import explaining_errors
 from stepscope.cli.loading_flags import LoadingFlags, loads_traces
 from stepscope.errors import StepscopeError
+from stepscope.wording import printable
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
@@ -38,6 +39,15 @@ class _CommandsAndTables(TyperGroup):
             name for flag, name in pairwise(words) if flag == "--disable-plugin"
         ]
         return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # A usage error repeats arguments, which a glob may have filled with any file's name.
+            if isinstance(message := getattr(error, "message", None), str):
+                error.message = printable(message)  # type: ignore[attr-defined]
+            raise
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if command := super().get_command(ctx, cmd_name):

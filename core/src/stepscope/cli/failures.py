@@ -49,5 +49,7 @@ def _is_for_lack_of_memory(error: BaseException | None) -> bool:
 
 
 def _fail(message: str) -> NoReturn:
-    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    # Indented, so that a line break in a file's name cannot start a message of its own.
+    lines = (printable(line.removeprefix("  ")) for line in message.split("\n"))
+    print("error:", "\n  ".join(lines), file=sys.stderr)
     sys.exit(2)

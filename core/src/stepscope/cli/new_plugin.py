@@ -10,6 +10,7 @@ from stepscope.api.registry import Registry
 from stepscope.errors import StepscopeError
 from stepscope.output.files import filling
 from stepscope.plugins.hookspecs import HOOK_API
+from stepscope.wording import printable
 
 _TEMPLATES = Path(__file__).with_name("plugin_template")
 _PLACES = {
@@ -48,9 +49,10 @@ def new_plugin(given: str, folder: Path | None) -> str:
                 target.write_text(Template(text).substitute(words), encoding="utf-8")
     except OSError as error:
         raise StepscopeError(f"{folder}: cannot write there: {error.strerror}.") from None
+    shown = printable(folder)
     return (
-        f"Wrote the plugin {name!r} to {folder}. To try it:\n\n"
-        f"  cd {shlex.quote(str(folder))}\n  pip install -e '.[test]'\n  pytest\n"
+        f"Wrote the plugin {name!r} to {shown}. To try it:\n\n"
+        f"  cd {shlex.quote(shown)}\n  pip install -e '.[test]'\n  pytest\n"
         f"  stepscope demo {name}\n\nIts README says what to change."
     )
 
