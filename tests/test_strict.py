@@ -93,3 +93,12 @@ def test_the_docs_list_the_codes():
     page = (ROOT / "docs" / "diagnostics.md").read_text(encoding="utf-8")
 
     assert set(re.findall(r"`(\w+)`", page.split("## Strict")[1].split("|")[0])) == REPAIRED_OR_LOST
+
+
+def test_damage_to_a_graph_capture_counts(command, tmp_path):
+    trace, capture = written(tmp_path / "a.json"), written(tmp_path / "b.json", backwards=True)
+
+    result = command("kernels", trace, "--graph-capture", capture, "--strict")
+
+    assert result.status == 1
+    assert "invalid_times: In the graph capture" in result.err

@@ -8,6 +8,7 @@ import pandas as pd
 from stepscope.model.args import records_of
 from stepscope.model.captured import CapturedCall, as_text
 from stepscope.model.columns import has_role, ints, spans_of
+from stepscope.model.diagnostics import REPAIRED_OR_LOST, Diagnostic
 from stepscope.model.frames import module_frames
 from stepscope.model.op_inputs import AUTOGRAD_ARGS, INPUT_ARGS
 from stepscope.model.trace import Trace
@@ -35,6 +36,7 @@ class Capture:
     source: str
     rank: int
     graphs: tuple[Graph, ...]
+    damage: tuple[Diagnostic, ...] = ()
 
 
 def capture_of(trace: Trace) -> Capture:
@@ -49,7 +51,12 @@ def capture_of(trace: Trace) -> Capture:
         if len(launches):
             forks = (has_role(events, Role.STREAM_WAIT) & inside).any()
             graphs.append(Graph(_described(trace, launches, inside, operator), bool(forks)))
-    return Capture(trace.source, trace.rank, tuple(graphs))
+    damage = tuple(
+        attrs.evolve(one, message=f"In the graph capture {trace.source}: {one.message}")
+        for one in trace.diagnostics
+        if one.code in REPAIRED_OR_LOST
+    )
+    return Capture(trace.source, trace.rank, tuple(graphs), damage)
 
 
 def _capturing(events: pd.DataFrame) -> list[tuple[int, int]]:

@@ -59,6 +59,7 @@ def with_captures(
             events = events.assign(**{column: first_present(texts, events.get(column, texts))})
     files = ", ".join(dict.fromkeys(one.source for one in captures))
     return events, [
+        *(found for one in captures for found in one.damage),
         Diagnostic(
             "capture_mismatch",
             unmatched if replays else 1,
