@@ -26,7 +26,7 @@ def caveats(
         "steps_differ",
         len(strangers),
         f"Ranks share no step number with another, such as rank {min(strangers, default=0)}. "
-        "Unless they recorded the same steps, their waits mean nothing.",
+        "They are matched only if their clocks show them to have run at the same time.",
     )
     far = offsets.index[offsets["offset_ns"].abs() > _FAR_APART_NS]
     yield Diagnostic(

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.job.by_order import by_order, split_kinds, with_kinds
+from stepscope.analysis.job.by_order import by_order, plausible, split_kinds, with_kinds
 from stepscope.analysis.job.by_pattern import refitted
 from stepscope.analysis.job.by_time import corrected
 from stepscope.analysis.job.caveats import caveats, sharing_no_step
@@ -47,6 +47,10 @@ def match(calls: pd.DataFrame, ranks: Sequence[int]) -> Matched:
         kept = np.where(out_of_step, NO_LINK, collective)
     if not np.array_equal(collective, checked := corrected(calls, kept, offsets)):
         collective, offsets = checked, clock_offsets(calls, checked)
+    if others := _of_other_steps(calls, offsets):
+        guessed = calls["rank"].isin(others) & ~calls["numbered"]
+        collective = plausible(calls, np.where(guessed, NO_LINK, collective))
+        offsets = clock_offsets(calls, collective)
     calls = _with_times(calls, collective)
     return Matched(ranks, calls, offsets, occurred(caveats(calls, ranks, offsets)))
 
@@ -56,6 +60,24 @@ def _leaves_ranks_apart(calls: pd.DataFrame, offsets: pd.DataFrame) -> bool:
     callers = calls[["kind", "rank"]].drop_duplicates()
     reference = callers["rank"].map(offsets["reference"]).fillna(callers["rank"])
     return bool((reference.groupby(callers["kind"]).nunique() > 1).any())
+
+
+def _of_other_steps(calls: pd.DataFrame, offsets: pd.DataFrame) -> list[int]:
+    """Return the ranks for which neither step numbers nor clocks say that they ran with another.
+
+    Steps are alike, so those of another time would match too, as a clock that is off by steps.
+    """
+    strangers = offsets.index.intersection(sharing_no_step(calls))
+    if strangers.empty:
+        return []
+    by_rank = calls.groupby("rank")
+    step_ns = (by_rank["end_ns"].max() - by_rank["start_ns"].min()) / by_rank["step"].nunique()
+    offset_ns = offsets["offset_ns"].astype("float64")
+    return [
+        rank
+        for rank in strangers.tolist()
+        if (offset_ns.drop(rank) - offset_ns[rank]).abs().min() > step_ns[rank] / 2
+    ]
 
 
 def _with_times(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
