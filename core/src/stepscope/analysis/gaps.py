@@ -98,5 +98,5 @@ GAPS = Table(
     "The longest idle gaps, the work around them, and what the host was doing.",
     gaps,
     combine=largest_first("duration_ns"),
-    needs=("no_sync_calls", "no_stacks"),
+    needs=("no_sync_calls", "no_stacks", "gaps_in_replays"),
 )

@@ -42,5 +42,5 @@ IDLE = Table(
     "Why each device was idle in each step.",
     idle,
     options=(Option("by", "A row for each step, or totals.", "step", choices=("step", "cause")),),
-    needs=("no_sync_calls",),
+    needs=("no_sync_calls", "gaps_in_replays"),
 )

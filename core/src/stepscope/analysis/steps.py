@@ -5,6 +5,7 @@ import pandas as pd
 
 from stepscope.model.columns import ints, on_device, spans_of
 from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.links import launches_without_work
 from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Analysis
 from stepscope.timeline.spans import Ints, Spans
@@ -29,7 +30,16 @@ def steps(trace: Trace) -> pd.DataFrame:
             both = host.joined(spans[rows])
             active, active_types = sweep(both, np.r_[host_types, types[rows]])
         tables.append(_breakdown(trace, device, active, active_types))
-    return pd.concat(tables).sort_values("step", kind="stable", ignore_index=True)
+    table = pd.concat(tables).sort_values("step", kind="stable", ignore_index=True)
+    return table.assign(launches_without_work=_launches_without_work(trace, table["step"]))
+
+
+def _launches_without_work(trace: Trace, step: "pd.Series[int]") -> "pd.Series[int]":
+    """A launch does not tell its device, so all of a step's rows have the one count."""
+    if not trace.devices or "occurrences" in trace.events:
+        return pd.Series(index=step.index, dtype="Int64")
+    counts = trace.events["step"][launches_without_work(trace.events)].value_counts()
+    return step.map(counts).fillna(0).astype("Int64")
 
 
 def _breakdown(trace: Trace, device: int | None, flat: Spans, types: Ints) -> pd.DataFrame:

@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import ints
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.model.columns import has_role, ints, present
+from stepscope.model.vocabulary import Role
+from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
+# The column that numbers the process of each call. Only a file with several has it.
+PROCESS = "process_number"
 # An id that so many events have on both sides is a constant, and links nothing.
 _CROWD = 64
 
@@ -35,6 +38,19 @@ def match_ids(
     after = pd.merge_asof(left, right, on="at", by="id", direction="forward")["row_y"]
     found[np.flatnonzero(choice)[left.index]] = before.fillna(after)
     return found, int(choice.sum())
+
+
+def launches_without_work(events: pd.DataFrame) -> Mask:
+    """Return the launches of which no device work was recorded."""
+    launch, ids = ints(events, "launch"), ints(events, "correlation")
+    found = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
+    calls, fruitful = np.flatnonzero(found), launch[launch != NO_LINK]
+    # By id, since a driver call inside a runtime call shares its kernel. Each process has its own.
+    if PROCESS in events:
+        process = ints(events, PROCESS) + 1
+        ids = pd.factorize(ids)[0] * (process.max(initial=0) + 1) + process
+    found[calls] = ~pd.Index(ids[calls]).isin(ids[fruitful])
+    return found
 
 
 def producers_of(events: pd.DataFrame) -> Ints:

@@ -10,6 +10,7 @@ from stepscope.model.event_types import CATEGORIES
 from stepscope.wording import duration, flops, percent, short_name, size
 
 _PARTS = [f"{category}_ns" for category in CATEGORIES] + ["compute_16_ns", "compute_32_ns"]
+_SHOWN_IF_ANY = (*_PARTS, "launches_without_work")
 _SHARED_OUT = ("total_ns", "device_self_ns")
 _HAVE_NAMES = ("name", "before", "after", "kernels", "limit_name")
 _UNITS: dict[str, Callable[[float], str]] = {
@@ -26,7 +27,7 @@ def says_nothing(table: pd.DataFrame, name: str) -> bool:
     column = table[name]
     if name == "rank":
         return column.nunique() <= 1
-    return bool(column.isna().all() or (name in _PARTS and not column.any()))
+    return bool(column.isna().all() or (name in _SHOWN_IF_ANY and not column.any()))
 
 
 def formatted(table: pd.DataFrame, shown: pd.DataFrame, name: str) -> dict[str, list[str]]:

@@ -6,10 +6,11 @@ import pandas as pd
 from stepscope.model.captured import CAPTURED_CALLS
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.links import launches_without_work
 from stepscope.model.op_names import names_its_op
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
 from stepscope.plugins.hooks import GENERIC
-from stepscope.timeline.spans import NO_LINK, Mask, Spans
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
 
 def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagnostic]:
@@ -78,13 +79,8 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
     launch, start_ns = ints(events, "launch"), ints(events, "start_ns")
     linked = launch != NO_LINK
     unlinked = is_work & ~linked
-    fruitless = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
-    # By id, since a driver call inside a runtime call shares its kernel.
-    correlation = ints(events, "correlation")
-    fruitless[fruitless] = ~pd.Index(correlation[fruitless]).isin(correlation[linked])
-    replayed = (
-        linked & has_role(events, Role.GRAPH_LAUNCH)[launch] & ~present(events, CAPTURED_CALLS)
-    )
+    in_graph = linked & has_role(events, Role.GRAPH_LAUNCH)[launch]
+    replayed = in_graph & ~present(events, CAPTURED_CALLS)
     return [
         Diagnostic(
             "unlinked_device_events",
@@ -95,9 +91,10 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
         ),
         Diagnostic(
             "launches_without_work",
-            fruitless.sum() if is_work.any() else 0,
+            launches_without_work(events).sum() if is_work.any() else 0,
             "Launches have no kernel in the trace: they were captured into a graph, or ran after "
-            "the recording, or were lost. The device may have been busier than shown.",
+            "the recording, or were lost. The device may have been busier than shown, so its idle "
+            "time is unreliable. `steps` counts them for each step.",
         ),
         Diagnostic(
             "graph_replay",
@@ -106,12 +103,27 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
             "replayed graphs, which record no operators of their own.",
         ),
         Diagnostic(
+            "gaps_in_replays",
+            _replays_with_gaps(spans_of(events)[in_graph], launch[in_graph]),
+            "Replayed graphs have gaps between their kernels. Those count as idle, but may be "
+            "work: of a loop in a graph, only the first pass is recorded.",
+            warning=False,
+        ),
+        Diagnostic(
             "work_before_launch",
             (start_ns[linked] < start_ns[launch[linked]]).sum(),
             "Device events start before the call that launched them, so the host's and the "
             "device's clocks disagree. They stay linked.",
         ),
     ]
+
+
+def _replays_with_gaps(work: Spans, replay: Ints) -> int:
+    order = np.lexsort((work.start, replay))
+    work, replay = work[order], replay[order]
+    reach = pd.Series(work.end).groupby(replay).cummax().to_numpy()
+    after_gap = (replay[1:] == replay[:-1]) & (work.start[1:] > reach[:-1])
+    return len(np.unique(replay[1:][after_gap]))
 
 
 def _waits_between_steps(events: pd.DataFrame, steps: pd.DataFrame) -> Diagnostic:

@@ -7,6 +7,7 @@ from stepscope.model.columns import has_role, ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import match_ids
 from stepscope.model.vocabulary import CALL_ROLES, WORK_ROLES
+from stepscope.pipeline.merged import within_processes
 from stepscope.timeline.spans import NO_LINK
 
 
@@ -26,11 +27,14 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
     launch[work], ambiguous = match_ids(
         work, correlation[work], calls, correlation[calls], start_ns
     )
+    if ambiguous:
+        launch[work] = within_processes(events, work, calls, launch[work])
     return events.assign(launch=launch), [
         Diagnostic(
             "ambiguous_links",
             ambiguous,
             "Device events share their correlation id with several calls, as when traces are "
-            "merged. Each is linked to the latest call before it. Load the original files instead.",
+            "merged. Each is linked within the process that seems to use its device, else to the "
+            "latest call before it. Load the original files instead.",
         )
     ]

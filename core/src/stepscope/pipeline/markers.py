@@ -24,11 +24,20 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.event_types import EventType
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.step_names import NUMBERED_STEP
-from stepscope.model.vocabulary import ANNOTATION_ROLES, HOST_ROLES, WORK_ROLES, Role
+from stepscope.model.vocabulary import (
+    ANNOTATION_ROLES,
+    HOST_ROLES,
+    LAUNCH_ROLES,
+    OPERATOR_ROLES,
+    WORK_ROLES,
+    Role,
+)
 from stepscope.timeline.nesting import nest
 from stepscope.timeline.spans import NO_LINK, Ints
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
+# A lone first step may be a warm-up, which has more events.
+_STEPS_TO_COMPARE = 3
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
 
 
@@ -72,12 +81,24 @@ def choose_markers(
     rows = found.index.to_numpy()
     table, diagnostics = _numbered(found, is_numbered=bool(numbered[rows].all()))
     last = found.sort_values("end_ns").tail(1)
+    is_open = args.get(ints(last, "record"))[0].get("finished") is False
     unfinished = Diagnostic(
         "incomplete_step",
-        args.get(ints(last, "record"))[0].get("finished") is False,
-        "The profiler stopped during the last step, so that step is incomplete.",
+        is_open or (bool(numbered[rows].all()) and _ends_with_a_stub(events, table)),
+        f"The last step, {table['step'].iloc[-1]}, is incomplete: the profiler or the job stopped "
+        "during it. It is kept, and --steps leaves it out.",
     )
     return with_marker_roles(events, rows), Markers(kind, table, (*diagnostics, unfinished))
+
+
+def _ends_with_a_stub(events: pd.DataFrame, table: pd.DataFrame) -> bool:
+    """A profiler that stops closes the open marker, so only the few events in it tell."""
+    if len(table) < _STEPS_TO_COMPARE:
+        return False
+    starts = ints(events, "start_ns")[has_role(events, *OPERATOR_ROLES, *LAUNCH_ROLES)]
+    position = spans_of(table).containing(starts)
+    counts = np.bincount(position[position != NO_LINK], minlength=len(table))
+    return bool(2 * counts[-1] < counts[:-1].min())
 
 
 def with_marker_roles(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import has_role, ints, nullable
+from stepscope.model.links import PROCESS
 from stepscope.model.planes import Line, Plane
 from stepscope.model.raw import RawTrace
-from stepscope.model.vocabulary import DEVICE_ROLES, WORK_ROLES
-from stepscope.timeline.spans import NO_LINK
+from stepscope.model.vocabulary import CALL_ROLES, DEVICE_ROLES, WORK_ROLES
+from stepscope.timeline.spans import NO_LINK, Ints
 
 
 def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
@@ -34,7 +35,16 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
     placed = events.assign(
         line=line_id.astype(np.int32), device=nullable(device, device == NO_LINK)
     )
-    return placed, tuple(planes)
+    return _with_processes(placed, raw, raw_line), tuple(planes)
+
+
+def _with_processes(events: pd.DataFrame, raw: RawTrace, raw_line: Ints) -> pd.DataFrame:
+    """The host's plane does not tell processes apart, but their ids mean nothing to each other."""
+    is_call = has_role(events, *CALL_ROLES)
+    numbers, _ = pd.factorize(pd.Index([line.process for line in raw.lines], dtype=object))
+    if len(pd.unique(numbers[raw_line[is_call]])) < 2:
+        return events
+    return events.assign(**{PROCESS: nullable(numbers[raw_line], ~is_call)})
 
 
 def _number_devices(processes: set[int | str]) -> dict[int | str, int]:
