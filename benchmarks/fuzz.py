@@ -2,8 +2,8 @@
 
     python benchmarks/fuzz.py READER --minutes 10 --seed 1
 
-Each input is a small valid file with a few random changes. It is loaded, and then given to two of
-the tables or the summary. The outcome must be a result, or a refusal that names the file. The
+Each input is a small valid file with a few random changes. It is loaded, and then given to the
+summary or to tables. The outcome must be a result, or a refusal that names the file. The
 first input of each kind of failure is saved with its traceback, and the exit status is 1.
 
     python benchmarks/fuzz.py --replay FILE...
@@ -116,7 +116,7 @@ def fuzz(reader: str, minutes: float, seed: int, folder: Path, registry: Registr
         path = folder / f"input{original.suffix}"
         path.write_bytes(original.mutated(chance))
         started = time.monotonic()
-        outcome = attempt(path, chance.sample(views, 2), registry)
+        outcome = attempt(path, chance.sample(views, chance.choice([2, 2, 2, 10])), registry)
         slowest = max(slowest, time.monotonic() - started)
         counts[outcome if isinstance(outcome, str) else "failed"] += 1
         if not isinstance(outcome, str):

@@ -33,29 +33,34 @@ def _times(chance: Random) -> range:
 
 def change_json(content: bytes, chance: Random) -> bytes:
     document = json.loads(content)
-    for _ in _times(chance):
-        by_path: dict[str, list[tuple[Any, Any]]] = {}
-        for path, holder, key in _slots(document, ""):
-            by_path.setdefault(path, []).append((holder, key))
-        if not by_path:
-            break
-        # By path first, so that a rare key is changed as often as `ts`.
-        slots = chance.choice(list(by_path.values()))
-        holder, key = chance.choice(slots)
-        old, way = holder[key], chance.randrange(10)
-        if way == 0:
-            del holder[key]
-        elif way == 1:
-            other, at = chance.choice(slots)
-            holder[key] = deepcopy(other[at])
-        elif way == 2 and isinstance(holder, list):
-            holder.append(deepcopy(old))
-        else:
-            new = _odd_json(chance, old)
-            for holder, key in slots if way == 3 else [(holder, key)]:  # noqa: B020
-                holder[key] = deepcopy(new)
-    indent = chance.choice([None, None, 1])
-    return json.dumps(document, indent=indent).encode()
+    # By path first, so that a rare key is changed as often as `ts`.
+    by_path: dict[str, list[tuple[Any, Any]]] = {}
+    for path, holder, key in _slots(document, ""):
+        by_path.setdefault(path, []).append((holder, key))
+    paths = chance.choices(list(by_path), k=len(_times(chance)))
+    # Odd args seldom stop a file from loading, so one input can try many.
+    if (of_args := [path for path in by_path if "/args/" in path]) and chance.random() < 0.3:
+        paths = chance.choices(of_args, k=100)
+    for path in paths:
+        with suppress(LookupError):  # an earlier change took the value
+            _change_slot(by_path[path], chance)
+    return json.dumps(document, indent=chance.choice([None, None, 1])).encode()
+
+
+def _change_slot(slots: list[tuple[Any, Any]], chance: Random) -> None:
+    holder, key = chance.choice(slots)
+    old, way = holder[key], chance.randrange(10)
+    if way == 0:
+        del holder[key]
+    elif way == 1:
+        other, at = chance.choice(slots)
+        holder[key] = deepcopy(other[at])
+    elif way == 2 and isinstance(holder, list):
+        holder.append(deepcopy(old))
+    else:
+        new = _odd_json(chance, old)
+        for other, at in slots if way == 3 else [(holder, key)]:
+            other[at] = deepcopy(new)
 
 
 def _slots(value: object, path: str) -> Iterator[tuple[str, Any, Any]]:

@@ -15,6 +15,7 @@ from fuzzing.values import damage_bytes
 from places import RECORDINGS, STORED_EXPORTS
 from simulation.dialects import KERNELS, as_cuda, as_new_xpu, as_old_xpu, as_rocm
 from simulation.run import Run
+from stepscope import algebra
 from unitrace_file import as_unitrace
 
 _CHANGES = {
@@ -87,7 +88,13 @@ def _exports(folder: Path, *suffixes: str) -> list[Seed]:
     (xla,) = stepscope.load(simulated.gpu_xplane()).values()
     seeds = []
     for suffix in suffixes:
-        for traces in (job, xla, xla.select_steps(1, 2)):
+        for traces in (
+            job,
+            xla,
+            xla.select_steps(1, 2),
+            algebra.sort(job[0]),
+            algebra.aggregate(xla),
+        ):
             stepscope.export(traces, path := folder / f"seed{suffix}")
             seeds.append(Seed(suffix, path.read_bytes()))
         seeds += [

@@ -52,7 +52,7 @@ def _number_devices(processes: set[int | str]) -> dict[int | str, int]:
     numbers: dict[int | str, int] = {
         process: process
         for process in processes
-        if isinstance(process, int) and 0 <= process < 2**31
+        if isinstance(process, int) and 0 <= process <= 2**31 - len(processes)
     }
     for process in sorted(processes - numbers.keys(), key=str):
         numbers[process] = max(numbers.values(), default=-1) + 1

@@ -16,6 +16,7 @@ from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import EventField, Header, Source
 from stepscope.plugins.hooks import Hooks
 from stepscope.readers.broken_events import INVALID_TIMES, absurd_durations
+from stepscope.readers.limits import LATEST_NS
 from stepscope.readers.look_alikes import look_alike
 from stepscope.readers.source import OpenFile, Progress, is_untouched, open_source
 from stepscope.timeline.spans import NO_LINK
@@ -88,9 +89,9 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
         devices = {int(device): known for device, known in raw.device_properties.items()}
     if "record" not in events:
         events["record"] = np.int32(NO_LINK)
-    start_ns = ints(events, "start_ns")
-    duration_ns = ints(events, "end_ns") - start_ns
-    broken = duration_ns < 0
+    start_ns, end_ns = ints(events, "start_ns"), ints(events, "end_ns")
+    duration_ns = end_ns - start_ns
+    broken = (end_ns < start_ns) | (start_ns <= -LATEST_NS) | (end_ns >= LATEST_NS)
     if not isinstance(raw, StoredTrace):
         broken |= absurd_durations(start_ns, duration_ns, ~broken)
     invalid = Diagnostic("invalid_times", broken.sum(), INVALID_TIMES)

@@ -9,6 +9,8 @@ LARGEST_METADATA = 64 * 2**20
 MOST_EXPANSION = 500
 # A small file may expand further, as one long name can make it do.
 FREE_EXPANSION = 32 * 2**20
+# The difference of two times must fit in 64 bits. From the epoch, this is the year 2116.
+LATEST_NS = 2**62
 
 
 def too_deep(path: Path | str, what: str) -> TraceError:

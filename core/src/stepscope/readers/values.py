@@ -11,7 +11,7 @@ _OLD_CATEGORIES = {
     "memcpy": "gpu_memcpy",
     "memset": "gpu_memset",
 }
-_NUMBER = re.compile(r"(?:stream )?(-?\d+)(?:\.0)?")
+_NUMBER = re.compile(r"(?:stream )?(-?\d{1,40})(?:\.0)?")
 
 
 def as_int64(value: object) -> int:
@@ -31,7 +31,9 @@ def as_int64(value: object) -> int:
 
 
 def whole_number(value: object) -> int | None:
-    return int(str(value)) if str(value).isdecimal() else None
+    """Return a count, a rank or a time. None of them is negative, or needs over 62 bits."""
+    text = str(value)
+    return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 2**62 else None
 
 
 def current_category(category: str) -> str:

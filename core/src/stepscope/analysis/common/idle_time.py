@@ -81,7 +81,7 @@ def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
         gaps, ends_last = _gaps(spans[rows])
         pieces, gap, window = gaps.split_by(windows)
         after = np.r_[rows, NO_LINK][gap]
-        unknown = np.where(after == NO_LINK, not has_host, launch[after] == NO_LINK)
+        unknown = np.where(after == NO_LINK, not has_host, follow(launch, after) == NO_LINK)
         by_cause = _by_cause(pieces, returned_ns[gap], unknown, active)
         yield IdleTime(device, pieces, gap, window, follow(rows, ends_last[gap]), after, by_cause)
 

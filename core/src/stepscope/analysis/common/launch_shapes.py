@@ -50,7 +50,7 @@ def _shape(
         sizes = [
             found.get(key, "") for key in ("static_shared", "dynamic_shared", "shm", "group_mem")
         ]
-        shared = sum(int(size) for size in sizes if size.isdecimal()) if any(sizes) else None
+        shared = sum(float(size) for size in sizes if size.isdecimal()) if any(sizes) else None
         grid, block, registers = found.get("grid"), found.get("block"), found.get("regs")
         occupancy = found.get("occ_pct")
     # Where the profiler cannot estimate it, it writes zero. Only a tiny kernel really rounds so.

@@ -25,7 +25,7 @@ def work_of(trace: Trace, *more: str) -> pd.DataFrame:
     ]
     work = events.loc[has_role(events, *WORK_ROLES), columns]
     own_ids = {
-        line.id: line.thread if isinstance(line.thread, int) and line.thread < 2**63 else None
+        line.id: line.thread if isinstance(line.thread, int) and abs(line.thread) < 2**63 else None
         for plane in trace.planes
         for line in plane.lines
     }

@@ -9,6 +9,8 @@ import attrs
 from stepscope.model.trace import Trace
 
 _THREADS_OF_A_GROUP = 2
+# A group's size is only a number in the file, and may be any.
+_MOST_COMPARED = 2**16
 
 
 @attrs.frozen
@@ -63,7 +65,7 @@ def groups_of(trace: Trace) -> list[Group]:
 
 
 def differ(groups: Sequence[Group]) -> bool:
-    return len({tuple(group.members) for group in groups}) > 1
+    return len({(len(one.members), *one.members[:_MOST_COMPARED]) for one in groups}) > 1
 
 
 def only_group(groups: Sequence[Group]) -> Group:

@@ -23,6 +23,7 @@ class _Entry(msgspec.Struct, gc=False):
     cat: str = ""
     ts: int | float | None = None
     dur: int | float = 0
+    args: dict[str, msgspec.Raw] | None = None
     stepscope: dict[str, Any] | None = None
 
 
@@ -51,12 +52,13 @@ def read_chrome(source: Source) -> Contents:
         blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         rows, records = rows + len(entries), records + len(block.events)
     manifest = parse_manifest(source, json.dumps(document.metadata.get(MANIFEST_KEY)).encode())
-    for name, kind in {"rank": "int", "name": "str", "record": "int", **manifest.columns}.items():
+    kinds = {"rank": "int", "name": "str", "record": "int", **manifest.columns}
+    for name, kind in kinds.items():
         if columns.setdefault(name, SparseColumn(KINDS[kind])).kind is not KINDS[kind]:
             raise damaged(source, f"its column {name!r} has values of another type")
 
     start_ns, duration_ns = np.concatenate(starts), np.concatenate(durations)
-    events = pd.DataFrame({name: column.finish(rows) for name, column in columns.items()})
+    events = pd.DataFrame({name: columns[name].finish(rows) for name in kinds})
     events = events.assign(start_ns=start_ns, end_ns=start_ns + duration_ns)
     timed = (start_ns != NO_TIME) & (duration_ns >= 0)
     document.damage.malformed += foreign + int((~timed).sum())

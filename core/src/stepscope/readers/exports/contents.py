@@ -19,10 +19,12 @@ from stepscope.model.stored import (
     StoredTrace,
 )
 from stepscope.plugins.declarations import EventField, Source
+from stepscope.readers.exports.validity import faults_of_events, faults_of_manifest
 from stepscope.readers.sparse import SparseColumn
 
 KINDS: dict[str, type[int] | type[str]] = {"int": int, "str": str}
 _BATCH = 50_000
+_UNUSED = RawLine("", 0)
 
 
 @attrs.frozen(eq=False)
@@ -46,9 +48,12 @@ def parse_manifest(source: Source, text: bytes) -> Manifest:
                 f"{source.path}: this export has format version {version}, and this stepscope "
                 f"reads up to {FORMAT_VERSION}. Upgrade stepscope."
             )
-        return msgspec.json.decode(text, type=Manifest)
-    except ValueError as error:
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (ValueError, RecursionError) as error:
         raise damaged(source, f"its manifest is invalid ({error})") from None
+    for fault in faults_of_manifest(manifest):
+        raise damaged(source, f"its manifest is invalid ({fault})")
+    return manifest
 
 
 def damaged(source: Source, cause: str) -> TraceError:
@@ -61,12 +66,14 @@ def split_ranks(source: Source, contents: Contents, fields: Sequence[EventField]
         (rank.rank, line.id) for rank in ranks for plane in rank.planes for line in plane.lines
     ]
     places = contents.events[["rank", "line"]].drop_duplicates()
-    if not ranks or not pd.MultiIndex.from_frame(places).isin(known).all():
+    if not pd.MultiIndex.from_frame(places).isin(known).all():
         raise damaged(source, "it has events on a rank or line that its manifest does not list")
-    return [_trace(contents, rank, fields) for rank in ranks]
+    return [_trace(source, contents, rank, fields) for rank in ranks]
 
 
-def _trace(contents: Contents, rank: RankManifest, fields: Sequence[EventField]) -> StoredTrace:
+def _trace(
+    source: Source, contents: Contents, rank: RankManifest, fields: Sequence[EventField]
+) -> StoredTrace:
     events = contents.events.loc[
         contents.events["rank"] == rank.rank, [*NATIVE_COLUMNS, *rank.columns]
     ]
@@ -76,6 +83,8 @@ def _trace(contents: Contents, rank: RankManifest, fields: Sequence[EventField])
     for name, kind in {"name": "str", **rank.columns}.items():
         if kind == "str":
             events[name] = events[name].astype("category").cat.remove_unused_categories()
+    for fault in faults_of_events(events, rank):
+        raise damaged(source, fault)
     new_fields = [field for field in fields if field.column not in rank.columns]
     lines = {
         line.id: RawLine(plane.name if plane.device is None else plane.device, line.thread or 0)
@@ -84,7 +93,7 @@ def _trace(contents: Contents, rank: RankManifest, fields: Sequence[EventField])
     }
     return StoredTrace(
         events.assign(**_promoted(events, contents.args, new_fields)),
-        tuple(lines.get(number, RawLine("", 0)) for number in range(max(lines, default=-1) + 1)),
+        tuple(lines.get(number, _UNUSED) for number in range(max(lines, default=-1) + 1)),
         metadata=rank.metadata,
         device_properties=rank.device_properties,
         base_time_ns=rank.base_time_ns,

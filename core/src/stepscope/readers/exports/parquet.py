@@ -1,5 +1,9 @@
 """An export as Parquet."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,15 +13,22 @@ from stepscope.model.args import ArgStore, JsonBlock, Packed
 from stepscope.model.stored import MANIFEST_KEY
 from stepscope.plugins.declarations import Source
 from stepscope.readers.exports.contents import Contents, damaged, parse_manifest
+from stepscope.readers.limits import FREE_EXPANSION, MOST_EXPANSION
 
 _BLOCK = 2_000
+# Many events share long args, which the file holds once, and which are compressed again here.
+_MOST_ARGS_EXPANSION = 10 * MOST_EXPANSION
+_NATIVE = {"rank": "int", "name": "str", "start_ns": "int", "end_ns": "int"}
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_ARGS = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 
 
 def read_parquet(source: Source) -> Contents:
     import pyarrow.parquet as pq  # slow to import, and seldom needed
 
+    content = b"".join(source.chunks)
     try:
-        file = pq.ParquetFile(pa.BufferReader(b"".join(source.chunks)))
+        file = pq.ParquetFile(pa.BufferReader(content))
         text = (file.schema_arrow.metadata or {}).get(MANIFEST_KEY.encode())
         if text is None:
             raise TraceError(
@@ -25,18 +36,72 @@ def read_parquet(source: Source) -> Contents:
                 "or it was saved again without its metadata."
             )
         manifest = parse_manifest(source, text)
-        columns = ["rank", "name", "start_ns", "end_ns", *manifest.columns]
-        events = file.read(columns).to_pandas(
-            strings_to_categorical=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get
+        kinds = {**_NATIVE, **manifest.columns}
+        for name in (*kinds, "args"):
+            if file.schema_arrow.names.count(name) != 1:
+                raise damaged(source, f"its column {name!r} is missing, or is there twice")
+        _check_expansion(source, len(content), _stated_size(file.metadata), MOST_EXPANSION)
+        # A text that many rows share is then in memory once, as it is in the file.
+        texts = ["args", *(name for name, kind in kinds.items() if kind == "str")]
+        file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=texts)
+        events = _typed(file.read(list(kinds)), kinds).to_pandas(
+            types_mapper={pa.int64(): pd.Int64Dtype()}.get
         )
-        events = events[columns]  # `read` passes over a missing column in silence
-        blocks = [_block(batch["args"]) for batch in file.iter_batches(_BLOCK, columns=["args"])]
-    except (pa.ArrowException, OSError, KeyError) as error:
+        args = ArgStore(tuple(map(_block, _batches_of_args(source, file, len(content)))))
+    except MemoryError:  # Arrow's is an ArrowException too
+        raise
+    except (pa.ArrowException, OSError, KeyError, ValueError, RecursionError) as error:
         raise damaged(source, f"the Parquet file is cut off or damaged ({error})") from None
-    records = np.arange(len(events), dtype=np.int32)
-    return Contents(manifest, events.assign(record=records), ArgStore(tuple(blocks)))
+    if len(args) != len(events):
+        raise damaged(source, "its columns differ in length")
+    return Contents(manifest, events.assign(record=np.arange(len(events), dtype=np.int32)), args)
 
 
-def _block(args: pa.Array) -> JsonBlock:
-    text = ",".join(f'{{"args":{one or "null"}}}' for one in args.to_pylist())
+def _check_expansion(source: Source, file_size: int, size: int, most: int) -> None:
+    if size > max(FREE_EXPANSION, most * file_size):
+        raise TraceError(
+            f"{source.path}: the file expands to over {most} times its size, which is past the "
+            "limit. If it really is an export, write it as .json or .xplane.pb."
+        )
+
+
+def _stated_size(metadata: Any) -> int:
+    """A few bytes can stand for any number of equal values, so those count too."""
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    return sum(
+        max(chunk.total_uncompressed_size, 8 * chunk.num_values, 8 * group.num_rows, 0)
+        for group in groups
+        for chunk in map(group.column, range(group.num_columns))
+    )
+
+
+def _typed(table: pa.Table, kinds: Mapping[str, str]) -> pa.Table:
+    """A table that was saved again may have other types, such as floats where there are nulls."""
+    table.validate(full=True)
+    columns = {}
+    for name, kind in kinds.items():
+        if kind == "int":
+            columns[name] = table[name].cast(pa.int64())
+        elif table[name].type == _TEXT:
+            columns[name] = table[name]
+        else:
+            columns[name] = table[name].cast(pa.string()).dictionary_encode()
+    return pa.table(columns)
+
+
+def _batches_of_args(source: Source, file: Any, file_size: int) -> Iterator[list[str | None]]:
+    size = 0
+    for group in range(file.num_row_groups):
+        for chunk in _typed(file.read_row_group(group, ["args"]), {"args": "str"})["args"].chunks:
+            texts = chunk.dictionary.to_pylist()
+            args = [None if code is None else texts[code] for code in chunk.indices.to_pylist()]
+            size += sum(map(len, filter(None, args)))
+            _check_expansion(source, file_size, size, _MOST_ARGS_EXPANSION)
+            for text in filter(None, texts):
+                _ARGS.decode(text)
+            yield from (args[first : first + _BLOCK] for first in range(0, len(args), _BLOCK))
+
+
+def _block(args: list[str | None]) -> JsonBlock:
+    text = ",".join(f'{{"args":{one or "null"}}}' for one in args)
     return JsonBlock(len(args), Packed.of(f"[{text}]".encode()))

@@ -11,6 +11,7 @@ from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.plugins.declarations import EventField, Source
+from stepscope.readers.limits import LARGEST_EVENT
 from stepscope.readers.values import whole_number
 from stepscope.readers.xplane.events import EventColumns
 from stepscope.readers.xplane.meaning import interpret, with_stats
@@ -87,6 +88,12 @@ def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
             ),
             Diagnostic(
                 "invalid_times", (timed & ~kept).sum(), "Events of negative duration are left out."
+            ),
+            Diagnostic(
+                "malformed_events",
+                space.skipped,
+                f"Compiled programs or names of over {LARGEST_EVENT >> 20} MiB are left out, so "
+                "ops may lack their framework op and source.",
             ),
             Diagnostic(
                 "unsupported_events", len(aggregates), "Totals that have no start are left out."

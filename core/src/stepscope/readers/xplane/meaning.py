@@ -14,7 +14,7 @@ from stepscope.readers.xplane.ops import describe_ops, name_tf_ops
 from stepscope.readers.xplane.places import HOST_PLANE, is_device
 from stepscope.readers.xplane.roots import links, roots
 
-_KEPT = (
+KEPT_STATS = (
     EventField("correlation", "correlation_id"),
     EventField("root", "_r"),
     EventField("producer", "_p"),
@@ -49,7 +49,7 @@ _USED_UP = (
     EventField("allocation_details", "memalloc_details", str),
     EventField("allocation_details", "MemFree_details", str),
 )
-STATS = (*_KEPT, *_USED_UP)
+STATS = (*KEPT_STATS, *_USED_UP)
 
 _ADD_MARKERS = (
     "Wrap each step in jax.profiler.StepTraceAnnotation('train', step_num=n), or in "

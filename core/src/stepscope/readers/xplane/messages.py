@@ -19,6 +19,7 @@ XPlane = _CLASSES["stepscope.XPlane"]
 XLine = _CLASSES["stepscope.XLine"]
 Hlo = _CLASSES["stepscope.Hlo"]
 
-# The first byte of a plane in a space, and of a line in a plane.
+# The first byte of a plane in a space, and of a line and a kind of event in a plane.
 PLANE_TAG = 0x0A
 LINE_TAG = 0x1A
+KIND_TAG = 0x22

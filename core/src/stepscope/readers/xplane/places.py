@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 HOST_PLANE = "/host:CPU"
 
-_NUMBERED_DEVICE = re.compile(r"/device:(?!CUSTOM)\w+:(\d+)$")
+_NUMBERED_DEVICE = re.compile(r"/device:(?!CUSTOM)\w+:(\d{1,9})$")
 # In old files the first id of derived lines is a signed 32-bit number. The seventh is not derived.
 _DERIVED_IDS = {first + n for first in (0xDEADBEEF, 0xDEADBEEF - 2**32) for n in (*range(6), 7)}
 _PER_STREAM = r"( - from #.*)?$"

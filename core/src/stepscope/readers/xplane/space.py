@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 
 from stepscope.model.args import Packed
 from stepscope.plugins.declarations import Source
-from stepscope.readers.xplane.messages import LINE_TAG, PLANE_TAG, XLine, XPlane, XSpace
-from stepscope.readers.xplane.wire import Wire
+from stepscope.readers.limits import LARGEST_EVENT
+from stepscope.readers.xplane.messages import KIND_TAG, LINE_TAG, PLANE_TAG, XLine, XPlane, XSpace
+from stepscope.readers.xplane.wire import OversizedError, Wire
 
 # There is no magic number. A file starts with a plane's id and name, or with a message.
 _SIZE = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
@@ -58,12 +59,13 @@ def is_xplane(source: Source) -> bool:
 
 class Space:
     """Iterates over the whole planes. Afterwards `head` has the other fields, and `fault` says
-    why the reading stopped early, if it did."""
+    why the reading stopped early, if it did. `skipped` counts the kinds that were too large."""
 
     def __init__(self, source: Source) -> None:
         self._wire = Wire(source.chunks)
         self.head = XSpace()
         self.fault: str | None = None
+        self.skipped = 0
 
     def __iter__(self) -> Iterator[PackedPlane]:
         wire = self._wire
@@ -80,6 +82,8 @@ class Space:
                 state = "cut off" if isinstance(error, EOFError) else "damaged"
                 where = f"in the plane {plane.name!r}" if plane.name else "in no named plane"
                 self.fault = f"the file is {state} after byte {wire.position:,}, {where}"
+                if isinstance(error, OversizedError):
+                    self.fault += f", where one event or field is over {LARGEST_EVENT >> 20} MiB"
                 return
             yield plane
 
@@ -92,6 +96,10 @@ class Space:
             if tag == LINE_TAG:
                 wire.take(header)
                 plane.lines.append(self._read_line(wire.position + size))
+            elif tag == KIND_TAG and header + size > LARGEST_EVENT:
+                # A valid file keeps a whole compiled program in one, and is of use without it.
+                wire.skip(header + size)
+                self.skipped += 1
             else:
                 plane.head.MergeFromString(wire.take(header + size))
 

@@ -29,12 +29,19 @@ class StatTable:
         if kind == "bytes_value":
             return stat.bytes_value.hex()
         if isinstance(value, bytes):
-            return msgspec.json.decode(value) if stat.metadata_id in self._json else text(value)
+            return _decoded(value) if stat.metadata_id in self._json else text(value)
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
     def args(self, stats: Iterable[Any]) -> Args:
         names = self.names
         return {names.get(one.metadata_id, str(one.metadata_id)): self.value(one) for one in stats}
+
+
+def _decoded(content: bytes) -> object:
+    try:
+        return msgspec.json.decode(content)
+    except (ValueError, RecursionError):
+        return text(content)
 
 
 @attrs.frozen(eq=False)

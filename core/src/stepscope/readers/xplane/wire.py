@@ -4,9 +4,15 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
+from stepscope.readers.limits import LARGEST_EVENT
+
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_HEADER = 20
 _BLOCK_BYTES = 256 * 1024
+
+
+class OversizedError(DecodeError):
+    """A field is too large to be held in memory whole."""
 
 
 class Wire:
@@ -23,12 +29,18 @@ class Wire:
         return len(self._buffer)
 
     def take(self, size: int) -> bytes:
+        if size > LARGEST_EVENT:
+            raise OversizedError
         if self._fill(size) < size:
             raise EOFError
         taken = bytes(self._buffer[:size])
         del self._buffer[:size]
         self.position += size
         return taken
+
+    def skip(self, size: int) -> None:
+        while size:
+            size -= len(self.take(min(size, _BLOCK_BYTES)))
 
     def at_end(self) -> bool:
         return not self._fill(1)

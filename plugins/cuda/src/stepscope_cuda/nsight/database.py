@@ -1,7 +1,7 @@
 """Read-only access to an export, whose tables and columns vary with the version and options."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pyarrow as pa
 from stepscope import Source, TraceError
 
 _BATCH = 10_000
+_MOST_ROW_BYTES = 64 * 2**20
 _OWN_TABLES = ("StringIds", "CUPTI_ACTIVITY_KIND_", "NVTX_EVENTS")
 # A global id has 24 bits for the thread, 24 for the process, and above those the machine.
 ID_SPAN = 2**24
@@ -30,12 +31,25 @@ class Database:
     def query(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(sql, values)
 
-    def rows(self, table: str, *columns: str, distinct: bool = False) -> list[tuple[Any, ...]]:
+    def rows(
+        self, table: str, numbers: Sequence[str], texts: Sequence[str] = (), distinct: bool = False
+    ) -> list[tuple[Any, ...]]:
         """Return a small table. A missing one is empty, and a missing column null."""
         if table not in self.columns:
             return []
         select = "SELECT DISTINCT" if distinct else "SELECT"
-        return self.query(f"{select} {self._listed(table, columns)} FROM {table}").fetchall()
+        listed = self._listed(table, [*numbers, *texts])
+        rows = self.query(f"{select} {listed} FROM {table}").fetchall()
+        # SQLite lets any cell hold any type.
+        if not all(isinstance(one, int | None) for row in rows for one in row[: len(numbers)]):
+            raise _wrong_type(table)
+        return [
+            (
+                *row[: len(numbers)],
+                *(None if one is None else str(one) for one in row[len(numbers) :]),
+            )
+            for row in rows
+        ]
 
     def frame(
         self, table: str, numbers: Mapping[str, str], texts: Mapping[str, str]
@@ -51,8 +65,8 @@ class Database:
             while rows := cursor.fetchmany(_BATCH):
                 try:
                     batches.append(pa.array(rows, row))
-                except pa.ArrowException:
-                    raise sqlite3.DataError(f"{table} has a value of the wrong type") from None
+                except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+                    raise _wrong_type(table) from None
         whole = pa.Table.from_struct_array(pa.chunked_array(batches or [pa.array([], row)]))
         frame: pd.DataFrame = whole.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
         return frame
@@ -61,6 +75,8 @@ class Database:
         """Look ids up in the table of strings, which can hold far more than the events use."""
         found = {}
         for number in ids.dropna().unique().tolist():
+            if "StringIds" not in self.columns:  # a view of that name could compute for ever
+                raise sqlite3.DataError("it has no table StringIds")
             for (text,) in self.query("SELECT value FROM StringIds WHERE id = ?", number):
                 found[number] = str(text)
         return ids.map(found).astype("str")
@@ -73,6 +89,10 @@ class Database:
         return ", ".join(f'"{one}"' if one in self.columns[table] else "NULL" for one in columns)
 
 
+def _wrong_type(table: str) -> sqlite3.DataError:
+    return sqlite3.DataError(f"{table} has a value of the wrong type")
+
+
 @contextmanager
 def opened(source: Source) -> Iterator[Database | None]:
     """Give None for any other file. Other profilers write SQLite too."""
@@ -83,11 +103,12 @@ def opened(source: Source) -> Iterator[Database | None]:
     address = f"{source.as_file().absolute().as_uri()}?mode=ro&immutable=1"
     try:
         with closing(sqlite3.connect(address, uri=True)) as connection:
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MOST_ROW_BYTES)
             connection.text_factory = lambda text: text.decode(errors="replace")
             database = Database(connection, source.path)
             is_export = any(table.startswith(_OWN_TABLES) for table in database.columns)
             yield database if is_export else None
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote the file
         raise TraceError(
             f"{source.path}: the SQLite file is cut off or damaged ({error}). Export it again."
         ) from None

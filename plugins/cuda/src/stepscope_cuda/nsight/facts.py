@@ -16,8 +16,7 @@ VERSION_KEY = "nsight_systems_version"
 _READ = {*WORK_TABLES, SYNCS, CALLS, RANGES, *OVERHEADS}
 _WARNING, _ERROR = 2, 3
 _LOSS = re.compile(r"(?i)not all (cuda|nvtx)|dropped|lost|incomplete|truncated")
-_PROPERTIES = {
-    "name": "name",
+_NUMBERS = {
     "smCount": "numSms",
     "totalMemory": "totalGlobalMem",
     "computeMajor": "computeMajor",
@@ -28,7 +27,7 @@ _PROPERTIES = {
 def with_facts(raw: RawTrace, database: Database, owner: int) -> RawTrace:
     """The file also has the job's environment, which may hold secrets and is never read."""
     named = database.frame("ThreadNames", {"globalTid": "id", "nameId": "name"}, {})
-    named = named[(named["id"] // ID_SPAN).isin([owner])]
+    named = named[(named["id"] // ID_SPAN).isin([owner])].dropna()
     names = dict(zip(named["id"] % ID_SPAN, database.texts(named["name"]), strict=True))
     lines = [
         RawLine(line.process, line.thread, f"thread {line.thread} ({names[line.thread]})")
@@ -36,9 +35,10 @@ def with_facts(raw: RawTrace, database: Database, owner: int) -> RawTrace:
         else line
         for line in raw.lines
     ]
-    export = dict(database.rows("META_DATA_EXPORT", "name", "value"))
-    export |= dict(database.rows("EXPORT_META_DATA", "name", "value"))  # its older name
-    starts = [at or 0 for (at,) in database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")]
+    export = dict(database.rows("META_DATA_EXPORT", [], ["name", "value"]))
+    export |= dict(database.rows("EXPORT_META_DATA", [], ["name", "value"]))  # its older name
+    stated = database.rows("TARGET_INFO_SESSION_START_TIME", ["utcEpochNs"])
+    starts = [at for (at,) in stated if 0 < (at or 0) < 2**62]
     # With --ts-normalize, the times already count from the epoch.
     base_time_ns = starts[0] if starts and raw.events["start_ns"].max() < starts[0] // 2 else 0
     return attrs.evolve(
@@ -55,14 +55,14 @@ def _devices(database: Database, pid: int) -> dict[int, Mapping[str, Any]]:
     gpus = {
         gpu: {
             key: value
-            for key, value in zip(_PROPERTIES.values(), values, strict=True)
+            for key, value in zip(["name", *_NUMBERS.values()], [name, *values], strict=True)
             if value is not None
         }
-        for gpu, *values in database.rows("TARGET_INFO_GPU", "id", *_PROPERTIES)
+        for gpu, *values, name in database.rows("TARGET_INFO_GPU", ["id", *_NUMBERS], ["name"])
     }
-    visible = database.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId")
+    visible = database.rows("TARGET_INFO_CUDA_DEVICE", ["pid", "cudaId", "gpuId"])
     own = {number: gpus[gpu] for user, number, gpu in visible if user == pid and gpu in gpus}
-    return {**(own or gpus)}
+    return {number: known for number, known in (own or gpus).items() if number is not None}
 
 
 def unread_tables(database: Database) -> Diagnostic:
@@ -80,9 +80,10 @@ def unread_tables(database: Database) -> Diagnostic:
 
 def messages(database: Database, owner: int) -> Diagnostic:
     """Nsight warns of much that changes no result here, such as missing scheduling data."""
+    rows = database.rows("DIAGNOSTIC_EVENT", ["severity", "globalPid"], ["text"])
     serious = [
         str(text)
-        for severity, text, id in database.rows("DIAGNOSTIC_EVENT", "severity", "text", "globalPid")
+        for severity, id, text in rows
         if (id or 0) // ID_SPAN % ID_SPAN in (0, owner % ID_SPAN)
         and (severity == _ERROR or (severity == _WARNING and _LOSS.search(str(text))))
     ]

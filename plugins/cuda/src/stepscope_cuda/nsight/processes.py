@@ -37,12 +37,16 @@ def ranks_of(database: Database) -> dict[int, int | None]:
             f"{database.path}: this Nsight Systems export has no CUDA or NVTX events. "
             "Record with --trace=cuda,nvtx."
         )
-    stated = {tid // ID_SPAN: rank for tid, rank in database.rows("MPI_RANKS", "globalTid", "rank")}
+    stated = {
+        tid // ID_SPAN: rank
+        for tid, rank in database.rows("MPI_RANKS", ["globalTid", "rank"])
+        if tid is not None and rank is not None and 0 <= rank < 2**31
+    }
     return {owner: stated.get(owner) for owner in owners}
 
 
 def _users(database: Database, tables: Sequence[str], column: str) -> set[tuple[int, int]]:
-    found = (database.rows(table, "deviceId", column, distinct=True) for table in tables)
+    found = (database.rows(table, ["deviceId", column], distinct=True) for table in tables)
     return {(device or 0, id // ID_SPAN) for rows in found for device, id in rows if id is not None}
 
 
