@@ -225,3 +225,26 @@ def test_an_export_that_lost_all_its_events_is_idle_throughout():
     traces = stepscope.load(as_bytes(read_parquet().slice(0, 0)))
 
     assert table("idle", traces, rank=0)["idle_ns"].sum() == 230
+
+
+def test_a_stream_id_below_64_bits_is_not_known(file):
+    file.kernel("k", 0, 5)
+    file.events[-1] |= {"tid": -(2**70), "args": {}}
+
+    assert column(file.table("kernels"), "total_ns") == {"k": 5}
+
+
+def test_an_arg_that_no_float_can_hold_is_no_sample(file):
+    file.operator("a", 0, 5)
+    file.event("", "power", 1, 1, args={"watts": 7, "lost": 10**400})
+    file.events[-1]["ph"] = "C"
+
+    assert column(file.table("counters"), "total", by="counter") == {"watts": 7}
+
+
+def test_a_group_of_any_stated_size_takes_no_memory(file):
+    file.metadata["distributedInfo"] = {"rank": 0, "pg_config": [{"pg_size": 10**17}]}
+    file.operator("c10d::allreduce_", 0, 9)
+    file.kernel("ncclDevKernel_AllReduce", 5, 20, file.call(1, 2))
+
+    assert len(file.table("collectives")) == 1

@@ -17,6 +17,7 @@ from stepscope.timeline.spans import NO_LINK, Ints
 
 Args = dict[str, Any]
 _MOST_DIGITS = 300
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -84,15 +85,24 @@ class JsonBlock:
         return cls(len(args), Packed.of(as_json([{"args": mapping} for mapping in args])))
 
     def get(self, positions: list[int]) -> list[Args]:
-        records = _RECORDS.decode(self.text.unpack())
-        return [_decoded(records[position].args) or {} for position in positions]
+        records = _RECORDS.decode(text := self.text.unpack())
+        decode = _decoded_slowly if _has_long_number(text) else _decoded
+        return [decode(records[position].args) or {} for position in positions]
+
+
+def _has_long_number(text: bytes) -> bool:
+    """An integer that no float can hold would fail wherever it is used as a quantity."""
+    return b"0" * _MOST_DIGITS in text.translate(_DIGITS_AS_ZERO)
 
 
 def _decoded(args: msgspec.Raw) -> Any:
     try:
         return msgspec.json.decode(args)
     except (ValueError, RecursionError):
-        pass
+        return _decoded_slowly(args)
+
+
+def _decoded_slowly(args: msgspec.Raw) -> Any:
     # Reading the file passed over these values, and so did not check their range or depth.
     try:
         return json.loads(bytes(args), parse_int=_integer)

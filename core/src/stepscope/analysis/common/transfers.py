@@ -16,6 +16,7 @@ from stepscope.model.event_types import EventType
 from stepscope.model.trace import Trace, arg_store
 from stepscope.model.vocabulary import Role
 from stepscope.plugins.blame import blaming
+from stepscope.readers.sparse import as_text
 from stepscope.timeline.spans import Ints, Mask
 
 WITH_THE_HOST = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_HOST, EventType.HOST_TO_HOST)
@@ -31,7 +32,7 @@ def host_memories(trace: Trace, copies: pd.DataFrame) -> "pd.Series":
     texts = [copies["name"].cat.remove_unused_categories()]
     if "xla_op" in copies:  # XPlane has it in a stat
         row, details = arg_store(trace).distinct(ints(copies, "record"), ["memcpy_details"])
-        texts.append(texts_at(row, details["memcpy_details"]).set_axis(copies.index))
+        texts.append(texts_at(row, map(as_text, details["memcpy_details"])).set_axis(copies.index))
     with blaming(trace.vendor, "host_memory"):
         kinds = first_present(*(mapped(text, trace.host_memory) for text in texts))
     return kinds.where(among(copies, "type", WITH_THE_HOST))

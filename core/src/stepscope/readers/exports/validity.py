@@ -70,8 +70,6 @@ def _faults_of_numbers(rank: RankManifest) -> Iterator[str]:
     for what, (values, allowed) in numbers.items():
         if len(set(values)) < len(values) or not all(value in allowed for value in values):
             yield f"{what} is out of range, or is listed twice"
-    if devices.count(None) > 1:
-        yield "it lists the host twice"
     edges = [time for _, _, *span in rank.steps for time in span]
     if edges != sorted(edges):
         yield "its steps overlap, or are not in order"
