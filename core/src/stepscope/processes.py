@@ -9,12 +9,14 @@ import os
 import pickle
 import shutil
 import signal
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeVar
@@ -22,6 +24,17 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+# A forked worker starts at once, shares our imports, and does not run the main script again.
+FORKS = sys.platform == "linux"
+_CONTEXT: Any = multiprocessing.get_context("fork" if FORKS else None)
+# Past this, workers of ranks would rather run out of memory, and those of one file wait for it.
+_MOST_BY_DEFAULT = 16
+
+
+def default_jobs() -> int:
+    """A batch system or a container may allow fewer cores than the machine has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_BY_DEFAULT)
 
 
 class ProcessPool(Executor):
@@ -33,7 +46,7 @@ class ProcessPool(Executor):
 
     def __init__(self, size: int) -> None:
         self._size, self._starting = size, Lock()
-        self._workers: list[tuple[multiprocessing.Process, Connection]] = []
+        self._workers: list[tuple[BaseProcess, Connection]] = []
         self._idle: SimpleQueue[Connection] = SimpleQueue()
         self._threads = ThreadPoolExecutor(size)  # each waits for one worker's answer
         self._scratch: str | None = None
@@ -60,7 +73,7 @@ class ProcessPool(Executor):
             self._scratch = tempfile.mkdtemp(prefix="stepscope-")
         for _ in range(self._size):
             ours, theirs = multiprocessing.Pipe()
-            process = multiprocessing.Process(target=_serve, args=(theirs, self._scratch))
+            process = _CONTEXT.Process(target=_serve, args=(theirs, self._scratch))
             with theirs, _signals_held():
                 process.start()
                 self._workers.append((process, ours))

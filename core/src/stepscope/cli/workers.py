@@ -1,7 +1,6 @@
 """The executors behind `--jobs` and `--scheduler`."""
 
 import logging
-import os
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -10,27 +9,20 @@ from typing import Any
 
 from stepscope.errors import StepscopeError
 from stepscope.plugins.blame import cause
-from stepscope.processes import ProcessPool
+from stepscope.processes import ProcessPool, default_jobs
 
-# Each holds a whole trace, so more would rather run out of memory than save time.
-_MOST_BY_DEFAULT = 16
 _PATIENCE_S = 5
 _PACKAGE = "stepscope-core"
 
 
 @contextmanager
 def local_processes(jobs: int | None, files: int) -> Iterator[Executor | None]:
-    count = min(jobs or min(_cores(), _MOST_BY_DEFAULT), files)
+    count = min(jobs or default_jobs(), files)
     if count < 2:
         yield None
         return
     with ProcessPool(count) as pool:
         yield pool
-
-
-def _cores() -> int:
-    """A batch system or a container may allow fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

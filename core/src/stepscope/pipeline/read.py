@@ -38,10 +38,12 @@ def event_fields(hooks: Hooks) -> list[EventField]:
     return list(dict.fromkeys(field for _, field in declared))
 
 
-def read(given: Path | OpenFile, hooks: Hooks, progress: Progress | None) -> list[RawTrace]:
+def read(
+    given: Path | OpenFile, hooks: Hooks, progress: Progress | None, jobs: int = 1
+) -> list[RawTrace]:
     """Return the file's traces: one, or one for each rank that it holds."""
     fields = event_fields(hooks)
-    with open_source(given, progress) as source:
+    with open_source(given, progress, jobs) as source:
         reader, traces = _ask_readers("read_trace", hooks, source, fields=fields)
         if not traces:
             raise _unknown_format(source, hooks)

@@ -33,6 +33,8 @@ class Source:
     head: bytes
     chunks: Iterator[bytes]
     _make_file: Callable[[], Path] | None = attrs.field(default=None, kw_only=True)
+    _jobs: int = attrs.field(default=1, kw_only=True)
+    _plain: Path | None = attrs.field(default=None, kw_only=True)
 
     def as_file(self) -> Path:
         """Give the content as a file to seek in: `path` itself, or a copy that lasts for the hook.
@@ -40,6 +42,11 @@ class Source:
         Call it before using `chunks`. It leaves them whole, so the reader may still decline.
         """
         return self._make_file() if self._make_file else self.path
+
+
+def parallelism_of(source: Source) -> tuple[int, Path | None]:
+    """Return how many processes may decode it, and a file that holds its content as it is."""
+    return source._jobs, source._plain
 
 
 @attrs.frozen

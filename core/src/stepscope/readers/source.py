@@ -41,6 +41,7 @@ class _Borrowed(io.RawIOBase):
         self._file = file
         self._is_text = isinstance(file.read(0), str)
         self._position = 0
+        self._is_ours = name is not None
         if name:
             self.name = name
 
@@ -48,6 +49,9 @@ class _Borrowed(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
+        if self._is_ours:  # saves a copy
+            self._position += (size := self._file.readinto(buffer))  # type: ignore[attr-defined]
+            return int(size)
         if self._is_text:  # a character takes up to four bytes
             content = self._file.read(len(buffer) // 4).encode(errors="replace")
         else:
@@ -86,7 +90,7 @@ class _Content:
         stream: Any = stack.enter_context(xopen(self._file, "rb", threads=0))
         self._is_compressed = stream is not self._file
         is_plain_file = isinstance(given, Path) and given.is_file() and not self._is_compressed
-        self._plain = self.path if is_plain_file else None
+        self.plain = self.path if is_plain_file else None
         self._pieces = self._decompressed(stream) if self._is_compressed else _read_all(stream)
         self._fault: CutOffError | None = None
         self.head = self._take(_HEAD_BYTES)
@@ -141,19 +145,21 @@ class _Content:
             raise self._fault
 
     def as_file(self) -> Path:
-        if self._plain is None:
+        if self.plain is None:
             with _explained(self.path):
                 folder = self._stack.enter_context(TemporaryDirectory(prefix="stepscope-"))
                 path = Path(folder, "content")
                 copy = self._stack.enter_context(path.open("w+b"))
                 copy.writelines(self.chunks(None))
                 copy.seek(len(self.head))
-            self._pieces, self._plain = _read_all(copy), path
-        return self._plain
+            self._pieces, self.plain = _read_all(copy), path
+        return self.plain
 
 
 @contextmanager
-def open_source(given: Path | OpenFile, progress: Progress | None = None) -> Iterator[Source]:
+def open_source(
+    given: Path | OpenFile, progress: Progress | None = None, jobs: int = 1
+) -> Iterator[Source]:
     """Open a file. `progress` gets its path, the bytes read from disk, and its size."""
     with ExitStack() as stack:
         with _explained(given if isinstance(given, Path) else given.path):
@@ -161,7 +167,9 @@ def open_source(given: Path | OpenFile, progress: Progress | None = None) -> Ite
         if not content.head.strip():
             raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
         head, chunks = content.head[:_HEAD_BYTES], content.chunks(progress)
-        yield Source(content.path, head, chunks, make_file=content.as_file)
+        yield Source(
+            content.path, head, chunks, make_file=content.as_file, jobs=jobs, plain=content.plain
+        )
 
 
 def _read_all(file: IO[bytes]) -> Iterator[bytes]:

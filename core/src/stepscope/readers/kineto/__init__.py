@@ -6,11 +6,12 @@ import attrs
 
 from stepscope.errors import TraceError
 from stepscope.model.raw import RawTrace
-from stepscope.plugins.declarations import EventField, Header, Source
+from stepscope.plugins.declarations import EventField, Header, Source, parallelism_of
 from stepscope.plugins.hookspecs import HOOK_API, hookimpl
 from stepscope.readers.kineto import envelope
 from stepscope.readers.kineto.columns import EventColumns
 from stepscope.readers.kineto.document import Document
+from stepscope.readers.kineto.parallel import gather
 from stepscope.readers.kineto.table import to_raw_trace
 from stepscope.readers.look_alikes import WHAT_TO_GIVE
 from stepscope.wording import counted
@@ -45,9 +46,13 @@ def read_chrome_json(
     its id in the column `flow_id`.
     """
     document, columns = Document(source), EventColumns(fields, flows)
-    for block in document.blocks(columns.decoder):
-        columns.append(block)
-    raw = to_raw_trace(columns, document)
+    jobs, plain = parallelism_of(source)
+    if jobs > 1:
+        gather(document, columns, jobs, plain)
+    else:
+        for block in document.blocks(columns.decoder):
+            columns.append(block)
+    raw = to_raw_trace(columns.gathered, document)
     if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")
     return raw

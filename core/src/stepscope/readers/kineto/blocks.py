@@ -17,6 +17,7 @@ from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.slow_path import BOUNDARY, SlowPath
 
 _BOUNDARY = re.compile(BOUNDARY.encode())
+_LAST_COMMA = re.compile(rb"\}\s*,\Z")
 
 
 @attrs.frozen
@@ -27,21 +28,16 @@ class Block:
     events: list[Any]
 
 
-class EventArray:
-    """Iterates over the blocks of the events that start at `offset`.
+_EMPTY = Block(b"[]", [])
 
-    Afterwards `closed` tells whether the array ended, and `rest` holds what was read past it.
-    """
+
+class EventArray:
+    """Gives the blocks of the events that start at `offset`. `rest` holds what it has not used."""
 
     def __init__(
-        self,
-        path: Path,
-        chunks: Iterator[bytes],
-        offset: int,
-        decoder: msgspec.json.Decoder[list[Any]],
-        damage: Damage,
+        self, path: Path, offset: int, decoder: msgspec.json.Decoder[list[Any]], damage: Damage
     ) -> None:
-        self._path, self._chunks, self._offset, self._decoder = path, chunks, offset, decoder
+        self._path, self._offset, self._decoder = path, offset, decoder
         self._slow_path = SlowPath(path, decoder, damage)
         self.rest = b""
 
@@ -49,22 +45,38 @@ class EventArray:
     def closed(self) -> bool:
         return self._slow_path.closed
 
-    def __iter__(self) -> Iterator[Block]:
-        more = True
-        while more and not self.closed:
-            if len(self.rest) > limits.LARGEST_EVENT:
-                where = f"the event at byte {self._offset:,}"
-                raise limits.too_large(self._path, where, limits.LARGEST_EVENT)
-            more = self._read_more()
-            block = (more and self._fast_block()) or self._slow_block(at_end=not more)
-            if block.events:
-                yield block
+    @property
+    def is_lost(self) -> bool:
+        """Whether it is looking for the next event, after one that is past repair."""
+        return self._slow_path.is_lost
 
-    def _read_more(self) -> bool:
+    @property
+    def is_between_events(self) -> bool:
+        return not self.rest and not self.is_lost
+
+    def blocks(self, chunks: Iterator[bytes], ends_at_a_boundary: bool = False) -> Iterator[Block]:
+        """Take chunks until they or the array end."""
+        while not self.closed and self._read_more(chunks):
+            yield self._fast_block(last_boundary(self.rest)) or self._slow_block(at_end=False)
+        if ends_at_a_boundary and not self.closed:
+            yield self._fast_block(_LAST_COMMA.search(self.rest, len(self.rest) - 64)) or _EMPTY
+
+    def last_block(self) -> Block:
+        return _EMPTY if self.closed else self._slow_block(at_end=True)
+
+    def skip(self, size: int, rest: bytes, is_lost: bool) -> None:
+        """Go on from where another array stopped, which was given the next `size` bytes."""
+        self._offset += size - len(rest)
+        self.rest, self._slow_path.is_lost = rest, is_lost
+
+    def _read_more(self, source: Iterator[bytes]) -> bool:
         """Read a chunk, or double the buffer if it holds one large event."""
+        if len(self.rest) > limits.LARGEST_EVENT:
+            where = f"the event at byte {self._offset:,}"
+            raise limits.too_large(self._path, where, limits.LARGEST_EVENT)
         chunks: list[bytes] = []
         wanted = min(len(self.rest), limits.LARGEST_EVENT - len(self.rest))
-        for chunk in self._chunks:
+        for chunk in source:
             chunks.append(chunk)
             if (wanted := wanted - len(chunk)) <= 0:
                 break
@@ -75,8 +87,8 @@ class EventArray:
         self.rest = self.rest[size:]
         self._offset += size
 
-    def _fast_block(self) -> Block | None:
-        if self._slow_path.is_lost or not (cut := last_boundary(self.rest)):
+    def _fast_block(self, cut: re.Match[bytes] | None) -> Block | None:
+        if self.is_lost or cut is None:
             return None
         text = b"".join((b"[", memoryview(self.rest)[: cut.start() + 1], b"]"))
         try:

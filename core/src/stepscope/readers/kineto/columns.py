@@ -1,47 +1,43 @@
 """Turns each decoded block into columns at once, so that no object outlives its block."""
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress, count
 from typing import Any
 
 import msgspec
-import numpy as np
-import pandas as pd
 from msgspec.structs import astuple
 
 from stepscope.model.args import JsonBlock, Packed
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto.blocks import Block
-from stepscope.readers.kineto.fields import IntegerField, TextField
+from stepscope.readers.kineto.fields import IntegerField, TextField, packed
+from stepscope.readers.kineto.gathered import Gathered, Label
 from stepscope.readers.kineto.times import start_times, to_nanoseconds
 from stepscope.readers.values import ABSENT
-from stepscope.timeline.spans import Ints, Mask
-
-Label = str | int | float | None
-# What many events have in common: ph, cat, name, pid and tid.
-Site = tuple[str, Label, Label, Label, Label]
 
 # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
 _NOT_KEPT = frozenset(("s", "t", "f", ""))
 
 
 class EventColumns:
-    """The events so far. `record` numbers them as the arg store does."""
+    """Decodes with `decoder`, and appends to `gathered`."""
 
     def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
+        self.recipe = fields, flows
         self._flow_ids = IntegerField() if flows else None
         attribute_of = {field.arg: f"arg{number}" for number, field in enumerate(fields)}
-        self.fields: dict[str, IntegerField | TextField] = {}
-        self._attributes_of: dict[str, list[str]] = {}
+        self._fields: list[tuple[IntegerField | TextField, list[str]]] = []
+        self.gathered = Gathered({})
         declared: dict[str, Any] = {}
         for column in dict.fromkeys(field.column for field in fields):
             own = [field for field in fields if field.column == column]
-            gatherer = IntegerField if own[0].type is int else TextField
+            gatherer = IntegerField() if own[0].type is int else TextField()
             attributes = [attribute_of[field.arg] for field in own]
-            self.fields[column], self._attributes_of[column] = gatherer(), attributes
+            self.gathered.fields[column] = gatherer
+            self._fields.append((gatherer, attributes))
             declared |= {attribute: (attribute, *gatherer.declaration) for attribute in attributes}
+        if self._flow_ids:
+            self.gathered.fields["flow_id"] = self._flow_ids
         self._finished = attribute_of.setdefault("finished", "finished")
         declared.setdefault(self._finished, (self._finished, Any, None))
         args_type = msgspec.defstruct(
@@ -52,67 +48,39 @@ class EventColumns:
         )
         self._no_args = args_type()
         self.decoder = _event_decoder(args_type, flows)
-        self.sites: defaultdict[Site, int] = defaultdict(count().__next__)
-        self.site = array("i")
-        self.record = array("i")
-        self.start_ns = array("q")
-        self.duration_ns = array("q")
-        self.arg_blocks: list[JsonBlock] = []
-        self.unfinished: list[int] = []
-        self.without_phase = 0
-        self._records = 0
 
     def append(self, block: Block) -> None:
+        gathered, sites = self.gathered, self.gathered.sites
         if self._flow_ids:
             _flow_starts_as_instants(block.events)
-        phases = [event.ph for event in block.events]
-        if "" in phases:  # JAX ends its events with an empty one
-            self.without_phase += sum(
-                any((one.cat, one.name, one.pid, one.tid)) for one in block.events if not one.ph
-            )
-        wanted = [phase not in _NOT_KEPT for phase in phases]
-        events = list(compress(block.events, wanted))
-        if not events:
+        wanted = bytes([event.ph not in _NOT_KEPT for event in block.events])
+        if 0 in wanted:  # JAX ends its events with an empty one, which is no fault
+            unphased = [one for one in block.events if not one.ph]
+            gathered.without_phase += sum(any((e.cat, e.name, e.pid, e.tid)) for e in unphased)
+        if not (events := list(compress(block.events, wanted))):
             return
-        positions = list(compress(count(), wanted))
-        sites = self.sites
-        self.site.fromlist([sites[one.ph, one.cat, one.name, one.pid, one.tid] for one in events])
-        self.record.frombytes((np.array(positions, np.int32) + self._records).tobytes())
-        starts = start_times([event.ts for event in events], block.text, positions)
-        self.start_ns.frombytes(starts.tobytes())
+        self._append_fields(events)
+        site = [sites[one.ph, one.cat, one.name, one.pid, one.tid] for one in events]
+        gathered.site.frombytes(packed("i", site))
+        starts = start_times([event.ts for event in events], block.text, compress(count(), wanted))
+        gathered.start_ns.frombytes(starts.tobytes())
         durations = [event.dur if event.ph == "X" else 0 for event in events]
-        self.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
-        self._append_fields(events, positions)
-        self.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
-        self._records += len(block.events)
+        gathered.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
+        gathered.is_row += wanted
+        gathered.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
 
-    def _append_fields(self, events: list[Any], positions: list[int]) -> None:
+    def _append_fields(self, events: list[Any]) -> None:
         no_args = self._no_args
         # Turning rows into columns at once is faster than a pass for each arg.
         by_arg = zip(*[astuple(event.args or no_args) for event in events], strict=True)
         values_of = dict(zip(no_args.__struct_fields__, by_arg, strict=True))
-        for column, field in self.fields.items():
-            field.append([values_of[one] for one in self._attributes_of[column]])
+        for field, attributes in self._fields:
+            field.append([values_of[one] for one in attributes])
         if self._flow_ids:
             self._flow_ids.append([tuple(event.id for event in events)])
-        if False in (finished := values_of[self._finished]):
-            marked = zip(positions, finished, strict=True)
-            self.unfinished += [self._records + at for at, value in marked if value is False]
-
-    def ids(self) -> Iterator[Ints]:
-        """Yield the columns that tell most events of one name and time apart."""
-        for column in ("correlation", "external_id"):
-            if isinstance(field := self.fields.get(column), IntegerField):
-                yield field.values
-        if self._flow_ids:
-            yield self._flow_ids.values
-
-    def finish_fields(self, kept: Mask) -> Iterator[tuple[str, "pd.Series"]]:
-        """Yield the columns, freeing what each was gathered in."""
-        for column in list(self.fields):
-            yield column, self.fields.pop(column).finish(kept)
-        if self._flow_ids:
-            yield "flow_id", self._flow_ids.finish(kept)
+        if (finished := values_of[self._finished]) != (None,) * len(events):
+            marked = enumerate(finished, len(self.gathered.site))
+            self.gathered.unfinished += [row for row, value in marked if value is False]
 
 
 def _flow_starts_as_instants(events: list[Any]) -> None:

@@ -20,6 +20,11 @@ class Damage:
     stopped: str | None = None
     has_all_events: bool = False
 
+    def add(self, of_events: "Damage") -> None:
+        self.repaired += of_events.repaired
+        self.not_utf8 += of_events.not_utf8
+        self.malformed += of_events.malformed
+
     def diagnostics(self, lacking: str = "") -> tuple[Diagnostic, ...]:
         events = (
             "All events were read."

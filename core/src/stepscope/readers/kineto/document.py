@@ -39,12 +39,26 @@ class Document:
         self.is_bare = False
         self._chunks = self._until_it_stops(source.chunks)
         with self._within_depth():
-            self._offset, rest = self._read_opening()
+            self.offset, rest = self._read_opening()
         self._chunks = chain([rest] if rest else [], self._chunks)
 
     def blocks(self, decoder: msgspec.json.Decoder[list[Any]]) -> Iterator[Block]:
-        array = EventArray(self._source.path, self._chunks, self._offset, decoder, self.damage)
-        yield from array
+        return self.last_blocks(self.array(decoder))
+
+    def array(self, decoder: msgspec.json.Decoder[list[Any]]) -> EventArray:
+        return EventArray(self._source.path, self.offset, decoder, self.damage)
+
+    def take_chunks(self) -> Iterator[bytes]:
+        """Hand over all that follows `offset`. What is not given to the array is to be put back."""
+        return self._chunks
+
+    def put_back(self, *chunks: Iterator[bytes]) -> None:
+        self._chunks = chain(*chunks)
+
+    def last_blocks(self, array: EventArray) -> Iterator[Block]:
+        """Yield the blocks that remain, and then read what follows them."""
+        yield from array.blocks(self._chunks)
+        yield array.last_block()
         self.damage.has_all_events = array.closed
         if array.closed:
             with self._within_depth():
@@ -74,15 +88,16 @@ class Document:
 
     def _read_opening(self) -> tuple[int, bytes]:
         """Return the size of what precedes the first event, and what was read past it."""
-        text = bytearray(next(self._chunks).removeprefix(codecs.BOM_UTF8))
+        text = bytearray((first := next(self._chunks)).removeprefix(codecs.BOM_UTF8))
+        mark = len(first) - len(text)
         if bare := _BARE_ARRAY.match(text):
             self.is_bare = True
-            return bare.end(), bytes(text[bare.end() :])
+            return mark + bare.end(), bytes(text[bare.end() :])
         searched, nested = 0, 0
         while len(text) < limits.LARGEST_METADATA and nested < _MOST_NESTED_KEYS:
             if key := _EVENTS_KEY.search(text, searched):
                 if self._take_opening(text[: key.end()]):
-                    return key.end(), bytes(text[key.end() :])
+                    return mark + key.end(), bytes(text[key.end() :])
                 searched, nested = key.end(), nested + 1
             elif chunk := next(self._chunks, b""):
                 searched = max(searched, len(text) - 1024)

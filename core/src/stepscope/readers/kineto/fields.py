@@ -1,10 +1,9 @@
 """Gathers the promoted args of each block into columns."""
 
+import struct
 from array import array
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,8 +15,29 @@ from stepscope.timeline.spans import Ints, Mask
 
 # One arg's value in each event of a block.
 Values = tuple[Any, ...]
+Key = TypeVar("Key", bound=Hashable)
 
 _NO_TEXT = msgspec.Raw()
+
+
+def packed(code: str, numbers: Sequence[Any]) -> bytes:
+    """Raise struct.error unless all are integers that fit. This is thrice as fast as `array`."""
+    return struct.pack(f"{len(numbers)}{code}", *numbers)
+
+
+class Numbering(dict[Key, int]):
+    """Numbers its keys in the order in which they are first looked up."""
+
+    def __missing__(self, key: Key) -> int:
+        self[key] = number = len(self)
+        return number
+
+    def numbers_of(self, keys: Iterable[Key]) -> Ints:
+        return np.fromiter(map(self.__getitem__, keys), np.int32)
+
+
+def append_mapped(codes: "array[int]", later: "array[int]", new_code: Ints) -> None:
+    codes.frombytes(new_code[np.frombuffer(later, np.int32)].tobytes())
 
 
 class IntegerField:
@@ -29,21 +49,23 @@ class IntegerField:
         self._values = array("q")
 
     def append(self, args: Sequence[Values]) -> None:
-        merged = np.full(len(args[0]), ABSENT)
-        for values in _not_all(ABSENT, args):
-            try:
-                numbers = array("q", values)
-            except (TypeError, OverflowError):
-                numbers = array("q", map(as_int64, values))
-            merged = np.where(merged == ABSENT, np.frombuffer(numbers, np.int64), merged)
-        self._values.frombytes(merged.tobytes())
+        merged, *others = [*map(_as_numbers, _not_all(ABSENT, args))] or [
+            packed("q", [ABSENT]) * len(args[0])
+        ]
+        for other in others:
+            first = np.frombuffer(merged, np.int64)
+            merged = np.where(first == ABSENT, np.frombuffer(other, np.int64), first).tobytes()
+        self._values.frombytes(merged)
+
+    def extend(self, later: Self) -> None:
+        self._values += later._values
 
     @property
     def values(self) -> Ints:
         return np.frombuffer(self._values, np.int64)
 
     def finish(self, kept: Mask) -> "pd.Series[int]":
-        values = self.values[kept]
+        values, self._values = self.values[kept], array("q")
         return nullable(values, values == ABSENT)
 
 
@@ -53,25 +75,36 @@ class TextField:
     declaration = (msgspec.Raw, _NO_TEXT)
 
     def __init__(self) -> None:
-        self._code_of: defaultdict[bytes, int] = defaultdict(count(1).__next__, {b"": 0})
+        self._code_of: Numbering[bytes] = Numbering({b"": 0})
         self._codes = array("i")
 
     def append(self, args: Sequence[Values]) -> None:
         merged = np.zeros(len(args[0]), np.int32)
         for values in _not_all(_NO_TEXT, args):
             # Raw values cannot be hashed, and this is the fastest way to make bytes of them.
-            texts = b"\0".join(values).split(b"\0")
-            found = np.fromiter(map(self._code_of.__getitem__, texts), np.int32, len(texts))
+            found = self._code_of.numbers_of(b"\0".join(values).split(b"\0"))
             merged = np.where(merged == 0, found, merged)
         self._codes.frombytes(merged.tobytes())
 
+    def extend(self, later: Self) -> None:
+        append_mapped(self._codes, later._codes, self._code_of.numbers_of(later._code_of))
+
     def finish(self, kept: Mask) -> "pd.Series":
-        return texts_at(np.frombuffer(self._codes, np.int32)[kept], map(_as_text, self._code_of))
+        codes, self._codes = np.frombuffer(self._codes, np.int32)[kept], array("i")
+        return texts_at(codes, map(_as_text, self._code_of))
 
 
-def _not_all(absent: object, args: Sequence[Values]) -> Iterator[Values]:
+def _as_numbers(values: Values) -> bytes:
+    try:
+        return packed("q", values)
+    except struct.error:
+        return packed("q", [*map(as_int64, values)])
+
+
+def _not_all(absent: object, args: Sequence[Values]) -> list[Values]:
     # Tuples compare by identity first, and stop at a difference.
-    return (values for values in args if values != (absent,) * len(values))
+    nothing = (absent,) * len(args[0])
+    return [values for values in args if values != nothing]
 
 
 def _as_text(raw: bytes) -> str | None:

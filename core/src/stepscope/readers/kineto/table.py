@@ -11,9 +11,9 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.readers.broken_events import INVALID_TIMES, absurd_durations, duplicates, stray_zeros
 from stepscope.readers.kineto import envelope
-from stepscope.readers.kineto.columns import EventColumns, Site
 from stepscope.readers.kineto.damage import lacking_in
 from stepscope.readers.kineto.document import Document
+from stepscope.readers.kineto.gathered import Gathered, Site
 from stepscope.readers.kineto.repair import with_paths_restored
 from stepscope.readers.kineto.times import NO_TIME
 from stepscope.readers.values import current_category, identifier, whole_number
@@ -27,10 +27,10 @@ _LISTED = 3
 LineKey = tuple[int | str, int | str]
 
 
-def to_raw_trace(columns: EventColumns, document: Document) -> RawTrace:
+def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     sites = list(columns.sites)
     site = np.frombuffer(columns.site, np.int32)
-    record = np.frombuffer(columns.record, np.int32)
+    record = columns.records()
     start_ns = np.frombuffer(columns.start_ns, np.int64)
     duration_ns = np.frombuffer(columns.duration_ns, np.int64)
     args = ArgStore(tuple(columns.arg_blocks))
@@ -48,9 +48,11 @@ def to_raw_trace(columns: EventColumns, document: Document) -> RawTrace:
     names = ["" if one[2] is None else str(one[2]) for one in sites]
     names, is_path = with_paths_restored(names)
     # An unfinished step has a diagnostic of its own, and allocations carry the mark for no reason.
-    unfinished = kept & (duration_ns > 0) & np.isin(record, columns.unfinished)
-    unfinished &= where([not name.startswith("ProfilerStep#") for name in names])
-    unfinished_names = dict.fromkeys(names[one] for one in site[unfinished].tolist())
+    unfinished = np.array(columns.unfinished, np.int64)
+    unfinished = unfinished[kept[unfinished] & (duration_ns[unfinished] > 0)]
+    of_unfinished = [names[one] for one in site[unfinished].tolist()]
+    of_unfinished = [name for name in of_unfinished if not name.startswith("ProfilerStep#")]
+    examples = ", ".join(list(dict.fromkeys(of_unfinished))[:_LISTED])
     damage, metadata = document.damage, document.metadata
     damage.malformed += columns.without_phase
     damage.repaired = max(damage.repaired, int((where(is_path) & kept).sum()))
@@ -102,9 +104,9 @@ def to_raw_trace(columns: EventColumns, document: Document) -> RawTrace:
             ),
             Diagnostic(
                 "unfinished_operators",
-                unfinished.sum(),
+                len(of_unfinished),
                 "Operators were still running when the profiler stopped, and end there, so their "
-                f"times are not their own: {', '.join(list(unfinished_names)[:_LISTED])}.",
+                f"times are not their own: {examples}.",
             ),
             Diagnostic(
                 "unsupported_events",

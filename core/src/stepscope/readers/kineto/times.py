@@ -1,12 +1,15 @@
 """Microseconds in the file to exact integer nanoseconds."""
 
-from array import array
+import struct
+from collections.abc import Iterable
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from stepscope.readers.kineto.fields import packed
 from stepscope.timeline.spans import Ints
 
 NO_TIME = np.iinfo(np.int64).min
@@ -26,29 +29,36 @@ _AS_WRITTEN = msgspec.json.Decoder(list[_Written])
 
 def to_nanoseconds(values: list[Any]) -> Ints:
     """Convert decoded numbers. A missing or impossible one becomes NO_TIME."""
-    try:
-        whole = np.frombuffer(array("q", values), np.int64)
-    except (TypeError, OverflowError):
-        return _from_floats(values)
-    return np.where((whole > -_LARGEST) & (whole < _LARGEST), whole * 1000, NO_TIME)
+    whole = _from_integers(values)
+    return _from_floats(values) if whole is None else whole
 
 
-def start_times(values: list[Any], text: bytes, positions: list[int]) -> Ints:
+def start_times(values: list[Any], text: bytes, positions: Iterable[int]) -> Ints:
     """Convert `ts` values, going back to the block's text where floats have lost digits."""
-    times = to_nanoseconds(values)
-    if (times < _FLOATS_ARE_EXACT * 1000).all() or float not in set(map(type, values)):
+    if (times := _from_integers(values)) is not None:
+        return times
+    times = _from_floats(values)
+    if (times < _FLOATS_ARE_EXACT * 1000).all():
         return times
     written = _AS_WRITTEN.decode(text)
-    for row in np.flatnonzero(times != NO_TIME).tolist():
-        times[row] = round((written[positions[row]].ts or Decimal()) * 1000)
+    for row, position in compress(enumerate(positions), (times != NO_TIME).tolist()):
+        times[row] = round((written[position].ts or Decimal()) * 1000)
     return times
+
+
+def _from_integers(values: list[Any]) -> Ints | None:
+    try:
+        whole = np.frombuffer(packed("q", values), np.int64)
+    except struct.error:
+        return None
+    return np.where((whole > -_LARGEST) & (whole < _LARGEST), whole * 1000, NO_TIME)
 
 
 def _from_floats(values: list[Any]) -> Ints:
     try:
-        floats = np.array(values, np.float64)
-    except OverflowError:
-        floats = np.array([str(value or 0) for value in values], np.float64)
+        floats = np.frombuffer(packed("d", values))
+    except (struct.error, OverflowError):  # one is missing, or is too large for a float
+        floats = np.array([str("nan" if one is None else one) for one in values], np.float64)
     valid = np.abs(floats) < _LARGEST
     # Multiplying the whole number by 1000 would round a second time.
     fraction, whole = np.modf(np.where(valid, floats, 0))
