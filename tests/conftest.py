@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import uuid
 from typing import NamedTuple
 
 import pytest
@@ -31,6 +32,22 @@ def _skip_fails_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"No test may skip in CI. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_cache_of_the_users(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("STEPSCOPE_CACHE_GB", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, and not among the files that it writes."""
+    home = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "stepscope"
 
 
 @pytest.fixture(scope="session")

@@ -25,10 +25,15 @@ Result = TypeVar("Result")
 
 _STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # A forked worker starts at once, shares our imports, and does not run the main script again.
-FORKS = sys.platform == "linux"
-_CONTEXT: Any = multiprocessing.get_context("fork" if FORKS else None)
+_FORKS = sys.platform == "linux"
+_CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
 # Past this, workers of ranks would rather run out of memory, and those of one file wait for it.
 _MOST_BY_DEFAULT = 16
+
+
+def can_fork() -> bool:
+    """A worker of another pool leaves the other cores to its peers, and may not have children."""
+    return _FORKS and multiprocessing.parent_process() is None
 
 
 def default_jobs() -> int:

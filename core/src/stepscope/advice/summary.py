@@ -22,6 +22,7 @@ from stepscope.analysis.stragglers import STRAGGLERS
 from stepscope.model.collection import TraceCollection
 from stepscope.model.event_types import CATEGORIES
 from stepscope.model.trace import Trace
+from stepscope.pipeline.job.loaded import remembered
 from stepscope.plugins.declarations import Analysis
 from stepscope.plugins.hooks import Hooks
 
@@ -87,7 +88,14 @@ class Summary:
 def summarize(
     traces: TraceCollection, selection: Selection, hooks: Hooks, executor: Executor | None = None
 ) -> Summary:
-    return summarize_with([], traces, selection, hooks, executor)[0]
+    return remembered(
+        traces,
+        hooks,
+        ("summary", selection),
+        lambda: summarize_with([], traces, selection, hooks, executor)[0],
+        # The cause may be gone next time, as with a network's file system.
+        is_final=lambda summary: not (summary.diagnostics["code"] == "unreadable_rank").any(),
+    )
 
 
 def summarize_with(

@@ -14,7 +14,8 @@ from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.pipeline.files import PathLike
 from stepscope.pipeline.inputs import sort_inputs
-from stepscope.pipeline.job.finding import find_job, load_job
+from stepscope.pipeline.job.finding import find_job
+from stepscope.pipeline.job.loaded import load_job
 from stepscope.readers.profiler import Profiler, save_profile
 
 
@@ -26,8 +27,8 @@ def trace_handler(
 ) -> Callable[[Profiler], None]:
     """Return a function for the `on_trace_ready` of `torch.profiler.profile`.
 
-    It loads each recording with the `options` of `load` but `capture`, `executor` and
-    `progress`, and passes it to `callback`, which by default writes the summary to stderr.
+    It loads each recording with the `options` of `load` but `capture`, `executor`, `progress`,
+    `jobs` and `cache`, and passes it to `callback`, which by default writes the summary to stderr.
     With a `folder` it also keeps the recording there. One that cannot be kept or analysed
     gives a warning, and the job goes on.
     """

@@ -9,17 +9,22 @@ from pathlib import Path
 import attrs
 
 from stepscope.api.registry import Registry, hooks_of
+from stepscope.cache.folder import Folder
+from stepscope.cache.store import NO_CACHE
 from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
+from stepscope.pipeline.caching import cache_for
 from stepscope.pipeline.files import PathLike, expand
 from stepscope.pipeline.graph_captures import Capture, capture_of
 from stepscope.pipeline.inputs import Input, Inputs, sort_inputs
-from stepscope.pipeline.job.finding import find_job, load_job
+from stepscope.pipeline.job.finding import find_job
+from stepscope.pipeline.job.loaded import load_job
 from stepscope.pipeline.stages import Settings
 from stepscope.pipeline.symbols import SymbolResolver
 from stepscope.pipeline.vendor import check_vendor
 from stepscope.plugins.hooks import Hooks
 from stepscope.plugins.rules_file import read_rules
+from stepscope.processes import can_fork, default_jobs
 from stepscope.readers.source import Progress
 
 
@@ -36,6 +41,8 @@ def load(
     capture: int | str | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
+    jobs: int | None = None,
+    cache: bool | PathLike = False,
 ) -> TraceCollection:
     """Load a file, folder or glob, bytes, an open file, a DataFrame of events, a finished
     `torch.profiler.profile`, or a list of those.
@@ -48,12 +55,25 @@ def load(
     `capture` picks one of several captures, by its number or by the name of a file or folder.
     `executor` reads the files, now and for each table.
     `progress` is called with a file's path, the bytes read so far, and its size.
+    `jobs` is how many processes decode a large file, if there is no `executor`. With 1, none is
+    started. By default there is one for each core on Linux, and elsewhere it is 1.
+    `cache` keeps the traces for later loads: in the command's cache, or in the folder given.
     """
+    if jobs is None:
+        jobs = default_jobs() if can_fork() else 1
+    elif jobs < 1:
+        raise StepscopeError(f"jobs is a number of processes from 1 up, not {jobs}.")
     inputs = sort_inputs(source)
     hooks, settings = prepare(
         registry, vendor, rules, step_marker, steps_only, symbol_resolver, graph_capture
     )
-    return load_job(find_job(inputs, hooks, progress, capture, executor), hooks, settings)
+    kept = cache_for(_folder(cache), hooks) if cache else NO_CACHE
+    job = find_job(inputs, hooks, progress, capture, executor, kept, jobs)
+    return load_job(job, hooks, settings)
+
+
+def _folder(cache: bool | PathLike) -> Folder:
+    return Folder() if isinstance(cache, bool) else Folder(Path(cache).expanduser().absolute())
 
 
 def prepare(

@@ -9,10 +9,10 @@ from stepscope.analysis.request import Request
 from stepscope.api import built_in_tables as tables
 from stepscope.derive import ops, steps
 from stepscope.errors import PluginError, StepscopeError
-from stepscope.pipeline.job.finding import hooks_that_loaded
+from stepscope.pipeline.job.loaded import hooks_that_loaded
 from stepscope.plugins import costs, generic
 from stepscope.plugins.declarations import Analysis, Sample
-from stepscope.plugins.hooks import BUILT_IN, GENERIC, Hooks, PluginStatus
+from stepscope.plugins.hooks import BUILT_IN, GENERIC, GIVEN, Hooks, PluginStatus
 from stepscope.readers import exports, kineto, xplane
 
 # Later ones are asked first, and the Kineto reader takes any JSON.
@@ -44,7 +44,7 @@ class Registry:
         if discover:
             self._hooks.discover(unless=self._given)
         for plugin in reversed(self._given):
-            self._hooks.add(plugin, "given")
+            self._hooks.add(plugin, GIVEN)
         self._check_disabled()
 
     def _check_disabled(self) -> None:

@@ -3,7 +3,7 @@
 from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import attrs
 import typer
@@ -264,6 +264,19 @@ def tables(
     from stepscope.cli import destination, listings
 
     listings.tables(disable_plugin, destination.Destination(format, output))
+
+
+@app.command()
+def cache(
+    action: Annotated[
+        Literal["show", "clear"], typer.Argument(metavar="[show|clear]", show_default=False)
+    ] = "show",
+    clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
+) -> None:
+    """Show where loaded traces are cached and how much is, or clear that."""
+    from stepscope.cli.cache import run_cache
+
+    run_cache(clear or action == "clear")
 
 
 @app.command()

@@ -69,11 +69,10 @@ Capture = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option(
-        "--jobs", metavar="N", min=1, help="Read the ranks in N processes. By default, one a core."
-    ),
+    typer.Option("--jobs", metavar="N", min=1, help="Read in N processes. By default, one a core."),
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 if any input was repaired or lost.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache.")]
 Scheduler = Annotated[
     str | None,
     typer.Option("--scheduler", metavar="ADDRESS", help="Read the ranks on this Dask cluster."),

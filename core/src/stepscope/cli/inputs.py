@@ -19,6 +19,7 @@ from stepscope.errors import StepscopeError
 from stepscope.model.collection import TraceCollection
 from stepscope.pipeline.files import expand
 from stepscope.pipeline.job.profile_folders import without_duplicates
+from stepscope.processes import default_jobs
 
 
 def selection(rank: int | None, steps: str | None) -> Selection:
@@ -60,6 +61,9 @@ class Loading:
                     capture=self.how.capture,
                     executor=executor and Watched(executor, display),
                     progress=display.reading,
+                    jobs=self.how.jobs or default_jobs(),
+                    # A cluster's workers may have other code under the same version.
+                    cache=not self.how.no_cache and self.how.scheduler is None,
                 )
             finally:
                 display.stop()

@@ -23,6 +23,7 @@ class LoadingFlags:
     capture: flags.Capture = None
     jobs: flags.Jobs = None
     scheduler: flags.Scheduler = None
+    no_cache: flags.NoCache = False
     strict: flags.Strict = False
 
 

@@ -50,5 +50,5 @@ def pies(
 def demo(plugin: str | None, disabled: list[str] | None) -> None:
     sample = sample_of(Registry(disable=disabled or ()), plugin)
     standard_output().print(plain(sample.description, "italic"), end="\n\n")
-    loading = Loading([str(sample.path)], LoadingFlags(disable_plugin=disabled))
+    loading = Loading([str(sample.path)], LoadingFlags(disable_plugin=disabled, no_cache=True))
     summary(loading, Selection(), None, Destination(None, None))

@@ -4,7 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, Protocol
+from pickle import PickleBuffer
+from typing import Any, Protocol, SupportsIndex
 
 import attrs
 import msgspec
@@ -53,11 +54,16 @@ class Packed:
     """Bytes that are kept compressed."""
 
     size: int
-    compressed: bytes = attrs.field(repr=False)
+    compressed: bytes | memoryview = attrs.field(repr=False)
 
     @classmethod
     def of(cls, content: bytes) -> "Packed":
         return cls(len(content), _ZSTD.compress(content, asbytes=True))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """As a buffer, the cache can map it instead of reading it."""
+        as_sent = PickleBuffer if int(protocol) >= 5 else bytes
+        return Packed, (self.size, as_sent(self.compressed))
 
     def unpack(self) -> bytes:
         content: bytes = _ZSTD.decompress(self.compressed, self.size, asbytes=True)

@@ -44,6 +44,8 @@ from stepscope.plugins.blame import blaming
 from stepscope.plugins.hooks import GENERIC, Hooks
 from stepscope.plugins.rules_file import UserRule
 
+ONLY_STEPS = (steps_timeline.STEPSCOPE_NAME,)
+
 
 @attrs.frozen
 class Settings:
@@ -65,15 +67,15 @@ def build_trace(
     take_raw: Callable[[], RawTrace], path: Path, rank: int, hooks: Hooks, settings: Settings
 ) -> Trace:
     """`rank` is used if the file states none. Nobody else need keep the raw trace alive."""
-    only = [steps_timeline.STEPSCOPE_NAME] if settings.steps_only else None
+    only = ONLY_STEPS if settings.steps_only else None
     # Popped from a list, so that no name here keeps the old table alive beside the new.
-    traces = [_recorded(take_raw(), path, rank, hooks, settings)]
+    traces = [recorded_trace(take_raw(), path, rank, hooks, settings)]
     if is_edited(traces[0]) and settings == Settings():
         return traces[0]  # a timeline that was taken out stays out
     return add_timelines(traces.pop(), hooks, only)
 
 
-def _recorded(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
+def recorded_trace(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
     vendor, raw = normalised(raw, hooks, settings.vendor)
     if raw.events.empty and not isinstance(raw, StoredTrace):
         raise TraceError(f"{path}: it holds no events, as the vendor {vendor!r} reads it.")

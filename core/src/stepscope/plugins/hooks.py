@@ -15,6 +15,7 @@ from stepscope.plugins.blame import blaming, cause, checked
 
 GENERIC = "generic"
 BUILT_IN = "built in"
+GIVEN = "given"
 
 
 @attrs.frozen
@@ -75,6 +76,12 @@ class Hooks:
                         self._entries[name] = metadata.EntryPoint(
                             name, entry.value, hookspecs.PROJECT
                         )
+
+    def installed_modules(self) -> list[str] | None:
+        """Return the modules of the installed plugins, or None if any plugin was given."""
+        if any(status.origin == GIVEN and not status.disabled for status in self.statuses):
+            return None
+        return [entry.module for entry in self._entries.values()]
 
     def _skips(self, name: str, origin: str) -> bool:
         if name in self._disabled:

@@ -1,4 +1,4 @@
-"""Finds the traces in a job's inputs, and makes the collection."""
+"""Finds the traces in a job's inputs."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -7,21 +7,20 @@ from pathlib import Path
 
 import attrs
 
+from stepscope.cache.stamps import stamp_of
+from stepscope.cache.store import NO_CACHE, Cache
 from stepscope.errors import TraceError
-from stepscope.model.collection import TraceCollection
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.pipeline.inputs import Inputs
 from stepscope.pipeline.job.captures import Capture, by_process, sort_into_captures
 from stepscope.pipeline.job.choice import Wanted, choose
-from stepscope.pipeline.job.each_rank import FileLoader, nothing_readable
+from stepscope.pipeline.job.each_rank import nothing_readable
 from stepscope.pipeline.job.fan_out import spread
 from stepscope.pipeline.job.profile_folders import without_duplicates
 from stepscope.pipeline.job.ranks import Part, assign_ranks, missing_ranks
 from stepscope.pipeline.job.reading import FileReader
 from stepscope.pipeline.job.skipping import skipped
-from stepscope.pipeline.read import read
-from stepscope.pipeline.stages import Settings, build_trace
 from stepscope.plugins.declarations import Header
 from stepscope.plugins.hooks import Hooks
 from stepscope.readers.glance import Glance, glance_at_raw
@@ -33,29 +32,7 @@ class Job:
     ranks: dict[int, Part]
     diagnostics: tuple[Diagnostic, ...]
     executor: Executor | None = None
-
-
-class LoadedCollection(TraceCollection):
-    """Knows the plugins that it was loaded with."""
-
-    _hooks: Hooks
-
-
-def hooks_that_loaded(traces: object) -> Hooks | None:
-    return traces._hooks if isinstance(traces, LoadedCollection) else None
-
-
-def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
-    loaders = {
-        rank: FileLoader(
-            part.path, partial(build_trace, part.take_raw, part.path, rank, hooks, settings)
-        )
-        for rank, part in job.ranks.items()
-    }
-    traces = {rank: load() if job.ranks[rank].held else load for rank, load in loaders.items()}
-    loaded = LoadedCollection(traces, job.diagnostics, executor=job.executor)
-    loaded._hooks = hooks
-    return loaded
+    cache: Cache = NO_CACHE
 
 
 def find_job(
@@ -64,6 +41,8 @@ def find_job(
     progress: Progress | None = None,
     capture: Wanted = None,
     executor: Executor | None = None,
+    cache: Cache = NO_CACHE,
+    jobs: int = 1,
 ) -> Job:
     """Read what is not a file, and a lone file if no worker is to. Of others, read the ranks."""
     files, found = without_duplicates(inputs.files, capture)
@@ -76,10 +55,9 @@ def find_job(
     ]
     is_lone = len(files) + len(inputs.others) == 1
     held = [part for other in inputs.others for part in _held(*other(hooks))]
+    reader = FileReader(hooks, progress, cache=cache, jobs=jobs if executor is None else 1)
     if is_lone and files and executor is None:
-        path, _ = files.popitem()
-        held += _held(path, read(path, hooks, progress))
-    reader = FileReader(hooks, progress)
+        held += _lone(files.popitem()[0], reader)
     on_demand, errors = _on_demand(files, reader, executor)
     if not held and not on_demand:
         raise nothing_readable(list(errors.values()), "files")
@@ -87,7 +65,7 @@ def find_job(
     chosen, others = choose([one.as_candidate() for one in captures], capture)
     ranks, assumed = assign_ranks(captures[chosen].parts)
     found += [others, *skipped(errors, exports), assumed]
-    return Job(ranks, tuple(found if is_lone else [*found, missing_ranks(ranks)]), executor)
+    return Job(ranks, tuple(found if is_lone else [*found, missing_ranks(ranks)]), executor, cache)
 
 
 def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
@@ -97,10 +75,28 @@ def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
         yield Part(path, position if len(raws) > 1 else None, header, take_raw, glance_at_raw(raw))
 
 
+def _lone(path: Path, reader: FileReader) -> list[Part]:
+    """Read the file, unless the cache knows what it holds."""
+    stamp = stamp_of(path)
+    read_now: list[Part] = []
+
+    def contents() -> list[tuple[int | None, Header, Glance | None]]:
+        read_now.extend(_held(path, reader.read(path)))
+        return [(part.position, part.header, part.held) for part in read_now]
+
+    known = reader.cache.remember([stamp], ("contents", path.name), contents)
+    parts = read_now or [
+        Part(path, position, header, partial(reader.take, path, position or 0, header.rank), glance)
+        for position, header, glance in known
+    ]
+    return [attrs.evolve(part, stamp=stamp) for part in parts]
+
+
 def _on_demand(
     files: dict[Path, bool], reader: FileReader, executor: Executor | None
 ) -> tuple[list[Part], dict[Path, TraceError]]:
     """Also return the errors of the files that are skipped. A mistyped name is not one."""
+    stamps = {path: stamp_of(path) for path in files}
     there = [path for path in files if path.exists()]
     answers = dict(zip(there, spread(reader.headers, there, there, executor), strict=True))
     parts, errors = [], {}
@@ -113,7 +109,8 @@ def _on_demand(
             continue
         for position, header in enumerate(headers):
             taker = partial(reader.take, path, position, header.rank)
-            parts.append(Part(path, position if len(headers) > 1 else None, header, taker))
+            place = position if len(headers) > 1 else None
+            parts.append(Part(path, place, header, taker, stamp=stamps[path]))
     return parts, errors
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import attrs
 
+from stepscope.cache.stamps import Stamp
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.plugins.declarations import Header
@@ -23,7 +24,7 @@ LISTED = 8
 class Part:
     """One trace of an input. `position` counts from 0, and is None if the input has no other.
 
-    One that is `held` has been read, and waits in memory.
+    One that is `held` has been read, and waits in memory or in the cache.
     """
 
     path: Path
@@ -31,6 +32,7 @@ class Part:
     header: Header
     take_raw: Callable[[], RawTrace]
     held: Glance | None = None
+    stamp: Stamp | None = None
 
     @property
     def rank(self) -> int | None:

@@ -1,9 +1,14 @@
 """Reads a job's files when they are asked for, here or in a worker."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
 
+from stepscope.cache.stamps import stamp_of
+from stepscope.cache.store import NO_CACHE, Cache
 from stepscope.errors import TraceError, WorkerError
 from stepscope.model.raw import RawTrace
 from stepscope.pipeline.read import read, read_headers
@@ -14,6 +19,10 @@ from stepscope.readers.glance import Glance, glance_at_json, glance_at_raw
 from stepscope.readers.kineto.envelope import is_json
 from stepscope.readers.source import Progress, open_source
 
+Value = TypeVar("Value")
+
+_LEAST_REMEMBERED = 2**20
+
 
 @attrs.define(eq=False)
 class FileReader:
@@ -23,33 +32,47 @@ class FileReader:
     progress: Progress | None = None
     folder: Path = attrs.field(factory=Path.cwd)
     in_worker: bool = False
+    cache: Cache = NO_CACHE
+    jobs: int = 1
     # The other ranks of the latest file, which are likely to be asked for next.
     _waiting: dict[tuple[Path, int], RawTrace] = attrs.field(factory=dict, init=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return FileReader, (self.hooks, None, self.folder, True)
+        return FileReader, (self.hooks, None, self.folder, True, self.cache)
 
     def headers(self, path: Path) -> list[Header] | TraceError:
         try:
-            return read_headers(self._located(path), self.hooks)
+            return self._remembered(path, "headers", partial(read_headers, hooks=self.hooks))
         except TraceError as error:
             return error
 
     def glance(self, path: Path) -> Glance:
         try:
-            with open_source(self._located(path)) as source:
-                exported = is_export(source)
-                found = glance_at_json(source) if is_json(source) else None
-            found = found or glance_at_raw(read(self._located(path), self.hooks, None)[0])
+            return self._remembered(path, "glance", self._glance)
         except TraceError:
             return Glance()  # the cause is told if the file is chosen
+
+    def _glance(self, located: Path) -> Glance:
+        with open_source(located) as source:
+            exported = is_export(source)
+            found = glance_at_json(source) if is_json(source) else None
+        found = found or glance_at_raw(read(located, self.hooks, None)[0])
         return attrs.evolve(found, is_export=exported)
+
+    def _remembered(self, path: Path, what: str, look: Callable[[Path], Value]) -> Value:
+        """Looking may take a pass over the whole file."""
+        stamp = stamp_of(located := self._located(path))
+        is_large = stamp is not None and stamp.size > _LEAST_REMEMBERED
+        return self.cache.remember([stamp if is_large else None], what, partial(look, located))
+
+    def read(self, path: Path) -> list[RawTrace]:
+        return read(self._located(path), self.hooks, self.progress, self.jobs)
 
     def take(self, path: Path, position: int, rank: int | None) -> RawTrace:
         if (waiting := self._waiting.pop((path, position), None)) and waiting.rank == rank:
             return waiting
         self._waiting = {}
-        raws = read(self._located(path), self.hooks, self.progress)
+        raws = self.read(path)
         ranks = [raw.rank for raw in raws]
         if rank is not None and ranks.count(rank) == 1:
             position = ranks.index(rank)

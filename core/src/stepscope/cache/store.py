@@ -1,0 +1,60 @@
+"""Remembers values by what they were made from. No fault of the cache's reaches the caller."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import attrs
+
+from stepscope.cache import entry
+from stepscope.cache.folder import Folder
+from stepscope.cache.stamps import Stamp
+
+Value = TypeVar("Value")
+
+
+def digest(value: object) -> str:
+    """Equal values may get different digests, which costs time. Different ones never share one."""
+    return hashlib.sha256(pickle.dumps(value)).hexdigest()[:40]
+
+
+@attrs.frozen
+class Cache:
+    """`code` stands for the core and the plugins. With no `folder`, nothing is kept."""
+
+    folder: Folder | None = None
+    code: str = ""
+
+    def remember(
+        self,
+        files: Sequence[Stamp | None],
+        what: object,
+        compute: Callable[[], Value],
+        is_final: Callable[[Value], bool] = lambda _: True,
+    ) -> Value:
+        """Return what `compute` gives. `what` has all that it depends on beside the files.
+
+        Stamps are taken before their files are read, so a change while reading is noticed.
+        """
+        if self.folder is None or not _are_current(files):
+            return compute()
+        key = hashlib.sha256(repr((self.code, files, what)).encode()).hexdigest()[:40]
+        with suppress(Exception), self.folder.reading(key) as file:
+            kept: Value = entry.read(file)
+            return kept
+        value = compute()
+        if is_final(value) and _are_current(files):
+            with suppress(Exception):  # such as a full disk, or a plugin's class with no name
+                parts = entry.parts_of(value)
+                with self.folder.writing(key, entry.size_of(parts)) as file:
+                    entry.write(parts, file)
+        return value
+
+
+NO_CACHE = Cache()
+
+
+def _are_current(files: Sequence[Stamp | None]) -> bool:
+    return all(stamp is not None and stamp.is_current() for stamp in files)
