@@ -189,6 +189,17 @@ def test_a_cut_off_file_gives_its_whole_planes_and_says_so(xplane, command):
     assert HOST in result.err
 
 
+@pytest.mark.parametrize(("lost_bytes", "events"), [(14, ["k"]), (4, ["k", "work"])])
+def test_a_cut_off_compressed_file_gives_its_whole_planes(xplane, lost_bytes, events):
+    xplane.kernel("k", 0, 5)
+    xplane.host("work", 0, 9)
+    # At level 0 the bytes are stored as they are, before an ending of eight.
+    trace = load_one(gzip.compress(xplane.encoded(), 0)[:-lost_bytes])
+
+    assert sorted(recorded(trace)["name"]) == events
+    assert counts(trace)["truncated"] == 1
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

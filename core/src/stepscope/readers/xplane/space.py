@@ -81,11 +81,13 @@ class Space:
             except (EOFError, DecodeError) as error:
                 state = "cut off" if isinstance(error, EOFError) else "damaged"
                 where = f"in the plane {plane.name!r}" if plane.name else "in no named plane"
-                self.fault = f"the file is {state} after byte {wire.position:,}, {where}"
+                cause = wire.stopped or f"the file is {state}"
+                self.fault = f"{cause} after byte {wire.position:,}, {where}"
                 if isinstance(error, OversizedError):
                     self.fault += f", where one event or field is over {LARGEST_EVENT >> 20} MiB"
                 return
             yield plane
+        self.fault = wire.stopped
 
     def _read_plane(self, plane: PackedPlane, end: int) -> None:
         wire = self._wire

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
+from stepscope.errors import CutOffError
 from stepscope.readers.limits import LARGEST_EVENT
 
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -22,10 +23,14 @@ class Wire:
         self._chunks = chunks
         self._buffer = bytearray()
         self.position = 0
+        self.stopped: str | None = None  # why the decompression ended early
 
     def _fill(self, size: int) -> int:
-        while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
-            self._buffer += chunk
+        try:
+            while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
+                self._buffer += chunk
+        except CutOffError as error:
+            self.stopped = error.cause
         return len(self._buffer)
 
     def take(self, size: int) -> bytes:
