@@ -1,5 +1,7 @@
 """A TraceBuilder with CUDA's calls and a file of its own, and ways to look at a trace."""
 
+import pandas as pd
+
 import stepscope
 from stepscope.testing import TraceBuilder
 
@@ -55,3 +57,13 @@ def rows(table, *columns):
     """Return the rows of these columns as tuples, with None for null."""
     chosen = table[list(columns)].astype(object)
     return list(chosen.where(chosen.notna(), None).itertuples(index=False, name=None))
+
+
+def assert_same_trace(one, other):
+    """Compare all that two loads give, with the types of the columns and the args."""
+    pd.testing.assert_frame_equal(one.events, other.events, check_exact=True)
+    pd.testing.assert_frame_equal(one.steps, other.steps, check_exact=True)
+    for name in ("planes", "diagnostics", "metadata", "device_properties", "rank", "vendor"):
+        assert getattr(one, name) == getattr(other, name), name
+    assert (type(one), one.base_time_ns) == (type(other), other.base_time_ns)
+    assert one.args(one.events.index) == other.args(other.events.index)

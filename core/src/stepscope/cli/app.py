@@ -5,7 +5,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import attrs
 import typer
 from typer.core import TyperGroup
 
@@ -187,7 +186,7 @@ def diff(
 
 
 @app.command()
-@loads_traces(without=["steps_only", "jobs", "scheduler"])
+@loads_traces(without=["steps_only", "scheduler"])
 def export(
     paths: flags.Paths,
     output: Annotated[
@@ -215,7 +214,7 @@ def export(
     from stepscope.cli import inputs
     from stepscope.cli.export import run_export
 
-    loading = inputs.Loading(paths, attrs.evolve(how, jobs=1))
+    loading = inputs.Loading(paths, how, spreads_ranks=False)
     selected = inputs.selection(rank, steps)
     run_export(loading, output, selected, steps_only, aggregate, align_clocks, critical_path)
 

@@ -38,6 +38,8 @@ class Loading:
 
     paths: list[str]
     how: LoadingFlags
+    # Workers send back tables. A command that needs every event reads the ranks in turn.
+    spreads_ranks: bool = True
 
     @property
     def inputs(self) -> list[str | Path]:
@@ -74,7 +76,9 @@ class Loading:
         files, _ = without_duplicates(expand(self.paths), self.how.capture)
         pipes = [file for file in files if file.exists() and not file.is_file()]
         if self.how.scheduler is None:
-            return local_processes(self.how.jobs, 1 if pipes else len(files))
+            return local_processes(
+                self.how.jobs, len(files) if self.spreads_ranks and not pipes else 1
+            )
         if pipes:
             raise StepscopeError(
                 f"a worker cannot read the pipe {pipes[0]}. Leave out --scheduler."

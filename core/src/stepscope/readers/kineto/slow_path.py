@@ -174,7 +174,9 @@ class SlowPath:
             return at
         starts = [found.start() for found in _EVENT_START.finditer(text, at, phase.end())]
         for start in starts[-_STARTS_TRIED:]:
-            end, _ = self._scanned(start)
+            end, ran_out = self._scanned(start)
+            if ran_out and not self._at_end:
+                return at
             end = end or (repair(text, start, _EVENT) or (b"", 0))[1]
             if end >= phase.end():
                 self.is_lost = False
