@@ -1,12 +1,13 @@
 """Tells whether a file, or the code that reads it, is still what it was."""
 
 import os
+import re
 import stat
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 from stepscope.started import IMPORTED_NS
@@ -14,6 +15,10 @@ from stepscope.started import IMPORTED_NS
 _SECOND_NS = 10**9
 _COARSEST_TICK_NS = 2 * _SECOND_NS
 _LIBRARIES = ("attrs", "msgspec", "numpy", "pandas", "pyarrow")
+_CORE = "stepscope"
+_INSTALLED = re.compile(r"\b(site|dist)-packages\b")
+_IMPORT = re.compile(r"^[ \t]*(?:from (\w+)\S* import |import (.+))", re.MULTILINE)
+_FIRST_NAME = re.compile(r"(?:^|,)\s*(\w+)")
 
 
 class Stamp(NamedTuple):
@@ -46,14 +51,15 @@ def stamp_of(path: Path | str) -> Stamp | None:
 
 
 def code_stamp(plugins: Sequence[str]) -> object | None:
-    """Cover each file of the core and of these modules' packages, as versions need not change.
+    """Cover each file of the core, of these modules' packages, and of what those import.
 
-    There is none if a file has changed since we were imported: the code that runs may be older.
+    Versions need not change with the code. There is no stamp if a file has changed since we were
+    imported: the code that runs may be older.
     """
-    modules = [sys.modules[name] for name in plugins]
-    packages = {name.partition(".")[0] for name in ("stepscope", *plugins)}
-    paths = {path for name in packages for path in _files_of(sys.modules[name])}
-    paths.update(path for module in modules for path in _used_by(module))
+    try:
+        paths = {*_files_of(_CORE), *_with_imports({name.partition(".")[0] for name in plugins})}
+    except (OSError, ImportError, ValueError):
+        return None
     stamps = [stamp_of(path) for path in sorted(paths)]
     if any(one is None or one.changed_ns > IMPORTED_NS for one in stamps):
         return None
@@ -61,22 +67,33 @@ def code_stamp(plugins: Sequence[str]) -> object | None:
     return sys.version, versions, stamps
 
 
-def _files_of(package: ModuleType) -> Iterator[str]:
-    if not hasattr(package, "__path__"):
-        yield str(package.__file__)
-    for root in getattr(package, "__path__", ()):
+def _with_imports(plugins: set[str]) -> Iterator[str]:
+    """An installed library is not edited but replaced, which its first file shows."""
+    pending, seen = list(plugins), {*plugins, _CORE, *sys.stdlib_module_names}
+    while pending:
+        spec = find_spec(name := pending.pop())
+        if name not in plugins and spec and _INSTALLED.search(spec.origin or ""):
+            yield str(spec.origin)
+            continue
+        for path in _files_of(name):
+            yield path
+            if path.endswith(".py"):
+                pending += (imported := _imported_by(path) - seen)
+                seen |= imported
+
+
+def _imported_by(path: str) -> set[str]:
+    """Text that only looks like an import does no harm, and parsing would be far slower."""
+    found = _IMPORT.findall(Path(path).read_text(errors="replace"))
+    return {name for one, several in found for name in _FIRST_NAME.findall(one or several)}
+
+
+def _files_of(package: str) -> Iterator[str]:
+    if (spec := find_spec(package)) is None:
+        return
+    if spec.submodule_search_locations is None:
+        yield str(spec.origin)
+    for root in spec.submodule_search_locations or ():
         for folder, folders, names in os.walk(root):
             folders[:] = [name for name in folders if name != "__pycache__"]
             yield from (f"{folder}{os.sep}{name}" for name in names)
-
-
-def _used_by(plugin: ModuleType) -> Iterator[str]:
-    """A plugin of one file may import its helpers from beside it."""
-    for value in vars(plugin).values():
-        home = value if isinstance(value, ModuleType) else sys.modules.get(_module_of(value))
-        if isinstance(path := getattr(home, "__file__", None), str):
-            yield path
-
-
-def _module_of(value: object) -> str:
-    return str(getattr(value, "__module__", ""))
