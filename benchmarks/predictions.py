@@ -2,7 +2,7 @@
 
     python benchmarks/predictions.py [REFERENCE_TRACES]
 
-It prints the table of docs/accuracy.md. Without the reference traces it leaves out their pair.
+It prints the tables of docs/accuracy.md. Without the reference traces it leaves out their pair.
 """
 
 import sys
@@ -46,6 +46,13 @@ OWN = (
 )
 RESNET = "cuda/resnet50_workers0.json.gz", "cuda/resnet50_workers4.json.gz"
 REFERENCE = (Pair("ResNet-50 on a V100 gets four workers", *RESNET, "input=0"),)
+# The name of each pair that was recorded on an H100, its fix, and the finding that advises that.
+ADVISED = (
+    ("loader", "A slow loader gets eight workers", "input"),
+    ("item", "`.item()` is called once and not 16 times", "host_sync"),
+    ("graph", "64 small kernels become a CUDA graph", "launch_bound"),
+    ("precision", "FP32 becomes BF16", "precision"),
+)
 
 
 def steps_of(pair: Pair, folder: Path) -> tuple[float, float, float]:
@@ -65,9 +72,29 @@ def rows(pairs: tuple[Pair, ...], folder: Path) -> Iterator[str]:
         yield f"| {pair.fix} | `{flags}` | {times} | {gains[0] / gains[1] - 1:+.1%} |"
 
 
+def advised_gain(name: str, code: str) -> tuple[float, float, float]:
+    """Return the mean step before the fix, the finding's gain, and the measured one."""
+    runs = [
+        stepscope.load(RECORDINGS / f"h100/{name}_{one}.json.gz") for one in ("before", "after")
+    ]
+    before_ns, after_ns = (stepscope.table("steps", run)["duration_ns"].mean() for run in runs)
+    gains = stepscope.table("findings", runs[0]).set_index("code")["gain_ns"]
+    return before_ns, gains[code], before_ns - after_ns
+
+
+def advised_rows() -> Iterator[str]:
+    for name, fix, code in ADVISED:
+        _, predicted_ns, measured_ns = times_ns = advised_gain(name, code)
+        times = " | ".join(f"{time_ns / 1e6:.2f} ms" for time_ns in times_ns)
+        yield f"| {fix} | `{code}` | {times} | {predicted_ns / measured_ns - 1:+.1%} |"
+
+
 if __name__ == "__main__":
     print("| Fix | `--scale` | Step before | Predicted gain | Measured gain | Error |")
     print("|---|---|--:|--:|--:|--:|")
     print(*rows(OWN, RECORDINGS), sep="\n")
     for traces in sys.argv[1:]:
         print(*rows(REFERENCE, Path(traces)), sep="\n")
+    print("\n| Fix | Finding | Step before | Predicted gain | Measured gain | Error |")
+    print("|---|---|--:|--:|--:|--:|")
+    print(*advised_rows(), sep="\n")

@@ -27,12 +27,13 @@ def record(step: Callable[[], object], output: Path, steps: int = 4, **options: 
 
 
 def save(profiler: profile, output: Path) -> None:
-    """Write the trace gzipped, without the host's name or the folder it was written in."""
+    """Write the trace gzipped, without the host's name or its temporary folders."""
     with tempfile.TemporaryDirectory() as folder:
         exported = Path(folder, "trace.json")
         profiler.export_chrome_trace(str(exported))
         text = exported.read_bytes().replace(str(exported).encode(), output.stem.encode())
     text = re.sub(rb'"host_name": "[^"]*"', b'"host_name": "host"', text)
+    text = re.sub(rb'"[^"]*/torchinductor_[^/"]*/', b'"torchinductor/', text)
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(gzip.compress(text, mtime=0))
 

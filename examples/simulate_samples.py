@@ -6,12 +6,12 @@ python examples/simulate_samples.py
 import gzip
 from pathlib import Path
 
-from simulation.dialects import as_cuda, as_new_xpu, as_rocm
+from simulation.dialects import as_new_xpu, as_rocm
 from simulation.run import Run
 
 PLUGINS = Path(__file__).parents[1] / "plugins"
 
 if __name__ == "__main__":
-    for vendor, write in {"cuda": as_cuda, "rocm": as_rocm, "xpu": as_new_xpu}.items():
+    for vendor, write in {"rocm": as_rocm, "xpu": as_new_xpu}.items():
         sample = PLUGINS / vendor / "src" / f"stepscope_{vendor}" / "simulated.json.gz"
         sample.write_bytes(gzip.compress(write(Run()).encode(), mtime=0))

@@ -12,14 +12,14 @@ import pytest
 
 import stepscope
 from made_up_plugins import claiming
-from places import RECORDINGS, ROOT, STORED_EXPORTS
+from places import RECORDINGS, STORED_EXPORTS
 from stepscope.cache import entry, stamps
 from stepscope.cache.folder import Folder
 from stepscope.cache.store import Cache
 from stepscope.pipeline.job.reading import FileReader
 from trace_file import assert_same_trace, column, load_one
 
-CUDA = ROOT / "plugins" / "cuda" / "src" / "stepscope_cuda" / "simulated.json.gz"
+CUDA = RECORDINGS / "h100" / "precision_after.json.gz"
 SOURCES = {
     "kineto": CUDA,
     "xplane": RECORDINGS / "jax",

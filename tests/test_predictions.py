@@ -251,3 +251,4 @@ def test_the_docs_show_every_real_pair_as_it_is_now(shared):
     ]
 
     assert "\n".join(rows) in page
+    assert "\n".join(predictions.advised_rows()) in page

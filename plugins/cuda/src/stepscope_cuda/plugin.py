@@ -111,6 +111,6 @@ def stepscope_device_specs() -> tuple[DeviceSpec, ...]:
 @hookimpl
 def stepscope_sample() -> Sample:
     return Sample(
-        Path(__file__).with_name("simulated.json.gz"),
-        "A simulated CUDA training run. It was not recorded on hardware.",
+        Path(__file__).with_name("train.json.gz"),
+        "A real recording of training a small transformer on an H100.",
     )
