@@ -10,9 +10,11 @@ import pytest
 import stepscope
 from faults.layouts import LAYOUTS, Raw, laid_out, pasted
 from faults.outcomes import job
+from places import RECORDINGS
+from stepscope.analysis import run
 from stepscope.processes import ProcessPool
 from stepscope.readers import source
-from stepscope.readers.kineto import parallel
+from stepscope.readers.kineto import parallel, segments
 from stepscope.readers.kineto.gathered import Gathered
 from trace_file import assert_same_trace, counts, load_one, recorded
 
@@ -24,7 +26,7 @@ DECOYS = ['a"}, {"ph": "X", "name": "b', '"}, {"name": "c"}, {"ts": 1']
 @pytest.fixture(autouse=True)
 def taken(monkeypatch):
     """Make segments tiny, and list the parts that were taken from workers."""
-    monkeypatch.setattr(parallel, "_SEGMENT_BYTES", 3000)
+    monkeypatch.setattr(segments, "_SEGMENT_BYTES", 3000)
     monkeypatch.setattr(source, "_HEAD_BYTES", 1024)
     monkeypatch.setattr(source, "_CHUNK_BYTES", 1024)
     parts, extend = [], Gathered.extend
@@ -41,12 +43,13 @@ def events():
             shapes = {"Input Dims": [[copy % 5, 2]]} if event["cat"] == "cpu_op" else {}
             moved = {"name": name, "ts": event["ts"] + 2000 * copy, "args": ids | shapes}
             found.append(event | moved)
+        found += [found[-1] | {"ph": "f", "args": {}}] * (copy % 20)  # flows, which are no rows
     return found
 
 
 def damaged(seed):
     chance, found = random.Random(seed), events()
-    for row in chance.sample(range(1, len(found)), 25):
+    for row in chance.sample(range(1, len(found)), 40):
         event = found[row]
         found[row] = chance.choice(
             [
@@ -121,3 +124,22 @@ def test_commands_decode_in_parallel(tmp_path, taken, command, monkeypatch, argu
 
     assert command(*arguments, "trace.json", "--jobs", 2).status == 0
     assert taken
+
+
+@pytest.mark.parametrize("survives", [True, False])
+def test_tables_beside_the_findings_are_those_of_one_process(monkeypatch, tmp_path, survives):
+    def noted(trace):
+        if os.getpid() != parent:
+            (tmp_path / "forked").touch()
+            survives or _dying()
+        return devices(trace)
+
+    parent, devices = os.getpid(), stepscope.Trace.devices.fget
+    monkeypatch.setattr(stepscope.Trace, "devices", property(noted))
+    monkeypatch.setattr(run, "MANY_EVENTS", 0)
+    path = RECORDINGS / "h100" / "item_before.json.gz"
+    alone = stepscope.summary(stepscope.load(path, jobs=1))
+    assert not (tmp_path / "forked").exists()
+
+    assert stepscope.summary(stepscope.load(path, jobs=2)) == alone
+    assert (tmp_path / "forked").exists()

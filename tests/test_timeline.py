@@ -1,12 +1,15 @@
 """The span arithmetic, against versions that look at every instant and every pair."""
 
+from unittest import mock
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stepscope.timeline import nesting
 from stepscope.timeline.nesting import ancestor_sums, enclosing, nearest, nest, paths, subtree_sums
 from stepscope.timeline.spans import NO_LINK, Spans
-from stepscope.timeline.sweep import GAP, sweep
+from stepscope.timeline.sweep import GAP, sweep, won_within
 
 span = st.tuples(st.integers(-5, 40), st.integers(0, 20)).map(lambda s: (s[0], s[0] + s[1]))
 spans = st.lists(span, max_size=12)
@@ -99,6 +102,29 @@ def test_nesting_equals_a_walk_with_a_stack(placed):
     found = nest(as_spans([pair for pair, _ in placed]), ints(line for _, line in placed))
 
     assert found.tolist() == expected
+
+
+@given(st.lists(st.tuples(span, st.integers(0, 1)), max_size=30), st.integers(1, 4))
+def test_nesting_in_parts_equals_nesting_at_once(placed, part_rows):
+    coarse = as_spans([(start // 4, end // 4) for (start, end), _ in placed])
+    line = ints(line for _, line in placed)
+
+    with mock.patch.object(nesting, "PART_ROWS", part_rows):
+        in_parts = nesting.nest_and_cross(coarse, line)
+
+    assert np.array_equal(in_parts, nesting.nest_and_cross(coarse, line))
+
+
+@given(st.lists(spans, max_size=4), spans)
+def test_each_instant_is_won_by_the_first_set_that_has_it(ranked, windows):
+    taken, expected = set(), []
+    for pairs in ranked:
+        expected.append([len((instants(pairs) - taken) & instants([one])) for one in windows])
+        taken |= instants(pairs)
+
+    won = won_within(map(as_spans, ranked), as_spans(windows))
+
+    assert [one.tolist() for one in won] == expected
 
 
 @given(forests(), st.sets(st.integers(0, 19)))

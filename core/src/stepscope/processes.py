@@ -29,6 +29,8 @@ _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
 # Past this, workers of ranks would rather run out of memory, and those of one file wait for it.
 _MOST_BY_DEFAULT = 16
+# What a fork is to call. It is not sent, as it may hold a whole trace.
+_INHERITED: dict[int, Callable[[], object]] = {}
 
 
 def can_fork() -> bool:
@@ -99,6 +101,33 @@ class ProcessPool(Executor):
         if error is not None:
             raise error
         return result
+
+
+@contextmanager
+def aside(compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start a computation in a fork, which shares our memory, and yield what gives its result.
+
+    If the fork fails in any way, that computes it here, and so raises what one process would.
+    """
+
+    def result() -> Result:
+        with suppress(Exception):
+            return futures.pop().result()
+        return compute()
+
+    futures: list[Future[Result]] = []
+    _INHERITED[id(compute)] = compute
+    try:
+        with ProcessPool(1) as pool:
+            with suppress(OSError):
+                futures.append(pool.submit(_call_inherited, id(compute)))
+            yield result
+    finally:
+        del _INHERITED[id(compute)]
+
+
+def _call_inherited(key: int) -> Any:
+    return _INHERITED[key]()
 
 
 @contextmanager

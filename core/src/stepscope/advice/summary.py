@@ -108,7 +108,11 @@ def summarize_with(
     """Also return the tables of `more`, from the same pass over the ranks."""
     analyses = (FILES, KERNEL_TOTALS, STEPS, DEVICES, IDLE, OPERATORS, DIAGNOSTICS, FINDINGS)
     of_a_job = [STRAGGLERS] if is_job(traces, selection) else []
-    requests = [Request(analysis, hooks=hooks) for analysis in (*analyses, *of_a_job)]
+    beside_the_findings = (KERNEL_TOTALS, STEPS, IDLE, OPERATORS)
+    requests = [
+        Request(one, hooks=hooks, aside=one in beside_the_findings)
+        for one in (*analyses, *of_a_job)
+    ]
     tables = run(traces, [*more, *requests], selection, executor)
     return _summary(*tables[len(more) :]), tables[: len(more)]
 

@@ -8,6 +8,7 @@ from stepscope.analysis.common.table import EVERYTHING, Scope, Table, finished
 from stepscope.model.columns import ints, spans_of
 from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Option
+from stepscope.timeline.nesting import sum_by
 
 
 def idle(trace: Trace, by: str = "step", scope: Scope = EVERYTHING) -> pd.DataFrame:
@@ -19,7 +20,8 @@ def idle(trace: Trace, by: str = "step", scope: Scope = EVERYTHING) -> pd.DataFr
     windows = spans_of(steps)
     by_cause = np.zeros((len(steps), len(trace.devices), len(CAUSES)), np.int64)
     for position, found in enumerate(idle_time(trace, windows)):
-        np.add.at(by_cause[:, position], found.window, found.by_cause)
+        for cause, time_ns in enumerate(found.by_cause.T):
+            by_cause[:, position, cause] = sum_by(found.window, time_ns, len(steps))
     length_ns = windows.end - windows.start
     if by == "cause":
         by_cause, length_ns = by_cause.sum(axis=0, keepdims=True), length_ns.sum(keepdims=True)

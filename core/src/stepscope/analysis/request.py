@@ -15,13 +15,17 @@ from stepscope.plugins.hooks import Hooks
 
 @attrs.frozen
 class Request:
-    """If a plugin fails in a table that `may_fail`, it has no rows, and a warning says why."""
+    """If a plugin fails in a table that `may_fail`, it has no rows, and a warning says why.
+
+    The tables that are `aside` may be computed in a second process, at the same time as the others.
+    """
 
     analysis: Analysis
     options: Mapping[str, object] = attrs.field(factory=dict)
     plugin: str = attrs.field(default=STEPSCOPE_NAME, kw_only=True)
     hooks: Hooks = attrs.field(factory=Hooks, kw_only=True)
     may_fail: bool = attrs.field(default=False, kw_only=True)
+    aside: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def arguments(self) -> dict[str, object]:

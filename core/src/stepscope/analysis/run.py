@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -18,9 +19,12 @@ from stepscope.analysis.selection import Selection, check_steps, selected_ranks
 from stepscope.errors import PluginError, TraceError
 from stepscope.model.collection import TraceCollection, executor_of
 from stepscope.model.diagnostics import REPAIRED_OR_LOST, Diagnostic, occurred
+from stepscope.model.heap import MANY_EVENTS, trim_heap
 from stepscope.model.trace import Trace
 from stepscope.pipeline.job.each_rank import each_its_own, each_rank
+from stepscope.pipeline.job.loaded import jobs_of
 from stepscope.plugins.declarations import Analysis
+from stepscope.processes import aside, can_fork
 
 
 def run(
@@ -38,8 +42,9 @@ def run(
         for one in requests
     )
     parts = _parts(requests, compares)
+    forks = executor is None and jobs_of(traces) > 1 and can_fork()
     results, unreadable = each_rank(
-        partial(_run_rank, parts, selection.steps, len(traces)),
+        partial(_run_rank, parts, selection.steps, len(traces), forks),
         traces,
         list(traces) if compares else ranks,
         executor,
@@ -151,20 +156,28 @@ def _joined(
 
 
 def _run_rank(
-    requests: Sequence[Request], steps: slice | range | None, ranks: int, trace: Trace
+    requests: Sequence[Request], steps: slice | range | None, ranks: int, forks: bool, trace: Trace
 ) -> tuple[list[Any], list[int]]:
     selected = cache(
         lambda: trace if steps is None else trace.select_steps(steps.start, steps.stop)
     )
-    results: list[Any] = []
-    for request in requests:
+
+    def result_of(request: Request) -> Any:
         analysis, scope = request.analysis, Scope(steps, request.hooks, ranks)
         if isinstance(analysis, StagedTable):
             fit = trace.select_steps(0, 0) if _has_no_timeline(trace) else trace
-            results.append(analysis.compute(fit, scope=scope, **request.arguments))
-        else:
-            results.append(_attempt(request, partial(_table, request, trace, selected, scope)))
-    return results, trace.steps["step"].tolist()
+            return analysis.compute(fit, scope=scope, **request.arguments)
+        return _attempt(request, partial(_table, request, trace, selected, scope))
+
+    def results_of(aside: bool) -> dict[int, Any]:
+        return {at: result_of(one) for at, one in enumerate(requests) if one.aside == aside}
+
+    others = partial(results_of, True)
+    is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
+    trim_heap(len(trace.events))
+    with aside(others) if forks and is_worth_it else nullcontext(others) as other_results:
+        results = results_of(False) | other_results()
+    return [results[at] for at in range(len(requests))], trace.steps["step"].tolist()
 
 
 def _has_no_timeline(trace: Trace) -> bool:

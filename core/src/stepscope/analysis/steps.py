@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import ints, on_device, spans_of
+from stepscope.model.columns import among, on_device, spans_of
 from stepscope.model.event_types import CATEGORIES, EventType
 from stepscope.model.links import launches_without_work
 from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Analysis
 from stepscope.timeline.spans import Ints, Spans
-from stepscope.timeline.sweep import sweep
+from stepscope.timeline.sweep import won_within
+
+_BY_PRIORITY = sorted(filter(None, EventType), reverse=True)
 
 
 def steps(trace: Trace) -> pd.DataFrame:
@@ -18,18 +20,14 @@ def steps(trace: Trace) -> pd.DataFrame:
     Each instant goes to the highest-priority type active on that device or the host, so the
     nine categories add up to the duration exactly.
     """
-    events = trace.events
-    spans, types = spans_of(events), ints(events, "type")
-    rows = (types > 0) & on_device(events, None)
-    host, host_types = sweep(spans[rows], types[rows])
+    events, windows = trace.events, spans_of(trace.steps)
+    host = _by_type(events, None)
     tables = []
     for device in trace.devices or (None,):
-        active, active_types = host, host_types
-        if device is not None:
-            rows = (types > 0) & on_device(events, device)
-            both = host.joined(spans[rows])
-            active, active_types = sweep(both, np.r_[host_types, types[rows]])
-        tables.append(_breakdown(trace, device, active, active_types))
+        own = {} if device is None else _by_type(events, device)
+        ranked = [host[one].joined(own[one]) if own else host[one] for one in _BY_PRIORITY]
+        time_ns = dict(zip(_BY_PRIORITY, won_within(ranked, windows), strict=True))
+        tables.append(_breakdown(trace, device, time_ns))
     table = pd.concat(tables).sort_values("step", kind="stable", ignore_index=True)
     return table.assign(launches_without_work=_launches_without_work(trace, table["step"]))
 
@@ -42,10 +40,14 @@ def _launches_without_work(trace: Trace, step: "pd.Series[int]") -> "pd.Series[i
     return step.map(counts).fillna(0).astype("Int64")
 
 
-def _breakdown(trace: Trace, device: int | None, flat: Spans, types: Ints) -> pd.DataFrame:
+def _by_type(events: pd.DataFrame, device: int | None) -> dict[EventType, Spans]:
+    spans, here = spans_of(events), on_device(events, device)
+    return {one: spans[among(events, "type", [one]) & here].union() for one in _BY_PRIORITY}
+
+
+def _breakdown(trace: Trace, device: int | None, time_ns: dict[EventType, Ints]) -> pd.DataFrame:
     windows = spans_of(trace.steps)
     duration_ns = windows.end - windows.start
-    time_ns = {one: flat[types == one].covered_within(windows) for one in EventType if one.value}
     time_ns[EventType.UNKNOWN_TIME] = duration_ns - np.sum(list(time_ns.values()), axis=0)
     return pd.DataFrame(
         {

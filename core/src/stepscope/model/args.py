@@ -27,7 +27,7 @@ class _Record(msgspec.Struct, gc=False):
 
 _RECORDS = msgspec.json.Decoder(list[_Record])
 # Every byte of a trace passes through this, so speed counts for more than size.
-_ZSTD = pa.Codec("zstd", -3)
+_ZSTD = pa.Codec("zstd", -1)
 
 
 def as_plain(value: Any) -> object:
@@ -91,9 +91,10 @@ class JsonBlock:
         return cls(len(args), Packed.of(as_json([{"args": mapping} for mapping in args])))
 
     def get(self, positions: list[int]) -> list[Args]:
-        records = _RECORDS.decode(text := self.text.unpack())
-        decode = _decoded_slowly if _has_long_number(text) else _decoded
-        return [decode(records[position].args) or {} for position in positions]
+        records = _RECORDS.decode(self.text.unpack())
+        wanted = [records[position].args for position in positions]
+        decode = _decoded_slowly if _has_long_number(b" ".join(wanted)) else _decoded
+        return [decode(args) or {} for args in wanted]
 
 
 def _has_long_number(text: bytes) -> bool:

@@ -7,7 +7,7 @@ from stepscope.model.columns import has_role, ints, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, TREE_ROLES, Role
 from stepscope.timeline.nesting import follow, holds_at, nest_and_cross
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
 _LAST = np.iinfo(np.int64).max
 
@@ -17,8 +17,10 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
     parent, crossed = _nested(events)
     is_operator, is_call = has_role(events, *OPERATOR_ROLES), has_role(events, *CALL_ROLES)
     late = np.flatnonzero(holds_at(is_operator, crossed) & (is_operator | is_call))
-    own_id = ints(events, "external_id")
-    cut = late[is_call[late] & (own_id[late] != NO_LINK) & (own_id[late] == own_id[crossed[late]])]
+    own_id, outer_id = (
+        ints(events[["external_id"]].take(rows), "external_id") for rows in (late, crossed[late])
+    )
+    cut = late[is_call[late] & (own_id != NO_LINK) & (own_id == outer_id)]
     if len(cut):
         end_ns = ints(events, "end_ns").copy()
         end_ns[cut] = end_ns[crossed[cut]]
@@ -34,15 +36,21 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
 
 
 def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
-    spans, line = spans_of(events), ints(events, "line")
-    # Equal spans are common at microsecond resolution. Ids count up as operators are entered,
-    # and a call is always innermost.
-    entered = np.where(has_role(events, *CALL_ROLES), _LAST, ints(events, "external_id", _LAST - 1))
-    parent, crossed = np.full((2, len(events)), NO_LINK, np.int32)
+    spans, line = spans_of(events), events["line"].to_numpy()
+    parent, crossed = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
     for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
-        rows = np.flatnonzero(has_role(events, *roles))
-        rows = rows[np.argsort(entered[rows], kind="stable")]
+        rows = _as_entered(events, has_role(events, *roles))
         parent[rows], crossed[rows] = (
             follow(rows, found) for found in nest_and_cross(spans[rows], line[rows])
         )
-    return parent.copy(), crossed
+    return parent, crossed
+
+
+def _as_entered(events: pd.DataFrame, wanted: Mask) -> Ints:
+    """Equal spans are common at microsecond resolution. Ids count up as operators are entered,
+    and a call is always innermost."""
+    is_call = has_role(events, *CALL_ROLES)
+    others = np.flatnonzero(wanted & ~is_call)
+    entered = ints(events[["external_id"]].take(others), "external_id", _LAST)
+    rows = others[np.argsort(entered, kind="stable")], np.flatnonzero(wanted & is_call)
+    return np.concatenate(rows, dtype=np.int32)

@@ -35,6 +35,7 @@ class Source:
     _make_file: Callable[[], Path] | None = attrs.field(default=None, kw_only=True)
     _jobs: int = attrs.field(default=1, kw_only=True)
     _plain: Path | None = attrs.field(default=None, kw_only=True)
+    _tell: Callable[[int], object] = attrs.field(default=lambda _: None, kw_only=True)
 
     def as_file(self) -> Path:
         """Give the content as a file to seek in: `path` itself, or a copy that lasts for the hook.
@@ -44,9 +45,10 @@ class Source:
         return self._make_file() if self._make_file else self.path
 
 
-def parallelism_of(source: Source) -> tuple[int, Path | None]:
-    """Return how many processes may decode it, and a file that holds its content as it is."""
-    return source._jobs, source._plain
+def parallelism_of(source: Source) -> tuple[int, Path | None, Callable[[int], object]]:
+    """Return how many processes may decode it, a file that holds its content as it is, and
+    what to tell how far that file has been read."""
+    return source._jobs, source._plain, source._tell
 
 
 @attrs.frozen

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from stepscope.timeline.spans import Ints, Mask
+from stepscope.timeline.spans import Ints, Mask, in_parts
 
 _MINUTE_NS = 60 * 10**9
 _HOUR_NS = 60 * _MINUTE_NS
@@ -47,11 +47,13 @@ def duplicates(columns: Iterable[Ints], among: Mask, content_of: Callable[[Ints]
     """
     columns = list(columns)
     mixed = np.zeros(len(among), np.int64)
-    for column in columns:
-        mixed += column
-        mixed *= _MIXER
-        mixed ^= mixed >> 29
-    ordered = np.sort(mixed[among])
+    for part in in_parts(len(mixed)):
+        for column in columns:
+            mixed[part] += column[part]
+            mixed[part] *= _MIXER
+            mixed[part] ^= mixed[part] >> 29
+    ordered = mixed[among]
+    ordered.sort()
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     found = np.zeros_like(among)
     if len(repeated):

@@ -167,9 +167,26 @@ def open_source(
         if not content.head.strip():
             raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
         head, chunks = content.head[:_HEAD_BYTES], content.chunks(progress)
-        yield Source(
-            content.path, head, chunks, make_file=content.as_file, jobs=jobs, plain=content.plain
-        )
+        source = Source(content.path, head, chunks, make_file=content.as_file, jobs=jobs)
+        if plain := content.plain:
+            size = plain.stat().st_size
+            source = attrs.evolve(
+                source, plain=plain, tell=lambda done: progress and progress(plain, done, size)
+            )
+        yield source
+
+
+def part_of(path: Path, offset: int, size: int | None) -> Iterator[bytes]:
+    """Yield this many bytes of a plain file, or all up to its end."""
+    with _explained(path), path.open("rb", buffering=0) as file:
+        file.seek(offset)
+        if size is None:
+            yield from _read_all(file)
+        while size:
+            if not (chunk := file.read(min(size, _CHUNK_BYTES))):
+                raise OSError("it got shorter while it was read")
+            size -= len(chunk)
+            yield chunk
 
 
 def _read_all(file: IO[bytes]) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from stepscope.model.columns import ints
+from stepscope.model.heap import trim_heap
 from stepscope.replay.changes import Change, Shifts, shifts_of
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import Kind
@@ -110,6 +111,7 @@ def contraction_of(graph: Graph) -> Contraction:
 def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skeleton:
     nodes, transfers, windows = graph.nodes, graph.transfers, graph.windows
     cut = contraction_of(graph)
+    trim_heap(len(nodes.start))
 
     def kept(of_graph: Ints) -> Ints:
         return np.searchsorted(cut.kept, of_graph)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.timeline.spans import NO_LINK, PART_ROWS, Ints, Mask, Spans
 
 _SHORT_CLIMB = 8
 
@@ -18,6 +18,25 @@ def nest(spans: Spans, line: Ints) -> Ints:
 
 def nest_and_cross(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
     """Also return the innermost span that each starts inside and ends after, or NO_LINK."""
+    if len(spans) <= PART_ROWS:
+        return _nest_at_once(spans, line)
+    parent, crossed = np.full((2, len(spans)), NO_LINK)
+    order, still_open = np.lexsort((spans.start, line)), np.empty(0, np.int64)
+    while len(order):
+        # A part is nested with all that is still open, and is no smaller, so the work is linear.
+        new, order = np.split(order, [max(PART_ROWS, len(still_open))])
+        rows = np.r_[still_open, new]
+        own, own_line = spans[rows], line[rows]
+        # An earlier span that starts with this part may have its parent in it.
+        first = ((own.start == spans.start[new[0]]) & (own_line == line[new[0]])).argmax()
+        for links, found in zip((parent, crossed), _nest_at_once(own, own_line), strict=True):
+            links[rows[first:]] = follow(rows, found[first:])
+        is_open = (own_line == own_line[-1]) & (np.maximum(own.end, own.start) >= own.start[-1])
+        still_open = rows[is_open]
+    return parent, crossed
+
+
+def _nest_at_once(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
     order = np.lexsort((-spans.end, spans.start, line))
     start, end = spans.start[order], spans.end[order]
     needed_end = np.maximum(end, start + 1)
@@ -144,12 +163,13 @@ def paths(parent: Ints, kind: Ints) -> tuple[Ints, Ints]:
     """
     depth, kinds = depths(parent), int(kind.max(initial=0)) + 1
     order = np.argsort(depth, kind="stable")
-    path, examples = np.empty(len(parent), np.int64), [order[:0]]
+    path, examples, numbered = np.empty(len(parent), np.int64), [order[:0]], 0
     for nodes in np.split(order, np.flatnonzero(np.diff(depth[order])) + 1):
         keys = follow(path, parent[nodes]) * kinds + kind[nodes]
         _, first, number = np.unique(keys, return_index=True, return_inverse=True)
         by_node = np.argsort(first)
-        path[nodes] = sum(map(len, examples)) + np.argsort(by_node)[number]
+        path[nodes] = numbered + np.argsort(by_node)[number]
+        numbered += len(first)
         examples.append(nodes[first[by_node]])
     return path, np.concatenate(examples)
 

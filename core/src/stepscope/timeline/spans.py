@@ -11,6 +11,12 @@ Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool_]
 
 NO_LINK = -1
+# The temporary arrays for this many rows stay in the processor's cache.
+PART_ROWS = 2**15
+
+
+def in_parts(rows: int) -> list[slice]:
+    return [slice(first, first + PART_ROWS) for first in range(0, rows, PART_ROWS)]
 
 
 @attrs.frozen(eq=False)
@@ -29,18 +35,18 @@ class Spans:
         return Spans(self.start[rows], self.end[rows])
 
     def joined(self, other: "Spans") -> "Spans":
-        return Spans(np.r_[self.start, other.start], np.r_[self.end, other.end])
+        return Spans(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def union(self) -> "Spans":
         """Return the same instants as sorted spans that neither touch nor are empty."""
-        filled = self[self.end > self.start]
-        if not len(filled):
+        is_filled = self.end > self.start
+        filled = self if is_filled.all() else self[is_filled]
+        if not len(filled) or (filled.start[1:] > filled.end[:-1]).all():
             return filled
-        is_sorted = (filled.start[1:] >= filled.start[:-1]).all()
-        ordered = filled if is_sorted else filled[np.argsort(filled.start, kind="stable")]
-        reach = np.maximum.accumulate(ordered.end)
-        after_gap = ordered.start[1:] > reach[:-1]
-        return Spans(ordered.start[np.r_[True, after_gap]], reach[np.r_[after_gap, True]])
+        # Starts and ends can be sorted apart: a gap follows when as many have ended as started.
+        start, end = (np.sort(one, kind="stable") for one in (filled.start, filled.end))
+        gaps = np.flatnonzero(start[1:] > end[:-1])
+        return Spans(start[np.append(0, gaps + 1)], end[np.append(gaps, len(end) - 1)])
 
     def in_turn(self) -> "Spans":
         """Return these spans, each put off until all before it have ended. Some may be empty."""

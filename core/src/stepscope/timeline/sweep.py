@@ -1,5 +1,7 @@
 """The priority sweep: each instant goes to the highest priority that is active."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from stepscope.timeline.spans import Ints, Spans
@@ -27,3 +29,15 @@ def sweep(spans: Spans, priority: Ints) -> tuple[Spans, Ints]:
         winner[np.cumsum(change[:-1]) > 0] = level
     first = np.flatnonzero(np.r_[True, winner[1:] != winner[:-1]])
     return Spans(cuts[first], cuts[np.r_[first[1:], len(winner)]]), winner[first]
+
+
+def won_within(ranked: Iterable[Spans], windows: Spans) -> Iterator[Ints]:
+    """Yield the time in each window that each set of spans wins. The first has most priority."""
+    so_far = windows[:0]
+    covered_ns = so_far.covered_within(windows)
+    for spans in ranked:
+        before_ns = covered_ns
+        if len(spans):
+            so_far = so_far.joined(spans).union()
+            covered_ns = so_far.covered_within(windows)
+        yield covered_ns - before_ns

@@ -105,6 +105,11 @@ def _gaps(work: Spans) -> tuple[Spans, Ints]:
 def _by_cause(pieces: Spans, returned_ns: Ints, unknown: Mask, active: list[Spans]) -> Ints:
     known_end = np.where(unknown, pieces.start, pieces.end)
     waiting = Spans(pieces.start, returned_ns.clip(pieces.start, known_end))
-    so_far = [union.covered_within(waiting) for union in active]
-    on_host = np.diff([*so_far, waiting.end - waiting.start], axis=0, prepend=0)
-    return np.column_stack([known_end - waiting.end, *on_host, pieces.end - known_end])
+    by_cause = np.empty((len(CAUSES), len(pieces)), np.int64)
+    by_cause[0], by_cause[-1] = known_end - waiting.end, pieces.end - known_end
+    explained_ns = np.zeros_like(known_end)
+    for row, union in enumerate(active, 1):
+        by_cause[row] = union.covered_within(waiting) - explained_ns
+        explained_ns += by_cause[row]
+    by_cause[-2] = waiting.end - waiting.start - explained_ns
+    return by_cause.T

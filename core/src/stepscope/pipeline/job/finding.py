@@ -33,6 +33,7 @@ class Job:
     diagnostics: tuple[Diagnostic, ...]
     executor: Executor | None = None
     cache: Cache = NO_CACHE
+    jobs: int = 1
 
 
 def find_job(
@@ -65,7 +66,8 @@ def find_job(
     chosen, others = choose([one.as_candidate() for one in captures], capture)
     ranks, assumed = assign_ranks(captures[chosen].parts)
     found += [others, *skipped(errors, exports), assumed]
-    return Job(ranks, tuple(found if is_lone else [*found, missing_ranks(ranks)]), executor, cache)
+    diagnostics = tuple(found if is_lone else [*found, missing_ranks(ranks)])
+    return Job(ranks, diagnostics, executor, cache, jobs)
 
 
 def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:

@@ -25,6 +25,7 @@ class LoadedCollection(TraceCollection):
     _cache: Cache
     _stamps: list[Stamp | None]
     _key: object
+    _jobs: int
 
 
 def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
@@ -40,7 +41,7 @@ def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
     loaders = {rank: FileLoader(part.path, loader(rank, part)) for rank, part in job.ranks.items()}
     traces = {rank: load() if job.ranks[rank].held else load for rank, load in loaders.items()}
     loaded = LoadedCollection(traces, job.diagnostics, executor=job.executor)
-    loaded._hooks, loaded._cache = hooks, cache
+    loaded._hooks, loaded._cache, loaded._jobs = hooks, cache, job.jobs
     loaded._stamps = [part.stamp for part in job.ranks.values()]
     parts = [(rank, str(part)) for rank, part in job.ranks.items()]
     loaded._key = key, settings.steps_only, parts, job.diagnostics
@@ -49,6 +50,10 @@ def load_job(job: Job, hooks: Hooks, settings: Settings) -> TraceCollection:
 
 def hooks_that_loaded(traces: object) -> Hooks | None:
     return traces._hooks if isinstance(traces, LoadedCollection) else None
+
+
+def jobs_of(traces: object) -> int:
+    return traces._jobs if isinstance(traces, LoadedCollection) else 1
 
 
 def remembered(

@@ -6,7 +6,7 @@ import attrs
 
 from stepscope.errors import TraceError
 from stepscope.model.raw import RawTrace
-from stepscope.plugins.declarations import EventField, Header, Source, parallelism_of
+from stepscope.plugins.declarations import EventField, Header, Source
 from stepscope.plugins.hookspecs import HOOK_API, hookimpl
 from stepscope.readers.kineto import envelope
 from stepscope.readers.kineto.columns import EventColumns
@@ -46,12 +46,7 @@ def read_chrome_json(
     its id in the column `flow_id`.
     """
     document, columns = Document(source), EventColumns(fields, flows)
-    jobs, plain = parallelism_of(source)
-    if jobs > 1:
-        gather(document, columns, jobs, plain)
-    else:
-        for block in document.blocks(columns.decoder):
-            columns.append(block)
+    gather(source, document, columns)
     raw = to_raw_trace(columns.gathered, document)
     if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")

@@ -93,7 +93,8 @@ class EventArray:
         text = b"".join((b"[", memoryview(self.rest)[: cut.start() + 1], b"]"))
         try:
             # The decoder checks only the strings that it keeps, and the arg store needs them all.
-            text.decode()
+            if not text.isascii():
+                text.decode()
             events = self._decoder.decode(text)
         except (ValueError, RecursionError):
             return None

@@ -57,6 +57,9 @@ class EventColumns:
         if 0 in wanted:  # JAX ends its events with an empty one, which is no fault
             unphased = [one for one in block.events if not one.ph]
             gathered.without_phase += sum(any((e.cat, e.name, e.pid, e.tid)) for e in unphased)
+        if block.events:  # all are numbered, so that no number depends on where blocks end
+            gathered.is_row += wanted
+            gathered.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
         if not (events := list(compress(block.events, wanted))):
             return
         self._append_fields(events)
@@ -66,13 +69,11 @@ class EventColumns:
         gathered.start_ns.frombytes(starts.tobytes())
         durations = [event.dur if event.ph == "X" else 0 for event in events]
         gathered.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
-        gathered.is_row += wanted
-        gathered.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
 
     def _append_fields(self, events: list[Any]) -> None:
         no_args = self._no_args
         # Turning rows into columns at once is faster than a pass for each arg.
-        by_arg = zip(*[astuple(event.args or no_args) for event in events], strict=True)
+        by_arg = zip(*map(astuple, [event.args or no_args for event in events]), strict=True)
         values_of = dict(zip(no_args.__struct_fields__, by_arg, strict=True))
         for field, attributes in self._fields:
             field.append([values_of[one] for one in attributes])

@@ -30,17 +30,20 @@ _CUT_OFF = "The file is cut off, as when a job is killed while it writes"
 
 
 class Document:
-    """Reads the opening at once. `metadata` and `damage` are whole when the blocks are used up."""
+    """Reads the opening at once. `metadata` and `damage` are whole when the blocks are used up.
+
+    `chunks` is what has not been read. At first that is all after `offset`.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.damage = Damage()
         self.metadata: dict[str, Any] = {}
         self.is_bare = False
-        self._chunks = self._until_it_stops(source.chunks)
+        self.chunks = self._until_it_stops(source.chunks)
         with self._within_depth():
             self.offset, rest = self._read_opening()
-        self._chunks = chain([rest] if rest else [], self._chunks)
+        self.chunks = chain([rest] if rest else [], self.chunks)
 
     def blocks(self, decoder: msgspec.json.Decoder[list[Any]]) -> Iterator[Block]:
         return self.last_blocks(self.array(decoder))
@@ -48,16 +51,9 @@ class Document:
     def array(self, decoder: msgspec.json.Decoder[list[Any]]) -> EventArray:
         return EventArray(self._source.path, self.offset, decoder, self.damage)
 
-    def take_chunks(self) -> Iterator[bytes]:
-        """Hand over all that follows `offset`. What is not given to the array is to be put back."""
-        return self._chunks
-
-    def put_back(self, *chunks: Iterator[bytes]) -> None:
-        self._chunks = chain(*chunks)
-
     def last_blocks(self, array: EventArray) -> Iterator[Block]:
         """Yield the blocks that remain, and then read what follows them."""
-        yield from array.blocks(self._chunks)
+        yield from array.blocks(self.chunks)
         yield array.last_block()
         self.damage.has_all_events = array.closed
         if array.closed:
@@ -68,7 +64,7 @@ class Document:
 
     def skip_to_rank(self) -> None:
         """Look for the rank at the end, where on-demand traces have it. Decode no events."""
-        tail = b"".join(deque(self._chunks, _CLOSING_CHUNKS))
+        tail = b"".join(deque(self.chunks, _CLOSING_CHUNKS))
         if (at := tail.rfind(_LATE_RANK)) >= 0 and not _PHASE.search(tail, at):
             with self._within_depth():
                 self.metadata |= metadata.salvaged(tail[at:])
@@ -88,7 +84,7 @@ class Document:
 
     def _read_opening(self) -> tuple[int, bytes]:
         """Return the size of what precedes the first event, and what was read past it."""
-        text = bytearray((first := next(self._chunks)).removeprefix(codecs.BOM_UTF8))
+        text = bytearray((first := next(self.chunks)).removeprefix(codecs.BOM_UTF8))
         mark = len(first) - len(text)
         if bare := _BARE_ARRAY.match(text):
             self.is_bare = True
@@ -99,7 +95,7 @@ class Document:
                 if self._take_opening(text[: key.end()]):
                     return mark + key.end(), bytes(text[key.end() :])
                 searched, nested = key.end(), nested + 1
-            elif chunk := next(self._chunks, b""):
+            elif chunk := next(self.chunks, b""):
                 searched = max(searched, len(text) - 1024)
                 text += chunk
             else:
@@ -145,7 +141,7 @@ class Document:
     def _read_closing(self, rest: bytes) -> None:
         """`rest` starts after the array's bracket."""
         text = bytearray(b'{"traceEvents":[]' + rest)
-        for chunk in self._chunks:
+        for chunk in self.chunks:
             text += chunk
             if len(text) > limits.LARGEST_METADATA:
                 break
@@ -173,7 +169,7 @@ class Document:
         """Count the events past the end, which are those of another writer."""
         if not (events := len(_PHASE.findall(text))):
             return False
-        self.damage.malformed += events + sum(len(_PHASE.findall(one)) for one in self._chunks)
+        self.damage.malformed += events + sum(len(_PHASE.findall(one)) for one in self.chunks)
         return True
 
 

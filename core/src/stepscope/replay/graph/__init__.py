@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 
+from stepscope.model.heap import trim_heap
 from stepscope.model.trace import Trace
 from stepscope.replay.graph.blocking import blocking_edges
 from stepscope.replay.graph.edges import Edges
@@ -35,18 +36,28 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     events, markers = trace.events, marker_rows(trace)
     extra = np.zeros(len(events), bool) if frames is None else frames.copy()
     extra[markers] = True
+    trim_heap(len(events))
     nodes = nodes_of(events, extra)
-    streams, threads = Streams.of(events, nodes), threads_of(events, nodes, markers)
-    records = sync_records(trace, streams)
+    threads = threads_of(events, nodes, markers)
+    windows = windows_of(trace, nodes, threads, markers)
     edges = Edges.joined(
+        *_edges_with_devices(trace, nodes),
+        waking_edges(events, nodes, threads),
+        *helper_edges(events, nodes, threads),
+        *host_collective_edges(events, nodes, threads, markers),
+    )
+    trim_heap(len(events))
+    return Graph(nodes, edges, lags_of(events, nodes, edges), transfers_of(events, nodes), windows)
+
+
+def _edges_with_devices(trace: Trace, nodes: Nodes) -> list[Edges]:
+    events = trace.events
+    streams = Streams.of(events, nodes)
+    records = sync_records(trace, streams)
+    return [
         launch_edges(nodes, streams),
         full_queue_edges(events, nodes, streams),
         *stream_wait_edges(events, nodes, streams, records),
         *blocking_edges(trace, nodes, streams, records),
         unrecorded_sync_edges(trace, nodes, streams),
-        waking_edges(events, nodes, threads),
-        *helper_edges(events, nodes, threads),
-        *host_collective_edges(events, nodes, threads, markers),
-    )
-    windows = windows_of(trace, nodes, threads, markers)
-    return Graph(nodes, edges, lags_of(events, nodes, edges), transfers_of(events, nodes), windows)
+    ]

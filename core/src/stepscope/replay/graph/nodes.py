@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, on_device, spans_of
+from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
@@ -87,24 +87,25 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
     time, row = np.empty(size, np.int64), np.empty(size, np.int32)
     start, end = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
     first = [0]
-    called_ns = spans.start[ints(events, "launch")[in_streams]]
     work = np.flatnonzero(in_streams)
-    work = work[np.lexsort((called_ns, spans.start[work]))]
+    work = work[np.lexsort((spans.start[events["launch"].to_numpy()[work]], spans.start[work]))]
     for rows, place in (
         *((rows, _in_time_order) for rows in _by_line(np.flatnonzero(in_threads), line)),
         *((rows, _in_turn) for rows in _by_line(work, line)),
     ):
-        own = Spans(spans.start[rows], np.maximum(spans.start[rows], spans.end[rows]))
+        own = spans[rows]
+        np.maximum(own.start, own.end, out=own.end)
         own, at = place(own)
         for nodes, instants, of_event in ((at.start, own.start, start), (at.end, own.end, end)):
             nodes = nodes + first[-1]
             time[nodes], row[nodes], of_event[rows] = instants, rows, nodes
         first.append(first[-1] + 2 * len(rows))
+        del own, at, nodes, instants  # before those of the next line are made
     return Nodes(time, row, start, end, np.array(first[:-1], np.int64), on_host)
 
 
 def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
-    rows = rows[np.argsort(line[rows], kind="stable")]
+    rows = rows.astype(np.int32)[np.argsort(line[rows], kind="stable")]
     return filter(len, np.split(rows, np.flatnonzero(np.diff(line[rows])) + 1))
 
 
