@@ -1,7 +1,9 @@
 """The `findings` table."""
 
 from collections.abc import Iterator
+from functools import partial
 
+import attrs
 import pandas as pd
 
 from stepscope.advice.finders import communication
@@ -118,3 +120,4 @@ FINDINGS = StagedTable(
     conclude=findings,
     parts=STRAGGLERS.parts,
 )
+WITHOUT_EVIDENCE = attrs.evolve(FINDINGS, compute=partial(share_of, explains=False))

@@ -38,8 +38,8 @@ class Share:
     note: Diagnostic
 
 
-def share_of(trace: Trace, scope: Scope) -> Share:
-    subject = Subject(trace, scope)
+def share_of(trace: Trace, scope: Scope, explains: bool = True) -> Share:
+    subject = Subject(trace, scope, explains)
     proposals: dict[str, Proposal] = {}
     worded: dict[str, str] = {}
     for plugin, answers in scope.hooks.ask("findings", trace=trace):

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 import attrs
 import pandas as pd
 
-from stepscope.advice.findings import FINDINGS
+from stepscope.advice.findings import FINDINGS, WITHOUT_EVIDENCE
 from stepscope.analysis.common.table import Table
 from stepscope.analysis.devices import DEVICES
 from stepscope.analysis.diagnostics import DIAGNOSTICS
@@ -86,13 +86,19 @@ class Summary:
 
 
 def summarize(
-    traces: TraceCollection, selection: Selection, hooks: Hooks, executor: Executor | None = None
+    traces: TraceCollection,
+    selection: Selection,
+    hooks: Hooks,
+    executor: Executor | None = None,
+    *,
+    with_evidence: bool = True,
 ) -> Summary:
+    findings = FINDINGS if with_evidence else WITHOUT_EVIDENCE
     return remembered(
         traces,
         hooks,
-        ("summary", selection),
-        lambda: summarize_with([], traces, selection, hooks, executor)[0],
+        ("summary", selection, with_evidence),
+        lambda: summarize_with([], traces, selection, hooks, executor, findings)[0],
         # The cause may be gone next time, as with a network's file system.
         is_final=lambda summary: not (summary.diagnostics["code"] == "unreadable_rank").any(),
     )
@@ -104,9 +110,10 @@ def summarize_with(
     selection: Selection,
     hooks: Hooks,
     executor: Executor | None,
+    findings: Analysis = FINDINGS,
 ) -> tuple[Summary, list[pd.DataFrame]]:
     """Also return the tables of `more`, from the same pass over the ranks."""
-    analyses = (FILES, KERNEL_TOTALS, STEPS, DEVICES, IDLE, OPERATORS, DIAGNOSTICS, FINDINGS)
+    analyses = (FILES, KERNEL_TOTALS, STEPS, DEVICES, IDLE, OPERATORS, DIAGNOSTICS, findings)
     of_a_job = [STRAGGLERS] if is_job(traces, selection) else []
     beside_the_findings = (KERNEL_TOTALS, STEPS, IDLE, OPERATORS)
     requests = [

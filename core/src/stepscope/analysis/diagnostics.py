@@ -28,12 +28,14 @@ def with_those_of_the_job(
     table: pd.DataFrame, of_the_job: Iterable[Diagnostic], unreadable: Mapping[int, Diagnostic]
 ) -> pd.DataFrame:
     """Put them first. Those of the job as a whole have no rank."""
-    first = [
-        tabulate(of_the_job).assign(rank=None),
-        tabulate(unreadable.values()).assign(rank=list(unreadable)),
-    ]
-    parts = [part.astype({"rank": "Int64"})[["rank", *_COLUMNS]] for part in (*first, table)]
-    return pd.concat(parts, ignore_index=True)
+    table = table.assign(rank=table["rank"].astype("Int64"))[["rank", *_COLUMNS]]
+    first = []
+    for found, ranks in ((list(of_the_job), None), (list(unreadable.values()), list(unreadable))):
+        if found:
+            first.append(
+                tabulate(found).assign(rank=ranks).astype({"rank": "Int64"})[table.columns]
+            )
+    return pd.concat([*first, table], ignore_index=True)
 
 
 DIAGNOSTICS = Analysis("diagnostics", "What is missing, skipped or suspect.", diagnostics)

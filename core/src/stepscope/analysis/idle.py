@@ -20,8 +20,8 @@ def idle(trace: Trace, by: str = "step", scope: Scope = EVERYTHING) -> pd.DataFr
     windows = spans_of(steps)
     by_cause = np.zeros((len(steps), len(trace.devices), len(CAUSES)), np.int64)
     for position, found in enumerate(idle_time(trace, windows)):
-        for cause, time_ns in enumerate(found.by_cause.T):
-            by_cause[:, position, cause] = sum_by(found.window, time_ns, len(steps))
+        for column, time_ns in enumerate(found.by_cause.T):
+            by_cause[:, position, column] = sum_by(found.window, time_ns, len(steps))
     length_ns = windows.end - windows.start
     if by == "cause":
         by_cause, length_ns = by_cause.sum(axis=0, keepdims=True), length_ns.sum(keepdims=True)

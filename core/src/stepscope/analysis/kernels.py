@@ -1,17 +1,20 @@
 """The `kernels` table."""
 
+import numpy as np
 import pandas as pd
 
 from stepscope.analysis.common.call_tree import call_tree
 from stepscope.analysis.common.launch_shapes import launch_shapes
 from stepscope.analysis.common.table import EVERYTHING, Scope, Table, finished, percentile
 from stepscope.analysis.common.work import work_of
-from stepscope.model.columns import among, codes, has_role, weights
+from stepscope.model.columns import among, categorical, codes, has_role, ints, weights
 from stepscope.model.overruns import overruns
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import Option
+from stepscope.timeline.nesting import sum_by
+from stepscope.timeline.spans import NO_LINK
 
 _OPERATORS_LISTED = 3
 
@@ -62,8 +65,21 @@ def _totals(found: pd.DataFrame) -> pd.DataFrame:
         name=("name", "first"), calls=("calls", "sum"), total_ns=("duration_ns", "sum")
     )
     for column in ("precision", "family"):
-        table.insert(1, column, _main(found, [column])[column])
+        table.insert(1, column, _longest(found, column).reindex(table.index))
     return table.assign(mean_ns=(table["total_ns"] / table["calls"]).round().astype("int64"))
+
+
+def _longest(found: pd.DataFrame, column: str) -> "pd.Series":
+    """Return what `_main` does for a classification, in a fraction of the time."""
+    kernel, kernels = pd.factorize(found["kernel"].to_numpy())
+    known, code = found[column].cat.categories, codes(found, column)
+    cell = np.where(code < 0, NO_LINK, kernel * len(known) + code)
+    size = len(kernels) * len(known)
+    occurs = sum_by(cell, np.ones_like(cell), size) > 0
+    times = (sum_by(cell, ints(found, "duration_ns"), size) + occurs).reshape(-1, len(known))
+    last_longest = len(known) - 1 - times[:, ::-1].argmax(axis=1)
+    chosen = np.where(times.any(axis=1), last_longest, -1)
+    return categorical(chosen, known).set_axis(kernels)
 
 
 def _by_time(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

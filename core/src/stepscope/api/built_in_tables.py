@@ -1,11 +1,8 @@
 """The built-in plugin that declares our own tables."""
 
 import stepscope.analysis as analysis
-from stepscope.advice.findings import FINDINGS
 from stepscope.plugins.declarations import Analysis
 from stepscope.plugins.hookspecs import HOOK_API, hookimpl
-from stepscope.replay.critical_path import CRITICAL_PATH
-from stepscope.replay.whatif import WHATIF
 
 STEPSCOPE_NAME = analysis.STEPSCOPE_NAME
 STEPSCOPE_API = HOOK_API
@@ -13,4 +10,6 @@ STEPSCOPE_API = HOOK_API
 
 @hookimpl
 def stepscope_analyses() -> list[Analysis]:
-    return [*analysis.TABLES, FINDINGS, WHATIF, CRITICAL_PATH]
+    from stepscope.api.all_tables import TABLES
+
+    return list(TABLES)

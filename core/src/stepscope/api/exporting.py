@@ -11,7 +11,6 @@ from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
 from stepscope.output.files import check_destination
 from stepscope.pipeline.files import PathLike
-from stepscope.replay.marking import chains_of, marked
 
 
 def export(
@@ -27,7 +26,8 @@ def export(
     `align_clocks` takes out the offsets that the ranks' collectives show. `critical_path` adds a
     timeline of that path.
     """
-    from stepscope.output.traces import write_traces, writer_for  # Parquet is slow to import
+    from stepscope.output.traces import write_traces, writer_for  # these are slow to import
+    from stepscope.replay.marking import chains_of, marked
 
     file = Path(path).expanduser()
     writer_for(file)

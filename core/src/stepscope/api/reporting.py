@@ -9,7 +9,6 @@ from stepscope.analysis.selection import Selection
 from stepscope.api.comparing import compared
 from stepscope.api.registry import Registry, hooks_for, requests_in
 from stepscope.api.tables import as_collection, selection_of
-from stepscope.gathering.report import Report, gather
 from stepscope.model.collection import TraceCollection, sources_of
 from stepscope.model.trace import Trace
 from stepscope.output.files import check_page, replacing
@@ -17,6 +16,8 @@ from stepscope.pipeline.files import PathLike
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+    from stepscope.gathering.report import Report
 
 Traces = TraceCollection | Trace
 
@@ -59,6 +60,7 @@ def charts(
     executor: Executor | None = None,
 ) -> "dict[str, Figure]":
     """Return that page's charts as plotly figures, by name. One without data is left out."""
+    from stepscope.gathering.report import gather
     from stepscope.output.charts import all_charts
     from stepscope.output.charts.diff import diff_charts
     from stepscope.output.charts.figures import figures_of
@@ -77,7 +79,9 @@ def gathered(
     device_spec: str,
     registry: Registry | None = None,
     executor: Executor | None = None,
-) -> Report:
+) -> "Report":
+    from stepscope.gathering.report import gather
+
     hooks = hooks_for(traces, registry)
     offered = sorted(requests_in(hooks).items())
     of_plugins = [one for _, one in offered if one.plugin != STEPSCOPE_NAME]

@@ -4,15 +4,15 @@ import gc
 import os
 import sys
 
+from stepscope.cli import garbage
 from stepscope.cli.interrupts import run_interruptibly
 
 
 def main() -> None:
-    # Imports make many objects and no garbage, and starting threads for BLAS, unused here, is slow.
-    gc.set_threshold(100_000)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    garbage.pause_for_imports()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # they are slow to start, and unused
     status = run_interruptibly(_run)
-    gc.freeze()  # or Python would search them all for garbage as it exits
+    gc.freeze()  # or Python would search all objects for garbage as it exits
     sys.exit(status)
 
 

@@ -12,6 +12,7 @@ from rich.console import Console
 from stepscope.analysis.selection import Selection
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
+from stepscope.cli import garbage
 from stepscope.cli.loading_flags import LoadingFlags
 from stepscope.cli.progress import ProgressDisplay, Watched
 from stepscope.cli.workers import cluster, local_processes
@@ -51,10 +52,12 @@ class Loading:
         """Yield the traces. Ranks load on demand, so do the analysis inside the block."""
         display = ProgressDisplay(Console(stderr=True))
         with self._workers() as executor:
+            registry = Registry(disable=self.how.disable_plugin or ())
+            garbage.resume()
             try:
                 yield load(
                     self.paths,
-                    registry=Registry(disable=self.how.disable_plugin or ()),
+                    registry=registry,
                     vendor=self.how.vendor,
                     rules=self.how.rules,
                     step_marker=self.how.step_marker,

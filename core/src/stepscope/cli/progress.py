@@ -5,12 +5,14 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from threading import Lock
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from stepscope.wording import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 Result = TypeVar("Result")
 
@@ -24,10 +26,7 @@ class ProgressDisplay:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._next_s = time.monotonic() + (_PATIENCE_S if console.is_terminal else _LOG_INTERVAL_S)
-        columns = (BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-        label = TextColumn("{task.description}", markup=False)
-        self._bar = Progress(label, *columns, console=console, transient=True)
-        self._task = self._bar.add_task("")
+        self._bar: Progress | None = None
 
     def reading(self, path: Path, done: int, size: int) -> None:
         self.show(f"{'Reading' if done < size else 'Analysing'} {printable(path.name)}", done, size)
@@ -36,16 +35,27 @@ class ProgressDisplay:
         if time.monotonic() < self._next_s:
             return
         if self._console.is_terminal:
-            self._bar.update(self._task, description=label, completed=done, total=total + 1)
-            self._bar.start()
+            bar = self._bar = self._bar or _new_bar(self._console)
+            bar.update(bar.task_ids[0], description=label, completed=done, total=total + 1)
+            bar.start()
         else:
             self._console.out(f"{label}: {done / total:.0%}", highlight=False)
             self._next_s = time.monotonic() + _LOG_INTERVAL_S
 
     def stop(self) -> None:
         self._next_s = float("inf")
-        if self._bar.live.is_started:
+        if self._bar and self._bar.live.is_started:
             self._bar.stop()
+
+
+def _new_bar(console: Console) -> "Progress":
+    from rich import progress  # slow to import
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
+    bar = progress.Progress(label, *columns, console=console, transient=True)
+    bar.add_task("")
+    return bar
 
 
 class Watched(Executor):

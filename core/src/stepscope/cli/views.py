@@ -21,7 +21,7 @@ from stepscope.output.warnings import print_warnings
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
     with loading.opened(steps_only=True) as traces:
-        result = summarize(traces, selected, hooks_for(traces))
+        result = summarize(traces, selected, hooks_for(traces), with_evidence=False)
     to.draw(lambda console: print_summary(console, result, top))
     check_strictly(loading.how, result.diagnostics)
 

@@ -113,7 +113,7 @@ def with_marker_roles(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
 
 def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
     table = found.astype({"name": "str"}).sort_values(["start_ns", "end_ns"], ignore_index=True)
-    if is_numbered:
+    if is_numbered and not table["name"].is_unique:
         table = _join_copies(table)
     return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
 

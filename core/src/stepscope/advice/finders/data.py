@@ -34,7 +34,9 @@ def slow_input(subject: Subject) -> Proposal | None:
     wait_ns, copy_ns = subject.time_of(is_input & ~is_copy), subject.time_of(is_copy)
     parts = {"Waiting for data takes": wait_ns, "Copies to the device take": copy_ns}
     said = [f"{what} {subject.in_words(time_ns)}." for what, time_ns in parts.items() if time_ns]
-    evidence = " ".join([*said, f"Most is in {subject.culprit(is_input)}."])
+    evidence = subject.evidence(
+        lambda: " ".join([*said, f"Most is in {subject.culprit(is_input)}."])
+    )
     launch = ints(events, "launch")[is_input]
     in_programs = subject.is_compiled and holds_at(has_role(events, Role.LAUNCH), launch).any()
     fix = _OF_OFFLOADING if in_programs and wait_ns < _MINOR_SHARE * copy_ns else ""
@@ -59,9 +61,11 @@ def pageable_copies(subject: Subject) -> Proposal | None:
         return None
     moved = events["bytes"][is_copy & subject.in_steps]
     amount = "" if moved.hasnans else f" of {size(subject.a_step(moved.sum()))} in all"
-    evidence = (
-        f"Copies with pageable memory, {subject.count_of(is_copy)} a step{amount}, take "
-        f"{subject.in_words(time_ns)} with their calls. Most is in {subject.culprit(is_copy)}."
+    evidence = subject.evidence(
+        lambda: (
+            f"Copies with pageable memory, {subject.count_of(is_copy)} a step{amount}, take "
+            f"{subject.in_words(time_ns)} with their calls. Most is in {subject.culprit(is_copy)}."
+        )
     )
     return Proposal("pageable_copy", evidence, Change(rows, 0, unblocks=True))
 

@@ -39,22 +39,30 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
 
     issues &= ~holds_at(issues, events["parent"].to_numpy())  # what is nested goes with its parent
     spared = np.r_[np.flatnonzero(interrupts), computing]
-    issuing_ns = subject.time_of(np.r_[np.flatnonzero(issues), spared]) - subject.time_of(spared)
-    is_kernel = has_role(events, Role.KERNEL)
+    change = Change(np.flatnonzero(issues), 0, spared)
+    evidence = subject.evidence(
+        lambda: _of_late_kernels(subject, change.rows, spared, kernels, time_ns)
+    )
+    caveat = "It assumes that operators and launches take no time, and that Python keeps its own."
+    return Proposal(
+        "launch_bound", evidence, change, upper_bound=False, caveat=caveat, is_overhead=True
+    )
+
+
+def _of_late_kernels(
+    subject: Subject, issues: Ints, spared: Ints, kernels: Ints, time_ns: float
+) -> str:
+    events, spans = subject.events, subject.spans
+    issuing_ns = subject.time_of(np.r_[issues, spared]) - subject.time_of(spared)
     late = np.zeros(len(events), bool)
     late[subject.operators_of(kernels)] = True
     late &= has_role(events, *OPERATOR_ROLES)
     most = f" Most of the host's time is in {subject.culprit(late)}." if late.any() else ""
-    evidence = (
+    return (
         f"The host issues work for {subject.in_words(issuing_ns)}, and the device waits "
         f"{subject.in_words(time_ns)} for launches: {subject.count_of(kernels)} "
-        f"of {subject.count_of(is_kernel)} kernels come late, and run for a median of "
-        f"{duration(float(np.median(spans.end[kernels] - spans.start[kernels])))}.{most}"
-    )
-    change = Change(np.flatnonzero(issues), 0, spared)
-    caveat = "It assumes that operators and launches take no time, and that Python keeps its own."
-    return Proposal(
-        "launch_bound", evidence, change, upper_bound=False, caveat=caveat, is_overhead=True
+        f"of {subject.count_of(has_role(events, Role.KERNEL))} kernels come late, and run for a "
+        f"median of {duration(float(np.median(spans.end[kernels] - spans.start[kernels])))}.{most}"
     )
 
 
@@ -109,10 +117,13 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
         or not subject.is_much(host_ns + device_ns)
     ):
         return None
-    evidence = (
-        f"{subject.culprit(is_step)} runs {subject.count_of(pieces)} "
-        f"{'kernels' if has_device else 'operators'} a step. It takes {subject.in_words(host_ns)}"
-        + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
+    evidence = subject.evidence(
+        lambda: (
+            f"{subject.culprit(is_step)} runs {subject.count_of(pieces)} "
+            f"{'kernels' if has_device else 'operators'} a step. "
+            f"It takes {subject.in_words(host_ns)}"
+            + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
+        )
     )
     rows = np.flatnonzero(is_step)
     change = Change(rows, _FUSED_SHARE)

@@ -43,9 +43,11 @@ def wide_precision(subject: Subject) -> Proposal | None:
         ]
     factor = np.array([ratio or _WITHOUT_PEAKS for ratio in ratios])[groups.ngroup()]
     formats = " or ".join(sorted(str(one).upper() for one in kinds["precision"].unique()))
-    evidence = (
-        f"Matrix kernels in {formats} take {subject.in_words(time_ns)}. Most is in "
-        f"{subject.culprit(is_wide)}."
+    evidence = subject.evidence(
+        lambda: (
+            f"Matrix kernels in {formats} take {subject.in_words(time_ns)}. Most is in "
+            f"{subject.culprit(is_wide)}."
+        )
     )
     caveat = "It assumes the ratio of the device's 16-bit and 32-bit peaks."
     if not all(ratios):

@@ -9,6 +9,7 @@ from stepscope.model.columns import has_role
 from stepscope.model.vocabulary import CALL_ROLES
 from stepscope.replay.changes import Change
 from stepscope.replay.targets import syncs_and_reads
+from stepscope.timeline.spans import Mask
 
 _KEYS = ["operator", "source"]
 
@@ -17,9 +18,14 @@ def host_syncs(subject: Subject) -> Proposal | None:
     if not subject.trace.devices:
         return None
     chosen = syncs_and_reads(subject.trace)
-    on_host = chosen & has_role(subject.events, *CALL_ROLES)
     if not subject.is_much(time_ns := subject.time_of(chosen)):
         return None
+    evidence = subject.evidence(lambda: _of_syncs(subject, chosen, time_ns))
+    return Proposal("host_sync", evidence, Change(np.flatnonzero(chosen), 0, unblocks=True))
+
+
+def _of_syncs(subject: Subject, chosen: Mask, time_ns: float) -> str:
+    on_host = chosen & has_role(subject.events, *CALL_ROLES)
     calls = syncs(subject.trace, subject.scope).sort_values("total_ns", ascending=False)
     calls = calls[calls["name"].isin(subject.events["name"][on_host].unique())]
     if calls.empty:
@@ -27,11 +33,10 @@ def host_syncs(subject: Subject) -> Proposal | None:
     else:
         calls["total_ns"] = calls.groupby(_KEYS, dropna=False)["total_ns"].transform("sum")
         culprit = placed(*calls.nlargest(1, "total_ns")[["name", *_KEYS]].iloc[0])
-    evidence = (
+    return (
         f"Calls that wait for the device, {subject.count_of(on_host)} a step, take "
         f"{subject.in_words(time_ns)}. Most is in {culprit}."
     )
-    return Proposal("host_sync", evidence, Change(np.flatnonzero(chosen), 0, unblocks=True))
 
 
 def compiling(subject: Subject) -> Proposal | None:
@@ -53,8 +58,10 @@ def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
     occurs = subject.by_step(chosen) > 0
     steps = occurs.sum()
     spread = f", in {steps:,} of {len(subject.windows):,} steps" if len(subject.windows) > 1 else ""
-    evidence = (
-        f"{opening} {subject.in_words(time_ns)}{spread}. Most is in {subject.culprit(chosen)}."
+    evidence = subject.evidence(
+        lambda: (
+            f"{opening} {subject.in_words(time_ns)}{spread}. Most is in {subject.culprit(chosen)}."
+        )
     )
     is_once = cause != "gc" and steps == 1 and occurs[0]
     caveat = "It is only in the first step, and so may be warm-up." if is_once else ""

@@ -1,5 +1,6 @@
 """The trace that findings are sought in, and the words for their evidence."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import attrs
@@ -38,6 +39,11 @@ class Proposal:
 class Subject:
     trace: Trace
     scope: Scope
+    explains: bool = True
+
+    def evidence(self, worded: Callable[[], str]) -> str:
+        """Finding the culprit often takes longer than finding the gain."""
+        return worded() if self.explains else ""
 
     @cached_property
     def events(self) -> pd.DataFrame:

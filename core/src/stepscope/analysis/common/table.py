@@ -62,9 +62,11 @@ def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
 def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Return the columns with rows numbered from 0, and plain text in place of categories."""
     table = table if columns is None else table[list(columns)]
-    return table.astype(dict.fromkeys(table.select_dtypes("category"), "str")).reset_index(
-        drop=True
-    )
+    table = table.reset_index(drop=True)
+    for column, dtype in table.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            table[column] = table[column].astype("str")
+    return table
 
 
 def stacked(by_rank: Mapping[int, pd.DataFrame]) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Reads the Chrome JSON that JAX and TensorFlow convert from an XPlane file."""
 
-import re
 from collections.abc import Sequence
 
 import attrs
@@ -10,19 +9,12 @@ from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.plugins.declarations import EventField, Source
-from stepscope.readers.kineto import envelope, read_chrome_json
+from stepscope.readers.kineto import read_chrome_json
 from stepscope.readers.xplane.meaning import interpret, with_stats
 from stepscope.readers.xplane.places import is_stored_timeline, process_of
 
-_SIGNS = re.compile(rb'"highres-ticks"|"name"\s*:\s*"([^" ]+ )?/(host|device):[A-Za-z]+[^"]*"\s*\}')
 # The converter keeps the earliest events, up to a cap that depends on its version.
 _CAPS = (1_000_000, 5_000_000)
-
-
-def is_converted(source: Source) -> bool:
-    # PyTorch gives every event a category, and the converter none.
-    is_plain = re.search(rb'"cat"\s*:|"schemaVersion"', source.head) is None
-    return is_plain and envelope.is_json(source) and _SIGNS.search(source.head) is not None
 
 
 def read_converted(source: Source, fields: Sequence[EventField]) -> RawTrace:

@@ -3,7 +3,6 @@
 A plane's tables of names follow its lines, so no event can be understood until the plane ends.
 """
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,11 +14,6 @@ from stepscope.plugins.declarations import Source
 from stepscope.readers.limits import LARGEST_EVENT
 from stepscope.readers.xplane.messages import KIND_TAG, LINE_TAG, PLANE_TAG, XLine, XPlane, XSpace
 from stepscope.readers.xplane.wire import OversizedError, Wire
-
-# There is no magic number. A file starts with a plane's id and name, or with a message.
-_SIZE = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
-_START = re.compile(rb"\x0a%b(\x08%b)?\x12%b[/#A-Za-z][ -~]{3}" % (_SIZE, _SIZE, _SIZE))
-_NO_PLANE_FIRST = re.compile(rb"[\x12\x1a\x22]%b[ -~]" % _SIZE)
 
 
 @attrs.frozen
@@ -50,11 +44,6 @@ class PackedPlane:
 
 def text(content: bytes) -> str:
     return content.decode(errors="replace")
-
-
-def is_xplane(source: Source) -> bool:
-    named = ".xplane" in source.path.suffixes
-    return bool(_START.match(source.head) or (named and _NO_PLANE_FIRST.match(source.head)))
 
 
 class Space:

@@ -1,0 +1,23 @@
+"""Tells these files by their start, without the readers, which are slow to import."""
+
+import re
+
+from stepscope.plugins.declarations import Source
+from stepscope.readers.kineto import envelope
+
+# There is no magic number. A file starts with a plane's id and name, or with a message.
+_SIZE = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_START = re.compile(rb"\x0a%b(\x08%b)?\x12%b[/#A-Za-z][ -~]{3}" % (_SIZE, _SIZE, _SIZE))
+_NO_PLANE_FIRST = re.compile(rb"[\x12\x1a\x22]%b[ -~]" % _SIZE)
+_SIGNS = re.compile(rb'"highres-ticks"|"name"\s*:\s*"([^" ]+ )?/(host|device):[A-Za-z]+[^"]*"\s*\}')
+
+
+def is_xplane(source: Source) -> bool:
+    named = ".xplane" in source.path.suffixes
+    return bool(_START.match(source.head) or (named and _NO_PLANE_FIRST.match(source.head)))
+
+
+def is_converted(source: Source) -> bool:
+    # PyTorch gives every event a category, and the converter none.
+    is_plain = re.search(rb'"cat"\s*:|"schemaVersion"', source.head) is None
+    return is_plain and envelope.is_json(source) and _SIGNS.search(source.head) is not None
