@@ -1,51 +1,178 @@
-"""Times `stepscope summary` beside HolisticTraceAnalysis, on a 1 GB trace.
+"""Holds `stepscope summary` to its targets on a 1 GB trace, beside HolisticTraceAnalysis.
 
-    python benchmarks/compare.py SEED_TRACE [--runs N] [--without-peer]
+    python benchmarks/compare.py SEED_TRACE [--runs N] [--without-peer] [--without-10gb]
 
-It builds the trace and the peer's environment under benchmarks/.work, and keeps each command's
-output there. It exits 1 if a target is missed. It needs Linux.
+It builds the traces and the peer's environment under benchmarks/.work, and keeps each command's
+output there. It exits 1 if a target is missed. It needs Linux, 13 GB of disk and 20 GB of memory.
 """
 
 import argparse
+import gzip
 import os
+import shutil
+import statistics
 import sys
+import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from measuring import HERE, WORK, measure, peer_python, prepared, report
+from damage_trace import damage
+from measuring import (
+    HERE,
+    WORK,
+    Cost,
+    measure,
+    peak_of_all_processes,
+    peer_python,
+    prepared,
+    report,
+    stepscope,
+)
 from repeat_trace import repeat
 
 REPEATS = 19
 PEER = "HolisticTraceAnalysis==0.5.0"
-LEAST_SPEED_UP = 8
-MOST_BYTES = 10**9
+DAMAGED_EVENTS = 1000
+SMALL = HERE.parent / "tests" / "data" / "recordings" / "h100" / "item_before.json.gz"
+_SMALL_RUNS = 5
 
 
-def _write(seed: Path, output: Path) -> None:
-    repeat(seed, output, REPEATS)
+class Target(NamedTuple):
+    what: str
+    measured: float
+    must: float | None
+    aim: float | None = None
+    at_least: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        if self.must is None:
+            return True
+        return self.measured >= self.must if self.at_least else self.measured <= self.must
 
 
-def build_trace(seed: Path) -> Path:
-    return prepared(WORK / seed.name.partition(".")[0] / "trace.json", partial(_write, seed))
+def _repeated(seed: Path, times: int, output: Path) -> None:
+    repeat(seed, output, times)
+
+
+def _gzipped(trace: Path, output: Path) -> None:
+    with trace.open("rb") as plain, gzip.open(output, "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(plain, packed)
+
+
+def build_trace(seed: Path, times: int = 1) -> Path:
+    """Each has a folder of its own, as the peer reads all that a folder has."""
+    folder = seed.name.partition(".")[0] + (f"_{times}" if times > 1 else "")
+    return prepared(WORK / folder / "trace.json", partial(_repeated, seed, REPEATS * times))
+
+
+def variants_of(trace: Path) -> dict[str, Path]:
+    folder = trace.parent.with_name(f"{trace.parent.name}_variants")
+    damaged = partial(damage, trace, events=DAMAGED_EVENTS)
+    return {
+        "gzipped": prepared(folder / "trace.json.gz", partial(_gzipped, trace)),
+        "damaged": prepared(folder / "damaged.json", damaged),
+    }
+
+
+def scan(trace: Path) -> Cost:
+    """The floor: read the bytes on one core, and look at each once."""
+    started, buffer = time.perf_counter(), bytearray(2**17)
+    with trace.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            buffer.count(b"{")
+    return Cost(time.perf_counter() - started, len(buffer))
+
+
+def one_round(trace: Path, costs: dict[str, list[Cost]]) -> None:
+    """What is compared runs close in time, as a shared machine's speed drifts."""
+    variants = variants_of(trace)
+    costs["first run"].append(measure("first", *stepscope("summary", trace)))
+    costs["second run"].append(measure("second", *stepscope("summary", trace), keeps_cache=True))
+    costs["another table, cached"].append(
+        measure("table", *stepscope("operators", trace), keeps_cache=True)
+    )
+    for name, path in variants.items():
+        costs[name].append(measure(name, *stepscope("summary", path)))
+    costs["floor"].append(scan(trace))
+    for _ in range(_SMALL_RUNS):
+        costs["small trace"].append(measure("small", *stepscope("summary", SMALL)))
+        costs["import pandas"].append(measure("pandas", sys.executable, "-c", "import pandas"))
+
+
+def check_results_agree() -> None:
+    def tables(name: str) -> str:
+        text = (WORK / f"{name}.log").read_text()
+        return text[text.index("\nDevice") :].split("\n! ")[0].split("\nFindings")[0]
+
+    for name in ("second", "gzipped", "damaged"):
+        if tables(name) != tables("first"):
+            sys.exit(f"{name}.log and first.log in {WORK} differ")
+
+
+def targets_of(costs: dict[str, list[Cost]], size: int, together: int) -> list[Target]:
+    def ratio(one: str, other: str) -> float:
+        ours, theirs = ([cost.seconds for cost in costs[name]] for name in (one, other))
+        if len(ours) != len(theirs):
+            return statistics.median(ours) / statistics.median(theirs)
+        return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+
+    peak = max(cost.peak_bytes for cost in costs["first run"])
+    targets = [
+        Target("Peak memory, to the file", peak / size, 0.75, 0.4),
+        Target("The same, of all processes", together / size, None),
+        Target("Second run, to the first", ratio("second run", "first run"), 1 / 3, 0.1),
+        Target("Gzipped, to plain", ratio("gzipped", "first run"), 1.4),
+        Target(f"{DAMAGED_EVENTS:,} damaged events, to none", ratio("damaged", "first run"), 1.5),
+        Target("Small trace, to import pandas", ratio("small trace", "import pandas"), 2),
+    ]
+    if "ten times the input" in costs:
+        targets.append(Target("Ten times the input", ratio("ten times the input", "first run"), 11))
+    if PEER in costs:
+        targets.insert(
+            0, Target("Times as fast as the peer", ratio(PEER, "first run"), 15, 30, True)
+        )
+    return targets
+
+
+def print_targets(targets: list[Target]) -> None:
+    print(f"\n{'':32}{'measured':>9}{'must':>7}{'aim':>7}")
+    for one in targets:
+        limits = "".join(f"{limit:7.3g}" if limit else " " * 7 for limit in (one.must, one.aim))
+        print(f"{one.what:32}{one.measured:9.2f}{limits}{'' if one.is_met else '  MISSED'}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
-    parser.add_argument("--runs", type=int, default=3, help="runs of stepscope")
+    parser.add_argument("--runs", type=int, default=4, help="half before the peer, half after")
     parser.add_argument("--without-peer", action="store_true")
+    parser.add_argument("--without-10gb", action="store_true")
     arguments = parser.parse_args()
 
-    trace = build_trace(arguments.seed)
-    print(f"{trace.stat().st_size / 1e9:.2f} GB trace, {os.cpu_count()} cores")
-    command = (sys.executable, "-m", "stepscope", "summary", trace)
-    ours = report("stepscope summary", [measure("ours", *command) for _ in range(arguments.runs)])
-    met = ours.peak_bytes < MOST_BYTES
-    if not arguments.without_peer:
-        peer = report(PEER, [measure("peer", peer_python(PEER), HERE / "hta_job.py", trace.parent)])
-        print(f"stepscope is {peer.seconds / ours.seconds:.1f} times faster")
-        met &= peer.seconds >= LEAST_SPEED_UP * ours.seconds
-    return 0 if met else 1
+    trace, costs = build_trace(arguments.seed), defaultdict(list)
+    size = trace.stat().st_size
+    print(f"{size / 1e9:.2f} GB trace, {len(os.sched_getaffinity(0))} cores")
+    measure("small", *stepscope("summary", SMALL))  # compiles what Python has not yet
+    for number in range(arguments.runs):
+        if number == arguments.runs // 2:
+            if not arguments.without_peer:
+                job = (peer_python(PEER), HERE / "hta_job.py", trace.parent)
+                costs[PEER].append(measure("peer", *job))
+            if not arguments.without_10gb:
+                large = stepscope("summary", build_trace(arguments.seed, 10))
+                costs["ten times the input"].append(measure("large", *large))
+        one_round(build_trace(arguments.seed), costs)
+    check_results_agree()
+    for name, own in costs.items():
+        report(name, own)
+    measure("stages", sys.executable, HERE / "stages.py", trace)
+    print(f"\n{(WORK / 'stages.log').read_text()}", end="")
+    targets = targets_of(costs, size, peak_of_all_processes(*stepscope("summary", trace)))
+    print_targets(targets)
+    return 0 if all(one.is_met for one in targets) else 1
 
 
 if __name__ == "__main__":

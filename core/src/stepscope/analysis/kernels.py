@@ -14,7 +14,6 @@ from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.plugins.blame import blaming
 from stepscope.plugins.declarations import Option
 from stepscope.timeline.nesting import sum_by
-from stepscope.timeline.spans import NO_LINK
 
 _OPERATORS_LISTED = 3
 
@@ -71,15 +70,13 @@ def _totals(found: pd.DataFrame) -> pd.DataFrame:
 
 def _longest(found: pd.DataFrame, column: str) -> "pd.Series":
     """Return what `_main` does for a classification, in a fraction of the time."""
-    kernel, kernels = pd.factorize(found["kernel"].to_numpy())
     known, code = found[column].cat.categories, codes(found, column)
-    cell = np.where(code < 0, NO_LINK, kernel * len(known) + code)
-    size = len(kernels) * len(known)
-    occurs = sum_by(cell, np.ones_like(cell), size) > 0
-    times = (sum_by(cell, ints(found, "duration_ns"), size) + occurs).reshape(-1, len(known))
-    last_longest = len(known) - 1 - times[:, ::-1].argmax(axis=1)
-    chosen = np.where(times.any(axis=1), last_longest, -1)
-    return categorical(chosen, known).set_axis(kernels)
+    pair = found["kernel"].to_numpy(np.int64) * len(known) + code
+    pair_of_row, pairs = pd.factorize(pair[code >= 0])
+    time_ns = sum_by(pair_of_row, ints(found, "duration_ns")[code >= 0], len(pairs))
+    kernel, chosen = np.divmod(pairs[np.lexsort((pairs, time_ns))], len(known))
+    is_longest = ~pd.Index(kernel).duplicated(keep="last")
+    return categorical(chosen[is_longest], known).set_axis(kernel[is_longest])
 
 
 def _by_time(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
