@@ -109,10 +109,22 @@ def test_nesting_in_parts_equals_nesting_at_once(placed, part_rows):
     coarse = as_spans([(start // 4, end // 4) for (start, end), _ in placed])
     line = ints(line for _, line in placed)
 
-    with mock.patch.object(nesting, "PART_ROWS", part_rows):
+    with mock.patch.multiple(nesting, PART_ROWS=part_rows, _ROUNDS_TOGETHER=part_rows - 1):
         in_parts = nesting.nest_and_cross(coarse, line)
 
     assert np.array_equal(in_parts, nesting.nest_and_cross(coarse, line))
+
+
+def test_the_way_out_of_a_deep_nest_has_a_span_at_each_level():
+    levels = np.arange(3000)
+    outer = Spans(levels, 10_000 - 2 * levels)
+    leaving = Spans(outer.end - 2, outer.end - 1)
+    line = np.zeros(len(levels), np.int64)
+
+    parent = nest(outer.joined(leaving), np.r_[line, line])
+
+    assert parent.tolist() == [*(levels - 1), *levels]
+    assert enclosing(outer, line, leaving, line).tolist() == levels.tolist()
 
 
 @given(st.lists(spans, max_size=4), spans)

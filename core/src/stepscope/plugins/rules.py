@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from itertools import compress, count
 
+import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import CLASSIFICATION
@@ -33,15 +35,18 @@ class Rule:
 def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
     """Classify each `category` and `name` in `kinds`. For each field, the first match wins."""
     rules = tuple(rules)
-    names = kinds["name"].tolist()
-    table: dict[str, list[object]] = {column: [None] * len(kinds) for column in CLASSIFICATION}
-    for category, rows in kinds.groupby("category").indices.items():
+    names = kinds["name"].to_numpy(object)
+    table = {column: np.full(len(kinds), None, object) for column in CLASSIFICATION}
+    is_open = {column: np.ones(len(kinds), bool) for column in CLASSIFICATION}
+    for category, positions in kinds.groupby("category").indices.items():
+        rows = np.asarray(positions)
         for rule in rules:
             if not rule.category.fullmatch(str(category)):
                 continue
             for answer in rule.answers:
-                column = table[_COLUMN_OF[type(answer)]]
-                for row in rows:
-                    if column[row] is None and rule.name.search(names[row]):
-                        column[row] = answer
+                column = _COLUMN_OF[type(answer)]
+                asked = rows[is_open[column][rows]]
+                if found := list(compress(count(), map(rule.name.search, names[asked].tolist()))):
+                    table[column][asked[found]] = np.array([answer], object)
+                    is_open[column][asked[found]] = False
     return pd.DataFrame(table, index=kinds.index, dtype=object)

@@ -5,6 +5,7 @@ import numpy as np
 from stepscope.timeline.spans import NO_LINK, PART_ROWS, Ints, Mask, Spans
 
 _SHORT_CLIMB = 8
+_ROUNDS_TOGETHER = 12
 
 
 def nest(spans: Spans, line: Ints) -> Ints:
@@ -44,19 +45,32 @@ def _nest_at_once(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
     candidate[np.flatnonzero(np.diff(line[order])) + 1] = NO_LINK
     crossed = np.full(len(order), NO_LINK)
     pending = np.flatnonzero(candidate != NO_LINK)
-    while len(pending):
+    for _ in range(_ROUNDS_TOGETHER):
         tried_end = end[candidate[pending]]
         fails = tried_end < needed_end[pending]
         crossing = pending[fails & (tried_end > start[pending])]
-        crossing = crossing[crossed[order[crossing]] == NO_LINK]
-        crossed[order[crossing]] = order[candidate[crossing]]
+        crossing = crossing[crossed[crossing] == NO_LINK]
+        crossed[crossing] = candidate[crossing]
         pending = pending[fails]
         # Whatever was too short for a failed candidate is too short for us.
         candidate[pending] = candidate[candidate[pending]]
         pending = pending[candidate[pending] != NO_LINK]
-    parent = np.empty(len(order), np.int64)
-    parent[order] = np.where(candidate == NO_LINK, NO_LINK, order[candidate])
-    return parent, crossed
+    _settle_in_turn(pending, Spans(start, end), candidate, crossed)
+    links = np.empty((2, len(order)), np.int64)
+    links[0, order], links[1, order] = follow(order, candidate), follow(order, crossed)
+    return links[0], links[1]
+
+
+def _settle_in_turn(pending: Ints, spans: Spans, candidate: Ints, crossed: Ints) -> None:
+    """Leaving a deep nest takes a round for each level. In turn, each goes on from the last."""
+    start, end, above, crosses = (one.data for one in (spans.start, spans.end, candidate, crossed))
+    for span in pending.tolist():
+        tried, needed_end = span - 1, max(end[span], start[span] + 1)
+        while tried != NO_LINK and end[tried] < needed_end:
+            if end[tried] > start[span] and crosses[span] == NO_LINK:
+                crosses[span] = tried
+            tried = above[tried]
+        above[span] = tried
 
 
 def nest_among(rows: Ints, spans: Spans, line: Ints) -> Ints:
@@ -77,10 +91,17 @@ def enclosing(outer: Spans, outer_line: Ints, inner: Spans, inner_line: Ints) ->
 
     parent, needed_end = nest(outer, outer_line), np.maximum(inner.end, inner.start + 1)
     pending = np.flatnonzero(found != NO_LINK)
-    while len(pending):
-        pending = pending[outer.end[found[pending]] < needed_end[pending]]
+    ancestors, climbed = [parent], 0
+    while len(pending := pending[outer.end[found[pending]] < needed_end[pending]]):
+        # Ends only rise on the way up, so all below an ancestor that is too short are too.
+        for above in reversed(ancestors[1:]):
+            tried = above[found[pending]]
+            is_short = (tried != NO_LINK) & (outer.end[tried] < needed_end[pending])
+            found[pending[is_short]] = tried[is_short]
         found[pending] = parent[found[pending]]
         pending = pending[found[pending] != NO_LINK]
+        if (climbed := climbed + 1) > _SHORT_CLIMB:
+            ancestors.append(follow(ancestors[-1], ancestors[-1]))
     return found
 
 

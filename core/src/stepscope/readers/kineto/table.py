@@ -13,7 +13,7 @@ from stepscope.readers.broken_events import INVALID_TIMES, absurd_durations, dup
 from stepscope.readers.kineto import envelope
 from stepscope.readers.kineto.damage import lacking_in
 from stepscope.readers.kineto.document import Document
-from stepscope.readers.kineto.gathered import Gathered, Site
+from stepscope.readers.kineto.gathered import Gathered, Label, Site
 from stepscope.readers.kineto.repair import with_paths_restored
 from stepscope.readers.kineto.times import NO_TIME
 from stepscope.readers.values import current_category, identifier, whole_number
@@ -61,7 +61,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     def names_given_by(event: str) -> dict[LineKey, str]:
         naming = np.flatnonzero(where([(one[0], one[2]) == ("M", event) for one in sites]))
         return {
-            _line_key(sites[site[row]]): str(found["name"]).strip()
+            _line_key(sites[site[row]][3:]): str(found["name"]).strip()
             for row, found in zip(naming, args.get(record[naming]), strict=True)
             if found.get("name")
         }
@@ -72,7 +72,11 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     used_sites = [sites[position] for position in np.flatnonzero(used)]
     site = (np.cumsum(used, dtype=np.int32) - 1)[site[kept]]
     line_of: dict[LineKey, int] = {}
-    site_line = [line_of.setdefault(_line_key(one), len(line_of)) for one in used_sites]
+    line_at = {
+        place: line_of.setdefault(_line_key(place), len(line_of))
+        for place in dict.fromkeys(one[3:] for one in used_sites)
+    }
+    site_line = [line_at[one[3:]] for one in used_sites]
     events = {
         "start_ns": start_ns[kept],
         "end_ns": start_ns[kept] + duration_ns[kept],
@@ -139,5 +143,5 @@ def _category(site: Site) -> str:
     return "" if ph == "X" else "instant"
 
 
-def _line_key(site: Site) -> LineKey:
-    return identifier(site[3]), identifier(site[4])
+def _line_key(place: tuple[Label, Label]) -> LineKey:
+    return identifier(place[0]), identifier(place[1])
