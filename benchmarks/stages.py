@@ -17,7 +17,6 @@ STAGES = {
     "pipeline.stages.link_parents": "nest",
     "pipeline.caching.recorded_trace": "classify, link, group into steps",
     "pipeline.caching.add_timelines": "classify, link, group into steps",
-    "cache.entry.write": "write the cache",
     "advice.proposing.graph_for": "build the graph",
     "analysis.run._run_rank": "seek findings, beside the tables",
     "analysis.run._concluded": "replay",

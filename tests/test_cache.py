@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 import stepscope
 from made_up_plugins import claiming
 from places import RECORDINGS, STORED_EXPORTS
-from stepscope.cache import entry, stamps
+from stepscope.cache import entry, stamps, store
 from stepscope.cache.folder import Folder
 from stepscope.cache.store import Cache
 from stepscope.pipeline.job.reading import FileReader
@@ -214,6 +215,22 @@ def test_a_full_disk_leaves_no_part_of_an_entry(command, path, cache_folder, mon
     monkeypatch.setattr(entry, "write", write)
 
     assert (kernel_ns(command, path), list(cache_folder.iterdir())) == (10, [])
+
+
+def test_a_large_entry_is_written_while_the_command_goes_on(command, path, reads, monkeypatch):
+    def write(*arguments, write=entry.write):
+        writers.append(threading.current_thread())
+        write(*arguments)
+
+    writers = []
+    monkeypatch.setattr(store, "_LEAST_IN_A_THREAD", 0)
+    monkeypatch.setattr(entry, "write", write)
+
+    kernel_ns(command, path, "--steps-only")
+    (thread,) = set(writers) - {threading.main_thread()}
+    thread.join()
+
+    assert (kernel_ns(command, path), len(reads)) == (10, 1)
 
 
 def test_runs_at_once_never_see_part_of_an_entry(cache_folder):

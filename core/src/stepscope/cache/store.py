@@ -1,9 +1,11 @@
 """Remembers values by what they were made from. No fault of the cache's reaches the caller."""
 
 import hashlib
+import multiprocessing
 import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from threading import Thread
 from typing import TypeVar
 
 import attrs
@@ -13,6 +15,8 @@ from stepscope.cache.folder import Folder
 from stepscope.cache.stamps import Stamp
 
 Value = TypeVar("Value")
+
+_LEAST_IN_A_THREAD = 64 * 2**20
 
 
 def digest(value: object) -> str:
@@ -33,10 +37,13 @@ class Cache:
         what: object,
         compute: Callable[[], Value],
         is_final: Callable[[Value], bool] = lambda _: True,
+        *,
+        stays_in_use: bool = False,
     ) -> Value:
         """Return what `compute` gives. `what` has all that it depends on beside the files.
 
         Stamps are taken before their files are read, so a change while reading is noticed.
+        A value that `stays_in_use` costs no memory if it is written while the caller goes on.
         """
         if self.folder is None or not _are_current(files):
             return compute()
@@ -46,11 +53,22 @@ class Cache:
             return kept
         value = compute()
         if is_final(value) and _are_current(files):
-            with suppress(Exception):  # such as a full disk, or a plugin's class with no name
-                parts = entry.parts_of(value)
-                with self.folder.writing(key, entry.size_of(parts)) as file:
-                    entry.write(parts, file)
+            with suppress(Exception):  # such as a plugin's class with no name
+                _write(self.folder, key, entry.parts_of(value), stays_in_use)
         return value
+
+
+def _write(folder: Folder, key: str, parts: list[memoryview], may_go_on: bool) -> None:
+    def write() -> None:
+        with suppress(Exception), folder.writing(key, size) as file:  # such as a full disk
+            entry.write(parts, file)
+
+    size = entry.size_of(parts)
+    # Python waits for the thread before it exits, but a worker is killed.
+    if may_go_on and size > _LEAST_IN_A_THREAD and multiprocessing.parent_process() is None:
+        Thread(target=write).start()
+    else:
+        write()
 
 
 NO_CACHE = Cache()

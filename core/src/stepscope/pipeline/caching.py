@@ -63,7 +63,12 @@ class CachedBuild:
     def __call__(self) -> Trace:
         what = ("trace", self.key, str(self.path), self.rank)
         taken: list[RawTrace] = []
-        kept = self.cache.remember([self.stamp], what, lambda: self._with_steps(taken))
+        kept = self.cache.remember(
+            [self.stamp],
+            what,
+            lambda: self._with_steps(taken),
+            stays_in_use=self.settings.steps_only,
+        )
         if kept is None:
             take = taken.pop if taken else self.take_raw
             return self.cache.remember(

@@ -5,7 +5,7 @@ import numpy as np
 from stepscope.timeline.spans import NO_LINK, PART_ROWS, Ints, Mask, Spans
 
 _SHORT_CLIMB = 8
-_ROUNDS_TOGETHER = 12
+_ROUNDS_TOGETHER = 100
 
 
 def nest(spans: Spans, line: Ints) -> Ints:
@@ -46,6 +46,8 @@ def _nest_at_once(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
     crossed = np.full(len(order), NO_LINK)
     pending = np.flatnonzero(candidate != NO_LINK)
     for _ in range(_ROUNDS_TOGETHER):
+        if not len(pending):
+            break
         tried_end = end[candidate[pending]]
         fails = tried_end < needed_end[pending]
         crossing = pending[fails & (tried_end > start[pending])]

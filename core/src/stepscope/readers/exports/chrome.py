@@ -38,7 +38,8 @@ def read_chrome(source: Source) -> Contents:
         positions = [n for n, entry in enumerate(block.events) if entry.stepscope]
         entries = [block.events[position] for position in positions]
         foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block.events)
-        starts.append(start_times([entry.ts for entry in entries], block.text, positions))
+        wanted = [bool(entry.stepscope) for entry in block.events]
+        starts.append(start_times([entry.ts for entry in entries], [(block.text, wanted)]))
         durations.append(to_nanoseconds([entry.dur for entry in entries]))
         for row, (position, entry) in enumerate(zip(positions, entries, strict=True), rows):
             own = {"name": entry.name, "category": entry.cat, "record": records + position}

@@ -1,7 +1,7 @@
 """Turns each decoded block into columns at once, so that no object outlives its block."""
 
 from collections.abc import Sequence
-from itertools import compress, count
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -12,11 +12,13 @@ from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto.blocks import Block
 from stepscope.readers.kineto.fields import IntegerField, TextField, packed
 from stepscope.readers.kineto.gathered import Gathered, Label
-from stepscope.readers.kineto.times import start_times, to_nanoseconds
+from stepscope.readers.kineto.times import WrittenTimes
 from stepscope.readers.values import ABSENT
 
 # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
 _NOT_KEPT = frozenset(("s", "t", "f", ""))
+# For the events of one block, calling NumPy would cost more than its work.
+_TIMES_AT_ONCE = 4096
 
 
 class EventColumns:
@@ -27,17 +29,17 @@ class EventColumns:
         self._flow_ids = IntegerField() if flows else None
         attribute_of = {field.arg: f"arg{number}" for number, field in enumerate(fields)}
         self._fields: list[tuple[IntegerField | TextField, list[str]]] = []
-        self.gathered = Gathered({})
+        self._gathered, self._times = Gathered({}), WrittenTimes()
         declared: dict[str, Any] = {}
         for column in dict.fromkeys(field.column for field in fields):
             own = [field for field in fields if field.column == column]
             gatherer = IntegerField() if own[0].type is int else TextField()
             attributes = [attribute_of[field.arg] for field in own]
-            self.gathered.fields[column] = gatherer
+            self._gathered.fields[column] = gatherer
             self._fields.append((gatherer, attributes))
             declared |= {attribute: (attribute, *gatherer.declaration) for attribute in attributes}
         if self._flow_ids:
-            self.gathered.fields["flow_id"] = self._flow_ids
+            self._gathered.fields["flow_id"] = self._flow_ids
         self._finished = attribute_of.setdefault("finished", "finished")
         declared.setdefault(self._finished, (self._finished, Any, None))
         args_type = msgspec.defstruct(
@@ -49,8 +51,14 @@ class EventColumns:
         self._no_args = args_type()
         self.decoder = _event_decoder(args_type, flows)
 
+    @property
+    def gathered(self) -> Gathered:
+        if len(self._times):
+            self._convert_times()
+        return self._gathered
+
     def append(self, block: Block) -> None:
-        gathered, sites = self.gathered, self.gathered.sites
+        gathered, sites = self._gathered, self._gathered.sites
         if self._flow_ids:
             _flow_starts_as_instants(block.events)
         wanted = bytes([event.ph not in _NOT_KEPT for event in block.events])
@@ -65,10 +73,14 @@ class EventColumns:
         self._append_fields(events)
         site = [sites[one.ph, one.cat, one.name, one.pid, one.tid] for one in events]
         gathered.site.frombytes(packed("i", site))
-        starts = start_times([event.ts for event in events], block.text, compress(count(), wanted))
-        gathered.start_ns.frombytes(starts.tobytes())
-        durations = [event.dur if event.ph == "X" else 0 for event in events]
-        gathered.duration_ns.frombytes(to_nanoseconds(durations).tobytes())
+        self._times.append(events, block.text, wanted)
+        if len(self._times) >= _TIMES_AT_ONCE:
+            self._convert_times()
+
+    def _convert_times(self) -> None:
+        times, self._times = self._times, WrittenTimes()
+        self._gathered.start_ns.frombytes(times.starts().tobytes())
+        self._gathered.duration_ns.frombytes(times.durations().tobytes())
 
     def _append_fields(self, events: list[Any]) -> None:
         no_args = self._no_args
@@ -80,8 +92,8 @@ class EventColumns:
         if self._flow_ids:
             self._flow_ids.append([tuple(event.id for event in events)])
         if (finished := values_of[self._finished]) != (None,) * len(events):
-            marked = enumerate(finished, len(self.gathered.site))
-            self.gathered.unfinished += [row for row, value in marked if value is False]
+            marked = enumerate(finished, len(self._gathered.site))
+            self._gathered.unfinished += [row for row, value in marked if value is False]
 
 
 def _flow_starts_as_instants(events: list[Any]) -> None:

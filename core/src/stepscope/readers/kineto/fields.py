@@ -79,8 +79,11 @@ class TextField:
         self._codes = array("i")
 
     def append(self, args: Sequence[Values]) -> None:
+        if not (present := _not_all(_NO_TEXT, args)):
+            self._codes.frombytes(bytes(self._codes.itemsize * len(args[0])))
+            return
         merged = np.zeros(len(args[0]), np.int32)
-        for values in _not_all(_NO_TEXT, args):
+        for values in present:
             # Raw values cannot be hashed, and this is the fastest way to make bytes of them.
             found = self._code_of.numbers_of(b"\0".join(values).split(b"\0"))
             merged = np.where(merged == 0, found, merged)

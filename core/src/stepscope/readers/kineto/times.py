@@ -27,22 +27,46 @@ class _Written(msgspec.Struct, gc=False):
 _AS_WRITTEN = msgspec.json.Decoder(list[_Written])
 
 
+class WrittenTimes:
+    """The decoded times of some blocks."""
+
+    def __init__(self) -> None:
+        self._starts: list[Any] = []
+        self._durations: list[Any] = []
+        self._blocks: list[tuple[bytes, bytes]] = []
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def append(self, events: list[Any], text: bytes, wanted: bytes) -> None:
+        """`wanted` has a byte for each event of the text, which is set for these."""
+        self._starts += [event.ts for event in events]
+        self._durations += [event.dur if event.ph == "X" else 0 for event in events]
+        self._blocks.append((text, wanted))
+
+    def starts(self) -> Ints:
+        return start_times(self._starts, self._blocks)
+
+    def durations(self) -> Ints:
+        return to_nanoseconds(self._durations)
+
+
 def to_nanoseconds(values: list[Any]) -> Ints:
     """Convert decoded numbers. A missing or impossible one becomes NO_TIME."""
     whole = _from_integers(values)
     return _from_floats(values) if whole is None else whole
 
 
-def start_times(values: list[Any], text: bytes, positions: Iterable[int]) -> Ints:
-    """Convert `ts` values, going back to the block's text where floats have lost digits."""
+def start_times(values: list[Any], blocks: Iterable[tuple[bytes, Iterable[int]]]) -> Ints:
+    """Convert `ts` values, going back to their blocks' text where floats have lost digits."""
     if (times := _from_integers(values)) is not None:
         return times
     times = _from_floats(values)
     if (times < _FLOATS_ARE_EXACT * 1000).all():
         return times
-    written = _AS_WRITTEN.decode(text)
-    for row, position in compress(enumerate(positions), (times != NO_TIME).tolist()):
-        times[row] = round((written[position].ts or Decimal()) * 1000)
+    written = (one for text, wanted in blocks for one in compress(_AS_WRITTEN.decode(text), wanted))
+    for row, one in compress(enumerate(written), (times != NO_TIME).tolist()):
+        times[row] = round((one.ts or Decimal()) * 1000)
     return times
 
 
