@@ -197,7 +197,8 @@ def traces(draw):
     def add_operators(start, end, tid, depth):
         edges = sorted(draw(st.sets(st.integers(start, end), max_size=4)))
         for first, last in zip(edges[::2], edges[1::2], strict=False):
-            file.operator(draw(st.sampled_from("abc")), first, last, thread=tid, args={"at": first})
+            args = {"at": first, "depth": depth}  # an exact duplicate would count once
+            file.operator(draw(st.sampled_from("abc")), first, last, thread=tid, args=args)
             if depth < 2:
                 add_operators(first, last, tid, depth + 1)
 

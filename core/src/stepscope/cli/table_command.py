@@ -10,10 +10,13 @@ import typer
 
 from stepscope.analysis.common.staged import Repeatable
 from stepscope.analysis.common.table import Table
+from stepscope.analysis.devices import DEVICES
 from stepscope.analysis.diagnostics import DIAGNOSTICS, WARNINGS, tabulate
+from stepscope.analysis.operators import OPERATORS
 from stepscope.analysis.request import Request
 from stepscope.analysis.run import run
 from stepscope.analysis.stacks import STACKS
+from stepscope.analysis.steps import STEPS
 from stepscope.api.registry import requests_offering
 from stepscope.cli import flags
 from stepscope.cli.destination import Destination, standard_error
@@ -77,7 +80,7 @@ def _build(request: Request) -> Any:
 
 
 def _ignores_timelines(request: Request) -> bool:
-    return isinstance(request.analysis, Table)
+    return isinstance(request.analysis, Table) or request.analysis in (STEPS, DEVICES, OPERATORS)
 
 
 def _warn(request: Request, table: pd.DataFrame, diagnostics: pd.DataFrame) -> None:

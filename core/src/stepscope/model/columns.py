@@ -38,7 +38,7 @@ DTYPES = {
     for column, vocabulary in CLASSIFICATION.items()
 }
 LINKS = ("parent", "launch", "flow")
-_FEW_CATEGORIES, _FEW_CHOSEN = 200, 16
+_FEW_CATEGORIES, _FEW_RUNS = 200, 12
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -65,20 +65,29 @@ def _array(table: pd.DataFrame, column: str) -> "pd.Categorical":
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     """Return which rows of a categorical column hold one of the values."""
-    known, own, wanted = _array(table, column).categories, codes(table, column), set(values)
+    array, wanted = _array(table, column), set(values)
+    known = array.categories
+    own: Ints = array.codes
     if len(known) > _FEW_CATEGORIES:
         chosen = np.flatnonzero(known.isin(wanted)).tolist()
     else:
         chosen = [code for code, value in enumerate(known.tolist()) if value in wanted]
-    if len(chosen) > _FEW_CHOSEN:
+    if len(chosen) > _FEW_CATEGORIES or len(runs := _runs(chosen)) > _FEW_RUNS:
         by_code = np.zeros(len(known) + 1, bool)
         by_code[chosen] = True
         return by_code[own]
     # Comparing small integers is many times faster than indexing by them.
     found = np.zeros(len(own), bool)
-    for code in chosen:
-        found |= own == code
+    for first, last in runs:
+        found |= own == first if first == last else (own >= first) & (own <= last)
     return found
+
+
+def _runs(rising: list[int]) -> list[tuple[int, int]]:
+    """Return the first and the last of each run of consecutive numbers."""
+    numbers = set(rising)
+    firsts, lasts = ([one for one in rising if one + side not in numbers] for side in (-1, 1))
+    return list(zip(firsts, lasts, strict=True))
 
 
 def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:
@@ -91,7 +100,9 @@ def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -
 
 def present(table: pd.DataFrame, column: str) -> Mask:
     """Return which rows have a value. None has, if the column is missing."""
-    return table[column].notna().to_numpy() if column in table else np.zeros(len(table), bool)
+    return (
+        ~np.asarray(table[column].array.isna()) if column in table else np.zeros(len(table), bool)
+    )
 
 
 def weights(events: pd.DataFrame) -> Ints:

@@ -88,7 +88,7 @@ def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
 
 def _around_launch(events: pd.DataFrame, kernels: Ints, wanted: Mask) -> Ints:
     """Return the innermost wanted event around each kernel's launch, or NO_LINK."""
-    return climb(ints(events, "parent"), wanted, ints(events, "launch")[kernels])
+    return climb(events["parent"].to_numpy(), wanted, events["launch"].to_numpy()[kernels])
 
 
 def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,9 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
     line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
     device = np.where(has_role(events, *DEVICE_ROLES), line_device[raw_line], np.int32(NO_LINK))
 
-    line_id, keys = pd.factorize(raw_line * 2 + (device != NO_LINK), sort=True)
+    key_of_event = raw_line * 2 + (device != NO_LINK)
+    is_used = np.bincount(key_of_event) > 0
+    line_id, keys = (np.cumsum(is_used, dtype=np.int32) - 1)[key_of_event], np.flatnonzero(is_used)
     found: defaultdict[int | str | None, list[Line]] = defaultdict(list)
     for number, key in enumerate(keys.tolist()):
         line, on_device = lines[key // 2], key % 2
@@ -32,9 +34,7 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
     for process in (None, *sorted(device_of, key=device_of.__getitem__)):
         plane = Plane(None if process is None else device_of[process], tuple(found[process]))
         planes.append(attrs.evolve(plane, name=raw.plane_names.get(process, plane.name)))
-    placed = events.assign(
-        line=line_id.astype(np.int32), device=nullable(device, device == NO_LINK)
-    )
+    placed = events.assign(line=line_id, device=nullable(device, device == NO_LINK))
     return _with_processes(placed, raw, raw_line), tuple(planes)
 
 

@@ -124,5 +124,7 @@ class Spans:
         sets_record = end == np.maximum.accumulate(end)
         ends_last = np.maximum.accumulate(np.where(sets_record, np.arange(len(self)), 0))
         last = np.searchsorted(self.start[order], instants, side="right") - 1
+        if sets_record.all():  # as with steps: the last to start decides
+            return np.where((last >= 0) & (end[last] > instants), order[last], NO_LINK)
         chosen = np.where(end[last] > instants, last, ends_last[last])
         return np.where((last >= 0) & (end[chosen] > instants), order[chosen], NO_LINK)

@@ -44,7 +44,8 @@ class Gathered:
         self.without_phase += later.without_phase
 
     def records(self) -> Ints:
-        return np.flatnonzero(np.frombuffer(self.is_row, bool)).astype(np.int32)
+        is_row: Mask = np.frombuffer(self.is_row, bool)
+        return np.arange(len(is_row), dtype=np.int32)[is_row]
 
     def ids(self) -> Iterator[Ints]:
         """Yield the columns that tell most events of one name and time apart."""

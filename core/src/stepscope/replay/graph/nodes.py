@@ -55,10 +55,11 @@ class Nodes:
 
     def inside(self, rows: Ints | Mask) -> Mask:
         """Return which intervals lie in one of these events."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         start, end = self.start[rows], self.end[rows]
         depth = np.zeros(len(self) + 1, np.int32)
-        depth[start[start != NO_LINK] + 1] = 1
-        depth[end[end != NO_LINK] + 1] = -1
+        depth[start + 1], depth[end + 1] = 1, -1
+        depth[NO_LINK + 1] = 0
         return np.cumsum(depth, out=depth)[:-1] > 0
 
     def longest_in(self, rows: Ints) -> Ints:
