@@ -248,3 +248,11 @@ def test_a_group_of_any_stated_size_takes_no_memory(file):
     file.kernel("ncclDevKernel_AllReduce", 5, 20, file.call(1, 2))
 
     assert len(file.table("collectives")) == 1
+
+
+@pytest.mark.parametrize("vendor", ["cuda", "rocm", "tpu", "xpu", "generic"])
+def test_a_devices_name_may_be_any_value(file, vendor):
+    file.metadata["deviceProperties"] = [{"id": 0, "name": {"model": 1}}]
+    file.run("aten::mm", 0, 10, "gemm", 20, 30)
+
+    assert file.load(vendor=vendor).describe_device(0) == "{'model': 1}"

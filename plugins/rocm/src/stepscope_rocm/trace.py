@@ -23,7 +23,7 @@ class RocmTrace(Trace):
 
 
 def _model(known: Mapping[str, Any]) -> str | None:
-    name = known.get("name")
+    name = str(known["name"]) if known.get("name") else None
     major = known.get("computeMajor", known.get("compute_cap_major"))
     if not name and major:
         name = f"gfx{major}{known.get('computeMinor', known.get('compute_cap_minor', 0))}x"
