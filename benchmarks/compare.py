@@ -35,8 +35,10 @@ from repeat_trace import repeat
 REPEATS = 19
 PEER = "HolisticTraceAnalysis==0.5.0"
 DAMAGED_EVENTS = 1000
-SMALL = HERE.parent / "tests" / "data" / "recordings" / "h100" / "item_before.json.gz"
-_SMALL_RUNS = 5
+SMALL = HERE.parent / "core" / "src" / "stepscope" / "samples" / "slow_loader.json.gz"
+# With kernels and their shapes, each finding has work to do.
+SMALL_CUDA = HERE.parent / "tests" / "data" / "recordings" / "h100" / "item_before.json.gz"
+_SMALL_RUNS = 3
 
 
 class Target(NamedTuple):
@@ -99,6 +101,7 @@ def one_round(trace: Path, costs: dict[str, list[Cost]]) -> None:
     costs["floor"].append(scan(trace))
     for _ in range(_SMALL_RUNS):
         costs["small trace"].append(measure("small", *stepscope("summary", SMALL)))
+        costs["small CUDA trace"].append(measure("cuda", *stepscope("summary", SMALL_CUDA)))
         costs["import pandas"].append(measure("pandas", sys.executable, "-c", "import pandas"))
 
 
@@ -127,6 +130,7 @@ def targets_of(costs: dict[str, list[Cost]], size: int, together: int) -> list[T
         Target("Gzipped, to plain", ratio("gzipped", "first run"), 1.4),
         Target(f"{DAMAGED_EVENTS:,} damaged events, to none", ratio("damaged", "first run"), 1.5),
         Target("Small trace, to import pandas", ratio("small trace", "import pandas"), 2),
+        Target("The same, with CUDA and shapes", ratio("small CUDA trace", "import pandas"), 2),
     ]
     if "ten times the input" in costs:
         targets.append(Target("Ten times the input", ratio("ten times the input", "first run"), 11))
@@ -147,7 +151,7 @@ def print_targets(targets: list[Target]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
-    parser.add_argument("--runs", type=int, default=4, help="half before the peer, half after")
+    parser.add_argument("--runs", type=int, default=3, help="the peer runs between them")
     parser.add_argument("--without-peer", action="store_true")
     parser.add_argument("--without-10gb", action="store_true")
     arguments = parser.parse_args()

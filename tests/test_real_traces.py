@@ -13,11 +13,11 @@ from stepscope_cuda import CudaTrace
 from stepscope_rocm import RocmTrace
 from trace_file import counts, load_one
 
-INVALID = "cpu/label_with_quotes.json.gz"
+REPAIRED = "cpu/label_with_quotes.json.gz"
 FILES = sorted(str(path.relative_to(SHARED_TRACES)) for path in SHARED_TRACES.rglob("*.json.gz"))
 CLASSES = {"cuda": CudaTrace, "rocm": RocmTrace}
 CLAIMED = [name for name in FILES if name.split("/")[0] in CLASSES]
-UNCLAIMED = [name for name in FILES if name not in (*CLAIMED, INVALID)]
+UNCLAIMED = [name for name in FILES if name not in (*CLAIMED, REPAIRED)]
 OTHER_FORMATS = sorted([*SHARED_TRACES.glob("nsys/*"), *SHARED_TRACES.glob("xplane/*")])
 
 
@@ -219,8 +219,3 @@ def test_a_folder_is_a_job(shared, expected):
 
     assert devices["rank"].tolist() == list(range(8))
     assert devices["busy_ns"].tolist() == [expected[n]["busy_ns"] for n in CLAIMED if "dlrm" in n]
-
-
-def test_a_label_with_raw_quotes_is_refused_with_its_cause(shared):
-    with pytest.raises(stepscope.TraceError, match=r"(?s)label_with_quotes.*invalid JSON.*quote"):
-        stepscope.load(shared / INVALID)

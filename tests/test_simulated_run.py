@@ -95,7 +95,7 @@ def test_a_collection_may_mix_vendors(folder):
 
 @pytest.mark.parametrize(
     ("package", "write"),
-    [(stepscope_cuda, as_cuda), (stepscope_rocm, as_rocm), (stepscope_xpu, as_new_xpu)],
+    [(stepscope_rocm, as_rocm), (stepscope_xpu, as_new_xpu)],
 )
 def test_a_plugins_sample_is_this_run_and_says_that_it_is_simulated(package, write):
     sample = package.plugin.stepscope_sample()

@@ -1,3 +1,4 @@
+import gzip
 import os
 import shutil
 import socket
@@ -71,7 +72,7 @@ def test_fresh_processes_get_the_plugins_that_were_given():
 
 def test_a_folder_is_read_by_a_process_for_each_core(command, monkeypatch):
     sizes = []
-    monkeypatch.setattr(workers, "_cores", lambda: 2)
+    monkeypatch.setattr(workers, "default_jobs", lambda: 2)
     monkeypatch.setattr(
         workers, "ProcessPool", lambda size: sizes.append(size) or ThreadPoolExecutor(size)
     )
@@ -87,7 +88,8 @@ def test_a_folder_is_read_by_a_process_for_each_core(command, monkeypatch):
 def test_an_unreadable_rank_is_named_and_the_rest_are_analysed(command, tmp_path, jobs):
     job = shutil.copytree(JOB, tmp_path / "job")
     damaged = job / "rank2.json.gz"
-    damaged.write_bytes(damaged.read_bytes()[:-40] + bytes(40))
+    content = gzip.decompress(damaged.read_bytes())
+    damaged.write_bytes(gzip.compress(content[: content.index(b'"ph"')]))
 
     result = command("stragglers", job, "--jobs", jobs, "--format", "json")
     listed = command("diagnostics", job, "--jobs", jobs, "--format", "json").json

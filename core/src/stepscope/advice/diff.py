@@ -20,7 +20,7 @@ _COLUMNS = {
 }
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Diff:
     """`table` has the step first, and then each kind with its largest change first."""
 

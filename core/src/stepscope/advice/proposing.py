@@ -30,7 +30,7 @@ class Candidate:
     times_ns: Ints
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Share:
     skeleton: Skeleton
     candidates: dict[str, Candidate]

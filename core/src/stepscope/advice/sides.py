@@ -27,7 +27,7 @@ from stepscope.timeline.spans import NO_LINK, Mask
 FAMILY, ON_DEVICE, ON_HOST = "family", "operator_device", "operator_host"
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Side:
     """`steps` has each step's times, as means over ranks and devices.
 

@@ -29,7 +29,7 @@ from stepscope.plugins.hooks import Hooks
 _OUTLYING_SHARE = 0.1
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Summary:
     """`operators` and `kernels` are summed over ranks, largest `time_ns` first.
 
@@ -130,11 +130,14 @@ def is_job(traces: TraceCollection, selection: Selection) -> bool:
 
 def _summary(*tables: pd.DataFrame) -> Summary:
     files, kernels, steps, devices, idle, operators, diagnostics, findings, *stragglers = tables
-    by_name = (
-        kernels.sort_values("total_ns", ascending=False)
-        .groupby("name", as_index=False)
-        .agg(family=("family", "first"), calls=("calls", "sum"), time_ns=("total_ns", "sum"))
-    )
+    names = kernels.sort_values("total_ns", ascending=False).groupby("name")
+    by_name = pd.DataFrame(
+        {
+            "family": names["family"].first(),
+            "calls": names["calls"].sum(),
+            "time_ns": names["total_ns"].sum(),
+        }
+    ).reset_index()
     return Summary(
         files,
         steps,

@@ -60,8 +60,13 @@ def _kernels(work: pd.DataFrame, scope: Scope) -> pd.DataFrame:
 
 
 def _totals(found: pd.DataFrame) -> pd.DataFrame:
-    table = found.groupby("kernel").agg(
-        name=("name", "first"), calls=("calls", "sum"), total_ns=("duration_ns", "sum")
+    own = found.groupby("kernel")
+    table = pd.DataFrame(
+        {
+            "name": own["name"].first(),
+            "calls": own["calls"].sum(),
+            "total_ns": own["duration_ns"].sum(),
+        }
     )
     for column in ("precision", "family"):
         table.insert(1, column, _longest(found, column).reindex(table.index))

@@ -12,8 +12,7 @@ def slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
     """
     keys = [column for column in ("name", "input_shapes") if column in operators]
     rows = operators[~operators["kind"].isin(["step", "runtime"])]
-    table = rows.groupby(keys, dropna=False, as_index=False).agg(
-        calls=("calls", "sum"), time_ns=(f"{pie}_ns", "sum")
-    )
+    table = rows.groupby(keys, dropna=False, as_index=False)[["calls", f"{pie}_ns"]].sum()
+    table.columns = pd.Index([*keys, "calls", "time_ns"])
     table = table[table["time_ns"] > 0]
     return table.sort_values("time_ns", ascending=False, kind="stable", ignore_index=True)

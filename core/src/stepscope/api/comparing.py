@@ -1,15 +1,17 @@
 """`stepscope.diff`."""
 
 from concurrent.futures import Executor
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from stepscope.advice.diff import Diff, diff_of
-from stepscope.advice.sides import side_of
 from stepscope.analysis.selection import Selection
 from stepscope.api.tables import as_collection, selection_of
 from stepscope.model.collection import TraceCollection
 from stepscope.model.trace import Trace
+
+if TYPE_CHECKING:
+    from stepscope.advice.diff import Diff
 
 
 def diff(
@@ -27,5 +29,8 @@ def diff(
 
 def compared(
     base: TraceCollection, new: TraceCollection, selection: Selection, executor: Executor | None
-) -> Diff:
+) -> "Diff":
+    from stepscope.advice.diff import diff_of
+    from stepscope.advice.sides import side_of
+
     return diff_of(side_of(base, selection, executor), side_of(new, selection, executor))

@@ -48,6 +48,8 @@ def spans_of(table: pd.DataFrame) -> Spans:
 def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
     """Return an integer column as an array, with `null` for missing values."""
     values = table[column]
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i":
+        return np.asarray(values).astype(np.int64, copy=False)
     if isinstance(values.dtype, pd.CategoricalDtype):
         by_code: Ints = np.r_[values.cat.categories.to_numpy(np.int64), null]
         return by_code[codes(table, column)]

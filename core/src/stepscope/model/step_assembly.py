@@ -39,9 +39,8 @@ def assemble_steps(
 def device_markers(events: pd.DataFrame) -> pd.DataFrame:
     """Return the `start_ns` and `end_ns` of the work of each `device` and `step`."""
     work = events.loc[events["role"].isin(WORK_ROLES), ["device", "step", "start_ns", "end_ns"]]
-    return work.groupby(["device", "step"], as_index=False).agg(
-        start_ns=("start_ns", "min"), end_ns=("end_ns", "max")
-    )
+    own = work.groupby(["device", "step"])
+    return pd.concat([own["start_ns"].min(), own["end_ns"].max()], axis=1).reset_index()
 
 
 def _details(name: str, events: pd.DataFrame, host_markers: pd.DataFrame) -> StepDetails:

@@ -78,6 +78,8 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
         events = raw.events.reset_index(drop=True)
         dtypes = {field.column: "Int64" if field.type is int else "category" for field in fields}
         for column, dtype in (dtypes | _REQUIRED).items():
+            if column in events and events[column].dtype.name == dtype:
+                continue
             values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else "str"))
             events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
         if not events["line"].between(0, len(raw.lines) - 1).all():

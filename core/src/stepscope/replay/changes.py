@@ -10,7 +10,7 @@ from stepscope.replay.graph.edges import Kind
 from stepscope.timeline.spans import NO_LINK, Floats, Ints, Mask
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Change:
     """Events take `factor` times as long, with all that is nested in them but the `spared` ones.
 
@@ -25,7 +25,7 @@ class Change:
     whole_host: bool = False
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Shifts:
     """What each step through the graph adds to the shift, which is new time less measured time.
 

@@ -12,7 +12,7 @@ from stepscope.replay.skeleton import MEASURED, Skeleton, Timing
 from stepscope.timeline.spans import Floats, Ints
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class JobGraph:
     """The nodes of each rank in turn, and then one for the last arrival at each collective.
 

@@ -8,7 +8,7 @@ from stepscope.replay.graph.windows import Windows
 from stepscope.timeline.spans import NO_LINK, Floats, Ints, Spans
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Rebuilt:
     """`closer` is the node that ends each window, `after_ns` before its end, or NO_LINK."""
 
@@ -17,7 +17,7 @@ class Rebuilt:
     after_ns: Ints
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Bounds:
     """Openers and closers have a row of positions among the steps, and a row of nodes."""
 

@@ -39,7 +39,7 @@ NOTES = (
 )
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Share:
     """`misses` has near matches for each WHAT that matched nothing on this rank."""
 

@@ -21,7 +21,7 @@ from stepscope.timeline.spans import Floats, Ints, Mask, Spans
 MEASURED = ""
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Timing:
     """One scenario: each edge's weight, and the factor of each transfer and each tentative gap."""
 
@@ -30,7 +30,7 @@ class Timing:
     gap_pace: Floats
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Skeleton:
     """Edges along chains come first, in order. `into` gives that of each node, if it has one.
 
@@ -54,7 +54,7 @@ class Skeleton:
         return np.cumsum(~self.is_first) - 1
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Contraction:
     """`edges` of the graph, in groups that begin at `firsts` and each become one edge.
 

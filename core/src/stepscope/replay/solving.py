@@ -18,7 +18,7 @@ from stepscope.timeline.spans import Floats
 _MUCH_OF_A_STEP = 0.05
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Replayed:
     """`scenarios` has the one that each rank ran."""
 

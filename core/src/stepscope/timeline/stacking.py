@@ -7,7 +7,7 @@ from stepscope.timeline.nesting import depths
 from stepscope.timeline.spans import Ints, Spans
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Stacked:
     """Each span's tree node and level, and the entry that opened it. Parents come first."""
 

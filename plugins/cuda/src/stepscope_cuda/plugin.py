@@ -24,8 +24,7 @@ from stepscope import (
 from stepscope_cuda.calls import CALL_CATEGORIES, CALL_RULES
 from stepscope_cuda.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_cuda.fixes import FIXES
-from stepscope_cuda.nsight import read_export, read_export_header
-from stepscope_cuda.nsight.facts import VERSION_KEY
+from stepscope_cuda.nsight import VERSION_KEY, read_export, read_export_header
 from stepscope_cuda.specs import SPECS
 from stepscope_cuda.trace import CudaTrace
 from stepscope_cuda.xplane import XPLANE_RULES, xplane_claim

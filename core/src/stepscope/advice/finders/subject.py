@@ -22,7 +22,7 @@ LEAST_SHARE = 0.05
 _NAME_WIDTH = 60
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Proposal:
     """`is_overhead` marks a gain in the host's own time, which the profiler inflates."""
 
@@ -35,7 +35,7 @@ class Proposal:
     fix: str = attrs.field(default="", kw_only=True)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Subject:
     trace: Trace
     scope: Scope

@@ -69,7 +69,7 @@ def joined_across_threads(tree: CallTree) -> CallTree:
     return attrs.evolve(tree, parent=parent)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Sequences:
     """Autograd's number for each node, and its own number for the forward thread, or NO_LINK."""
 

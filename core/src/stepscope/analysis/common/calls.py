@@ -11,7 +11,7 @@ from stepscope.timeline.nesting import follow, nearest, sum_by
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class CallTree:
     """`node_of_work` is where each row of `work` was launched, or NO_LINK.
 

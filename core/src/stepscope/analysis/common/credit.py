@@ -20,7 +20,7 @@ PASSES = ("forward", "backward", "recomputation")
 Path = tuple[str, ...]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Credit:
     """For each node, a position in `paths` or NO_LINK, one in PASSES, and the calls that it is."""
 

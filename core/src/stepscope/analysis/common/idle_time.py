@@ -38,7 +38,7 @@ CAUSES = ("queued", *HOST_CAUSES, "python", "unknown")
 _NEVER = np.iinfo(np.int64).max
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class IdleTime:
     """The parts of one device's gaps that lie in one window each, in time order.
 

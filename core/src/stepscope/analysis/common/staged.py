@@ -13,7 +13,7 @@ from stepscope.model.trace import Trace
 from stepscope.plugins.declarations import Analysis, Option
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Job:
     """`shares` has what each rank gave. A single rank has no `matched`, and no `parts`.
 
@@ -32,7 +32,7 @@ class Job:
         return list(self.shares) if self.rank is None else [self.rank]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Conclusion:
     table: pd.DataFrame
     diagnostics: Iterable[Diagnostic] = ()

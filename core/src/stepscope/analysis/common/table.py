@@ -71,7 +71,9 @@ def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
 
 def stacked(by_rank: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
     """Return the ranks' tables as one, with `rank` as its first column."""
-    table = pd.concat(by_rank.values(), ignore_index=True).drop(columns="rank", errors="ignore")
+    table = pd.concat(by_rank.values(), ignore_index=True)
+    if "rank" in table:
+        del table["rank"]
     table.insert(0, "rank", np.repeat(list(by_rank), list(map(len, by_rank.values()))))
     return table
 

@@ -24,12 +24,13 @@ def work_of(trace: Trace, *more: str) -> pd.DataFrame:
         *filter(events.__contains__, more),
     ]
     work = events.loc[has_role(events, *WORK_ROLES), columns]
+    work["duration_ns"] = ints(work, "end_ns") - ints(work, "start_ns")
+    if not work["stream"].hasnans:
+        return work
     own_ids = {
         line.id: line.thread if isinstance(line.thread, int) and abs(line.thread) < 2**63 else None
         for plane in trace.planes
         for line in plane.lines
     }
     of_line = pd.Series(own_ids, dtype="Int64").reindex(ints(work, "line")).set_axis(work.index)
-    return work.assign(
-        stream=work["stream"].fillna(of_line), duration_ns=work["end_ns"] - work["start_ns"]
-    )
+    return work.assign(stream=work["stream"].fillna(of_line))

@@ -12,7 +12,7 @@ from stepscope.timeline.nesting import enclosing_among, follow, holds_at, neares
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Located:
     """Rows of the events. A root is the host's event that stands for one call of a collective.
 

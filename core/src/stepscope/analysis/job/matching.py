@@ -17,7 +17,7 @@ from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.timeline.spans import NO_LINK, Ints
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Matched:
     """`calls` gains `collective`, `ranks`, `duration_ns`, `wait_ns` and `transfer_ns`."""
 

@@ -18,7 +18,7 @@ from stepscope.readers.values import ABSENT
 # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
 _NOT_KEPT = frozenset(("s", "t", "f", ""))
 # For the events of one block, calling NumPy would cost more than its work.
-_TIMES_AT_ONCE = 4096
+_BLOCKS_AT_ONCE = 8
 
 
 class EventColumns:
@@ -74,7 +74,7 @@ class EventColumns:
         site = [sites[one.ph, one.cat, one.name, one.pid, one.tid] for one in events]
         gathered.site.frombytes(packed("i", site))
         self._times.append(events, block.text, wanted)
-        if len(self._times) >= _TIMES_AT_ONCE:
+        if len(self._times) >= _BLOCKS_AT_ONCE:
             self._convert_times()
 
     def _convert_times(self) -> None:

@@ -22,7 +22,7 @@ from stepscope.readers.kineto.columns import EventColumns
 from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.document import Document
 from stepscope.readers.kineto.gathered import Gathered
-from stepscope.readers.kineto.segments import Segment, of_a_file, of_a_stream
+from stepscope.readers.kineto.segments import Segment, of_a_file, of_a_stream, segments_in
 
 # Starting the workers costs about as much as decoding this many segments.
 _FEWEST_SEGMENTS = 3
@@ -42,7 +42,7 @@ class _Decoded:
 def gather(source: Source, document: Document, columns: EventColumns) -> None:
     jobs, plain, tell = parallelism_of(source)
     array = document.array(columns.decoder)
-    if jobs > 1:
+    if jobs > 1 and (plain is None or segments_in(plain) > _FEWEST_SEGMENTS + 1):
         cut = of_a_file(plain, document.offset, tell) if plain else of_a_stream(document.chunks)
         with closing(_decoded_ahead(cut, columns, jobs)) as segments:
             document.chunks = _past_the_events(segments, array, columns, document.damage)

@@ -46,6 +46,10 @@ def of_a_stream(chunks: Iterator[bytes]) -> Iterator[Segment]:
     yield Segment(size, held, False)
 
 
+def segments_in(path: Path) -> int:
+    return path.stat().st_size // _SEGMENT_BYTES
+
+
 def of_a_file(path: Path, offset: int, tell: Callable[[int], object]) -> Iterator[Segment]:
     """Read only around the cuts."""
     end = path.stat().st_size

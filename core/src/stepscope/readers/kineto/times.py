@@ -36,7 +36,7 @@ class WrittenTimes:
         self._blocks: list[tuple[bytes, bytes]] = []
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._blocks)
 
     def append(self, events: list[Any], text: bytes, wanted: bytes) -> None:
         """`wanted` has a byte for each event of the text, which is set for these."""

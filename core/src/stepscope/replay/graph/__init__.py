@@ -22,7 +22,7 @@ from stepscope.replay.graph.windows import Windows, windows_of
 from stepscope.timeline.spans import Mask
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Graph:
     nodes: Nodes
     edges: Edges

@@ -26,7 +26,7 @@ class Kind(IntEnum):
     HOST_COLLECTIVE = auto()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Edges:
     """`unblocked_ns` is how long the target's interval takes with no wait, where that is known."""
 

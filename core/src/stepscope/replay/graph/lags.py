@@ -15,7 +15,7 @@ _CLEARLY_LAST_NS = 10_000
 _HAIR_NS = 2.0**-10
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Lags:
     """`slack` is that of the edges, and `own_slack` that of the intervals in `junctions`.
 

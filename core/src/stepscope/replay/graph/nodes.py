@@ -11,7 +11,7 @@ from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Nodes:
     """A chain is the nodes of one thread or stream. Threads come first.
 

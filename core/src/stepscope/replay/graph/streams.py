@@ -12,7 +12,7 @@ from stepscope.timeline.nesting import follow
 from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Timetable:
     """Values, each with an instant."""
 
@@ -34,7 +34,7 @@ class Timetable:
         return np.append(self.values, NO_LINK)[np.searchsorted(self.instants, instants)]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Stream:
     """Its timetables give positions in `Streams`. `launched` gives the one that runs last."""
 
@@ -44,7 +44,7 @@ class Stream:
     ended: Timetable
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Streams:
     """All device work, stream by stream. Work with no launch counts as issued when it starts."""
 

@@ -14,7 +14,7 @@ from stepscope.timeline.nesting import follow, holds_at
 from stepscope.timeline.spans import NO_LINK, Ints, Mask
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class SyncRecords:
     """For each `call` that has a record: the chain of its stream, and the work that it awaits.
 

@@ -15,7 +15,7 @@ from stepscope.timeline.spans import NO_LINK, Ints, Mask
 _NEARLY_AS_LONG = 0.8
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Threads:
     """Chains. `marking` are all that hold markers, and `step` is the main one, or NO_LINK.
 

@@ -8,7 +8,7 @@ from stepscope.replay.graph.nodes import Nodes
 from stepscope.timeline.spans import Ints
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Transfers:
     """Each collective's event, the node of the rank's arrival, and the interval that it takes."""
 

@@ -12,7 +12,7 @@ from stepscope.timeline.nesting import holds_at
 from stepscope.timeline.spans import NO_LINK, Ints, Spans
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Windows:
     """A step opens with the first of its openers, and closes with the last of its closers.
 

@@ -4,22 +4,31 @@ import shlex
 from collections.abc import Sequence
 
 from stepscope import EventField, Header, RawTrace, Source, TraceError
-from stepscope_cuda.nsight.database import opened
-from stepscope_cuda.nsight.processes import ranks_of, read_processes
 
+VERSION_KEY = "nsight_systems_version"
+
+_SQLITE = b"SQLite format 3\0"
 _REPORT = b"NVIDIA Tegra Profiler Report"
 
 
 def read_export(source: Source, fields: Sequence[EventField]) -> list[RawTrace] | None:
     _refuse_report(source)
-    with opened(source) as database:
-        return read_processes(database, fields) if database else None
+    if not source.head.startswith(_SQLITE):
+        return None
+    from stepscope_cuda.nsight import database, processes  # slow to import
+
+    with database.opened(source) as export:
+        return processes.read_processes(export, fields) if export else None
 
 
 def read_export_header(source: Source) -> list[Header] | None:
     _refuse_report(source)
-    with opened(source) as database:
-        return [Header(rank) for rank in ranks_of(database).values()] if database else None
+    if not source.head.startswith(_SQLITE):
+        return None
+    from stepscope_cuda.nsight import database, processes
+
+    with database.opened(source) as export:
+        return [Header(rank) for rank in processes.ranks_of(export).values()] if export else None
 
 
 def _refuse_report(source: Source) -> None:

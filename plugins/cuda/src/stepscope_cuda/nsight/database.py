@@ -95,10 +95,7 @@ def _wrong_type(table: str) -> sqlite3.DataError:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Database | None]:
-    """Give None for any other file. Other profilers write SQLite too."""
-    if not source.head.startswith(b"SQLite format 3\0"):
-        yield None
-        return
+    """Give None for any other database. Other profilers write SQLite too."""
     # `immutable` keeps SQLite from locking the file, or making a journal beside it.
     address = f"{source.as_file().absolute().as_uri()}?mode=ro&immutable=1"
     try:

@@ -7,11 +7,10 @@ from typing import Any
 import attrs
 
 from stepscope import Diagnostic, RawLine, RawTrace
+from stepscope_cuda.nsight import VERSION_KEY
 from stepscope_cuda.nsight.database import ID_SPAN, Database
 from stepscope_cuda.nsight.device_events import SYNCS, WORK_TABLES
 from stepscope_cuda.nsight.host_events import CALLS, OVERHEADS, RANGES
-
-VERSION_KEY = "nsight_systems_version"
 
 _READ = {*WORK_TABLES, SYNCS, CALLS, RANGES, *OVERHEADS}
 _WARNING, _ERROR = 2, 3
