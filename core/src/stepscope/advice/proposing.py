@@ -64,9 +64,10 @@ def share_of(trace: Trace, scope: Scope, explains: bool = True) -> Share:
         for code, one in proposals.items()
     }
     scenarios = {code: [one.change] for code, one in proposals.items()}
-    graph = graph_for(trace, [one.change for one in proposals.values()])
+    # No name here keeps the graph, so that the skeleton can free parts of it.
+    skeleton = skeleton_of(graph_for(trace, [one.change for one in proposals.values()]), scenarios)
     of_stragglers = (general | worded)["straggler"]
-    return Share(skeleton_of(graph, scenarios), candidates, of_stragglers, inferred_syncs(trace))
+    return Share(skeleton, candidates, of_stragglers, inferred_syncs(trace))
 
 
 def _proposed(finding: Finding, events: int) -> Proposal:

@@ -111,7 +111,6 @@ def contraction_of(graph: Graph) -> Contraction:
 def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skeleton:
     nodes, transfers, windows = graph.nodes, graph.transfers, graph.windows
     cut = contraction_of(graph)
-    trim_heap(len(nodes.start))
 
     def kept(of_graph: Ints) -> Ints:
         return np.searchsorted(cut.kept, of_graph)
@@ -127,13 +126,19 @@ def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skel
         busy.start[transfer], idle.start
     )
 
+    time = nodes.time[cut.kept]
+    # The scenarios need the most memory, and only the number of the times.
+    nodes = attrs.evolve(nodes, time=np.broadcast_to(0, len(nodes)))
+    cut = attrs.evolve(cut, graph=(graph := attrs.evolve(graph, nodes=nodes)))
+    trim_heap(len(nodes.start))
+
     def timing(changes: Sequence[Change]) -> Timing:
         shifts = shifts_of(graph, changes, np.r_[transfers.interval, gaps])
         between, across = cut.weights(shifts)
         return Timing(np.r_[between, cut.heaviest(across)], *np.split(shifts.pace, [len(busy)]))
 
     return Skeleton(
-        nodes.time[cut.kept],
+        time,
         nodes.is_first(cut.kept),
         np.r_[cut.inner - 1, kept(cut.anchor[cut.firsts])].astype(np.int32),
         np.r_[cut.inner, kept(cut.goal[cut.firsts])].astype(np.int32),
