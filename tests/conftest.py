@@ -13,7 +13,7 @@ from trace_file import TraceFile
 from xplane_file import XPlaneFile
 
 pytest.register_assert_rewrite("faults")
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
 

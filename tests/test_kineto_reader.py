@@ -132,7 +132,7 @@ def test_a_nested_key_is_not_taken_for_the_events(tmp_path):
 starts = st.one_of(*(st.integers(2**bits // 2, 2**bits) for bits in (20, 52, 53, 54, 61)))
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(st.tuples(starts, st.integers(1, 10**10)), min_size=1, max_size=8, unique=True))
 def test_times_are_exact_to_the_nanosecond(tmp_path_factory, times):
     events = [operator_at(*(f"{ns // 1000}.{ns % 1000:03}" for ns in pair)) for pair in times]

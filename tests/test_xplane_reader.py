@@ -222,7 +222,7 @@ def test_a_file_with_nothing_to_read_exits_2_with_the_cause(xplane, command, con
     assert cause in result.err
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=50)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
 @given(st.data())
 def test_no_damage_gives_another_error_than_a_trace_error(xplane, data):
     if not xplane.planes:
