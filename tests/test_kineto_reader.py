@@ -14,6 +14,7 @@ from simulation.dialects import as_cuda
 from simulation.run import Run
 from stepscope import table
 from stepscope.readers import source
+from stepscope.readers.kineto import blocks, columns
 from trace_file import column, counts, load_one, recorded
 
 # Several blocks long.
@@ -146,6 +147,8 @@ def test_times_are_exact_to_the_nanosecond(tmp_path_factory, times):
 @pytest.mark.parametrize("chunk_bytes", [97, 1024, 1 << 17])
 def test_text_that_looks_like_a_boundary_does_not_cut_an_event(file, monkeypatch, chunk_bytes):
     monkeypatch.setattr(source, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", chunk_bytes)
+    monkeypatch.setattr(columns, "_CONVERTED_AT_ONCE", 3 * chunk_bytes)
     names = [f'é}}, {{"ph": "X"}}] {number}' for number in range(600)]
     nested = {"list": [{"name": "a"}, {"name": "b"}, {"ph": "X"}]}
     for number, name in enumerate(names):

@@ -14,7 +14,7 @@ from places import RECORDINGS
 from stepscope.analysis import run
 from stepscope.processes import ProcessPool
 from stepscope.readers import source
-from stepscope.readers.kineto import parallel, segments
+from stepscope.readers.kineto import blocks, parallel, segments
 from stepscope.readers.kineto.gathered import Gathered
 from trace_file import assert_same_trace, counts, load_one, recorded
 
@@ -29,6 +29,7 @@ def taken(monkeypatch):
     monkeypatch.setattr(segments, "_SEGMENT_BYTES", 3000)
     monkeypatch.setattr(source, "_HEAD_BYTES", 1024)
     monkeypatch.setattr(source, "_CHUNK_BYTES", 1024)
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1024)
     parts, extend = [], Gathered.extend
     monkeypatch.setattr(Gathered, "extend", lambda *both: parts.append(extend(*both)))
     return parts

@@ -10,6 +10,7 @@ import zipfile
 import stepscope
 from faults.layouts import Raw, event_ends, laid_out, pasted
 from faults.outcomes import FRAME, changed, job, partial, refused, same
+from stepscope.readers.kineto import blocks, columns
 from stepscope.readers.xplane import converted
 from trace_file import counts, load_one
 
@@ -70,6 +71,8 @@ def capped(bench):
 
 def large(bench):
     """benchmarks/ has the real sizes. Here the file is many blocks long, and never in memory."""
+    bench.patch.setattr(columns, "_CONVERTED_AT_ONCE", 2**17)
+    bench.patch.setattr(blocks, "_BLOCK_BYTES", 2**17)
     padding = {"note": "x" * 10_000}
     events = [job()[2] | {"ts": at + 1, "dur": 1, "args": padding} for at in range(2000)]
     path, read = bench.write(laid_out(events)), []
@@ -85,8 +88,12 @@ def large(bench):
     assert read[0] < 0.5 < read[-1] == 1
 
 
+def hole(size):
+    content = CLEAN[: ENDS[4] + 30] + bytes(size) + CLEAN[ENDS[7] + 30 :]
+    return partial(content, job()[:5] + job()[9:], "malformed_events", words=["ranks"])
+
+
 _LOST = ["If it stated a rank, that is lost", "The base time is lost"]
-_HOLE = CLEAN[: ENDS[4] + 30] + bytes(300_000) + CLEAN[ENDS[7] + 30 :]
 _BAD_BYTE = laid_out(changed(FRAME, name=pasted("caf\udce9")))
 
 ROWS = [
@@ -124,7 +131,7 @@ ROWS = [
             OTHER_RANK[ENDS[-1] :].count(b'"ph"'),
         ),
         "one after the other": partial(CLEAN + OTHER_RANK, job(), "malformed_events", 20),
-        "a hole": partial(_HOLE, job()[:5] + job()[9:], "malformed_events", words=["ranks"]),
+        **{f"a hole of {size} bytes": hole(size) for size in (64, 4096, 2_000_000)},
         "gzip over a longer one": partial(
             stored(CLEAN) + b"rest of another", job(), "truncated", words=["damaged"], name="t.gz"
         ),

@@ -21,12 +21,7 @@ _MOST_DIGITS = 300
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-class _Record(msgspec.Struct, gc=False):
-    args: msgspec.Raw = msgspec.Raw(b"null")
-
-
-_RECORDS = msgspec.json.Decoder(list[_Record])
-# Every byte of a trace passes through this, so speed counts for more than size.
+# Much of a trace passes through this, so speed counts for more than size.
 _ZSTD = pa.Codec("zstd", -1)
 
 
@@ -81,18 +76,29 @@ class ArgBlock(Protocol):
 
 @attrs.frozen
 class JsonBlock:
-    """A JSON array of objects, of which only the `args` key is ever read."""
+    """`content` has the length of each record's JSON, and then those texts. One may be empty."""
 
     records: int
-    text: Packed
+    content: Packed
 
     @classmethod
     def of(cls, args: Sequence[Mapping[str, Any]]) -> "JsonBlock":
-        return cls(len(args), Packed.of(as_json([{"args": mapping} for mapping in args])))
+        return cls.of_texts([*map(as_json, args)])
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[bytes | msgspec.Raw]) -> "JsonBlock":
+        return cls.of_joined(b"".join(texts), np.fromiter(map(len, texts), np.int32))
+
+    @classmethod
+    def of_joined(cls, texts: bytes | memoryview, lengths: Ints) -> "JsonBlock":
+        return cls(len(lengths), Packed.of(lengths.astype(np.int32).tobytes() + texts))
 
     def get(self, positions: list[int]) -> list[Args]:
-        records = _RECORDS.decode(self.text.unpack())
-        wanted = [records[position].args for position in positions]
+        content = self.content.unpack()
+        lengths = np.frombuffer(content, np.int32, self.records)
+        ends = (lengths.cumsum() + lengths.nbytes)[positions]
+        spans = zip((ends - lengths[positions]).tolist(), ends.tolist(), strict=True)
+        wanted = [content[start:end] or b"{}" for start, end in spans]
         decode = _decoded_slowly if _has_long_number(b" ".join(wanted)) else _decoded
         return [decode(args) or {} for args in wanted]
 
@@ -102,17 +108,17 @@ def _has_long_number(text: bytes) -> bool:
     return b"0" * _MOST_DIGITS in text.translate(_DIGITS_AS_ZERO)
 
 
-def _decoded(args: msgspec.Raw) -> Any:
+def _decoded(args: bytes) -> Any:
     try:
         return msgspec.json.decode(args)
     except (ValueError, RecursionError):
         return _decoded_slowly(args)
 
 
-def _decoded_slowly(args: msgspec.Raw) -> Any:
+def _decoded_slowly(args: bytes) -> Any:
     # Reading the file passed over these values, and so did not check their range or depth.
     try:
-        return json.loads(bytes(args), parse_int=_integer)
+        return json.loads(args, parse_int=_integer)
     except RecursionError:
         raise TraceError("the args of an event are nested too deeply.") from None
 

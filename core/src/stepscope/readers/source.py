@@ -20,7 +20,6 @@ from stepscope.readers.look_alikes import look_alike
 Progress = Callable[[Path, int, int], None]
 
 _HEAD_BYTES = 64 * 1024
-# Decoding is fastest while a block's objects still fit in the processor's cache.
 _CHUNK_BYTES = 128 * 1024
 _TAIL_PIECE_BYTES = 4096
 _MOST_TAIL_PIECES = 1024

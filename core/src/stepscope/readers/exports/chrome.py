@@ -1,18 +1,19 @@
 """An export as Chrome JSON."""
 
 import json
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.model.args import ArgStore, JsonBlock, Packed
+from stepscope.model.args import ArgStore, JsonBlock
 from stepscope.model.stored import MANIFEST_KEY
 from stepscope.plugins.declarations import Source
 from stepscope.readers.exports.contents import KINDS, Contents, damaged, parse_manifest
 from stepscope.readers.kineto.document import Document
-from stepscope.readers.kineto.times import NO_TIME, start_times, to_nanoseconds
+from stepscope.readers.kineto.times import NO_TIME, of_decimals
 from stepscope.readers.sparse import SparseColumn
 from stepscope.timeline.spans import Ints
 
@@ -21,8 +22,8 @@ class _Entry(msgspec.Struct, gc=False):
     ph: str = ""
     name: str = ""
     cat: str = ""
-    ts: int | float | None = None
-    dur: int | float = 0
+    ts: Decimal | None = None
+    dur: Decimal = Decimal()
     args: dict[str, msgspec.Raw] | None = None
     stepscope: dict[str, Any] | None = None
 
@@ -33,25 +34,23 @@ def read_chrome(source: Source) -> Contents:
     columns: dict[str, SparseColumn] = {}
     starts: list[Ints] = [np.empty(0, np.int64)]
     durations = starts.copy()
-    blocks, rows, records, foreign = [], 0, 0, 0
+    blocks, rows, foreign = [], 0, 0
     for block in document.blocks(msgspec.json.Decoder(list[_Entry])):
-        positions = [n for n, entry in enumerate(block.events) if entry.stepscope]
-        entries = [block.events[position] for position in positions]
+        entries = [entry for entry in block.events if entry.stepscope]
         foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block.events)
-        wanted = [bool(entry.stepscope) for entry in block.events]
-        starts.append(start_times([entry.ts for entry in entries], [(block.text, wanted)]))
-        durations.append(to_nanoseconds([entry.dur for entry in entries]))
-        for row, (position, entry) in enumerate(zip(positions, entries, strict=True), rows):
-            own = {"name": entry.name, "category": entry.cat, "record": records + position}
-            for name, value in (entry.stepscope | own).items():
+        starts.append(of_decimals([entry.ts for entry in entries]))
+        durations.append(of_decimals([entry.dur for entry in entries]))
+        for row, entry in enumerate(entries, rows):
+            own = {"name": entry.name, "category": entry.cat, "record": row}
+            for name, value in ((entry.stepscope or {}) | own).items():
                 if name not in columns:
                     columns[name] = SparseColumn(int if isinstance(value, int | float) else str)
                 columns[name].rows.append(row)
                 columns[name].values.append(value)
         for column in columns.values():
             column.pack()
-        blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
-        rows, records = rows + len(entries), records + len(block.events)
+        blocks.append(JsonBlock.of_texts([msgspec.json.encode(entry.args) for entry in entries]))
+        rows += len(entries)
     manifest = parse_manifest(source, json.dumps(document.metadata.get(MANIFEST_KEY)).encode())
     kinds = {"rank": "int", "name": "str", "record": "int", **manifest.columns}
     for name, kind in kinds.items():

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stepscope.errors import TraceError
-from stepscope.model.args import ArgStore, JsonBlock, Packed
+from stepscope.model.args import ArgStore, JsonBlock
 from stepscope.model.stored import MANIFEST_KEY
 from stepscope.plugins.declarations import Source
 from stepscope.readers.exports.contents import Contents, damaged, parse_manifest
@@ -103,5 +103,4 @@ def _batches_of_args(source: Source, file: Any, file_size: int) -> Iterator[list
 
 
 def _block(args: list[str | None]) -> JsonBlock:
-    text = ",".join(f'{{"args":{one or "null"}}}' for one in args)
-    return JsonBlock(len(args), Packed.of(f"[{text}]".encode()))
+    return JsonBlock.of_texts([(one or "").encode() for one in args])

@@ -7,36 +7,34 @@ the guess. Anything else goes through the slow path: a wrong guess, the end of t
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Generic
 
 import attrs
-import msgspec
 
 from stepscope.readers import limits
 from stepscope.readers.kineto.damage import Damage
-from stepscope.readers.kineto.slow_path import BOUNDARY, SlowPath
+from stepscope.readers.kineto.slow_path import BOUNDARY, Decoder, Events, SlowPath
 
 _BOUNDARY = re.compile(BOUNDARY.encode())
 _LAST_COMMA = re.compile(rb"\}\s*,\Z")
 
 
+# Larger blocks decode a little faster, but one fault sends more down the slow path.
+_BLOCK_BYTES = 2**19
+
+
 @attrs.frozen
-class Block:
+class Block(Generic[Events]):
     """A valid JSON array of whole events, and what it decodes to."""
 
     text: bytes
-    events: list[Any]
+    events: Events
 
 
-_EMPTY = Block(b"[]", [])
-
-
-class EventArray:
+class EventArray(Generic[Events]):
     """Gives the blocks of the events that start at `offset`. `rest` holds what it has not used."""
 
-    def __init__(
-        self, path: Path, offset: int, decoder: msgspec.json.Decoder[list[Any]], damage: Damage
-    ) -> None:
+    def __init__(self, path: Path, offset: int, decoder: Decoder[Events], damage: Damage) -> None:
         self._path, self._offset, self._decoder = path, offset, decoder
         self._slow_path = SlowPath(path, decoder, damage)
         self.rest = b""
@@ -54,15 +52,20 @@ class EventArray:
     def is_between_events(self) -> bool:
         return not self.rest and not self.is_lost
 
-    def blocks(self, chunks: Iterator[bytes], ends_at_a_boundary: bool = False) -> Iterator[Block]:
+    def blocks(
+        self, chunks: Iterator[bytes], ends_at_a_boundary: bool = False
+    ) -> Iterator[Block[Events]]:
         """Take chunks until they or the array end."""
         while not self.closed and self._read_more(chunks):
             yield self._fast_block(last_boundary(self.rest)) or self._slow_block(at_end=False)
-        if ends_at_a_boundary and not self.closed:
-            yield self._fast_block(_LAST_COMMA.search(self.rest, len(self.rest) - 64)) or _EMPTY
+        may_end = ends_at_a_boundary and not self.closed
+        cut = _LAST_COMMA.search(self.rest, len(self.rest) - 64) if may_end else None
+        if block := self._fast_block(cut):
+            yield block
 
-    def last_block(self) -> Block:
-        return _EMPTY if self.closed else self._slow_block(at_end=True)
+    def last_blocks(self) -> Iterator[Block[Events]]:
+        if not self.closed:
+            yield self._slow_block(at_end=True)
 
     def skip(self, size: int, rest: bytes, is_lost: bool) -> None:
         """Go on from where another array stopped, which was given the next `size` bytes."""
@@ -70,12 +73,12 @@ class EventArray:
         self.rest, self._slow_path.is_lost = rest, is_lost
 
     def _read_more(self, source: Iterator[bytes]) -> bool:
-        """Read a chunk, or double the buffer if it holds one large event."""
+        """Read a block, or double the buffer if it holds one large event."""
         if len(self.rest) > limits.LARGEST_EVENT:
             where = f"the event at byte {self._offset:,}"
             raise limits.too_large(self._path, where, limits.LARGEST_EVENT)
         chunks: list[bytes] = []
-        wanted = min(len(self.rest), limits.LARGEST_EVENT - len(self.rest))
+        wanted = min(max(len(self.rest), _BLOCK_BYTES), limits.LARGEST_EVENT - len(self.rest))
         for chunk in source:
             chunks.append(chunk)
             if (wanted := wanted - len(chunk)) <= 0:
@@ -87,7 +90,7 @@ class EventArray:
         self.rest = self.rest[size:]
         self._offset += size
 
-    def _fast_block(self, cut: re.Match[bytes] | None) -> Block | None:
+    def _fast_block(self, cut: re.Match[bytes] | None) -> Block[Events] | None:
         if self.is_lost or cut is None:
             return None
         text = b"".join((b"[", memoryview(self.rest)[: cut.start() + 1], b"]"))
@@ -101,7 +104,7 @@ class EventArray:
         self._consume(cut.end())
         return Block(text, events)
 
-    def _slow_block(self, at_end: bool) -> Block:
+    def _slow_block(self, at_end: bool) -> Block[Events]:
         text, events, size = self._slow_path.take(self.rest, self._offset, at_end)
         self._consume(size)
         return Block(text, events)

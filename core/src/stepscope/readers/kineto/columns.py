@@ -1,118 +1,107 @@
-"""Turns each decoded block into columns at once, so that no object outlives its block."""
+"""Turns each block of located events into columns, and keeps its text for the args."""
 
-from collections.abc import Sequence
-from itertools import compress
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import msgspec
+import numpy as np
+import pandas as pd
 from msgspec.structs import astuple
 
-from stepscope.model.args import JsonBlock, Packed
+from stepscope.model.args import JsonBlock
 from stepscope.plugins.declarations import EventField
-from stepscope.readers.kineto.blocks import Block
-from stepscope.readers.kineto.fields import IntegerField, TextField, packed
-from stepscope.readers.kineto.gathered import Gathered, Label
-from stepscope.readers.kineto.times import WrittenTimes
-from stepscope.readers.values import ABSENT
+from stepscope.readers.kineto import times
+from stepscope.readers.kineto.fields import IntegerField, TextField
+from stepscope.readers.kineto.gathered import Gathered, Label, Site
+from stepscope.readers.kineto.located import Kind, Located
+from stepscope.readers.kineto.written import Written
+from stepscope.timeline.spans import Ints
 
-# In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
-_NOT_KEPT = frozenset(("s", "t", "f", ""))
-# For the events of one block, calling NumPy would cost more than its work.
-_BLOCKS_AT_ONCE = 8
+# Looking up one event's args unpacks this many.
+_ARGS_IN_A_BLOCK = 1024
+# For fewer events, calling NumPy and Arrow would cost more than their work.
+_CONVERTED_AT_ONCE = 2**22
+
+
+class _Labels(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: Label = None
+    name: Label = None
+    pid: Label = None
+    tid: Label = None
+
+
+_SITES = msgspec.json.Decoder(list[_Labels])
 
 
 class EventColumns:
-    """Decodes with `decoder`, and appends to `gathered`."""
+    """Appends to `gathered`."""
 
     def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
-        self.recipe = fields, flows
-        self._flow_ids = IntegerField() if flows else None
-        attribute_of = {field.arg: f"arg{number}" for number, field in enumerate(fields)}
-        self._fields: list[tuple[IntegerField | TextField, list[str]]] = []
-        self._gathered, self._times = Gathered({}), WrittenTimes()
-        declared: dict[str, Any] = {}
-        for column in dict.fromkeys(field.column for field in fields):
-            own = [field for field in fields if field.column == column]
-            gatherer = IntegerField() if own[0].type is int else TextField()
-            attributes = [attribute_of[field.arg] for field in own]
-            self._gathered.fields[column] = gatherer
-            self._fields.append((gatherer, attributes))
-            declared |= {attribute: (attribute, *gatherer.declaration) for attribute in attributes}
-        if self._flow_ids:
-            self._gathered.fields["flow_id"] = self._flow_ids
-        self._finished = attribute_of.setdefault("finished", "finished")
-        declared.setdefault(self._finished, (self._finished, Any, None))
-        args_type = msgspec.defstruct(
-            "Args",
-            declared.values(),
-            rename={attribute: arg for arg, attribute in attribute_of.items()},
-            gc=False,
-        )
-        self._no_args = args_type()
-        self.decoder = _event_decoder(args_type, flows)
+        self.recipe, self._flows = (tuple(fields), flows), flows
+        self._args_of: dict[str, list[str]] = {}
+        self._gathered = Gathered({})
+        for field in fields:
+            self._args_of.setdefault(field.column, []).append(field.arg)
+            self._gathered.fields[field.column] = (
+                IntegerField if field.type is int else TextField
+            )()
+        if flows:
+            self._gathered.fields["flow_id"] = IntegerField()
+        self._waiting: list[Located] = []
 
     @property
     def gathered(self) -> Gathered:
-        if len(self._times):
-            self._convert_times()
+        if self._waiting:
+            self._convert()
         return self._gathered
 
-    def append(self, block: Block) -> None:
-        gathered, sites = self._gathered, self._gathered.sites
-        if self._flow_ids:
-            _flow_starts_as_instants(block.events)
-        wanted = bytes([event.ph not in _NOT_KEPT for event in block.events])
-        if 0 in wanted:  # JAX ends its events with an empty one, which is no fault
-            unphased = [one for one in block.events if not one.ph]
-            gathered.without_phase += sum(any((e.cat, e.name, e.pid, e.tid)) for e in unphased)
-        if block.events:  # all are numbered, so that no number depends on where blocks end
-            gathered.is_row += wanted
-            gathered.arg_blocks.append(JsonBlock(len(block.events), Packed.of(block.text)))
-        if not (events := list(compress(block.events, wanted))):
-            return
-        self._append_fields(events)
-        site = [sites[one.ph, one.cat, one.name, one.pid, one.tid] for one in events]
-        gathered.site.frombytes(packed("i", site))
-        self._times.append(events, block.text, wanted)
-        if len(self._times) >= _BLOCKS_AT_ONCE:
-            self._convert_times()
+    def append(self, block: Located) -> None:
+        self._waiting.append(block)
+        if sum(len(one.text) for one in self._waiting) >= _CONVERTED_AT_ONCE:
+            self._convert()
 
-    def _convert_times(self) -> None:
-        times, self._times = self._times, WrittenTimes()
-        self._gathered.start_ns.frombytes(times.starts().tobytes())
-        self._gathered.duration_ns.frombytes(times.durations().tobytes())
+    def _convert(self) -> None:
+        events, self._waiting = Located.joined(self._waiting), []
+        gathered, kind = self._gathered, events.kind
+        if len(unphased := np.flatnonzero(kind == Kind.WITHOUT_PHASE)):
+            site, sites = _sites_of(events.only(unphased))
+            # JAX ends its events with an empty one, which is no fault.
+            gathered.without_phase += int(np.array([any(one) for one in sites])[site].sum())
+        if len(rows := np.flatnonzero(kind >= Kind.POINT)):
+            self._append_rows(events.only(rows))
 
-    def _append_fields(self, events: list[Any]) -> None:
-        no_args = self._no_args
-        # Turning rows into columns at once is faster than a pass for each arg.
-        by_arg = zip(*map(astuple, [event.args or no_args for event in events]), strict=True)
-        values_of = dict(zip(no_args.__struct_fields__, by_arg, strict=True))
-        for field, attributes in self._fields:
-            field.append([values_of[one] for one in attributes])
-        if self._flow_ids:
-            self._flow_ids.append([tuple(event.id for event in events)])
-        if (finished := values_of[self._finished]) != (None,) * len(events):
-            marked = enumerate(finished, len(self._gathered.site))
-            self._gathered.unfinished += [row for row, value in marked if value is False]
+    def _append_rows(self, events: Located) -> None:
+        gathered = self._gathered
+        gathered.unfinished += (events.unfinished + len(gathered.site)).tolist()
+        site, sites = _sites_of(events)
+        if self._flows:
+            # Some writers give each flow a category of its own, which would make a site of each.
+            sites = [("i", "flow_start", *one[2:]) if one[0] == "s" else one for one in sites]
+            gathered.fields["flow_id"].append([events.of_key("id")], len(events))
+        gathered.site.frombytes(gathered.sites.numbers_of(sites)[site].tobytes())
+        gathered.arg_blocks += _arg_blocks(events.of_key("args"))
+        gathered.start_ns.frombytes(times.of_written(events.of_key("ts")).tobytes())
+        duration_ns = np.where(events.kind == Kind.SPAN, times.of_written(events.of_key("dur")), 0)
+        gathered.duration_ns.frombytes(duration_ns.tobytes())
+        for column, args in self._args_of.items():
+            gathered.fields[column].append(events.of_args(args), len(events))
 
 
-def _flow_starts_as_instants(events: list[Any]) -> None:
-    # Some writers give each flow a category of its own, which would make a site of each.
-    for event in events:
-        if event.ph == "s":
-            event.ph, event.cat = "i", "flow_start"
-        else:
-            event.id = ABSENT
+def _sites_of(events: Located) -> tuple[Ints, list[Site]]:
+    """Return each event's position among the distinct sites, and those."""
+    site, labels = np.zeros(len(events), np.int64), [b""]
+    for run in events.labels():
+        code, texts = run.distinct()
+        texts.append(b"")
+        site, pairs = pd.factorize(site * len(texts) + run.spread(code, len(texts) - 1))
+        parts = (divmod(pair, len(texts)) for pair in pairs.tolist())
+        labels = [b",".join(filter(None, (labels[old], texts[new]))) for old, new in parts]
+    return site, list(map(astuple, _SITES.decode(b"[{%b}]" % b"},{".join(labels))))
 
 
-def _event_decoder(args_type: Any, flows: bool) -> msgspec.json.Decoder[list[Any]]:
-    keys: list[tuple[str, Any, Any]] = [
-        ("ph", str, ""),
-        *((key, Label, None) for key in ("cat", "name", "pid", "tid")),
-        *((key, int | float | None, None) for key in ("ts", "dur")),
-        ("args", args_type | None, None),
-        *([("id", *IntegerField.declaration)] if flows else []),
-    ]
-    event_type: Any = msgspec.defstruct("Event", keys, gc=False)
-    # Not strict, so that a time written as a string is still a number.
-    return msgspec.json.Decoder(list[event_type], strict=False)
+def _arg_blocks(args: Written) -> Iterator[JsonBlock]:
+    text, lengths = args.joined()
+    edges = np.r_[0, np.cumsum(lengths)]
+    for first in range(0, args.size, _ARGS_IN_A_BLOCK):
+        last = min(first + _ARGS_IN_A_BLOCK, args.size)
+        yield JsonBlock.of_joined(text[edges[first] : edges[last]], lengths[first:last])

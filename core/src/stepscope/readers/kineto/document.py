@@ -18,6 +18,7 @@ from stepscope.readers.kineto import metadata
 from stepscope.readers.kineto.blocks import Block, EventArray
 from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.repair import PHASE
+from stepscope.readers.kineto.slow_path import Decoder, Events
 from stepscope.readers.look_alikes import WHAT_TO_GIVE, look_alike
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -45,16 +46,16 @@ class Document:
             self.offset, rest = self._read_opening()
         self.chunks = chain([rest] if rest else [], self.chunks)
 
-    def blocks(self, decoder: msgspec.json.Decoder[list[Any]]) -> Iterator[Block]:
+    def blocks(self, decoder: Decoder[Events]) -> Iterator[Block[Events]]:
         return self.last_blocks(self.array(decoder))
 
-    def array(self, decoder: msgspec.json.Decoder[list[Any]]) -> EventArray:
+    def array(self, decoder: Decoder[Events]) -> EventArray[Events]:
         return EventArray(self._source.path, self.offset, decoder, self.damage)
 
-    def last_blocks(self, array: EventArray) -> Iterator[Block]:
+    def last_blocks(self, array: EventArray[Events]) -> Iterator[Block[Events]]:
         """Yield the blocks that remain, and then read what follows them."""
         yield from array.blocks(self.chunks)
-        yield array.last_block()
+        yield from array.last_blocks()
         self.damage.has_all_events = array.closed
         if array.closed:
             with self._within_depth():

@@ -1,8 +1,7 @@
 """Gathers the promoted args of each block into columns."""
 
-import struct
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -10,19 +9,11 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import nullable, texts_at
+from stepscope.readers.kineto.written import Written
 from stepscope.readers.values import ABSENT, as_int64
 from stepscope.timeline.spans import Ints, Mask
 
-# One arg's value in each event of a block.
-Values = tuple[Any, ...]
 Key = TypeVar("Key", bound=Hashable)
-
-_NO_TEXT = msgspec.Raw()
-
-
-def packed(code: str, numbers: Sequence[Any]) -> bytes:
-    """Raise struct.error unless all are integers that fit. This is thrice as fast as `array`."""
-    return struct.pack(f"{len(numbers)}{code}", *numbers)
 
 
 class Numbering(dict[Key, int]):
@@ -43,19 +34,14 @@ def append_mapped(codes: "array[int]", later: "array[int]", new_code: Ints) -> N
 class IntegerField:
     """One column, which several args may feed. The first one present wins."""
 
-    declaration = (Any, ABSENT)
-
     def __init__(self) -> None:
         self._values = array("q")
 
-    def append(self, args: Sequence[Values]) -> None:
-        merged, *others = [*map(_as_numbers, _not_all(ABSENT, args))] or [
-            packed("q", [ABSENT]) * len(args[0])
-        ]
-        for other in others:
-            first = np.frombuffer(merged, np.int64)
-            merged = np.where(first == ABSENT, np.frombuffer(other, np.int64), first).tobytes()
-        self._values.frombytes(merged)
+    def append(self, args: Iterable[Written], size: int) -> None:
+        merged = np.full(size, ABSENT)
+        for written in args:
+            merged = np.where(merged == ABSENT, written.spread(_integers(written), ABSENT), merged)
+        self._values.frombytes(merged.tobytes())
 
     def extend(self, later: Self) -> None:
         self._values += later._values
@@ -72,20 +58,15 @@ class IntegerField:
 class TextField:
     """Like IntegerField. A value that is no string becomes JSON in one spelling."""
 
-    declaration = (msgspec.Raw, _NO_TEXT)
-
     def __init__(self) -> None:
         self._code_of: Numbering[bytes] = Numbering({b"": 0})
         self._codes = array("i")
 
-    def append(self, args: Sequence[Values]) -> None:
-        if not (present := _not_all(_NO_TEXT, args)):
-            self._codes.frombytes(bytes(self._codes.itemsize * len(args[0])))
-            return
-        merged = np.zeros(len(args[0]), np.int32)
-        for values in present:
-            # Raw values cannot be hashed, and this is the fastest way to make bytes of them.
-            found = self._code_of.numbers_of(b"\0".join(values).split(b"\0"))
+    def append(self, args: Iterable[Written], size: int) -> None:
+        merged = np.zeros(size, np.int32)
+        for written in args:
+            code, texts = written.distinct()
+            found = written.spread(self._code_of.numbers_of(texts)[code], 0)
             merged = np.where(merged == 0, found, merged)
         self._codes.frombytes(merged.tobytes())
 
@@ -97,17 +78,11 @@ class TextField:
         return texts_at(codes, map(_as_text, self._code_of))
 
 
-def _as_numbers(values: Values) -> bytes:
-    try:
-        return packed("q", values)
-    except struct.error:
-        return packed("q", [*map(as_int64, values)])
-
-
-def _not_all(absent: object, args: Sequence[Values]) -> list[Values]:
-    # Tuples compare by identity first, and stop at a difference.
-    nothing = (absent,) * len(args[0])
-    return [values for values in args if values != nothing]
+def _integers(written: Written) -> Ints:
+    values: Ints | None = written.numbers(np.int64)
+    if values is None:
+        values = np.fromiter(map(as_int64, written.decoded(Any)), np.int64)
+    return values
 
 
 def _as_text(raw: bytes) -> str | None:

@@ -4,7 +4,6 @@ from array import array
 from collections.abc import Iterator
 
 import attrs
-import numpy as np
 import pandas as pd
 
 from stepscope.model.args import JsonBlock
@@ -20,14 +19,13 @@ _IDS = ("correlation", "external_id", "flow_id")
 
 @attrs.define
 class Gathered:
-    """`is_row` has a byte for each record of the arg store, and the others a value for each row."""
+    """Each row has one record in the arg blocks."""
 
     fields: dict[str, IntegerField | TextField]
     sites: Numbering[Site] = attrs.field(factory=Numbering)
     site: "array[int]" = attrs.field(factory=lambda: array("i"))
     start_ns: "array[int]" = attrs.field(factory=lambda: array("q"))
     duration_ns: "array[int]" = attrs.field(factory=lambda: array("q"))
-    is_row: bytearray = attrs.field(factory=bytearray)
     arg_blocks: list[JsonBlock] = attrs.field(factory=list)
     unfinished: list[int] = attrs.field(factory=list)
     without_phase: int = 0
@@ -39,13 +37,8 @@ class Gathered:
             field.extend(later.fields[column])  # type: ignore[arg-type]
         self.start_ns += later.start_ns
         self.duration_ns += later.duration_ns
-        self.is_row += later.is_row
         self.arg_blocks += later.arg_blocks
         self.without_phase += later.without_phase
-
-    def records(self) -> Ints:
-        is_row: Mask = np.frombuffer(self.is_row, bool)
-        return np.arange(len(is_row), dtype=np.int32)[is_row]
 
     def ids(self) -> Iterator[Ints]:
         """Yield the columns that tell most events of one name and time apart."""

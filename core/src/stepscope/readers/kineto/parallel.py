@@ -6,9 +6,10 @@ the segment is decoded here, so the result is that of one process.
 
 import gc
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -22,11 +23,14 @@ from stepscope.readers.kineto.columns import EventColumns
 from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.document import Document
 from stepscope.readers.kineto.gathered import Gathered
+from stepscope.readers.kineto.located import Located
+from stepscope.readers.kineto.locating import Locator
 from stepscope.readers.kineto.segments import Segment, of_a_file, of_a_stream, segments_in
 
 # Starting the workers costs about as much as decoding this many segments.
 _FEWEST_SEGMENTS = 3
 _AHEAD_FOR_EACH_WORKER = 3
+_locator_of_this_worker = cache(Locator)
 
 
 @attrs.frozen
@@ -41,7 +45,7 @@ class _Decoded:
 
 def gather(source: Source, document: Document, columns: EventColumns) -> None:
     jobs, plain, tell = parallelism_of(source)
-    array = document.array(columns.decoder)
+    array = document.array(Locator(*columns.recipe))
     if jobs > 1 and (plain is None or segments_in(plain) > _FEWEST_SEGMENTS + 1):
         cut = of_a_file(plain, document.offset, tell) if plain else of_a_stream(document.chunks)
         with closing(_decoded_ahead(cut, columns, jobs)) as segments:
@@ -53,7 +57,7 @@ def gather(source: Source, document: Document, columns: EventColumns) -> None:
 
 def _past_the_events(
     segments: Iterator[tuple[Segment, _Decoded | None]],
-    array: EventArray,
+    array: EventArray[Located],
     columns: EventColumns,
     damage: Damage,
 ) -> Iterator[bytes]:
@@ -67,15 +71,15 @@ def _past_the_events(
             continue
         chunks = iter(segment.content)
         for block in array.blocks(chunks, segment.ends_at_a_boundary):
-            columns.append(block)
+            columns.append(block.events)
         if array.closed:
             break
     return chain(chunks, (chunk for later, _ in segments for chunk in later.content))
 
 
-def _finish(document: Document, array: EventArray, columns: EventColumns) -> None:
+def _finish(document: Document, array: EventArray[Located], columns: EventColumns) -> None:
     for block in document.last_blocks(array):
-        columns.append(block)
+        columns.append(block.events)
 
 
 def _decoded_ahead(
@@ -104,10 +108,12 @@ def _awaited(
     return segment, None
 
 
-def _decode(content: Iterable[bytes], fields: Sequence[EventField], flows: bool) -> _Decoded | None:
+def _decode(
+    content: Iterable[bytes], fields: tuple[EventField, ...], flows: bool
+) -> _Decoded | None:
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
     columns, damage = EventColumns(fields, flows), Damage()
-    array = EventArray(Path(), 0, columns.decoder, damage)
+    array = EventArray(Path(), 0, _locator_of_this_worker(fields, flows), damage)
     for block in array.blocks(iter(content), ends_at_a_boundary=True):
-        columns.append(block)
+        columns.append(block.events)
     return None if array.closed else _Decoded(columns.gathered, damage, array.rest, array.is_lost)

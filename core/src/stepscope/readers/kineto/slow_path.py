@@ -8,7 +8,7 @@ import json
 import re
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -43,18 +43,24 @@ _NEARBY = 2048
 _KEPT_WHILE_LOST = 2**20
 
 
-class SlowPath:
+Events = TypeVar("Events", covariant=True)
+
+
+class Decoder(Protocol[Events]):
+    def decode(self, text: bytes, /) -> Events:
+        """Raise ValueError unless this is an array of events."""
+
+
+class SlowPath(Generic[Events]):
     """`closed` tells whether the array has ended."""
 
-    def __init__(
-        self, path: Path, decoder: msgspec.json.Decoder[list[Any]], damage: Damage
-    ) -> None:
+    def __init__(self, path: Path, decoder: Decoder[Events], damage: Damage) -> None:
         self._path, self._decoder, self._damage = path, decoder, damage
         self._content, self._text, self._at_end = b"", "", False
         self.is_lost = False
         self.closed = False
 
-    def take(self, content: bytes, offset: int, at_end: bool) -> tuple[bytes, list[Any], int]:
+    def take(self, content: bytes, offset: int, at_end: bool) -> tuple[bytes, Events, int]:
         """Return a valid array of the whole events, what it decodes to, and the bytes used up."""
         self._content, self._at_end = content, at_end
         self._text = content.decode("latin-1")  # one character a byte, so positions carry over
@@ -130,11 +136,16 @@ class SlowPath:
         return len(ahead) == _EVENTS_AHEAD or self._text.find(_HOLE, at) >= 0
 
     def _repaired(self, at: int) -> tuple[bytes, int] | None:
-        if not (repaired := repair(self._text, at, _EVENT)):
+        if not (repaired := self._repair(at)):
             return None
         self._damage.repaired += 1
         self._damage.not_utf8 += not _is_utf8(self._content[at : repaired[1]])
         return repaired
+
+    def _repair(self, at: int) -> tuple[bytes, int] | None:
+        """What follows a hole is of another event, however well it fits."""
+        hole = self._text.find(_HOLE, at)
+        return repair(self._text if hole < 0 else self._text[:hole], at, _EVENT)
 
     def _is_the_last(self, at: int) -> bool:
         """Whether the file is cut off in the event that starts here."""
@@ -177,14 +188,14 @@ class SlowPath:
             end, ran_out = self._scanned(start)
             if ran_out and not self._at_end:
                 return at
-            end = end or (repair(text, start, _EVENT) or (b"", 0))[1]
+            end = end or (self._repair(start) or (b"", 0))[1]
             if end >= phase.end():
                 self.is_lost = False
                 return start
         self._damage.malformed += not (self._at_end and self._is_the_last(at))
         return phase.end()
 
-    def _decoded(self, kept: list[bytes | msgspec.Raw]) -> tuple[bytes, list[Any]]:
+    def _decoded(self, kept: list[bytes | msgspec.Raw]) -> tuple[bytes, Events]:
         array = b"[%b]" % b",".join(kept)
         try:
             array.decode()

@@ -30,7 +30,6 @@ LineKey = tuple[int | str, int | str]
 def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     sites = list(columns.sites)
     site = np.frombuffer(columns.site, np.int32)
-    record = columns.records()
     start_ns = np.frombuffer(columns.start_ns, np.int64)
     duration_ns = np.frombuffer(columns.duration_ns, np.int64)
     args = ArgStore(tuple(columns.arg_blocks))
@@ -44,7 +43,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     timed &= ~stray_zeros(start_ns, duration_ns, timed)
     timed &= ~absurd_durations(start_ns, duration_ns, timed)
     alike: list[Ints] = [site, start_ns, duration_ns, *columns.ids()]
-    kept = timed & ~duplicates(alike, timed, lambda rows: args.numbered(record[rows]))
+    kept = timed & ~duplicates(alike, timed, args.numbered)
     names = ["" if one[2] is None else str(one[2]) for one in sites]
     names, is_path = with_paths_restored(names)
     # An unfinished step has a diagnostic of its own, and allocations carry the mark for no reason.
@@ -62,7 +61,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
         naming = np.flatnonzero(where([(one[0], one[2]) == ("M", event) for one in sites]))
         return {
             _line_key(sites[site[row]][3:]): str(found["name"]).strip()
-            for row, found in zip(naming, args.get(record[naming]), strict=True)
+            for row, found in zip(naming, args.get(naming), strict=True)
             if found.get("name")
         }
 
@@ -83,7 +82,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
         "name": _per_event(list(compress(names, used)), site),
         "category": _per_event([_category(one) for one in used_sites], site),
         "line": np.array(site_line, np.int32)[site],
-        "record": record[kept],
+        "record": np.arange(len(kept), dtype=np.int32)[kept],
         **dict(columns.finish_fields(kept)),
     }
 

@@ -1,15 +1,12 @@
 """Microseconds in the file to exact integer nanoseconds."""
 
-import struct
 from collections.abc import Iterable
 from decimal import Decimal
-from itertools import compress
-from typing import Any
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from stepscope.readers.kineto.fields import packed
+from stepscope.readers.kineto.written import Written, decode_each
 from stepscope.timeline.spans import Ints
 
 NO_TIME = np.iinfo(np.int64).min
@@ -20,69 +17,37 @@ _FLOATS_ARE_EXACT = 2**43
 _LARGEST = 2**62 // 1000
 
 
-class _Written(msgspec.Struct, gc=False):
-    ts: Decimal | None = None
+def of_written(written: Written) -> Ints:
+    """Return a time for each event. A missing or impossible one is NO_TIME."""
+    if (whole := written.numbers(np.int64)) is not None:
+        return written.spread(_from_integers(whole), NO_TIME)
+    if (floats := written.numbers(np.float64)) is None:
+        # Through text, which takes null for NaN and a huge integer for infinity.
+        numbers = written.decoded(int | float | None)
+        floats = np.array([str("nan" if one is None else one) for one in numbers], np.float64)
+    times = _from_floats(floats)
+    if len(rough := np.flatnonzero(times >= _FLOATS_ARE_EXACT * 1000)):
+        times[rough] = of_decimals(decode_each(written.texts.take(rough).to_pylist(), Decimal))
+    return written.spread(times, NO_TIME)
 
 
-_AS_WRITTEN = msgspec.json.Decoder(list[_Written])
+def of_decimals(values: Iterable[Decimal | None]) -> Ints:
+    return np.fromiter(
+        (
+            round(one * 1000)
+            if one is not None and one.is_finite() and -_LARGEST < one < _LARGEST
+            else NO_TIME
+            for one in values
+        ),
+        np.int64,
+    )
 
 
-class WrittenTimes:
-    """The decoded times of some blocks."""
-
-    def __init__(self) -> None:
-        self._starts: list[Any] = []
-        self._durations: list[Any] = []
-        self._blocks: list[tuple[bytes, bytes]] = []
-
-    def __len__(self) -> int:
-        return len(self._blocks)
-
-    def append(self, events: list[Any], text: bytes, wanted: bytes) -> None:
-        """`wanted` has a byte for each event of the text, which is set for these."""
-        self._starts += [event.ts for event in events]
-        self._durations += [event.dur if event.ph == "X" else 0 for event in events]
-        self._blocks.append((text, wanted))
-
-    def starts(self) -> Ints:
-        return start_times(self._starts, self._blocks)
-
-    def durations(self) -> Ints:
-        return to_nanoseconds(self._durations)
-
-
-def to_nanoseconds(values: list[Any]) -> Ints:
-    """Convert decoded numbers. A missing or impossible one becomes NO_TIME."""
-    whole = _from_integers(values)
-    return _from_floats(values) if whole is None else whole
-
-
-def start_times(values: list[Any], blocks: Iterable[tuple[bytes, Iterable[int]]]) -> Ints:
-    """Convert `ts` values, going back to their blocks' text where floats have lost digits."""
-    if (times := _from_integers(values)) is not None:
-        return times
-    times = _from_floats(values)
-    if (times < _FLOATS_ARE_EXACT * 1000).all():
-        return times
-    written = (one for text, wanted in blocks for one in compress(_AS_WRITTEN.decode(text), wanted))
-    for row, one in compress(enumerate(written), (times != NO_TIME).tolist()):
-        times[row] = round((one.ts or Decimal()) * 1000)
-    return times
-
-
-def _from_integers(values: list[Any]) -> Ints | None:
-    try:
-        whole = np.frombuffer(packed("q", values), np.int64)
-    except struct.error:
-        return None
+def _from_integers(whole: Ints) -> Ints:
     return np.where((whole > -_LARGEST) & (whole < _LARGEST), whole * 1000, NO_TIME)
 
 
-def _from_floats(values: list[Any]) -> Ints:
-    try:
-        floats = np.frombuffer(packed("d", values))
-    except (struct.error, OverflowError):  # one is missing, or is too large for a float
-        floats = np.array([str("nan" if one is None else one) for one in values], np.float64)
+def _from_floats(floats: NDArray[np.float64]) -> Ints:
     valid = np.abs(floats) < _LARGEST
     # Multiplying the whole number by 1000 would round a second time.
     fraction, whole = np.modf(np.where(valid, floats, 0))
