@@ -13,7 +13,7 @@ import attrs
 
 from stepscope.readers import limits
 from stepscope.readers.kineto.damage import Damage
-from stepscope.readers.kineto.slow_path import BOUNDARY, Decoder, Events, SlowPath
+from stepscope.readers.kineto.slow_path import BOUNDARY, Decoders, Events, SlowPath
 
 _BOUNDARY = re.compile(BOUNDARY.encode())
 _LAST_COMMA = re.compile(rb"\}\s*,\Z")
@@ -34,9 +34,9 @@ class Block(Generic[Events]):
 class EventArray(Generic[Events]):
     """Gives the blocks of the events that start at `offset`. `rest` holds what it has not used."""
 
-    def __init__(self, path: Path, offset: int, decoder: Decoder[Events], damage: Damage) -> None:
-        self._path, self._offset, self._decoder = path, offset, decoder
-        self._slow_path = SlowPath(path, decoder, damage)
+    def __init__(self, path: Path, offset: int, decoders: Decoders[Events], damage: Damage) -> None:
+        self._path, self._offset, self._decoder = path, offset, decoders.of_blocks
+        self._slow_path = SlowPath(path, decoders, damage)
         self.rest = b""
 
     @property

@@ -18,7 +18,7 @@ from stepscope.readers.kineto import metadata
 from stepscope.readers.kineto.blocks import Block, EventArray
 from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.repair import PHASE
-from stepscope.readers.kineto.slow_path import Decoder, Events
+from stepscope.readers.kineto.slow_path import Decoder, Decoders, Events
 from stepscope.readers.look_alikes import WHAT_TO_GIVE, look_alike
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -47,10 +47,10 @@ class Document:
         self.chunks = chain([rest] if rest else [], self.chunks)
 
     def blocks(self, decoder: Decoder[Events]) -> Iterator[Block[Events]]:
-        return self.last_blocks(self.array(decoder))
+        return self.last_blocks(self.array(Decoders(decoder, decoder)))
 
-    def array(self, decoder: Decoder[Events]) -> EventArray[Events]:
-        return EventArray(self._source.path, self.offset, decoder, self.damage)
+    def array(self, decoders: Decoders[Events]) -> EventArray[Events]:
+        return EventArray(self._source.path, self.offset, decoders, self.damage)
 
     def last_blocks(self, array: EventArray[Events]) -> Iterator[Block[Events]]:
         """Yield the blocks that remain, and then read what follows them."""

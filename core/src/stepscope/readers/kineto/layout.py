@@ -31,7 +31,9 @@ class LayoutParser:
         types: dict[str, Any] = dict.fromkeys(LABELS, Label) | {"ph": str, "args": numbers | None}
         types |= dict.fromkeys(("ts", "dur"), int | float | None) | ({"id": Any} if flows else {})
         # Not strict, so that a time written as a string is still a number.
-        self._checker = msgspec.json.Decoder(_struct(types, None), strict=False)
+        event = _struct(types, None)
+        self._checker = msgspec.json.Decoder(event, strict=False)
+        self.checker_of_arrays = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
         self._of_event, self._of_args = (
             msgspec.json.Decoder(_struct(dict.fromkeys(keys, msgspec.Raw), _NOTHING))
             for keys in (KEYS, self.args)

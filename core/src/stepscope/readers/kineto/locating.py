@@ -14,6 +14,7 @@ from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto import digits
 from stepscope.readers.kineto.layout import LayoutParser
 from stepscope.readers.kineto.located import Located
+from stepscope.readers.kineto.slow_path import Decoders
 from stepscope.readers.kineto.written import slices_of
 from stepscope.timeline.spans import Ints
 
@@ -33,6 +34,10 @@ class Locator:
         self._digits_matter = digits.where_they_matter(self._parser.args)
         self._known: dict[bytes, bytes] = {}
         self._remembered_bytes = 0
+
+    @property
+    def decoders(self) -> Decoders[Located]:
+        return Decoders(self, self._parser.checker_of_arrays)
 
     def decode(self, text: bytes, /) -> Located:
         """Raise ValueError unless this is an array of events."""

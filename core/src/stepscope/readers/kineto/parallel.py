@@ -45,7 +45,7 @@ class _Decoded:
 
 def gather(source: Source, document: Document, columns: EventColumns) -> None:
     jobs, plain, tell = parallelism_of(source)
-    array = document.array(Locator(*columns.recipe))
+    array = document.array(Locator(*columns.recipe).decoders)
     if jobs > 1 and (plain is None or segments_in(plain) > _FEWEST_SEGMENTS + 1):
         cut = of_a_file(plain, document.offset, tell) if plain else of_a_stream(document.chunks)
         with closing(_decoded_ahead(cut, columns, jobs)) as segments:
@@ -113,7 +113,7 @@ def _decode(
 ) -> _Decoded | None:
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
     columns, damage = EventColumns(fields, flows), Damage()
-    array = EventArray(Path(), 0, _locator_of_this_worker(fields, flows), damage)
+    array = EventArray(Path(), 0, _locator_of_this_worker(fields, flows).decoders, damage)
     for block in array.blocks(iter(content), ends_at_a_boundary=True):
         columns.append(block.events)
     return None if array.closed else _Decoded(columns.gathered, damage, array.rest, array.is_lost)

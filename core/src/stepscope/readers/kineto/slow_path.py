@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
+import attrs
 import msgspec
 
 from stepscope.readers import limits
@@ -51,11 +52,20 @@ class Decoder(Protocol[Events]):
         """Raise ValueError unless this is an array of events."""
 
 
+@attrs.frozen
+class Decoders(Generic[Events]):
+    """The checker refuses the same texts, and is quick on a single event."""
+
+    of_blocks: Decoder[Events]
+    checker: Decoder[object]
+
+
 class SlowPath(Generic[Events]):
     """`closed` tells whether the array has ended."""
 
-    def __init__(self, path: Path, decoder: Decoder[Events], damage: Damage) -> None:
-        self._path, self._decoder, self._damage = path, decoder, damage
+    def __init__(self, path: Path, decoders: Decoders[Events], damage: Damage) -> None:
+        self._path, self._damage = path, damage
+        self._decoder, self._checker = decoders.of_blocks, decoders.checker
         self._content, self._text, self._at_end = b"", "", False
         self.is_lost = False
         self.closed = False
@@ -206,6 +216,8 @@ class SlowPath(Generic[Events]):
 
     def _checked(self, event: bytes) -> bytes | None:
         """Return a well-formed value if it has the form of an event, and count it if not."""
+        if event.isascii() and self._decodes(event):
+            return event
         text = event.decode(errors="replace").encode()
         if not self._decodes(text):
             # Python's JSON has values that the decoder refuses, such as NaN.
@@ -220,7 +232,7 @@ class SlowPath(Generic[Events]):
 
     def _decodes(self, event: bytes) -> bool:
         try:
-            self._decoder.decode(b"[%b]" % event)
+            self._checker.decode(b"[%b]" % event)
         except ValueError:
             return False
         return True
