@@ -19,12 +19,14 @@ from stepscope.analysis.selection import Selection, check_steps, selected_ranks
 from stepscope.errors import PluginError, TraceError
 from stepscope.model.collection import TraceCollection, executor_of
 from stepscope.model.diagnostics import REPAIRED_OR_LOST, Diagnostic, occurred
-from stepscope.model.heap import MANY_EVENTS, trim_heap
 from stepscope.model.trace import Trace
 from stepscope.pipeline.job.each_rank import each_its_own, each_rank
 from stepscope.pipeline.job.loaded import jobs_of
 from stepscope.plugins.declarations import Analysis
 from stepscope.processes import aside, can_fork
+
+# With fewer, a fork costs more than it saves.
+MANY_EVENTS = 500_000
 
 
 def run(
@@ -174,7 +176,6 @@ def _run_rank(
 
     others = partial(results_of, True)
     is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
-    trim_heap(len(trace.events))
     with aside(others) if forks and is_worth_it else nullcontext(others) as other_results:
         results = results_of(False) | other_results()
     return [results[at] for at in range(len(requests))], trace.steps["step"].tolist()

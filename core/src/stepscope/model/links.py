@@ -1,5 +1,7 @@
 """Matches events that share an id."""
 
+from typing import Final
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,7 @@ from stepscope.timeline.spans import NO_LINK, Ints, Mask
 PROCESS = "process_number"
 # An id that so many events have on both sides is a constant, and links nothing.
 _CROWD = 64
+_SIDES: Final = ("left", "right")
 
 
 def match_ids(
@@ -20,12 +23,13 @@ def match_ids(
 
     Among several it is the last to start before the wanted row, else the first.
     """
-    repeated = pd.Index(offered_ids).duplicated(keep=False)
-    position = pd.Index(offered_ids[~repeated]).get_indexer(pd.Index(wanted_ids))
-    found = np.r_[offered[~repeated], NO_LINK][position]
-    choice = pd.Index(wanted_ids).isin(offered_ids[repeated])
-    if not choice.any():
+    # Ids mostly count up, so sorting them is faster than hashing.
+    order = np.argsort(offered_ids, kind="stable")
+    first, past = (np.searchsorted(offered_ids[order], wanted_ids, side) for side in _SIDES)
+    found = np.where(past > first, np.r_[offered[order], NO_LINK][first], NO_LINK)
+    if not (choice := past - first > 1).any():
         return found, 0
+    repeated = pd.Index(offered_ids).duplicated(keep=False)
 
     def timed(rows: Ints, ids: Ints) -> pd.DataFrame:
         return pd.DataFrame({"row": rows, "id": ids, "at": start_ns[rows]}).sort_values(

@@ -7,7 +7,7 @@ from stepscope.model.columns import has_role, ints, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, TREE_ROLES, Role
 from stepscope.timeline.nesting import follow, holds_at, nest_and_cross
-from stepscope.timeline.spans import NO_LINK, Ints, Mask
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, narrowed
 
 _LAST = np.iinfo(np.int64).max
 
@@ -36,7 +36,7 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
 
 
 def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
-    spans, line = spans_of(events), events["line"].to_numpy()
+    spans, line = spans_of(events), narrowed(events["line"].to_numpy())
     parent, crossed = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
     for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
         rows = _as_entered(events, has_role(events, *roles))

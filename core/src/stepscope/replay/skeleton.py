@@ -11,7 +11,6 @@ import attrs
 import numpy as np
 
 from stepscope.model.columns import ints
-from stepscope.model.heap import trim_heap
 from stepscope.replay.changes import Change, Shifts, shifts_of
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import Kind
@@ -130,7 +129,6 @@ def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skel
     # The scenarios need the most memory, and only the number of the times.
     nodes = attrs.evolve(nodes, time=np.broadcast_to(0, len(nodes)))
     cut = attrs.evolve(cut, graph=(graph := attrs.evolve(graph, nodes=nodes)))
-    trim_heap(len(nodes.start))
 
     def timing(changes: Sequence[Change]) -> Timing:
         shifts = shifts_of(graph, changes, np.r_[transfers.interval, gaps])

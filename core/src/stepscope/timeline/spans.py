@@ -19,6 +19,11 @@ def in_parts(rows: int) -> list[slice]:
     return [slice(first, first + PART_ROWS) for first in range(0, rows, PART_ROWS)]
 
 
+def narrowed(numbers: Ints) -> Ints:
+    """Return numbers from 0 up in the least type that holds them, which sorts much faster."""
+    return numbers.astype(np.min_scalar_type(-1 - int(numbers.max(initial=0))), copy=False)
+
+
 @attrs.frozen(eq=False)
 class Spans:
     """Spans in any order. They may overlap or be empty."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import attrs
+import pyarrow as pa
 
 from stepscope.errors import TraceError
 from stepscope.model.raw import RawTrace
@@ -47,7 +48,9 @@ def read_chrome_json(
     """
     document, columns = Document(source), EventColumns(fields, flows)
     gather(source, document, columns)
-    raw = to_raw_trace(columns.gathered, document)
+    gathered = columns.gathered
+    pa.default_memory_pool().release_unused()  # what follows uses NumPy, which cannot take it
+    raw = to_raw_trace(gathered, document)
     if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")
     return raw

@@ -18,8 +18,8 @@ from stepscope.timeline.spans import Ints
 
 # Looking up one event's args unpacks this many.
 _ARGS_IN_A_BLOCK = 1024
-# For fewer events, calling NumPy and Arrow would cost more than their work.
-_CONVERTED_AT_ONCE = 2**22
+# For fewer events, calling NumPy and Arrow would cost more than their work. A segment fits.
+_CONVERTED_AT_ONCE = 5 * 2**20
 
 
 class _Labels(msgspec.Struct, gc=False):

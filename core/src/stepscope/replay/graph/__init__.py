@@ -3,7 +3,6 @@
 import attrs
 import numpy as np
 
-from stepscope.model.heap import trim_heap
 from stepscope.model.trace import Trace
 from stepscope.replay.graph.blocking import blocking_edges
 from stepscope.replay.graph.edges import Edges
@@ -36,7 +35,6 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     events, markers = trace.events, marker_rows(trace)
     extra = np.zeros(len(events), bool) if frames is None else frames.copy()
     extra[markers] = True
-    trim_heap(len(events))
     nodes = nodes_of(events, extra)
     threads = threads_of(events, nodes, markers)
     windows = windows_of(trace, nodes, threads, markers)
@@ -46,7 +44,6 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
         *helper_edges(events, nodes, threads),
         *host_collective_edges(events, nodes, threads, markers),
     )
-    trim_heap(len(events))
     return Graph(nodes, edges, lags_of(events, nodes, edges), transfers_of(events, nodes), windows)
 
 

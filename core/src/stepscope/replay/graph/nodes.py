@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans, narrowed
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -106,7 +106,7 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
 
 
 def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
-    rows = rows.astype(np.int32)[np.argsort(line[rows], kind="stable")]
+    rows = rows.astype(np.int32)[np.argsort(narrowed(line[rows]), kind="stable")]
     return filter(len, np.split(rows, np.flatnonzero(np.diff(line[rows])) + 1))
 
 
