@@ -151,7 +151,7 @@ def print_targets(targets: list[Target]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
-    parser.add_argument("--runs", type=int, default=3, help="the peer runs between them")
+    parser.add_argument("--runs", type=int, default=5, help="the peer runs between them")
     parser.add_argument("--without-peer", action="store_true")
     parser.add_argument("--without-10gb", action="store_true")
     arguments = parser.parse_args()

@@ -12,7 +12,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from measuring import HERE, WORK, measure, peer_python, prepared, report
+from measuring import HERE, WORK, measure, peer_python, prepared, report, stepscope
 
 PEER = "xprof==2.24.4"
 LEAST_BYTES = 200 * 10**6
@@ -42,7 +42,7 @@ def main() -> int:
     met = True
     # The summary derives no timeline of ops, and a table derives them all.
     for name in ("summary", "steps"):
-        command = (sys.executable, "-m", "stepscope", name, file)
+        command = stepscope(name, file)
         ours = report(f"stepscope {name}", [measure(name, *command) for _ in runs])
         print(f"that is {ours.seconds / peer.seconds:.1f} times XProf's time")
         met &= ours.seconds <= MOST_SLOWDOWN * peer.seconds and ours.peak_bytes < peer.peak_bytes

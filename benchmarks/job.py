@@ -12,7 +12,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from measuring import WORK, measure, prepared, report
+from measuring import WORK, measure, prepared, report, stepscope
 
 SIZES = (16, 128, 1024)
 # A rank of the largest job may cost this much more than one of a smaller job.
@@ -45,7 +45,7 @@ def main() -> int:
 
     costs = {}
     for size in SIZES:
-        command = [sys.executable, "-m", "stepscope", "summary", build_job(seeds, size), "--jobs"]
+        command = stepscope("summary", build_job(seeds, size), "--jobs")
         for jobs in (1, 2):
             runs = [measure(f"job_{size}", *command, str(jobs)) for _ in range(arguments.runs)]
             costs[size, jobs] = report(f"{size} ranks, --jobs {jobs}", runs)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from compare import build_trace
 from job import SIZES, build_job
-from measuring import HERE, WORK, measure, report
+from measuring import HERE, WORK, measure, report, stepscope
 
 MOST_BYTES = 12_000_000
 FIRST_SCREEN_S = 2
@@ -51,7 +51,7 @@ def main() -> int:
     }
 
     for name, path in inputs.items():
-        command = (sys.executable, "-m", "stepscope", "report", path, "-o", WORK / f"{name}.html")
+        command = stepscope("report", path, "-o", WORK / f"{name}.html")
         report(f"stepscope report, {name}", [measure(f"report_{name}", *command)])
     met = True
     for name in inputs:
