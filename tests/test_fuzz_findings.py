@@ -191,6 +191,14 @@ def test_a_parquet_column_that_is_there_twice_is_refused():
         stepscope.load(as_bytes(events.append_column("name", events["name"])))
 
 
+def test_a_parquet_footer_that_contradicts_itself_is_refused():
+    # In the schema, the column goes from optional to required. Its statistics still count nulls.
+    optional, required = (b"\x25%b\x18\x06end_ns" % code for code in (b"\x02", b"\x00"))
+
+    with pytest.raises(TraceError, match="cut off or damaged"):
+        stepscope.load(as_bytes(read_parquet()).replace(optional, required))
+
+
 def test_parquet_numbers_may_have_been_saved_again_in_another_type():
     events = read_parquet()
     for name, kind in {"step": pa.float64(), "start_ns": pa.int16()}.items():

@@ -28,7 +28,7 @@ def read_parquet(source: Source) -> Contents:
 
     content = b"".join(source.chunks)
     try:
-        file = pq.ParquetFile(pa.BufferReader(content))
+        file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=True)
         text = (file.schema_arrow.metadata or {}).get(MANIFEST_KEY.encode())
         if text is None:
             raise TraceError(
@@ -40,7 +40,8 @@ def read_parquet(source: Source) -> Contents:
         for name in (*kinds, "args"):
             if file.schema_arrow.names.count(name) != 1:
                 raise damaged(source, f"its column {name!r} is missing, or is there twice")
-        _check_expansion(source, len(content), _stated_size(file.metadata), MOST_EXPANSION)
+        for size in _stated_sizes(file):
+            _check_expansion(source, len(content), size, MOST_EXPANSION)
         # A text that many rows share is then in memory once, as it is in the file.
         texts = ["args", *(name for name, kind in kinds.items() if kind == "str")]
         file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=texts)
@@ -65,10 +66,16 @@ def _check_expansion(source: Source, file_size: int, size: int, most: int) -> No
         )
 
 
-def _stated_size(metadata: Any) -> int:
-    """A few bytes can stand for any number of equal values, so those count too."""
-    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
-    return sum(
+def _stated_sizes(file: Any) -> Iterator[int]:
+    """Yield that of the row groups, and then that of their columns.
+
+    A few bytes can stand for any number of equal values, so those count too.
+    """
+    groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+    yield sum(max(group.total_byte_size, 0) for group in groups)
+    # `column` aborts the process on a damaged footer. Buffering for a read raises instead.
+    next(file.iter_batches(1), None)
+    yield sum(
         max(chunk.total_uncompressed_size, 8 * chunk.num_values, 8 * group.num_rows, 0)
         for group in groups
         for chunk in map(group.column, range(group.num_columns))
