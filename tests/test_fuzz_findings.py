@@ -193,7 +193,7 @@ def test_a_parquet_column_that_is_there_twice_is_refused():
 
 def test_a_parquet_footer_that_contradicts_itself_is_refused():
     # In the schema, the column goes from optional to required. Its statistics still count nulls.
-    optional, required = (b"\x25%b\x18\x06end_ns" % code for code in (b"\x02", b"\x00"))
+    optional, required = b"%\x02\x18\x06end_ns", b"%\x00\x18\x06end_ns"
 
     with pytest.raises(TraceError, match="cut off or damaged"):
         stepscope.load(as_bytes(read_parquet()).replace(optional, required))
@@ -233,6 +233,14 @@ def test_an_export_that_lost_all_its_events_is_idle_throughout():
     traces = stepscope.load(as_bytes(read_parquet().slice(0, 0)))
 
     assert table("idle", traces, rank=0)["idle_ns"].sum() == 230
+
+
+def test_durations_that_no_sum_can_hold_are_refused(file):
+    for name in "abcdefgh":
+        file.operator(name, 1, 2**61)
+
+    with pytest.raises(TraceError, match=r"trace\.json: its events last over a century"):
+        file.load()
 
 
 def test_a_stream_id_below_64_bits_is_not_known(file):

@@ -47,7 +47,18 @@ def read(
         reader, traces = _ask_readers("read_trace", hooks, source, fields=fields)
         if not traces:
             raise _unknown_format(source, hooks)
-        return [standardise(raw, fields, reader) for raw in traces]
+        return [_summable(standardise(raw, fields, reader), source.path) for raw in traces]
+
+
+def _summable(raw: RawTrace, path: Path) -> RawTrace:
+    """Sums of durations would wrap around in 64 bits."""
+    starts, ends = (ints(raw.events, side).sum(dtype=float) for side in ("start_ns", "end_ns"))
+    if ends - starts >= LATEST_NS:
+        raise TraceError(
+            f"{path}: its events last over a century together, so its times are damaged. "
+            "Copy it again, or record again."
+        )
+    return raw
 
 
 def read_headers(path: Path, hooks: Hooks) -> list[Header]:
