@@ -3,7 +3,7 @@
     python benchmarks/compare.py SEED_TRACE [--runs N] [--without-peer] [--without-10gb]
 
 It builds the traces and the peer's environment under benchmarks/.work, and keeps each command's
-output there. It exits 1 if a target is missed. It needs Linux, 13 GB of disk and 20 GB of memory.
+output there. It exits 1 if a target is missed. It needs Linux, 16 GB of disk and 20 GB of memory.
 """
 
 import argparse
@@ -88,9 +88,9 @@ def scan(trace: Path) -> Cost:
     return Cost(time.perf_counter() - started, len(buffer))
 
 
-def one_round(trace: Path, costs: dict[str, list[Cost]]) -> None:
+def one_round(seed: Path, with_10gb: bool, costs: dict[str, list[Cost]]) -> None:
     """What is compared runs close in time, as a shared machine's speed drifts."""
-    variants = variants_of(trace)
+    variants = variants_of(trace := build_trace(seed))
     costs["first run"].append(measure("first", *stepscope("summary", trace)))
     costs["second run"].append(measure("second", *stepscope("summary", trace), keeps_cache=True))
     costs["another table, cached"].append(
@@ -99,6 +99,9 @@ def one_round(trace: Path, costs: dict[str, list[Cost]]) -> None:
     for name, path in variants.items():
         costs[name].append(measure(name, *stepscope("summary", path)))
     costs["floor"].append(scan(trace))
+    if with_10gb:
+        large = stepscope("summary", build_trace(seed, 10))
+        costs["ten times the input"].append(measure("large", *large))
     for _ in range(_SMALL_RUNS):
         costs["small trace"].append(measure("small", *stepscope("summary", SMALL)))
         costs["small CUDA trace"].append(measure("cuda", *stepscope("summary", SMALL_CUDA)))
@@ -161,14 +164,10 @@ def main() -> int:
     print(f"{size / 1e9:.2f} GB trace, {len(os.sched_getaffinity(0))} cores")
     measure("small", *stepscope("summary", SMALL))  # compiles what Python has not yet
     for number in range(arguments.runs):
-        if number == arguments.runs // 2:
-            if not arguments.without_peer:
-                job = (peer_python(PEER), HERE / "hta_job.py", trace.parent)
-                costs[PEER].append(measure("peer", *job))
-            if not arguments.without_10gb:
-                large = stepscope("summary", build_trace(arguments.seed, 10))
-                costs["ten times the input"].append(measure("large", *large))
-        one_round(build_trace(arguments.seed), costs)
+        if number == arguments.runs // 2 and not arguments.without_peer:
+            job = (peer_python(PEER), HERE / "hta_job.py", build_trace(arguments.seed).parent)
+            costs[PEER].append(measure("peer", *job))
+        one_round(arguments.seed, not arguments.without_10gb, costs)
     check_results_agree()
     for name, own in costs.items():
         report(name, own)

@@ -80,9 +80,10 @@ def prepared(path: Path, write: Callable[[Path], object]) -> Path:
         with ProcessPoolExecutor(1) as child:
             child.submit(write, WORK / "draft").result()
         (WORK / "draft").rename(path)
-    with path.open("rb") as file:
-        while file.read(1 << 20):
-            pass
+    for _ in range(2):  # Linux is quick to evict what was read only once
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
     return path
 
 
