@@ -24,7 +24,7 @@ def read(content, chunk_bytes):
     """Return the events as dictionaries, and the damage, when the file comes in such chunks."""
     chunks = [content[at : at + chunk_bytes] for at in range(0, len(content), chunk_bytes)]
     document = Document(stepscope.Source(Path("trace.json"), content, iter(chunks)))
-    events = [event for block in document.blocks(ANY_EVENTS) for event in block.events]
+    events = [event for block in document.blocks(ANY_EVENTS) for event in block]
     return events, document.damage
 
 

@@ -1,7 +1,5 @@
 """Matches events that share an id."""
 
-from typing import Final
-
 import numpy as np
 import pandas as pd
 
@@ -13,7 +11,6 @@ from stepscope.timeline.spans import NO_LINK, Ints, Mask
 PROCESS = "process_number"
 # An id that so many events have on both sides is a constant, and links nothing.
 _CROWD = 64
-_SIDES: Final = ("left", "right")
 
 
 def match_ids(
@@ -25,7 +22,8 @@ def match_ids(
     """
     # Ids mostly count up, so sorting them is faster than hashing.
     order = np.argsort(offered_ids, kind="stable")
-    first, past = (np.searchsorted(offered_ids[order], wanted_ids, side) for side in _SIDES)
+    rising = offered_ids[order]
+    first, past = rising.searchsorted(wanted_ids), rising.searchsorted(wanted_ids, "right")
     found = np.where(past > first, np.r_[offered[order], NO_LINK][first], NO_LINK)
     if not (choice := past - first > 1).any():
         return found, 0

@@ -36,8 +36,8 @@ def read_chrome(source: Source) -> Contents:
     durations = starts.copy()
     blocks, rows, foreign = [], 0, 0
     for block in document.blocks(msgspec.json.Decoder(list[_Entry])):
-        entries = [entry for entry in block.events if entry.stepscope]
-        foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block.events)
+        entries = [entry for entry in block if entry.stepscope]
+        foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block)
         starts.append(of_decimals([entry.ts for entry in entries]))
         durations.append(of_decimals([entry.dur for entry in entries]))
         for row, entry in enumerate(entries, rows):

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Generic
 
-import attrs
-
 from stepscope.readers import limits
 from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.slow_path import BOUNDARY, Decoders, Events, SlowPath
@@ -23,16 +21,8 @@ _LAST_COMMA = re.compile(rb"\}\s*,\Z")
 _BLOCK_BYTES = 2**19
 
 
-@attrs.frozen
-class Block(Generic[Events]):
-    """A valid JSON array of whole events, and what it decodes to."""
-
-    text: bytes
-    events: Events
-
-
 class EventArray(Generic[Events]):
-    """Gives the blocks of the events that start at `offset`. `rest` holds what it has not used."""
+    """Decodes the events that start at `offset`, in blocks. `rest` holds what it has not used."""
 
     def __init__(self, path: Path, offset: int, decoders: Decoders[Events], damage: Damage) -> None:
         self._path, self._offset, self._decoder = path, offset, decoders.of_blocks
@@ -52,18 +42,17 @@ class EventArray(Generic[Events]):
     def is_between_events(self) -> bool:
         return not self.rest and not self.is_lost
 
-    def blocks(
-        self, chunks: Iterator[bytes], ends_at_a_boundary: bool = False
-    ) -> Iterator[Block[Events]]:
+    def blocks(self, chunks: Iterator[bytes], ends_at_a_boundary: bool = False) -> Iterator[Events]:
         """Take chunks until they or the array end."""
         while not self.closed and self._read_more(chunks):
-            yield self._fast_block(last_boundary(self.rest)) or self._slow_block(at_end=False)
+            events = self._fast_block(last_boundary(self.rest))
+            yield self._slow_block(at_end=False) if events is None else events
         may_end = ends_at_a_boundary and not self.closed
         cut = _LAST_COMMA.search(self.rest, len(self.rest) - 64) if may_end else None
-        if block := self._fast_block(cut):
-            yield block
+        if (events := self._fast_block(cut)) is not None:
+            yield events
 
-    def last_blocks(self) -> Iterator[Block[Events]]:
+    def last_blocks(self) -> Iterator[Events]:
         if not self.closed:
             yield self._slow_block(at_end=True)
 
@@ -90,7 +79,7 @@ class EventArray(Generic[Events]):
         self.rest = self.rest[size:]
         self._offset += size
 
-    def _fast_block(self, cut: re.Match[bytes] | None) -> Block[Events] | None:
+    def _fast_block(self, cut: re.Match[bytes] | None) -> Events | None:
         if self.is_lost or cut is None:
             return None
         text = b"".join((b"[", memoryview(self.rest)[: cut.start() + 1], b"]"))
@@ -102,12 +91,12 @@ class EventArray(Generic[Events]):
         except (ValueError, RecursionError):
             return None
         self._consume(cut.end())
-        return Block(text, events)
+        return events
 
-    def _slow_block(self, at_end: bool) -> Block[Events]:
-        text, events, size = self._slow_path.take(self.rest, self._offset, at_end)
+    def _slow_block(self, at_end: bool) -> Events:
+        events, size = self._slow_path.take(self.rest, self._offset, at_end)
         self._consume(size)
-        return Block(text, events)
+        return events
 
 
 def last_boundary(content: bytes) -> re.Match[bytes] | None:

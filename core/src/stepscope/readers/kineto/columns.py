@@ -13,7 +13,7 @@ from stepscope.readers.kineto import times
 from stepscope.readers.kineto.fields import IntegerField, TextField
 from stepscope.readers.kineto.gathered import Gathered, Label, Site
 from stepscope.readers.kineto.located import Kind, Located
-from stepscope.readers.kineto.written import Written
+from stepscope.readers.kineto.written import Written, distinct
 from stepscope.timeline.spans import Ints
 
 # Looking up one event's args unpacks this many.
@@ -91,7 +91,7 @@ def _sites_of(events: Located) -> tuple[Ints, list[Site]]:
     """Return each event's position among the distinct sites, and those."""
     site, labels = np.zeros(len(events), np.int64), [b""]
     for run in events.labels():
-        code, texts = run.distinct()
+        code, texts = distinct(run.texts)
         texts.append(b"")
         site, pairs = pd.factorize(site * len(texts) + run.spread(code, len(texts) - 1))
         parts = (divmod(pair, len(texts)) for pair in pairs.tolist())

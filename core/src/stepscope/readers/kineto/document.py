@@ -15,7 +15,7 @@ from stepscope.errors import CutOffError, TraceError
 from stepscope.plugins.declarations import Source
 from stepscope.readers import limits
 from stepscope.readers.kineto import metadata
-from stepscope.readers.kineto.blocks import Block, EventArray
+from stepscope.readers.kineto.blocks import EventArray
 from stepscope.readers.kineto.damage import Damage
 from stepscope.readers.kineto.repair import PHASE
 from stepscope.readers.kineto.slow_path import Decoder, Decoders, Events
@@ -46,13 +46,13 @@ class Document:
             self.offset, rest = self._read_opening()
         self.chunks = chain([rest] if rest else [], self.chunks)
 
-    def blocks(self, decoder: Decoder[Events]) -> Iterator[Block[Events]]:
+    def blocks(self, decoder: Decoder[Events]) -> Iterator[Events]:
         return self.last_blocks(self.array(Decoders(decoder, decoder)))
 
     def array(self, decoders: Decoders[Events]) -> EventArray[Events]:
         return EventArray(self._source.path, self.offset, decoders, self.damage)
 
-    def last_blocks(self, array: EventArray[Events]) -> Iterator[Block[Events]]:
+    def last_blocks(self, array: EventArray[Events]) -> Iterator[Events]:
         """Yield the blocks that remain, and then read what follows them."""
         yield from array.blocks(self.chunks)
         yield from array.last_blocks()

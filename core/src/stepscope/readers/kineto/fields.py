@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import nullable, texts_at
-from stepscope.readers.kineto.written import Written
+from stepscope.readers.kineto.written import Written, distinct
 from stepscope.readers.values import ABSENT, as_int64
 from stepscope.timeline.spans import Ints, Mask
 
@@ -65,7 +65,7 @@ class TextField:
     def append(self, args: Iterable[Written], size: int) -> None:
         merged = np.zeros(size, np.int32)
         for written in args:
-            code, texts = written.distinct()
+            code, texts = distinct(written.texts)
             found = written.spread(self._code_of.numbers_of(texts)[code], 0)
             merged = np.where(merged == 0, found, merged)
         self._codes.frombytes(merged.tobytes())

@@ -30,8 +30,8 @@ class LayoutParser:
         numbers = _struct({arg: Any for arg in self.args if is_number.get(arg, True)}, None)
         types: dict[str, Any] = dict.fromkeys(LABELS, Label) | {"ph": str, "args": numbers | None}
         types |= dict.fromkeys(("ts", "dur"), int | float | None) | ({"id": Any} if flows else {})
-        # Not strict, so that a time written as a string is still a number.
         event = _struct(types, None)
+        # Not strict, so that a time written as a string is still a number.
         self._checker = msgspec.json.Decoder(event, strict=False)
         self.checker_of_arrays = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
         self._of_event, self._of_args = (

@@ -7,18 +7,16 @@ valid if the first is, and has its values in the same places.
 import re
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 
 from stepscope.plugins.declarations import EventField
 from stepscope.readers.kineto import digits
 from stepscope.readers.kineto.layout import LayoutParser
 from stepscope.readers.kineto.located import Located
-from stepscope.readers.kineto.slow_path import Decoders
-from stepscope.readers.kineto.written import slices_of
+from stepscope.readers.kineto.slow_path import SPLITTER, Decoders
+from stepscope.readers.kineto.written import distinct, slices_of
 from stepscope.timeline.spans import Ints
 
-_SPLITTER = msgspec.json.Decoder(list[msgspec.Raw])
 _SPACE = b" \t\r\n"
 _FIRST_EVENT = re.compile(rb"\[[ \t\r\n]*")
 _UNSHARED = b""
@@ -44,16 +42,15 @@ class Locator:
         try:
             return self._located(text, _guessed_edges(text))
         except ValueError:
-            events = _SPLITTER.decode(text)
+            events = SPLITTER.decode(text)
             edges = np.cumsum([1, *(len(event) + 1 for event in events)])
             return self._located(b"[%b]" % b",".join(events), edges)
 
     def _located(self, text: bytes, edges: Ints) -> Located:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._known, self._remembered_bytes = {}, 0
-        encoded = slices_of(digits.blanked(text), edges).dictionary_encode()
-        layout = encoded.indices.to_numpy().astype(np.intp)
-        patterns = encoded.dictionary.to_numpy(False).tolist()
+        code, patterns = distinct(slices_of(digits.blanked(text), edges))
+        layout = code.astype(np.intp)
         layouts = [self._known.get(pattern, _UNSHARED) for pattern in patterns]
         if not all(layouts):
             example = np.empty(len(patterns), np.intp)

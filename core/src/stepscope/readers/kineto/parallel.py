@@ -71,7 +71,7 @@ def _past_the_events(
             continue
         chunks = iter(segment.content)
         for block in array.blocks(chunks, segment.ends_at_a_boundary):
-            columns.append(block.events)
+            columns.append(block)
         if array.closed:
             break
     return chain(chunks, (chunk for later, _ in segments for chunk in later.content))
@@ -79,7 +79,7 @@ def _past_the_events(
 
 def _finish(document: Document, array: EventArray[Located], columns: EventColumns) -> None:
     for block in document.last_blocks(array):
-        columns.append(block.events)
+        columns.append(block)
 
 
 def _decoded_ahead(
@@ -115,5 +115,5 @@ def _decode(
     columns, damage = EventColumns(fields, flows), Damage()
     array = EventArray(Path(), 0, _locator_of_this_worker(fields, flows).decoders, damage)
     for block in array.blocks(iter(content), ends_at_a_boundary=True):
-        columns.append(block.events)
+        columns.append(block)
     return None if array.closed else _Decoded(columns.gathered, damage, array.rest, array.is_lost)

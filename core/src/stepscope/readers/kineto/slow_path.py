@@ -35,7 +35,7 @@ _ARRAY_END = re.compile(r'\]\s*(?:,\s*(?:"|\Z)|\}|\Z)')
 _LAST_EVENT_END = re.compile(r"\}\s*(?=\]\s*[,}])")
 _AT_BYTE = re.compile(r"\(byte (\d+)\)")
 _SCANNER = json.JSONDecoder(parse_float=str, parse_int=str)
-_SPLITTER = msgspec.json.Decoder(list[msgspec.Raw])
+SPLITTER = msgspec.json.Decoder(list[msgspec.Raw])
 # Where one writer cut the file that another was writing, it reads as zeros.
 _HOLE = "\0" * 64
 _EVENTS_AHEAD = 3
@@ -70,8 +70,8 @@ class SlowPath(Generic[Events]):
         self.is_lost = False
         self.closed = False
 
-    def take(self, content: bytes, offset: int, at_end: bool) -> tuple[bytes, Events, int]:
-        """Return a valid array of the whole events, what it decodes to, and the bytes used up."""
+    def take(self, content: bytes, offset: int, at_end: bool) -> tuple[Events, int]:
+        """Return what the whole events decode to, and the bytes used up."""
         self._content, self._at_end = content, at_end
         self._text = content.decode("latin-1")  # one character a byte, so positions carry over
         kept: list[bytes | msgspec.Raw] = []
@@ -80,7 +80,7 @@ class SlowPath(Generic[Events]):
             while (at, self.is_lost) != before and not self.closed:
                 before = at, self.is_lost
                 at = self._resumed(at) if self.is_lost else self._next(at, kept)
-            return *self._decoded(kept), at
+            return self._decoded(kept), at
         except RecursionError:
             raise limits.too_deep(self._path, f"an event after byte {offset + at:,}") from None
 
@@ -121,7 +121,7 @@ class SlowPath(Generic[Events]):
         while cut := self._last_boundary(start, limit):
             array = b"".join((b"[", memoryview(self._content)[start : cut.start() + 1], b"]"))
             try:
-                return _SPLITTER.decode(array), cut.end()
+                return SPLITTER.decode(array), cut.end()
             except ValueError as error:
                 fault = _AT_BYTE.search(str(error))
                 limit = start + (int(fault[1]) if fault else len(array) // 2)
@@ -205,14 +205,14 @@ class SlowPath(Generic[Events]):
         self._damage.malformed += not (self._at_end and self._is_the_last(at))
         return phase.end()
 
-    def _decoded(self, kept: list[bytes | msgspec.Raw]) -> tuple[bytes, Events]:
+    def _decoded(self, kept: list[bytes | msgspec.Raw]) -> Events:
         array = b"[%b]" % b",".join(kept)
         try:
             array.decode()
-            return array, self._decoder.decode(array)
+            return self._decoder.decode(array)
         except ValueError:
             array = b"[%b]" % b",".join(filter(None, map(self._checked, map(bytes, kept))))
-            return array, self._decoder.decode(array)
+            return self._decoder.decode(array)
 
     def _checked(self, event: bytes) -> bytes | None:
         """Return a well-formed value if it has the form of an event, and count it if not."""

@@ -43,11 +43,6 @@ class Written:
         offsets: Ints = np.frombuffer(edges, np.int32, len(self.rows) + 1)
         return memoryview(content), self.spread(offsets[1:] - offsets[:-1], 0)
 
-    def distinct(self) -> tuple[Ints, list[bytes]]:
-        """Return the position of each row's text among the distinct ones, and those."""
-        encoded = self.texts.dictionary_encode()
-        return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
-
     def numbers(self, kind: type[np.int64] | type[np.float64]) -> Any:
         """Return the texts as an array of this kind, or None if one is anything else."""
         wanted = pa.from_numpy_dtype(kind)
@@ -60,7 +55,13 @@ class Written:
         return decode_each(self.texts.to_numpy(False).tolist(), kind)
 
 
-def decode_each(texts: list[bytes], kind: Any = Any) -> list[Any]:
+def distinct(texts: Any) -> tuple[Ints, list[bytes]]:
+    """Return the position of each text of an Arrow array among the distinct ones, and those."""
+    encoded = texts.dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
+
+
+def decode_each(texts: list[bytes], kind: Any) -> list[Any]:
     return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[kind], strict=False)
 
 
