@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from stepscope.readers.xplane.messages import XSpace
-from stepscope.readers.xplane.places import is_stored_timeline
+from stepscope.formats.xplane.categories import is_stored_timeline
+from stepscope.formats.xplane.space import XSpace
 
 _IDS = {b"correlation_id", b"id", b"_p", b"_c"}
 

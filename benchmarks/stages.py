@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 
-from stepscope.cli import garbage
+from stepscope.cli import process
 
 # Each is timed where its caller looks it up. A stage does not count those inside it.
 STAGES = {
@@ -38,7 +38,7 @@ def timed(stage: str, function: Callable[..., object]) -> Callable[..., object]:
 
 
 def summarise(trace: str) -> None:
-    garbage.pause_for_imports()
+    process.pause_for_imports()
     for place, stage in STAGES.items():
         module, _, name = f"stepscope.{place}".rpartition(".")
         setattr(home := import_module(module), name, timed(stage, getattr(home, name)))

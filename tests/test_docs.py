@@ -13,7 +13,7 @@ import stepscope
 from places import RECORDINGS, ROOT
 from simulation.dialects import as_cuda
 from simulation.run import Run
-from stepscope.plugins import hookspecs
+from stepscope.hooks import specs
 from trace_file import counts, rows
 
 
@@ -37,7 +37,7 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
 
     (step,) = stepscope.table("steps", traces, rank=0).itertuples()
     found = stepscope.table("findings", traces, registry=registry)
-    assert {name for name in vars(hookspecs) if name.startswith("stepscope_")} <= set(vars(plugin))
+    assert {name for name in vars(specs) if name.startswith("stepscope_")} <= set(vars(plugin))
     assert (step.host_prepare_ns, step.compute_16_ns, step.other_ns) == (100, 800, 50)
     assert (traces[0].vendor, traces[0].describe_device(0)) == ("acme", "Acme One")
     assert counts(traces[0])["heartbeats"] == 1

@@ -8,7 +8,7 @@ import pytest
 import stepscope
 from places import SHARED_TRACES
 from stepscope import Role, table
-from stepscope.model.event_types import CATEGORIES
+from stepscope.model.vocabulary import CATEGORIES
 from stepscope_cuda import CudaTrace
 from stepscope_rocm import RocmTrace
 from trace_file import counts, load_one

@@ -10,8 +10,8 @@ import zipfile
 import stepscope
 from faults.layouts import Raw, event_ends, laid_out, pasted
 from faults.outcomes import FRAME, changed, job, partial, refused, same
-from stepscope.readers.kineto import blocks, columns
-from stepscope.readers.xplane import converted
+from stepscope.formats.kineto import decoding, document
+from stepscope.formats.xplane import profile
 from trace_file import counts, load_one
 
 SECTION = "Bytes and containers"
@@ -61,7 +61,7 @@ def capped(bench):
     ops = [{"ph": "X", "name": "op", "pid": 1, "tid": 1, "ts": at, "dur": 1} for at in range(1, 6)]
     path = bench.write(json.dumps({"traceEvents": [named, *ops, {}]}))
     assert "event_cap" not in counts(load_one(path))
-    bench.patch.setattr(converted, "_CAPS", (5,))
+    bench.patch.setattr(profile, "_CAPS", (5,))
 
     result = bench.command("steps", path, "--strict", columns=999)
 
@@ -71,8 +71,8 @@ def capped(bench):
 
 def large(bench):
     """benchmarks/ has the real sizes. Here the file is many blocks long, and never in memory."""
-    bench.patch.setattr(columns, "_CONVERTED_AT_ONCE", 2**17)
-    bench.patch.setattr(blocks, "_BLOCK_BYTES", 2**17)
+    bench.patch.setattr(decoding, "_CONVERTED_AT_ONCE", 2**17)
+    bench.patch.setattr(document, "_BLOCK_BYTES", 2**17)
     padding = {"note": "x" * 10_000}
     events = [job()[2] | {"ts": at + 1, "dur": 1, "args": padding} for at in range(2000)]
     path, read = bench.write(laid_out(events)), []

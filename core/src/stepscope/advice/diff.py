@@ -7,9 +7,14 @@ import numpy as np
 import pandas as pd
 
 from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side, comparable
-from stepscope.advice.spread import margin_of
-from stepscope.model.event_types import CATEGORIES
-from stepscope.pipeline.job.ranks import listed
+from stepscope.model.vocabulary import CATEGORIES
+from stepscope.support.wording import listed
+
+# Student's t for a two-sided 95% interval, by degrees of freedom. It is nearly linear in 1/df.
+_T = {
+    **{np.inf: 1.960, 30: 2.042, 15: 2.131, 10: 2.228, 7: 2.365, 5: 2.571, 4: 2.776},
+    **{3: 3.182, 2.5: 3.575, 2: 4.303, 1.5: 6.017, 1: 12.706},
+}
 
 STEP, CATEGORY = "step", "category"
 KINDS = (STEP, CATEGORY, FAMILY, ON_DEVICE, ON_HOST)
@@ -19,6 +24,18 @@ _COLUMNS = {
     **{"change_share": "float64", "margin_ns": "Int64", "status": "str"},
     **{"base_calls": "float64", "new_calls": "float64", "includes": "str"},
 }
+
+
+def margin_of(base: "pd.Series[float]", new: "pd.Series[float]") -> float:
+    """Return half the width of Welch's 95% interval for the change, or NaN with a single step."""
+    if min(len(base), len(new)) < 2:
+        return np.nan
+    variances = np.array([np.var(one, ddof=1) / len(one) for one in (base, new)])
+    if not variances.any():
+        return 0.0
+    freedom = variances.sum() ** 2 / (variances**2 / [len(base) - 1, len(new) - 1]).sum()
+    t = np.interp(1 / freedom, [1 / one for one in _T], list(_T.values()))
+    return float(t * np.sqrt(variances.sum()))
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -32,6 +49,15 @@ class Diff:
     @property
     def step(self) -> dict[Any, Any]:
         return self.table.head(1).to_dict("records")[0]
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Those of both sides. Each message starts with the side that it is about."""
+        sides = {"base": self.base.diagnostics, "new": self.new.diagnostics}
+        return pd.concat(
+            [rows.assign(message=f"{side}: " + rows["message"]) for side, rows in sides.items()],
+            ignore_index=True,
+        )
 
     @property
     def unseen(self) -> str | None:

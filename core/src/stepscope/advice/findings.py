@@ -8,17 +8,15 @@ import pandas as pd
 
 from stepscope.advice.finders import communication
 from stepscope.advice.finders.subject import LEAST_SHARE, brief
-from stepscope.advice.proposing import UNPROFILED, Candidate, Share, share_of
-from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
-from stepscope.analysis.common.table import Scope
-from stepscope.analysis.job.absence import NO_COMMON_STEP
-from stepscope.analysis.job.offsets import replicas_of
-from stepscope.analysis.stragglers import STRAGGLERS, stragglers_of
+from stepscope.advice.proposing import UNPROFILED, Candidate, RankProposals, proposals_of
+from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched_in
+from stepscope.analysis.tables.stragglers import STRAGGLERS
+from stepscope.hooks.analysis import Analysis, Job, Result, Scope
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.replay.joining import JobGraph
 from stepscope.replay.scenario import job_graph
 from stepscope.replay.solving import caveats, replayed
-from stepscope.wording import counted, duration
+from stepscope.support.wording import counted, duration
 
 _COLUMNS = {
     **{"rank": "int64", "code": "str", "gain_ns": "int64", "gain_share": "float64"},
@@ -49,12 +47,12 @@ class _Replay:
         return steps["measured_ns"] - steps["predicted_ns"]
 
 
-def findings(job: Job) -> Conclusion:
+def findings(job: Job) -> Result:
     """Return what would shorten the mean step by 5% or more, and any straggler, by gain.
 
     Each fix is replayed alone, on all ranks at once. `rank` is where the evidence is from.
     """
-    shares: dict[int, Share] = job.shares
+    shares: dict[int, RankProposals] = job.by_rank
     graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
     codes = dict.fromkeys(code for share in shares.values() for code in share.candidates)
     replay = _Replay(graph, job.scope)
@@ -75,40 +73,37 @@ def findings(job: Job) -> Conclusion:
         "Communication holds up the step. Whether that is the network or a wait for another rank "
         f"is not known, as {doubt}, so no finding names it.",
     )
-    return Conclusion(table, [*caveats(graph, job.scope), withheld, *notes])
+    return Result(table, [*caveats(graph, job.scope), withheld, *notes])
 
 
 def _why_it_may_be_waiting(job: Job, graph: JobGraph) -> str | None:
     """Return why the time in collectives cannot be taken for their transfer, if it cannot."""
-    if job.matched is None:
+    if (matched := matched_in(job)) is None:
         looks = partial(communication.seems_to_wait, scope=job.scope)
-        (waits,) = job.revisit(dict.fromkeys(job.shares, looks)).values()
+        (waits,) = job.revisit(dict.fromkeys(job.by_rank, looks)).values()
         return "only this rank's file was given" if waits else None
-    calls = job.matched.calls
+    calls = matched.calls
     calls = calls[job.scope.holds(calls) & calls["complete"] & ~calls["step"].isin(graph.cut_steps)]
     if calls["transfer_ns"][calls["is_partial"]].sum() > _LITTLE * calls["transfer_ns"].sum():
-        return job.matched.absence.reason or NO_COMMON_STEP
-    return job.matched.absence.conflict
+        return matched.absence.reason or matched.absence.NO_COMMON_STEP
+    return matched.absence.conflict
 
 
 def _of(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
     found: dict[int, Candidate] = {
         rank: share.candidates[code]
-        for rank, share in job.shares.items()
+        for rank, share in job.by_rank.items()
         if code in share.candidates
     }
-    strangers = (
-        [] if job.matched is None or job.rank is not None else job.matched.absence.of_other_runs
-    )
+    matched, asked = matched_in(job), job.scope.rank
+    strangers = matched.absence.of_other_runs if matched and asked is None else []
     found = {rank: one for rank, one in found.items() if rank not in strangers}
     if not found:
         return
-    rank = (
-        job.rank if job.rank in found else max(found, key=lambda rank: found[rank].times_ns.sum())
-    )
+    rank = asked if asked in found else max(found, key=lambda rank: found[rank].times_ns.sum())
     candidate, steps = found[rank], replay.steps(code)
     evidence, caveat = candidate.evidence, candidate.caveat
-    if len(job.shares) > 1:
+    if len(job.by_rank) > 1:
         evidence = f"On rank {rank}: {evidence}"
     if code == communication.CODE:
         caveat = "Only the transfer is counted, and not the wait for other ranks."
@@ -118,7 +113,7 @@ def _of(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
     if _gains_only_at_first(candidate, steps):
         return
     gain = _gain(steps)
-    own = rank if job.rank is None else job.rank
+    own = rank if asked is None else asked
     yield own, code, *gain, candidate.upper_bound, evidence, candidate.fix, caveat or None
 
 
@@ -132,14 +127,15 @@ def _gains_only_at_first(candidate: Candidate, steps: pd.DataFrame) -> bool:
 
 def _of_stragglers(job: Job, replay: _Replay) -> Iterator[_Row]:
     """The gain is that of the other ranks, if no collective waited for the stragglers."""
-    if job.matched is None or (table := stragglers_of(job)) is None:
+    if (matched := matched_in(job)) is None:
         return
+    table = job.result(STRAGGLERS)
     named = table[table["is_straggler"].fillna(False)]
     if named.empty:
         return
     ranks, worst = named["rank"].tolist(), named.to_dict("records")[0]
     steps = replay.steps(UNPROFILED, ranks)
-    replica = replicas_of(job.matched.calls)
+    replica = matched.replicas
     is_beside = steps["rank"].map(replica) == replica[worst["rank"]]
     others = steps[is_beside & ~steps["rank"].isin(ranks)]
     evidence = (
@@ -152,16 +148,19 @@ def _of_stragglers(job: Job, replay: _Replay) -> Iterator[_Row]:
         evidence += f", most in {brief(name)}." if pd.notna(name := worst["operator"]) else "."
     if len(ranks) > 1:
         evidence += f" As late: {', '.join(f'rank {one}' for one in ranks[1 : _NAMED + 1])}."
-    own = others[others["rank"] == job.rank]
+    own = others[others["rank"] == job.scope.rank]
     gain = _gain(own if len(own) else others)
     doubts = {
         "The others do most of that waiting beside other work.": 2 * gain[0] * worst["steps"]
         < worst["delay_caused_ns"],
         "One step is weak evidence.": worst["steps"] == 1,
-        "A rank with no file may be nearly as late.": job.matched.absence.lacks_files,
+        "A rank with no file may be nearly as late.": matched.absence.lacks_files,
     }
     caveat = " ".join(doubt for doubt, holds in doubts.items() if holds) or None
-    fix, rank = job.shares[ranks[0]].straggler_fix, ranks[0] if job.rank is None else job.rank
+    fix, rank = (
+        job.by_rank[ranks[0]].straggler_fix,
+        ranks[0] if job.scope.rank is None else job.scope.rank,
+    )
     yield rank, "straggler", *gain, True, evidence, fix, caveat
 
 
@@ -171,12 +170,13 @@ def _gain(steps: pd.DataFrame) -> tuple[int, float]:
     return round(gain_ns / max(len(steps), 1)), gain_ns / max(measured_ns, 1)
 
 
-FINDINGS = StagedTable(
+FINDINGS = Analysis(
     "findings",
     "What to fix first, by the gain that a replay predicts.",
-    share_of,
+    proposals_of,
     needs=("inferred_syncs",),
-    conclude=findings,
-    parts=STRAGGLERS.parts,
+    reduce=findings,
+    uses=lambda scope: [MATCHED_COLLECTIVES, STRAGGLERS] if scope.is_job else [],
+    reads="events",
 )
-WITHOUT_EVIDENCE = attrs.evolve(FINDINGS, compute=partial(share_of, explains=False))
+WITHOUT_EVIDENCE = attrs.evolve(FINDINGS, compute=partial(proposals_of, explains=False))

@@ -6,16 +6,16 @@ import numpy as np
 from stepscope.advice import fixes
 from stepscope.advice.finders import proposals_for
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.analysis.common.idle_time import shows_cause
-from stepscope.analysis.common.table import Scope
+from stepscope.analysis.idle_time import shows_cause
+from stepscope.hooks.analysis import Scope
+from stepscope.hooks.blame import blaming
+from stepscope.hooks.declarations import Finding
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
-from stepscope.plugins.blame import blaming
-from stepscope.plugins.declarations import Finding
 from stepscope.replay.changes import Change
 from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
-from stepscope.timeline.spans import Ints
+from stepscope.spans.sets import Ints
 
 UNPROFILED = " without the profiler"
 INFLATED = "Recording Python stacks (with_stack) inflates host time, and so this gain."
@@ -33,18 +33,18 @@ class Candidate:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Share:
+class RankProposals:
     skeleton: Skeleton
     candidates: dict[str, Candidate]
     straggler_fix: str
     note: Diagnostic
 
 
-def share_of(trace: Trace, scope: Scope, explains: bool = True) -> Share:
+def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankProposals:
     subject = Subject(trace, scope, explains)
     proposals: dict[str, Proposal] = {}
     worded: dict[str, str] = {}
-    for plugin, answers in scope.hooks.ask("findings", trace=trace):
+    for plugin, answers in scope.hooks.findings(trace):
         for one in answers:
             if isinstance(one, Finding):
                 with blaming(plugin, f"its finding {one.code!r}"):
@@ -74,7 +74,7 @@ def share_of(trace: Trace, scope: Scope, explains: bool = True) -> Share:
     # No name here keeps the graph, so that the skeleton can free parts of it.
     skeleton = skeleton_of(graph_for(trace, [one.change for one in proposals.values()]), scenarios)
     of_stragglers = (general | worded)["straggler"]
-    return Share(skeleton, candidates, of_stragglers, inferred_syncs(trace))
+    return RankProposals(skeleton, candidates, of_stragglers, inferred_syncs(trace))
 
 
 def _proposed(finding: Finding, events: int) -> Proposal:

@@ -1,6 +1,5 @@
 """One side of a diff: what its mean step is made of."""
 
-from concurrent.futures import Executor
 from functools import cached_property
 
 import attrs
@@ -8,24 +7,23 @@ import numpy as np
 import pandas as pd
 
 from stepscope.advice.summary import FILES, steps_in_the_mean
-from stepscope.analysis.common.call_tree import call_tree
-from stepscope.analysis.common.calls import CallTree
-from stepscope.analysis.common.table import Scope, Table, finished
-from stepscope.analysis.diagnostics import DIAGNOSTICS
-from stepscope.analysis.operators import UNATTRIBUTED, dispatched_again, owners
-from stepscope.analysis.request import Request
-from stepscope.analysis.run import run
-from stepscope.analysis.selection import Selection
-from stepscope.analysis.steps import COUNTED_STEPS
-from stepscope.errors import StepscopeError
-from stepscope.model.collection import TraceCollection
+from stepscope.analysis.call_tree import CallTree, call_tree
+from stepscope.analysis.tables.diagnostics import DIAGNOSTICS
+from stepscope.analysis.tables.operators import UNATTRIBUTED, dispatched_again, owners
+from stepscope.analysis.tables.steps import COUNTED_STEPS
+from stepscope.analysis.tabulation import finished
+from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.columns import codes, has_role, ints, present
-from stepscope.model.counting import BACKLOG, OF_INCOMPLETE_STEPS
-from stepscope.model.diagnostics import LOST_RANKS, has_code
+from stepscope.model.counting import OF_INCOMPLETE_STEPS
+from stepscope.model.diagnostics import BACKLOG, LOST_RANKS, has_code
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, SYNC_ROLES, Role
-from stepscope.timeline.nesting import follow
-from stepscope.timeline.spans import NO_LINK, Ints, Mask
+from stepscope.session.collection import Session
+from stepscope.session.request import Request, Selection
+from stepscope.session.runner import run
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.errors import StepscopeError
 
 FAMILY, ON_DEVICE, ON_HOST = "family", "operator_device", "operator_host"
 _KEYS = ["kind", "name", "inside", "step"]
@@ -78,9 +76,9 @@ class Side:
         return bool(is_told) or len(self.ranks) < max(len(self.files), self.files["world"].max())
 
 
-def side_of(traces: TraceCollection, selection: Selection, executor: Executor | None) -> Side:
-    analyses = (FILES, COUNTED_STEPS, Table("parts", "", _parts), DIAGNOSTICS)
-    files, steps, parts, diagnostics = run(traces, [*map(Request, analyses)], selection, executor)
+def side_of(session: Session, selection: Selection) -> Side:
+    requests = {one.name: Request(one) for one in (FILES, COUNTED_STEPS, _PARTS, DIAGNOSTICS)}
+    files, steps, parts, diagnostics = run(session, requests, selection).tables.values()
     source = files["source"].iloc[0]
     if (diagnostics["code"] == "aggregated").any():
         raise StepscopeError(f"{source}: it holds totals, and no steps. Give the original trace.")
@@ -166,3 +164,6 @@ def _host_times(trace: Trace, tree: CallTree) -> Ints:
         waits = has_role(tree.nodes, *SYNC_ROLES, Role.BLOCKING_COPY, Role.COPY_LAUNCH)
         host_ns -= waits * early_ns.clip(0, host_ns)
     return host_ns
+
+
+_PARTS = Analysis("parts", "", _parts, reads="events")

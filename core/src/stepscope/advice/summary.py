@@ -1,34 +1,25 @@
 """The figures of the summary, gathered from the tables."""
 
-from collections.abc import Sequence
-from concurrent.futures import Executor
-
 import attrs
 import pandas as pd
 
 from stepscope.advice.findings import FINDINGS, WITHOUT_EVIDENCE
-from stepscope.analysis.common.table import Scope, Table
-from stepscope.analysis.devices import DEVICES
-from stepscope.analysis.diagnostics import DIAGNOSTICS
-from stepscope.analysis.idle import IDLE
-from stepscope.analysis.job.groups import world_size
-from stepscope.analysis.kernels import kernel_totals
-from stepscope.analysis.operators import OPERATORS
-from stepscope.analysis.pies import slices
-from stepscope.analysis.request import Request
-from stepscope.analysis.run import run
-from stepscope.analysis.selection import Selection
-from stepscope.analysis.steps import COUNTED_STEPS
-from stepscope.analysis.stragglers import STRAGGLERS
-from stepscope.model.collection import TraceCollection
+from stepscope.analysis.collectives.facts import world_size
+from stepscope.analysis.tables.devices import DEVICES
+from stepscope.analysis.tables.idle import IDLE
+from stepscope.analysis.tables.kernels import kernel_totals
+from stepscope.analysis.tables.operators import OPERATORS, slices
+from stepscope.analysis.tables.steps import COUNTED_STEPS
+from stepscope.analysis.tables.stragglers import STRAGGLERS
+from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.counting import has_lost_steps, kept_by_every_rank
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
-from stepscope.model.event_types import CATEGORIES
 from stepscope.model.trace import Trace
-from stepscope.pipeline.job.loaded import remembered
-from stepscope.plugins.declarations import Analysis
-from stepscope.plugins.hooks import Hooks
-from stepscope.wording import encodable
+from stepscope.model.vocabulary import CATEGORIES
+from stepscope.session.collection import Session
+from stepscope.session.request import Request, Selection
+from stepscope.session.runner import Results, run
+from stepscope.support.wording import encodable
 
 _OUTLYING_SHARE = 0.1
 
@@ -103,48 +94,38 @@ class Summary:
         return largest.assign(part=[name.split("_")[1] for name in largest["part"]])
 
 
-def summarize(
-    traces: TraceCollection,
-    selection: Selection,
-    hooks: Hooks,
-    executor: Executor | None = None,
-    *,
-    with_evidence: bool = True,
-) -> Summary:
+def summarize(session: Session, selection: Selection, *, with_evidence: bool = True) -> Summary:
     findings = FINDINGS if with_evidence else WITHOUT_EVIDENCE
-    return remembered(
-        traces,
-        hooks,
+
+    def compute() -> Summary:
+        return summary_of(run(session, summary_requests(session, selection, findings), selection))
+
+    return session.remember(
         ("summary", selection, with_evidence),
-        lambda: summarize_with([], traces, selection, hooks, executor, findings)[0],
+        compute,
         # The cause may be gone next time, as with a network's file system.
         is_final=lambda summary: not (summary.diagnostics["code"] == "unreadable_rank").any(),
     )
 
 
-def summarize_with(
-    more: Sequence[Request],
-    traces: TraceCollection,
-    selection: Selection,
-    hooks: Hooks,
-    executor: Executor | None,
-    findings: Analysis = FINDINGS,
-) -> tuple[Summary, list[pd.DataFrame]]:
-    """Also return the tables of `more`, from the same pass over the ranks."""
-    analyses = [FILES, KERNEL_TOTALS, COUNTED_STEPS, DEVICES, IDLE, OPERATORS]
-    analyses += [DIAGNOSTICS, findings]
-    of_a_job = [STRAGGLERS] if is_job(traces, selection) else []
-    beside_the_findings = (KERNEL_TOTALS, COUNTED_STEPS, IDLE, OPERATORS)
-    requests = [
-        Request(one, hooks=hooks, aside=one in beside_the_findings)
-        for one in (*analyses, *of_a_job)
-    ]
-    tables = run(traces, [*more, *requests], selection, executor)
-    return _summary(*tables[len(more) :]), tables[: len(more)]
+def summary_requests(
+    session: Session, selection: Selection, findings: Analysis = FINDINGS
+) -> dict[str, Request]:
+    """The findings take longest, so the larger tables are computed beside them."""
+    return {
+        "files": Request(FILES),
+        "kernel totals": Request(KERNEL_TOTALS, aside=True),
+        "counted steps": Request(COUNTED_STEPS, aside=True),
+        "devices": Request(DEVICES),
+        "idle": Request(IDLE, aside=True),
+        "operators": Request(OPERATORS, aside=True),
+        "findings": Request(findings),
+        **({"stragglers": Request(STRAGGLERS)} if is_whole_job(session, selection) else {}),
+    }
 
 
-def is_job(traces: TraceCollection, selection: Selection) -> bool:
-    return len(traces) > 1 and selection.rank is None
+def is_whole_job(session: Session, selection: Selection) -> bool:
+    return len(session.ranks) > 1 and selection.rank is None
 
 
 def steps_in_the_mean(counted: pd.DataFrame, files: pd.DataFrame) -> pd.DataFrame:
@@ -152,11 +133,13 @@ def steps_in_the_mean(counted: pd.DataFrame, files: pd.DataFrame) -> pd.DataFram
     return counted[kept_by_every_rank(counted, files.loc[files["has_lost"], "rank"].tolist())]
 
 
-def _summary(*tables: pd.DataFrame) -> Summary:
-    files, kernels, steps, devices, idle, operators, diagnostics, findings, *stragglers = tables
-    steps = steps_in_the_mean(steps, files)
-    idle = idle.merge(steps[["rank", "step", "device"]].dropna().astype("int64"))
-    names = kernels.sort_values("total_ns", ascending=False).groupby("name")
+def summary_of(results: Results) -> Summary:
+    """`results` has at least the tables of `summary_requests`."""
+    tables = results.tables
+    files, devices = tables["files"], tables["devices"]
+    steps = steps_in_the_mean(tables["counted steps"], files)
+    idle = tables["idle"].merge(steps[["rank", "step", "device"]].dropna().astype("int64"))
+    names = tables["kernel totals"].sort_values("total_ns", ascending=False).groupby("name")
     by_name = pd.DataFrame(
         {
             "family": names["family"].first(),
@@ -170,11 +153,11 @@ def _summary(*tables: pd.DataFrame) -> Summary:
         steps,
         devices,
         idle,
-        slices(operators, "host_self" if devices.empty else "device_self"),
+        slices(tables["operators"], "host_self" if devices.empty else "device_self"),
         by_name.sort_values("time_ns", ascending=False, kind="stable"),
-        diagnostics,
-        findings,
-        next(iter(stragglers), None),
+        results.diagnostics,
+        tables["findings"],
+        tables.get("stragglers"),
     )
 
 
@@ -185,5 +168,5 @@ def _file(trace: Trace, scope: Scope) -> pd.DataFrame:
     return pd.DataFrame([row | facts])
 
 
-FILES = Table("files", "", _file, reads_totals=True)
-KERNEL_TOTALS = Table("kernel totals", "", kernel_totals, reads_totals=True)
+FILES = Analysis("files", "", _file, reads="totals")
+KERNEL_TOTALS = Analysis("kernel totals", "", kernel_totals, reads="totals")

@@ -1,4 +1,1 @@
-"""One file per table."""
-
-# The name of the built-in plugin that declares these tables.
-STEPSCOPE_NAME = "tables"
+"""The tables, and what they share: the call tree, costing and matched collectives."""

@@ -1,31 +1,44 @@
-"""`stepscope.load`."""
+"""`stepscope.load`, and `stepscope.trace_handler`, which loads from inside a job."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import socket
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from stepscope.api.diagnostics import lost_on_loading, warn_of_lost_input
-from stepscope.api.registry import Registry, hooks_of
-from stepscope.cache.folder import Folder
-from stepscope.cache.store import NO_CACHE
-from stepscope.errors import StepscopeError
-from stepscope.model.collection import TraceCollection
-from stepscope.pipeline.caching import cache_for
-from stepscope.pipeline.files import PathLike, expand
-from stepscope.pipeline.graph_captures import Capture, capture_of
-from stepscope.pipeline.inputs import Input, Inputs, sort_inputs
-from stepscope.pipeline.job.finding import find_job
-from stepscope.pipeline.job.loaded import load_job
+from stepscope.api.registry import Registry
+from stepscope.api.results import summary, warn_of_lost_input
+from stepscope.formats.source import Progress
+from stepscope.hooks.manager import Hooks
+from stepscope.hooks.rules import read_rules
+from stepscope.model.diagnostics import as_table
+from stepscope.pipeline.captured_graphs import GraphCapture, capture_of
+from stepscope.pipeline.classification import SymbolResolver
 from stepscope.pipeline.stages import Settings
-from stepscope.pipeline.symbols import SymbolResolver
 from stepscope.pipeline.vendor import check_vendor
-from stepscope.plugins.hooks import Hooks
-from stepscope.plugins.rules_file import read_rules
-from stepscope.readers.source import Progress
+from stepscope.session.caching import cache_for
+from stepscope.session.collection import TraceCollection
+from stepscope.session.inputs import (
+    Input,
+    Inputs,
+    PathLike,
+    Profiler,
+    expand,
+    save_profile,
+    sort_inputs,
+)
+from stepscope.session.opening import open_session
+from stepscope.session.reader import FileReader
+from stepscope.support.cache.folder import Folder
+from stepscope.support.cache.store import NO_CACHE
+from stepscope.support.errors import StepscopeError
 
 
 def load(
@@ -66,10 +79,11 @@ def load(
         registry, vendor, rules, step_marker, steps_only, symbol_resolver, graph_capture
     )
     kept = cache_for(_folder(cache), hooks) if cache else NO_CACHE
-    job = find_job(inputs, hooks, progress, capture, executor, kept, jobs or 1)
-    traces = load_job(job, hooks, settings)
-    warn_of_lost_input(lost_on_loading(traces))
-    return traces
+    reader = FileReader(hooks, progress, cache=kept, jobs=1 if executor else jobs or 1)
+    session = open_session(inputs, reader, settings, capture, executor)
+    of_ranks = {rank: trace.diagnostics for rank, trace in session.in_memory.items()}
+    warn_of_lost_input(as_table(session.diagnostics, of_ranks))
+    return TraceCollection(session)
 
 
 def _folder(cache: bool | PathLike) -> Folder:
@@ -86,7 +100,7 @@ def prepare(
     graph_capture: PathLike | Iterable[PathLike] | None = None,
 ) -> tuple[Hooks, Settings]:
     """Check the options of `load`."""
-    hooks = hooks_of(registry or Registry())
+    hooks = (registry or Registry()).hooks
     check_vendor(vendor, hooks)
     own_rules = tuple(
         rule for file in _listed(rules) for rule in read_rules(Path(file).expanduser())
@@ -100,12 +114,12 @@ def _listed(paths: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
 
 
-def _captures(paths: list[PathLike], hooks: Hooks, settings: Settings) -> Iterator[Capture]:
+def _captures(paths: list[PathLike], hooks: Hooks, settings: Settings) -> Iterator[GraphCapture]:
     """Read each file alone, as one rank may have a file for each batch size."""
     plain = Settings(steps_only=True, vendor=settings.vendor, rules=settings.rules)
     for file in expand(paths):
-        job = find_job(Inputs({file: True}), hooks)
-        yield from map(capture_of, load_job(job, hooks, plain).values())
+        session = open_session(Inputs({file: True}), FileReader(hooks), plain)
+        yield from map(capture_of, TraceCollection(session).values())
 
 
 def _compiled(step_marker: str | None) -> re.Pattern[str] | None:
@@ -115,3 +129,52 @@ def _compiled(step_marker: str | None) -> re.Pattern[str] | None:
         raise StepscopeError(
             f"the step marker {step_marker!r} is not a regular expression: {error}."
         ) from None
+
+
+def trace_handler(
+    folder: PathLike | None = None,
+    *,
+    callback: Callable[[TraceCollection], object] | None = None,
+    **options: Any,
+) -> Callable[[Profiler], None]:
+    """Return a function for the `on_trace_ready` of `torch.profiler.profile`.
+
+    It loads each recording with the `options` of `load` but `capture`, `executor`, `progress`,
+    `jobs` and `cache`, and passes it to `callback`, which by default writes the summary to stderr.
+    With a `folder` it also keeps the recording there. One that cannot be kept or analysed
+    gives a warning, and the job goes on.
+    """
+    if not isinstance(folder, str | os.PathLike | None):
+        raise TypeError("write on_trace_ready=trace_handler(), with a folder or callback= if any")
+    hooks, settings = prepare(**options)  # a mistake should not wait for the first cycle
+    root = None if folder is None else Path(folder).expanduser().absolute()
+
+    def handle(profiler: Profiler) -> None:
+        try:
+            inputs = sort_inputs(profiler if root is None else _kept(profiler, root))
+            traces = TraceCollection(open_session(inputs, FileReader(hooks), settings))
+            (callback or _show)(traces)
+        except StepscopeError as error:
+            warnings.warn(f"stepscope skipped a recording: {error}", RuntimeWarning, stacklevel=2)
+
+    return handle
+
+
+def _kept(profiler: Profiler, root: Path) -> Path:
+    """The ranks of one cycle end on the same step, and so share a folder."""
+    capture = root / f"step{getattr(profiler, 'step_num', 0)}"
+    stem = f"{socket.gethostname()}_{os.getpid()}"
+    try:
+        capture.mkdir(parents=True, exist_ok=True)
+        taken = {entry.name for entry in capture.iterdir()}
+    except OSError as error:
+        raise StepscopeError(f"{capture}: cannot make the folder: {error.strerror}.") from None
+    earlier = sum(name.startswith(f"{stem}.") for name in taken)
+    # If one of those was removed, that number is another's.
+    names = (f"{stem}.{number}.pt.trace.json.gz" for number in count(earlier))
+    save_profile(profiler, file := capture / next(name for name in names if name not in taken))
+    return file
+
+
+def _show(traces: TraceCollection) -> None:
+    sys.stderr.write(summary(traces))

@@ -1,20 +1,33 @@
 """Every public name. `stepscope` offers these and no others."""
 
-from stepscope.api.comparing import diff
-from stepscope.api.exporting import export
-from stepscope.api.handler import trace_handler
-from stepscope.api.loading import load
+from stepscope.analysis.call_tree import CallTree, call_tree
+from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, MatchedCollectives
+from stepscope.analysis.tables.steps import COUNTED_STEPS
+from stepscope.api.loading import load, trace_handler
 from stepscope.api.registry import Registry
-from stepscope.api.reporting import charts, report
-from stepscope.api.summary import summary
-from stepscope.api.tables import table
-from stepscope.derive.builder import TimelineBuilder
-from stepscope.derive.launches import summarize_launches
-from stepscope.errors import PluginError, StepscopeError, StepscopeWarning, TraceError
+from stepscope.api.results import diff, summary, table
+from stepscope.api.writing import charts, export, report
+from stepscope.formats.frames import read_table
+from stepscope.formats.kineto import read_chrome_json
+from stepscope.hooks.analysis import Analysis, Job, Option, Result, Scope
+from stepscope.hooks.declarations import (
+    Claim,
+    Cost,
+    DeviceSpec,
+    EventField,
+    Finding,
+    Fix,
+    Header,
+    OperatorCall,
+    Sample,
+    Source,
+    Timeline,
+)
+from stepscope.hooks.rules import Rule, apply_rules
+from stepscope.hooks.specs import hookimpl
 from stepscope.model import algebra
-from stepscope.model.collection import TraceCollection
+from stepscope.model.columns import spans_of
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.event_types import EventType
 from stepscope.model.planes import Line, Plane
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.model.step_details import (
@@ -22,35 +35,24 @@ from stepscope.model.step_details import (
     MarkerKind,
     Span,
     StepDetails,
+    StepMap,
     StepMarker,
     Transfers,
     TypedSpan,
 )
-from stepscope.model.step_map import StepMap
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import Family, Precision, Role
-from stepscope.plugins.declarations import (
-    Analysis,
-    Claim,
-    EventField,
-    Finding,
-    Fix,
-    Header,
-    Option,
-    Sample,
-    Source,
-    Timeline,
-)
-from stepscope.plugins.hookspecs import hookimpl
-from stepscope.plugins.roofs import Cost, DeviceSpec, OperatorCall
-from stepscope.plugins.rules import Rule, apply_rules
-from stepscope.readers.kineto import read_chrome_json
-from stepscope.readers.table import read_table
-from stepscope.timeline.spans import NO_LINK
+from stepscope.model.vocabulary import EventType, Family, Precision, Role
+from stepscope.pipeline.timelines import TimelineBuilder, summarize_launches
+from stepscope.session.collection import TraceCollection
+from stepscope.spans.sets import NO_LINK, Spans
+from stepscope.support.errors import PluginError, StepscopeError, StepscopeWarning, TraceError
 
 __all__ = [
+    "COUNTED_STEPS",
+    "MATCHED_COLLECTIVES",
     "NO_LINK",
     "Analysis",
+    "CallTree",
     "Claim",
     "Collective",
     "Cost",
@@ -62,8 +64,10 @@ __all__ = [
     "Finding",
     "Fix",
     "Header",
+    "Job",
     "Line",
     "MarkerKind",
+    "MatchedCollectives",
     "OperatorCall",
     "Option",
     "Plane",
@@ -72,11 +76,14 @@ __all__ = [
     "RawLine",
     "RawTrace",
     "Registry",
+    "Result",
     "Role",
     "Rule",
     "Sample",
+    "Scope",
     "Source",
     "Span",
+    "Spans",
     "StepDetails",
     "StepMap",
     "StepMarker",
@@ -91,6 +98,7 @@ __all__ = [
     "TypedSpan",
     "algebra",
     "apply_rules",
+    "call_tree",
     "charts",
     "diff",
     "export",
@@ -99,6 +107,7 @@ __all__ = [
     "read_chrome_json",
     "read_table",
     "report",
+    "spans_of",
     "summarize_launches",
     "summary",
     "table",

@@ -1,24 +1,24 @@
-"""A set of plugins, with the built-ins."""
+"""A set of plugins, with the built-ins, and the session in which a public function works."""
 
 import importlib
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from pathlib import Path
 from types import ModuleType
 
-from stepscope.analysis.request import Request
-from stepscope.api import built_in_tables as tables
-from stepscope.derive import ops, steps
-from stepscope.errors import PluginError, StepscopeError
-from stepscope.pipeline.job.loaded import hooks_that_loaded
-from stepscope.plugins import costs, generic
-from stepscope.plugins.declarations import Analysis, Sample
-from stepscope.plugins.hooks import BUILT_IN, GENERIC, GIVEN, Hooks, PluginStatus
-from stepscope.readers import exports, kineto, xplane
+from stepscope.builtin import costs, generic, ops, steps, tables
+from stepscope.formats import export, kineto, xplane
+from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.declarations import Sample
+from stepscope.hooks.manager import BUILT_IN, GENERIC, GIVEN, Hooks, PluginStatus
+from stepscope.model.trace import Trace
+from stepscope.session.collection import NO_PLUGINS, Session, TraceCollection
+from stepscope.session.request import OWN_TABLES, offered
+from stepscope.support.errors import StepscopeError
 
 # Later ones are asked first, and the Kineto reader takes any JSON.
-_BUILT_INS = (generic, kineto, xplane, exports, steps, ops, costs, tables)
-RESERVED = ("steps", "devices", "kernels", "operators", "timelines", "diagnostics")
-_ESSENTIAL = (GENERIC, tables.STEPSCOPE_NAME)
+_BUILT_INS = (generic, kineto, xplane, export, steps, ops, costs, tables)
+_ESSENTIAL = (GENERIC, OWN_TABLES)
 _DEMO = Sample(
     Path(__file__).parents[1] / "samples" / "slow_loader.json.gz",
     "A real recording of CPU training with a slow data loader.",
@@ -38,13 +38,13 @@ class Registry:
         self._given = tuple(plugins)
         self._discover = discover
         self._disabled = (disable,) if isinstance(disable, str) else tuple(disable)
-        self._hooks = Hooks(self._disabled)
+        self.hooks = Hooks(self._disabled)
         for built_in in _BUILT_INS:
-            self._hooks.add(built_in, BUILT_IN)
+            self.hooks.add(built_in, BUILT_IN)
         if discover:
-            self._hooks.discover(unless=self._given)
+            self.hooks.discover(unless=self._given)
         for plugin in reversed(self._given):
-            self._hooks.add(plugin, GIVEN)
+            self.hooks.add(plugin, GIVEN)
         self._check_disabled()
 
     def _check_disabled(self) -> None:
@@ -60,12 +60,12 @@ class Registry:
     @property
     def plugins(self) -> tuple[PluginStatus, ...]:
         """Every plugin that was found, with why it was set aside if it was."""
-        return tuple(self._hooks.statuses)
+        return tuple(self.hooks.statuses)
 
     @property
     def analyses(self) -> dict[str, Analysis]:
         """The tables on offer, by name."""
-        return {name: request.analysis for name, request in requests_of(self).items()}
+        return {name: request.analysis for name, request in offered(self.hooks).items()}
 
     def __reduce__(self) -> tuple[object, ...]:
         # Modules do not pickle, so they travel by name.
@@ -78,52 +78,30 @@ def _rebuild(given: list[object], discover: bool, disable: tuple[str, ...]) -> R
     return Registry(plugins, discover=discover, disable=disable)
 
 
-def requests_of(registry: Registry) -> dict[str, Request]:
-    return requests_in(hooks_of(registry))
-
-
-def requests_in(hooks: Hooks) -> dict[str, Request]:
-    """Return for each table a request with no options, which knows the plugin that declared it.
-
-    A plugin keeps its table even when a later release has a built-in one of that name.
-    """
-    found: dict[str, Request] = {}
-    for plugin, declared in reversed(list(hooks.ask("analyses"))):
-        for one in declared:
-            first = found.get(one.name)
-            if first is None or (
-                first.plugin == tables.STEPSCOPE_NAME and one.name not in RESERVED
-            ):
-                found[one.name] = Request(one, plugin=plugin, hooks=hooks)
-            elif first.analysis is not one:
-                raise PluginError(
-                    f"the plugin {plugin!r} declares a second {one.name!r} table, after that of "
-                    f"{first.plugin!r}."
-                )
-    return found
-
-
-def requests_offering(name: str, disable: Iterable[str] = ()) -> dict[str, Request]:
-    """Load the installed plugins only if they can have a part in the table."""
-    return requests_of(Registry(discover=False) if name in RESERVED else Registry(disable=disable))
-
-
-def hooks_of(registry: Registry) -> Hooks:
-    return registry._hooks
-
-
-def hooks_for(traces: object, registry: Registry | None = None) -> Hooks:
-    """Take the registry's, else those that loaded the traces, else the installed ones."""
-    loaded = None if registry else hooks_that_loaded(traces)
-    return loaded or hooks_of(registry or Registry())
+def session_of(
+    traces: object,
+    function: str,
+    registry: Registry | None = None,
+    executor: Executor | None = None,
+) -> Session:
+    """Take the plugins of `registry`, else those that loaded the traces, else those installed."""
+    if isinstance(traces, Trace):
+        traces = TraceCollection({traces.rank: traces})
+    if not isinstance(traces, TraceCollection):
+        raise TypeError(f"{function}() takes what stepscope.load() returns, or one of its traces")
+    session = traces.session
+    hooks = registry.hooks if registry else session.hooks
+    if hooks is NO_PLUGINS:
+        loaded = (one.loaded_with.hooks for one in session.in_memory.values() if one.loaded_with)
+        hooks = next(loaded, None) or Registry().hooks
+    return session.using(hooks, executor)
 
 
 def sample_of(registry: Registry, plugin: str | None) -> Sample:
     if plugin is None or plugin == GENERIC:
         return _DEMO
-    sample: Sample | None = hooks_of(registry).first("sample", [plugin])
-    if sample is None:
-        others = sorted([GENERIC, *hooks_of(registry).implementers("sample")])
+    if (sample := registry.hooks.sample(plugin)) is None:
+        others = sorted([GENERIC, *registry.hooks.implementers("sample")])
         raise StepscopeError(
             f"no plugin named {plugin!r} has a sample. These do: {', '.join(others)}."
         )

@@ -10,9 +10,9 @@ from typer.core import TyperGroup
 
 from stepscope.cli import flags
 from stepscope.cli.failures import explaining_errors
-from stepscope.cli.loading_flags import LoadingFlags, loads_traces
-from stepscope.errors import StepscopeError
-from stepscope.wording import printable
+from stepscope.cli.flags import LoadingFlags, loads_traces
+from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import printable
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
@@ -122,7 +122,7 @@ def report(
 ) -> None:
     """Write one HTML page to share, which needs no server and no network."""
     from stepscope.cli import inputs
-    from stepscope.cli.report import run_report
+    from stepscope.cli.views import run_report
 
     loading = inputs.Loading(paths, how)
     run_report(loading, output, inputs.selection(rank, steps), device_spec)
@@ -186,7 +186,7 @@ def diff(
 
 
 @app.command()
-@loads_traces(without=["steps_only", "scheduler"])
+@loads_traces(without=["scheduler"])
 def export(
     paths: flags.Paths,
     output: Annotated[
@@ -199,7 +199,6 @@ def export(
     steps: flags.Steps = None,
     *,
     how: LoadingFlags,
-    steps_only: flags.StepsOnly = False,
     aggregate: Annotated[
         bool, typer.Option("--aggregate", help="Write totals by call path, as a flame graph.")
     ] = False,
@@ -216,7 +215,7 @@ def export(
 
     loading = inputs.Loading(paths, how, spreads_ranks=False)
     selected = inputs.selection(rank, steps)
-    run_export(loading, output, selected, steps_only, aggregate, align_clocks, critical_path)
+    run_export(loading, output, selected, aggregate, align_clocks, critical_path)
 
 
 @app.command()

@@ -1,8 +1,8 @@
 """What the `cache` command does."""
 
-from stepscope.cache.folder import CAP_VARIABLE, Folder
-from stepscope.errors import StepscopeError
-from stepscope.wording import printable, size
+from stepscope.support.cache.folder import CAP_VARIABLE, Folder
+from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import printable, size
 
 
 def run_cache(clear: bool) -> None:

@@ -1,4 +1,4 @@
-"""Where a result goes, and in which format."""
+"""Where a result goes, in which format, and the gate behind `--strict`."""
 
 import os
 import sys
@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
+import typer
 from rich.console import Console
 
-from stepscope.cli.flags import Format
-from stepscope.errors import StepscopeError
-from stepscope.output.exports import EXPORTS
+from stepscope.cli.flags import Format, LoadingFlags
+from stepscope.model.diagnostics import REPAIRED_OR_LOST
 from stepscope.output.files import check_destination, replacing
+from stepscope.output.layout import plain
+from stepscope.output.records import EXPORTS
 from stepscope.output.terminal import PLAIN, WIDTH_OFF_SCREEN, View, as_text, print_table
-from stepscope.pipeline.files import PathLike, expand
+from stepscope.session.inputs import PathLike, expand
+from stepscope.support.errors import StepscopeError
 
 _BY_EXTENSION = {f".{format}": format for format in Format} | {
     ".md": Format.MARKDOWN,
@@ -78,3 +81,12 @@ class Destination:
             return
         with replacing(self._file) as file:
             file.write(content)
+
+
+def check_strictly(how: LoadingFlags, *diagnostics: pd.DataFrame) -> None:
+    """Call it last, as the output is given either way."""
+    found = REPAIRED_OR_LOST & {code for table in diagnostics for code in table["code"]}
+    if how.strict and found:
+        line = f"Failed --strict, as input was repaired or lost: {', '.join(sorted(found))}."
+        standard_error().print(plain(line, "bold red"), soft_wrap=True)
+        raise typer.Exit(1)

@@ -6,15 +6,14 @@ import typer
 
 from stepscope.advice.diff import Diff, diff_of
 from stepscope.advice.sides import side_of
-from stepscope.analysis.selection import Selection
-from stepscope.cli.destination import Destination, standard_error
+from stepscope.cli.destination import Destination, check_strictly, standard_error
 from stepscope.cli.flags import Format
 from stepscope.cli.inputs import Loading
-from stepscope.cli.strict import check_strictly
-from stepscope.errors import StepscopeError
 from stepscope.output.diff import diff_markdown, print_diff, warnings_in
-from stepscope.output.page.diff import diff_page
-from stepscope.output.text import plain
+from stepscope.output.layout import plain
+from stepscope.reporting.diff_page import diff_page
+from stepscope.session.request import Selection
+from stepscope.support.errors import StepscopeError
 
 _LABELS = ("base", "new")
 _CANNOT_JUDGE = 2
@@ -30,8 +29,8 @@ def run_diff(
     sides = []
     for label, (loading, selected) in zip(_LABELS, inputs, strict=True):
         try:
-            with loading.opened(steps_only=True) as traces:
-                sides.append(side_of(traces, selected, None))
+            with loading.opened() as session:
+                sides.append(side_of(session, selected))
         except StepscopeError as error:
             raise type(error)(f"{label.upper()}: {error}") from None
     diff = diff_of(*sides)

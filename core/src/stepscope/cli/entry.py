@@ -4,12 +4,11 @@ import gc
 import os
 import sys
 
-from stepscope.cli import garbage
-from stepscope.cli.interrupts import run_interruptibly
+from stepscope.cli.process import pause_for_imports, run_guarded, run_interruptibly
 
 
 def main() -> None:
-    garbage.pause_for_imports()
+    pause_for_imports()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # they are slow to start, and unused
     status = run_interruptibly(_run)
     gc.freeze()  # or Python would search all objects for garbage as it exits
@@ -17,9 +16,8 @@ def main() -> None:
 
 
 def _run() -> int:
-    from stepscope import processes
     from stepscope.cli import app
-    from stepscope.cli.streams import run_guarded
+    from stepscope.support import processes
 
     processes.run_as_the_command(owns_the_process=_owns_the_process())
     return run_guarded(app.main)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from stepscope.cli.streams import CLOSED_PIPE
-from stepscope.errors import PluginError, StepscopeError, StepscopeWarning
+from stepscope.cli.process import CLOSED_PIPE
 from stepscope.output.files import ClosedPipeError
-from stepscope.wording import printable
+from stepscope.support.errors import PluginError, StepscopeError, StepscopeWarning
+from stepscope.support.wording import printable
 
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 _NO_MEMORY = (

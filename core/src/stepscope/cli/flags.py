@@ -1,31 +1,19 @@
-"""The arguments and flags that commands share."""
+"""The flags that say how to load traces. A field here is a flag of each command that loads."""
 
+import inspect
+from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum, auto
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import attrs
 import typer
-
-
-class Format(StrEnum):
-    TABLE = auto()
-    JSON = auto()
-    CSV = auto()
-    MARKDOWN = auto()
-    PARQUET = auto()
-    FOLDED = auto()
-    HTML = auto()
-
 
 # Typer would answer a file that cannot be read with the usage, and an output need not be readable.
 path_option = partial(typer.Option, readable=False)
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Trace files, folders or globs.")]
-FormatFlag = Annotated[
-    Format | None,
-    typer.Option("--format", help="By default it follows the extension of -o, or is table."),
-]
 Output = Annotated[
     Path | None, path_option("-o", "--output", metavar="FILE", help="Write to this file.")
 ]
@@ -81,3 +69,63 @@ Scheduler = Annotated[
     str | None,
     typer.Option("--scheduler", metavar="ADDRESS", help="Read the ranks on this Dask cluster."),
 ]
+
+Command = Callable[..., None]
+
+
+class Format(StrEnum):
+    TABLE = auto()
+    JSON = auto()
+    CSV = auto()
+    MARKDOWN = auto()
+    PARQUET = auto()
+    FOLDED = auto()
+    HTML = auto()
+
+
+FormatFlag = Annotated[
+    Format | None,
+    typer.Option("--format", help="By default it follows the extension of -o, or is table."),
+]
+
+
+@attrs.frozen
+class LoadingFlags:
+    step_marker: StepMarker = None
+    rules: Rules = None
+    graph_capture: GraphCapture = None
+    steps_only: StepsOnly = False
+    vendor: Vendor = None
+    disable_plugin: DisablePlugin = None
+    capture: Capture = None
+    jobs: Jobs = None
+    scheduler: Scheduler = None
+    no_cache: NoCache = False
+    strict: Strict = False
+
+
+def loads_traces(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Show typer the flags in place of the command's parameter `how`, which gets their values."""
+    shared = inspect.signature(LoadingFlags).parameters
+    offered = [one for name, one in shared.items() if name not in without]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_flags(**given: Any) -> None:
+            how = LoadingFlags(**{one.name: given.pop(one.name) for one in offered})
+            command(how=how, **given)
+
+        own = inspect.signature(command).parameters.values()
+        return declared(
+            with_flags, (flag for one in own for flag in (offered if one.name == "how" else [one]))
+        )
+
+    return decorate
+
+
+def declared(command: Command, parameters: Iterable[inspect.Parameter]) -> Command:
+    """Give the command these parameters, as far as typer can tell."""
+    named = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in parameters]
+    command.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in named}
+    return command

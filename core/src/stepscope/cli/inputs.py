@@ -1,27 +1,100 @@
-"""Loads what the command line names, showing progress if that takes long."""
+"""Loads what the command line names, with its workers and a progress bar."""
 
 import os
 import re
-from collections.abc import Iterator
-from concurrent.futures import Executor
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 from rich.console import Console
 
-from stepscope.analysis.selection import Selection
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
-from stepscope.cli import garbage
-from stepscope.cli.loading_flags import LoadingFlags
-from stepscope.cli.progress import ProgressDisplay, Watched
-from stepscope.cli.workers import cluster, local_processes
-from stepscope.errors import StepscopeError
-from stepscope.model.collection import TraceCollection
-from stepscope.pipeline.files import expand
-from stepscope.pipeline.job.profile_folders import without_duplicates
-from stepscope.processes import default_jobs
+from stepscope.cli import process
+from stepscope.cli.flags import LoadingFlags
+from stepscope.session.collection import Session
+from stepscope.session.discovery import without_duplicates
+from stepscope.session.inputs import expand
+from stepscope.session.request import Selection
+from stepscope.session.workers import cluster, local_processes
+from stepscope.support.errors import StepscopeError
+from stepscope.support.processes import default_jobs
+from stepscope.support.wording import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+Result = TypeVar("Result")
+
+_BAR_DELAY_S = 1.0
+_LOG_INTERVAL_S = 5.0
+
+
+class ProgressDisplay:
+    """A bar on a terminal, and an occasional line in a log. A quick load shows neither."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._next_s = time.monotonic() + (_BAR_DELAY_S if console.is_terminal else _LOG_INTERVAL_S)
+        self._bar: Progress | None = None
+
+    def reading(self, path: Path, done: int, size: int) -> None:
+        self.show(f"{'Reading' if done < size else 'Analysing'} {printable(path.name)}", done, size)
+
+    def show(self, label: str, done: int, total: int) -> None:
+        if time.monotonic() < self._next_s:
+            return
+        if self._console.is_terminal:
+            bar = self._bar = self._bar or _new_bar(self._console)
+            bar.update(bar.task_ids[0], description=label, completed=done, total=total + 1)
+            bar.start()
+        else:
+            self._console.out(f"{label}: {done / total:.0%}", highlight=False)
+            self._next_s = time.monotonic() + _LOG_INTERVAL_S
+
+    def stop(self) -> None:
+        self._next_s = float("inf")
+        if self._bar and self._bar.live.is_started:
+            self._bar.stop()
+
+
+def _new_bar(console: Console) -> "Progress":
+    from rich import progress  # slow to import
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
+    bar = progress.Progress(label, *columns, console=console, transient=True)
+    bar.add_task("")
+    return bar
+
+
+class Watched(Executor):
+    """Reports the share of an executor's tasks that are done."""
+
+    def __init__(self, executor: Executor, display: ProgressDisplay) -> None:
+        self._executor, self._display = executor, display
+        self._submitted, self._done, self._lock = 0, 0, Lock()
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        with self._lock:
+            if self._done == self._submitted:  # a new round
+                self._submitted = self._done = 0
+            self._submitted += 1
+        future = self._executor.submit(fn, *args, **kwargs)
+        future.add_done_callback(self._count)
+        return future
+
+    def _count(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._done += 1
+            if not future.cancelled():
+                self._display.show("Reading the ranks", self._done, self._submitted)
 
 
 def selection(rank: int | None, steps: str | None) -> Selection:
@@ -49,12 +122,15 @@ class Loading:
         return [*self.paths, *(self.how.rules or ()), *(self.how.graph_capture or ())]
 
     @contextmanager
-    def opened(self, *, steps_only: bool) -> Iterator[TraceCollection]:
-        """Yield the traces. Ranks load on demand, so do the analysis inside the block."""
+    def opened(self, *, with_timelines: bool = False) -> Iterator[Session]:
+        """Ranks load on demand, so do the analysis inside the block.
+
+        Deriving timelines takes time, and most commands read none.
+        """
         display = ProgressDisplay(Console(stderr=True))
         with self._workers() as executor:
             registry = Registry(disable=self.how.disable_plugin or ())
-            garbage.resume()
+            process.resume()
             try:
                 yield load(
                     self.paths,
@@ -62,7 +138,7 @@ class Loading:
                     vendor=self.how.vendor,
                     rules=self.how.rules,
                     step_marker=self.how.step_marker,
-                    steps_only=steps_only,
+                    steps_only=self.how.steps_only or not with_timelines,
                     graph_capture=self.how.graph_capture,
                     capture=self.how.capture,
                     executor=executor and Watched(executor, display),
@@ -70,7 +146,7 @@ class Loading:
                     jobs=self.how.jobs or default_jobs(),
                     # A cluster's workers may have other code under the same version.
                     cache=not self.how.no_cache and self.how.scheduler is None,
-                )
+                ).session
             finally:
                 display.stop()
 

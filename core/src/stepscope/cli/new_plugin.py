@@ -8,10 +8,10 @@ from pathlib import Path
 from string import Template
 
 from stepscope.api.registry import Registry
-from stepscope.errors import StepscopeError
+from stepscope.hooks.specs import HOOK_API
 from stepscope.output.files import filling
-from stepscope.plugins.hookspecs import HOOK_API
-from stepscope.wording import printable
+from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import printable
 
 _TEMPLATES = Path(__file__).with_name("plugin_template")
 _PLACES = {

@@ -4,37 +4,32 @@ import inspect
 from types import GenericAlias
 from typing import Annotated, Any
 
-import attrs
 import typer
 
-from stepscope.analysis.common.staged import Repeatable
-from stepscope.analysis.common.table import Table
-from stepscope.analysis.devices import DEVICES
-from stepscope.analysis.diagnostics import DIAGNOSTICS, WARNINGS, beside
-from stepscope.analysis.operators import OPERATORS
-from stepscope.analysis.request import Request
-from stepscope.analysis.run import run
-from stepscope.analysis.stacks import STACKS
-from stepscope.analysis.steps import STEPS
-from stepscope.api.registry import requests_offering
+from stepscope.analysis.tables.diagnostics import DIAGNOSTICS
+from stepscope.analysis.tables.stacks import STACKS
+from stepscope.api.registry import Registry
 from stepscope.cli import flags
-from stepscope.cli.destination import Destination, standard_error
+from stepscope.cli.destination import Destination, check_strictly, standard_error
+from stepscope.cli.flags import LoadingFlags, declared, loads_traces
 from stepscope.cli.inputs import Loading, selection
-from stepscope.cli.loading_flags import LoadingFlags, declared, loads_traces
-from stepscope.cli.strict import check_strictly
+from stepscope.hooks.analysis import Option
+from stepscope.hooks.manager import Hooks
 from stepscope.output.table_views import view_of
 from stepscope.output.terminal import PLAIN
 from stepscope.output.warnings import print_warnings
-from stepscope.plugins.declarations import Option
+from stepscope.session.request import RESERVED, Request, offered
+from stepscope.session.runner import run_one
 
 
 def table_command(name: str, disabled: list[str]) -> Any:
     """Return the command, or None if there is no such table."""
-    request = requests_offering(name, disabled).get(name)
-    return None if request is None else _build(request)
+    registry = Registry(discover=False) if name in RESERVED else Registry(disable=disabled)
+    request = offered(registry.hooks).get(name)
+    return None if request is None else _build(request, registry.hooks)
 
 
-def _build(request: Request) -> Any:
+def _build(request: Request, hooks: Hooks) -> Any:
     analysis = request.analysis
     own = {f"own_{option.name}": option for option in analysis.options}
 
@@ -53,13 +48,14 @@ def _build(request: Request) -> Any:
         loading = Loading(paths, how)
         folded = flags.Format.FOLDED if analysis is STACKS else None
         destination = Destination(format, output, loading.inputs, also=folded)
-        selected, asked = selection(rank, steps), attrs.evolve(request, options=options)
-        with loading.opened(steps_only=how.steps_only or _ignores_timelines(request)) as traces:
-            table, diagnostics = run(traces, [asked, Request(WARNINGS)], selected)
+        selected, asked = selection(rank, steps), request.with_options(options, hooks)
+        with loading.opened(with_timelines=analysis.reads == "timelines") as session:
+            outcome = run_one(session, asked, selected)
+        table, diagnostics = outcome.table, outcome.diagnostics
         is_unfit = table.empty and (diagnostics["code"] == "aggregated").any()
-        destination.table(table, top, PLAIN if is_unfit else view_of(analysis, diagnostics))
+        destination.table(table, top, PLAIN if is_unfit else view_of(request, diagnostics))
         if analysis is not DIAGNOSTICS:
-            print_warnings(standard_error(), *beside(asked, table, diagnostics))
+            print_warnings(standard_error(), diagnostics, outcome.notes)
         check_strictly(how, diagnostics)
 
     *shared, _ = inspect.signature(command).parameters.values()
@@ -73,19 +69,19 @@ def _build(request: Request) -> Any:
     return typer.main.get_command(app)
 
 
-def _ignores_timelines(request: Request) -> bool:
-    return isinstance(request.analysis, Table) or request.analysis in (STEPS, DEVICES, OPERATORS)
-
-
 def _parameter(key: str, option: Option) -> inspect.Parameter:
     flag = f"--{option.name.replace('_', '-')}"
     if option.default is True:
         flag += f"/--no-{flag.removeprefix('--')}"
-    kind, default, metavar = type(option.default), option.default, "|".join(option.choices)
+    kind, default, metavar = (
+        type(option.default),
+        option.default,
+        option.metavar or "|".join(option.choices),
+    )
     described: Any = Annotated[kind, typer.Option(flag, help=option.help, metavar=metavar or None)]
-    if isinstance(option, Repeatable):
-        repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=option.metavar)
-        described, default = Annotated[GenericAlias(list, option.item), repeated], option.default
+    if option.repeats:
+        repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=metavar or None)
+        described = Annotated[GenericAlias(list, option.repeats), repeated]
     return inspect.Parameter(
         key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=described
     )

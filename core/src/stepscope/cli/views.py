@@ -1,27 +1,27 @@
-"""What `summary`, `pies` and `demo` do."""
+"""The commands `summary`, `pies`, `report` and `demo`."""
+
+from pathlib import Path
 
 from stepscope.advice.summary import summarize
-from stepscope.analysis.diagnostics import WARNINGS
-from stepscope.analysis.operators import OPERATORS
-from stepscope.analysis.pies import PIES, slices
-from stepscope.analysis.request import Request
-from stepscope.analysis.run import run
-from stepscope.analysis.selection import Selection
-from stepscope.api.registry import Registry, hooks_for, sample_of
-from stepscope.cli.destination import Destination, standard_error, standard_output
-from stepscope.cli.flags import Format
+from stepscope.analysis.tables.operators import OPERATORS, PIES, slices
+from stepscope.api.registry import Registry, sample_of
+from stepscope.cli.destination import Destination, check_strictly, standard_error, standard_output
+from stepscope.cli.flags import Format, LoadingFlags
 from stepscope.cli.inputs import Loading
-from stepscope.cli.loading_flags import LoadingFlags
-from stepscope.cli.strict import check_strictly
+from stepscope.output.files import check_page, replacing
+from stepscope.output.layout import plain
 from stepscope.output.pies import pies_json, pies_table, print_pies
 from stepscope.output.summary import print_summary
-from stepscope.output.text import plain
 from stepscope.output.warnings import print_warnings
+from stepscope.session.inputs import expand
+from stepscope.session.request import Request, Selection
+from stepscope.session.runner import run_one
+from stepscope.support.wording import size
 
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
-    with loading.opened(steps_only=True) as traces:
-        result = summarize(traces, selected, hooks_for(traces), with_evidence=False)
+    with loading.opened() as session:
+        result = summarize(session, selected, with_evidence=False)
     to.draw(lambda console: print_summary(console, result, top))
     check_strictly(loading.how, result.diagnostics)
 
@@ -33,18 +33,17 @@ def pies(
     by_shape: bool,
     to: Destination,
 ) -> None:
-    with loading.opened(steps_only=True) as traces:
-        requests = [Request(OPERATORS, {"by_shape": by_shape}), Request(WARNINGS)]
-        operators, diagnostics = run(traces, requests, selected)
-    result = {pie: slices(operators, pie) for pie in PIES}
+    with loading.opened() as session:
+        operators = run_one(session, Request(OPERATORS, {"by_shape": by_shape}), selected)
+    result = {pie: slices(operators.table, pie) for pie in PIES}
     if to.format == Format.TABLE:
         to.draw(lambda console: print_pies(console, result, top))
     elif to.format == Format.JSON:
         to.write(pies_json(result, top))
     else:
         to.table(pies_table(result, top))
-    print_warnings(standard_error(), diagnostics, ["no_shapes"] if by_shape else [])
-    check_strictly(loading.how, diagnostics)
+    print_warnings(standard_error(), operators.diagnostics, operators.notes)
+    check_strictly(loading.how, operators.diagnostics)
 
 
 def demo(plugin: str | None, disabled: list[str] | None) -> None:
@@ -52,3 +51,19 @@ def demo(plugin: str | None, disabled: list[str] | None) -> None:
     standard_output().print(plain(sample.description, "italic"), end="\n\n")
     loading = Loading([str(sample.path)], LoadingFlags(disable_plugin=disabled, no_cache=True))
     summary(loading, Selection(), None, Destination(None, None))
+
+
+def run_report(loading: Loading, file: Path, selected: Selection, device_spec: str) -> None:
+    from stepscope.reporting.gathering import gather  # slow to import, and only needed here
+    from stepscope.reporting.report_page import report_page
+
+    check_page(file, expand(loading.inputs))
+    with loading.opened(with_timelines=True) as session:
+        report = gather(session, selected, device_spec)
+    page = report_page(report).encode()
+    with replacing(file) as stream:
+        stream.write(page)
+    console = standard_error()
+    print_warnings(console, report.summary.diagnostics)
+    console.print(plain(f"Wrote {size(len(page))} to {file}"))
+    check_strictly(loading.how, report.summary.diagnostics)

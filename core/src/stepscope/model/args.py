@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from stepscope.errors import TraceError
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.errors import TraceError
 
 Args = dict[str, Any]
 _MOST_DIGITS = 300

@@ -1,4 +1,4 @@
-"""The columns of the event table, and fast access to them as arrays.
+"""The event table: its columns, fast access to them as arrays, and taking and joining rows.
 
 | Column | Holds |
 |---|---|
@@ -16,16 +16,16 @@ format tells more; docs/xplane.md lists those.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from stepscope.model.event_types import EventType
-from stepscope.model.vocabulary import Family, Precision, Role
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.model.vocabulary import EventType, Family, Precision, Role
+from stepscope.spans.nesting import follow, nearest
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -39,6 +39,8 @@ DTYPES = {
 }
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS = 200, 12
+
+Columns = dict[Hashable, "pd.Series"]
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -195,3 +197,43 @@ def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
 
 def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
     return pd.Series(pd.arrays.IntegerArray(values, missing), copy=False)
+
+
+def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """Return these rows, numbered from 0. An orphan gets its nearest ancestor that is left."""
+    new_row = np.full(len(events), NO_LINK, np.int32)
+    new_row[rows] = np.arange(len(rows))
+    links = {column: ints(events, column)[rows] for column in LINKS if column in events}
+    links["parent"] = follow(nearest(ints(events, "parent"), new_row != NO_LINK), links["parent"])
+    renumbered = {column: follow(new_row, old) for column, old in links.items()}
+    return events.iloc[rows].reset_index(drop=True).assign(**renumbered)
+
+
+def concatenate(tables: list[Columns]) -> pd.DataFrame:
+    """Join tables, emptying them column by column so that the memory does not double.
+
+    A column has the type of the first table with it. Where a table lacks it, it is empty.
+    """
+    lengths = [len(table["start_ns"]) for table in tables]
+    joined = {}
+    for name in list(dict.fromkeys(name for table in tables for name in table)):
+        parts = [table.pop(name, None) for table in tables]
+        dtype = _common_type([part for part in parts if part is not None])
+        empty = NO_LINK if name in (*LINKS, "record") else 0 if name == "level" else None
+        pieces = [
+            pd.Series(empty, range(length), dtype) if part is None else part.astype(dtype)
+            for part, length in zip(parts, lengths, strict=True)
+        ]
+        joined[name] = pd.concat(pieces, ignore_index=True)
+    return pd.DataFrame(joined, copy=False)
+
+
+def _common_type(parts: "list[pd.Series]") -> "np.dtype | pd.api.extensions.ExtensionDtype":
+    first, *others = parts
+    if not isinstance(first.dtype, pd.CategoricalDtype):
+        return first.dtype
+    known = first.cat.categories
+    for other in others:
+        if len(new := other.astype("category").cat.categories.difference(known)):
+            known = known.append(new) if len(known) else new
+    return pd.CategoricalDtype(known)

@@ -7,13 +7,10 @@ import pandas as pd
 from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.diagnostics import Diagnostic, has_code
 from stepscope.model.vocabulary import WORK_ROLES
-from stepscope.timeline.spans import Mask
+from stepscope.spans.sets import Mask
 
-BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
 CUT_OFF_STEPS = "cut_off_steps"
 OF_INCOMPLETE_STEPS = ("incomplete_step", CUT_OFF_STEPS)
-# These notes say what a right result leaves out, so they are shown beside every one.
-LEFT_OUT = (BACKLOG, IDLE_DEVICE)
 # In the message of `truncated`, this says that only what follows the events is lost.
 ALL_EVENTS_READ = "All events were read."
 _LEAST_SHARE_OF_THE_BUSIEST = 0.01

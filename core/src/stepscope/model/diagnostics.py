@@ -1,10 +1,11 @@
 """What was missing, skipped or suspect in a trace."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import attrs
+import pandas as pd
 
-from stepscope.wording import encodable
+from stepscope.support.wording import encodable
 
 # The codes that mean a job lacks whole ranks, or files that may be ranks.
 LOST_RANKS = frozenset({"unreadable_rank", "missing_ranks"})
@@ -19,6 +20,10 @@ REPAIRED_OR_LOST = LOST | {
     *("repaired_events", "repaired_metadata", "invalid_utf8", "duplicate_events"),
 }
 UNKNOWN_DEVICE_WORK = "unknown_device_work"
+BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
+# These notes say what a right result leaves out, so they are shown beside every one.
+LEFT_OUT = (BACKLOG, IDLE_DEVICE)
+_COLUMNS = {"rank": "Int64", "code": "str", "severity": "str", "count": "int64", "message": "str"}
 
 
 @attrs.frozen
@@ -41,3 +46,25 @@ def occurred(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
 
 def has_code(diagnostics: Iterable[Diagnostic], *codes: str) -> bool:
     return any(diagnostic.code in codes for diagnostic in diagnostics)
+
+
+def as_table(
+    of_the_job: Iterable[Diagnostic], *by_rank: Mapping[int, Iterable[Diagnostic]]
+) -> pd.DataFrame:
+    """Return a row for each that occurred: the job's, with no rank, and then each rank's.
+
+    Among those of one rank, warnings come first.
+    """
+    groups = [(None, of_the_job), *(pair for some in by_rank for pair in some.items())]
+    rows = [
+        (rank, one.code, "warning" if one.warning else "note", one.count, one.message)
+        for rank, found in groups
+        for one in sorted(occurred(found), key=lambda one: not one.warning)
+    ]
+    return pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+
+
+def shown(diagnostics: pd.DataFrame, notes: Collection[str] = ()) -> pd.DataFrame:
+    """Return the warnings, the notes on what a mean leaves out, and those with these codes."""
+    is_wanted = diagnostics["code"].isin([*notes, *LEFT_OUT])
+    return diagnostics[(diagnostics["severity"] == "warning") | is_wanted]

@@ -5,7 +5,7 @@ import pandas as pd
 
 from stepscope.model.columns import has_role, ints, present
 from stepscope.model.vocabulary import Role
-from stepscope.timeline.spans import NO_LINK, Ints, Mask
+from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 # The column that numbers the process of each call. Only a file with several has it.
 PROCESS = "process_number"

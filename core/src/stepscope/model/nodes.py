@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans, narrowed
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
 
 _SPINS = 8
 

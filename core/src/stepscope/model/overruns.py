@@ -7,8 +7,8 @@ from stepscope.model.columns import has_role, ints, present, texts_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
-from stepscope.timeline.spans import Ints, Mask
-from stepscope.wording import shortened
+from stepscope.spans.sets import Ints, Mask
+from stepscope.support.wording import shortened
 
 # A kernel may start while the one before it drains. Real traces show up to 13 microseconds.
 _NORMAL_NS = 20_000
@@ -19,7 +19,7 @@ def overruns(trace: Trace) -> Mask:
     """The branches of one graph may share a stream, and a compiled loop holds its body."""
     events = trace.events
     found = np.zeros(len(events), bool)
-    if "occurrences" in events:
+    if trace.is_aggregated:
         return found
     has_id = present(events, "correlation")
     rows = np.flatnonzero(has_role(events, *WORK_ROLES) & (has_id | ~present(events, "xla_op")))

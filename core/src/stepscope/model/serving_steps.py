@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import among, has_role, ints, spans_of
-from stepscope.model.event_types import CATEGORIES
-from stepscope.model.vocabulary import Role
-from stepscope.timeline.spans import NO_LINK, Ints, Spans
+from stepscope.model.vocabulary import CATEGORIES, Role
+from stepscope.spans.sets import NO_LINK, Ints, Spans
 
 _COUNT = r"(\d{1,15})"
 _VLLM = re.compile(

@@ -1,16 +1,17 @@
-"""Everything that happened in one step."""
+"""Everything that happened in each step, as `Trace.step_details` gives it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum, auto
 from types import MappingProxyType
 from typing import NamedTuple
 
 import attrs
 import numpy as np
+import pandas as pd
 
-from stepscope.model.event_types import EventType
-from stepscope.timeline.spans import Spans
-from stepscope.timeline.sweep import sweep
+from stepscope.model.host_time import HostTime
+from stepscope.model.vocabulary import WORK_ROLES, EventType, Role
+from stepscope.spans.sets import Spans, sweep
 
 TRANSFER_TYPES = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_DEVICE, EventType.DEVICE_TO_HOST)
 
@@ -158,3 +159,93 @@ def _longest(markers: Iterable[StepMarker]) -> Span | None:
 def _count_and_time(spans: Iterable[TypedSpan | Collective]) -> str:
     durations = [span.end_ns - span.start_ns for span in spans]
     return f"{len(durations):,}, {sum(durations):,} ns"
+
+
+class StepMap(Mapping[int, StepDetails]):
+    """Maps step numbers to their details. Two maps are equal if all their steps are."""
+
+    def __init__(self, steps: Mapping[int, StepDetails]) -> None:
+        self._steps = {step: steps[step] for step in sorted(steps)}
+
+    def __getitem__(self, step: int) -> StepDetails:
+        return self._steps[step]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    @property
+    def step_times(self) -> dict[int, Span | None]:
+        return {step: details.step_time for step, details in self.items()}
+
+    def non_overlapping(self) -> "StepMap":
+        return StepMap({step: details.non_overlapping() for step, details in self.items()})
+
+    def combine(self, other: Mapping[int, StepDetails]) -> "StepMap":
+        """Combine the steps that both maps have, and keep those that only one has."""
+        shared = {step: self[step].combine(other[step]) for step in self if step in other}
+        return StepMap({**self, **other, **shared})
+
+    def __repr__(self) -> str:
+        return f"<StepMap of steps {list(self)}>"
+
+    def __str__(self) -> str:
+        return "\n".join(f"step {step} {details}" for step, details in self.items())
+
+
+def assemble_steps(
+    events: pd.DataFrame, steps: pd.DataFrame, host_markers: pd.DataFrame, devices: tuple[int, ...]
+) -> StepMap:
+    """Return each step's details from the host and these devices."""
+    wanted = events["type"].notna() & (events["device"].isna() | events["device"].isin(devices))
+    rows, spans = HostTime.of(events).pieces(np.flatnonzero(wanted))
+    typed = events.take(rows).assign(start_ns=spans.start, end_ns=spans.end)
+    event_rows = typed.groupby("step").indices
+    marker_rows = host_markers.groupby("step").indices
+    return StepMap(
+        {
+            step: _details(
+                name,
+                typed.iloc[event_rows.get(step, [])],
+                host_markers.iloc[marker_rows.get(step, [])],
+            )
+            for step, name in zip(steps["step"].tolist(), steps["name"], strict=True)
+        }
+    )
+
+
+def device_markers(events: pd.DataFrame) -> pd.DataFrame:
+    """Return the `start_ns` and `end_ns` of the work of each `device` and `step`."""
+    work = events.loc[events["role"].isin(WORK_ROLES), ["device", "step", "start_ns", "end_ns"]]
+    own = work.groupby(["device", "step"])
+    return pd.concat([own["start_ns"].min(), own["end_ns"].max()], axis=1).reset_index()
+
+
+def _details(name: str, events: pd.DataFrame, host_markers: pd.DataFrame) -> StepDetails:
+    kinds = map(MarkerKind, host_markers["kind"])
+    markers = [*map(StepMarker, *_times(host_markers), kinds, host_markers["name"])]
+    for start_ns, end_ns in zip(*_times(device_markers(events)), strict=True):
+        markers.append(StepMarker(start_ns, end_ns, MarkerKind.DEVICE, name))
+    collectives = events[events["type"] == EventType.DEVICE_COLLECTIVES]
+    copies = events[events["role"] == Role.COPY]
+    return StepDetails(
+        name,
+        markers,
+        map(TypedSpan, *_times(events), map(EventType, events["type"].tolist())),
+        {
+            int(kernels["device"].iloc[0]): map(Collective, *_times(kernels), kernels["name"])
+            for _, kernels in collectives.groupby("device")
+        },
+        {way: _transfers(copies[copies["type"] == way]) for way in TRANSFER_TYPES},
+    )
+
+
+def _times(table: pd.DataFrame) -> tuple[list[int], list[int]]:
+    return table["start_ns"].tolist(), table["end_ns"].tolist()
+
+
+def _transfers(copies: pd.DataFrame) -> Transfers:
+    size = None if copies["bytes"].hasnans else int(copies["bytes"].sum())
+    return Transfers(len(copies), size, int((copies["end_ns"] - copies["start_ns"]).sum()))

@@ -8,19 +8,66 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.markup import render
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import ints, spans_of
-from stepscope.model.context import context_of
+from stepscope.model.columns import Columns, concatenate, ints, on_device, spans_of, take
 from stepscope.model.counting import idle_devices
 from stepscope.model.diagnostics import Diagnostic, occurred
-from stepscope.model.planes import Plane
-from stepscope.model.rows import concatenate, take
-from stepscope.model.step_assembly import assemble_steps
-from stepscope.model.step_map import StepMap
-from stepscope.timeline.spans import Ints, Mask
+from stepscope.model.host_time import HostTime
+from stepscope.model.planes import Line, Plane, next_line_id, with_line
+from stepscope.model.step_details import StepMap, assemble_steps
+from stepscope.model.vocabulary import CONTEXT, EventType, Role
+from stepscope.spans.sets import GAP, Ints, Mask, Spans, sweep
+from stepscope.support.markup import render
 
 TEMPLATES = Path(__file__).parent
+
+
+def context_of(
+    events: pd.DataFrame, left_out: Mask, windows: Spans, planes: tuple[Plane, ...]
+) -> tuple[list[Columns], tuple[Plane, ...]]:
+    """Return what was active in the windows among the events left out, as spans of a type.
+
+    A host that runs ahead is already in the next step while the device finishes this one.
+    """
+    spans, types = spans_of(events), ints(events, "type")
+    typed = np.flatnonzero(left_out & (types > 0))
+    typed = typed[windows.covered_within(spans[typed]) > 0]
+    rows, spans = HostTime.of(events).pieces(typed)
+    parts = []
+    for device in dict.fromkeys(plane.device for plane in planes):
+        if not (here := on_device(events, device)[rows]).any():
+            continue
+        flat, winner = sweep(spans[here], types[rows[here]])
+        flat, winner = flat[winner != GAP], winner[winner != GAP]
+        line = Line(next_line_id(planes), "Other steps")
+        planes = with_line(planes, device, line)
+        table = pd.DataFrame(
+            {
+                "start_ns": flat.start.clip(min=windows.start.min()),
+                "end_ns": flat.end.clip(max=windows.end.max()),
+                "name": pd.Series(winner).map({one.value: one.name for one in EventType}),
+                "category": CONTEXT,
+                "line": line.id,
+                "device": device,
+                "role": Role.CONTEXT.value,
+                "type": winner,
+            }
+        )
+        parts.append(dict(table.items()))
+    return parts, planes
+
+
+@attrs.frozen(eq=False)
+class LoadedWith:
+    """The plugins that loaded a trace. They stay behind when it is pickled."""
+
+    hooks: Any
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(None), ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -41,8 +88,9 @@ class Trace:
     _markers: pd.DataFrame
     _args: ArgStore
     # Set by the algebra, after which links and classification no longer follow from the events.
-    _edited: bool = False
-    _exported: bool = False
+    edited: bool = False
+    exported: bool = False
+    loaded_with: LoadedWith | None = None
 
     def __repr__(self) -> str:
         return (
@@ -75,6 +123,28 @@ class Trace:
         """Those that count in a mean: all but the ones that did almost nothing."""
         idle = idle_devices(self._events, self.devices)
         return tuple(device for device in self.devices if device not in idle)
+
+    @property
+    def is_aggregated(self) -> bool:
+        """Whether it holds totals by call path, and so has no real times."""
+        return "occurrences" in self._events
+
+    @property
+    def is_as_recorded(self) -> bool:
+        """Whether it is from the profiler's own file, and unchanged by the algebra."""
+        return not (self.edited or self.exported)
+
+    @property
+    def arg_store(self) -> ArgStore:
+        return self._args
+
+    @property
+    def host_markers(self) -> pd.DataFrame:
+        return self._markers
+
+    def with_rows(self, rows: Ints) -> Self:
+        """Return the trace with only these events, and its steps as they are."""
+        return attrs.evolve(self, events=take(self._events, rows))
 
     def describe_device(self, device: int) -> str | None:
         """Return the device's model in words, if the file records it."""
@@ -140,31 +210,9 @@ class Trace:
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
 
 
-def arg_store(trace: Trace) -> ArgStore:
-    return trace._args
-
-
-def with_rows(trace: AnyTrace, rows: Ints) -> AnyTrace:
-    """Return the trace with only these events, and its steps as they are."""
-    return attrs.evolve(trace, events=take(trace._events, rows))
-
-
 def complete(trace: Trace) -> Mask:
     """Return which rows of `trace.steps` count in a mean."""
     return ~np.isin(ints(trace.steps, "step"), list(trace.incomplete_steps))
-
-
-def is_edited(trace: Trace) -> bool:
-    return trace._edited
-
-
-def is_as_recorded(trace: Trace) -> bool:
-    """Tell whether the trace is from the profiler's own file, and unchanged by the algebra."""
-    return not (trace._edited or trace._exported)
-
-
-def host_markers(trace: Trace) -> pd.DataFrame:
-    return trace._markers
 
 
 def in_step_range(table: pd.DataFrame, start: int | None, stop: int | None) -> "pd.Series[bool]":

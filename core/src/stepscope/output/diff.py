@@ -8,12 +8,11 @@ from rich.console import Console
 
 from stepscope.advice.diff import APPEARED, CATEGORY, GONE, Diff
 from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side
-from stepscope.output.exports import markdown_text
-from stepscope.output.layout import print_rows
-from stepscope.output.summary_words import files_in_words
-from stepscope.output.text import plain
+from stepscope.output.layout import plain, print_rows
+from stepscope.output.records import markdown_text
+from stepscope.output.summary import files_in_words
 from stepscope.output.warnings import warnings_of
-from stepscope.wording import counted, duration, percent, short_name
+from stepscope.support.wording import counted, duration, percent, short_name
 
 TITLES = {
     CATEGORY: "Category",

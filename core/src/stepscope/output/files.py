@@ -11,10 +11,11 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from stepscope.errors import StepscopeError
+from stepscope.support.errors import StepscopeError
 
 if TYPE_CHECKING:
-    from stepscope.plugins.hooks import Hooks
+    from stepscope.hooks.manager import Hooks
+
 
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
 # So that a draft's name fits wherever the file's does. A character takes up to four bytes.
@@ -80,7 +81,7 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
 
 
 def _check_replaceable(file: Path, hooks: "Hooks | None" = None) -> None:
-    from stepscope.output.recordings import why_protected  # `--help` does not wait for the readers
+    from stepscope.output.recordings import why_protected  # it imports pandas
 
     if reason := why_protected(file, hooks):
         raise StepscopeError(

@@ -9,9 +9,8 @@ from rich.text import Text
 from stepscope.advice.finders.subject import LEAST_SHARE
 from stepscope.advice.proposing import INFLATED
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
-from stepscope.output.layout import print_rows
-from stepscope.output.text import plain
-from stepscope.wording import duration, percent
+from stepscope.output.layout import plain, print_rows
+from stepscope.support.wording import duration, percent
 
 _NO_FINDINGS = f"No findings: no fix that stepscope knows would gain {LEAST_SHARE:.0%} of the step."
 # By the code of a diagnostic, why having none does not mean a healthy run.

@@ -1,17 +1,26 @@
-"""The pieces that terminal views share."""
+"""The pieces that terminal views share. Text from a trace stays text in them."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from stepscope.timeline.spans import Floats
+from stepscope.spans.sets import Floats
+from stepscope.support.wording import counted, duration, percent, printable, short_name
 
 GAP = 2
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _NARROWEST = 20
+
+_BAR_WIDTH = 10
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Return text that rich will not read as markup."""
+    return Text(printable(text), style=style)
 
 
 def bar(console: Console, share: float, width: int, style: str = "cyan") -> Text:
@@ -61,3 +70,24 @@ def sparkline(console: Console, place: Floats, level: Floats, width: int) -> str
     np.maximum.at(highest, cell, level)
     heights = np.ceil(highest.clip(min=0) / max(highest.max(), 1) * (len(marks) - 1))
     return "".join(marks[int(height)] for height in heights)
+
+
+def print_ranking(console: Console, title: str, ranking: pd.DataFrame, top: int) -> None:
+    """Print the first rows of a table with `name`, `calls` and `time_ns`."""
+    total_ns = int(ranking["time_ns"].sum())
+    extent = f"top {top} of {len(ranking):,}" if len(ranking) > top else f"all {len(ranking):,}"
+    console.print(plain(title, "bold") + plain(f" ({extent}; {duration(total_ns)} in all)", "dim"))
+    details = [column for column in ("family", "input_shapes") if column in ranking]
+    rows = [
+        [
+            plain(f"  {short_name(row['name'])}"),
+            *(plain("" if pd.isna(row[column]) else row[column], "dim") for column in details),
+            bar(console, row["time_ns"] / max(total_ns, 1), _BAR_WIDTH),
+            plain(duration(row["time_ns"])),
+            plain(percent(row["time_ns"], total_ns)),
+            plain(counted(row["calls"], "call"), "dim"),
+        ]
+        for row in ranking.head(top).to_dict("records")
+    ]
+    numbers = range(len(details) + 2, len(details) + 5)
+    print_rows(console, rows, right=numbers, flexible=range(len(details) + 1))

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 from rich.console import Console
 
-from stepscope.output.ranking import print_ranking
-from stepscope.output.text import plain
+from stepscope.output.layout import plain, print_ranking
 
 _DEFAULT_SLICES = 8
 _COLUMNS = [{"type": "string", "name": "name"}, {"type": "number", "name": "value"}]

@@ -9,14 +9,16 @@ import codecs
 import io
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from stepscope.errors import PluginError, StepscopeError
+from stepscope.formats.source import OpenFile, open_source
+from stepscope.formats.xplane import is_xplane
+from stepscope.hooks.blame import SourceUsedUpError
+from stepscope.hooks.declarations import Source
+from stepscope.hooks.manager import BUILT_IN, Hooks
 from stepscope.model.stored import MANIFEST_KEY
-from stepscope.plugins.declarations import Source
-from stepscope.plugins.hooks import BUILT_IN, Hooks
-from stepscope.readers.source import OpenFile, open_source
-from stepscope.readers.xplane.signs import is_xplane
+from stepscope.support.errors import PluginError, StepscopeError
 
 _A_TRACE = "it is a trace that stepscope did not write"
 _CUT_OFF = "it is JSON that is cut off, and may be a trace"
@@ -84,7 +86,8 @@ def _by_content(source: Source) -> str | None:
 
 def _is_a_plugins(file: Path, hooks: Hooks) -> bool:
     # The built-in readers take any JSON or Parquet, and so also our tables.
-    for plugin in (one.name for one in hooks.statuses if one.origin != BUILT_IN):
+    readers = {*hooks.implementers("read_header"), *hooks.implementers("read_trace")}
+    for plugin in sorted(readers - {one.name for one in hooks.statuses if one.origin == BUILT_IN}):
         try:
             with file.open("rb") as stream:
                 if _takes(hooks, plugin, OpenFile(file, stream)):
@@ -98,11 +101,9 @@ def _is_a_plugins(file: Path, hooks: Hooks) -> bool:
 
 
 def _takes(hooks: Hooks, plugin: str, given: OpenFile) -> bool:
-    arguments: dict[str, dict[str, object]] = {"read_header": {}, "read_trace": {"fields": []}}
-    for hook, more in arguments.items():
-        if plugin in hooks.implementers(hook):
-            given.file.seek(0)
-            with open_source(given, may_be_empty=True) as source:
-                if hooks.first(hook, [plugin], source=source, **more) is not None:
-                    return True
+    for read in (hooks.read_header, partial(hooks.read_trace, fields=[])):
+        given.file.seek(0)
+        with open_source(given, may_be_empty=True) as source, suppress(SourceUsedUpError):
+            if read(source, only=[plugin]):
+                return True
     return False

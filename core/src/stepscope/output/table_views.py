@@ -8,28 +8,69 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.advice.findings import FINDINGS
-from stepscope.analysis.common.credit import PASSES
-from stepscope.analysis.common.table import Table
-from stepscope.analysis.steps import STEPS
+from stepscope.analysis.tables.modules import PASSES
+from stepscope.analysis.tables.steps import STEPS
 from stepscope.output.findings import print_findings
-from stepscope.output.job_summary import verdict
 from stepscope.output.layout import sparkline
-from stepscope.output.replay_views import path_categories, prediction, without_lone_ranks
+from stepscope.output.summary import verdict
 from stepscope.output.terminal import PLAIN, View
-from stepscope.plugins.declarations import Analysis
-from stepscope.wording import counted, duration, percent, short_name, size
+from stepscope.session.request import OWN_TABLES, Request
+from stepscope.support.wording import counted, duration, percent, short_name, size
+
+_NAME_WIDTH = 60
 
 _SERIES_SHOWN = 8
 _SPARK_WIDTH = 48
 _FRAMES_SHOWN, _FRAME_WIDTH = 6, 32
 
 
-def view_of(analysis: Analysis, diagnostics: pd.DataFrame) -> View:
+def prediction(console: Console, table: pd.DataFrame) -> Iterator[str]:
+    if (table := table[table["complete"]] if "complete" in table else table).empty:
+        return
+    if table["predicted_ns"].hasnans:
+        yield "The gain is not known, as it rests on an absent rank or on unknown device work."
+        return
+    measured_ns, predicted_ns = table[["measured_ns", "predicted_ns"]].mean()
+    gain_ns = measured_ns - predicted_ns
+    change = f"{duration(abs(gain_ns))} ({percent(abs(gain_ns), measured_ns)})"
+    outcome = "no change" if not gain_ns else f"a {'gain' if gain_ns > 0 else 'loss'} of {change}"
+    yield f"The mean step goes from {duration(measured_ns)} to {duration(predicted_ns)}: {outcome}."
+    for row in table.dropna(subset="limit").nlargest(1, "predicted_ns").to_dict("records"):
+        most = ""
+        if pd.notna(row["limit_name"]):
+            most = f", most of it in {short_name(row['limit_name'])[:_NAME_WIDTH]}"
+        if row["limit_rank"] != row["rank"] or table["rank"].nunique() > 1:
+            most += f", on rank {row['limit_rank']}"
+        limit = "other (Python, or not recorded)" if row["limit"] == "other" else row["limit"]
+        share = percent(row["limit_share"])
+        yield f"The limit is then {limit}: {share} of the critical path{most}."
+    if gain_ns > 0:
+        yield "That is an estimate: a real fix may change other times too, and gain more or less."
+
+
+def without_lone_ranks(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop the column that names another rank, where it never does."""
+    others = table.columns.intersection(["on_rank", "limit_rank"])
+    return table.drop(columns=[one for one in others if (table[one] == table["rank"]).all()])
+
+
+def path_categories(console: Console, table: pd.DataFrame) -> Iterator[str]:
+    if {"category", "name"} <= set(table):
+        time = "time_ns" if "time_ns" in table else "duration_ns"
+        sums = table.groupby("category")[time].sum().sort_values(ascending=False)
+        shares = ", ".join(f"{name} {percent(part, sums.sum())}" for name, part in sums.items())
+        yield f"The critical path is {shares}."
+        if time == "time_ns":
+            yield "For the chain, add --by event. Or sum it --by category, operator, kernel, step."
+
+
+def view_of(request: Request, diagnostics: pd.DataFrame) -> View:
+    analysis = request.analysis
     if analysis is FINDINGS:
         return View(instead=partial(print_findings, diagnostics=diagnostics))
     if analysis is STEPS:
         return View(brief=_unflagged)
-    return _VIEWS.get(analysis.name, PLAIN) if isinstance(analysis, Table) else PLAIN
+    return _VIEWS.get(analysis.name, PLAIN) if request.plugin == OWN_TABLES else PLAIN
 
 
 def _without(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:

@@ -6,9 +6,9 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from stepscope.analysis.diagnostics import shown
-from stepscope.output.text import plain
-from stepscope.wording import counted
+from stepscope.model.diagnostics import shown
+from stepscope.output.layout import plain
+from stepscope.support.wording import counted
 
 
 def print_warnings(console: Console, diagnostics: pd.DataFrame, also: Collection[str] = ()) -> None:

@@ -1,16 +1,19 @@
-"""Says what a linked trace lacks, and what that does to the results."""
+"""Says which of the data that only some tables need was not recorded."""
 
 import numpy as np
 import pandas as pd
 
-from stepscope.model.captured import CAPTURED_CALLS
-from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
+from stepscope.hooks.manager import GENERIC
+from stepscope.model.args import ArgStore
+from stepscope.model.captured_calls import CAPTURED_CALLS
+from stepscope.model.columns import among, codes, has_role, ints, matching, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
-from stepscope.model.op_names import names_its_op
+from stepscope.model.names import has_call_stacks, names_its_op
 from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
-from stepscope.plugins.hooks import GENERIC
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+
+OPTIONAL = ("no_stacks", "no_memory_events", "no_counters", "out_of_memory")
 
 
 def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagnostic]:
@@ -175,3 +178,30 @@ def _share(events: pd.DataFrame, part: Mask, whole: Mask) -> str:
     part_ns, whole_ns = (np.sum(spans.end[rows] - spans.start[rows]) for rows in (part, whole))
     share = part_ns / max(whole_ns, 1)
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"
+
+
+def optional_data(events: pd.DataFrame, args: ArgStore) -> list[Diagnostic]:
+    is_memory = has_role(events, Role.MEMORY)
+    return [
+        Diagnostic(
+            "no_stacks",
+            not (has_role(events, Role.PYTHON_FRAME).any() or has_call_stacks(events, args)),
+            "Python stacks were not recorded, so no source line is known.",
+            warning=False,
+        ),
+        Diagnostic(
+            "no_memory_events", not is_memory.any(), "Allocations were not recorded.", warning=False
+        ),
+        Diagnostic(
+            "no_counters",
+            not has_role(events, Role.COUNTER).any(),
+            "Hardware counters were not recorded.",
+            warning=False,
+        ),
+        Diagnostic(
+            "out_of_memory",
+            is_memory.any() and (is_memory & matching(events, "name", "OutOfMemory")).sum(),
+            "Allocations failed for lack of memory. They count in no total.",
+            warning=False,
+        ),
+    ]

@@ -1,4 +1,4 @@
-"""Tells whole steps from those that the profiler stopped in, or that the file lost part of."""
+"""Finds what is no part of a steady step: the backlog before the first, and incomplete steps."""
 
 import numpy as np
 import pandas as pd
@@ -6,12 +6,12 @@ import pandas as pd
 from stepscope.model.columns import among, has_role, ints, matching, present, spans_of
 from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.event_types import CATEGORIES
 from stepscope.model.links import launches_without_work
+from stepscope.model.names import NUMBERED_STEP
 from stepscope.model.raw import RawTrace
-from stepscope.model.step_names import NUMBERED_STEP
 from stepscope.model.vocabulary import (
     CALL_ROLES,
+    CATEGORIES,
     HOST_ROLES,
     LAUNCH_ROLES,
     MATRIX_FAMILIES,
@@ -21,9 +21,14 @@ from stepscope.model.vocabulary import (
     Family,
     Role,
 )
-from stepscope.timeline.nesting import follow, nearest, subtree_sums, sum_by
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
-from stepscope.wording import counted
+from stepscope.spans.nesting import follow, nearest, subtree_sums, sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.wording import counted, duration
+
+_LONG_WAIT_NS = 1_000_000
+# Beside a backlog, a side stream may run a little. And a wait that is a sliver of the time before
+# it is more likely a slow start than the very end of a backlog.
+_LITTLE = 0.1
 
 # After its loop, a script often reads or prints the last loss.
 _READS_A_VALUE = ("aten::item", "aten::_local_scalar_dense")
@@ -31,6 +36,75 @@ _LIGHT_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.DATA_MOVEMENT, F
 # Leaving the loop and stopping the profiler takes some tens of microseconds.
 _LONGEST_STUB_NS = 5_000_000
 _FAR_LESS = 10
+
+
+def without_backlog(events: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
+    """Start the first window where the first work of a stream stopped waiting, if it waited long.
+
+    A host that runs ahead has work queued when the recording begins. The trace lacks that work.
+    Steps that launch nothing are passed over.
+    """
+    windows, left_out_ns = spans_of(steps), 0
+    start_ns = windows.start.copy()
+    work = np.flatnonzero(has_role(events, *WORK_ROLES, Role.CONTEXT) & present(events, "device"))
+    launching = events["step"].take(work[events["launch"].to_numpy()[work] != NO_LINK]).unique()
+    for first in np.flatnonzero(steps["step"].isin(launching))[:1]:
+        ends_ns = _ends_of_backlogs(events, work, windows[first:])
+        left_out_ns = int(ends_ns.max(initial=start_ns[first]) - start_ns[first])
+        start_ns[first] += left_out_ns
+    return steps.assign(start_ns=start_ns), Diagnostic(
+        "backlog",
+        left_out_ns > 0,
+        f"The first {duration(left_out_ns)} are left out of the first step. Its work was launched "
+        "and waited that long while the device showed nothing, so the device was still busy with "
+        "work from before the recording.",
+        warning=False,
+    )
+
+
+def _ends_of_backlogs(events: pd.DataFrame, work: Ints, windows: Spans) -> Ints:
+    spans, (begun_ns, ended_ns) = spans_of(events), (windows.start[0], windows.end[0])
+    early = work[spans.start[work] < ended_ns]
+    rows, waits = _waits(events, early, begun_ns)
+    is_first = ~events["line"].take(rows).duplicated().to_numpy()
+    waits = waits[is_first & (waits.end - waits.start > _LONG_WAIT_NS)]
+    if not len(waits):
+        return waits.end
+
+    overhead = spans[has_role(events, Role.OVERHEAD) & present(events, "type")]
+    waited_ns = waits.end - waits.start - overhead.covered_within(waits)
+    so_far = Spans(np.full(len(waits), begun_ns), waits.end)
+    computed_ns = spans[early[has_role(events, Role.KERNEL)[early]]].covered_within(so_far)
+    drained_ns = spans.end[has_role(events, Role.DEVICE_SYNC)].min(initial=ended_ns)
+    is_backlog = (waited_ns > _LONG_WAIT_NS) & (drained_ns > waits.end - _LONG_WAIT_NS)
+    is_backlog &= computed_ns <= _LITTLE * waited_ns
+    is_backlog &= waited_ns >= _LITTLE * (so_far.end - so_far.start)
+    is_backlog &= waited_ns > 2 * _usual_wait_ns(events, work, windows[1:])
+    found: Ints = waits.end[is_backlog]
+    return found
+
+
+def _waits(events: pd.DataFrame, work: Ints, begun_ns: int) -> tuple[Ints, Spans]:
+    """Return the work in order, and when each waited while none of the rank's devices ran any.
+
+    A slow call is no wait, and work with no launch has none.
+    """
+    spans = spans_of(events)
+    work = work[np.argsort(spans.start[work], kind="stable")]
+    launch, start_ns = ints(events, "launch")[work], spans.start[work]
+    shown_ns = np.maximum.accumulate(np.r_[begun_ns, spans.end[work]])[:-1]
+    since_ns = np.where(launch == NO_LINK, start_ns, np.maximum(spans.end[launch], shown_ns))
+    return work, Spans(np.minimum(since_ns, start_ns), start_ns)
+
+
+def _usual_wait_ns(events: pd.DataFrame, work: Ints, later: Spans) -> float:
+    """Return the median of each later step's longest wait. A wait that recurs is no backlog."""
+    if not len(later):
+        return 0
+    _, waits = _waits(events, work, later.start[0])
+    longest_ns = np.zeros(len(later) + 1, np.int64)
+    np.maximum.at(longest_ns, later.containing(waits.end), waits.end - waits.start)
+    return float(np.median(longest_ns[:-1]))
 
 
 def incomplete_steps(

@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.errors import StepscopeError
 from stepscope.model.columns import (
     among,
     codes,
@@ -20,18 +19,19 @@ from stepscope.model.columns import (
     with_value,
 )
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.event_types import EventType
+from stepscope.model.names import NUMBERED_STEP
 from stepscope.model.serving_steps import are_serving, targets_of
 from stepscope.model.step_details import MarkerKind
-from stepscope.model.step_names import NUMBERED_STEP
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
     HOST_ROLES,
     WORK_ROLES,
+    EventType,
     Role,
 )
-from stepscope.timeline.nesting import nest
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.spans.nesting import nest
+from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.errors import StepscopeError
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]

@@ -19,7 +19,7 @@ from stepscope.model.stored import StoredTrace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
 from stepscope.pipeline.markers import with_drafts_joined, with_marker_roles
 from stepscope.pipeline.steps import group_into_steps
-from stepscope.timeline.spans import NO_LINK
+from stepscope.spans.sets import NO_LINK
 
 
 def restore_places(

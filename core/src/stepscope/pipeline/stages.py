@@ -9,29 +9,32 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.derive import steps as steps_timeline
-from stepscope.errors import TraceError
+from stepscope.hooks.blame import blaming
+from stepscope.hooks.manager import GENERIC, Hooks
+from stepscope.hooks.rules import UserRule
 from stepscope.model.algebra import remove_lines
-from stepscope.model.counting import BACKLOG, IDLE_DEVICE, OF_INCOMPLETE_STEPS, idle_device_note
-from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic
+from stepscope.model.counting import OF_INCOMPLETE_STEPS, idle_device_note
+from stepscope.model.diagnostics import BACKLOG, IDLE_DEVICE, UNKNOWN_DEVICE_WORK, Diagnostic
 from stepscope.model.overruns import overrun_warning
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
-from stepscope.model.trace import Trace, is_edited
+from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
-from stepscope.pipeline import replays
-from stepscope.pipeline.backlog import without_backlog
-from stepscope.pipeline.checks import check
-from stepscope.pipeline.classify import classify, with_families_of_ops
-from stepscope.pipeline.completeness import incomplete_steps
-from stepscope.pipeline.graph_captures import Capture
-from stepscope.pipeline.grouping import group_by_roots
-from stepscope.pipeline.infer import infer
-from stepscope.pipeline.link import link_launches
+from stepscope.pipeline import captured_graphs
+from stepscope.pipeline.captured_graphs import GraphCapture
+from stepscope.pipeline.checks import OPTIONAL, check, optional_data
+from stepscope.pipeline.classification import (
+    SymbolResolver,
+    classify,
+    place,
+    resolve_symbols,
+    with_families_of_ops,
+    with_user_rules,
+)
+from stepscope.pipeline.completeness import incomplete_steps, without_backlog
+from stepscope.pipeline.inference import infer
+from stepscope.pipeline.linking import link_launches, link_parents, link_stalls
 from stepscope.pipeline.markers import choose_markers
-from stepscope.pipeline.optional import OPTIONAL, optional_data
-from stepscope.pipeline.parents import link_parents
-from stepscope.pipeline.planes import place
 from stepscope.pipeline.restore import (
     restore_classification,
     restore_links,
@@ -39,17 +42,12 @@ from stepscope.pipeline.restore import (
     restore_places,
     restore_steps,
 )
-from stepscope.pipeline.stalls import link_stalls
-from stepscope.pipeline.steps import group_into_steps
-from stepscope.pipeline.symbols import SymbolResolver, resolve_symbols
-from stepscope.pipeline.timelines import add_timelines
-from stepscope.pipeline.user_rules import with_user_rules
+from stepscope.pipeline.steps import group_by_roots, group_into_steps
+from stepscope.pipeline.timelines import STEPS_PLUGIN, add_timelines
 from stepscope.pipeline.vendor import normalised
-from stepscope.plugins.blame import blaming
-from stepscope.plugins.hooks import GENERIC, Hooks
-from stepscope.plugins.rules_file import UserRule
+from stepscope.support.errors import TraceError
 
-ONLY_STEPS = (steps_timeline.STEPSCOPE_NAME,)
+ONLY_STEPS = (STEPS_PLUGIN,)
 _OF_STEPS = {BACKLOG, *OF_INCOMPLETE_STEPS, "work_outside_steps"}
 
 
@@ -60,7 +58,7 @@ class Settings:
     symbol_resolver: SymbolResolver | None = None
     vendor: str | None = None
     rules: tuple[UserRule, ...] = ()
-    captures: tuple[Capture, ...] = ()
+    captures: tuple[GraphCapture, ...] = ()
 
     @property
     def finds_steps(self) -> bool:
@@ -76,7 +74,7 @@ def build_trace(
     only = ONLY_STEPS if settings.steps_only else None
     # Popped from a list, so that no name here keeps the old table alive beside the new.
     traces = [recorded_trace(take_raw(), path, rank, hooks, settings)]
-    if is_edited(traces[0]) and settings == Settings():
+    if traces[0].edited and settings == Settings():
         return traces[0]  # a timeline that was taken out stays out
     return add_timelines(traces.pop(), hooks, only)
 
@@ -104,20 +102,21 @@ def recorded_trace(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings:
         events = restore_links(events, stored)
     rank = rank if raw.rank is None else raw.rank
     if settings.captures:
-        events, of_captures = replays.with_captures(events, raw.args, settings.captures, rank)
+        events, of_captures = captured_graphs.with_captures(
+            events, raw.args, settings.captures, rank
+        )
         link_diagnostics += of_captures
 
     events, steps, markers, found = _grouped(events, raw, settings, path)
-    events, inference_diagnostics = infer(replays.with_captured_families(events))
+    events, inference_diagnostics = infer(captured_graphs.with_captured_families(events))
     steps, incomplete, of_steps = _judged(events, steps, markers, raw, settings)
     devices = [plane.device for plane in planes if plane.device is not None]
     found += (*of_steps, idle_device_note(events, devices))
     found = (*raw.diagnostics, *found, *check(events, steps, vendor), *link_diagnostics)
     found += (*inference_diagnostics, *optional_data(events, raw.args))
 
-    trace_class: type[Trace] = hooks.first("trace_class", [vendor]) or Trace
     make = partial(
-        trace_class,
+        hooks.trace_class(vendor),
         source=str(path),
         vendor=vendor,
         rank=rank,
@@ -200,7 +199,7 @@ def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings)
             *(one.code for one in trace.diagnostics),
         }
         if settings.captures:
-            outdated |= set(replays.CODES)
+            outdated |= set(captured_graphs.CODES)
         if settings.finds_steps:
             outdated |= {one.code for one in kept if one.code.endswith("_steps")} | _OF_STEPS
         kept = (*trace.diagnostics, *(one for one in kept if one.code not in outdated))

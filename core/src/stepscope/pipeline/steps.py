@@ -1,16 +1,165 @@
 """Gives each event its step, and each step its window."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, nullable, spans_of
+from stepscope.model.columns import has_role, ints, matching, nullable, present, spans_of
 from stepscope.model.counting import idle_devices
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.links import producers_of
+from stepscope.model.names import NUMBERED_STEP
 from stepscope.model.serving_steps import are_serving, with_later_launches
 from stepscope.model.step_details import MarkerKind
-from stepscope.model.vocabulary import WORK_ROLES
-from stepscope.pipeline.markers import Markers
-from stepscope.timeline.nesting import follow
-from stepscope.timeline.spans import NO_LINK, Ints, Mask
+from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
+from stepscope.pipeline.markers import Markers, number_steps, trailing_numbers, with_marker_roles
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+
+_UNREACHED = np.iinfo(np.int32).max
+
+_WHAT_OPENS_A_STEP = {
+    MarkerKind.IMPLICIT_HOST: "each run of a graph, or each iteration of its loop,",
+    MarkerKind.DEVICE: "each step or program that the device recorded",
+}
+
+
+def spread(label: Ints, source: Ints, target: Ints) -> Ints:
+    """Give each node the lowest label among those that reach it, its own included, or NO_LINK."""
+    label = np.where(label == NO_LINK, _UNREACHED, label)
+    order = np.argsort(source, kind="stable")
+    source, target = source[order], target[order]
+    first_edge = np.searchsorted(source, np.arange(len(label) + 1))
+    changed = np.flatnonzero(label != _UNREACHED)
+    while len(changed):
+        first, count = first_edge[changed], first_edge[changed + 1] - first_edge[changed]
+        edges = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
+        edges = edges[label[source[edges]] < label[target[edges]]]
+        np.minimum.at(label, target[edges], label[source[edges]])
+        changed = np.unique(target[edges])
+    return np.where(label == _UNREACHED, NO_LINK, label)
+
+
+def group_by_roots(
+    events: pd.DataFrame, pattern: re.Pattern[str] | None
+) -> tuple[pd.DataFrame, Markers] | None:
+    """Give each event to the first root that reaches it. Return None if there are no roots."""
+    if "root" not in events:
+        return None
+    is_root, kind = _choose_roots(events, pattern)
+    if not is_root.any():
+        return None
+    roots = np.flatnonzero(is_root)
+    roots = roots[np.lexsort((ints(events, "start_ns")[roots], -ints(events, "root")[roots]))]
+    group, stated = _seeds(events, roots, use_keys=pattern is None)
+    own_group = group[roots]
+    source, target = _edges(events)
+    group = spread(group, source[~stated[target]], target[~stated[target]])
+    # A group whose first root was reached from an earlier one becomes part of that.
+    group = follow(group[roots], group)
+    roots = roots[group[roots] == own_group]
+    if kind == MarkerKind.DEVICE:
+        group = _with_work_inside(events, roots, group)
+    if kind == MarkerKind.IMPLICIT_HOST:
+        group = _with_waits_before(events, roots, group)
+
+    on_host = ~present(events, "device")
+    spanned = np.flatnonzero(on_host) if kind == MarkerKind.IMPLICIT_HOST else roots
+    table = _marker_table(events, group, roots, spanned[group[spanned] != NO_LINK], kind)
+    position = np.full(group.max() + 1, NO_LINK)
+    position[table.index] = np.arange(len(table))
+    is_explicit = kind == MarkerKind.EXPLICIT_HOST
+    numbered, diagnostics = number_steps(
+        table, _numbers(table, kind), expected=is_explicit, may_overlap=not is_explicit
+    )
+    if kind == MarkerKind.IMPLICIT_HOST:
+        numbered["name"] = numbered["step"].astype("str")
+    unmarked = Diagnostic(
+        "implicit_steps",
+        len(table) if kind in _WHAT_OPENS_A_STEP else 0,
+        f"The trace has no step markers, so {_WHAT_OPENS_A_STEP.get(kind)} counts as a step.",
+    )
+    explicit = roots if is_explicit else roots[:0]
+    markers = Markers(kind, numbered, (*diagnostics, unmarked), follow(position, group))
+    return with_marker_roles(events, explicit), markers
+
+
+def _choose_roots(events: pd.DataFrame, pattern: re.Pattern[str] | None) -> tuple[Mask, MarkerKind]:
+    on_host = has_role(events, *HOST_ROLES)
+    if pattern is not None:
+        return on_host & matching(events, "name", pattern), MarkerKind.EXPLICIT_HOST
+    is_root = present(events, "root")
+    if (marks := has_role(events, Role.STEP_MARKER)).any():
+        by_name = matching(events, "name", NUMBERED_STEP).any()
+        return marks & is_root & (not by_name), MarkerKind.EXPLICIT_HOST
+    if (is_root & on_host).any():
+        return is_root & on_host, MarkerKind.IMPLICIT_HOST
+    return is_root & present(events, "device"), MarkerKind.DEVICE
+
+
+def _seeds(events: pd.DataFrame, roots: Ints, use_keys: bool) -> tuple[Ints, Mask]:
+    """Number the roots in order. Events with a root's `step_key` are stated to be in its group."""
+    group = np.full(len(events), NO_LINK, np.int32)
+    group[roots] = np.arange(len(roots))
+    keyed = present(events, "step_key") & use_keys
+    if not keyed[roots].any():
+        return group, np.zeros(len(events), bool)
+    key, keyed_roots = ints(events, "step_key"), roots[keyed[roots]]
+    keys, first = np.unique(key[keyed_roots], return_index=True)
+    position = pd.Index(keys).get_indexer(pd.Index(key[keyed]))
+    group[keyed] = follow(group[keyed_roots[first]], position)
+    stated = keyed & (group != NO_LINK)
+    stated[roots] = False
+    return group, stated
+
+
+def _edges(events: pd.DataFrame) -> tuple[Ints, Ints]:
+    links = (ints(events, "parent"), ints(events, "launch"), producers_of(events))
+    targets = [np.flatnonzero(link != NO_LINK) for link in links]
+    sources = [link[rows] for link, rows in zip(links, targets, strict=True)]
+    return np.concatenate(sources), np.concatenate(targets)
+
+
+def _with_work_inside(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
+    spans, device = spans_of(events), ints(events, "device")
+    work = np.flatnonzero(has_role(events, *WORK_ROLES))
+    for number in np.unique(device[roots]):
+        own_roots, own_work = roots[device[roots] == number], work[device[work] == number]
+        group[own_work] = follow(
+            group[own_roots], spans[own_roots].containing(spans.start[own_work])
+        )
+    return group
+
+
+def _with_waits_before(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
+    """A loop such as Keras's fetches its batch and then runs the graph, with no link between."""
+    spans = spans_of(events)
+    waits = np.flatnonzero(has_role(events, Role.DATA_LOADER) & (group == NO_LINK))
+    roots = roots[np.argsort(spans.start[roots])]
+    following = np.r_[roots, NO_LINK][np.searchsorted(spans.start[roots], spans.end[waits])]
+    group[waits] = follow(group, following)
+    return group
+
+
+def _numbers(table: pd.DataFrame, kind: MarkerKind) -> list[int]:
+    if kind == MarkerKind.EXPLICIT_HOST and table["number"].isna().all():
+        return trailing_numbers(table["name"])
+    return [int(number) for number in table["number"].dropna()]
+
+
+def _marker_table(
+    events: pd.DataFrame, group: Ints, roots: Ints, spanned: Ints, kind: MarkerKind
+) -> pd.DataFrame:
+    """Return each group's span, name and stated number, in time order."""
+    times = events[["start_ns", "end_ns"]].iloc[spanned].groupby(group[spanned])
+    table = times.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
+    first = events.iloc[roots].groupby(group[roots]).first()
+    number = first.get("step_number", pd.Series(index=first.index, dtype="Int64"))
+    name = first["name"].astype("str")
+    if kind == MarkerKind.EXPLICIT_HOST:
+        name = (name + " " + number.astype("str")).where(number.notna(), name)
+    return table.assign(name=name, number=number).sort_values(["start_ns", "end_ns"])
 
 
 def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -1,15 +1,86 @@
-"""Picks a trace's vendor, and lets that remove its quirks."""
+"""Picks the vendor of a trace, and lets it remove its quirks."""
 
-from stepscope.errors import StepscopeError
+import re
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.hooks.declarations import Claim
+from stepscope.hooks.manager import GENERIC, Hooks
+from stepscope.model.columns import among, ints, present, spans_of
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
-from stepscope.pipeline.classify import distinct_kinds
-from stepscope.pipeline.read import event_fields, standardise
-from stepscope.pipeline.unclaimed import without_derived_lines
-from stepscope.plugins.declarations import Claim
-from stepscope.plugins.hooks import GENERIC, Hooks
+from stepscope.pipeline.classification import distinct_kinds
+from stepscope.pipeline.reading import event_fields, standardise
+from stepscope.spans.sets import Ints, Mask
+from stepscope.support.errors import StepscopeError
+
+_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
+_NO_WORK = "gpu_user_annotation"
+# What profilers call the lines and processes that they make up from the real ones.
+_DERIVED_NAME = re.compile(
+    r"(?i)^(steps?|free|idle|step trace|summary|overlap analysis|(xla )?modules|source code|"
+    r"(tensorflow|framework) (ops|name scope))( - from #.*)?$"
+)
+_ROUNDING_NS = 2
+_MOST = 0.9
+_LISTED = 3
 
 _VENDOR_HOOKS = ("detect_vendor", "normalize_events", "classify_events", "trace_class")
+
+
+def without_derived_lines(raw: RawTrace) -> RawTrace:
+    """Make annotations of the events on derived lines, which as work would cover the gaps.
+
+    A line is derived if its name or its process's says so. It is also if none of its events has
+    a stream or a launch, and nearly all start and end where work that has one starts or ends.
+    """
+    events, line = raw.events, ints(raw.events, "line")
+    is_work = among(events, "category", _WORK)
+    names = [(one.name or "", raw.plane_names.get(one.process, "")) for one in raw.lines]
+    is_derived = np.array([any(map(_DERIVED_NAME.match, both)) for both in names], bool)
+    is_derived[_retracing(events, is_work & ~is_derived[line])] = True
+    rows = is_derived[line] & (is_work | among(events, "category", [""]))
+    if not rows.any():
+        return raw
+    listed = [
+        repr(raw.lines[one].name or raw.lines[one].thread) for one in pd.unique(line[rows]).tolist()
+    ]
+    note = Diagnostic(
+        "stored_timelines",
+        rows.sum(),
+        f"Events on lines that the profiler derived, such as {', '.join(listed[:_LISTED])}, are "
+        "not work. They count as annotations.",
+        warning=False,
+    )
+    category = events["category"].cat.set_categories(
+        events["category"].cat.categories.union([_NO_WORK])
+    )
+    return attrs.evolve(
+        raw,
+        events=events.assign(category=category.mask(rows, _NO_WORK)),
+        diagnostics=(*raw.diagnostics, note),
+    )
+
+
+def _retracing(events: pd.DataFrame, is_work: Mask) -> Ints:
+    """Return the lines whose events only repeat, group or fill the gaps of others' work."""
+    line, spans = ints(events, "line"), spans_of(events)
+    is_placed = is_work & (present(events, "stream") | present(events, "correlation"))
+    in_doubt = is_work & ~np.isin(line, np.unique(line[is_placed]))
+    if not (in_doubt.any() and is_placed.any()):
+        return np.empty(0, np.int64)
+    edges = np.sort(np.r_[spans.start[is_placed], spans.end[is_placed]])
+
+    def at_an_edge(time_ns: Ints) -> Mask:
+        before = np.searchsorted(edges, time_ns - _ROUNDING_NS)
+        return np.searchsorted(edges, time_ns + _ROUNDING_NS, "right") > before
+
+    fits = at_an_edge(spans.start[in_doubt]) & at_an_edge(spans.end[in_doubt])
+    share = pd.Series(fits).groupby(line[in_doubt]).mean()
+    return share.index[share >= _MOST].to_numpy()
 
 
 def check_vendor(vendor: str | None, hooks: Hooks) -> None:
@@ -26,7 +97,7 @@ def check_vendor(vendor: str | None, hooks: Hooks) -> None:
 
 
 def claims_on(raw: RawTrace, hooks: Hooks) -> dict[str, Claim]:
-    return dict(hooks.ask("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events)))
+    return hooks.detect_vendor(raw, distinct_kinds(raw.events))
 
 
 def strongest(claims: dict[str, Claim]) -> str:
@@ -50,5 +121,5 @@ def normalised(raw: RawTrace, hooks: Hooks, forced: str | None) -> tuple[str, Ra
     vendor = forced or strongest(claims_on(raw, hooks))
     if vendor == GENERIC and not isinstance(raw, StoredTrace):
         return vendor, without_derived_lines(raw)
-    changed = hooks.first("normalize_events", [vendor], raw=raw)
+    changed = hooks.normalize_events(raw, vendor)
     return vendor, standardise(changed, event_fields(hooks), vendor) if changed else raw

@@ -6,8 +6,8 @@ import attrs
 import numpy as np
 
 from stepscope.replay.graph import Graph
-from stepscope.replay.graph.edges import Kind
-from stepscope.timeline.spans import NO_LINK, Floats, Ints, Mask
+from stepscope.replay.graph.edges import EdgeKind
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -47,7 +47,9 @@ def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
     for change, factor, scaled in on_host:
         np.multiply(pace, factor, out=pace, where=scaled)
         if change.unblocks:
-            across[edges.are(Kind.SYNC, Kind.BLOCKING_COPY) & scaled[edges.target]] = -np.inf
+            across[
+                edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY) & scaled[edges.target]
+            ] = -np.inf
     for change in changes:
         end = graph.nodes.end[change.rows]
         is_work = end >= graph.nodes.on_host

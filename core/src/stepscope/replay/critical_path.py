@@ -1,30 +1,30 @@
-"""The `critical-path` table."""
+"""The `critical-path` table, and that path as a derived timeline."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
 
 import pandas as pd
 
-from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
-from stepscope.analysis.common.table import finished
+from stepscope.analysis.tabulation import finished
+from stepscope.hooks.analysis import Analysis, Job, Option, Result
+from stepscope.hooks.declarations import Timeline
+from stepscope.model.algebra import remove_lines
 from stepscope.model.columns import ints
-from stepscope.model.trace import Trace
-from stepscope.plugins.declarations import Option
-from stepscope.replay.path_hops import hops_of
-from stepscope.replay.path_labels import labels_of
-from stepscope.replay.path_pieces import pieces_of
-from stepscope.replay.scales import Given, scales_of
+from stepscope.model.trace import AnyTrace, Trace
+from stepscope.pipeline.timelines import with_timeline
+from stepscope.replay.paths import hops_of, labels_of, pieces_of
+from stepscope.replay.scales import Given, changes_of, scales_of
 from stepscope.replay.scenario import (
     NOTES,
     OPTIONS,
     SCALED,
     check_scales,
     graph_for,
+    matched_in_a_job,
     replay_job,
-    share_of,
+    scaled_rank,
 )
 from stepscope.replay.solving import Replayed
-from stepscope.replay.targets import changes_of
 
 _LABELS = ["on_rank", "category", "name", "operator", "is_work"]
 _TEXTS = dict.fromkeys(["category", "name", "operator"], "str")
@@ -36,8 +36,10 @@ _VIEWS = {
     "step": ["step", "category"],
 }
 
+TIMELINE = "Critical Path"
 
-def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Conclusion:
+
+def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Result:
     """Return the chain that set the length of each rank's steps, or its time by a key.
 
     The chain adds up to the step. It leads to another rank where a collective waited for that.
@@ -45,7 +47,7 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Co
     replayed, caveats = replay_job(job, on_rank)
     ranks = job.selected_ranks
     if by == "event":
-        return Conclusion(_chain(replayed, traced(job, replayed, scale, ranks, None)), caveats)
+        return Result(_chain(replayed, traced(job, replayed, scale, ranks, None)), caveats)
     pieces = traced(job, replayed, scale, ranks, ["step"] if by == "step" else [])
     whole = ["rank", "step"] if by == "step" else ["rank"]
     pieces["share"] = pieces["time_ns"] / pieces.groupby(whole)["time_ns"].transform("sum")
@@ -55,7 +57,7 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Co
     ].sum()
     order = [*whole, "time_ns"]
     table = table.sort_values(order, ascending=[one != "time_ns" for one in order], kind="stable")
-    return Conclusion(finished(table), caveats)
+    return Result(finished(table), caveats)
 
 
 def traced(
@@ -69,7 +71,7 @@ def traced(
     steps = replayed.every_step(job.scope) if each_step else replayed.steps(job.scope)
     hops = hops_of(replayed, steps[steps["rank"].isin(ranks)])
     by_rank = {int(own["on"].iloc[0]): own for _, own in hops.groupby("on")}
-    by_rank = by_rank or {min(job.shares): hops}
+    by_rank = by_rank or {min(job.by_rank): hops}
     found: dict[int, pd.DataFrame] = job.revisit(
         {
             rank: partial(_unfolded, own, scale, replayed.scenarios[rank] == SCALED, keys)
@@ -114,15 +116,44 @@ def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
     return finished(table)
 
 
-CRITICAL_PATH = StagedTable(
+CRITICAL_PATH = Analysis(
     "critical-path",
     "The chain of events that set each step's length.",
-    share_of,
+    scaled_rank,
     options=(
         Option("by", "Add it up by this, or list each event.", "name", choices=(*_VIEWS, "event")),
         *OPTIONS,
     ),
     needs=NOTES,
     check=check_scales,
-    conclude=critical_path,
+    uses=matched_in_a_job,
+    reduce=critical_path,
+    reads="events",
 )
+
+
+def names_on(chain: pd.DataFrame) -> "pd.Series[str]":
+    """Name each piece, with its rank if the path has left its own."""
+    elsewhere = "rank " + chain["on_rank"].astype("str") + ": "
+    prefix = elsewhere.where(chain["on_rank"] != chain["rank"], "")
+    return prefix + chain["name"].fillna(chain["category"])
+
+
+def marked(trace: AnyTrace, chains: pd.DataFrame) -> AnyTrace:
+    """Add the trace's own chain to the host's plane, in place of any from an earlier export."""
+    chain = chains[chains["rank"] == trace.rank]
+    earlier = [
+        one for plane in trace.planes for one in plane.lines if one.derived and one.name == TIMELINE
+    ]
+    events = pd.DataFrame(
+        {
+            "name": names_on(chain),
+            "start_ns": chain["start_ns"],
+            "end_ns": chain["start_ns"] + chain["duration_ns"],
+            "step": chain["step"],
+            "path_category": chain["category"],
+            "on_rank": chain["on_rank"],
+        }
+    )
+    trace = remove_lines(trace, earlier) if earlier else trace
+    return with_timeline(trace, Timeline(TIMELINE, None, events)) if len(events) else trace

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
-from stepscope.analysis.common.staged import Job, Repeatable
-from stepscope.errors import StepscopeError
+from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched_in
+from stepscope.hooks.analysis import Job, Option, Scope, Uses
 from stepscope.model.columns import has_role, ints, on_device
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
@@ -15,19 +15,28 @@ from stepscope.replay.changes import Change
 from stepscope.replay.graph import Graph, graph_of
 from stepscope.replay.graph.unrecorded_syncs import lacks_syncs
 from stepscope.replay.joining import JobGraph, joined
-from stepscope.replay.near_matches import near_matches
-from stepscope.replay.scales import FORMS, NAME, Given, Scale, scales_of
+from stepscope.replay.scales import FORMS, NAME, Given, Scale, changes_of, near_matches, scales_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
 from stepscope.replay.solving import Replayed, caveats, replayed
-from stepscope.replay.targets import changes_of
-from stepscope.timeline.nesting import holds_at, nearest
-from stepscope.timeline.spans import NO_LINK
+from stepscope.spans.nesting import holds_at, nearest
+from stepscope.spans.sets import NO_LINK
+from stepscope.support.errors import StepscopeError
 
 SCALED = "scaled"
 OPTIONS = (
-    Repeatable("scale", f"WHAT takes FACTOR times as long. It is {FORMS}.", metavar="WHAT=FACTOR"),
-    Repeatable(
-        "on_rank", "Scale on this rank only. All ranks are still replayed.", item=int, metavar="N"
+    Option(
+        "scale",
+        f"WHAT takes FACTOR times as long. It is {FORMS}.",
+        (),
+        repeats=str,
+        metavar="WHAT=FACTOR",
+    ),
+    Option(
+        "on_rank",
+        "Scale on this rank only. All ranks are still replayed.",
+        (),
+        repeats=int,
+        metavar="N",
     ),
 )
 NOTES = (
@@ -40,7 +49,7 @@ NOTES = (
 
 
 @attrs.frozen(eq=False, repr=False)
-class Share:
+class ScaledRank:
     """`misses` has near matches for each WHAT that matched nothing on this rank."""
 
     skeleton: Skeleton
@@ -61,7 +70,7 @@ def check_scales(_: object, scale: Given, **__: object) -> None:
     scales_of(scale)
 
 
-def share_of(trace: Trace, scale: Given, **_: object) -> Share:
+def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
     scales = scales_of(scale)
     changes = changes_of(trace, scales)
     misses = {
@@ -70,7 +79,7 @@ def share_of(trace: Trace, scale: Given, **_: object) -> Share:
         if len(trace.events) and not (len(change.rows) or change.whole_host)
     }
     skeleton = skeleton_of(graph_for(trace, changes), {SCALED: changes})
-    return Share(
+    return ScaledRank(
         skeleton,
         misses,
         (overhead_of(trace), inferred_syncs(trace), *_host_side_only(trace, scales, changes)),
@@ -118,12 +127,17 @@ def _host_side_only(
             )
 
 
+def matched_in_a_job(scope: Scope) -> Uses:
+    return [MATCHED_COLLECTIVES] if scope.is_job else []
+
+
 def job_graph(job: Job, skeletons: dict[int, Skeleton]) -> JobGraph:
-    return joined(skeletons, None if job.matched is None else job.matched.calls)
+    matched = matched_in(job)
+    return joined(skeletons, matched.calls if matched else None)
 
 
 def replay_job(job: Job, on_rank: int | Sequence[int] | None) -> tuple[Replayed, list[Diagnostic]]:
-    shares: dict[int, Share] = job.shares
+    shares: dict[int, ScaledRank] = job.by_rank
     ranks = [] if on_rank is None else np.atleast_1d(on_rank).tolist()
     if not all(isinstance(rank, int) for rank in ranks):
         raise StepscopeError(f"on_rank takes the numbers of ranks, not {on_rank!r}.")

@@ -6,15 +6,13 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.common.table import Scope
+from stepscope.hooks.analysis import Scope
 from stepscope.model.columns import ints
 from stepscope.model.counting import kept_by_every_rank
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.replay.joining import JobGraph
-from stepscope.replay.ordering import longest_paths
-from stepscope.replay.rebuilding import Rebuilt
-from stepscope.replay.skeleton import MEASURED
-from stepscope.timeline.spans import Floats
+from stepscope.replay.joining import JobGraph, longest_paths
+from stepscope.replay.skeleton import MEASURED, Rebuilt
+from stepscope.spans.sets import Floats
 
 _MUCH_OF_A_STEP = 0.05
 

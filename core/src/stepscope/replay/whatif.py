@@ -4,17 +4,24 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from stepscope.analysis.common.staged import Conclusion, Job, StagedTable
-from stepscope.analysis.common.table import finished
-from stepscope.plugins.declarations import Option
+from stepscope.analysis.collectives.matching import matched_in
+from stepscope.analysis.tabulation import finished
+from stepscope.hooks.analysis import Analysis, Job, Option, Result
 from stepscope.replay.critical_path import traced
 from stepscope.replay.scales import Given
-from stepscope.replay.scenario import NOTES, OPTIONS, check_scales, replay_job, share_of
+from stepscope.replay.scenario import (
+    NOTES,
+    OPTIONS,
+    check_scales,
+    matched_in_a_job,
+    replay_job,
+    scaled_rank,
+)
 
 _TIMES = ["measured_ns", "predicted_ns", "unexplained_ns"]
 
 
-def whatif(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Conclusion:
+def whatif(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Result:
     """Return each rank's mean step, as measured and as predicted, and what would limit it next.
 
     The `limit` is the category with the most time on the predicted run's critical path. A change
@@ -34,13 +41,13 @@ def whatif(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Conclusio
     path = traced(job, replayed, scale, job.selected_ranks, keys[1:])
     table = finished(table.merge(_limits(path, keys), how="left", on=keys))
     is_partial = replayed.graph.changes_partial(replayed.scenarios, steps["step"].tolist())
-    is_mixed = job.matched is not None and job.matched.absence.of_other_runs
-    if is_partial or is_mixed or not all(share.knows_devices for share in job.shares.values()):
+    is_mixed = (matched := matched_in(job)) is not None and matched.absence.of_other_runs
+    if is_partial or is_mixed or not all(share.knows_devices for share in job.by_rank.values()):
         times = dict.fromkeys(["predicted_ns", "gain_ns"], "Int64")
         unknown = [*([*times, "gain_share"] if scale else []), *table.filter(like="limit")]
         table = table.astype(times)
         table[unknown] = table[unknown].iloc[:0].reindex(table.index)
-    return Conclusion(table, caveats)
+    return Result(table, caveats)
 
 
 def _limits(path: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -56,15 +63,17 @@ def _limits(path: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return found.astype({"on_rank": "Int64"}).rename(columns=names | {"on_rank": "limit_rank"})
 
 
-WHATIF = StagedTable(
+WHATIF = Analysis(
     "whatif",
     "The step that a change would give, and what would limit it next.",
-    share_of,
+    scaled_rank,
     options=(
         *OPTIONS,
         Option("by", "A row for each rank, or step.", "rank", choices=("rank", "step")),
     ),
     needs=NOTES,
     check=check_scales,
-    conclude=whatif,
+    uses=matched_in_a_job,
+    reduce=whatif,
+    reads="events",
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepscope.api.loading import load
 from stepscope.model.trace import Trace
-from stepscope.pipeline.files import PathLike
+from stepscope.session.inputs import PathLike
 
 Args = Mapping[str, Any]
 _HOST = 100

@@ -1,30 +1,102 @@
 """What every vendor's plugin must do, as tests for it to inherit."""
 
+import copy
 import pickle
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import attrs
 import pandas as pd
 
-from stepscope.api.exporting import export
 from stepscope.api.loading import load
-from stepscope.api.registry import Registry, hooks_of, requests_of
-from stepscope.api.summary import summary
-from stepscope.api.tables import table
+from stepscope.api.registry import Registry, sample_of
+from stepscope.api.results import summary, table
+from stepscope.api.writing import export
+from stepscope.hooks.manager import GENERIC, Hooks, name_of, unmarked_hooks
+from stepscope.model.columns import has_role
 from stepscope.model.raw import RawTrace
 from stepscope.model.trace import Trace
-from stepscope.pipeline.classify import classify, distinct_kinds
-from stepscope.pipeline.inputs import Input, sort_inputs
-from stepscope.pipeline.job.finding import find_job
+from stepscope.model.vocabulary import WORK_ROLES, Role
+from stepscope.pipeline.classification import classify, distinct_kinds
 from stepscope.pipeline.vendor import claims_on, normalised, strongest
-from stepscope.plugins.hooks import GENERIC, Hooks, name_of, unmarked_hooks
+from stepscope.session.discovery import find_job
+from stepscope.session.inputs import Input, sort_inputs
+from stepscope.session.reader import FileReader
+from stepscope.session.request import offered
+from stepscope.support.errors import PluginError
 from stepscope.testing.builder import TraceBuilder
-from stepscope.testing.comparing import check_unchanged, lengths, work, work_before
-from stepscope.testing.foreign import samples_of_others, traces_of_no_vendor
+
+_IDENTITY = ["name", "line", "start_ns", "end_ns"]
 
 _NOT_UNDERSTOOD = ("unknown_category", "unknown_copy_direction")
+
+
+def work(events: pd.DataFrame) -> pd.DataFrame:
+    return events.loc[has_role(events, *WORK_ROLES), _IDENTITY]
+
+
+def work_before(raw: RawTrace, hooks: Hooks, vendor: str) -> pd.DataFrame:
+    """Return what is work to the vendor or to the generic rules, or is hidden among work."""
+    generic, own = (classify(raw.events, hooks, order) for order in ([GENERIC], [vendor, GENERIC]))
+    is_work = has_role(generic, *WORK_ROLES) | has_role(own, *WORK_ROLES)
+    on_stream = own["line"].isin(own.loc[is_work, "line"]).to_numpy()
+    hidden = on_stream & has_role(own, Role.OVERHEAD) & ~has_role(generic, Role.OVERHEAD)
+    return own.loc[is_work | hidden, _IDENTITY]
+
+
+def lengths(work: pd.DataFrame) -> Counter[int]:
+    """A plugin may rename work or correct its clock, so its length is what must stay."""
+    return Counter((work["end_ns"] - work["start_ns"]).tolist())
+
+
+def check_unchanged(what: str, call: Callable[[], object], arguments: dict[str, Any]) -> None:
+    before = copy.deepcopy(_parts(arguments))
+    call()
+    for name, now in _parts(arguments).items():
+        same = (
+            now.equals(before[name])
+            if isinstance(now, pd.DataFrame)
+            else repr(now) == repr(before[name])
+        )
+        assert same, f"{what} changed {name}. Return a changed copy, as attrs.evolve makes."
+
+
+def _parts(arguments: dict[str, Any]) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if isinstance(value, RawTrace | Trace):
+            fields = attrs.asdict(value, recurse=False)
+            parts |= {f"{name}.{key}": part for key, part in fields.items() if "args" not in key}
+        else:
+            parts[name] = value
+    return parts
+
+
+def traces_of_no_vendor() -> dict[str, Input]:
+    stranger = TraceBuilder(runtime="stranger_runtime", launch_name="strangerLaunch")
+    stranger.step(1, 0, 1000)
+    stranger.operator("aten::mm", 100, 400)
+    stranger.kernel("product", 300, 600, stranger.launch(200, 250))
+    stranger.copy("DtoH", 600, 700, stranger.launch(300, 350, "strangerCopy"))
+    bare = TraceBuilder()
+    bare.kernel("product", 0, 10)
+    return {
+        "a recording of a CPU": sample_of(Registry(discover=False), None).path,
+        "a trace of an unknown vendor": bytes(stranger),
+        "a trace of one kernel": bytes(bare),
+    }
+
+
+def samples_of_others(name: str, installed: Registry) -> Iterator[tuple[str, Input]]:
+    """Yield each other plugin's name and sample. Their faults are not the tested plugin's."""
+    for other in sorted(set(installed.hooks.implementers("sample")) - {name}):
+        try:
+            yield other, sample_of(installed, other).path
+        except PluginError:
+            continue
 
 
 class VendorContract:
@@ -65,8 +137,8 @@ class VendorContract:
     def test_it_leaves_other_installed_plugins_their_samples(self) -> None:
         registry = Registry([self._plugin()])
         for other, source in samples_of_others(self._name(), registry):
-            for raw in self._read(source, hooks_of(registry)):
-                winner = strongest(claims_on(raw, hooks_of(registry)))
+            for raw in self._read(source, registry.hooks):
+                winner = strongest(claims_on(raw, registry.hooks))
 
                 assert winner != self._name(), f"it takes the sample of {other!r}"
 
@@ -84,7 +156,7 @@ class VendorContract:
                 assert trace.vendor == self._name()
 
     def test_it_claims_its_sample_with_a_reason(self, sample: Input) -> None:
-        installed = hooks_of(Registry([self._plugin()]))
+        installed = Registry([self._plugin()]).hooks
         for raw in self._read(sample):
             claims = claims_on(raw, installed)
             claim = claims.get(self._name())
@@ -109,20 +181,19 @@ class VendorContract:
             assert doubled <= 0, f"{doubled} kernels, copies or fills count twice"
 
     def test_no_hook_changes_its_input(self, sample: Input) -> None:
-        hooks, only = self._hooks(), [self._name()]
+        hooks, name = self._hooks(), self._name()
 
-        def check(hook: str, **arguments: Any) -> None:
-            check_unchanged(
-                f"stepscope_{hook}", lambda: hooks.first(hook, only, **arguments), arguments
-            )
+        def check(hook: Callable[..., object], **arguments: Any) -> None:
+            check_unchanged(f"stepscope_{hook.__name__}", partial(hook, **arguments), arguments)
 
         for raw in self._read(sample):
-            check("detect_vendor", raw=raw, kinds=distinct_kinds(raw.events))
-            check("normalize_events", raw=raw)
-            check("classify_events", kinds=distinct_kinds(normalised(raw, hooks, *only)[1].events))
+            check(hooks.detect_vendor, raw=raw, kinds=distinct_kinds(raw.events))
+            check(hooks.normalize_events, raw=raw, vendor=name)
+            kinds = distinct_kinds(normalised(raw, hooks, name)[1].events)
+            check(hooks.classify_events, kinds=kinds, only=[name])
         for trace in self._load(sample, steps_only=True):
-            check("derive_timelines", trace=trace)
-            check("findings", trace=trace)
+            check(hooks.derive_timelines, trace=trace, only=[name])
+            check(hooks.findings, trace=trace, only=[name])
             check_unchanged("a table", partial(self._compute_tables, trace), {"trace": trace})
 
     def test_its_sample_is_understood_and_gives_every_table(self, sample: Input) -> None:
@@ -155,17 +226,18 @@ class VendorContract:
         return Registry([self._plugin()], discover=False)
 
     def _hooks(self) -> Hooks:
-        return hooks_of(self._registry())
+        return self._registry().hooks
 
     def _all_samples(self) -> list[Input]:
-        own = [sample.path for _, sample in self._hooks().ask("sample")]
+        sample = self._hooks().sample(self._name())
+        own = [sample.path] if sample else []
         return [
             *own,
             *(bytes(one) if isinstance(one, TraceBuilder) else one for one in self.samples),
         ]
 
     def _read(self, source: Input, hooks: Hooks | None = None) -> list[RawTrace]:
-        job = find_job(sort_inputs(source), hooks or self._hooks())
+        job = find_job(sort_inputs(source), FileReader(hooks or self._hooks()))
         return [part.take_raw() for part in job.ranks.values()]
 
     def _load(self, source: Input, **options: Any) -> list[Trace]:
@@ -173,6 +245,6 @@ class VendorContract:
 
     def _compute_tables(self, trace: Trace) -> None:
         registry = self._registry()
-        for name, request in requests_of(registry).items():
+        for name, request in offered(registry.hooks).items():
             if request.plugin == self._name():
                 table(name, trace, registry=registry)

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 
 from stepscope.advice.finders.communication import exposed_communication
-from stepscope.advice.finders.data import pageable_copies, slow_input
 from stepscope.advice.finders.dispatch import launch_bound, unfused_optimizer
+from stepscope.advice.finders.host import (
+    allocation,
+    collection,
+    compiling,
+    host_syncs,
+    pageable_copies,
+    slow_input,
+)
 from stepscope.advice.finders.kernels import below_roof, wide_precision
-from stepscope.advice.finders.stalls import allocation, collection, compiling, host_syncs
 from stepscope.advice.finders.subject import Proposal, Subject
 
 

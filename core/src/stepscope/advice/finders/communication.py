@@ -3,16 +3,15 @@
 import numpy as np
 
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.analysis.common.table import Scope
-from stepscope.analysis.job.calls import collective_calls
-from stepscope.analysis.job.groups import world_size
-from stepscope.analysis.job.locating import communicates_on_device
+from stepscope.analysis.collectives.calls import collective_calls, communicates_on_device
+from stepscope.analysis.collectives.facts import world_size
+from stepscope.hooks.analysis import Scope
 from stepscope.model.columns import among
-from stepscope.model.event_types import CATEGORIES
 from stepscope.model.host_time import communicates_on_host, computing_time
 from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import CATEGORIES
 from stepscope.replay.changes import Change
-from stepscope.timeline.spans import Mask
+from stepscope.spans.sets import Mask
 
 CODE = "exposed_communication"
 # In GB/s, that of gigabit Ethernet. A collective that seems slower is mostly waiting.

@@ -4,14 +4,21 @@ import numpy as np
 
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.model.columns import among, has_role, ints, matching, on_device
-from stepscope.model.event_types import CATEGORIES, EventType
-from stepscope.model.frames import collector_frames
 from stepscope.model.host_time import stalls
-from stepscope.model.vocabulary import OPERATOR_ROLES, SYNC_ROLES, WORK_ROLES, Family, Role
+from stepscope.model.names import collector_frames
+from stepscope.model.vocabulary import (
+    CATEGORIES,
+    OPERATOR_ROLES,
+    SYNC_ROLES,
+    WORK_ROLES,
+    EventType,
+    Family,
+    Role,
+)
 from stepscope.replay.changes import Change
-from stepscope.timeline.nesting import holds_at
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
-from stepscope.wording import duration
+from stepscope.spans.nesting import holds_at
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.wording import duration
 
 # The host spends longer than this between two launches only on work of its own.
 _LONGEST_DISPATCH_NS = 2_000_000

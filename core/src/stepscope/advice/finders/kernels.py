@@ -4,20 +4,17 @@ import numpy as np
 import pandas as pd
 
 from stepscope.advice.finders.subject import Proposal, Subject, brief
-from stepscope.analysis.common.call_tree import call_tree
-from stepscope.analysis.common.costing import rated_calls
-from stepscope.analysis.common.specs import specs_of
-from stepscope.analysis.roofline import roofline_of
+from stepscope.analysis.call_tree import call_tree
+from stepscope.analysis.costing import rated_calls, specs_of
+from stepscope.analysis.tables.roofline import roofline_of
+from stepscope.hooks.blame import blaming
+from stepscope.hooks.declarations import DeviceSpec
 from stepscope.model.columns import among, codes, has_role, ints, present
-from stepscope.model.event_types import CATEGORIES
-from stepscope.model.trace import with_rows
-from stepscope.model.vocabulary import MATRIX_FAMILIES, Precision, Role
-from stepscope.plugins.blame import blaming
-from stepscope.plugins.roofs import DeviceSpec
+from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, Precision, Role
 from stepscope.replay.changes import Change
-from stepscope.timeline.nesting import follow
-from stepscope.timeline.spans import NO_LINK, Ints
-from stepscope.wording import percent
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.wording import percent
 
 _WITHOUT_PEAKS = 0.5
 _FAR_BELOW = 1 / 3
@@ -74,7 +71,7 @@ def below_roof(subject: Subject) -> Proposal | None:
     if not (has_costs and any(specs_of(trace, "", hooks).values())):
         return None
     rows = _sample(subject)
-    tree = call_tree(with_rows(trace, rows))
+    tree = call_tree(trace.with_rows(rows))
     calls = rated_calls(tree, hooks, on_host=False)
     table, row_of_call = roofline_of(calls, trace, "", hooks)
     is_slow = (table["roof_share"] < _FAR_BELOW) & table["note"].isna()

@@ -7,15 +7,15 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.common.sources import sources_of
-from stepscope.analysis.common.table import Scope
+from stepscope.analysis.call_tree import sources_of
+from stepscope.hooks.analysis import Scope
 from stepscope.model.columns import has_role, ints, present, spans_of
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES
 from stepscope.replay.changes import Change
-from stepscope.timeline.nesting import climb, sum_by
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
-from stepscope.wording import duration, percent, short_name
+from stepscope.spans.nesting import climb, sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.wording import duration, percent, short_name
 
 # A smaller gain is no finding.
 LEAST_SHARE = 0.05

@@ -1,7 +1,15 @@
 """The trace algebra, public as `stepscope.algebra`. No operation changes the trace it is given."""
 
-from stepscope.model.algebra.aggregation import aggregate
-from stepscope.model.algebra.editing import add_flows, find_or_add_plane, set_stat
+from stepscope.model.algebra.editing import (
+    add_flows,
+    find_or_add_plane,
+    merge,
+    merge_planes,
+    normalize_timestamps,
+    set_stat,
+    sort,
+    start_time,
+)
 from stepscope.model.algebra.lookup import (
     containing_event,
     find_line,
@@ -11,8 +19,8 @@ from stepscope.model.algebra.lookup import (
     is_empty,
     overlapping_event,
 )
-from stepscope.model.algebra.merging import merge, merge_planes
 from stepscope.model.algebra.selection import (
+    aggregate,
     drop_empty,
     remove_events,
     remove_lines,
@@ -21,7 +29,6 @@ from stepscope.model.algebra.selection import (
     select_steps,
     select_time,
 )
-from stepscope.model.algebra.times import normalize_timestamps, sort, start_time
 
 __all__ = [
     "add_flows",

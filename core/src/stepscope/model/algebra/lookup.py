@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stepscope.errors import StepscopeError
 from stepscope.model.columns import has_role, ints, spans_of
-from stepscope.model.op_names import without_program_id
+from stepscope.model.names import without_program_id
 from stepscope.model.planes import Line, Plane
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES
-from stepscope.timeline.spans import Mask
+from stepscope.spans.sets import Mask
+from stepscope.support.errors import StepscopeError
 
 
 def find_plane(trace: Trace, name: str) -> Plane | None:

@@ -2,26 +2,54 @@
 
 import attrs
 import numpy as np
+import pandas as pd
 
+from stepscope.analysis.collectives.calls import communicates_on_device
 from stepscope.model.columns import among, has_role
-from stepscope.model.event_types import CATEGORIES
+from stepscope.model.host_time import communicates_on_host, computing_operators
 from stepscope.model.nodes import Nodes, nodes_of
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import Role
-from stepscope.replay.graph.blocking import blocking_edges
-from stepscope.replay.graph.edges import Edges
-from stepscope.replay.graph.host_collectives import host_collective_edges
-from stepscope.replay.graph.lags import Lags, lags_of
-from stepscope.replay.graph.launches import full_queue_edges, launch_edges
-from stepscope.replay.graph.stream_waits import stream_wait_edges
-from stepscope.replay.graph.streams import Streams
-from stepscope.replay.graph.sync_records import sync_records
-from stepscope.replay.graph.threads import Threads, marker_rows, threads_of
-from stepscope.replay.graph.transfers import Transfers, transfers_of
+from stepscope.model.vocabulary import CATEGORIES, Role
+from stepscope.replay.graph.edges import Edges, Lags, lags_of
+from stepscope.replay.graph.streams import Streams, full_queue_edges, launch_edges
+from stepscope.replay.graph.syncs import blocking_edges, stream_wait_edges, sync_records
+from stepscope.replay.graph.threads import (
+    Threads,
+    helper_edges,
+    host_collective_edges,
+    marker_rows,
+    threads_of,
+    waking_edges,
+)
 from stepscope.replay.graph.unrecorded_syncs import polling_edges, unrecorded_sync_edges
-from stepscope.replay.graph.waking import helper_edges, waking_edges
 from stepscope.replay.graph.windows import Windows, windows_of
-from stepscope.timeline.spans import NO_LINK, Mask
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+
+
+@attrs.frozen(eq=False, repr=False)
+class CollectiveNodes:
+    """Each collective's event, the node of the rank's arrival, and the interval that it takes.
+
+    `hidden_ns` is how long a send was pending beside compute before that interval.
+    """
+
+    row: Ints
+    arrival: Ints
+    interval: Ints
+    hidden_ns: Ints
+
+
+def transfers_of(events: pd.DataFrame, nodes: Nodes) -> CollectiveNodes:
+    rows = nodes.rows_among(communicates_on_device(events) | communicates_on_host(events))
+    interval, hidden_ns = nodes.longest_in(rows), np.zeros(len(rows), np.int64)
+    if (on_host := np.flatnonzero(interval < nodes.on_host)).size:
+        # A send that is pending while its thread computes is waited for at its end.
+        pending = on_host[nodes.inside(computing_operators(events))[interval[on_host]]]
+        filled = np.flatnonzero(nodes.lengths())
+        last = filled.searchsorted(nodes.end[rows[pending]], side="right") - 1
+        interval[pending] = filled[last]
+        hidden_ns[pending] = nodes.time[filled[last] - 1] - nodes.time[nodes.start[rows[pending]]]
+    return CollectiveNodes(rows, nodes.start[rows], interval, hidden_ns)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -29,7 +57,7 @@ class Graph:
     nodes: Nodes
     edges: Edges
     lags: Lags
-    transfers: Transfers
+    transfers: CollectiveNodes
     windows: Windows
 
 

@@ -1,18 +1,34 @@
-"""Tells the thread that runs the steps from those that work for it."""
+"""The thread that runs the steps, the threads that work for it, and its waits for them."""
+
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.common.autograd import is_backward_operator
+from stepscope.analysis.passes import is_backward_operator
 from stepscope.model.columns import among, has_role, ints, on_device, present, spans_of
+from stepscope.model.host_time import (
+    PROMPTLY,
+    PROMPTLY_NS,
+    SHORTEST_WAIT_NS,
+    collective_waits,
+    computing_operators,
+)
 from stepscope.model.nodes import Nodes, lines_of
 from stepscope.model.step_details import MarkerKind
-from stepscope.model.trace import Trace, host_markers
-from stepscope.model.vocabulary import HOST_ROLES, Role
-from stepscope.timeline.spans import NO_LINK, Ints, Mask
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, Role
+from stepscope.replay.graph.edges import LARGE_NS, SHORT_NS, EdgeKind, Edges
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 _NEARLY_AS_LONG = 0.8
+
+OTHERWISE_ENGAGED = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
+
+# An end is often recorded after the thread has resumed. Up to this share of the gap is in time.
+_RECORDED_LATE = 0.25
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -35,7 +51,7 @@ class Threads:
 
 def marker_rows(trace: Trace) -> Ints:
     """Return the events that explicit host markers were made from."""
-    events, markers = trace.events, host_markers(trace)
+    events, markers = trace.events, trace.host_markers
     markers = markers[markers["kind"] == MarkerKind.EXPLICIT_HOST]
     named = among(events, "name", markers["name"]) | has_role(events, Role.STEP_MARKER)
     rows = np.flatnonzero(named & has_role(events, *HOST_ROLES) & on_device(events, None))
@@ -80,3 +96,114 @@ def _main(nodes: Nodes, runs_backward: Mask, computes: Mask) -> int:
     extent_ns = np.where(runs_backward, -1, extent_ns)
     is_throughout = extent_ns >= _NEARLY_AS_LONG * extent_ns.max()
     return int(np.lexsort((np.diff(bounds), computes, is_throughout))[-1])
+
+
+def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
+    """Another thread's gap ends after the last instant that the step thread had in it.
+
+    A helper wakes threads too, but in a short gap its instant is taken for chance.
+    """
+    is_gap = ~nodes.inside(present(events, "type"))[: nodes.on_host]
+    for chain in threads.marking[threads.marking != NO_LINK]:
+        is_gap[nodes.of_chain(chain)] = False
+    ends = np.flatnonzero(is_gap)
+    gaps, chain = nodes.intervals(ends), nodes.chain_of(ends)
+    latest_ns = np.where(nodes.is_first(ends), np.iinfo(np.int64).min, gaps.start)
+    is_long = latest_ns < gaps.end - SHORT_NS
+    source = np.full(len(ends), NO_LINK)
+    for waker in (threads.step, *threads.helpers) if len(ends) else ():
+        asked = np.flatnonzero((chain != waker) & (is_long | (waker == threads.step)))
+        own = nodes.of_chain(waker)
+        last = np.searchsorted(nodes.time[own], gaps.end[asked], side="right") - 1
+        is_later = (last >= 0) & (nodes.time[own][last] > latest_ns[asked])
+        asked, last = asked[is_later], last[is_later] + own.start
+        source[asked], latest_ns[asked] = last, nodes.time[last]
+    return Edges.of(EdgeKind.WAKING, source, ends)
+
+
+def helper_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Iterator[Edges]:
+    """A gap on the step thread ends after the work that an engine finishes in it.
+
+    In an operator's own time, or for a mere launcher, that work must have begun there too.
+    """
+    if not len(threads.helpers):
+        return
+    step = nodes.of_chain(threads.step)
+    is_engaged = nodes.inside(has_role(events, *OTHERWISE_ENGAGED))
+    in_operator = nodes.inside(has_role(events, *OPERATOR_ROLES))
+    is_busy = is_engaged | in_operator
+    for helper in threads.helpers:
+        own = nodes.of_chain(helper)
+        begun, finished = (ends + own.start for ends in _stretches(is_busy[own]))
+        waiting = np.searchsorted(nodes.time[step], nodes.time[finished]) + step.start
+        inside = (waiting > step.start) & (waiting < step.stop)
+        begun, finished, waiting = begun[inside], finished[inside], waiting[inside]
+        is_whole = nodes.time[begun] >= nodes.time[waiting - 1]
+        if helper in threads.engines:
+            waits = ~is_engaged[waiting] & (is_whole | ~in_operator[waiting])
+        else:
+            waits = ~is_busy[waiting] & is_whole
+        finished, waiting = finished[waits], waiting[waits]
+        is_last = np.diff(waiting, append=step.stop) > 0
+        yield Edges.of(EdgeKind.HELPER, finished[is_last], waiting[is_last])
+
+
+def _stretches(is_busy: Mask) -> tuple[Ints, Ints]:
+    """Return the first and the last node of each run of busy intervals."""
+    change = np.diff(is_busy.astype(np.int8), append=0)
+    return np.flatnonzero(change > 0), np.flatnonzero(change < 0)
+
+
+def host_collective_edges(
+    events: pd.DataFrame, nodes: Nodes, threads: Threads, markers: Ints
+) -> Iterator[Edges]:
+    """A gap that ends together with a collective is the wait for it.
+
+    Failing that, it is the gap that the collective overlaps most. That edge is tentative: the
+    overlap must be half the transfer, which only all ranks together tell.
+    """
+    rows = nodes.rows_among(has_role(events, Role.HOST_COLLECTIVE))
+    rows = rows[~np.isin(nodes.chain_of(nodes.start[rows]), threads.marking)]
+    if not len(rows) or threads.step == NO_LINK:
+        return
+    operators = computing_operators(events)
+    awaited, waiting = collective_waits(events, nodes, operators)
+    yield Edges.of(EdgeKind.HELPER, nodes.end[awaited], waiting)
+    rows = np.setdiff1d(rows, awaited)
+    spans, gaps = spans_of(events)[rows], _gaps(events, nodes, threads, operators)
+    idle = nodes.intervals(gaps)
+    long = gaps[idle.end - idle.start > SHORTEST_WAIT_NS]
+    together = _ending_with(nodes, long, spans)
+    yield Edges.of(EdgeKind.HELPER, nodes.end[rows], together)
+    most = follow(gaps, idle.most_overlapping(spans))
+    yield Edges.of(
+        EdgeKind.HOST_COLLECTIVE, nodes.end[rows], np.where(most > together, most, NO_LINK)
+    )
+
+    # Where a hidden one was waited for is unknown, but it was before its step ended.
+    hidden = rows[nodes.intervals(long).covered_within(spans) == 0]
+    own = markers[nodes.chain_of(nodes.end[markers]) == threads.step]
+    closing = follow(
+        nodes.end[own], spans_of(events)[own].containing(spans_of(events).start[hidden])
+    )
+    hidden, closing = hidden[closing != NO_LINK], closing[closing != NO_LINK]
+    in_time = nodes.time[nodes.end[hidden]] < nodes.intervals(closing).start
+    yield Edges.of(EdgeKind.HELPER, nodes.end[hidden[in_time]], closing[in_time])
+
+
+def _gaps(events: pd.DataFrame, nodes: Nodes, threads: Threads, operators: Mask) -> Ints:
+    step = nodes.of_chain(threads.step)
+    may_wait = ~nodes.inside(operators)
+    may_wait |= nodes.inside(has_role(events, Role.COLLECTIVE_OPERATOR))
+    may_wait &= ~nodes.inside(has_role(events, *OTHERWISE_ENGAGED))
+    gaps: Ints = np.flatnonzero(may_wait[step]) + step.start
+    return gaps[nodes.time[gaps] > nodes.intervals(gaps).start]
+
+
+def _ending_with(nodes: Nodes, gaps: Ints, spans: Spans) -> Ints:
+    last = follow(gaps, np.searchsorted(nodes.intervals(gaps).start, spans.end - LARGE_NS) - 1)
+    idle = nodes.intervals(last.clip(min=0))
+    lag_ns = idle.end - spans.end
+    share = np.where(lag_ns < 0, _RECORDED_LATE, PROMPTLY)
+    is_prompt = abs(lag_ns) <= np.maximum(PROMPTLY_NS, share * (idle.end - idle.start))
+    return np.where(is_prompt & (spans.start < idle.end), last, NO_LINK)

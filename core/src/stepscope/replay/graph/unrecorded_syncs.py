@@ -5,15 +5,14 @@ import pandas as pd
 
 from stepscope.model.columns import among, has_role
 from stepscope.model.diagnostics import has_code
-from stepscope.model.event_types import CATEGORIES, EventType
+from stepscope.model.host_time import PROMPTLY, PROMPTLY_NS, Silences
 from stepscope.model.nodes import Nodes
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import SYNC_ROLES, TREE_ROLES, Role
-from stepscope.model.waits import PROMPTLY, PROMPTLY_NS, Silences
-from stepscope.replay.graph.edges import Edges, Kind
+from stepscope.model.vocabulary import CATEGORIES, SYNC_ROLES, TREE_ROLES, EventType, Role
+from stepscope.replay.graph.edges import EdgeKind, Edges
 from stepscope.replay.graph.streams import Streams, Timetable
-from stepscope.timeline.nesting import follow, holds_at
-from stepscope.timeline.spans import NO_LINK, Ints
+from stepscope.spans.nesting import follow, holds_at
+from stepscope.spans.sets import NO_LINK, Ints
 
 _LONG_NS = 1_000_000
 
@@ -33,7 +32,7 @@ def polling_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams, step_thr
     Only the last work launched on it counts: on a busy device, some other always ends by chance.
     """
     if not streams.each:
-        return Edges.of(Kind.SYNC, streams.row[:0], streams.row[:0])
+        return Edges.of(EdgeKind.SYNC, streams.row[:0], streams.row[:0])
     silences = Silences.of(events, nodes, has_role(events, *TREE_ROLES), step_thread)
     found = []
     for stream in streams.each:
@@ -43,7 +42,7 @@ def polling_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams, step_thr
         found.append((at, work[at]))
     at, work = map(np.concatenate, zip(*found, strict=True))
     waits = silences.are_waits(at, streams.spans.end[work])
-    return Edges.of(Kind.SYNC, streams.end_of(work[waits]), silences.node[at[waits]])
+    return Edges.of(EdgeKind.SYNC, streams.end_of(work[waits]), silences.node[at[waits]])
 
 
 def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges:
@@ -54,7 +53,7 @@ def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges
     """
     events = trace.events
     if not (streams.each and lacks_syncs(trace)):
-        return Edges.of(Kind.SYNC, streams.row[:0], streams.row[:0])
+        return Edges.of(EdgeKind.SYNC, streams.row[:0], streams.row[:0])
     is_read = among(events, "type", [EventType.DEVICE_TO_HOST])[streams.row]
     reads = np.flatnonzero(is_read & (streams.launch != NO_LINK))
     after_call = nodes.end[streams.launch[reads]]
@@ -80,7 +79,7 @@ def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges
     soon_ns = np.maximum(PROMPTLY_NS, PROMPTLY * (idle.end - idle.start))
     waited = (idle.start < ended_ns) & (ended_ns <= idle.end) & (idle.end - ended_ns <= soon_ns)
     waited &= (streams.issued_ns[work] <= idle.start) | (streams.launch[work] == NO_LINK)
-    return Edges.of(Kind.SYNC, streams.end_of(work[waited]), waiting[waited])
+    return Edges.of(EdgeKind.SYNC, streams.end_of(work[waited]), waiting[waited])
 
 
 def _next_instants(nodes: Nodes, after: Ints) -> Ints:

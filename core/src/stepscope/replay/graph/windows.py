@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import ints, spans_of
-from stepscope.model.counting import BACKLOG, has_lost_steps
-from stepscope.model.diagnostics import has_code
+from stepscope.model.counting import has_lost_steps
+from stepscope.model.diagnostics import BACKLOG, has_code
 from stepscope.model.nodes import Nodes
-from stepscope.model.trace import Trace, complete, host_markers
+from stepscope.model.trace import Trace, complete
 from stepscope.replay.graph.threads import Threads
-from stepscope.timeline.nesting import holds_at
-from stepscope.timeline.spans import NO_LINK, Ints, Mask, Spans
+from stepscope.spans.nesting import holds_at
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -38,7 +38,7 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
         # Work with no launch stretches no window, unless its format ties it to a step.
         ends_one = np.isin(nodes.time[nodes.end[work]], spans.end)
         work = work[(ints(events, "launch")[work] != NO_LINK) | ends_one]
-    elif host_markers(trace).empty:  # the device marks the steps
+    elif trace.host_markers.empty:  # the device marks the steps
         on_host = markers
     else:
         is_own = np.isin(np.arange(len(nodes.first)), [threads.step, *threads.helpers])

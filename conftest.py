@@ -1,0 +1,106 @@
+import json
+import os
+import sys
+import uuid
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from places import SHARED_TRACES
+from stepscope.cli.app import main
+from stepscope.session.reader import FileReader
+from trace_file import TraceFile
+from xplane_file import XPlaneFile
+
+pytest.register_assert_rewrite("faults")
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skip_fails_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skip_fails_in_ci((yield))
+
+
+def _skip_fails_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_cache_of_the_users(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("STEPSCOPE_CACHE_GB", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a cache of its own, and not among the files that it writes."""
+    home = tmp_path_factory.getbasetemp() / "caches" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "stepscope"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED_TRACES.is_dir():
+        pytest.skip("needs the reference traces in ../shared/traces")
+    return SHARED_TRACES
+
+
+@pytest.fixture
+def file(tmp_path):
+    return TraceFile(tmp_path / "trace.json")
+
+
+@pytest.fixture
+def xplane(tmp_path):
+    return XPlaneFile(tmp_path / "host.xplane.pb")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """List the files that are read."""
+    paths, read = [], FileReader.read
+    monkeypatch.setattr(FileReader, "read", lambda *both: paths.append(both[1]) or read(*both))
+    return paths
+
+
+class Result(NamedTuple):
+    status: int
+    stdout: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.stdout.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def command(monkeypatch, capsysbinary):
+    """Run `stepscope` in this process. An error that would show a traceback fails the test."""
+
+    def run(*arguments, columns=120):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        monkeypatch.delenv("FORCE_COLOR", raising=False)
+        monkeypatch.setattr(sys, "argv", ["stepscope", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        captured = capsysbinary.readouterr()
+        return Result(stopped.value.code, captured.out, captured.err.decode())
+
+    return run

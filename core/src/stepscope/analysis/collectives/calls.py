@@ -1,0 +1,310 @@
+"""Finds one rank's collectives, and gives them in the small form that travels to be matched.
+
+| Column | Holds |
+|---|---|
+| step, device, name, bytes, group, group_size | as in the `collectives` table |
+| start_ns, end_ns, base_ns | the span of the work, and the trace's base time |
+| paused_ns | the part of that span in which a fused operator only computed |
+| complete, step_start_ns | whether the call's step is whole, and when the host began it |
+| has_lost | whether the file may lack steps that the other ranks have |
+| clock | the host or the file whose clock the rank has, where known |
+| row | the first event of the work |
+| group_key, sequence, signature | what tells one collective from another, where recorded |
+| messages | of a send or receive: `0>1,1>0` for an exchange, with `?` or `1|3` for an open end |
+| slot | the device's place among the rank's, and -1 for the host |
+| world, in_several_groups | the job's size, and whether the rank's groups differ, where recorded |
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.collectives.facts import (
+    MESSAGES,
+    CollectiveFacts,
+    ProcessGroup,
+    Witness,
+    differ,
+    facts_of,
+    groups_of,
+    groups_of_threads,
+    only_group,
+    operation_in,
+    own_name,
+    world_size,
+)
+from stepscope.builtin.generic.kernels import SIGNAL
+from stepscope.model.columns import among, has_role, ints, named, nullable, spans_of
+from stepscope.model.counting import has_lost_steps
+from stepscope.model.host_time import communicates_on_host, stages_for_host
+from stepscope.model.trace import Trace, complete
+from stepscope.model.vocabulary import COLLECTIVE_ROLES, WORK_ROLES, EventType, Role
+from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.wording import encodable
+
+_DESCRIBED = {
+    "name": "str",
+    "bytes": "Int64",
+    "group": "str",
+    "group_size": "Int64",
+    "group_key": "str",
+    "sequence": "Int64",
+    "signature": "Int64",
+    "messages": "str",
+}
+_ANY_HOST = (None, "", "localhost")
+
+
+@attrs.frozen(eq=False, repr=False)
+class CollectiveRows:
+    """Rows of the events. A root is the host's event that stands for one call of a collective.
+
+    `calls` has the first `row` of each one's work, its `root` or NO_LINK, where and when it was
+    issued, the span of its work, and as `paused_ns` the part of that span which a fused operator
+    left to compute. `marks` has each host event under a root, outermost first.
+    """
+
+    calls: pd.DataFrame
+    marks: pd.DataFrame
+
+
+def communicates_on_device(events: pd.DataFrame) -> Mask:
+    return has_role(events, *WORK_ROLES) & among(events, "type", [EventType.DEVICE_COLLECTIVES])
+
+
+def locate(events: pd.DataFrame) -> CollectiveRows:
+    parent, launch = ints(events, "parent"), ints(events, "launch")
+    is_mark = has_role(events, *COLLECTIVE_ROLES)
+    is_operator = has_role(events, Role.COLLECTIVE_OPERATOR)
+    is_operator &= ~among(events, "name", ["record_param_comms"])
+    # A send that is not waited for at once lies around whatever its thread does next.
+    lingers = _host_messages(events, np.flatnonzero(is_operator))
+    wraps = is_mark & ~lingers
+    outermost = nearest(parent, wraps & (follow(nearest(parent, wraps), parent) == NO_LINK))
+    root = nearest(parent, is_operator)
+    root = np.where(root == NO_LINK, outermost, root)
+
+    work = _carriers(events, outermost)
+    in_graph = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch[work])
+    work_root = np.where(in_graph, NO_LINK, follow(root, launch[work]))
+    issuer = np.where(launch[work] == NO_LINK, work, launch[work])
+
+    is_host = communicates_on_host(events)
+    covers = (is_host & ~lingers) | has_role(events, Role.COLLECTIVE_ANNOTATION)
+    host = np.flatnonzero(is_host & (follow(nearest(parent, covers), parent) == NO_LINK))
+    host = host[~np.isin(root[host], work_root[work_root != NO_LINK])]
+    host_root = _started_in(events, host, np.flatnonzero(is_operator))
+
+    marks = np.flatnonzero(is_mark & ~is_host)
+    marks = marks[np.argsort(ints(events, "start_ns")[marks], kind="stable")]
+    computes = has_role(events, Role.KERNEL) & ~communicates_on_device(events)
+    fused = np.intersect1d(follow(root, launch[computes]), work_root[work_root != NO_LINK])
+    return CollectiveRows(
+        _calls(events, np.r_[work, host], np.r_[work_root, host_root], np.r_[issuer, host], fused),
+        pd.DataFrame({"row": marks, "root": root[marks]}),
+    )
+
+
+def _carriers(events: pd.DataFrame, outermost: Ints) -> Ints:
+    """Return the device work that carries collectives out.
+
+    Copies do so unless they only stage the data, for a kernel or for the host to send.
+    """
+    rows = np.flatnonzero(communicates_on_device(events))
+    work = events.take(rows)
+    is_copy = has_role(work, Role.COPY)
+    if not is_copy.any():
+        return rows
+    call = follow(outermost, ints(work, "launch"))
+    moves_data = ~is_copy & ~named(work, SIGNAL.search)
+    stages = np.isin(call, call[moves_data & (call != NO_LINK)]) | stages_for_host(work)
+    return rows[~(is_copy & stages)]
+
+
+def _host_messages(events: pd.DataFrame, operators: Ints) -> Mask:
+    """One that was given another title is known by the operator in which it starts."""
+    found = has_role(events, Role.HOST_COLLECTIVE)
+    rows = np.flatnonzero(found)
+    operator = _started_in(events, rows, operators)
+    titles = events[["name"]].take(np.where(operator == NO_LINK, rows, operator))
+    found[rows] = named(titles, lambda name: operation_in(name) in MESSAGES)
+    return found
+
+
+def _started_in(events: pd.DataFrame, rows: Ints, operators: Ints) -> Ints:
+    spans, line = spans_of(events), ints(events, "line")
+    starts = Spans(spans.start[rows], spans.start[rows])
+    return enclosing_among(operators, spans, line, starts, line[rows])
+
+
+def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: Ints) -> pd.DataFrame:
+    """The work that one root launched on one device is one call. Calls are in issue order."""
+    spans, device = spans_of(events), ints(events, "device")[rows]
+    parts = pd.DataFrame(
+        {
+            "row": rows,
+            "root": root,
+            "device": device,
+            "line": ints(events, "line")[issuer],
+            "issued_ns": spans.start[issuer],
+            "start_ns": spans.start[rows],
+            "end_ns": spans.end[rows],
+            "call": np.where((root == NO_LINK) | (device == NO_LINK), rows, root),
+        }
+    ).sort_values(["issued_ns", "start_ns"], kind="stable")
+    whole = parts.groupby(["call", "device"])
+    parts = parts.assign(
+        start_ns=whole["start_ns"].transform("min"),
+        end_ns=whole["end_ns"].transform("max"),
+        paused_ns=_gaps(parts[parts["root"].isin(fused)]).reindex(parts.index, fill_value=0),
+    )
+    return parts.drop_duplicates(["call", "device"], ignore_index=True).drop(columns="call")
+
+
+def _gaps(parts: pd.DataFrame) -> "pd.Series[int]":
+    """Return for each part the time within its call's span in which none of that call's runs."""
+    parts = parts.sort_values("start_ns", kind="stable")
+    call = parts.groupby(["call", "device"]).ngroup()
+    done_ns = parts["end_ns"].groupby(call).cummax()
+    earlier_ns = done_ns.groupby(call).shift(fill_value=np.iinfo(np.int64).max)
+    gap_ns = parts["start_ns"] - earlier_ns.clip(upper=parts["start_ns"])
+    return gap_ns.groupby(call).transform("sum")
+
+
+def collective_calls(trace: Trace) -> pd.DataFrame:
+    """Return the rank's collectives in the order in which it issued them."""
+    events = trace.events
+    communicates = communicates_on_device(events) | communicates_on_host(events)
+    if trace.is_aggregated or not communicates.any():  # totals have no times to match
+        events = events.iloc[:0]
+    located, known = locate(events), groups_of(trace)
+    calls = located.calls
+    described = pd.DataFrame(
+        _described(trace, located, known), columns=list(_DESCRIBED), dtype=object
+    )
+    device = ints(calls, "device")
+    slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
+    steps, step = trace.steps, pd.Series(events["step"].array.take(ints(calls, "row")))
+    return described.astype(_DESCRIBED).assign(
+        step=step,
+        row=ints(calls, "row").astype(np.int32),
+        device=nullable(device, device == NO_LINK),
+        slot=np.where(device == NO_LINK, NO_LINK, slot),
+        start_ns=calls["start_ns"],
+        end_ns=calls["end_ns"],
+        paused_ns=calls["paused_ns"],
+        complete=step.isin(steps["step"][complete(trace)]).astype(bool),
+        step_start_ns=step.map(_step_starts(trace)).fillna(calls["start_ns"]).astype("int64"),
+        clock=pd.Series(_clock_of(trace), calls.index, "str"),
+        has_lost=has_lost_steps(trace.diagnostics),
+        base_ns=np.int64(trace.base_time_ns),
+        world=np.int64(world_size(trace) or 0),
+        in_several_groups=differ(known),
+    )
+
+
+def _step_starts(trace: Trace) -> "pd.Series[int]":
+    """A window may be put off by the device's work, so the host's own marker comes first."""
+    starts = pd.concat([trace.host_markers, trace.steps]).groupby("step")["start_ns"].first()
+    return starts.astype("Int64")
+
+
+def _clock_of(trace: Trace) -> str | None:
+    """An export's ranks may be of any hosts, so only a recording is on one clock as a file."""
+    hosts = trace.metadata.get("hostnames") or [trace.metadata.get("host_name")]
+    if isinstance(hosts, list) and len(hosts) == 1 and hosts[0] not in _ANY_HOST:
+        return f"host {encodable(hosts[0])}"
+    is_file = not trace.source.startswith("<")  # such as <bytes>
+    return f"file {encodable(trace.source)}" if is_file and trace.is_as_recorded else None
+
+
+def _described(
+    trace: Trace, located: CollectiveRows, known: Sequence[ProcessGroup]
+) -> Iterator[tuple[object, ...]]:
+    calls, marks = located.calls, located.marks
+    witnesses = _witnesses(trace, np.r_[ints(calls, "row"), ints(marks, "row")])
+    under: defaultdict[int, list[Witness]] = defaultdict(list)
+    for root, witness in zip(marks["root"].tolist(), witnesses[len(calls) :], strict=True):
+        under[root].append(witness)
+    only, of_line = only_group(known), _groups_of_lines(trace, calls, known)
+    # A further replica names its peers as it numbered them itself.
+    rank = trace.rank % (world_size(trace) or trace.rank + 1)
+    batched = _batched(trace, located, under, partial(facts_of, assumed=only, known=known))
+    for at, (root, line) in enumerate(
+        zip(calls["root"].tolist(), calls["line"].tolist(), strict=True)
+    ):
+        facts = facts_of([*under[root], witnesses[at]], of_line.get(line, only), known)
+        parts = batched[at] if facts.name in (None, *MESSAGES) else []
+        if facts.name in ("send", "recv"):
+            parts.append(facts)
+        if parts:
+            yield _exchange(parts, rank)
+        else:
+            yield _row(facts, facts.name or own_name(witnesses[at].name))
+
+
+def _witnesses(trace: Trace, rows: Ints) -> list[Witness]:
+    chosen = trace.events[["name", "role"]].take(rows)
+    return list(map(Witness, chosen["name"].tolist(), chosen["role"].tolist(), trace.args(rows)))
+
+
+def _groups_of_lines(
+    trace: Trace, calls: pd.DataFrame, known: Sequence[ProcessGroup]
+) -> dict[int, ProcessGroup]:
+    workers = set(calls["line"][(calls["device"] == NO_LINK) & (calls["root"] == NO_LINK)])
+    threads = {
+        line.id: line.thread
+        for plane in trace.planes
+        for line in plane.lines
+        if line.id in workers and isinstance(line.thread, int)
+    }
+    of_thread = groups_of_threads(set(threads.values()), known)
+    return {line: of_thread[thread] for line, thread in threads.items() if thread in of_thread}
+
+
+def _batched(
+    trace: Trace,
+    located: CollectiveRows,
+    under: dict[int, list[Witness]],
+    describe: Callable[[Sequence[Witness]], CollectiveFacts],
+) -> defaultdict[int, list[CollectiveFacts]]:
+    """A send or receive that launched nothing is carried out by its thread's next call."""
+    calls, found = located.calls, defaultdict(list)
+    idle = np.setdiff1d(ints(located.marks, "root"), ints(calls, "root"))
+    facts = pd.Series([describe(under[root]) for root in idle], idle, object)
+    facts = facts[[one.name in ("send", "recv") for one in facts]]
+    if len(facts):
+        sent = trace.events.loc[facts.index, ["line", "start_ns"]].astype("int64")
+        carried = pd.merge_asof(
+            sent.assign(facts=facts).sort_values("start_ns"),
+            calls[["line", "issued_ns"]].reset_index(names="call"),
+            left_on="start_ns",
+            right_on="issued_ns",
+            by="line",
+            direction="forward",
+        ).dropna(subset="call")
+        for call, one in zip(carried["call"], carried["facts"], strict=True):
+            found[int(call)].append(one)
+    return found
+
+
+def _exchange(parts: Sequence[CollectiveFacts], rank: int) -> tuple[object, ...]:
+    names, sizes, group = {one.name for one in parts}, [one.size for one in parts], parts[0].group
+    peers = ["|".join(map(str, sorted(one.peers - {rank}))) or "?" for one in parts]
+    messages = {
+        f"{rank}>{peer}" if one.name == "send" else f"{peer}>{rank}"
+        for one, peer in zip(parts, peers, strict=True)
+    }
+    name = str(names.pop()) if len(names) == 1 else "send_recv"
+    size = None if None in sizes else sum(filter(None, sizes))
+    return _row(CollectiveFacts(name, size, group), name, ",".join(sorted(messages)))
+
+
+def _row(facts: CollectiveFacts, name: str, messages: str | None = None) -> tuple[object, ...]:
+    group = facts.group.name, facts.group.size, facts.group.key
+    return name, facts.size, *group, facts.sequence, facts.signature, messages

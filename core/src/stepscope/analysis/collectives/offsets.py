@@ -1,0 +1,207 @@
+"""Estimates how far each rank's clock is ahead, from the ends or the rhythm of collectives.
+
+Order is off if a rank loses one call in every step, or if ranks record different spans and no
+steps. The uneven distances between the ends of collectives still fit in only one place.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.collectives.facts import SYNCHRONISING
+from stepscope.model.columns import ints
+from stepscope.spans.sets import NO_LINK, Ints
+
+_DEVIATIONS = 3
+_ENOUGH_FOR_A_SPREAD = 5
+
+_FEWEST_CALLS = 5
+_SAMPLES = 16
+_PROBES = 2
+_CANDIDATES = 256
+_CLEARLY = 3
+
+
+def clock_offsets(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
+    """Return `reference`, `offset_ns`, `uncertainty_ns` and `collectives`, indexed by rank.
+
+    The reference is the lowest rank that collectives or a shared clock link a rank to. One with
+    none has no row. Ranks that share a clock have one offset, from the calls of them all.
+    """
+    leader = clock_leaders(calls)
+    ends = pd.DataFrame(
+        {
+            "rank": calls["rank"].map(leader),
+            "collective": collective,
+            "end_ns": calls["end_ns"] + since_first_base(calls),
+            "duration_ns": calls["end_ns"] - calls["start_ns"],
+            "tight": calls["name"].isin(SYNCHRONISING),
+        }
+    )[collective != NO_LINK]
+    # A broadcast or a message ends less evenly, so it serves only where nothing else links.
+    apart = ends["rank"].map(_references(ends[ends["tight"]])).fillna(ends["rank"])
+    ends = ends[ends["tight"] | (apart.groupby(ends["collective"]).transform("nunique") > 1)]
+    ends["shortest_ns"] = ends.groupby("collective")["duration_ns"].transform("min")
+    reference = _references(ends)
+    unlinked = np.setdiff1d(leader[leader.duplicated()], reference.index)
+    reference = pd.concat([reference, pd.Series(unlinked, unlinked)])
+    known = pd.DataFrame(0, reference.unique(), ["offset_ns", "uncertainty_ns"])
+    while len(known) < len(reference):
+        known = pd.concat([known, _neighbours(ends, known)])
+    found = leader.to_frame("leader").join(known.assign(reference=reference), "leader", "inner")
+    used = calls["rank"][ends.index].value_counts().reindex(found.index, fill_value=0)
+    return found.drop(columns="leader").assign(collectives=used).astype("int64").sort_index()
+
+
+def clock_leaders(calls: pd.DataFrame) -> "pd.Series[int]":
+    """Return for each rank the lowest one that has the same clock."""
+    ranks = calls[["rank", "clock"]].drop_duplicates("rank").set_index("rank", drop=False)
+    lowest = ranks.groupby("clock")["rank"].transform("min")
+    return lowest.fillna(ranks["rank"]).astype("int64").rename_axis(None)
+
+
+def replicas_of(calls: pd.DataFrame) -> "pd.Series[int]":
+    """Return for each rank the lowest one of its replica. Most jobs are one replica."""
+    if not (calls["rank"] >= calls["world"])[calls["world"] > 0].any():
+        return pd.Series(0, calls["rank"].unique())
+    return _references(calls.loc[calls["collective"].notna(), ["rank", "collective"]])
+
+
+def against_anchors(
+    calls: pd.DataFrame, collective: Ints, anchors: "pd.Series[int] | None" = None
+) -> pd.DataFrame:
+    """Set each matched call against that of its `anchor`, by default its collective's lowest rank.
+
+    `ahead_ns` is how much later it ends. The two overlap if the rank's clock is ahead of the
+    anchor's by between `least_ns` and `most_ns`. `shorter_ns` is the shorter one's duration.
+    Only the kinds that all ranks leave together are listed.
+    """
+    base_ns = since_first_base(calls)
+    rows = calls[["rank"]].assign(
+        collective=collective,
+        start_ns=calls["start_ns"] + base_ns,
+        end_ns=calls["end_ns"] + base_ns,
+    )[(collective != NO_LINK) & calls["name"].isin(SYNCHRONISING)]
+    if anchors is None:
+        anchors = rows.groupby("collective")["rank"].transform("min")
+    own = rows.assign(anchor=anchors.reindex(rows.index, fill_value=NO_LINK), row=rows.index)
+    pairs: pd.DataFrame = (
+        own[own["rank"] != own["anchor"]]
+        .merge(
+            rows.rename(columns={"rank": "anchor"}),
+            on=["collective", "anchor"],
+            suffixes=("", "_of_anchor"),
+        )
+        .set_index("row")
+    )
+    start_ns, end_ns = pairs["start_ns_of_anchor"], pairs["end_ns_of_anchor"]
+    return pairs[["rank", "anchor"]].assign(
+        ahead_ns=pairs["end_ns"] - end_ns,
+        least_ns=pairs["start_ns"] - end_ns,
+        most_ns=pairs["end_ns"] - start_ns,
+        shorter_ns=np.minimum(pairs["end_ns"] - pairs["start_ns"], end_ns - start_ns),
+    )
+
+
+def since_first_base(calls: pd.DataFrame) -> Ints:
+    base_ns = ints(calls, "base_ns")
+    since_ns: Ints = base_ns - base_ns[:1].sum()
+    return since_ns
+
+
+def _references(ends: pd.DataFrame) -> "pd.Series[int]":
+    lowest = ends["rank"]
+    while True:
+        in_collective = lowest.groupby(ends["collective"]).transform("min")
+        lower = in_collective.groupby(ends["rank"]).transform("min")
+        if lower.equals(lowest):
+            return lowest.groupby(ends["rank"]).first()
+        lowest = lower
+
+
+def _neighbours(ends: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+    """Return the offsets of the ranks that share a collective with a known one."""
+    is_known = ends["rank"].isin(known.index)
+    anchors = ends[is_known].join(known, on="rank").sort_values("uncertainty_ns", kind="stable")
+    anchors = anchors.drop_duplicates("collective").set_index("collective")
+    anchors["true_ns"] = anchors["end_ns"] - anchors["offset_ns"]
+    rows = ends[~is_known].join(anchors[["true_ns", "uncertainty_ns"]], "collective", "inner")
+    ahead_ns, rank = rows["end_ns"] - rows["true_ns"], rows["rank"]
+    # A median is a float, which cannot hold the distance between two epochs exactly.
+    rough_ns = ahead_ns.groupby(rank).first()
+    rest_ns = ahead_ns - rank.map(rough_ns)
+    median_ns = rest_ns.groupby(rank).median()
+    spread_ns = _DEVIATIONS * (rest_ns - rank.map(median_ns)).abs().groupby(rank).median()
+    by_rank = rows.groupby("rank")
+    are_few = by_rank["collective"].nunique() < _ENOUGH_FOR_A_SPREAD
+    floor_ns = by_rank["shortest_ns"].min().where(are_few, 0)
+    own_ns = np.maximum(spread_ns.round().astype("int64"), floor_ns)
+    return pd.DataFrame(
+        {
+            "offset_ns": rough_ns + median_ns.round().astype("int64"),
+            "uncertainty_ns": own_ns + by_rank["uncertainty_ns"].max(),
+        }
+    )
+
+
+class _Fit(NamedTuple):
+    """How far a rank is still ahead, and how far its ends miss the anchor's, then and before."""
+
+    ahead_ns: int
+    miss_ns: int
+    missed_ns: int
+
+
+def refitted(calls: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of `offsets` that are clearly wrong, with better values."""
+    rows = calls[["rank", "kind", "channel"]].assign(
+        end_ns=calls["end_ns"] + since_first_base(calls),
+        duration_ns=calls["end_ns"] - calls["start_ns"],
+    )
+    by_order = calls["name"].isin(SYNCHRONISING) & ~calls["numbered"]
+    rows = rows[by_order & rows["rank"].isin(offsets.index)].sort_values("end_ns", kind="stable")
+    rank, kind, end_ns = ints(rows, "rank"), ints(rows, "kind"), ints(rows, "end_ns")
+    duration_ns, leader = ints(rows, "duration_ns"), clock_leaders(calls)[offsets.index]
+    found = offsets.copy()
+    for _, channel in pd.Series(np.arange(len(rows))).groupby(ints(rows, "channel")):
+        by_rank = [own.to_numpy() for _, own in channel.groupby(rank[channel])]
+        anchor = max(by_rank, key=len)
+        known = found.loc[rank[anchor[0]]]
+        true_ns = end_ns[anchor] - known["offset_ns"]
+        for own in by_rank:
+            clock = leader[rank[own[0]]]
+            if clock == leader[rank[anchor[0]]] or len(own) < _FEWEST_CALLS:
+                continue
+            guess_ns = found["offset_ns"][rank[own[0]]]
+            fit = _better_fit(end_ns[own] - guess_ns, kind[own], true_ns, kind[anchor])
+            if fit is None:
+                continue
+            # Calls that alternate can fit closer by chance, one call on. Ends that already lie
+            # within a call of each other give way only to clocks that agree better.
+            apart_ns = guess_ns - known["offset_ns"]
+            fits = 2 * fit.missed_ns < min(np.median(duration_ns[one]) for one in (own, anchor))
+            if not (fits and abs(apart_ns) < abs(apart_ns + fit.ahead_ns)):
+                found.loc[leader == clock, ["reference", "offset_ns", "uncertainty_ns"]] = [
+                    known["reference"],
+                    guess_ns + fit.ahead_ns,
+                    known["uncertainty_ns"] + _CLEARLY * fit.miss_ns,
+                ]
+    return found[found["offset_ns"] != offsets["offset_ns"]]
+
+
+def _better_fit(own_ns: Ints, own_kind: Ints, anchor_ns: Ints, anchor_kind: Ints) -> _Fit | None:
+    candidates = [np.zeros(1, np.int64)]
+    for probe in len(own_ns) // 2 + np.arange(_PROBES):
+        ahead_ns = own_ns[probe] - anchor_ns[anchor_kind == own_kind[probe]]
+        candidates.append(ahead_ns[np.argsort(np.abs(ahead_ns))[:_CANDIDATES]])
+    ahead_ns = np.concatenate(candidates)
+    samples = np.unique(np.linspace(0, len(own_ns) - 1, _SAMPLES).astype(np.int64))
+    moved_ns = own_ns[samples] - ahead_ns[:, None]
+    nearest = np.searchsorted(anchor_ns[:-1] + np.diff(anchor_ns) // 2, moved_ns)
+    miss_ns = np.sort(np.abs(moved_ns - anchor_ns[nearest]))[:, len(samples) // 2]
+    best = miss_ns.argmin()
+    pairs_anew = (nearest[best] != nearest[0]).mean() > 1 / 2
+    if pairs_anew and _CLEARLY * miss_ns[best] < miss_ns[0]:
+        return _Fit(int(ahead_ns[best]), int(miss_ns[best]), int(miss_ns[0]))
+    return None

@@ -1,0 +1,196 @@
+"""Finds the calls of different ranks that are one collective: by their order, then by time."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.collectives.facts import END_MARGIN_NS, SYNCHRONISING
+from stepscope.analysis.collectives.offsets import against_anchors, clock_leaders, since_first_base
+from stepscope.model.columns import ints
+from stepscope.spans.sets import NO_LINK, Ints
+
+_OPEN = re.compile(r"\d+(?:\|\d+)+")
+
+_KINDS = ["kind", "reference"]
+
+
+def with_peers(calls: pd.DataFrame) -> "pd.Series[str]":
+    """Return the `messages`, each with one rank or `?` at either end."""
+    messages = _with_likely_peers(calls)
+    unknown = messages.str.contains("?", regex=False)
+    ranks = calls["rank"][unknown].unique()
+    # If only two ranks of a whole job have unknown peers, those are each other.
+    if len(ranks) != 2 or calls["rank"].nunique() < calls["world"].max():
+        return messages
+    peers = ranks.sum() - calls["rank"][unknown]
+    filled = [
+        ",".join(sorted(text.replace("?", str(peer)).split(",")))
+        for text, peer in zip(messages[unknown], peers, strict=True)
+    ]
+    return messages.mask(unknown, pd.Series(filled, peers.index, "str"))
+
+
+def _with_likely_peers(calls: pd.DataFrame) -> "pd.Series[str]":
+    """Of several possible peers, take the one whose own file allows the message."""
+    distinct = calls[["rank", "messages"]].dropna().drop_duplicates()
+    allowed_by: defaultdict[str, set[int]] = defaultdict(set)
+    for rank, text in distinct.itertuples(index=False):
+        for message in text.split(","):
+            for reading in _readings(message):
+                allowed_by[reading].add(rank)
+
+    def settled(message: str) -> str:
+        agreed = [one for one in _readings(message) if len(allowed_by[one]) == 2]
+        return agreed[0] if len(agreed) == 1 else _OPEN.sub("?", message)
+
+    texts = {text: ",".join(sorted(map(settled, text.split(",")))) for text in distinct["messages"]}
+    return calls["messages"].map(texts).astype("str")
+
+
+def _readings(message: str) -> list[str]:
+    sources, destinations = (end.split("|") for end in message.split(">"))
+    return [f"{source}>{destination}" for source in sources for destination in destinations]
+
+
+def with_kinds(calls: pd.DataFrame) -> pd.DataFrame:
+    """Add `kind`, which calls share if they can be one collective, and `limit`, its most ranks.
+
+    The kinds of one `channel` are called by the same ranks.
+    """
+    messages = with_peers(calls)
+    is_message = messages.notna()
+    name = calls["name"].mask(is_message, "")
+    facts = calls[["group_key", "sequence", "signature"]]
+    # What one rank does not record tells nothing about the others either.
+    on_rank = facts.notna().groupby([name, calls["rank"]]).transform("any")
+    facts = facts.where(on_rank.groupby(name).transform("all"))
+    numbered = facts["sequence"].notna()
+    keys = facts.assign(
+        signature=facts["signature"].mask(numbered),
+        name=name,
+        slot=calls["slot"],
+        messages=messages,
+        # Ranks beyond the job's size are of further replicas, which meet only their own.
+        replica=calls["rank"] // calls["world"].where(calls["world"] > 0, np.iinfo(np.int64).max),
+    )
+    return calls.assign(
+        messages=messages,
+        numbered=numbered,
+        kind=_numbers(keys),
+        channel=_numbers(keys[["group_key", "slot", "replica"]]),
+        limit=calls["group_size"].mask(is_message, 2).fillna(len(calls)).astype("int64"),
+    )
+
+
+def split_kinds(calls: pd.DataFrame, subgroup: Ints) -> pd.DataFrame:
+    keys = calls[["kind", "channel"]].assign(subgroup=subgroup)
+    return calls.assign(**{key: _numbers(keys[[key, "subgroup"]]) for key in ("kind", "channel")})
+
+
+def by_order(calls: pd.DataFrame, *, in_steps: bool = True, even: bool = True) -> Ints:
+    """Number the collectives: the nth calls of a kind are one.
+
+    With `even`, that holds only among ranks that have equally many, as one may have lost a call.
+    """
+    step = np.where(calls["numbered"], NO_LINK, ints(calls, "step")) if in_steps else NO_LINK
+    keys = calls[["kind"]].assign(step=step)
+    runs = keys.assign(rank=calls["rank"]).groupby(["kind", "step", "rank"])
+    count = runs["kind"].transform("size") if even else 0
+    return plausible(calls, _numbers(keys.assign(place=runs.cumcount(), count=count)))
+
+
+def plausible(calls: pd.DataFrame, collective: Ints) -> Ints:
+    """Return NO_LINK for a call that is alone, or among more ranks than its group has."""
+    size = np.bincount(collective + 1)[collective + 1]
+    # A bare exchange is of all with all only if all have it. Otherwise its peers are not known.
+    is_bare = (calls["name"] == "send_recv") & calls["messages"].isna()
+    least = np.where(is_bare, calls["rank"].nunique(), 0).clip(min=2)
+    return np.where((least <= size) & (size <= ints(calls, "limit")), collective, NO_LINK)
+
+
+def _numbers(keys: pd.DataFrame) -> Ints:
+    return keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy(np.int64)
+
+
+def corrected(calls: pd.DataFrame, collective: Ints, offsets: pd.DataFrame) -> Ints:
+    """Undo matches that cannot have run together, and place the calls that order could not."""
+    rows = _aligned(calls, offsets).assign(collective=lambda rows: collective[rows.index])
+    apart = _apart(rows[rows["tight"] & (rows["collective"] != NO_LINK)])
+    rows.loc[apart, "collective"] = NO_LINK
+    found = collective.copy()
+    found[rows.index] = _completed(rows, len(calls))
+    return plausible(calls, found)
+
+
+def on_shared_clocks(calls: pd.DataFrame, collective: Ints, offsets: pd.DataFrame) -> Ints:
+    """Place by time the calls of a rank that order has out of step with one on its own clock."""
+    if (leader := clock_leaders(calls)).is_unique:
+        return collective
+    pairs = against_anchors(calls, collective)
+    pairs = pairs[pairs["rank"].map(leader) == pairs["anchor"].map(leader)]
+    overlapping = ((pairs["least_ns"] <= 0) & (pairs["most_ns"] >= 0)).groupby(pairs["rank"]).mean()
+    is_adrift = calls["rank"].isin(overlapping.index[overlapping < 1 / 2]) & ~calls["numbered"]
+    if not is_adrift.any():
+        return collective
+    placed = corrected(calls, np.where(is_adrift, NO_LINK, collective), offsets)
+    # Devices stamp their times a little apart. Short calls then overlap in no order at all.
+    return placed if (placed[is_adrift] != NO_LINK).mean() > 1 / 2 else collective
+
+
+def _aligned(calls: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
+    """A sequence number needs no check."""
+    rows = calls[["rank", "kind", "start_ns", "end_ns"]].assign(
+        base_ns=since_first_base(calls), tight=calls["name"].isin(SYNCHRONISING)
+    )
+    rows = rows[~calls["numbered"]].join(offsets, on="rank", how="inner")
+    shift_ns = rows["base_ns"] - rows["offset_ns"]
+    return rows[["rank", "kind", "tight", "reference", "uncertainty_ns"]].assign(
+        start_ns=rows["start_ns"] + shift_ns, end_ns=rows["end_ns"] + shift_ns
+    )
+
+
+def _apart(rows: pd.DataFrame) -> pd.Index:
+    """Medians, so that one bad record does not undo the match of a thousand ranks."""
+    together = rows.groupby("collective")
+    start_ns = together["start_ns"].transform("quantile", 0.5, interpolation="higher")
+    end_ns = together["end_ns"].transform("quantile", 0.5, interpolation="lower")
+    margin_ns = END_MARGIN_NS + 3 * together["uncertainty_ns"].transform("max")
+    gap_ns = np.maximum(rows["start_ns"] - end_ns, start_ns - rows["end_ns"])
+    return rows.index[gap_ns > margin_ns]
+
+
+def _completed(rows: pd.DataFrame, unused: int) -> Ints:
+    """The anchors of a kind are the calls of the rank that has most. Others join their matches."""
+    count = rows.groupby([*_KINDS, "rank"])["rank"].transform("size")
+    fullest = rows.loc[count.groupby([rows[key] for key in _KINDS]).transform("idxmax"), "rank"]
+    is_anchor = rows["rank"] == fullest.to_numpy()
+    is_open = is_anchor & (rows["collective"] == NO_LINK)
+    rows = rows.assign(collective=rows["collective"].mask(is_open, rows.index.to_series() + unused))
+    is_placed = rows["collective"].isin(rows["collective"][is_anchor])
+    claims = pd.concat([rows[is_placed], _nearest(rows[~is_placed], rows[is_anchor])])
+    granted = claims.drop_duplicates(["rank", "collective"])
+    rows.loc[granted.index, "collective"] = granted["collective"]
+    return ints(rows, "collective")
+
+
+def _nearest(rows: pd.DataFrame, anchors: pd.DataFrame) -> pd.DataFrame:
+    """Give each row the collective of the anchor that ends nearest, if the two overlap.
+
+    The closest pairs come first.
+    """
+    pairs = pd.merge_asof(
+        rows.drop(columns="collective").reset_index(names="row").sort_values("end_ns"),
+        anchors.assign(anchor_ns=anchors["end_ns"]).sort_values("end_ns"),
+        on="end_ns",
+        by=_KINDS,
+        direction="nearest",
+        suffixes=("", "_of_anchor"),
+    ).set_index("row")
+    gap_ns = np.maximum(
+        pairs["start_ns"] - pairs["anchor_ns"], pairs["start_ns_of_anchor"] - pairs["end_ns"]
+    )
+    pairs = pairs[gap_ns <= pairs["uncertainty_ns"] + pairs["uncertainty_ns_of_anchor"]]
+    closest_first: pd.DataFrame = pairs.iloc[(pairs["end_ns"] - pairs["anchor_ns"]).abs().argsort()]
+    return closest_first[["rank", "collective"]]

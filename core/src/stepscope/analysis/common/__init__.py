@@ -1,1 +1,0 @@
-"""What several tables are computed from."""

@@ -1,0 +1,130 @@
+"""Cuts each device's idle time into pieces, and finds the causes of each."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import among, has_role, ints, on_device, spans_of
+from stepscope.model.host_time import computing_operators, operator_time
+from stepscope.model.names import collector_frames
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import (
+    CATEGORIES,
+    LAUNCH_ROLES,
+    OPERATOR_ROLES,
+    SYNC_ROLES,
+    TREE_ROLES,
+    WORK_ROLES,
+    EventType,
+    Role,
+)
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+
+_HOST_WORK = [one for one in CATEGORIES["host_compute"] if one != EventType.HOST_RUNTIME]
+# In order of priority. Each has the roles and the types of the host events that show it.
+_ON_HOST = {
+    "input": ((Role.DATA_LOADER,), CATEGORIES["input"]),
+    "compile": ((), CATEGORIES["compile"]),
+    "profiler": ((), ()),
+    "gc": ((Role.GARBAGE_COLLECTION,), ()),
+    "host_collective": ((Role.HOST_COLLECTIVE,), (EventType.HOST_TO_HOST,)),
+    "allocation": ((Role.ALLOCATION, Role.FREE), ()),
+    "sync": ((*SYNC_ROLES, Role.BLOCKING_COPY, Role.FULL_QUEUE), ()),
+    "launch": (LAUNCH_ROLES, (EventType.HOST_PREPARE,)),
+    "operator": (OPERATOR_ROLES, _HOST_WORK),
+}
+HOST_CAUSES = tuple(_ON_HOST)
+CAUSES = ("queued", *HOST_CAUSES, "python", "unknown")
+_NEVER = np.iinfo(np.int64).max
+
+
+@attrs.frozen(eq=False, repr=False)
+class IdleTime:
+    """The parts of one device's gaps that lie in one window each, in time order.
+
+    `gap` numbers the gaps, `window` is a position among the windows, `before` and `after` are
+    rows of work or NO_LINK, and `by_cause` has a column for each of CAUSES.
+    """
+
+    device: int
+    pieces: Spans
+    gap: Ints
+    window: Ints
+    before: Ints
+    after: Ints
+    by_cause: Ints
+
+
+def shows_cause(events: pd.DataFrame, cause: str) -> Mask:
+    if cause == "profiler":
+        return has_role(events, Role.OVERHEAD) & among(events, "type", CATEGORIES["other"])
+    roles, types = _ON_HOST[cause]
+    found = (has_role(events, *roles) | among(events, "type", types)) & on_device(events, None)
+    return found | collector_frames(events) if cause == "gc" else found
+
+
+def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
+    """`windows` are in order and do not overlap."""
+    events = trace.events
+    if not trace.devices:
+        return
+    spans, launch = spans_of(events), ints(events, "launch")
+    active = _active_so_far(events)
+    has_host = has_role(events, *TREE_ROLES).any()
+    # What is left of the work of steps that were cut away still keeps the device busy.
+    is_busy = has_role(events, *WORK_ROLES) | (
+        has_role(events, Role.CONTEXT) & ~among(events, "type", [EventType.DEVICE_WAIT_DEVICE])
+    )
+    for device in trace.devices:
+        rows = np.flatnonzero(is_busy & on_device(events, device))
+        returned_ns = np.where(launch[rows] == NO_LINK, _NEVER, spans.end[launch[rows]])
+        order = np.lexsort((returned_ns, spans.start[rows]))
+        rows, returned_ns = rows[order], np.r_[returned_ns[order], _NEVER]
+        gaps, ends_last = _gaps(spans[rows])
+        pieces, gap, window = gaps.split_by(windows)
+        after = np.r_[rows, NO_LINK][gap]
+        unknown = np.where(after == NO_LINK, not has_host, follow(launch, after) == NO_LINK)
+        by_cause = _by_cause(pieces, returned_ns[gap], unknown, active)
+        yield IdleTime(device, pieces, gap, window, follow(rows, ends_last[gap]), after, by_cause)
+
+
+def _active_so_far(events: pd.DataFrame) -> list[Spans]:
+    """Return for each of the host's causes when it, or one that outranks it, is active."""
+    spans = spans_of(events)
+    unions = [spans[:0]]
+    for cause in HOST_CAUSES:
+        own = spans[shows_cause(events, cause)]
+        if cause == "host_collective" and len(own):
+            own = own.union().without(_launchers_computing(events))[0]
+        unions.append(unions[-1].joined(own).union())
+    return unions[1:]
+
+
+def _launchers_computing(events: pd.DataFrame) -> Spans:
+    """A collective does not hold up the device while the threads that feed it run operators."""
+    line, launch = ints(events, "line"), ints(events, "launch")
+    feeds = np.isin(line, np.unique(line[launch[launch != NO_LINK]]))
+    return operator_time(events, computing_operators(events) & feeds)
+
+
+def _gaps(work: Spans) -> tuple[Spans, Ints]:
+    """Return the gap before each piece of work and after the last, and the work that opens it."""
+    reach = np.maximum.accumulate(work.end)
+    ends_last = np.maximum.accumulate(np.where(work.end == reach, np.arange(len(work)), 0))
+    return Spans(np.r_[-_NEVER, reach], np.r_[work.start, _NEVER]), np.r_[NO_LINK, ends_last]
+
+
+def _by_cause(pieces: Spans, returned_ns: Ints, unknown: Mask, active: list[Spans]) -> Ints:
+    known_end = np.where(unknown, pieces.start, pieces.end)
+    waiting = Spans(pieces.start, returned_ns.clip(pieces.start, known_end))
+    by_cause = np.empty((len(CAUSES), len(pieces)), np.int64)
+    by_cause[0], by_cause[-1] = known_end - waiting.end, pieces.end - known_end
+    explained_ns = np.zeros_like(known_end)
+    for row, union in enumerate(active, 1):
+        by_cause[row] = union.covered_within(waiting) - explained_ns
+        explained_ns += by_cause[row]
+    by_cause[-2] = waiting.end - waiting.start - explained_ns
+    return by_cause.T

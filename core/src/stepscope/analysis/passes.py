@@ -1,0 +1,183 @@
+"""Tells the backward pass from the forward pass, and links the two."""
+
+import re
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import CallTree
+from stepscope.formats.values import integers_in
+from stepscope.model.captured_calls import AUTOGRAD_ARGS
+from stepscope.model.columns import has_role, ints, mapped, matching, spans_of
+from stepscope.model.links import match_ids
+from stepscope.model.names import scopes_of
+from stepscope.model.vocabulary import OPERATOR_ROLES, Role
+from stepscope.spans.nesting import enclosing_among, holds_at
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+
+_EVALUATION = r"^autograd::engine::evaluate_function: "
+# Before 2022 nothing wrapped a backward function, so only its own name tells.
+_BACKWARD_FUNCTION = r"^torch::autograd::|^(torch::jit::.*|\w+)Backward\d*$"
+# Without this, `aten::_softmax` and `SoftmaxBackward0` differ only in case.
+_AROUND_STEM = re.compile(r"^.*(::|: )|Backward\d*$|_")
+
+_PHASES = {
+    "recomputation": re.compile(r"(^|/)rematted_computation/"),
+    "backward": re.compile(r"(^|[/(])transpose\(|(^|/)(gradient_tape|gradients(_\d+)?)/"),
+    "optimiser": re.compile(r"(?i)(^|/)(optimi[sz]er|adam\w*|sgd|rmsprop|adagrad|lamb)/"),
+}
+_TRANSFORMED = re.compile(r"^(?:(?:transpose|jvp|vmap|remat|checkpoint)\()+(.*?)\)+$")
+_NO_MODULE = re.compile(
+    r"^(gradient_tape|gradients(_\d+)?|checkpoint|remat|rematted_computation|p?jit\(main\))?$"
+)
+
+
+def is_backward_operator(events: pd.DataFrame) -> Mask:
+    """Return the operators that have the name of a backward function, or of its wrapper."""
+    named = matching(events, "name", f"{_EVALUATION}|{_BACKWARD_FUNCTION}")
+    return named & has_role(events, *OPERATOR_ROLES)
+
+
+def backward_operators(tree: CallTree) -> Mask:
+    """Return the operators that run one node of the autograd graph."""
+    is_operator = has_role(tree.nodes, *OPERATOR_ROLES)
+    found = is_operator & matching(tree.nodes, "name", _EVALUATION)
+    functions = is_operator & matching(tree.nodes, "name", _BACKWARD_FUNCTION)
+    if not found.any():
+        return functions
+    return found | (functions & holds_at(found, tree.parent))
+
+
+def autograd_threads(tree: CallTree, is_backward: Mask) -> tuple[Mask, int]:
+    """Return which nodes lie on the engine's own threads, and the line that waits for those."""
+    line = ints(tree.nodes, "line")
+    counted = has_role(tree.nodes, *OPERATOR_ROLES) & (line != NO_LINK)
+    inside = tree.innermost(is_backward) != NO_LINK
+    lines = line.max(initial=0) + 2
+    backward, others = (
+        np.bincount(line[counted & part], None, lines) for part in (inside, ~inside)
+    )
+    is_own = backward > 2 * others
+    steps = np.bincount(line[has_role(tree.nodes, Role.STEP_MARKER)], None, lines)
+    caller = int((steps if steps.any() else others).argmax())
+    is_own[caller] = False
+    return is_own[line], caller
+
+
+def joined_across_threads(tree: CallTree) -> CallTree:
+    """Hang what the engine's threads ran under the call that waited for it.
+
+    Host times then no longer nest, so this serves device time only.
+    """
+    on_own_thread, caller = autograd_threads(tree, backward_operators(tree))
+    spans, line = spans_of(tree.nodes), ints(tree.nodes, "line")
+    roots = np.flatnonzero(on_own_thread & (tree.parent == NO_LINK))
+    waiting = np.flatnonzero(line == caller)
+    begun = Spans(spans.start[roots], spans.start[roots])
+    parent = tree.parent.copy()
+    parent[roots] = enclosing_among(waiting, spans, line, begun, np.full(len(roots), caller))
+    return attrs.evolve(tree, parent=parent)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Sequences:
+    """Autograd's number for each node, and its own number for the forward thread, or NO_LINK."""
+
+    number: Ints
+    thread: Ints
+
+    @classmethod
+    def of(cls, tree: CallTree, wanted: Mask) -> "Sequences":
+        records = np.where(wanted, ints(tree.nodes, "record"), NO_LINK)
+        row, values = tree.args.distinct(records, AUTOGRAD_ARGS)
+        numbers = (
+            integers_in(values, [key]).fillna(NO_LINK).to_numpy(np.int64) for key in AUTOGRAD_ARGS
+        )
+        return cls(*(column[row] for column in numbers))
+
+
+def recomputing(tree: CallTree, is_backward: Mask, sequences: Sequences) -> Mask:
+    """Return the forward operators inside the backward pass.
+
+    A library's operator gets a sequence number only while gradients are enabled. A custom
+    function always gets one, so it counts only beside such an operator.
+    """
+    around = tree.innermost(is_backward)
+    numbered: Mask = (sequences.number != NO_LINK) & (sequences.thread <= 0) & ~is_backward
+    builds_a_graph = np.unique(around[numbered & matching(tree.nodes, "name", "::")])
+    return numbered & np.isin(around, builds_a_graph[builds_a_graph != NO_LINK])
+
+
+def forward_operators(tree: CallTree, is_backward: Mask, sequences: Sequences) -> Ints:
+    """Return for each backward operator the forward one that made it, or NO_LINK.
+
+    Operators share a number until one of them makes a node, so the last one is the maker.
+    """
+    numbered = sequences.number != NO_LINK
+    wanted = np.flatnonzero(numbered & is_backward)
+    offered = np.flatnonzero(numbered & ~is_backward & (sequences.thread <= 0))
+    line = ints(tree.nodes, "line") + 1
+    own_line = pd.Series(sequences.thread[wanted]).map(_lines(tree, sequences, wanted, offered))
+    lines = line.max(initial=0) + 2
+    found = np.full(len(line), NO_LINK)
+    found[wanted], _ = match_ids(
+        wanted,
+        sequences.number[wanted] * lines + own_line.fillna(-2).to_numpy(np.int64) + 1,
+        offered,
+        sequences.number[offered] * lines + line[offered],
+        ints(tree.nodes, "start_ns"),
+    )
+    return found
+
+
+def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) -> dict[int, int]:
+    """Find the line of each of autograd's threads, which the trace does not state.
+
+    Each counts its own sequence. A line fits where it has the same number earlier, and better
+    where the names and the devices agree too. Equal fits go by the order of first use.
+    """
+    device = np.full(len(tree.nodes) + 1, NO_LINK)
+    device[tree.around_work(tree.innermost(sequences.number != NO_LINK))] = ints(
+        tree.work, "device"
+    )
+    stems = mapped(tree.nodes["name"], lambda name: _AROUND_STEM.sub("", name).lower())
+    facts = tree.nodes[["line", "start_ns"]].assign(
+        number=sequences.number, thread=sequences.thread, stem=stems.cat.codes, device=device[:-1]
+    )
+    pairs = facts.iloc[backward].merge(facts.iloc[forward], on="number", suffixes=("_later", ""))
+    pairs = pairs[pairs["start_ns"] <= pairs["start_ns_later"]]
+    same_device = (pairs["device"] == pairs["device_later"]) & (pairs["device"] != NO_LINK)
+    pairs = pairs.assign(fit=1 + (pairs["stem"] == pairs["stem_later"]) + same_device)
+    by_number = pairs.groupby(["thread_later", "line", "number"]).agg(
+        {"fit": "max", "start_ns": "min"}
+    )
+    fits = by_number.groupby(["thread_later", "line"]).agg({"fit": "sum", "start_ns": "min"})
+    fits = fits[fits["fit"] == fits.groupby("thread_later")["fit"].transform("max")]
+    found: dict[int, int] = {}
+    for _, best in fits.reset_index().sort_values("start_ns").groupby("thread_later"):
+        lines = best["line"].tolist()
+        free = (line for line in lines if line not in found.values())
+        found[best["thread_later"].iloc[0]] = next(free, lines[0])
+    return found
+
+
+def phase_of(op: str) -> str | None:
+    return next((phase for phase, pattern in _PHASES.items() if pattern.search(op)), None)
+
+
+def is_differentiated(op: str) -> bool:
+    """JAX marks the forward pass of a gradient."""
+    return "jvp(" in op
+
+
+def modules_of(op: str) -> tuple[str, ...]:
+    """Return the op's scopes as the forward pass has them."""
+    scopes = (_unwrapped(scope) for scope in scopes_of(op))
+    return tuple(scope for scope in scopes if not _NO_MODULE.match(scope))
+
+
+def _unwrapped(scope: str) -> str:
+    if not (found := _TRANSFORMED.match(scope)):
+        return scope.removesuffix("_grad")
+    return found[1] + ")" * (found[1].count("(") - found[1].count(")"))

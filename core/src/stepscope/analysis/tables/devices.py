@@ -1,0 +1,55 @@
+"""The `devices` table."""
+
+import pandas as pd
+
+from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.blame import blaming
+from stepscope.model.columns import among, has_role, on_device, spans_of, weights
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, EventType
+
+_COLUMNS = {
+    "device": "int64",
+    "vendor": "str",
+    "name": "str",
+    "events": "int64",
+    "busy_ns": "int64",
+    "communication_ns": "int64",
+    "exposed_communication_ns": "int64",
+}
+
+
+def devices(trace: Trace) -> pd.DataFrame:
+    """Return each device's busy and communication time, as unions.
+
+    Exposed communication is the part with no compute beside it. Fills are compute; copies are not.
+    """
+    events = trace.events
+    spans = spans_of(events)
+    is_work = has_role(events, *WORK_ROLES)
+    is_compute = among(events, "type", CATEGORIES["device_compute"])
+    is_collective = among(events, "type", [EventType.DEVICE_COLLECTIVES])
+    weight, rows = weights(events), []
+    for device in trace.devices:
+        work = is_work & on_device(events, device)
+        communication = spans[work & is_collective].union()
+        hidden_ns = spans[work & is_compute].covered_within(communication).sum()
+        with blaming(trace.vendor, "describe_device"):
+            model = trace.describe_device(device)
+        rows.append(
+            (
+                device,
+                trace.vendor,
+                model,
+                weight[work].sum(),
+                spans[work].covered(),
+                communication.covered(),
+                communication.covered() - hidden_ns,
+            )
+        )
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+DEVICES = Analysis(
+    "devices", "Each device's busy, communication and exposed time.", devices, reads="totals"
+)

@@ -1,0 +1,137 @@
+"""The `idle` and `gaps` tables: a device's idle time by cause, and gap by gap."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import sources_at
+from stepscope.analysis.idle_time import CAUSES, HOST_CAUSES, IdleTime, idle_time, shows_cause
+from stepscope.analysis.tabulation import finished, largest_first
+from stepscope.hooks.analysis import Analysis, Option, Scope
+from stepscope.model.columns import has_role, ints, spans_of, texts_of
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import TREE_ROLES, Role
+from stepscope.spans.nesting import enclosing_among, follow, sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Spans
+
+_NUMBERS = ["device", "step", "start_ns", "end_ns", "duration_ns", "cause", "cause_ns"]
+_LINKS = ["before", "after"]
+
+
+def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
+    """Return the time in the windows in which a device did no work, by cause.
+
+    A cause that took no time has no row. `share` is of the windows' length. The totals by cause
+    are of the complete steps.
+    """
+    steps = trace.steps[scope.holds(trace.steps)] if by == "step" else scope.counted(trace)
+    windows = spans_of(steps)
+    by_cause = np.zeros((len(steps), len(trace.devices), len(CAUSES)), np.int64)
+    for position, found in enumerate(idle_time(trace, windows)):
+        for column, time_ns in enumerate(found.by_cause.T):
+            by_cause[:, position, column] = sum_by(found.window, time_ns, len(steps))
+    length_ns = windows.end - windows.start
+    if by == "cause":
+        by_cause, length_ns = by_cause.sum(axis=0, keepdims=True), length_ns.sum(keepdims=True)
+    window, device, cause = np.nonzero(by_cause)
+    idle_ns = by_cause[window, device, cause]
+    table = pd.DataFrame(
+        {
+            **({"step": ints(steps, "step")[window]} if by == "step" else {}),
+            "device": np.array(trace.devices, np.int64)[device],
+            "cause": pd.Categorical.from_codes(cause, pd.Index(CAUSES)),
+            "idle_ns": idle_ns,
+            "share": idle_ns / length_ns[window],
+        }
+    )
+    return finished(table.iloc[np.lexsort((-idle_ns, device, window))])
+
+
+IDLE = Analysis(
+    "idle",
+    "Why each device was idle in each step.",
+    idle,
+    options=(Option("by", "A row for each step, or totals.", "step", choices=("step", "cause")),),
+    needs=("no_sync_calls", "gaps_in_replays"),
+    reads="events",
+)
+
+
+def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
+    """Return each stretch in which a device did no work, with its main cause.
+
+    Only time inside the windows counts, so the durations add up to the idle time. A gap that
+    reaches over several steps is listed in the one that has most of it.
+    """
+    events, steps = trace.events, trace.steps[scope.holds(trace.steps)]
+    parts = [_joined(found, ints(steps, "step")) for found in idle_time(trace, spans_of(steps))]
+    table = pd.DataFrame(
+        np.concatenate([np.empty((0, len(_NUMBERS + _LINKS)), np.int64), *parts]),
+        columns=_NUMBERS + _LINKS,
+    )
+    spans = spans_of(table)
+    culprit = _culprits(events, spans, ints(table, "cause"))
+    next_launch = follow(ints(events, "launch"), ints(table, "after"))
+    last_launch = follow(ints(events, "launch"), ints(table, "before"))
+    on_thread = np.select([culprit >= 0, next_launch >= 0], [culprit, next_launch], last_launch)
+    line = follow(ints(events, "line"), on_thread)
+    # With no one event to blame, take what lasted through the middle half of the gap.
+    quarter = (spans.end - spans.start) // 4
+    middle = Spans(spans.start + quarter, spans.end - quarter)
+    host = np.flatnonzero(has_role(events, *TREE_ROLES) & ~has_role(events, Role.STEP_MARKER))
+    around = enclosing_among(host, spans_of(events), ints(events, "line"), middle, line)
+    short = (culprit == NO_LINK) | (_overlaps(spans_of(events), culprit, spans) < 2 * quarter)
+    doing = np.where(short & (around != NO_LINK), around, culprit)
+    return finished(
+        table.drop(columns="end_ns").assign(
+            cause=pd.Categorical.from_codes(ints(table, "cause"), pd.Index(CAUSES)),
+            **{link: texts_of(events, "name", ints(table, link)) for link in _LINKS},
+            host=texts_of(events, "name", doing),
+            source=sources_at(trace, middle, line),
+        )
+    )
+
+
+def _joined(idle: IdleTime, step_numbers: Ints) -> Ints:
+    """Join the pieces of each gap, into the columns of _NUMBERS and _LINKS."""
+    _, first, count = np.unique(idle.gap, return_index=True, return_counts=True)
+    longest = np.lexsort((idle.pieces.start - idle.pieces.end, idle.gap))[first]
+    by_cause = np.add.reduceat(idle.by_cause, first)
+    return np.column_stack(
+        [
+            np.full(len(first), idle.device),
+            step_numbers[idle.window[longest]],
+            idle.pieces.start[first],
+            idle.pieces.end[first + count - 1],
+            by_cause.sum(axis=1),
+            by_cause.argmax(axis=1),
+            by_cause.max(axis=1),
+            idle.before[first],
+            idle.after[first],
+        ]
+    )
+
+
+def _culprits(events: pd.DataFrame, gaps: Spans, cause: Ints) -> Ints:
+    """Return the host event of each gap's cause that overlaps it most, or NO_LINK."""
+    found, spans = np.full(len(gaps), NO_LINK), spans_of(events)
+    for name in HOST_CAUSES:
+        if (own := cause == CAUSES.index(name)).any():
+            rows = np.flatnonzero(shows_cause(events, name))
+            found[own] = follow(rows, spans[rows].most_overlapping(gaps[own]))
+    return found
+
+
+def _overlaps(spans: Spans, rows: Ints, gaps: Spans) -> Ints:
+    start, end = follow(spans.start, rows), follow(spans.end, rows)
+    overlap: Ints = np.minimum(end, gaps.end) - np.maximum(start, gaps.start)
+    return overlap
+
+
+GAPS = Analysis(
+    "gaps",
+    "The longest idle gaps, the work around them, and what the host was doing.",
+    gaps,
+    combine=largest_first("duration_ns"),
+    needs=("no_sync_calls", "no_stacks", "gaps_in_replays"),
+    reads="events",
+)

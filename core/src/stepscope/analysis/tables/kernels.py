@@ -1,0 +1,214 @@
+"""The `kernels` table."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import call_tree, work_of
+from stepscope.analysis.tabulation import finished, percentile
+from stepscope.hooks.analysis import Analysis, Option, Scope
+from stepscope.hooks.blame import blaming
+from stepscope.model.columns import among, categorical, codes, has_role, ints, weights
+from stepscope.model.overruns import overruns
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
+from stepscope.spans.nesting import follow, sum_by
+from stepscope.spans.sets import Ints
+
+_OCCUPANCY, _WARPS = "est. achieved occupancy %", "warps per SM"
+_KEYS = ["grid", "block", "registers per thread", "shared memory", _OCCUPANCY, _WARPS]
+_DETAIL = re.compile(r"(\w+):([\d.,]+)")
+COLUMNS = {
+    "grid": "str",
+    "block": "str",
+    "registers": "Int64",
+    "shared_memory_bytes": "Int64",
+    "occupancy": "float64",
+}
+
+_OPERATORS_LISTED = 3
+
+
+def launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
+    """Take each from a reader's own column, else the kernel's args, else those of its launch."""
+    table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
+    for column in kernels.columns.intersection(["grid", "block"]):
+        table[column] = kernels[column].astype("str").fillna(table[column])
+    lacking = table.index[table["grid"].isna()]
+    calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
+    return table.fillna(_recorded(trace, calls).set_axis(lacking))
+
+
+def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
+    row, values = trace.arg_store.distinct(records, [*_KEYS, "kernel_details"])
+    table = pd.DataFrame([_shape(*one) for one in values.to_numpy()], columns=list(COLUMNS))
+    for column, dtype in COLUMNS.items():
+        if dtype != "str":
+            number = pd.to_numeric(table[column], errors="coerce").astype("float64")
+            table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
+    return table.astype(COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
+
+
+def _shape(
+    grid: Any, block: Any, registers: Any, shared: Any, occupancy: Any, warps: Any, details: Any
+) -> tuple[Any, ...]:
+    if details:
+        found = dict(_DETAIL.findall(str(details)))
+        sizes = [
+            found.get(key, "") for key in ("static_shared", "dynamic_shared", "shm", "group_mem")
+        ]
+        shared = sum(float(size) for size in sizes if size.isdecimal()) if any(sizes) else None
+        grid, block, registers = found.get("grid"), found.get("block"), found.get("regs")
+        occupancy = found.get("occ_pct")
+    # Where the profiler cannot estimate it, it writes zero. Only a tiny kernel really rounds so.
+    if str(occupancy) in ("0", "0.0") and not (isinstance(warps, int | float) and warps < 1):
+        occupancy = None
+    return _dimensions(grid), _dimensions(block), registers, shared, occupancy
+
+
+def _dimensions(value: object) -> str | None:
+    sizes = re.findall(r"\d+", str(value))
+    return f"[{', '.join(sizes)}]" if sizes else None
+
+
+def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
+    """Return the calls and time of each kernel name or family. Copies and fills are not kernels.
+
+    Where the calls of a name differ, it is listed with the family, precision and launch shape
+    that account for most of its time. Its occupancy is the mean over that time.
+    """
+    tree = call_tree(trace, None, "occurrences", "grid", "block")
+    found = _kernels(tree.work_with_operators(), scope)
+    found["tensor_cores"] = _uses_tensor_cores(trace, found)
+    if by == "family":
+        return finished(_by_family(found))
+    shapes = launch_shapes(trace, found)
+    found = found.drop(columns=shapes.columns, errors="ignore").join(shapes)
+    rated_ns = found["duration_ns"].where(found["occupancy"].notna())
+    sums = found[["kernel"]].assign(rated=rated_ns, part=rated_ns * found["occupancy"])
+    sums = sums.groupby("kernel").sum()
+    table = _totals(found).join(
+        [
+            _spread(found),
+            _operators(found),
+            _main(found, ["grid", "block", "registers", "shared_memory_bytes"]),
+            (sums["part"] / sums["rated"]).to_frame("occupancy"),
+            _main(found, ["tensor_cores"]),
+            found.assign(overruns=overruns(trace)[found.index])
+            .groupby("kernel")[["overruns"]]
+            .sum(),
+        ]
+    )
+    return finished(table)
+
+
+def kernel_totals(trace: Trace, scope: Scope) -> pd.DataFrame:
+    """Return the first columns of the table, which take far less time."""
+    return finished(_totals(_kernels(work_of(trace, "occurrences"), scope)))
+
+
+def _kernels(work: pd.DataFrame, scope: Scope) -> pd.DataFrame:
+    found = work[has_role(work, Role.KERNEL) & scope.holds(work)]
+    return found.assign(kernel=codes(found, "name"), calls=weights(found).astype("int64"))
+
+
+def _totals(found: pd.DataFrame) -> pd.DataFrame:
+    own = found.groupby("kernel")
+    table = pd.DataFrame(
+        {
+            "name": own["name"].first(),
+            "calls": own["calls"].sum(),
+            "total_ns": own["duration_ns"].sum(),
+        }
+    )
+    for column in ("precision", "family"):
+        table.insert(1, column, _longest(found, column).reindex(table.index))
+    return table.assign(mean_ns=(table["total_ns"] / table["calls"]).round().astype("int64"))
+
+
+def _longest(found: pd.DataFrame, column: str) -> "pd.Series":
+    """Return what `_main` does for a classification, in a fraction of the time."""
+    known, code = found[column].cat.categories, codes(found, column)
+    pair = found["kernel"].to_numpy(np.int64) * len(known) + code
+    pair_of_row, pairs = pd.factorize(pair[code >= 0])
+    time_ns = sum_by(pair_of_row, ints(found, "duration_ns")[code >= 0], len(pairs))
+    kernel, chosen = np.divmod(pairs[np.lexsort((pairs, time_ns))], len(known))
+    is_longest = ~pd.Index(kernel).duplicated(keep="last")
+    return categorical(chosen[is_longest], known).set_axis(kernel[is_longest])
+
+
+def _by_time(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Return each name's recorded values of the columns, the one with the most time first."""
+    known = found.dropna(subset=columns, how="all")
+    sums = known.groupby(["kernel", *columns], dropna=False, as_index=False)[["duration_ns"]].sum()
+    return sums.sort_values("duration_ns", kind="stable").iloc[::-1]
+
+
+def _main(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    return _by_time(found, columns).drop_duplicates("kernel").set_index("kernel")[columns]
+
+
+def _operators(found: pd.DataFrame) -> pd.DataFrame:
+    main = _by_time(found, ["operator"]).groupby("kernel").head(_OPERATORS_LISTED)
+    listed = main.astype({"operator": "str"}).groupby("kernel")["operator"].agg(", ".join)
+    return listed.astype("str").to_frame("operators")
+
+
+def _spread(found: pd.DataFrame) -> pd.DataFrame:
+    """An aggregated trace has none."""
+    times = found.groupby("kernel")["duration_ns"]
+    table = pd.DataFrame(
+        {
+            "min_ns": times.min(),
+            "median_ns": percentile(times, 0.5),
+            "p95_ns": percentile(times, 0.95),
+            "max_ns": times.max(),
+            "std_ns": times.std(ddof=0).round(),
+        }
+    ).astype("Int64")
+    return table.iloc[:0] if "occurrences" in found else table
+
+
+def _uses_tensor_cores(trace: Trace, found: pd.DataFrame) -> "pd.Series[bool]":
+    """Only matrix kernels can, so the family settles what the vendor cannot tell."""
+    names = found["name"].cat.remove_unused_categories().to_frame()
+    with blaming(trace.vendor, "uses_tensor_cores"):
+        answers = pd.array([*map(trace.uses_tensor_cores, names["name"].cat.categories)], "boolean")
+    uses = pd.Series(answers[codes(names, "name")], found.index)
+    cannot = found["family"].notna() & ~among(found, "family", MATRIX_FAMILIES)
+    return uses.mask(uses.isna() & cannot, False)
+
+
+def _by_family(found: pd.DataFrame) -> pd.DataFrame:
+    """The share on tensor cores is of the time for which that is known."""
+    known_ns = found["duration_ns"].where(found["tensor_cores"].notna(), 0)
+    found = found.assign(
+        known_ns=known_ns, tensor_ns=known_ns * found["tensor_cores"].fillna(False)
+    )
+    groups = found.groupby("family", dropna=False)
+    sums = groups[["calls", "duration_ns", "known_ns", "tensor_ns"]].sum().astype("int64")
+    table = {
+        "kernels": groups["kernel"].nunique(),
+        "calls": sums["calls"],
+        "total_ns": sums["duration_ns"],
+        "mean_ns": (sums["duration_ns"] / sums["calls"]).round().astype("int64"),
+        "tensor_core_share": sums["tensor_ns"] / sums["known_ns"],
+    }
+    return pd.DataFrame(table).reset_index()
+
+
+def _largest_first(table: pd.DataFrame) -> pd.DataFrame:
+    key = "name" if "name" in table else "family"
+    return table.sort_values(["total_ns", key, "rank"], ascending=[False, True, True])
+
+
+KERNELS = Analysis(
+    "kernels",
+    "Time by kernel, with its family, spread, operators and launch shape.",
+    kernels,
+    options=(Option("by", "A row for each name, or family.", "name", choices=("name", "family")),),
+    combine=_largest_first,
+    reads="totals",
+)

@@ -1,0 +1,220 @@
+"""The `memory` table, in its four views."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.tabulation import finished, largest_first
+from stepscope.formats.values import integers_in, whole_number
+from stepscope.hooks.analysis import Analysis, Option, Scope
+from stepscope.model.columns import has_role, ints, matching, spans_of, texts_of
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import OPERATOR_ROLES, Role
+from stepscope.spans.nesting import climb, enclosing_among
+from stepscope.spans.sets import NO_LINK, Mask, Spans
+
+POOL = ["device", "allocator"]
+_NUMBERS = {
+    "bytes": ("Bytes", "allocation_bytes"),
+    "allocated_bytes": ("Total Allocated", "bytes_allocated"),
+    # XPlane's bytes_reserved is no pool around the allocations, so it is not read.
+    "reserved_bytes": ("Total Reserved",),
+    "address": ("Addr", "addr"),
+    "order": ("Ev Idx",),
+}
+_PLACE = ["Device Type", "Device Id", "allocator_name", "index_on_host"]
+_ON_DEVICE = re.compile(r"(?i)^(?!.*(host|cpu))\D*(\d{1,9})")
+
+EARLIER = "(before the recording)"
+UNTRACKED = "(no addresses recorded)"
+_ONLY_ALLOCATES = r"^aten::((new_)?empty\w*|resize_|_resize_output_)$"
+
+
+def allocations_of(trace: Trace) -> pd.DataFrame:
+    """Return the events by pool and then in time order, each with its `row` in the trace.
+
+    `bytes` is negative for a free. Where the totals were not recorded, they are counted from the
+    start of the recording, and `relative` is set.
+    """
+    events = trace.events
+    wanted = has_role(events, Role.MEMORY) & ~matching(events, "name", "OutOfMemory")
+    found = events.loc[wanted, ["name", "line", "step", "start_ns", "record"]].reset_index(
+        names="row"
+    )
+    keys = [*(key for keys in _NUMBERS.values() for key in keys), *_PLACE, "tf_op"]
+    row, values = trace.arg_store.distinct(ints(found, "record"), keys)
+    numbers = {column: integers_in(values, keys) for column, keys in _NUMBERS.items()}
+    described = _pools(values[_PLACE]).assign(**numbers, op=values["tf_op"].astype("str"))
+    table = found.join(described.iloc[row].reset_index(drop=True)).dropna(subset="allocator")
+    table = table.sort_values([*POOL, "start_ns", "order", "row"], ignore_index=True)
+
+    frees = matching(table, "name", "Deallocation")
+    pools = table.groupby(POOL, dropna=False)
+    size = table["bytes"].mask(frees, -table["bytes"]).fillna(pools["allocated_bytes"].diff())
+    table = table.assign(bytes=size.fillna(0), pool=pools.ngroup())
+    counted = table.groupby("pool")["bytes"].cumsum()
+    return table.assign(
+        relative=table["allocated_bytes"].isna(),
+        allocated_bytes=table["allocated_bytes"].fillna(counted),
+        # The host's allocator has no pool, and writes zero.
+        reserved_bytes=table["reserved_bytes"].where(table["device"].notna()),
+    )
+
+
+def _pools(places: pd.DataFrame) -> pd.DataFrame:
+    place = places.astype("str").groupby(_PLACE, dropna=False, sort=False).ngroup()
+    pools = [_pool(*one) for one in places[~place.duplicated()].to_numpy()]
+    table = pd.DataFrame(pools, columns=POOL, dtype=object).astype(
+        {"device": "Int64", "allocator": "str"}
+    )
+    return table.iloc[place.to_numpy(np.int64)].reset_index(drop=True)
+
+
+def _device(value: object) -> int | None:
+    number = whole_number(value)
+    return number if number is not None and number < 2**31 else None
+
+
+def _pool(
+    kind: object, number: object, name: object, index: object
+) -> tuple[int | None, str | None]:
+    if kind is not None:
+        device = None if str(kind) == "0" else _device(number)
+        return device, "host" if device is None else "device"
+    if name is not None:
+        found = _ON_DEVICE.match(str(name))
+        return int(found[2]) if found else None, str(name)
+    return _device(index), None if index is None else "device"
+
+
+def memory(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
+    """Return each allocator's totals after each event, its peak, the blocks that were alive at
+    the peak, or the allocations of each operator. The peak is that of the selected steps.
+    """
+    found = allocations_of(trace)
+    selected = scope.holds(found)
+    if by == "time":
+        columns = ["step", "start_ns", "bytes", "allocated_bytes", "reserved_bytes", "relative"]
+        return finished(found[selected], [*POOL, *columns])
+    found["operator"] = _operators(trace, found)
+    peaks = _peaks(_with_resting_pools(found, selected, trace.steps[scope.holds(trace.steps)]))
+    if by == "peak":
+        source = sources_of(trace, np.where(peaks["operator"].isna(), NO_LINK, peaks["row"]))
+        totals = [
+            "peak_bytes",
+            "reserved_bytes",
+            "peak_reserved_bytes",
+            "first_bytes",
+            "last_bytes",
+        ]
+        columns = [*totals, "step", "start_ns", "operator", "source", "relative"]
+        return finished(peaks.assign(source=source.array), [*POOL, *columns])
+    alive = _alive_at(found, peaks)
+    if by == "alive":
+        return finished(_blocks(trace, found[alive], peaks))
+    return finished(_by_operator(found.assign(alive=alive), selected))
+
+
+def _operators(trace: Trace, found: pd.DataFrame) -> "pd.Series[str]":
+    """Take the innermost operator that does more than allocate, if there is one."""
+    events = trace.events
+    is_operator = has_role(events, *OPERATOR_ROLES)
+    rows, at = np.flatnonzero(is_operator), Spans(ints(found, "start_ns"), ints(found, "start_ns"))
+    inner = enclosing_among(rows, spans_of(events), ints(events, "line"), at, ints(found, "line"))
+    does_more = is_operator & ~matching(events, "name", _ONLY_ALLOCATES)
+    outer = climb(ints(events, "parent"), does_more, inner)
+    names = pd.Series(texts_of(events, "name", np.where(outer == NO_LINK, inner, outer)))
+    return names.astype("str").fillna(found["op"])
+
+
+def _with_resting_pools(found: pd.DataFrame, selected: Mask, steps: pd.DataFrame) -> pd.DataFrame:
+    """A pool with no event in the selected steps stays as its last event left it."""
+    earlier = found[
+        (found["start_ns"] < steps["start_ns"].min()) & ~found["pool"].isin(found["pool"][selected])
+    ]
+    resting = earlier.drop_duplicates("pool", keep="last").assign(bytes=0, operator=None)
+    return pd.concat([found[selected], resting.astype(found.dtypes)])
+
+
+def _peaks(found: pd.DataFrame) -> pd.DataFrame:
+    """Return each pool's first event at its peak. `last` is the last position that led up to it."""
+    pools = found.groupby("pool")
+    peaks = found.loc[pools["allocated_bytes"].idxmax()].reset_index(names="last").set_index("pool")
+    first = found.drop_duplicates("pool").reset_index(names="last").set_index("pool")
+    first_bytes = first["allocated_bytes"] - first["bytes"]
+    # The level that the recording began with may be the peak.
+    first = first.assign(last=first["last"] - 1, allocated_bytes=first_bytes, operator=None)
+    at_once = (first_bytes > peaks["allocated_bytes"]).to_numpy(bool)
+    peaks = pd.concat([peaks[~at_once], first[at_once].astype(peaks.dtypes)]).sort_index()
+    return peaks.assign(
+        peak_bytes=peaks["allocated_bytes"],
+        peak_reserved_bytes=pools["reserved_bytes"].max(),
+        first_bytes=first_bytes,
+        last_bytes=pools["allocated_bytes"].last(),
+    )
+
+
+def _alive_at(found: pd.DataFrame, peaks: pd.DataFrame) -> Mask:
+    """A block is alive if its allocation is the last event at its address, up to the peak."""
+    last = found["pool"].map(peaks["last"]).fillna(NO_LINK)
+    so_far = found[(found.index <= last) & found["address"].notna()]
+    latest = so_far.drop_duplicates(["pool", "address"], keep="last")
+    return found.index.isin(latest.index[latest["bytes"] > 0])
+
+
+def _blocks(trace: Trace, alive: pd.DataFrame, peaks: pd.DataFrame) -> pd.DataFrame:
+    """One more row holds the rest of the peak, so that each pool's rows add up to it."""
+    known = alive.groupby("pool")["bytes"].sum().reindex(peaks.index, fill_value=0)
+    rest = peaks[[*POOL, "relative"]].assign(
+        operator=np.where(peaks["address"].isna(), UNTRACKED, EARLIER),
+        bytes=peaks["peak_bytes"] - known,
+    )
+    blocks = alive.assign(source=sources_of(trace, ints(alive, "row")).array)
+    blocks = blocks[[*POOL, "operator", "bytes", "step", "start_ns", "source", "relative"]]
+    table = pd.concat([blocks.astype({"start_ns": "Int64"}), rest[rest["bytes"] > 0]])
+    return largest_first("bytes")(table.astype({"operator": "str"}))
+
+
+def _by_operator(found: pd.DataFrame, selected: Mask) -> pd.DataFrame:
+    size = found["bytes"] * selected
+    parts = found[[*POOL, "operator"]].assign(
+        allocations=(size > 0).astype("int64"),
+        allocated_bytes=size.clip(lower=0),
+        freed_bytes=-size.clip(upper=0),
+        at_peak_bytes=(found["bytes"] * found["alive"]).where(found["address"].notna()),
+    )
+    groups = parts[selected | found["alive"]].groupby([*POOL, "operator"], dropna=False)
+    table = groups.sum(min_count=1).assign(largest_bytes=groups["allocated_bytes"].max())
+    return largest_first("allocated_bytes")(table.reset_index())
+
+
+def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
+    yield Diagnostic(
+        "relative_memory",
+        "relative" in table and table["relative"].any(),
+        "The profiler recorded no totals, so they count from the start of the recording. "
+        "Newer versions of PyTorch record them.",
+    )
+
+
+MEMORY = Analysis(
+    "memory",
+    "Allocated and reserved memory over time, the peak, and what held it.",
+    memory,
+    options=(
+        Option(
+            "by",
+            "A row for each event, for each peak, for each block alive at the peak, or for each "
+            "operator.",
+            "time",
+            choices=("time", "peak", "alive", "operator"),
+        ),
+    ),
+    needs=("no_memory_events", "out_of_memory"),
+    caveats=_caveats,
+    reads="events",
+)

@@ -1,0 +1,200 @@
+"""The `modules` table."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+from operator import eq
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import CallTree, call_tree
+from stepscope.analysis.passes import (
+    Sequences,
+    backward_operators,
+    forward_operators,
+    modules_of,
+    phase_of,
+    recomputing,
+)
+from stepscope.analysis.tabulation import finished, with_device_times
+from stepscope.hooks.analysis import Analysis, Scope
+from stepscope.model.columns import codes, has_role, ints, present
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.names import MODULE_PREFIX, module_frames
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import OPERATOR_ROLES, Role
+from stepscope.spans.nesting import depths, follow, paths, subtree_sums, sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+
+PASSES = ("forward", "backward", "recomputation")
+Path = tuple[str, ...]
+
+_Tree = dict[str, "_Tree"]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Credit:
+    """For each node, a position in `paths` or NO_LINK, one in PASSES, and the calls that it is."""
+
+    paths: list[Path]
+    path: Ints
+    which_pass: Ints
+    calls: Ints
+
+
+def credit_of(tree: CallTree) -> Credit:
+    """The tree's only Python frames are those of modules."""
+    if present(tree.nodes, "framework_op").any():
+        return _by_name_scopes(tree)
+    is_module = has_role(tree.nodes, Role.PYTHON_FRAME)
+    is_backward = backward_operators(tree)
+    wanted = has_role(tree.nodes, *OPERATOR_ROLES) & (is_module.any() and is_backward.any())
+    sequences = Sequences.of(tree, wanted)
+    in_backward = tree.innermost(is_backward) != NO_LINK
+    again = recomputing(tree, is_backward, sequences) | (is_module & in_backward)
+    own_pass = np.select([is_backward, again], [1, 2], 0)
+    which_pass = follow(own_pass, tree.innermost(own_pass > 0)).clip(min=0)
+
+    forward = forward_operators(tree, is_backward, sequences)
+    found: list[Path] = []
+    path = np.full(len(forward), NO_LINK)
+    module = tree.innermost(is_module)
+    _add_paths(tree, is_module & ~in_backward, np.full(len(path), NO_LINK), found, path)
+    needed_by = follow(path, follow(module, follow(forward, tree.outermost(is_backward))))
+    _add_paths(tree, is_module & in_backward, needed_by, found, path, reruns=True)
+    path[is_backward] = follow(follow(path, module), forward[is_backward])
+    path = follow(path, tree.innermost(is_module | is_backward))
+    return Credit(found, path, which_pass, ints(tree.nodes, "weight") * (is_module & ~in_backward))
+
+
+def _add_paths(
+    tree: CallTree, wanted: Mask, near: Ints, found: list[Path], path: Ints, *, reruns: bool = False
+) -> None:
+    """Append the paths of these modules to `found`, in the order of their calls, and fill `path`.
+
+    A rerun has no callers around it. Of the places of its first runs, it takes the one closest
+    to the path `near`.
+    """
+    nodes = np.flatnonzero(wanted)
+    nodes = nodes[np.lexsort((depths(tree.parent)[nodes], ints(tree.nodes, "start_ns")[nodes]))]
+    position = np.full(len(wanted), NO_LINK)
+    position[nodes] = np.arange(len(nodes))
+    parent = follow(position, follow(tree.innermost(wanted), tree.parent[nodes]))
+    kind = codes(tree.nodes, "name")[nodes].astype(np.int64) * (len(found) + 1) + near[nodes] + 1
+    number, examples = paths(parent, kind)
+    path[nodes] = len(found) + np.argsort(np.argsort(examples))[number]
+    homes: dict[str, list[Path]] = {}
+    for one in found if reruns else ():
+        homes.setdefault(one[-1], []).append(one)
+    examples = np.sort(examples)
+    for example, frame in zip(examples, tree.names(nodes[examples]), strict=True):
+        name = frame.removeprefix(MODULE_PREFIX)
+        if parent[example] != NO_LINK:
+            found.append((*found[path[nodes[parent[example]]]], name))
+        else:
+            target = () if near[nodes[example]] == NO_LINK else found[near[nodes[example]]]
+            found.append(max(homes.get(name, [(name,)]), key=partial(_shared_length, target)))
+
+
+def _shared_length(first: Path, second: Path) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
+
+
+def _by_name_scopes(tree: CallTree) -> Credit:
+    nodes = tree.nodes
+    op = follow(codes(nodes, "framework_op"), tree.innermost(present(nodes, "framework_op")))
+    in_order = op[np.argsort(ints(nodes, "start_ns"), kind="stable")]
+    used, first = np.unique(in_order[in_order != NO_LINK], return_index=True)
+    used = used[np.argsort(first)]
+    position = np.full(len(nodes["framework_op"].cat.categories), NO_LINK)
+    position[used] = np.arange(len(used))
+    names = nodes["framework_op"].cat.categories[used]
+    passes = [PASSES.index(phase) if phase in PASSES else 0 for phase in map(phase_of, names)]
+    path = follow(position, op)
+    which_pass = follow(np.array(passes, np.int64), path).clip(min=0)
+    return Credit(list(map(modules_of, names)), path, which_pass, np.zeros(len(nodes), np.int64))
+
+
+def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
+    """Return the modules as a tree, each followed by its children in the order of their calls.
+
+    A backward operator counts for the module of the forward operator that made it. All times
+    but `device_self_ns` include the children. `share` is of all device time, or of the host's
+    time in modules if there is no device.
+    """
+    tree = call_tree(trace, module_frames(trace.events))
+    credit = credit_of(tree)
+    paths = list(_depth_first(credit.paths))
+    row_of = {path: row for row, path in enumerate(paths)}
+    parent = np.array([row_of.get(path[:-1], NO_LINK) for path in paths], np.int64)
+    row = follow(
+        np.array([row_of.get(path, NO_LINK) for path in credit.paths], np.int64), credit.path
+    )
+
+    selected = scope.holds(tree.nodes)
+    work_ns = ints(tree.work, "duration_ns") * scope.holds(tree.work)
+    own_ns = {
+        "device": sum_by(tree.node_of_work, work_ns, len(row)),
+        "host": tree.host_self_ns * selected,
+    }
+
+    def total(values: Ints) -> Ints:
+        return subtree_sums(parent, sum_by(row, values, len(paths)))
+
+    table = pd.DataFrame(
+        {
+            "name": pd.Series([path[-1] for path in paths], dtype="str"),
+            "path": pd.Series(list(map("/".join, paths)), dtype="str"),
+            "depth": np.array([len(path) - 1 for path in paths], np.int64),
+            "calls": pd.array(sum_by(row, credit.calls * selected, len(paths)), "Int64"),
+            "device_self_ns": sum_by(row, own_ns["device"], len(paths)),
+        }
+    )
+    for side, time_ns in own_ns.items():
+        table[f"{side}_total_ns"] = total(time_ns)
+        for number, name in enumerate(PASSES):
+            table[f"{side}_{name}_ns"] = total(time_ns * (credit.which_pass == number))
+    side, whole_ns = ("device", work_ns) if trace.devices else ("host", own_ns["host"][row >= 0])
+    table["share"] = table[f"{side}_total_ns"] / max(whole_ns.sum(), 1)
+    has_time = table[f"{side}_total_ns"] > 0
+    if credit.calls.any():
+        table = table[has_time | (total(selected.astype(np.int8)) > 0)]
+    else:  # a name scope is not called, and most hold only bookkeeping
+        table = table[has_time].assign(calls=None).astype({"calls": "Int64"})
+    return finished(with_device_times(table, list(table.filter(like="device_").columns), trace))
+
+
+def _depth_first(paths: list[Path]) -> Iterator[Path]:
+    """Yield the paths and all their beginnings."""
+    root: _Tree = {}
+    for path in paths:
+        node = root
+        for name in path:
+            node = node.setdefault(name, {})
+    waiting: list[tuple[Path, _Tree]] = [((), root)]
+    while waiting:
+        path, children = waiting.pop()
+        waiting += [((*path, name), below) for name, below in reversed(children.items())]
+        if path:
+            yield path
+
+
+def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
+    yield Diagnostic(
+        "no_modules",
+        table.empty,
+        "The trace shows no modules. They come from Python stacks, which end at a compiled "
+        "function or a replayed graph, or from the name scopes of TensorFlow and JAX.",
+    )
+
+
+MODULES = Analysis(
+    "modules",
+    "Time by module as a tree, with the backward pass.",
+    modules,
+    needs=("no_stacks",),
+    caveats=_caveats,
+    reads="events",
+)

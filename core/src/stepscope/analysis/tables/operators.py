@@ -1,0 +1,133 @@
+"""The `operators` table, which agrees with PyTorch's `key_averages()`, and its four pies."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import CallTree, call_tree
+from stepscope.analysis.tabulation import with_device_times
+from stepscope.hooks.analysis import Analysis, Option
+from stepscope.model.columns import codes, has_role, ints, mapped, weights
+from stepscope.model.names import without_step_number
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import (
+    ANNOTATION_ROLES,
+    CALL_ROLES,
+    OPERATOR_ROLES,
+    Role,
+)
+from stepscope.spans.nesting import nearest, subtree_sums, sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+
+UNATTRIBUTED = "(unattributed)"
+HOST_TIMES = ["host_total_ns", "host_self_ns"]
+DEVICE_TIMES = ["device_total_ns", "device_self_ns"]
+
+_KINDS = {
+    "operator": OPERATOR_ROLES,
+    "annotation": ANNOTATION_ROLES,
+    "step": (Role.STEP_MARKER,),
+    "runtime": CALL_ROLES,
+}
+_KIND_OF_ROLE = {role.value: kind for kind, roles in _KINDS.items() for role in roles}
+
+PIES = ("device_total", "device_self", "host_total", "host_self")
+
+
+def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
+    """Return host and device time by operator, annotation, step and runtime call.
+
+    Device self time goes to the innermost operator around the launch, else to the op that the
+    work itself names, else to the innermost annotation, else to `(unattributed)`. So it adds up
+    to all device work. The device columns are null if the trace has no device events.
+    """
+    tree = call_tree(trace, None, "occurrences")
+    work_ns, owner = ints(tree.work, "duration_ns"), tree.around_work(owners(tree))
+    table = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape)
+    if (lost := owner == NO_LINK).any():
+        row = {
+            "name": UNATTRIBUTED,
+            "kind": "unattributed",
+            "calls": weights(tree.work)[lost].sum(),
+        }
+        row |= dict.fromkeys(HOST_TIMES, 0) | dict.fromkeys(DEVICE_TIMES, work_ns[lost].sum())
+        table = pd.concat([table, pd.DataFrame([row])], ignore_index=True)
+    return with_device_times(table, DEVICE_TIMES, trace)
+
+
+def owners(tree: CallTree) -> Ints:
+    """Return for each node the one that owns the device work launched there."""
+    operator = tree.innermost(has_role(tree.nodes, *OPERATOR_ROLES))
+    annotation = tree.innermost(has_role(tree.nodes, *ANNOTATION_ROLES))
+    return np.where(operator != NO_LINK, operator, annotation)
+
+
+def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
+    tree, parent = calls.nodes, calls.parent
+    counts = ~dispatched_again(codes(tree, "name"), parent)
+    keys = {
+        "name": mapped(tree["name"], without_step_number),
+        "kind": mapped(tree["role"], _KIND_OF_ROLE.get),
+    }
+    if by_shape:
+        keys["input_shapes"] = tree["input_shapes"]
+    row, table = _distinct(keys, nearest(parent, counts))
+
+    def summed(values: Ints) -> Ints:
+        return sum_by(row, values, len(table))
+
+    return table.assign(
+        calls=summed(tree["weight"].to_numpy() * counts),
+        host_total_ns=summed(calls.host_ns * counts),
+        host_self_ns=summed(calls.host_self_ns),
+        device_total_ns=summed(subtree_sums(parent, device_ns) * counts),
+        device_self_ns=summed(device_ns),
+    )
+
+
+def dispatched_again(name: Ints, parent: Ints) -> Mask:
+    """An only child with its parent's name is the same call."""
+    children = sum_by(parent, np.ones_like(parent), len(parent))
+    again: Mask = (parent != NO_LINK) & (children[parent] == 1) & (name[parent] == name)
+    return again
+
+
+def _distinct(keys: "dict[str, pd.Series]", nodes: Ints) -> tuple[Ints, pd.DataFrame]:
+    """Return a row number for each node, and the keys of each row, in less memory than groupby."""
+    combined = np.zeros(len(nodes), np.int64)
+    for values in keys.values():
+        combined *= len(values.cat.categories) + 1
+        combined += values.cat.codes.to_numpy()[nodes]
+    row, distinct = pd.factorize(combined)
+    example = np.empty(len(distinct), np.int64)
+    example[row] = nodes
+    table = pd.DataFrame({key: values.array.take(example) for key, values in keys.items()})
+    return row.astype(np.int32), table.astype("str")
+
+
+def _largest_first(table: pd.DataFrame) -> pd.DataFrame:
+    ties = [column for column in ("name", "kind", "input_shapes", "rank") if column in table]
+    times = ["device_self_ns", "host_self_ns"]
+    return table.sort_values([*times, *ties], ascending=[False, False, *[True] * len(ties)])
+
+
+OPERATORS = Analysis(
+    "operators",
+    "Host and device time by operator, total and self.",
+    operators,
+    options=(Option("by_shape", "One row for each set of input shapes.", needs="no_shapes"),),
+    combine=_largest_first,
+    reads="totals",
+)
+
+
+def slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
+    """Return the `name`, any `input_shapes` and the `time_ns` of a pie, summed over ranks.
+
+    Steps and runtime calls are left out. Rows are positive, largest first.
+    """
+    keys = [column for column in ("name", "input_shapes") if column in operators]
+    rows = operators[~operators["kind"].isin(["step", "runtime"])]
+    table = rows.groupby(keys, dropna=False, as_index=False)[["calls", f"{pie}_ns"]].sum()
+    table.columns = pd.Index([*keys, "calls", "time_ns"])
+    table = table[table["time_ns"] > 0]
+    return table.sort_values("time_ns", ascending=False, kind="stable", ignore_index=True)

@@ -1,0 +1,237 @@
+"""The `phases` table."""
+
+import re
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import CallTree, call_tree
+from stepscope.analysis.passes import (
+    Sequences,
+    autograd_threads,
+    backward_operators,
+    is_differentiated,
+    phase_of,
+    recomputing,
+)
+from stepscope.analysis.tabulation import finished, with_device_times
+from stepscope.hooks.analysis import Analysis, Scope
+from stepscope.model.columns import among, codes, has_role, ints, matching, present, spans_of
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    COLLECTIVE_ROLES,
+    LAUNCH_ROLES,
+    OPERATOR_ROLES,
+    SYNC_ROLES,
+    Family,
+    Role,
+)
+from stepscope.spans.nesting import enclosing_among, follow, holds_at, nest_among
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+
+_NAMES = ("forward", "backward", "recomputation", "optimiser", "other", "unknown")
+_FORWARD, _BACKWARD, _RECOMPUTATION, _OPTIMISER, _OTHER, _UNKNOWN = range(len(_NAMES))
+
+# An action of torch.distributed.pipelining, as in PP:0F3. I and W are the gradients of a stage's
+# inputs and of its weights.
+_ACTION = re.compile(r"(?:PP:)?\d+((?:SEND_|RECV_)?[FBIW]|REDUCE_GRAD|(?:UN|RE)SHARD)\d*")
+# Schedules without a bubble split the backward pass, and label the parts F3, B3 and W3 or Weight 3.
+_INITIAL = re.compile(r"([FBW])[-_ ]?\d*")
+_WEIGHT_PASS = re.compile(r"(?i)weights?[-_ ]?(grad(ients?)?|pass)?[-_ ]?\d*")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PHASE_OF_ACTION = {"F": _FORWARD, "UNSHARD": _OTHER, "RESHARD": _OTHER}
+_PHASE_OF_WORD = {
+    **dict.fromkeys(("forward", "fwd"), _FORWARD),
+    **dict.fromkeys(("backward", "bwd", "backprop", "dgrad", "wgrad"), _BACKWARD),
+    **dict.fromkeys(("recompute", "recomputation"), _RECOMPUTATION),
+    **dict.fromkeys(("optimizer", "optimiser", "optim"), _OPTIMISER),
+}
+# A name with one of these mentions a pass without being it.
+_BESIDE_A_PASS = {"register", "before", "after", "no", "feed"}
+_MESSAGE = r"^\w+::?(send|recv|coalesced)"
+
+
+def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
+    """Return each step's host and device time in the forward and backward pass and the optimiser.
+
+    Device time is the sum over the work launched in the phase. Host time is that in operators
+    and runtime calls, and all of the optimiser's and the loader's.
+    """
+    tree = call_tree(trace)
+    nodes, work, host_ns = tree.nodes, tree.work, tree.host_self_ns
+    tree = _without_pending_collectives(tree)
+    own = _own_phases(tree)
+    marked = _inherited(tree, own)
+    told = _with_labels(tree, own, marked)
+    phase = np.where(told == NO_LINK, _untold(tree, marked, told), told)
+    is_blind = has_role(nodes, Role.GRAPH_LAUNCH) | ~has_role(nodes, *OPERATOR_ROLES).any()
+    of_work = np.r_[np.where(is_blind & (told == NO_LINK), _UNKNOWN, phase), _UNKNOWN]
+    of_work = of_work[tree.node_of_work]
+
+    counted = (marked != NO_LINK) | has_role(nodes, *OPERATOR_ROLES, *CALL_ROLES)
+    on_host = nodes[["step"]].assign(phase=phase, host_ns=host_ns)[counted]
+    on_device = work[["step"]].assign(
+        phase=of_work,
+        device_ns=work["duration_ns"],
+        communication_ns=work["duration_ns"] * among(work, "family", [Family.COLLECTIVE]),
+    )
+    host, device = (
+        part[scope.holds(part)].groupby(["step", "phase"]).sum().astype("Int64")
+        for part in (on_host, on_device)
+    )
+    table = host.join(device, how="outer").fillna(0).reset_index()
+    table["phase"] = pd.Categorical.from_codes(ints(table, "phase"), pd.Index(_NAMES))
+    table = table.astype({"step": "int64", "host_ns": "int64"})
+    return finished(with_device_times(table, ["device_ns", "communication_ns"], trace))
+
+
+def _without_pending_collectives(tree: CallTree) -> CallTree:
+    """A send may outlast the pass that began it. What runs meanwhile is not a part of it."""
+    is_pending = has_role(tree.nodes, Role.HOST_COLLECTIVE)
+    if not (is_inside := holds_at(is_pending, tree.parent) & ~is_pending).any():
+        return tree
+    rows, parent = np.flatnonzero(~is_pending), tree.parent.copy()
+    parent[is_inside] = nest_among(rows, spans_of(tree.nodes), ints(tree.nodes, "line"))[
+        is_inside[rows]
+    ]
+    return attrs.evolve(tree, parent=parent)
+
+
+def _inherited(tree: CallTree, own: Ints) -> Ints:
+    """Return the phase of the innermost call around each node that has one, or NO_LINK."""
+    return follow(own, tree.innermost(own != NO_LINK))
+
+
+def _own_phases(tree: CallTree) -> Ints:
+    """Return the phase that the framework's own record of each node tells, or NO_LINK."""
+    nodes = tree.nodes
+    is_backward = backward_operators(tree)
+    is_operator = has_role(nodes, *OPERATOR_ROLES)
+    outer = follow(tree.innermost(is_operator), tree.parent)
+    sequences = Sequences.of(tree, is_operator & holds_at(is_backward, outer))
+    on_own_thread, _ = autograd_threads(tree, is_backward)
+    optimises = among(nodes, "family", [Family.OPTIMISER]) | matching(
+        nodes, "name", r"^Optimizer\."
+    )
+    tests = [
+        (optimises, _OPTIMISER),
+        (has_role(nodes, Role.DATA_LOADER), _OTHER),
+        (recomputing(tree, is_backward, sequences), _RECOMPUTATION),
+        (is_backward | (on_own_thread & (tree.parent == NO_LINK)), _BACKWARD),
+    ]
+    return np.select([rows for rows, _ in tests], [phase for _, phase in tests], _named(nodes))
+
+
+def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
+    """Add to `marked` what annotations such as `Backward 3` tell.
+
+    Inside the backward pass or the loader they tell nothing: a checkpoint runs forward code there.
+    Inside the optimiser they do, as its closure may run both passes.
+    """
+    nodes = tree.nodes
+    is_free = (own == NO_LINK) & np.isin(marked, [NO_LINK, _OPTIMISER])
+    label = np.where(is_free, _labels(nodes), NO_LINK)
+    told = _inherited(tree, np.where(is_free, label, own))
+    if (own == _BACKWARD).any() or not (label == _BACKWARD).any():
+        return told
+    # With no operators, only the time shows that autograd's thread works for a backward label.
+    spans, line = spans_of(nodes), ints(nodes, "line")
+    launching = np.setdiff1d(line[has_role(nodes, Role.LAUNCH)], line[label == _FORWARD])
+    aside = np.flatnonzero((told == NO_LINK) & np.isin(line, launching))
+    begun, anywhere = Spans(spans.start[aside], spans.start[aside]), np.zeros_like(line)
+    passes = np.flatnonzero(label == _BACKWARD)
+    during = enclosing_among(passes, spans, anywhere, begun, anywhere[aside])
+    told[aside[(during != NO_LINK) & (line[during] != line[aside])]] = _BACKWARD
+    return told
+
+
+def _labels(nodes: pd.DataFrame) -> Ints:
+    """Older traces record annotations as operators, of which only the plainest names count."""
+    found = np.full(len(nodes), NO_LINK)
+    for role in (Role.ANNOTATION, Role.OPERATOR):
+        rows = has_role(nodes, role)
+        name, distinct = pd.factorize(codes(nodes, "name")[rows])
+        names = nodes["name"].cat.categories[distinct].tolist()
+        labels = [_label(one, alone=role == Role.OPERATOR) for one in names]
+        if role == Role.ANNOTATION:
+            labels = _with_split_passes(names, labels)
+        found[rows] = np.array(labels, np.int64)[name]
+    return found
+
+
+def _with_split_passes(names: list[str], labels: list[int]) -> list[int]:
+    """B3 may be a block and `weights` a load, so they count only beside the other passes."""
+    initials = {name: found[1] for name in names if (found := _INITIAL.fullmatch(name))}
+    told: dict[str, int] = {}
+    if {"F", "B"} <= set(initials.values()):
+        told = {name: _PHASE_OF_ACTION.get(one, _BACKWARD) for name, one in initials.items()}
+    if _BACKWARD in labels:
+        told |= dict.fromkeys(filter(_WEIGHT_PASS.fullmatch, names), _BACKWARD)
+    return list(map(told.get, names, labels))
+
+
+def _label(name: str, *, alone: bool) -> int:
+    if action := _ACTION.fullmatch(name):
+        return _PHASE_OF_ACTION.get(action[1].rpartition("_")[2], _BACKWARD)
+    # A backward pass under DDP's no_sync() is still one.
+    words = {word.lower() for word in _WORD.findall(name.replace("no_sync", ""))}
+    words = {re.sub(r"(pass|step)$", "", word) for word in words}
+    told = {_PHASE_OF_WORD[word] for word in words & _PHASE_OF_WORD.keys()}
+    if words & _BESIDE_A_PASS or (alone and len(words - {""}) > 1):
+        return NO_LINK
+    if _RECOMPUTATION in told:
+        return _RECOMPUTATION
+    return told.pop() if len(told) == 1 else NO_LINK
+
+
+def _named(nodes: pd.DataFrame) -> Ints:
+    """Return the phase that the name of each node's framework op tells, or NO_LINK."""
+    if "framework_op" not in nodes:
+        return np.full(len(nodes), NO_LINK)
+    told = map(phase_of, nodes["framework_op"].cat.categories)
+    return follow(pd.Index(_NAMES).get_indexer(pd.Index([*told])), codes(nodes, "framework_op"))
+
+
+def _untold(tree: CallTree, marked: Ints, told: Ints) -> Ints:
+    """Return the phase of what nothing marks or labels, which is mostly the forward pass.
+
+    What follows a step's backward pass is not, such as clipping. Nor is a message between the
+    stages of a pipeline, which may as well hold gradients.
+    """
+    nodes = tree.nodes
+    if present(nodes, "framework_op").any():
+        ops = nodes["framework_op"].cat.categories
+        forward = among(nodes, "framework_op", (op for op in ops if is_differentiated(op)))
+        return np.where(forward | ~forward.any(), _FORWARD, _OTHER)
+    is_backward = (marked if _BACKWARD in marked else told) == _BACKWARD
+    last_ns = nodes["end_ns"].astype("Int64").where(is_backward)
+    last_ns = last_ns.groupby(nodes["step"], dropna=False).transform("max")
+    is_late = (nodes["start_ns"] > last_ns).to_numpy(bool, na_value=False)
+    trains = last_ns.notna().to_numpy()
+    in_operator = tree.innermost(has_role(nodes, Role.OPERATOR)) != NO_LINK
+    phase = np.where(is_late | (trains & _in_messages(tree) & ~in_operator), _OTHER, _FORWARD)
+    # A sync between the passes waits for the one that launched last.
+    order = np.argsort(ints(nodes, "start_ns"), kind="stable")
+    launched = pd.Series(np.where(told == NO_LINK, phase, told)[order], order)
+    launched = launched.where(has_role(nodes, *LAUNCH_ROLES)[order]).ffill().sort_index()
+    waits = has_role(nodes, *SYNC_ROLES) & trains & ~is_late & ~in_operator
+    return np.where(waits, launched.fillna(_FORWARD).to_numpy(np.int64), phase)
+
+
+def _in_messages(tree: CallTree) -> Mask:
+    """Find the sends and receives, and their calls. A batch may hold collectives instead."""
+    is_message = has_role(tree.nodes, *COLLECTIVE_ROLES) & matching(tree.nodes, "name", _MESSAGE)
+    message = tree.innermost(is_message)
+    batches = tree.around_work(message)[matching(tree.work, "name", "Gather|Reduce|Broadcast")]
+    found: Mask = (message != NO_LINK) & ~np.isin(message, batches)
+    return found
+
+
+PHASES = Analysis(
+    "phases",
+    "Forward, backward, recomputation and optimiser time in each step.",
+    phases,
+    reads="events",
+)

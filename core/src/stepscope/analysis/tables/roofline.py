@@ -1,0 +1,144 @@
+"""The `roofline` table."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from stepscope.analysis.call_tree import call_tree
+from stepscope.analysis.costing import EXAMPLE, given_spec, rated_calls, specs_of
+from stepscope.analysis.tabulation import finished, largest_first
+from stepscope.hooks.analysis import Analysis, Option, Scope
+from stepscope.hooks.declarations import DeviceSpec
+from stepscope.hooks.manager import Hooks
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.trace import Trace
+from stepscope.spans.sets import Ints
+
+_KEYS = ["name", "input_shapes", "input_types", "precision", "device"]
+_SUMS = ["time_ns", "flops", "bytes"]
+FROM_CACHE, ABOVE_ROOF, SHORTCUT = "cache", "above_compute_roof", "fewer_flops"
+AT_LEAST, NO_PEAK = "at_least", "no_peak"
+
+
+def roofline(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
+    """Return the FLOPs, bytes and time of each operator, shapes and types, summed over its calls.
+
+    `roof_share` is the least time that the device's peaks allow, over the time taken. It is never
+    clamped. In a trace with no device, the time is the host's.
+    """
+    calls = rated_calls(call_tree(trace), scope.hooks, on_host=not trace.devices)
+    return roofline_of(calls[scope.holds(calls)], trace, device_spec, scope.hooks)[0]
+
+
+def roofline_of(
+    calls: pd.DataFrame, trace: Trace, device_spec: str, hooks: Hooks
+) -> tuple[pd.DataFrame, Ints]:
+    """Return the table of these rated calls, and the row in which each counts."""
+    # Calls of which a figure is unknown stay apart, so that no sum lacks a part.
+    unknown = [calls[column].isna().rename(f"no_{column}") for column in _SUMS]
+    groups = calls.groupby([*_KEYS, "is_matrix", "shortcut", *unknown], dropna=False)
+    table = groups[_SUMS].sum(min_count=1)
+    table.insert(0, "calls", groups["weight"].sum().astype("int64"))
+    table = finished(table.reset_index())
+
+    specs = specs_of(trace, device_spec, hooks)
+    rated = _rated(table, [specs.get(None if pd.isna(one) else one) for one in table["device"]])
+    counts = {
+        column: table[column].where(table[column] < 2**63).astype("Int64") for column in _SUMS[1:]
+    }
+    table = table[[*_KEYS, "calls", "time_ns"]].assign(**counts).join(rated)
+    return table, groups.ngroup().to_numpy()
+
+
+def _rated(table: pd.DataFrame, specs: list[DeviceSpec | None]) -> pd.DataFrame:
+    flops, size = table["flops"], table["bytes"]
+    time_ns = table["time_ns"].astype("float64").where(lambda time: time > 0)
+    peaks = [
+        (one.tflops.get(precision), min(one.tflops.values(), default=None), one.bandwidth_gbps)
+        if one
+        else (None, None, None)
+        for one, precision in zip(specs, table["precision"], strict=True)
+    ]
+    peak, lowest, bandwidth = np.array(peaks, np.float64).reshape(-1, 3).T
+    memory_ns = size / bandwidth
+    # With no peak for its precision, a call is still known to be memory bound if it is so at any.
+    at_worst_ns = flops / lowest / 1e3
+    compute_ns = (flops / peak / 1e3).fillna(at_worst_ns.where(at_worst_ns <= memory_ns))
+    compute_ns = compute_ns.mask(table["shortcut"])
+    # A product is seldom memory bound, so its FLOPs alone say something.
+    by_flops = table["is_matrix"] & size.isna() & compute_ns.notna()
+    share = np.maximum(compute_ns, memory_ns.mask(by_flops, 0)) / time_ns
+    notes = {
+        SHORTCUT: table["shortcut"],
+        ABOVE_ROOF: compute_ns > time_ns,
+        FROM_CACHE: share > 1,
+        AT_LEAST: by_flops,
+        NO_PEAK: memory_ns.notna() & flops.notna() & compute_ns.isna(),
+    }
+    bounds = {"compute": compute_ns > memory_ns, "memory": compute_ns <= memory_ns}
+    return pd.DataFrame(
+        {
+            "tflops": flops / time_ns / 1e3,
+            "bandwidth_gbps": size / time_ns,
+            "intensity": flops / size.where(size > 0),
+            "bound": _first_that_holds(bounds),
+            "roof_share": share,
+            "note": _first_that_holds(notes),
+            "device_spec": pd.Series([one and one.name for one in specs], dtype="str"),
+        }
+    )
+
+
+def _first_that_holds(tests: Mapping[str, npt.ArrayLike]) -> "pd.Series[str]":
+    return pd.Series(
+        np.select([np.asarray(test, bool) for test in tests.values()], list(tests), ""), dtype="str"
+    ).replace("", None)
+
+
+def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
+    rateable = table[table["flops"].notna() & table["time_ns"].notna()]
+    unknown_ns, all_ns = table.loc[table["flops"].isna(), "time_ns"].sum(), table["time_ns"].sum()
+    yield Diagnostic(
+        "no_costs",
+        table["flops"].isna().all() or unknown_ns > all_ns / 4,
+        "Much of the time is in operators of unknown FLOPs. Costs are built in for PyTorch's own "
+        "operators, of which convolutions and attention need newer versions' Concrete Inputs. XLA "
+        "records them, but not on a GPU. For others, TensorFlow's included, a plugin can give "
+        "operator_costs.",
+    )
+    yield Diagnostic(
+        "no_device_spec",
+        (rateable["device_spec"].isna() | (rateable["note"] == NO_PEAK)).sum(),
+        "No plugin knows the peaks of this device, or of this precision on it, so these rows have "
+        f"no share of the roof. Name a known device or give its peaks: --device-spec {EXAMPLE}",
+    )
+    yield Diagnostic(
+        "above_compute_roof",
+        (table["note"] == ABOVE_ROOF).sum(),
+        "Rows ran faster than the device can compute, so their FLOPs, their precision or the "
+        "device's peaks are wrong. FP32 may have run as TF32.",
+    )
+
+
+def _check(scope: Scope, device_spec: str) -> None:
+    if device_spec:
+        given_spec(device_spec, scope.hooks)
+
+
+ROOFLINE = Analysis(
+    "roofline",
+    "Each operator's FLOPs and bytes, and how near it came to the device's peaks.",
+    roofline,
+    options=(
+        Option(
+            "device_spec", f"A known device's name, or dense TFLOP/s and GB/s as in {EXAMPLE}.", ""
+        ),
+    ),
+    combine=largest_first("time_ns"),
+    needs=("no_shapes",),
+    caveats=_caveats,
+    check=_check,
+    reads="events",
+)

@@ -1,0 +1,232 @@
+"""The `stragglers` table. The late rank is the one that waits least in its collectives.
+
+It imports only public names, as a plugin would, and so serves as an example of a table over ranks.
+"""
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+from stepscope import COUNTED_STEPS, MATCHED_COLLECTIVES, Analysis, Job, MatchedCollectives, Option
+
+_Ints = npt.NDArray[np.int64]
+
+_PLACE = ["rank", "step", "slot"]
+
+# Exposed communication is left out: the late rank has less of it, by as much as it is late.
+_PARTS = {
+    "input": ["input_ns"],
+    "host": ["host_compute_ns", "host_prepare_ns", "compile_ns", "other_ns"],
+    "compute": ["device_compute_ns"],
+    "copies": ["device_to_device_ns", "output_ns"],
+}
+_SELF_TIME = {"host": "host_self_ns", "compute": "device_self_ns", "copies": "device_self_ns"}
+_EXPLAINS_A_DELAY = 0.25
+_EXPLAINS_A_PART = 0.5
+
+_NOTHING_MATCHED = "no collective is matched across ranks"
+# In a balanced job the ranks take turns, and single steps reach 8%.
+_LATE_SHARE = 0.1
+_NEAR_THE_LARGEST = 0.9
+# How much of a straggler's delay an absent rank may have come later still.
+_HIDDEN_SHARE = 0.25
+
+
+def _lateness_by_step(calls: pd.DataFrame) -> pd.DataFrame:
+    """Return `lateness_ns`, with its sign, and `wait_ns` for each rank and step with a match.
+
+    Of a rank with several devices, it is the mean over those.
+    """
+    queue = calls.groupby(["rank", "slot", "channel", "messages"], dropna=False).ngroup()
+    in_turn_ns = _in_turn(calls["start_ns"], calls["end_ns"], queue)
+    rows = calls.assign(queue=queue, duration_ns=(in_turn_ns - calls["paused_ns"]).clip(lower=0))
+    rows = rows[rows["collective"].notna()]
+    duration_ns, collective = (
+        rows["duration_ns"].to_numpy(np.int64),
+        rows["collective"].to_numpy(np.int64),
+    )
+    sums = (
+        rows.assign(
+            lateness_ns=median_of_others(duration_ns, collective) - duration_ns,
+            wait_ns=duration_ns - rows.groupby("collective")["duration_ns"].transform("min"),
+        )
+        .groupby(_PLACE)[["lateness_ns", "wait_ns"]]
+        .sum()
+    )
+    sums = sums.assign(lateness_ns=_without_echoes(sums["lateness_ns"], rows)).reset_index()
+    means = sums.groupby(["rank", "step", sums["slot"] < 0])[["lateness_ns", "wait_ns"]].mean()
+    return means.groupby(["rank", "step"]).sum().round().astype("int64").reset_index()
+
+
+def median_of_others(values: _Ints, group: _Ints) -> _Ints:
+    """Return for each value the lower median of the others in its group, which has two or more."""
+    order = np.lexsort((values, group))
+    _, first, count = np.unique(group[order], return_index=True, return_counts=True)
+    middle = np.repeat(first + (count - 2) // 2, count)
+    found = np.empty_like(values)
+    found[order] = values[order][middle + (np.arange(len(values)) <= middle)]
+    return found
+
+
+def _without_echoes(lateness_ns: "pd.Series[int]", rows: pd.DataFrame) -> "pd.Series[int]":
+    """A rank that meets several groups or peers is late in each, for one delay.
+
+    That cannot exceed the longest time for which any rank waited, less its own.
+    """
+    rows = rows.sort_values("start_ns", kind="stable")
+    arrived_ns = rows["end_ns"] - rows["transfer_ns"] - rows["paused_ns"]
+    waits_ns = _in_turn(rows["start_ns"], arrived_ns, rows.groupby(["rank", "slot"]).ngroup())
+    waited_ns = rows.assign(wait_ns=waits_ns).groupby(_PLACE)["wait_ns"].sum()
+    most_ns = waited_ns.groupby(["step", "slot"]).transform("max") - waited_ns
+    meetings = rows.drop_duplicates([*_PLACE, "queue"]).groupby(_PLACE).size()
+    return lateness_ns.mask((meetings > 1) & (lateness_ns > most_ns), most_ns)
+
+
+def _in_turn(
+    start_ns: "pd.Series[int]", end_ns: "pd.Series[int]", queue: "pd.Series[int]"
+) -> "pd.Series[int]":
+    """Two calls of a queue that wait side by side have waited once, not twice."""
+    end_ns = end_ns.groupby(queue).cummax()
+    free_ns = end_ns.groupby(queue).shift(fill_value=np.iinfo(np.int64).min)
+    return end_ns - start_ns.where(start_ns > free_ns, free_ns)
+
+
+def _differences(
+    compared: pd.DataFrame,
+    steps: pd.DataFrame,
+    operators: pd.DataFrame,
+    delay_ns: "pd.Series[float]",
+) -> pd.DataFrame:
+    """Return by rank the extra time of each part, against the median of the other ranks.
+
+    The ranks that have a `delay_ns` for each step also get a `cause` and an `operator`, if
+    one explains enough of it. `compared` has those of the `steps` that all ranks have, whereas
+    `operators` are sums over each rank's own.
+    """
+    parts = pd.DataFrame({part: compared[columns].sum(axis=1) for part, columns in _PARTS.items()})
+    extra = _above_others(parts.groupby(compared["rank"]).mean())
+    table = extra.add_prefix("extra_").add_suffix("_ns")
+    causes, names = {}, {}
+    for rank in delay_ns.index:
+        part = str(extra.loc[rank].idxmax())
+        if (extra_ns := extra[part][rank]) >= _EXPLAINS_A_DELAY * delay_ns[rank]:
+            causes[rank] = part
+        if rank in causes and part in _SELF_TIME:
+            excess = _excess(steps, operators, _SELF_TIME[part], rank)
+            if len(excess) and excess.max() >= _EXPLAINS_A_PART * extra_ns:
+                names[rank] = excess.idxmax()
+    return table.assign(
+        cause=pd.Series(causes, dtype="str"), operator=pd.Series(names, dtype="str")
+    )
+
+
+def _above_others(means: pd.DataFrame) -> pd.DataFrame:
+    if len(means) < 2:
+        return means.iloc[:0].astype("Int64").reindex(means.index)
+    whole, together = means.round().astype("int64"), np.zeros(len(means), np.int64)
+    others = {part: median_of_others(whole[part].to_numpy(np.int64), together) for part in _PARTS}
+    return (whole - pd.DataFrame(others, whole.index)).astype("Int64")
+
+
+def _excess(
+    steps: pd.DataFrame, operators: pd.DataFrame, column: str, rank: int
+) -> "pd.Series[float]":
+    """Return for each of the rank's operators its time in a step, less the others' median."""
+    named = operators[operators["kind"].isin(["operator", "annotation"])]
+    named = named[named["name"].isin(named["name"][named["rank"] == rank])]
+    counts = steps.groupby("rank")["step"].agg("size" if column.startswith("device") else "nunique")
+    times = named.pivot_table(column, "name", "rank", "sum", fill_value=0).astype("float64")
+    times = times.reindex(columns=counts.index, fill_value=0) / counts
+    return times[rank] - times.drop(columns=rank).median(axis=1)
+
+
+def stragglers(job: Job, by: str) -> pd.DataFrame:
+    """Return the delay that each rank caused, and how its steps differ from the others'.
+
+    Only the steps that are complete on all ranks count. A rank that cannot be judged has nulls, and
+    the `reason`.
+    """
+    matched: MatchedCollectives = job.result(MATCHED_COLLECTIVES)
+    steps, operators = job.result(COUNTED_STEPS), job.result("operators")
+    compared = matched.without_cut_steps(steps).iloc[: 0 if matched.absence.conflict else None]
+    replica = matched.replicas
+    by_step = _as_far_as_known(matched, _by_step(matched, compared, replica), replica)
+    if by == "step":
+        return by_step.sort_values(["step", "lateness_ns"], ascending=[True, False])
+    table = _by_rank(by_step, replica).reindex(pd.Index(matched.ranks, name="rank"))
+    counts = ["steps", "late_steps", "latest_steps"]
+    table[counts] = table[counts].fillna(0).astype("int64")
+    mean_delay_ns = (table["delay_caused_ns"] / table["steps"])[table["is_straggler"].fillna(False)]
+    table = table.join(_differences(compared, steps, operators, mean_delay_ns)).reset_index()
+    reason = pd.Series(_reason(matched, compared) or _NOTHING_MATCHED, table.index, "str")
+    table["reason"] = reason.where(table["is_straggler"].isna())
+    return table.sort_values("delay_caused_ns", ascending=False, kind="stable")
+
+
+def _as_far_as_known(
+    matched: MatchedCollectives, by_step: pd.DataFrame, replica: "pd.Series[int]"
+) -> pd.DataFrame:
+    """With a rank absent, only a straggler that itself waited for nobody settles the matter."""
+    calls = matched.calls[matched.calls["is_partial"] & matched.calls["step"].isin(by_step["step"])]
+    hidden_ns = calls.groupby("rank")["transfer_ns"].sum()
+    judged = _by_rank(by_step, replica)
+    delay_ns = judged["delay_caused_ns"][judged["is_straggler"]]
+    is_last = hidden_ns.reindex(delay_ns.index, fill_value=0) <= _HIDDEN_SHARE * delay_ns
+    if len(is_last) and is_last.all():
+        return by_step
+    in_doubt = matched.ranks if matched.absence.lacks_files else hidden_ns.index
+    return by_step[~by_step["rank"].isin(in_doubt)]
+
+
+def _reason(matched: MatchedCollectives, compared: pd.DataFrame) -> str | None:
+    absence = matched.absence
+    if absence.conflict or absence.lacks_files:
+        return absence.reason
+    if compared.empty and len(matched.calls):
+        return absence.NO_COMMON_STEP
+    return absence.reason if matched.calls["collective"].notna().any() else None
+
+
+def _by_step(
+    matched: MatchedCollectives, steps: pd.DataFrame, replica: "pd.Series[int]"
+) -> pd.DataFrame:
+    windows = steps.drop_duplicates(["rank", "step"])[["rank", "step", "duration_ns"]]
+    table = windows.merge(_lateness_by_step(matched.calls).astype({"step": "int64"}))
+    lateness_ns = table["lateness_ns"]
+    is_positive = lateness_ns > 0
+    latest_ns = lateness_ns.groupby([table["step"], table["rank"].map(replica)]).transform("max")
+    return table.assign(
+        delay_caused_ns=lateness_ns.clip(lower=0),
+        is_late=is_positive & (lateness_ns >= _LATE_SHARE * table["duration_ns"]),
+        is_latest=is_positive & (lateness_ns == latest_ns),
+    )
+
+
+def _by_rank(by_step: pd.DataFrame, replica: "pd.Series[int]") -> pd.DataFrame:
+    groups = by_step.groupby("rank")
+    sums = groups[["delay_caused_ns", "duration_ns", "wait_ns", "is_late", "is_latest"]].sum()
+    delay_ns, count = sums["delay_caused_ns"], groups.size()
+    largest_ns = delay_ns.groupby(replica.reindex(delay_ns.index)).transform("max")
+    is_straggler = (sums["is_late"] > count / 2) & (delay_ns >= _NEAR_THE_LARGEST * largest_ns)
+    return pd.DataFrame(
+        {
+            "is_straggler": is_straggler.astype("boolean"),
+            "delay_caused_ns": delay_ns.astype("Int64"),
+            "delay_share": delay_ns / sums["duration_ns"],
+            "wait_ns": sums["wait_ns"].astype("Int64"),
+            "steps": count,
+            "late_steps": sums["is_late"],
+            "latest_steps": sums["is_latest"],
+        }
+    )
+
+
+STRAGGLERS = Analysis(
+    "stragglers",
+    "The delay that each rank caused the others, and what it did meanwhile.",
+    options=(Option("by", "A row for each rank, or step.", "rank", choices=("rank", "step")),),
+    needs=("no_collectives", "lone_rank", "partly_matched", "no_collective_groups"),
+    uses=[MATCHED_COLLECTIVES, COUNTED_STEPS, "operators"],
+    reduce=stragglers,
+    reads="events",
+)

@@ -1,0 +1,39 @@
+"""Small helpers that give the tables one look."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from stepscope.model.trace import Trace
+
+
+def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """Return a `combine` that sorts by those of the columns that the table has."""
+
+    def combine(table: pd.DataFrame) -> pd.DataFrame:
+        by = [column for column in columns if column in table]
+        return table.sort_values(by, ascending=False, kind="stable") if by else table
+
+    return combine
+
+
+def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Return the columns with rows numbered from 0, and plain text in place of categories."""
+    table = table if columns is None else table[list(columns)]
+    table = table.reset_index(drop=True)
+    for column, dtype in table.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            table[column] = table[column].astype("str")
+    return table
+
+
+def with_device_times(table: pd.DataFrame, columns: list[str], trace: Trace) -> pd.DataFrame:
+    """Make the columns null if the trace has no device events."""
+    table = table if trace.devices else table.assign(**dict.fromkeys(columns))
+    return table.astype(dict.fromkeys(columns, "Int64"))
+
+
+def percentile(groups: "pd.api.typing.SeriesGroupBy[Any, Any]", share: float) -> "pd.Series[int]":
+    """Interpolate linearly, as NumPy does, and round to whole nanoseconds."""
+    return groups.quantile(share).round().astype("Int64")

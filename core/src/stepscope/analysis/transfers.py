@@ -1,0 +1,52 @@
+"""What kind of copy each one is, and which calls wait for the device without being syncs."""
+
+import pandas as pd
+
+from stepscope.formats.values import as_text
+from stepscope.hooks.blame import blaming
+from stepscope.model.columns import (
+    among,
+    codes,
+    first_present,
+    has_role,
+    ints,
+    mapped,
+    matching,
+    texts_at,
+)
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import WITH_THE_HOST, EventType, Role
+from stepscope.spans.sets import Ints, Mask
+
+
+def directions(copies: pd.DataFrame) -> "pd.Series":
+    names = (EventType(one).name.lower() for one in copies["type"].cat.categories)
+    found = texts_at(codes(copies, "type"), names).set_axis(copies.index)
+    return first_present(copies.get("copy_direction", found), found)
+
+
+def host_memories(trace: Trace, copies: pd.DataFrame) -> "pd.Series":
+    """Return `pageable` or `pinned`, and null if it is not recorded or the host has no part."""
+    texts = [copies["name"].cat.remove_unused_categories()]
+    if "xla_op" in copies:  # XPlane has it in a stat
+        row, details = trace.arg_store.distinct(ints(copies, "record"), ["memcpy_details"])
+        texts.append(texts_at(row, map(as_text, details["memcpy_details"])).set_axis(copies.index))
+    with blaming(trace.vendor, "host_memory"):
+        kinds = first_present(*(mapped(text, trace.host_memory) for text in texts))
+    return kinds.where(among(copies, "type", WITH_THE_HOST))
+
+
+def hold_up_their_calls(trace: Trace, copies: pd.DataFrame, returned_ns: Ints) -> Mask:
+    """With pageable memory it is enough that the copy began before its call returned.
+
+    If the kind of memory is not recorded, the copy must have ended.
+    """
+    memory = host_memories(trace, copies)
+    began = (memory == "pageable").to_numpy() & (ints(copies, "start_ns") < returned_ns)
+    ended = memory.isna().to_numpy() & (ints(copies, "end_ns") <= returned_ns)
+    held: Mask = began | ended
+    return held
+
+
+def blocking_frees(events: pd.DataFrame) -> Mask:
+    return has_role(events, Role.FREE) & ~matching(events, "name", "Async")

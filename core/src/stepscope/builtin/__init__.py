@@ -1,0 +1,1 @@
+"""The plugins that ship in the core."""

@@ -1,0 +1,185 @@
+"""Elementwise operators and copies. Each arithmetic step or function counts as one FLOP."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import partial, reduce
+from itertools import zip_longest
+from math import prod
+
+import attrs
+
+from stepscope.builtin.costs.dtypes import BOOL, FP32, FP64, INT64, DType, NumberKind, promoted
+from stepscope.builtin.costs.operands import (
+    UNSIZED,
+    Model,
+    Operands,
+    Shape,
+    Tensor,
+    cost_of,
+    require,
+)
+from stepscope.hooks.declarations import Cost
+
+# What a Python number makes of tensors of a lower kind, by its class or its old type name.
+NUMBER_TYPES = {"bool": BOOL, "int": INT64, "float": FP32, "double": FP32}
+
+
+def broadcast(shapes: Iterable[Shape]) -> Shape:
+    result = []
+    for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        stretched = set(sizes) - {1}
+        require(len(stretched) <= 1)
+        result.append(max(stretched, default=1))
+    return tuple(result[::-1])
+
+
+def in_memory(tensors: list[Tensor]) -> list[Tensor]:
+    """Leave out Python numbers, which are recorded as 64-bit tensors with no dimensions."""
+    return [each for each in tensors if each.shape or each.dtype not in (FP64, INT64)] or tensors
+
+
+def common_type(operands: Operands, indices: range) -> DType | None:
+    """Tensors with dimensions decide. Those without, then numbers, can only raise the kind."""
+    recorded = operands.tensors(indices.start, indices.stop)
+    tensors = in_memory(recorded)
+    result = None
+    for has_dimensions in (True, False):
+        dtypes = [each.dtype for each in tensors if bool(each.shape) == has_dimensions]
+        if None in dtypes:
+            return None
+        if dtypes:
+            combined = reduce(promoted, filter(None, dtypes))
+            result = combined if result is None or combined.kind > result.kind else result
+    if result is None or result.kind >= NumberKind.FLOATING:
+        return result
+    numbers = [_number_type(operands, index) for index in indices if operands.is_scalar(index)]
+    numbers += [FP32 if each.dtype == FP64 else INT64 for each in recorded if each not in tensors]
+    if None in numbers:
+        return None
+    return max([result, *filter(None, numbers)], key=lambda dtype: dtype.kind)
+
+
+def _number_type(operands: Operands, index: int) -> DType | None:
+    by_name = NUMBER_TYPES.get(str(operands.type_name(index)).lower())
+    return by_name or NUMBER_TYPES.get(type(operands.value(index)).__name__)
+
+
+class Result(Enum):
+    """The output's type, given the type that the operands are promoted to."""
+
+    SAME = auto()
+    FLOATING = auto()
+    REAL = auto()
+    TRUTH = auto()
+
+
+@attrs.frozen
+class Formula:
+    """The first `arity` inputs are the operands. A tensor after them is `out=`."""
+
+    names: str
+    arity: int
+    flops: int
+    result: Result = Result.SAME
+    # Which operands decide the type, if not all of them.
+    typed: range | None = None
+
+
+FORMULAS = (
+    Formula("neg|sign|sgn|floor|ceil|round|trunc|frac|bitwise_not|nan_to_num", 1, 1),
+    Formula("abs", 1, 1, Result.REAL),
+    Formula("exp|exp2|expm1|log|log2|log10|log1p|sqrt|rsqrt|reciprocal", 1, 1, Result.FLOATING),
+    Formula("a?(sin|cos|tan)h?|erf|erfc|erfinv|lgamma", 1, 1, Result.FLOATING),
+    Formula("isnan|isposinf|isneginf|signbit|logical_not", 1, 1, Result.TRUTH),
+    Formula("add|sub|mul|pow|remainder|fmod|floor_divide", 2, 1),
+    Formula("maximum|minimum|fmax|fmin|clamp_min|clamp_max", 2, 1),
+    Formula("bitwise_(and|or|xor|left_shift|right_shift)", 2, 1),
+    Formula("div|atan2|copysign|hypot", 2, 1, Result.FLOATING),
+    Formula("eq|ne|lt|le|gt|ge|logical_(and|or|xor)", 2, 1, Result.TRUTH),
+    Formula("clamp", 3, 2),
+    Formula("lerp|addcmul|addcdiv", 3, 3),
+    Formula("where", 3, 0, typed=range(1, 3)),
+    Formula("masked_fill", 3, 0, typed=range(1)),
+    Formula("relu|threshold", 1, 1),
+    Formula("leaky_relu|hardtanh", 1, 2),
+    Formula("sigmoid", 1, 4, Result.FLOATING),
+    Formula("elu|softplus|hardsigmoid", 1, 4),
+    Formula("silu|gelu|mish|hardswish", 1, 5),
+    Formula("(threshold|leaky_relu|hardtanh|hardsigmoid)_backward", 2, 2),
+    Formula("(sigmoid|tanh)_backward", 2, 3),
+    Formula("(softplus|hardswish)_backward", 2, 5),
+    Formula("(silu|gelu|mish)_backward", 2, 10),
+    Formula("native_dropout_backward|_masked_scale", 2, 2),
+)
+
+
+def _output_type(operands: Operands, formula: Formula, common: DType | None) -> DType | None:
+    if formula.result == Result.TRUTH:
+        return BOOL
+    if common and formula.result == Result.REAL and common.kind == NumberKind.COMPLEX:
+        return DType(NumberKind.FLOATING, common.size // 2)
+    if common and formula.result == Result.FLOATING and common.kind < NumberKind.FLOATING:
+        # A division's rounding_mode is not recorded, and decides whether integers stay so.
+        return None if len(operands) > formula.arity else FP32
+    return common
+
+
+def _elementwise(operands: Operands, *, formula: Formula) -> Cost | None:
+    if operands.call.name == "aten::where" and len(operands) == 1:
+        return None  # This form is another name for nonzero.
+    read = in_memory(operands.tensors(0, formula.arity))
+    require(read and len(operands) >= formula.arity)
+    shape = broadcast(tensor.shape for tensor in read)
+    common = common_type(operands, formula.typed or range(formula.arity))
+    in_place = operands.call.name.endswith("_")
+    target = operands.tensor(0) if in_place else operands.out(formula.arity)
+    dtype = target.dtype if target else _output_type(operands, formula, common)
+    return cost_of(formula.flops * prod(shape), [*read, Tensor(shape, dtype)], common)
+
+
+def _dropout(operands: Operands) -> Cost:
+    data = operands.tensor(0)
+    return cost_of(2 * data.elements, [data, data.dense(), Tensor(data.shape, BOOL)], data.dtype)
+
+
+def _for_each(operands: Operands, *, flops: int) -> Cost:
+    """A list of tensors is recorded without its element types."""
+    return cost_of(flops * sum(map(prod, operands.listed_shapes(0))), [UNSIZED], None)
+
+
+ELEMENTWISE_MODELS: dict[str, Model] = {
+    **{f"aten::({each.names})_?": partial(_elementwise, formula=each) for each in FORMULAS},
+    **{
+        f"aten::_foreach_({each.names})_?": partial(_for_each, flops=each.flops)
+        for each in FORMULAS
+    },
+    "aten::_foreach_norm": partial(_for_each, flops=2),
+    "aten::(native|_fused)_dropout": _dropout,
+}
+
+
+def _copy(operands: Operands) -> Cost:
+    target, source = operands.tensor(0), operands.tensor(1)
+    return cost_of(0, [source, target], source.dtype)
+
+
+def _fill(operands: Operands) -> Cost:
+    target = operands.tensor(0)
+    return cost_of(0, [target], target.dtype)
+
+
+def _concatenate(operands: Operands) -> Cost:
+    """A list of tensors is recorded without types, so only an `out=` tensor tells the size."""
+    out = operands.out(2)
+    if out is None:
+        return Cost(0, None)
+    whole = Tensor((out.elements or sum(map(prod, operands.listed_shapes(0))),), out.dtype)
+    return cost_of(0, [whole, whole], out.dtype)
+
+
+MOVEMENT_MODELS: dict[str, Model] = {
+    "aten::copy_": _copy,
+    "aten::(fill|zero)_": _fill,
+    "aten::_?cat": _concatenate,
+    "aten::_foreach_(copy|zero)_": lambda operands: Cost(0, None),
+}

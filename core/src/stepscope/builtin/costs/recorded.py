@@ -1,0 +1,55 @@
+"""From the args that the profiler records with an operator to the call that they describe."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from stepscope.hooks.declarations import OperatorCall
+
+TRUTH_VALUES = {"True": True, "False": False}
+
+
+def call_of(name: str, args: Mapping[str, Any]) -> OperatorCall:
+    """Return the call that an operator event's args describe.
+
+    A field that is missing or malformed is left empty, and so is one that does not have an
+    entry for each input, since its entries could belong to any of them.
+    """
+    shapes = _entries(args.get("Input Dims", args.get("Input dims")), list)
+
+    def for_each_input(key: str, kind: type) -> tuple[Any, ...]:
+        entries = _entries(args.get(key), kind)
+        return entries if len(entries) == len(shapes) else ()
+
+    return OperatorCall(
+        name,
+        shapes,
+        types=for_each_input("Input type", str),
+        values=tuple(map(_value, for_each_input("Concrete Inputs", str))),
+        strides=for_each_input("Input Strides", list),
+    )
+
+
+def _entries(field: object, kind: type) -> tuple[Any, ...]:
+    if isinstance(field, str):
+        with suppress(ValueError, RecursionError):
+            field = json.loads(field)
+    if isinstance(field, list | tuple) and all(isinstance(entry, kind) for entry in field):
+        return tuple(field)
+    return ()
+
+
+def _value(text: str) -> Any:
+    if not (text.startswith("[") and text.endswith("]")):
+        return _scalar(text)
+    inside = text[1:-1].strip()
+    items = [_scalar(item.strip()) for item in inside.split(",")] if inside else []
+    return None if None in items else items
+
+
+def _scalar(text: str) -> float | None:
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    return TRUTH_VALUES.get(text)

@@ -1,0 +1,122 @@
+"""Families and precisions of kernels whose names say so in words that every vendor uses."""
+
+import re
+from functools import partial
+
+from stepscope.hooks.rules import Rule
+from stepscope.model.vocabulary import Family, Precision
+
+_kernel = partial(Rule, category="kernel")
+_RETURN_TYPE = r"(?:std::enable_if<.*?>::type )?"
+# The function's name and template arguments, up to its call arguments.
+_TEMPLATE = rf"^{_RETURN_TYPE}(?:\(anonymous namespace\)|[^(])*"
+
+# A library may keep the norm that follows its collective in the same namespace. In a mangled
+# name, the next part's length stands for the two colons.
+_HOLDS_NO_NORM = (
+    r"(?!((?:\(anonymous namespace\)|<unnamed>|[^<(])*::\w*|\d+(rms|layer)_?)norm(?!al))"
+)
+_COMMUNICATION = (
+    r"(?<!sm)all_?(reduce|gather|(to|2)_?all)|reduce_?scatter|cross_device_reduce",
+    r"symmetric_memory(?=::|\d)",  # PyTorch's barriers and signals
+    r"userbuffers_",  # Transformer Engine and TensorRT-LLM
+    r"(deep_ep|dpsk(::|2)ep)(?=::|\d)",
+    r"hybrid_ep(::|\d+)(dispatch|combine|device_sync)|ag_nvl_kernel",  # its scan is local
+    r"(?<![a-z])Ep(Dispatch|Combine)",  # MORI
+    r"nvlink_(push|pull)",  # SGLang
+    r"pcie_ipc|ulysses_a2a|a2a_?(sentinel)?(dispatch|combine|kernel)",  # FlashInfer
+)
+# Among communication, the kernels by which ranks wait for each other, and which move no data.
+SIGNAL = re.compile(r"(?i)^(?:\(anonymous namespace\)|[^<(])*(barrier|signal|wait)")
+
+# Narrowest first: names also list the wider type that results are accumulated in.
+_PRECISIONS = (
+    _kernel(r"(?i)e2m1|fp4|float4_e", Precision.FP4),
+    _kernel(r"(?i)e4m3|e5m2|fp8(?!KVCache)|float8", Precision.FP8),
+    _kernel(r"(?i)bf16|bfloat16", Precision.BF16),
+    _kernel(r"(?i)(?<![a-z])half|fp16|float16|(?<![a-z])f16|hgemm", Precision.FP16),
+    _kernel(r"(?i)tf32", Precision.TF32),
+    _kernel(rf"(?i)(?<![a-z])dgemm|{_TEMPLATE}<double\b", Precision.FP64),
+    _kernel(rf"(?i)sgemm|f32f32|{_TEMPLATE}<float\b", Precision.FP32),
+)
+
+
+def named(words: str, family: Family) -> Rule:
+    """Match in the function's own name. Its template and call arguments often mislead."""
+    return _kernel(
+        rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family
+    )
+
+
+_FAMILIES = (
+    # A fused Triton kernel lists every operator that it touches, collectives included.
+    _kernel(r"^triton_poi_", Family.ELEMENTWISE),
+    _kernel(r"^triton_(red|per)_.*(layer|batch|group|rms)_norm", Family.NORMALISATION),
+    _kernel(r"^triton_(red|per)_.*softmax", Family.SOFTMAX),
+    _kernel(r"^triton_(red|per)_", Family.REDUCTION),
+    _kernel(r"^triton_tem_.*(attention|flex_)", Family.ATTENTION),
+    _kernel(r"^triton_tem_.*convolution", Family.CONVOLUTION),
+    _kernel(r"^triton_tem_", Family.MATMUL),
+    _kernel(r"^triton_for_", Family.ELEMENTWISE),
+    named(f"(?:{'|'.join(_COMMUNICATION)}){_HOLDS_NO_NORM}", Family.COLLECTIVE),
+    _kernel(r"(?i)(adam|adamw|sgd|lamb|adagrad)(math)?functor|fused_?(adam|sgd)", Family.OPTIMISER),
+    named(
+        r"(reshape|concat)_and_cache|store_?kv_?cache|cat_?array|transpose|permute",
+        Family.DATA_MOVEMENT,
+    ),
+    named(
+        r"flash_?(fwd|bwd|att)|fmha|attention|attn|sdpa|flash_?mla|reduce_segments",
+        Family.ATTENTION,
+    ),
+    named(r"conv(?!er)|winograd|[dw]grad|fprop|im2col|col2im", Family.CONVOLUTION),
+    named(r"(?<!fb)gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
+    named(r"(layer|batch|group|instance|rms)_?norm", Family.NORMALISATION),
+    named(r"RowwiseMoments|GammaBetaBackward", Family.NORMALISATION),
+    named(r"moe.*(rout|finalize|align|topk)|topk_?gating|routing|bitmatrix", Family.EXPERT_ROUTING),
+    named(r"softmax", Family.SOFTMAX),
+    named(r"rotary|(?<![a-z])rope|act_and_mul|silu_and_mul", Family.ELEMENTWISE),
+    named(r"embedding", Family.EMBEDDING),
+    named(r"(max|avg|average)_?pool", Family.POOLING),
+    named(r"nll_?loss|NLLCriterion|cross_?entropy", Family.LOSS),
+    named(r"dropout|distribution_?elementwise", Family.RANDOM),
+    named(r"quant|qparam|rowwise_to_(float|half)", Family.QUANTISATION),
+    named(r"sort|topk", Family.SORT),
+    named(r"scan|cumsum", Family.SCAN),
+    named(r"index_?(select|put|add|func|elementwise)|indexing|scatter|gather", Family.INDEXING),
+    named(r"fft", Family.FFT),
+    named(r"reduce_?kernel|DeviceReduce", Family.REDUCTION),
+    named(r"elementwise", Family.ELEMENTWISE),
+)
+
+KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
+
+
+def _word(words: str, family: Family) -> Rule:
+    return named(rf"(?<![a-z])({words})(?![a-z])", family)
+
+
+GUESSES = (
+    # Eigen runs every TensorFlow expression through one kernel.
+    Rule(r"EigenMetaKernel.*TensorReductionOp", Family.REDUCTION),
+    Rule(
+        r"EigenMetaKernel.*Tensor(Shuffling|Slicing|Padding|Concatenation)Op", Family.DATA_MOVEMENT
+    ),
+    named(r"EigenMetaKernel|multi_tensor_apply", Family.ELEMENTWISE),
+    _word(r"adamw?|sgd|lamb|adagrad", Family.OPTIMISER),
+    named(r"upsampl|interpolat", Family.DATA_MOVEMENT),
+    _word(r"dot|linear", Family.MATMUL),
+    _word(r"norm|ln", Family.NORMALISATION),
+    _word(r"moe|experts?", Family.EXPERT_ROUTING),
+    _word(r"rng|random|rand|philox|threefry|sampling|multinomial", Family.RANDOM),
+    named(r"reduc(e|tion)", Family.REDUCTION),
+    _word(r"sum|mean|argmax|argmin|amax", Family.REDUCTION),
+    named(r"index|indices", Family.INDEXING),
+    named(r"copy|concat|jagged|swapdimension", Family.DATA_MOVEMENT),
+    _word(r"pad|padding|slice|split|tile|roll|flip|pack|unpack|shuffle", Family.DATA_MOVEMENT),
+    named(r"gelu|silu|relu|swiglu|sigmoid|tanh|activation|bias|mask", Family.ELEMENTWISE),
+    _word(
+        r"add|sub|mul|multiply|div|divide|scale|cast|convert|fill|clamp|zero", Family.ELEMENTWISE
+    ),
+    # XLA's emitter for what has no reduction or transpose in it.
+    Rule(r"^(loop|wrapped)_", Family.ELEMENTWISE),
+)

@@ -1,0 +1,157 @@
+"""The command's process: its signals, its standard streams and its garbage collector.
+
+Left to themselves, typer and rich exit 1 on a closed pipe, which here means a failed gate.
+"""
+
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+_is_paused = False
+
+_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_REPEAT_S = 0.1
+
+CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+
+
+def pause_for_imports() -> None:
+    global _is_paused
+    _is_paused = True
+    gc.disable()
+
+
+def resume() -> None:
+    """Call this before the work, which does leave garbage."""
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
+        gc.freeze()
+        gc.set_threshold(20_000)  # decoding makes many objects, and no cycles
+        gc.enable()
+
+
+class _Interrupter:
+    """Raises KeyboardInterrupt until it gets through: finalisers and some imports swallow it."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self.is_over = False
+
+    def __call__(self, number: int, frame: object) -> None:
+        if self.is_over:
+            return
+        if not self.received:
+            self.received = number
+            sys.unraisablehook = lambda _: None
+            sys.excepthook = lambda *_: None
+            if hasattr(signal, "setitimer"):
+                signal.signal(signal.SIGALRM, self)
+                signal.setitimer(signal.ITIMER_REAL, _REPEAT_S, _REPEAT_S)
+        if not _is_interrupt(sys.exception()):  # a second one would cut the cleaning up short
+            raise KeyboardInterrupt
+
+
+def run_interruptibly(run: Callable[[], int]) -> int:
+    """Return its exit status, or a shell's for the signal that stopped it."""
+    interrupter, status = _Interrupter(), 0
+    # One that is ignored, as under nohup, stays so.
+    handled = [one for one in _SIGNALS if signal.getsignal(one) != signal.SIG_IGN]
+    try:
+        for number in handled:
+            signal.signal(number, interrupter)
+        status = run()
+        interrupter.is_over = True
+    except BaseException:
+        interrupter.is_over = True
+        if not interrupter.received:  # else it is the interrupt, whatever a library made of it
+            raise
+    finally:
+        if interrupter.received and hasattr(signal, "setitimer"):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        for number in handled:
+            signal.signal(number, signal.SIG_IGN if interrupter.received else signal.SIG_DFL)
+    if not interrupter.received:
+        return status
+    # CPython remembers an interrupt that passed through any exec(), and then ends by the signal
+    # and not with our status. The next exec() clears that.
+    exec("")
+    return 128 + interrupter.received
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Whether it is one, or was raised while one was handled."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+class _OutputLost(BaseException):
+    """Ends the command. No handler on the way takes it for an error of its own."""
+
+
+class _Guard(io.RawIOBase):
+    """Keeps the first error, and drops all that is written from then on."""
+
+    def __init__(self, raw: Any, *, is_vital: bool) -> None:
+        self._raw, self._is_vital = raw, is_vital
+        self.error: OSError | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return bool(self._raw.isatty())
+
+    def fileno(self) -> int:
+        return int(self._raw.fileno())
+
+    def write(self, content: Any) -> int | None:
+        if self.error is None:
+            try:
+                written: int | None = self._raw.write(content)
+                return written
+            except OSError as error:
+                self.error = error
+                if self._is_vital:
+                    raise _OutputLost from None
+        return len(content)
+
+
+def run_guarded(command: Callable[[], None]) -> int:
+    """Return the exit status. Without stderr the command goes on, so that its result is kept."""
+    sys.stdout, out = _guarded(sys.stdout, is_vital=True)
+    sys.stderr, err = _guarded(sys.stderr, is_vital=False)
+    status = 0
+    with suppress(_OutputLost):
+        try:
+            command()
+        except SystemExit as stop:
+            status = int(stop.code or 0)
+        sys.stdout.flush()
+    if out.error and not isinstance(out.error, BrokenPipeError):
+        print(f"error: cannot write to standard output: {out.error.strerror}.", file=sys.stderr)
+    sys.stderr.flush()
+    if error := out.error or err.error:
+        return CLOSED_PIPE if isinstance(error, BrokenPipeError) else 2
+    return status
+
+
+def _guarded(stream: TextIO | None, *, is_vital: bool) -> tuple[TextIO, _Guard]:
+    raw: Any
+    if stream is None:  # closed before the start, as by 2>&-
+        raw, encoding = Path(os.devnull).open("wb", buffering=0), "utf-8"  # noqa: SIM115
+    else:
+        raw, encoding = getattr(stream.buffer, "raw", stream.buffer), stream.encoding
+    guard = _Guard(raw, is_vital=is_vital)
+    # Names need not fit the locale.
+    text = io.TextIOWrapper(
+        io.BufferedWriter(guard), encoding, "backslashreplace", line_buffering=True
+    )
+    return text, guard

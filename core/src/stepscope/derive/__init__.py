@@ -1,1 +1,0 @@
-"""Derived timelines. They summarise work, and are never work themselves."""

@@ -1,0 +1,127 @@
+"""Reads the Chrome-trace JSON that PyTorch's profiler writes, from version 1.8.
+
+Many tools write this format. A file of one that is not known here gets no such advice.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import attrs
+import pyarrow as pa
+
+from stepscope.formats.kineto import envelope
+from stepscope.formats.kineto.decoding import BlockDecoder, gather
+from stepscope.formats.kineto.document import Document
+from stepscope.formats.kineto.table import to_raw_trace
+from stepscope.hooks.declarations import EventField, Header, Source
+from stepscope.hooks.specs import HOOK_API, hookimpl
+from stepscope.model.raw import RawTrace
+from stepscope.support.errors import TraceError
+from stepscope.support.wording import counted
+
+_GRAPH_CAPTURE = {"graph_replay": "Give the trace of their capture with --graph-capture."}
+_PYTORCH = _GRAPH_CAPTURE | {
+    "no_events": "Check that the profiler's schedule reached its active steps.",
+    "no_steps": "Give the profiler a schedule and call prof.step() after each step.",
+    "no_device_events": "If the job uses an accelerator, add it to the profiler's activities.",
+    "no_operators": "Add ProfilerActivity.CPU to the profiler's activities.",
+    "no_shapes": "Record with record_shapes=True.",
+    "unknown_precision": "record_shapes=True records the input types.",
+    "no_stacks": "PyTorch's profiler records them with with_stack=True.",
+    "no_memory_events": "PyTorch's profiler records them with profile_memory=True.",
+    "no_counters": "PyTorch's profiler records them with profiler_metrics in experimental_config.",
+}
+# A daemon or a signal starts such a recording, so no call in the program takes options.
+_ON_DEMAND = _GRAPH_CAPTURE | {
+    "no_device_events": "If the job uses an accelerator, check ACTIVITY_TYPES in Kineto's config.",
+    "no_operators": "Add cpu_op to ACTIVITY_TYPES in Kineto's config.",
+    "no_shapes": "Set PROFILE_REPORT_INPUT_SHAPES=true in Kineto's config.",
+    "no_stacks": "In a Python program, set PROFILE_WITH_STACK=true in Kineto's config.",
+    "no_memory_events": "Set PROFILE_PROFILE_MEMORY=true in Kineto's config.",
+}
+_ONNX_RUNTIME = {
+    "no_steps": "ONNX Runtime records each run as 'model_run', which --rules can give the role "
+    "step_marker.",
+    **dict.fromkeys(
+        ("no_device_events", "unknown_device_work"),
+        "ONNX Runtime records kernels only if it was built with GPU profiling.",
+    ),
+    "no_operators": "ONNX Runtime's nodes have the category 'node', which --rules can give the "
+    "role operator.",
+}
+_PYTORCH_CATEGORIES = {"cpu_op", "user_annotation", "python_function", "trace"}
+
+STEPSCOPE_NAME = "kineto"
+STEPSCOPE_API = HOOK_API
+
+
+def advice_for(metadata: Mapping[str, Any], categories: Collection[str] = ()) -> Mapping[str, str]:
+    """Return the sentences of `RawTrace.advice`. Scripts often strip a trace's metadata."""
+    if "group_trace_id" in metadata or "libkineto_" in str(metadata.get("traceName")):
+        return _ON_DEMAND
+    if "schemaVersion" in metadata or not _PYTORCH_CATEGORIES.isdisjoint(categories):
+        return _PYTORCH
+    return _ONNX_RUNTIME if "session" in categories else {}
+
+
+@hookimpl
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
+    if not envelope.is_json(source):
+        return None
+    raw = read_chrome_json(source, fields)
+    # PyTorch gives every process the program's name, which tells no plane from another.
+    uses = Counter(raw.plane_names.values())
+    return attrs.evolve(
+        raw,
+        plane_names={process: name for process, name in raw.plane_names.items() if uses[name] == 1},
+        advice=advice_for(raw.metadata, raw.events["category"].cat.categories),
+    )
+
+
+def read_chrome_json(
+    source: Source, fields: Sequence[EventField], *, flows: bool = False
+) -> RawTrace:
+    """Read any dialect of Chrome's JSON. `plane_names` holds the name of each process.
+
+    With `flows`, the start of each flow is an event too, of the category `flow_start` and with
+    its id in the column `flow_id`.
+    """
+    document, columns = Document(source), BlockDecoder(fields, flows)
+    gather(source, document, columns)
+    gathered = columns.gathered
+    pa.default_memory_pool().release_unused()  # what follows uses NumPy, which cannot take it
+    raw = to_raw_trace(gathered, document)
+    if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
+        raise TraceError(f"{source.path}: {_why_nothing(raw)}")
+    return raw
+
+
+def _why_nothing(raw: RawTrace) -> str:
+    counts = {one.code: one.count for one in raw.diagnostics}
+    if "truncated" in counts:
+        return (
+            "the file is cut off or damaged before its first whole event. Copy it again, or "
+            "record again and let the export finish."
+        )
+    if lost := counts.get("malformed_events", 0) + counts.get("invalid_times", 0):
+        return (
+            f"no event is readable: {counted(lost, 'event')} left out as damaged, or for a bad "
+            "time. If several ranks wrote to this path, give each its own and record again."
+        )
+    if "unsupported_events" in counts:
+        return "none of its events is a span: one of the phase X, or a B with its E."
+    advice = advice_for(raw.metadata).get(
+        "no_events", "Check that the job ran while the profiler was on."
+    )
+    return f"the file holds no trace events, so nothing was recorded. {advice}"
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> Header | None:
+    if not envelope.is_json(source):
+        return None
+    document = Document(source)
+    if "distributedInfo" not in document.metadata:
+        document.skip_to_rank()
+    return envelope.header_of(document.metadata)

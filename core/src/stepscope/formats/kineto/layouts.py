@@ -1,0 +1,286 @@
+"""Finds the values in an array of events, while parsing only one event of each layout.
+
+Two events have the same layout if their texts differ only in digits.
+
+Most events differ from an earlier one only in their digits. Such events have one layout: each is
+valid if the first is, and has its values in the same places.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import IntEnum
+from itertools import accumulate
+from typing import Any
+
+import attrs
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import astuple
+from numpy.typing import NDArray
+
+from stepscope.formats.kineto.columns import Label
+from stepscope.formats.kineto.damage import SPLITTER, Decoders
+from stepscope.formats.kineto.values import Written, distinct, slices_of
+from stepscope.hooks.declarations import EventField
+from stepscope.spans.sets import Ints
+
+# The passes over this many bytes stay in the processor's cache.
+_STRIP_BYTES = 2**17
+_NINES = np.full(_STRIP_BYTES, 9, np.uint8)
+_POINT = np.uint8(ord(".") - ord("0") + 256)
+_ALIKE = bytes.maketrans(b"123456789E", b"000000000e")
+_EXPONENT = re.compile(rb'[-:\[,"\s][0.]+e\+?000')
+
+LABELS = ("ph", "cat", "name", "pid", "tid")
+KEYS = (*LABELS, "ts", "dur", "id", "args")
+
+_NOTHING = msgspec.Raw()
+_DIGIT = re.compile(rb"\d")
+_DURATION, _ID, _ARGS = map(KEYS.index, ("dur", "id", "args"))
+
+_SPACE = b" \t\r\n"
+_FIRST_EVENT = re.compile(rb"\[[ \t\r\n]*")
+_UNSHARED = b""
+_MOST_REMEMBERED_BYTES = 8 * 2**20
+_LAST_BIT = np.array([8 - (byte & -byte).bit_length() for byte in range(256)])
+
+
+def blanked(text: bytes) -> NDArray[np.uint8]:
+    """Return a code for each byte, which all digits share but a leading zero: JSON forbids it."""
+    content = np.frombuffer(text, np.uint8)
+    codes = np.empty_like(content)
+    for first in range(0, len(content), _STRIP_BYTES):
+        last, lead = first + _STRIP_BYTES, min(first, 1)
+        around = content[first - lead : last + 1] - np.uint8(ord("0"))
+        own = codes[first:last]
+        np.maximum(around[lead : lead + len(own)], _NINES[: len(own)], out=own)
+        is_digit = around < 10
+        leads = around[1:-1] == 0
+        leads &= is_digit[2:]
+        np.greater(leads, is_digit[:-2], out=leads)
+        leads &= around[:-2] != _POINT
+        if leads.any():
+            codes[np.flatnonzero(leads) + (first - lead + 1)] = 0
+    return codes
+
+
+def where_digits_matter(keys: Iterable[str]) -> Callable[[bytes], bool]:
+    """Return a test of whether other digits could break an escape in a text, take a number out of
+    range, or spell one of these keys."""
+    with_digits = [f'"{key}"'.encode() for key in keys if re.search("[0-9]", key)]
+    signs = [b"\\u", b"0" * 200, *(key.translate(_ALIKE) for key in with_digits)]
+
+    def matter(text: bytes) -> bool:
+        alike = text.translate(_ALIKE)
+        # The addresses in the names of Python frames also look like exponents.
+        has_exponent = (b"0e000" in alike or b"0e+000" in alike) and _EXPONENT.search(alike)
+        return bool(has_exponent) or any(map(alike.__contains__, signs))
+
+    return matter
+
+
+class EventKind(IntEnum):
+    # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
+    NOT_KEPT = 0
+    WITHOUT_PHASE = 1
+    POINT = 2
+    SPAN = 3
+
+
+@attrs.frozen
+class LocatedEvents:
+    """`starts` has each event's place in `text`, and `layout` its row of `layouts`.
+
+    A layout is pairs: its kind and whether it is unfinished, and then an offset and a length for
+    each of KEYS and of `args`. The places of the labels hold runs of them, with their keys.
+    """
+
+    text: bytes
+    starts: Ints
+    layout: Ints
+    layouts: Ints
+    args: Sequence[str]
+
+    @classmethod
+    def joined(cls, parts: Sequence["LocatedEvents"]) -> "LocatedEvents":
+        sizes = accumulate((len(one.text) for one in parts), initial=0)
+        counts = accumulate((len(one.layouts) for one in parts), initial=0)
+        return cls(
+            b"".join([one.text for one in parts]),
+            np.concatenate([one.starts + size for one, size in zip(parts, sizes, strict=False)]),
+            np.concatenate([one.layout + rows for one, rows in zip(parts, counts, strict=False)]),
+            np.concatenate([one.layouts for one in parts]),
+            parts[0].args,
+        )
+
+    def __len__(self) -> int:
+        return len(self.layout)
+
+    @property
+    def kind(self) -> Ints:
+        return self.layouts[:, 0, 0].take(self.layout)
+
+    @property
+    def unfinished(self) -> Ints:
+        return np.flatnonzero(self.layouts[:, 0, 1].take(self.layout))
+
+    def only(self, rows: Ints) -> "LocatedEvents":
+        return attrs.evolve(self, starts=self.starts[rows], layout=self.layout[rows])
+
+    def labels(self) -> Iterator[Written]:
+        """Yield runs of keys and values, which together hold all of an event's labels."""
+        return self._occurring(range(1, 1 + len(LABELS)))
+
+    def of_key(self, key: str) -> Written:
+        return self._written(1 + KEYS.index(key))
+
+    def of_args(self, args: Sequence[str]) -> Iterator[Written]:
+        return self._occurring([1 + len(KEYS) + self.args.index(arg) for arg in args])
+
+    def _occurring(self, pairs: Sequence[int]) -> Iterator[Written]:
+        return (self._written(pair) for pair in pairs if self.layouts[:, pair, 1].any())
+
+    def _written(self, pair: int) -> Written:
+        offset, length = (self.layouts[:, pair, side].take(self.layout) for side in (0, 1))
+        return Written.at(self.text, self.starts + offset, length)
+
+
+class LayoutParser:
+    """With `flows`, the start of a flow is kept, with its id."""
+
+    def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
+        is_number = {field.arg: field.type is int for field in fields}
+        self.args = list(dict.fromkeys([*is_number, "finished"]))
+        self._finished = len(KEYS) + self.args.index("finished")
+        self._kinds = {"X": EventKind.SPAN, "": EventKind.WITHOUT_PHASE}
+        self._kinds |= dict.fromkeys("tf" if flows else "stf", EventKind.NOT_KEPT)
+        numbers = _struct({arg: Any for arg in self.args if is_number.get(arg, True)}, None)
+        types: dict[str, Any] = dict.fromkeys(LABELS, Label) | {"ph": str, "args": numbers | None}
+        types |= dict.fromkeys(("ts", "dur"), int | float | None) | ({"id": Any} if flows else {})
+        event = _struct(types, None)
+        # Not strict, so that a time written as a string is still a number.
+        self._checker = msgspec.json.Decoder(event, strict=False)
+        self.checker_of_arrays = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
+        self._of_event, self._of_args = (
+            msgspec.json.Decoder(_struct(dict.fromkeys(keys, msgspec.Raw), _NOTHING))
+            for keys in (KEYS, self.args)
+        )
+        self.format = struct.Struct(f"{2 * (1 + len(KEYS) + len(self.args))}i")
+
+    def parse(self, event: bytes) -> bytes:
+        """Return a row of `Located.layouts`. Raise ValueError unless this is one event."""
+        checked = self._checker.decode(event)
+        phase = checked.ph or ""
+        values = [*astuple(self._of_event.decode(event))]
+        values += astuple(self._of_args.decode(values[_ARGS] if checked.args else b"{}"))
+        if phase != "s":
+            values[_ID] = _NOTHING
+        if phase != "X":
+            values[_DURATION] = _NOTHING
+        layout = [0] * (2 + 2 * len(values))
+        layout[:2] = (
+            self._kinds.get(phase, EventKind.POINT),
+            bytes(values[self._finished]) == b"false",
+        )
+        # A raw value is a view of the text, so its address tells where it is.
+        origin = pa.py_buffer(event).address
+        for pair, value in enumerate(values, 1):
+            if value:
+                layout[2 * pair : 2 * pair + 2] = pa.py_buffer(value).address - origin, len(value)
+        labels = slice(2, 2 + 2 * len(LABELS))
+        layout[labels] = _runs(event, layout[labels])
+        return self.format.pack(*layout)
+
+
+def _runs(event: bytes, labels: list[int]) -> list[int]:
+    """Widen the labels to their keys, and join those with no digit between them."""
+    runs: list[int] = []
+    end = 0
+    for start, length in sorted(zip(labels[::2], labels[1::2], strict=True)):
+        if length:
+            if not runs or _DIGIT.search(event, end, start):
+                runs += event.rindex(b'"', 0, event.rindex(b'"', 0, start)), 0
+            end = start + length
+            runs[-1] = end - runs[-2]
+    return runs + [0] * (len(labels) - len(runs))
+
+
+def _struct(types: dict[str, Any], absent: object) -> Any:
+    """A key may be any text, so those that are not ours get numbers for names."""
+    key_of = {key if key in KEYS else f"key{number}": key for number, key in enumerate(types)}
+    declared = [(name, types[key], absent) for name, key in key_of.items()]
+    return msgspec.defstruct("Keys", declared, rename=key_of, gc=False)
+
+
+class Locator:
+    """Decodes like msgspec's decoder, and remembers the layouts that it has met."""
+
+    def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
+        self._parser = LayoutParser(fields, flows)
+        self._digits_matter = where_digits_matter(self._parser.args)
+        self._known: dict[bytes, bytes] = {}
+        self._remembered_bytes = 0
+
+    @property
+    def decoders(self) -> Decoders[LocatedEvents]:
+        return Decoders(self, self._parser.checker_of_arrays)
+
+    def decode(self, text: bytes, /) -> LocatedEvents:
+        """Raise ValueError unless this is an array of events."""
+        try:
+            return self._located(text, _guessed_edges(text))
+        except ValueError:
+            events = SPLITTER.decode(text)
+            edges = np.cumsum([1, *(len(event) + 1 for event in events)])
+            return self._located(b"[%b]" % b",".join(events), edges)
+
+    def _located(self, text: bytes, edges: Ints) -> LocatedEvents:
+        if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
+            self._known, self._remembered_bytes = {}, 0
+        code, patterns = distinct(slices_of(blanked(text), edges))
+        layout = code.astype(np.intp)
+        layouts = [self._known.get(pattern, _UNSHARED) for pattern in patterns]
+        if not all(layouts):
+            example = np.empty(len(patterns), np.intp)
+            example[layout] = np.arange(len(layout))
+            pieces = slices_of(text, edges)
+            for number, pattern in enumerate(patterns):
+                if pattern not in self._known:
+                    layouts[number] = self._learnt(pattern, pieces[example[number]].as_py())
+            alone = np.flatnonzero(np.array([one == _UNSHARED for one in layouts])[layout])
+            layout[alone] = np.arange(len(alone)) + len(layouts)
+            layouts += [self._layout_of(pieces[row].as_py()) for row in alone.tolist()]
+        blank = bytes(self._parser.format.size)
+        table = np.frombuffer(b"".join([one or blank for one in layouts]), np.int32)
+        return LocatedEvents(
+            text, edges[:-1], layout, table.reshape(-1, len(blank) // 8, 2), self._parser.args
+        )
+
+    def _learnt(self, pattern: bytes, piece: bytes) -> bytes:
+        layout = _UNSHARED if self._digits_matter(piece) else self._layout_of(piece)
+        self._known[pattern] = layout
+        self._remembered_bytes += len(pattern) + len(layout)
+        return layout
+
+    def _layout_of(self, piece: bytes) -> bytes:
+        """A piece is one event, and either the comma or the bracket after it."""
+        event = piece.rstrip(_SPACE)
+        if not (piece.endswith(b"]") or event.endswith(b",")):
+            raise ValueError("no comma follows an event")
+        return self._parser.parse(event[:-1])
+
+
+def _guessed_edges(text: bytes) -> Ints:
+    """Take a brace for an event's if it follows a comma or space, but no colon, and opens a key."""
+    first = match.end() if (match := _FIRST_EVENT.match(text)) else 0
+    content = np.frombuffer(text, np.uint8)
+    # Searching bits is thrice as fast. An event's brace is the last of its eight bytes.
+    bits = np.packbits(content[first + 2 : -1] == ord("{"))
+    marked = np.flatnonzero(bits != 0)
+    braces = marked * 8 + _LAST_BIT[bits[marked]] + (first + 2)
+    braces = braces[content[braces - 2] != ord(":")]
+    before, after = content[braces - 1], content[braces + 1]
+    follows = (before == ord(",")) | (before <= ord(" "))
+    return np.concatenate(([first], braces[follows & (after <= ord('"'))], [len(text)]))

@@ -1,0 +1,119 @@
+"""The values of one key in many events, cut from the text with no Python object for each."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import attrs
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stepscope.spans.sets import Ints
+
+NO_TIME = np.iinfo(np.int64).min
+
+# Below this many microseconds a float is within half a nanosecond of the number written.
+_FLOATS_ARE_EXACT = 2**43
+# Start plus duration must fit in 64 bits as nanoseconds.
+_LARGEST = 2**62 // 1000
+
+
+@attrs.frozen
+class Written:
+    """`rows` are the events that have the key, of `size` in all, and `texts` their JSON."""
+
+    size: int
+    rows: Ints
+    texts: Any
+
+    @classmethod
+    def at(cls, text: bytes, starts: Ints, lengths: Ints) -> "Written":
+        """A length of 0 stands for an event without the key."""
+        rows = np.flatnonzero(lengths)
+        edges = np.zeros(2 * len(rows) + 1, np.int32)
+        edges[1::2] = starts = starts[rows]
+        edges[2::2] = starts + lengths[rows]
+        gaps_and_values = slices_of(text, edges)
+        return cls(len(lengths), rows, gaps_and_values.take(np.arange(1, len(edges), 2)))
+
+    def spread(self, values: Ints, absent: int) -> Ints:
+        """Return a value for every event, from those of the rows."""
+        if len(values) == self.size:
+            return values
+        spread = np.full(self.size, absent, values.dtype)
+        spread[self.rows] = values
+        return spread
+
+    def joined(self) -> tuple[memoryview, Ints]:
+        """Return all the texts, and the length of each event's."""
+        _, edges, content = self.texts.buffers()
+        offsets: Ints = np.frombuffer(edges, np.int32, len(self.rows) + 1)
+        return memoryview(content), self.spread(offsets[1:] - offsets[:-1], 0)
+
+    def numbers(self, kind: type[np.int64] | type[np.float64]) -> Any:
+        """Return the texts as an array of this kind, or None if one is anything else."""
+        wanted = pa.from_numpy_dtype(kind)
+        with suppress(pa.ArrowInvalid):
+            self.texts[:1].cast(wanted)  # Arrow is slow to fail on many
+            return self.texts.cast(wanted).to_numpy()
+        return None
+
+    def decoded(self, kind: Any) -> list[Any]:
+        return decode_each(self.texts.to_numpy(False).tolist(), kind)
+
+
+def distinct(texts: Any) -> tuple[Ints, list[bytes]]:
+    """Return the position of each text of an Arrow array among the distinct ones, and those."""
+    encoded = texts.dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
+
+
+def decode_each(texts: list[bytes], kind: Any) -> list[Any]:
+    return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[kind], strict=False)
+
+
+def slices_of(text: Any, edges: Ints) -> Any:
+    """Return what lies between each edge and the next as an Arrow array, without copying it."""
+    buffers = [None, pa.py_buffer(edges.astype(np.int32, copy=False)), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
+
+
+def of_written(written: Written) -> Ints:
+    """Return a time for each event. A missing or impossible one is NO_TIME."""
+    if (whole := written.numbers(np.int64)) is not None:
+        return written.spread(_from_integers(whole), NO_TIME)
+    if (floats := written.numbers(np.float64)) is None:
+        # Through text, which takes null for NaN and a huge integer for infinity.
+        numbers = written.decoded(int | float | None)
+        floats = np.array([str("nan" if one is None else one) for one in numbers], np.float64)
+    times = _from_floats(floats)
+    if len(rough := np.flatnonzero(times >= _FLOATS_ARE_EXACT * 1000)):
+        times[rough] = of_decimals(decode_each(written.texts.take(rough).to_pylist(), Decimal))
+    return written.spread(times, NO_TIME)
+
+
+def of_decimals(values: Iterable[Decimal | None]) -> Ints:
+    return np.fromiter(
+        (
+            round(one * 1000)
+            if one is not None and one.is_finite() and -_LARGEST < one < _LARGEST
+            else NO_TIME
+            for one in values
+        ),
+        np.int64,
+    )
+
+
+def _from_integers(whole: Ints) -> Ints:
+    return np.where((whole > -_LARGEST) & (whole < _LARGEST), whole * 1000, NO_TIME)
+
+
+def _from_floats(floats: NDArray[np.float64]) -> Ints:
+    valid = np.abs(floats) < _LARGEST
+    # Multiplying the whole number by 1000 would round a second time.
+    fraction, whole = np.modf(np.where(valid, floats, 0))
+    times = whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
+    return np.where(valid, times, NO_TIME)

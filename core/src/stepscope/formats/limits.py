@@ -1,0 +1,96 @@
+"""What no sound recording holds: the limits on input, and the events of a broken capture."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from stepscope.spans.sets import Ints, Mask, in_parts
+from stepscope.support.errors import TraceError
+
+LARGEST_EVENT = 64 * 2**20
+LARGEST_METADATA = 64 * 2**20
+MOST_EXPANSION = 500
+# A small file may expand further, as one long name can make it do.
+FREE_EXPANSION = 32 * 2**20
+# The difference of two times must fit in 64 bits. From the epoch, this is the year 2116.
+LATEST_NS = 2**62
+
+_MINUTE_NS = 60 * 10**9
+_HOUR_NS = 60 * _MINUTE_NS
+_FAR = 10
+_MIXER = np.int64(0x2545F4914F6CDD1D)
+
+INVALID_TIMES = (
+    "Events with a missing time, a stray start of 0, or a negative or absurd duration are left "
+    "out. The work that they stood for is missing, so idle time may be too high."
+)
+
+
+def too_deep(path: Path | str, what: str) -> TraceError:
+    """The limit is the decoder's stack, which is Python's."""
+    return TraceError(
+        f"{path}: {what} is nested too deeply. No profiler nests values hundreds of levels "
+        "deep, so check what wrote this file."
+    )
+
+
+def too_large(path: Path, what: str, limit: int) -> TraceError:
+    return TraceError(
+        f"{path}: {what} does not end within the limit of {limit >> 20} MiB. "
+        "The file is damaged there, or is not a trace."
+    )
+
+
+def check_expansion(path: Path, compressed: int, content: int) -> None:
+    if content > max(FREE_EXPANSION, compressed * MOST_EXPANSION):
+        raise TraceError(
+            f"{path}: the file expands to over {MOST_EXPANSION} times its size, which is past "
+            "the limit. If it really is a trace, decompress it first."
+        )
+
+
+def stray_zeros(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
+    """Find the events at 0 in a trace that begins later. A time that was lost is written as 0."""
+    at_zero = timed & (start_ns == 0)
+    if not at_zero.any() or not (others := timed & ~at_zero).any():
+        return np.zeros_like(timed)
+    first_ns, last_ns = int(start_ns[others].min()), int((start_ns + duration_ns)[others].max())
+    gap_ns = first_ns - int(duration_ns[at_zero].max())
+    is_far = first_ns > _HOUR_NS or gap_ns > max(10**9, _FAR * (last_ns - first_ns))
+    stray: Mask = at_zero & (is_far or 0 < first_ns == gap_ns)
+    return stray
+
+
+def absurd_durations(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
+    """Find the events that last many times as long as the trace, as a counter that wraps gives."""
+    long = timed & (duration_ns > _MINUTE_NS)
+    if not long.any() or not (others := timed & ~long).any():
+        return np.zeros_like(timed)
+    last_ns = max(int(start_ns[timed].max()), int((start_ns + duration_ns)[others].max()))
+    absurd: Mask = long & (duration_ns // _FAR > last_ns - int(start_ns[timed].min()))
+    return absurd
+
+
+def duplicates(columns: Iterable[Ints], among: Mask, content_of: Callable[[Ints], Ints]) -> Mask:
+    """Find the events that equal an earlier one in these columns, and in their other content.
+
+    `content_of` numbers that content for some rows. It is slow, so a hash picks those rows.
+    """
+    columns = list(columns)
+    mixed = np.zeros(len(among), np.int64)
+    for part in in_parts(len(mixed)):
+        for column in columns:
+            mixed[part] += column[part]
+            mixed[part] *= _MIXER
+            mixed[part] ^= mixed[part] >> 29
+    ordered = mixed[among]
+    ordered.sort()
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    found = np.zeros_like(among)
+    if len(repeated):
+        rows = np.flatnonzero(among & pd.Index(mixed).isin(repeated))
+        exact = [*(column[rows] for column in columns), content_of(rows)]
+        found[rows] = pd.DataFrame(dict(enumerate(exact))).duplicated().to_numpy()
+    return found

@@ -1,0 +1,138 @@
+"""XPlane has no categories. This makes them from each event's line, name and stats."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import ints, matching, present, spans_of, texts_at
+from stepscope.spans.nesting import nearest, nest_among
+from stepscope.spans.sets import NO_LINK, Mask
+
+HOST_PLANE = "/host:CPU"
+
+_NUMBERED_DEVICE = re.compile(r"/device:(?!CUSTOM)\w+:(\d{1,9})$")
+# In old files the first id of derived lines is a signed 32-bit number. The seventh is not derived.
+_DERIVED_IDS = {first + n for first in (0xDEADBEEF, 0xDEADBEEF - 2**32) for n in (*range(6), 7)}
+_PER_STREAM = r"( - from #.*)?$"
+_ALWAYS_DERIVED = re.compile(
+    rf"(^|-)((TensorFlow|Framework) (Name Scope|Ops)|Source code|Launch Stats){_PER_STREAM}|"
+    r"^Host Offload Ops"
+)
+_DERIVED_FROM_STREAMS = re.compile(rf"(^Steps|(^|-)XLA (Modules|Ops)){_PER_STREAM}")
+
+EXECUTOR = r"^ExecutorState::Process$"
+# These run a whole graph. They open a step only where the user marked none.
+GRAPH_RUN = r"^(FunctionRun|SessionRun|RunGraph)$"
+TF_OP = r"^[A-Za-z0-9.][\w./>-]*:[A-Z_]\w*$"
+
+_DATA_FUNCTION = r"^InstantiatedCapturedFunction::Run"
+_INPUT_PIPELINE = rf"^(Iterator::|(Prefetch|MapAndBatch|Parallel\w+)Produce)|{_DATA_FUNCTION}"
+# They last as long as the work that they wait for, so they are no work themselves.
+_WRAPPER = (
+    r"^(Eager(Local|Kernel)?Execute|TFE_Py_\w*Execute|KernelAndDeviceFunc::Run)|"
+    rf"{GRAPH_RUN}|(?i:\bawait\b|\bwait for\b|block_?(host_?)?until_?(ready|done))"
+)
+
+
+def is_device(plane: str) -> bool:
+    return re.search(r"/device:(?!CUSTOM)", plane) is not None
+
+
+def process_of(plane: str, taken: Iterable[object]) -> int | str:
+    """Return a device's number. Any other plane, or a second with the number, has its name."""
+    number = _NUMBERED_DEVICE.search(plane)
+    return int(number[1]) if number and int(number[1]) not in taken else plane
+
+
+def is_stream(line: str) -> bool:
+    return line.startswith("Stream #")
+
+
+def is_stored_timeline(plane: str, line: str, line_id: int | str, has_streams: bool) -> bool:
+    """An accelerator that is no GPU and has no streams records its own steps, modules and ops."""
+    if _ALWAYS_DERIVED.search(line):
+        return True
+    if is_device(plane) and "/device:GPU:" not in plane and not has_streams:
+        return False
+    return line_id in _DERIVED_IDS or _DERIVED_FROM_STREAMS.search(line) is not None
+
+
+def categorize(
+    events: pd.DataFrame, line_names: Sequence[str], is_device_line: Sequence[bool]
+) -> "pd.Series":
+    """Where nothing is known of a device's event, its category is its line's name."""
+    line = ints(events, "line")
+
+    def on_lines(pattern: str) -> Mask:
+        return np.array([bool(re.search(pattern, name)) for name in line_names], bool)[line]
+
+    on_device = np.array(is_device_line, bool)[line]
+    of_device = _device_tests(events, np.array([*map(is_stream, line_names)], bool)[line])
+    # An event that spans a step or a program may carry the stats of a kernel in it.
+    may_work = on_device & ~on_lines(r"(Steps|Modules)( - from #.*)?$")
+    tests = [
+        ("overhead", on_device & on_lines("(?i)overhead")),
+        ("counter", on_lines("^_counters_$")),
+        *((category, may_work & rows) for category, rows in of_device),
+        *((category, ~on_device & rows) for category, rows in _host_tests(events, ~on_device)),
+    ]
+    names = [category for category, _ in tests] + [name.lower() for name in line_names]
+    chosen = np.select([rows for _, rows in tests], range(len(tests)), len(tests) + line)
+    return texts_at(chosen, names).cat.remove_unused_categories()
+
+
+def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask]]:
+    is_kernel = present(events, "kernel_details")
+    copies = matching(events, "name", r"^(?i:memcpy)|^Copy(Host|Device)To")
+    fills = matching(events, "name", r"^(?i:memset)")
+    return [
+        ("gpu_memcpy", present(events, "memcpy_details") | (on_stream & copies & ~is_kernel)),
+        ("gpu_memset", present(events, "memset_details") | (on_stream & fills & ~is_kernel)),
+        ("memory", present(events, "allocation_details")),
+        ("kernel", is_kernel | on_stream),
+    ]
+
+
+def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
+    """The first test that holds decides."""
+
+    def named(pattern: str) -> Mask:
+        return matching(events, "name", pattern)
+
+    is_async = ints(events, "is_async", 0) != 0
+    is_frame = named(r"^\$")
+    rows = np.flatnonzero(on_host & ~is_async & ~is_frame)
+    parent = np.full(len(events), NO_LINK, np.int32)
+    parent[rows] = nest_among(rows, spans_of(events), ints(events, "line"))
+
+    data_ids = events.loc[named(_DATA_FUNCTION), "id"].dropna()
+    runs_data_function = named(f"{EXECUTOR}|{GRAPH_RUN}") & events["id"].isin(data_ids).to_numpy(
+        bool
+    )
+    in_pipeline = nearest(parent, named(_INPUT_PIPELINE) | runs_data_function) != NO_LINK
+    marks = _marks_steps(events) & on_host & ~in_pipeline
+    # A loader's stages also run on its own threads, where nothing waits for them.
+    is_stage = present(events, "input_stage")
+    in_step = nearest(parent, marks) != NO_LINK if marks.any() else on_host
+    return [
+        ("python_function", is_frame),
+        ("runtime", present(events, "correlation")),
+        ("async", is_async),
+        ("memory", named(r"^Memory(Dea|A)llocation$")),
+        ("overhead", named(r"^ThreadpoolListener::|^end: ")),
+        ("step_marker", marks),
+        ("input_stage", is_stage & in_step),
+        ("input_pipeline", in_pipeline | is_stage),
+        ("cpu_op", present(events, "xla_op") | matching(events, "long_name", TF_OP)),
+        ("user_annotation", named(_WRAPPER) | present(events, "function_call")),
+        ("traceme", on_host),
+    ]
+
+
+def _marks_steps(events: pd.DataFrame) -> Mask:
+    is_root = (ints(events, "root", 0) > 0) | present(events, "step_name")
+    by_name = is_root & matching(events, "name", r"^(train|test)[^/]*$")
+    numbered = present(events, "step_number") & ~matching(events, "name", f"{EXECUTOR}|{GRAPH_RUN}")
+    return by_name | numbered | matching(events, "name", r"^TraceContext$")

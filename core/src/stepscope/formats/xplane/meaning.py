@@ -1,0 +1,200 @@
+"""Gives the events of an XPlane file, or of its JSON, the columns that the stages work on."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.formats.xplane.categories import (
+    EXECUTOR,
+    GRAPH_RUN,
+    HOST_PLANE,
+    categorize,
+    is_device,
+)
+from stepscope.formats.xplane.ops import describe_ops, name_tf_ops
+from stepscope.hooks.declarations import EventField
+from stepscope.model.columns import among, ints, matching, nullable, present, spans_of
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.raw import RawTrace
+from stepscope.spans.nesting import nearest, nest
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+
+_IMPLIED_LEVELS = {r"^(OrbaxServing::)?ProcessBatch$": 2, rf"^BatchingSessionRun$|{GRAPH_RUN}": 1}
+# Context types in a file are not negative, so these are free for the links that it only implies.
+_SAME_RUN, _SAME_ITERATION = -1, -2
+
+KEPT_STATS = (
+    EventField("correlation", "correlation_id"),
+    EventField("root", "_r"),
+    EventField("producer", "_p"),
+    EventField("consumer", "_c"),
+    EventField("step_key", "group_id"),
+    EventField("step_number", "step_num"),
+    EventField("xla_run", "run_id"),
+    EventField("xla_module", "hlo_module", str),
+    EventField("xla_op", "hlo_op", str),
+    EventField("xla_category", "hlo_category", str),
+    EventField("source", "source", str),
+    EventField("long_name", "long_name", str),
+)
+_USED_UP = (
+    EventField("id", "id"),
+    EventField("iteration", "iter_num"),
+    EventField("is_async", "_a"),
+    EventField("producer_type", "_pt"),
+    EventField("consumer_type", "_ct"),
+    EventField("program", "program_id"),
+    EventField("tf_op", "tf_op", str),
+    EventField("tf_op", "level 0", str),
+    EventField("op_path", "name", str),
+    EventField("shape", "shape", str),
+    EventField("step_name", "step_name", str),
+    EventField("function_call", "tf_function_call", str),
+    EventField("input_stage", "_ipl_stage_name", str),
+    EventField("kernel_details", "kernel_details", str),
+    EventField("memcpy_details", "memcpy_details", str),
+    EventField("memset_details", "Memset_details", str),
+    EventField("memset_details", "memset_details", str),
+    EventField("allocation_details", "memalloc_details", str),
+    EventField("allocation_details", "MemFree_details", str),
+)
+STATS = (*KEPT_STATS, *_USED_UP)
+
+_ADD_MARKERS = (
+    "Wrap each step in jax.profiler.StepTraceAnnotation('train', step_num=n), or in "
+    "tf.profiler.experimental.Trace('train', step_num=n, _r=1)."
+)
+_ADVICE = {
+    "no_steps": _ADD_MARKERS,
+    "implicit_steps": _ADD_MARKERS,
+    "no_device_events": "If the job uses an accelerator, set device_tracer_level to 1.",
+    "no_operators": "Set host_tracer_level to 2.",
+    "no_shapes": "TensorFlow records them on a GPU, or with host_tracer_level 3.",
+    "no_stacks": "Set python_tracer_level to 1.",
+    "no_memory_events": "Set host_tracer_level to 2. Only a device's allocator records them.",
+    "graph_replay": "To see each op, record with XLA_FLAGS=--xla_gpu_enable_command_buffer=",
+    "operators_outside_steps": "JAX returns before the work is done: end each step with "
+    "jax.block_until_ready.",
+}
+
+
+def links(events: pd.DataFrame, process: Ints) -> dict[str, "pd.Series"]:
+    """Return `producer` and `consumer`: one number for each process, context type and id."""
+    has_id, run = present(events, "id"), ints(events, "id")
+    executes = matching(events, "name", EXECUTOR) & has_id
+    starts = matching(events, "name", f"{GRAPH_RUN}|^TraceContext$") & has_id
+    fetches = matching(events, "name", r"^IteratorGetNext\w*Op::DoCompute$") & has_id
+    iteration = ints(events, "iteration", 0)
+
+    def side(column: str, of_run: Mask, of_iteration: Mask) -> pd.DataFrame:
+        stated = present(events, column)
+        rows = np.flatnonzero(stated | of_run | of_iteration)
+        implied = np.where(of_run[rows], _SAME_RUN, _SAME_ITERATION - iteration[rows])
+        keys = {
+            "process": process[rows],
+            "type": np.where(stated[rows], ints(events, f"{column}_type", 0)[rows], implied),
+            "id": np.where(stated[rows], ints(events, column)[rows], run[rows]),
+        }
+        return pd.DataFrame(keys, index=rows)
+
+    sides = {"producer": side("producer", starts, executes)}
+    sides["consumer"] = side("consumer", executes, fetches)
+    both = pd.concat(sides.values())
+    numbers = both.groupby(list(both.columns), sort=False).ngroup().astype("Int64")
+    cut = len(sides["producer"])
+    return {
+        "producer": numbers.iloc[:cut].reindex(events.index),
+        "consumer": numbers.iloc[cut:].reindex(events.index),
+    }
+
+
+def roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
+    """Return `root`, the level of an event that may open a step, with `step_key` and its number."""
+    eligible = on_host & ~among(events, "category", ["input_pipeline"])
+    is_marker = among(events, "category", ["step_marker"])
+    level = np.maximum(ints(events, "root", 0), is_marker)
+    for pattern, implied in _IMPLIED_LEVELS.items():
+        level = np.where(matching(events, "name", pattern), np.maximum(level, implied), level)
+    key, number = _keys(events, eligible), events["step_number"]
+    if not is_marker.any() and len(iterations := _iterations(events, eligible)):
+        key = iterations.astype("Int64").reindex(events.index)
+        level = key.notna().to_numpy(np.int64)
+        number = events["iteration"].where(key.notna())
+    return {
+        "root": nullable(level, (level <= 0) | ~eligible),
+        "step_key": key,
+        "step_number": number,
+    }
+
+
+def _keys(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
+    """A function that spans devices runs once for each, under one id. That is one step."""
+    stored = events["step_key"]
+    runs = events.loc[eligible & matching(events, "name", GRAPH_RUN), ["id", "step_key"]]
+    if stored.isna().all():
+        return runs["id"].reindex(events.index)
+    runs = runs.dropna().drop_duplicates("step_key")
+    first = runs.groupby("id")["step_key"].transform("first").set_axis(runs["step_key"])
+    return stored.map(first).astype("Int64").fillna(stored)
+
+
+def _iterations(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
+    """Number the iterations of the graphs that loop, and give each executor event its own."""
+    runs = events.loc[eligible & matching(events, "name", EXECUTOR), ["id", "iteration"]].dropna()
+    runs = runs[runs.groupby("id")["iteration"].transform("max") > 0]
+    if runs.empty:
+        return runs["id"]
+    # What follows the loop counts as iteration 0 again.
+    start_ns, iteration = events["start_ns"][runs.index], runs["iteration"]
+    final = iteration == iteration.groupby(runs["id"]).transform("max")
+    begun_ns = start_ns.groupby([runs["id"], iteration]).transform("min")
+    in_loop_ns = start_ns.mask(final | (iteration == 0), begun_ns).groupby(runs["id"])
+    runs = runs[(iteration > 0) | (start_ns <= in_loop_ns.transform("max"))]
+    # A loop ends with a pass that only tests the condition.
+    in_body = matching(events, "framework_op", "/body/")
+    is_run = events.index.isin(runs.index)
+    rows = np.flatnonzero(is_run | in_body)
+    around = nearest(nest(spans_of(events)[rows], ints(events, "line")[rows]), is_run[rows])
+    working = rows[around[in_body[rows] & (around != NO_LINK)]]
+    last = runs["id"].map(runs[runs.index.isin(working)].groupby("id")["iteration"].max())
+    runs = runs[(runs["iteration"] <= last).fillna(True)]
+    return runs.groupby(["id", "iteration"]).ngroup()
+
+
+def with_stats(fields: Sequence[EventField]) -> list[EventField]:
+    return list(dict.fromkeys([*fields, *STATS]))
+
+
+def interpret(
+    raw: RawTrace,
+    fields: Sequence[EventField],
+    stored_timelines: int,
+    programs: Mapping[str, bytes],
+    process_ids: Mapping[int | str, int],
+) -> RawTrace:
+    """`raw` has the columns of `with_stats(fields)`, and a plane's name for each process."""
+    line = ints(raw.events, "line")
+    is_device_line = [is_device(raw.plane_names[one.process]) for one in raw.lines]
+    process = np.array([process_ids.get(one.process, 0) for one in raw.lines], np.int64)[line]
+
+    events = name_tf_ops(raw.events)
+    events["category"] = categorize(events, [one.name or "" for one in raw.lines], is_device_line)
+    events = events.assign(**describe_ops(events, programs))
+    events = events.assign(**links(events, process))
+    events = events.assign(**roots(events, ~np.array(is_device_line, bool)[line]))
+    used_up = {field.column for field in _USED_UP} - {field.column for field in fields}
+    note = Diagnostic(
+        "stored_timelines",
+        stored_timelines,
+        "Events on derived lines in the file are not work. They are left out and derived again.",
+        warning=False,
+    )
+    return attrs.evolve(
+        raw,
+        events=events.drop(columns=list(used_up)),
+        plane_names={**raw.plane_names, None: HOST_PLANE},
+        advice=_ADVICE,
+        diagnostics=(*raw.diagnostics, note),
+    )

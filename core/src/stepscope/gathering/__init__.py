@@ -1,1 +1,0 @@
-"""Gathers what the report shows, in a size that a page can hold."""

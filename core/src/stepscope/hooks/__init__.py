@@ -1,0 +1,1 @@
+"""The hooks, the values that they exchange, and the manager that calls them."""

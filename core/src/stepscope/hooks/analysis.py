@@ -1,0 +1,140 @@
+"""How a table is declared. Built-in tables and those of plugins are all an `Analysis`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.trace import Trace, complete, in_step_range
+from stepscope.spans.sets import Mask
+
+if TYPE_CHECKING:
+    from stepscope.hooks.manager import Hooks
+
+
+@attrs.frozen
+class Option:
+    """A keyword argument of an analysis, and a flag of its command.
+
+    The default gives the type. `needs` is the code of a note to show when the option is used.
+    `choices`, if there are any, are the only texts that it takes. A flag with `repeats` may be
+    given many times, with values of that type. `metavar` stands for its value in the help.
+    """
+
+    name: str
+    help: str
+    default: bool | int | float | str | tuple[()] = False
+    needs: str | None = attrs.field(default=None, kw_only=True)
+    choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    repeats: type | None = attrs.field(default=None, kw_only=True)
+    metavar: str | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Scope:
+    """What an analysis is asked for: one `rank` or all, and a half-open range of `steps` or all.
+
+    `hooks` asks the plugins. `ranks` is how many ranks have a trace. `is_job` says that there
+    are several, or that there should be and their files are lost.
+    """
+
+    hooks: "Hooks"
+    rank: int | None = None
+    steps: slice | range | None = None
+    ranks: int = 1
+    is_job: bool = False
+
+    def holds(self, table: pd.DataFrame) -> Mask:
+        """Return which rows are selected by their `step`. With no selection, all are."""
+        if self.steps is None:
+            return np.ones(len(table), bool)
+        return in_step_range(table, self.steps.start, self.steps.stop).to_numpy(bool)
+
+    def counted(self, trace: Trace) -> pd.DataFrame:
+        """Return the selected steps that are complete. Only those count in a mean or a share."""
+        steps = trace.steps
+        return steps.loc[self.holds(steps) & complete(trace)]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Job:
+    """What `reduce` gets. `by_rank` has what `compute` gave on each rank that could be read.
+
+    `result` gives the result of an analysis that this one `uses`, for all ranks. `diagnostics`
+    has those found so far, with the columns of that table. `revisit` applies a function to each
+    of some ranks, which it may have to read again.
+    """
+
+    scope: Scope
+    by_rank: dict[int, Any]
+    result: Callable[["Analysis | str"], Any]
+    diagnostics: pd.DataFrame
+    revisit: Callable[[Mapping[int, Callable[[Trace], Any]]], dict[int, Any]]
+
+    @property
+    def selected_ranks(self) -> list[int]:
+        return list(self.by_rank) if self.scope.rank is None else [self.scope.rank]
+
+    def stacked(self) -> pd.DataFrame:
+        """Return the ranks' tables as one, with `rank` as its first column."""
+        return stacked(self.by_rank)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Result:
+    """What `reduce` gives if it has diagnostics of its own, about the job as a whole."""
+
+    value: Any
+    diagnostics: Iterable[Diagnostic] = ()
+
+
+@attrs.frozen
+class Analysis:
+    """A table. `compute` is a pure function from one rank's trace and the options to its rows.
+
+    The ranks' rows are stacked with a `rank` column, and then go through `combine`. With `reduce`,
+    `compute` may give any small value, or be None, and `reduce` makes the table from a `Job`.
+
+    If steps are selected, `compute` gets a trace of just those steps. It gets the whole trace if
+    it has a parameter `scope`, if there is a `reduce`, or if `per_step` filters its rows on `step`.
+    """
+
+    name: str
+    description: str
+    compute: Callable[..., Any] | None = None
+    options: tuple[Option, ...] = attrs.field(default=(), kw_only=True)
+    combine: Callable[[pd.DataFrame], pd.DataFrame] | None = attrs.field(default=None, kw_only=True)
+    per_step: bool = attrs.field(default=False, kw_only=True)
+    reduce: Callable[..., pd.DataFrame | Result] | None = attrs.field(default=None, kw_only=True)
+    # Analyses, or names of tables, for `Job.result`. They are computed in the same pass.
+    uses: "Uses | Callable[[Scope], Uses]" = attrs.field(default=(), kw_only=True)
+    # Every rank is read, and a selected rank only picks among the rows.
+    compares_ranks: bool = attrs.field(default=False, kw_only=True)
+    # The least that it needs: derived timelines too, the recorded events, or only their totals.
+    reads: Literal["timelines", "events", "totals"] = attrs.field(
+        default="timelines",
+        validator=attrs.validators.in_(("timelines", "events", "totals")),
+        kw_only=True,
+    )
+    # The codes of the notes to show beside the table. Warnings are always shown.
+    needs: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    # Gives further diagnostics from the finished table.
+    caveats: Callable[[pd.DataFrame], Iterable[Diagnostic]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    # Gets a `Scope` and the options, and refuses bad ones before any trace is read.
+    check: Callable[..., object] | None = attrs.field(default=None, kw_only=True)
+
+
+Uses = Sequence[Analysis | str]
+
+
+def stacked(by_rank: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
+    table = pd.concat(by_rank.values(), ignore_index=True)
+    if "rank" in table:
+        del table["rank"]
+    table.insert(0, "rank", np.repeat(list(by_rank), list(map(len, by_rank.values()))))
+    return table

@@ -1,0 +1,159 @@
+"""Stands between pluggy and a plugin, so that each answer and each fault has the plugin's name.
+
+pluggy gives a hook's answers as a bare list, and lets an error through as it is.
+"""
+
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Real
+from typing import Any
+
+import attrs
+import pluggy
+
+from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.declarations import (
+    Claim,
+    Cost,
+    DeviceSpec,
+    EventField,
+    Finding,
+    Fix,
+    Header,
+    Sample,
+    Source,
+    Timeline,
+)
+from stepscope.model.raw import RawTrace
+from stepscope.model.trace import Trace
+from stepscope.support.errors import PluginError, TraceError
+
+_ONE: dict[str, type] = {
+    "stepscope_detect_vendor": Claim,
+    "stepscope_normalize_events": RawTrace,
+    "stepscope_operator_costs": Cost,
+    "stepscope_sample": Sample,
+}
+_ONE_OR_LIST: dict[str, type] = {"stepscope_read_trace": RawTrace, "stepscope_read_header": Header}
+_MANY: dict[str, type] = {
+    "stepscope_event_fields": EventField,
+    "stepscope_derive_timelines": Timeline,
+    "stepscope_analyses": Analysis,
+    "stepscope_findings": Finding,
+    "stepscope_device_specs": DeviceSpec,
+}
+
+
+class SourceUsedUpError(PluginError):
+    """A reader declined a file of which it had already taken a part."""
+
+
+@attrs.frozen
+class _Call:
+    """One call of a hook: the plugins that are asked, or None for all, and what they answered."""
+
+    asked: Collection[str] | None
+    answers: list[tuple[str, Any]] = attrs.field(factory=list)
+
+
+_CALL: ContextVar[_Call] = ContextVar("call")
+
+
+@contextmanager
+def blaming(plugin: str, place: str) -> Iterator[None]:
+    """Turn an error into one that names the plugin, unless it already names a file or a plugin."""
+    try:
+        yield
+    except (TraceError, PluginError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise PluginError(f"the plugin {plugin!r} failed in {place}: {cause(error)}") from error
+
+
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def is_wrapper(implementation: pluggy.HookImpl) -> bool:
+    return implementation.wrapper or implementation.hookwrapper
+
+
+def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
+    """Return the function for pluggy to call in place of the plugin's own."""
+    plugin, function = implementation.plugin_name, implementation.function
+
+    def wrap(*arguments: object) -> Generator[None, Any, Any]:
+        with blaming(plugin, hook):
+            return (yield from function(*arguments))  # type: ignore[misc]
+
+    def answer(*arguments: object) -> object:
+        call = _CALL.get()
+        if call.asked is not None and plugin not in call.asked:
+            return None
+        with blaming(plugin, hook):
+            if (value := function(*arguments)) is not None:
+                call.answers.append((plugin, value := _checked(hook, value)))
+                return value
+        for source in arguments:
+            if isinstance(source, Source) and not source.is_untouched:
+                raise SourceUsedUpError(
+                    f"the plugin {plugin!r} took from the chunks of {source.path} and then "
+                    "declined it, so no other reader can read it. A reader must decide from `head`."
+                )
+        return None
+
+    return wrap if is_wrapper(implementation) else answer
+
+
+def answers_of(
+    hook: pluggy.HookCaller, asked: Collection[str] | None, **arguments: object
+) -> list[tuple[str, Any]]:
+    """Call the hook, and return each answer with its plugin's name. Wrappers always take part."""
+    token = _CALL.set(call := _Call(asked))
+    try:
+        result = hook(**arguments)
+    finally:
+        _CALL.reset(token)
+    wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
+    if not wrappers:
+        return call.answers
+    with blaming(" or ".join(wrappers), hook.name):
+        values = [result] if hook.spec and hook.spec.opts["firstresult"] else list(result)
+        authors = _authors(values, call.answers, wrappers[-1])
+        return [
+            (author, _checked(hook.name, value))
+            for author, value in zip(authors, values, strict=True)
+            if value is not None
+        ]
+
+
+def _authors(values: list[object], answers: list[tuple[str, Any]], wrapper: str) -> list[str]:
+    """An answer that a wrapper replaced stays its plugin's. One that it added is its own."""
+    kept = {id(value): plugin for plugin, value in answers}
+    left = set(map(id, values))
+    replaced = (plugin for plugin, value in answers if id(value) not in left)
+    return [kept.get(id(value)) or next(replaced, wrapper) for value in values]
+
+
+def _checked(hook: str, answer: object) -> object:
+    """Return a hook's answer, with a generator run to its end. Raise if it has the wrong type."""
+    is_class = isinstance(answer, type) and issubclass(answer, Trace)
+    if hook == "stepscope_trace_class" and not is_class:
+        raise TypeError(f"it must give a subclass of Trace, not {answer!r:.60}")
+    wanted, parts = (_ONE | _ONE_OR_LIST | _MANY).get(hook, object), [answer]
+    allowed = (wanted, Fix) if wanted is Finding else wanted
+    if hook in _MANY:
+        if not isinstance(answer, Iterable):
+            raise TypeError(f"it must give a list of {wanted.__name__}, not {answer!r:.60}")
+        answer = parts = list(answer)
+    elif hook in _ONE_OR_LIST and isinstance(answer, list | Iterator):
+        answer = parts = list(answer)
+        if not parts:
+            raise TypeError(f"it must give at least one {wanted.__name__}, or None")
+    for part in parts:
+        if not isinstance(part, allowed):
+            raise TypeError(f"it must give {wanted.__name__} objects, not {part!r:.60}")
+    if isinstance(answer, Claim) and not isinstance(answer.strength, Real):
+        raise TypeError(f"a Claim's strength comes first and is a number, not {answer.strength!r}")
+    return answer

@@ -1,0 +1,178 @@
+"""The values that hooks take and give."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy.typing as npt
+import pandas as pd
+
+from stepscope.model.vocabulary import Precision
+
+_FieldType = type[int] | type[str]
+_is_field_type: Callable[..., object] = attrs.validators.in_((int, str))
+
+# Far above any device in TFLOP/s or GB/s, and far below any in FLOP/s or bytes a second.
+_HIGHEST_PEAK = 1e8
+
+
+@attrs.frozen
+class EventField:
+    """Promotes an arg to a column of integers or text. Several args may share one column."""
+
+    column: str
+    arg: str
+    type: _FieldType = attrs.field(default=int, validator=_is_field_type)
+
+
+@attrs.frozen
+class Source:
+    """An open file, already decompressed.
+
+    A reader decides from `head`, its first 64 KiB, whether it knows the format. Only then may
+    it use up `chunks`, which give the whole content from its first byte. `path` is for messages:
+    it may be compressed, or only a name.
+    """
+
+    path: Path
+    head: bytes
+    chunks: Iterator[bytes]
+    _make_file: Callable[[], Path] | None = attrs.field(default=None, kw_only=True)
+    # How many processes may decode it, a file that holds its content uncompressed, and what to
+    # tell how many bytes of that file have been read.
+    jobs: int = attrs.field(default=1, kw_only=True)
+    plain: Path | None = attrs.field(default=None, kw_only=True)
+    tell: Callable[[int], object] = attrs.field(default=lambda _: None, kw_only=True)
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether nothing has been taken from `chunks`."""
+        chunks = self.chunks
+        return inspect.isgenerator(chunks) and inspect.getgeneratorstate(chunks) == "GEN_CREATED"
+
+    def as_file(self) -> Path:
+        """Give the content as a file to seek in: `path` itself, or a copy that lasts for the hook.
+
+        Call it before using `chunks`. It leaves them whole, so the reader may still decline.
+        """
+        return self._make_file() if self._make_file else self.path
+
+
+@attrs.frozen
+class Header:
+    """A file's place in its job, as far as its metadata tells."""
+
+    rank: int | None = None
+    world_size: int | None = None
+
+
+@attrs.frozen
+class Claim:
+    """A plugin's claim on a trace, from 1 (a hint) to 100 (certain). The strongest wins."""
+
+    strength: int
+    reason: str
+
+
+@attrs.frozen(eq=False)
+class Timeline:
+    """Derived events for one device's plane, or for the host's if `device` is None.
+
+    `events` has `name`, `start_ns` and `end_ns`, and optionally `level` and `step`. Any other
+    column is a stat.
+    """
+
+    name: str
+    device: int | None
+    events: pd.DataFrame
+
+
+@attrs.frozen(eq=False)
+class Finding:
+    """A possible gain. The replay measures it, with the `events` taking `factor` times as long.
+
+    `events` is a truth value for each row of `Trace.events`, and `factor` one number or one for
+    each chosen event. `upper_bound` says that the factor is the least that these events allow.
+    """
+
+    code: str
+    evidence: str
+    fix: str
+    events: npt.ArrayLike = attrs.field(kw_only=True)
+    factor: npt.ArrayLike = attrs.field(default=0.0, kw_only=True)
+    upper_bound: bool = attrs.field(default=True, kw_only=True)
+
+
+@attrs.frozen
+class Fix:
+    """Words for the fix of the finding with this code, in place of its own."""
+
+    code: str
+    text: str
+
+
+@attrs.frozen
+class Sample:
+    """A small trace that ships with a plugin. The description says if it is simulated."""
+
+    path: Path
+    description: str
+
+
+def _by_precision(
+    peaks: Mapping[Precision, float] | Mapping[str, float],
+) -> Mapping[Precision, float]:
+    return {Precision(precision): float(peak) for precision, peak in peaks.items()}
+
+
+@attrs.frozen
+class DeviceSpec:
+    """The peaks of one device as a trace counts devices, which may be a part of a card.
+
+    It applies where the regular expression `matches` is found in `Trace.describe_device`.
+    `tflops` has the highest dense peak for each precision, in 10^12 operations a second.
+    """
+
+    name: str
+    matches: str = attrs.field(kw_only=True)
+    tflops: Mapping[Precision, float] = attrs.field(converter=_by_precision, kw_only=True)
+    bandwidth_gbps: float = attrs.field(converter=float, kw_only=True)
+    source: str = attrs.field(kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        re.compile(self.matches)
+        peaks = (*self.tflops.values(), self.bandwidth_gbps)
+        if not all(0 < peak < float("inf") for peak in peaks):
+            raise ValueError("each peak must be a number above zero")
+        if max(peaks) > _HIGHEST_PEAK:
+            raise ValueError(f"{max(peaks):g} is in the wrong unit for TFLOP/s or GB/s")
+
+
+@attrs.frozen
+class OperatorCall:
+    """An operator and its inputs. Each tuple has an entry for each input, or none if unrecorded.
+
+    A list of tensors has a list of shapes. `values` holds numbers, truth values and lists of
+    them, and None for tensors and whatever else was not recorded.
+    """
+
+    name: str
+    shapes: tuple[list[Any], ...]
+    types: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    values: tuple[Any, ...] = attrs.field(default=(), kw_only=True)
+    strides: tuple[list[Any], ...] = attrs.field(default=(), kw_only=True)
+
+
+@attrs.frozen
+class Cost:
+    """The least that one call must compute and move. What cannot be told is None.
+
+    A multiply-add is two FLOPs. `precision` is that of the inputs that are computed on.
+    """
+
+    flops: int | None
+    bytes: int | None
+    precision: Precision | None = None

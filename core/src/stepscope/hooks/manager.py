@@ -1,0 +1,250 @@
+"""Registers plugins, sets faulty ones aside, and calls their hooks through pluggy."""
+
+import pickle
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from importlib import metadata
+from typing import Any, TypeVar
+
+import attrs
+import cloudpickle
+import pandas as pd
+import pluggy
+
+from stepscope.hooks import specs
+from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.blame import SourceUsedUpError, answers_of, cause, guarded, is_wrapper
+from stepscope.hooks.declarations import (
+    Claim,
+    Cost,
+    DeviceSpec,
+    EventField,
+    Finding,
+    Fix,
+    Header,
+    OperatorCall,
+    Sample,
+    Source,
+    Timeline,
+)
+from stepscope.model.raw import RawTrace
+from stepscope.model.trace import Trace
+from stepscope.support.errors import StepscopeError, WorkerError
+
+GENERIC = "generic"
+BUILT_IN = "built in"
+GIVEN = "given"
+
+_Answer = TypeVar("_Answer")
+# Each plugin's name and its answer, in the order in which they were asked.
+Answers = list[tuple[str, _Answer]]
+# The names of the plugins to ask, or None for all.
+Only = Collection[str] | None
+
+
+@attrs.frozen
+class PluginStatus:
+    """A plugin that was found. `problem` says why it is off, if it is: a fault, or `disabled`."""
+
+    name: str
+    origin: str
+    hooks: tuple[str, ...] = ()
+    problem: str | None = None
+    disabled: bool = False
+
+
+class Hooks:
+    """A set of plugins, with a method for each hook. Those added later are asked first."""
+
+    def __init__(self, disabled: Collection[str] = ()) -> None:
+        self._manager = _new_manager()
+        self._disabled = disabled
+        self._entries: dict[str, metadata.EntryPoint] = {}
+        self.statuses: list[PluginStatus] = []
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A worker takes these plugins and no others, whatever is installed there.
+        plugins = self._manager.list_name_plugin()
+        packed = {name: self._entries.get(name) or _packed(name, one) for name, one in plugins}
+        return Hooks, (), (packed, self.statuses)
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[PluginStatus]]) -> None:
+        packed, self.statuses = state
+        for name, one in packed.items():
+            try:
+                self._register(pickle.loads(one) if isinstance(one, bytes) else one.load(), name)
+            except (Exception, SystemExit) as error:
+                raise WorkerError(
+                    f"lacks the plugin {name!r} ({cause(error)}). Install it there, or go on "
+                    f"without it: --disable-plugin {name}."
+                ) from None
+
+    def add(self, plugin: object, origin: str, entry_name: str | None = None) -> None:
+        name = name_of(plugin, entry_name)
+        if self._manager.is_registered(plugin) or self._skips(name, origin):
+            return
+        problem = None if origin == BUILT_IN else _problem(plugin)
+        if problem is None and self._manager.has_plugin(name):
+            problem = "another plugin has that name"
+        if problem is None:
+            self._register(plugin, name)
+        callers = self._manager.get_hookcallers(plugin) or []
+        hooks = sorted(caller.name.removeprefix("stepscope_") for caller in callers)
+        self.statuses.append(PluginStatus(name, origin, tuple(hooks), problem))
+
+    def discover(self, unless: Sequence[object]) -> None:
+        """Add the plugins of installed packages, but none with the name of one in `unless`."""
+        replaced = {name_of(plugin) for plugin in unless}
+        for entry in sorted(metadata.entry_points(group=specs.PROJECT), key=lambda e: e.name):
+            origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            if self._skips(entry.name, origin):  # not even imported, as that may be what fails
+                continue
+            try:
+                plugin = entry.load()
+            except (Exception, SystemExit) as error:
+                problem = f"it failed to import: {cause(error)}"
+                self.statuses.append(PluginStatus(entry.name, origin, problem=problem))
+            else:
+                if name_of(plugin, entry.name) not in replaced:
+                    self.add(plugin, origin, entry.name)
+                    if name := self._manager.get_name(plugin):
+                        self._entries[name] = metadata.EntryPoint(name, entry.value, specs.PROJECT)
+
+    def installed_modules(self) -> list[str] | None:
+        """Return the modules of the installed plugins, or None if any plugin was given."""
+        if any(status.origin == GIVEN and not status.disabled for status in self.statuses):
+            return None
+        return [entry.module for entry in self._entries.values()]
+
+    def _skips(self, name: str, origin: str) -> bool:
+        if name in self._disabled:
+            self.statuses.append(PluginStatus(name, origin, (), "it was disabled", disabled=True))
+        return name in self._disabled
+
+    def _register(self, plugin: object, name: str) -> None:
+        self._manager.register(plugin, name)
+        for hook in self._manager.get_hookcallers(plugin) or ():
+            for one in hook.get_hookimpls():
+                if one.plugin is plugin:
+                    one.function = guarded(hook.name, one)  # type: ignore[misc]
+
+    def _hook(self, name: str) -> pluggy.HookCaller:
+        hook: pluggy.HookCaller = getattr(self._manager.hook, f"stepscope_{name}")
+        return hook
+
+    def _ask(self, hook: str, only: Only = None, **arguments: object) -> Answers[Any]:
+        return answers_of(self._hook(hook), only, **arguments)
+
+    def _first(self, hook: str, only: Only = None, **arguments: object) -> Any:
+        return next((answer for _, answer in self._ask(hook, only, **arguments)), None)
+
+    def implementers(self, hook: str) -> list[str]:
+        """Return the plugins that answer a hook, in the order in which they are asked."""
+        found = reversed(self._hook(hook).get_hookimpls())
+        return [one.plugin_name for one in found if not is_wrapper(one)]
+
+    def event_fields(self) -> Answers[list[EventField]]:
+        return self._ask("event_fields")
+
+    def read_trace(
+        self, source: Source, fields: Sequence[EventField], only: Only = None
+    ) -> Answers[RawTrace]:
+        """Return the file's traces from the first reader that knows it, or none."""
+        answers = self._ask("read_trace", only, source=source, fields=fields)
+        return [(reader, raw) for reader, answer in answers for raw in _listed(answer)]
+
+    def read_header(self, source: Source, only: Only = None) -> list[Header]:
+        with suppress(SourceUsedUpError):  # reading the whole file still tells its rank
+            return _listed(self._first("read_header", only, source=source) or [])
+        return []
+
+    def detect_vendor(
+        self, raw: RawTrace, kinds: pd.DataFrame, only: Only = None
+    ) -> dict[str, Claim]:
+        return dict(self._ask("detect_vendor", only, raw=raw, kinds=kinds))
+
+    def normalize_events(self, raw: RawTrace, vendor: str) -> RawTrace | None:
+        changed: RawTrace | None = self._first("normalize_events", [vendor], raw=raw)
+        return changed
+
+    def trace_class(self, vendor: str) -> type[Trace]:
+        return self._first("trace_class", [vendor]) or Trace
+
+    def classify_events(self, kinds: pd.DataFrame, only: Only) -> Answers[pd.DataFrame]:
+        """The generic vendor's answer comes last, even after a hook that is marked `trylast`."""
+        answers = self._ask("classify_events", only, kinds=kinds)
+        return sorted(answers, key=lambda answer: answer[0] == GENERIC)
+
+    def derive_timelines(self, trace: Trace, only: Only = None) -> Answers[list[Timeline]]:
+        return self._ask("derive_timelines", only, trace=trace)
+
+    def analyses(self, only: Only = None) -> Answers[list[Analysis]]:
+        return self._ask("analyses", only)
+
+    def findings(self, trace: Trace, only: Only = None) -> Answers[list[Finding | Fix]]:
+        return self._ask("findings", only, trace=trace)
+
+    def device_specs(self) -> list[DeviceSpec]:
+        return [spec for _, some in self._ask("device_specs") for spec in some]
+
+    def operator_costs(self, call: OperatorCall) -> Cost | None:
+        cost: Cost | None = self._first("operator_costs", call=call)
+        return cost
+
+    def sample(self, plugin: str) -> Sample | None:
+        sample: Sample | None = self._first("sample", [plugin])
+        return sample
+
+
+def _listed(answer: _Answer | list[_Answer]) -> list[_Answer]:
+    return answer if isinstance(answer, list) else [answer]
+
+
+def _packed(name: str, plugin: object) -> bytes:
+    try:
+        content: bytes = cloudpickle.dumps(plugin)
+    except Exception as error:
+        raise StepscopeError(
+            f"the plugin {name!r} cannot be sent to a worker: {cause(error)}. Give it as a "
+            "module, or use threads."
+        ) from None
+    return content
+
+
+def name_of(plugin: object, entry_name: str | None = None) -> str:
+    fallback = entry_name or getattr(plugin, "__name__", type(plugin).__name__)
+    return str(getattr(plugin, "STEPSCOPE_NAME", fallback))
+
+
+def _new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager(specs.PROJECT)
+    manager.add_hookspecs(specs)
+    return manager
+
+
+def _problem(plugin: object) -> str | None:
+    api = getattr(plugin, "STEPSCOPE_API", None)
+    if api is None:
+        return f"it does not state its hook API: set STEPSCOPE_API = {specs.HOOK_API}"
+    if api != specs.HOOK_API:
+        return f"it needs hook API {api!r}, and this stepscope has {specs.HOOK_API}"
+    # A failed registration can leave some hooks behind, so try it on a scratch manager.
+    scratch = _new_manager()
+    try:
+        scratch.register(plugin, "candidate")
+        scratch.check_pending()
+    except Exception as error:
+        return f"a hook does not match its specification: {' '.join(str(error).split())}"
+    if not scratch.get_hookcallers(plugin) and (unmarked := unmarked_hooks(plugin)):
+        return f"it has no hooks: mark {unmarked[0]} with @stepscope.hookimpl"
+    return None
+
+
+def unmarked_hooks(plugin: object) -> list[str]:
+    manager = _new_manager()
+    named = [name for name in vars(specs) if name.startswith("stepscope_")]
+    return [
+        name
+        for name in named
+        if hasattr(plugin, name) and manager.parse_hookimpl_opts(plugin, name) is None
+    ]

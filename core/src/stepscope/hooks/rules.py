@@ -1,0 +1,147 @@
+"""Rule tables: a plugin's, as data, and a user's, from a TOML file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from enum import Enum
+from itertools import compress, count
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import CLASSIFICATION
+from stepscope.model.vocabulary import EventType, Family, Precision, Role
+from stepscope.support.errors import StepscopeError
+
+_COLUMN_OF = {vocabulary: column for column, vocabulary in CLASSIFICATION.items()}
+
+# To change what a file means, raise this, and add a migration and a file to tests/data/rules.
+FORMAT_VERSION = 1
+
+_PATTERNS = ("name", "category")
+_NOT_FOR_RULES = (Role.DERIVED, Role.CONTEXT)
+
+
+class Rule:
+    """Gives its answers to events in whose name the regular expression `name` is found.
+
+    `category` is a regular expression that must match the event's whole category.
+    """
+
+    def __init__(
+        self, name: str, *answers: Role | EventType | Family | Precision, category: str = ".*"
+    ) -> None:
+        self.name = re.compile(name)
+        self.category = re.compile(category)
+        self.answers = answers
+
+    def __repr__(self) -> str:
+        answers = ", ".join(f"{type(answer).__name__}.{answer.name}" for answer in self.answers)
+        return f"Rule({self.name.pattern!r}, {answers}, category={self.category.pattern!r})"
+
+
+def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
+    """Classify each `category` and `name` in `kinds`. For each field, the first match wins."""
+    rules = tuple(rules)
+    names = kinds["name"].to_numpy(object)
+    table = {column: np.full(len(kinds), None, object) for column in CLASSIFICATION}
+    is_open = {column: np.ones(len(kinds), bool) for column in CLASSIFICATION}
+    for category, positions in kinds.groupby("category").indices.items():
+        rows = np.asarray(positions)
+        for rule in rules:
+            if not rule.category.fullmatch(str(category)):
+                continue
+            for answer in rule.answers:
+                column = _COLUMN_OF[type(answer)]
+                asked = rows[is_open[column][rows]]
+                if found := list(compress(count(), map(rule.name.search, names[asked].tolist()))):
+                    table[column][asked[found]] = np.array([answer], object)
+                    is_open[column][asked[found]] = False
+    return pd.DataFrame(table, index=kinds.index, dtype=object)
+
+
+@attrs.frozen
+class UserRule:
+    """`label` names the rule in messages. `answers` maps columns to their values."""
+
+    label: str
+    name: re.Pattern[str] | None
+    category: re.Pattern[str] | None
+    answers: dict[str, Enum]
+    as_written: dict[str, str]
+
+
+def read_rules(path: Path) -> list[UserRule]:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise StepscopeError(f"{path}: the rules cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise StepscopeError(f"{path}: a rules file must be saved as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " Put a pattern in 'single quotes'." if "'\\'" in str(error) else ""
+        raise StepscopeError(f"{path}: this is not valid TOML: {error}.{hint}") from None
+    return parse_rules(content, path)
+
+
+def as_content(rules: Iterable[UserRule]) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, "rule": [rule.as_written for rule in rules]}
+
+
+def parse_rules(content: dict[str, Any], path: Path) -> list[UserRule]:
+    version = content.get("version", 1)
+    if type(version) is not int or version < 1:
+        raise StepscopeError(f"{path}: the version must be a number from 1, not {version!r}.")
+    if version > FORMAT_VERSION:
+        raise StepscopeError(
+            f"{path}: these rules have format version {version!r}, and this stepscope reads up to "
+            f"{FORMAT_VERSION}. Upgrade stepscope."
+        )
+    for key in content:
+        _check_among(f"{path}: it has the unknown key", key, ("version", "rule"))
+    tables = content.get("rule")
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise StepscopeError(f"{path}: start each rule with a line [[rule]].")
+    return [_rule(path, number, table) for number, table in enumerate(tables, 1)]
+
+
+def _rule(path: Path, number: int, table: dict[str, Any]) -> UserRule:
+    shown = next((f" ({key} = '{table[key]}')" for key in _PATTERNS if key in table), "")
+    label = f"rule {number}{shown} of {path}"
+    for key, value in table.items():
+        _check_among(f"{label} has the unknown key", key, (*_PATTERNS, *CLASSIFICATION))
+        if not isinstance(value, str):
+            raise StepscopeError(f"{label}: its {key} must be text in quotes, not {value!r}.")
+    if not any(table.get(key) for key in _PATTERNS):
+        raise StepscopeError(f"{label} matches everything. Give it a name or a category.")
+    if not table.keys() & CLASSIFICATION.keys():
+        raise StepscopeError(f"{label} says nothing. Give it any of {', '.join(CLASSIFICATION)}.")
+    answers = {key: _answer(label, key, table[key]) for key in CLASSIFICATION if key in table}
+    name, category = (_pattern(label, key, table.get(key)) for key in _PATTERNS)
+    return UserRule(label, name, category, answers, table)
+
+
+def _pattern(label: str, key: str, text: str | None) -> re.Pattern[str] | None:
+    try:
+        # The readers put categories in lower case, whatever the file has.
+        return None if text is None else re.compile(text, re.I if key == "category" else 0)
+    except re.error as error:
+        raise StepscopeError(f"{label}: its {key} is not a regular expression: {error}.") from None
+
+
+def _answer(label: str, column: str, text: str) -> Enum:
+    known = {one.name.lower(): one for one in CLASSIFICATION[column] if one not in _NOT_FOR_RULES}
+    _check_among(f"{label} has the unknown {column}", text.lower(), known)
+    return known[text.lower()]
+
+
+def _check_among(complaint: str, word: str, known: Collection[str]) -> None:
+    if word not in known:
+        guess = "".join(
+            f" Did you mean {one!r}?" for one in difflib.get_close_matches(word, known, 1)
+        )
+        raise StepscopeError(f"{complaint} {word!r}.{guess} There are: {', '.join(known)}.")

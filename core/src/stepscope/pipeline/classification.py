@@ -1,0 +1,269 @@
+"""Gives each event its role, type, family, precision and plane.
+
+Plugins' rules run once for each distinct category and name. A user's rules outrank them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from enum import Enum
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.hooks.blame import blaming
+from stepscope.hooks.manager import Hooks
+from stepscope.hooks.rules import UserRule, as_content, parse_rules
+from stepscope.model.columns import (
+    CLASSIFICATION,
+    DTYPES,
+    among,
+    categorical,
+    codes,
+    codes_for,
+    first_present,
+    has_role,
+    ints,
+    mapped_pairs,
+    matching,
+    nullable,
+    with_codes,
+)
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.links import PROCESS
+from stepscope.model.names import innermost, names_its_op, op_types, without_program_id
+from stepscope.model.planes import Line, Plane
+from stepscope.model.raw import RawTrace, with_given_first
+from stepscope.model.stored import RULES_KEY, StoredTrace
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    CATEGORIES,
+    DEVICE_ROLES,
+    HOST_ROLES,
+    TREE_ROLES,
+    WORK_ROLES,
+    EventType,
+    Role,
+)
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.errors import PluginError
+from stepscope.support.wording import listed
+
+_SCOPES = tuple(role for role in TREE_ROLES if role not in CALL_ROLES)
+_KERNEL_TYPES = (*CATEGORIES["device_compute"], EventType.DEVICE_COLLECTIVES)
+_EITHER_SIDE = (EventType.HOST_TO_DEVICE, EventType.HOST_TO_HOST, EventType.UNKNOWN_TIME)
+
+SymbolResolver = Callable[[str, str], str | None]
+
+
+def distinct_kinds(events: pd.DataFrame) -> pd.DataFrame:
+    return _factorize(events)[1]
+
+
+def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.DataFrame:
+    """Add the classification columns. For each, the first of `plugins` to answer counts."""
+    kind_of_event, kinds = _factorize(events)
+    answers = hooks.classify_events(kinds, plugins)
+    columns = {}
+    for column, dtype in DTYPES.items():
+        chosen = np.full(len(kinds), -1, np.int8)
+        for plugin, answer in answers:
+            with blaming(plugin, "its classification"):
+                chosen = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), chosen)
+        columns[column] = categorical(chosen[kind_of_event], dtype.categories)
+    return with_given_first(events.assign(**columns))
+
+
+def with_families_of_ops(
+    events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]
+) -> pd.DataFrame:
+    """Give a kernel that names its own op the family of that op, unless it has one."""
+    family = codes(events, "family").copy()
+    rows = np.flatnonzero(has_role(events, Role.KERNEL) & names_its_op(events) & (family < 0))
+    if not len(rows):
+        return events
+    ops = pd.DataFrame({"name": op_types(events).array.take(rows), "category": "cpu_op"})
+    family[rows] = codes(classify(ops.astype("category"), hooks, plugins), "family")
+    return with_codes(events, "family", family)
+
+
+def _factorize(events: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
+    names, categories = events["name"].cat.categories, events["category"].cat.categories
+    pair = codes(events, "category").astype(np.int64) * len(names) + codes(events, "name")
+    kind_of_event, pairs = pd.factorize(pair)
+    category, name = np.divmod(pairs, max(len(names), 1))
+    return kind_of_event, pd.DataFrame({"category": categories[category], "name": names[name]})
+
+
+def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> Ints:
+    if not isinstance(answer, pd.DataFrame):
+        raise PluginError(f"the plugin {plugin!r} answered classify_events with no DataFrame.")
+    if column not in answer:
+        return np.full(len(kinds), -1, np.int8)
+    values = answer[column].reindex(kinds.index).astype(object)
+    found = codes_for(column, values)
+    unknown = values[(found < 0) & values.notna()]
+    if len(unknown):
+        raise PluginError(f"the plugin {plugin!r} gave the unknown {column} {unknown.iloc[0]!r}.")
+    return found.astype(np.int8)
+
+
+def with_user_rules(
+    events: pd.DataFrame, raw: RawTrace, given: Sequence[UserRule], path: Path
+) -> tuple[pd.DataFrame, RawTrace]:
+    """Apply the rules given, and then those that an export was made with.
+
+    They all join the metadata, so that an export of this trace keeps them.
+    """
+    is_stored = isinstance(raw, StoredTrace)
+    is_edited = isinstance(raw, StoredTrace) and raw.manifest.edited
+    kept = raw.metadata.get(RULES_KEY) if is_stored and not is_edited else None
+    rules = [*given, *(parse_rules(kept, path) if isinstance(kept, dict) else ())]
+    if not rules:
+        return events, raw
+    events, unused_of_rule = _apply(events, rules, keep_types=not is_edited)
+    unused = [text for texts in unused_of_rule[: len(given)] for text in texts]
+    diagnostics = (
+        Diagnostic(
+            "unused_rules",
+            len(unused),
+            f"These match no event that they apply to, or an earlier rule does: {listed(unused)}.",
+        ),
+        Diagnostic(
+            "rules_on_edited",
+            is_edited,
+            "This export was edited and keeps its classification, so the rules change the events "
+            "that they name, and kernels may not inherit from those. Use them on the original.",
+        ),
+    )
+    return events, attrs.evolve(
+        raw,
+        metadata={**raw.metadata, RULES_KEY: as_content(rules)},
+        diagnostics=(*raw.diagnostics, *diagnostics),
+    )
+
+
+def _apply(
+    events: pd.DataFrame, rules: Sequence[UserRule], *, keep_types: bool
+) -> tuple[pd.DataFrame, list[list[str]]]:
+    """For each field the first match wins. Also tell, for each rule, what of it was no use."""
+    matches = [_matches(events, rule) for rule in rules]
+    decided = [False] * len(rules)
+    idle: list[list[str]] = [[] for _ in rules]
+    changed, given = {}, {}
+    for column, vocabulary in CLASSIFICATION.items():  # the role first: it scopes the others
+        values, given[column] = codes(events, column).copy(), np.zeros(len(events), bool)
+        for number, rule in enumerate(rules):
+            if (answer := rule.answers.get(column)) is None:
+                continue
+            rows = matches[number] & _in_scope(events, rule, column, answer)
+            if not rows.any():
+                idle[number].append(f"the {column} of {rule.label}")
+            rows &= ~given[column]
+            values[rows] = list(vocabulary).index(answer)
+            given[column] |= rows
+            decided[number] |= bool(rows.any())
+        changed[column] = values != codes(events, column)
+        events = with_codes(events, column, values)
+
+    # A type that followed from what has changed must follow again.
+    recomputed = changed["family"] | changed["precision"] | (not keep_types)
+    outdated = changed["role"] | (recomputed & among(events, "type", _KERNEL_TYPES))
+    types = np.where(outdated & ~given["type"], -1, codes(events, "type"))
+    unused = [idle[n] if decided[n] else [rule.label] for n, rule in enumerate(rules)]
+    return with_codes(events, "type", types), unused
+
+
+def _matches(events: pd.DataFrame, rule: UserRule) -> Mask:
+    rows = ~has_role(events, Role.DERIVED, Role.CONTEXT)
+    if rule.name:
+        rows &= matching(events, "name", rule.name)
+    if rule.category:
+        categories = events["category"].cat.categories
+        rows &= among(
+            events, "category", (one for one in categories if rule.category.fullmatch(one))
+        )
+    return rows
+
+
+def _in_scope(events: pd.DataFrame, rule: UserRule, column: str, answer: Enum) -> Mask:
+    """One name may be a host annotation, its copy on a stream, a Python frame and a kernel.
+
+    An answer goes only to those for which it makes sense, or it would double or move work.
+    """
+    if column == "precision":
+        return has_role(events, Role.KERNEL)
+    if column == "family":
+        return has_role(events, Role.KERNEL, *_SCOPES)
+    if column == "type":
+        host = HOST_ROLES if rule.category else TREE_ROLES
+        if answer in _EITHER_SIDE:
+            return has_role(events, *host, *WORK_ROLES)
+        return has_role(events, *(host if answer.name.startswith("HOST") else WORK_ROLES))
+    if rule.category:
+        return np.ones(len(events), bool)
+    if answer in HOST_ROLES:
+        side: tuple[Role, ...] = TREE_ROLES
+    else:
+        side = (*WORK_ROLES, *TREE_ROLES) if answer == Role.OVERHEAD else WORK_ROLES
+    unknown: Mask = codes(events, "role") < 0
+    return has_role(events, *side) | unknown
+
+
+def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
+    """Add the `device` column, and give each plane lines of its own. Only work makes a device."""
+    lines, raw_line = raw.lines, ints(events, "line")
+    working = np.unique(raw_line[has_role(events, *WORK_ROLES)])
+    device_of = _number_devices({lines[line].process for line in working})
+    line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
+    device = np.where(has_role(events, *DEVICE_ROLES), line_device[raw_line], np.int32(NO_LINK))
+
+    key_of_event = raw_line * 2 + (device != NO_LINK)
+    is_used = np.bincount(key_of_event) > 0
+    line_id, keys = (np.cumsum(is_used, dtype=np.int32) - 1)[key_of_event], np.flatnonzero(is_used)
+    found: defaultdict[int | str | None, list[Line]] = defaultdict(list)
+    for number, key in enumerate(keys.tolist()):
+        line, on_device = lines[key // 2], key % 2
+        name = line.name or f"{'stream' if on_device else 'thread'} {line.thread}"
+        found[line.process if on_device else None].append(Line(number, name, thread=line.thread))
+    planes = []
+    for process in (None, *sorted(device_of, key=device_of.__getitem__)):
+        plane = Plane(None if process is None else device_of[process], tuple(found[process]))
+        planes.append(attrs.evolve(plane, name=raw.plane_names.get(process, plane.name)))
+    placed = events.assign(line=line_id, device=nullable(device, device == NO_LINK))
+    return _with_processes(placed, raw, raw_line), tuple(planes)
+
+
+def _with_processes(events: pd.DataFrame, raw: RawTrace, raw_line: Ints) -> pd.DataFrame:
+    """The host's plane does not tell processes apart, but their ids mean nothing to each other."""
+    is_call = has_role(events, *CALL_ROLES)
+    numbers, _ = pd.factorize(pd.Index([line.process for line in raw.lines], dtype=object))
+    if len(pd.unique(numbers[raw_line[is_call]])) < 2:
+        return events
+    return events.assign(**{PROCESS: nullable(numbers[raw_line], ~is_call)})
+
+
+def _number_devices(processes: set[int | str]) -> dict[int | str, int]:
+    """Keep the numbers that the file gives, and number any other device after them."""
+    numbers: dict[int | str, int] = {
+        process: process
+        for process in processes
+        if isinstance(process, int) and 0 <= process <= 2**31 - len(processes)
+    }
+    for process in sorted(processes - numbers.keys(), key=str):
+        numbers[process] = max(numbers.values(), default=-1) + 1
+    return numbers
+
+
+def resolve_symbols(events: pd.DataFrame, resolver: SymbolResolver) -> pd.DataFrame:
+    """Ask once for each module and op. Where the answer is None, the file's name stays."""
+    if "xla_op" not in events:
+        return events
+    resolved = mapped_pairs(
+        events["xla_module"],
+        events["xla_op"],
+        lambda module, op: [resolver(without_program_id(module), innermost(op))],
+        ["name"],
+    )
+    return events.assign(framework_op=first_present(resolved["name"], events["framework_op"]))

@@ -1,0 +1,223 @@
+"""Fills in, after linking, what an event's own name did not tell."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from stepscope.builtin.generic.kernels import GUESSES, SIGNAL
+from stepscope.hooks.rules import apply_rules
+from stepscope.model.columns import (
+    DTYPES,
+    among,
+    codes,
+    codes_for,
+    has_role,
+    ints,
+    named,
+    spans_of,
+    texts_at,
+    with_codes,
+    with_value,
+)
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    COLLECTIVE_ROLES,
+    LAUNCH_ROLES,
+    NARROW_PRECISIONS,
+    OPERATOR_ROLES,
+    EventType,
+    Family,
+    Precision,
+    Role,
+)
+from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+
+_CLOCKS_DIFFER_NS, _LONGEST_LAUNCH_NS = 10_000, 20_000
+_TYPE_OF_ROLE = {
+    **dict.fromkeys(OPERATOR_ROLES, EventType.HOST_COMPUTE),
+    **dict.fromkeys(CALL_ROLES, EventType.HOST_RUNTIME),
+    **dict.fromkeys(LAUNCH_ROLES, EventType.HOST_PREPARE),
+    Role.DATA_LOADER: EventType.HOST_WAIT_INPUT,
+    Role.HOST_COLLECTIVE: EventType.HOST_TO_HOST,
+    Role.KERNEL: EventType.DEVICE_COMPUTE_32,
+    Role.FILL: EventType.DEVICE_COMPUTE_32,
+    Role.COPY: EventType.DEVICE_TO_DEVICE,
+}
+_PRECISION_OF_DTYPE = {
+    "double": Precision.FP64,
+    "float": Precision.FP32,
+    "c10::Half": Precision.FP16,
+    "c10::BFloat16": Precision.BF16,
+    "c10::Float8": Precision.FP8,
+    "c10::Float4": Precision.FP4,
+    "signed char": Precision.INT8,
+    # TensorFlow's and XLA's spellings.
+    **dict.fromkeys(("half", "f16"), Precision.FP16),
+    **dict.fromkeys(("bfloat16", "bf16"), Precision.BF16),
+    **dict.fromkeys(("float8", "f8e"), Precision.FP8),
+    **dict.fromkeys(("int8", "s8"), Precision.INT8),
+    "f32": Precision.FP32,
+    "f64": Precision.FP64,
+}
+_DTYPE = re.compile(f'"({"|".join(sorted(_PRECISION_OF_DTYPE, reverse=True))})')
+# Words such as reduce, gather and permute in a kernel's name may as well name a collective.
+_LIKE_COLLECTIVES = (Family.REDUCTION, Family.INDEXING, Family.DATA_MOVEMENT)
+_FUSED = re.compile(r"::\w*(fused|matmul|mm(?![a-z])|norm)")
+_HOST_MESSAGE = re.compile(r"^\w+:(send|recv)")
+_MESSAGE_OPERATORS = ("c10d::send", "c10d::recv_", "c10d::recv_any_source_")
+
+
+def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    launch = ints(events, "launch")
+    calls = launch[launch != NO_LINK]
+    unnamed_launches = calls[has_role(events, Role.RUNTIME_CALL)[calls]]
+    events = with_value(events, "role", unnamed_launches, Role.LAUNCH)
+    events = with_value(events, "role", _copy_calls_that_do_not_block(events), Role.COPY_LAUNCH)
+    events = _with_renamed_messages(_with_communication(_inherit_family(events), events))
+    events = _inherit_precision(_guess_family(events))
+
+    untyped = codes(events, "type") < 0
+    is_local = ~among(events, "family", [Family.COLLECTIVE])
+    computes = has_role(events, Role.KERNEL) & is_local
+    return _with_collective_copies(_derive_types(events, untyped)), [
+        Diagnostic(
+            "unknown_copy_direction",
+            (untyped & has_role(events, Role.COPY) & is_local).sum(),
+            "Copies have a direction that no rule knows. They count as device to device.",
+        ),
+        Diagnostic(
+            "unknown_precision",
+            (untyped & computes & (codes(events, "precision") < 0)).sum(),
+            "Kernels tell their precision neither by name nor by their operator's input types. "
+            "They count as 32-bit compute.",
+            warning=False,
+        ),
+    ]
+
+
+def _copy_calls_that_do_not_block(events: pd.DataFrame) -> Ints:
+    """A blocking call does not wait for a copy between device memories, unless its times show it.
+
+    They do where a runtime waits after all, or takes the host's pinned memory for the device's.
+    """
+    launch, start_ns, end_ns = (ints(events, name) for name in ("launch", "start_ns", "end_ns"))
+    copies = np.flatnonzero(among(events, "type", [EventType.DEVICE_TO_DEVICE]))
+    copies = copies[holds_at(has_role(events, Role.BLOCKING_COPY), launch[copies])]
+    calls = launch[copies]
+    left_early = end_ns[calls] < end_ns[copies] - _CLOCKS_DIFFER_NS
+    return calls[left_early | (end_ns[calls] - start_ns[calls] <= _LONGEST_LAUNCH_NS)]
+
+
+def _around_launch(events: pd.DataFrame, kernels: Ints, wanted: Mask) -> Ints:
+    """Return the innermost wanted event around each kernel's launch, or NO_LINK."""
+    return climb(events["parent"].to_numpy(), wanted, events["launch"].to_numpy()[kernels])
+
+
+def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
+    family = codes(events, "family").copy()
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
+    family[kernels] = follow(family, _around_launch(events, kernels, family >= 0))
+    # This says what the work is for, which tells more than the innermost operator does.
+    inside = _around_launch(events, kernels, among(events, "family", [Family.OPTIMISER])) != NO_LINK
+    events = with_codes(events, "family", family)
+    return with_value(events, "family", kernels[inside], Family.OPTIMISER)
+
+
+def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame) -> pd.DataFrame:
+    """Give the family `collective` to the work that carries one out, whatever it is called.
+
+    That is every copy under a collective, and the kernels that it launches itself. Kernels of
+    the operators inside it compute, unless they only copy or nothing tells what they do. In a
+    fused operator, only copies and signals communicate. `by_name` has the rules' families.
+    """
+    is_mark = has_role(events, *COLLECTIVE_ROLES)
+    if not is_mark.any():
+        return events
+    is_open = (codes(by_name, "family") < 0) | among(by_name, "family", _LIKE_COLLECTIVES)
+    rows = np.flatnonzero(has_role(events, Role.KERNEL, Role.COPY) & is_open)
+    mark = _around_launch(events, rows, is_mark)
+    rows, mark = rows[mark != NO_LINK], mark[mark != NO_LINK]
+    work, marks = (events[["name", "role", "family", "parent"]].take(one) for one in (rows, mark))
+
+    is_direct = _around_launch(events, rows, is_mark | has_role(events, Role.OPERATOR)) == mark
+    is_unknown = codes(by_name, "family")[rows] < 0
+    only_copies = has_role(work, Role.COPY) | among(work, "family", [Family.DATA_MOVEMENT])
+    has_no_purpose = (codes(work, "family") < 0) | among(work, "family", [Family.OPTIMISER])
+    communicates = (is_direct | has_no_purpose) & ~named(marks, _FUSED.search)
+    communicates |= (is_unknown & only_copies) | (is_direct & named(work, SIGNAL.search))
+    # While the host's own collective is pending, the thread that began it does other work.
+    is_pending = named(marks, _HOST_MESSAGE.search) | (
+        ~is_direct & (ints(marks, "parent") != NO_LINK)
+    )
+    communicates &= ~(has_role(marks, Role.HOST_COLLECTIVE) & is_pending)
+    return with_value(events, "family", rows[communicates], Family.COLLECTIVE)
+
+
+def _with_renamed_messages(events: pd.DataFrame) -> pd.DataFrame:
+    """`dist.record_comm` gives any title to the host's send or receive.
+
+    It is still the one annotation that begins inside the operator and outlasts it.
+    """
+    if not events["name"].cat.categories.isin(_MESSAGE_OPERATORS).any():
+        return events
+    operators = np.flatnonzero(among(events, "name", _MESSAGE_OPERATORS))
+    titles = np.flatnonzero(has_role(events, Role.ANNOTATION))
+    spans, line = spans_of(events), ints(events, "line")
+    starts = Spans(spans.start[titles], spans.start[titles])
+    operator = enclosing_among(operators, spans, line, starts, line[titles])
+    titles, operator = titles[operator != NO_LINK], operator[operator != NO_LINK]
+    crosses = (spans.start[titles] > spans.start[operator]) & (
+        spans.end[titles] > spans.end[operator]
+    )
+    return with_value(events, "role", titles[crosses], Role.HOST_COLLECTIVE)
+
+
+def _guess_family(events: pd.DataFrame) -> pd.DataFrame:
+    family = codes(events, "family").copy()
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
+    name, distinct = pd.factorize(codes(events, "name")[kernels])
+    kinds = pd.DataFrame({"name": events["name"].cat.categories[distinct], "category": "kernel"})
+    family[kernels] = codes_for("family", apply_rules(GUESSES, kinds)["family"])[name]
+    return with_codes(events, "family", family)
+
+
+def _inherit_precision(events: pd.DataFrame) -> pd.DataFrame:
+    """Take the first floating-point or 8-bit input, of the kernel or else of its operator."""
+    precision = codes(events, "precision").copy()
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (precision < 0))
+    operator = _around_launch(events, kernels, has_role(events, *OPERATOR_ROLES))
+    matches = map(_DTYPE.search, events["input_types"].cat.categories)
+    named = [_PRECISION_OF_DTYPE[match[1]].value if match else None for match in matches]
+    by_input_types = DTYPES["precision"].categories.get_indexer(pd.Index([*named, None]))
+    own, inherited = (follow(codes(events, "input_types"), rows) for rows in (kernels, operator))
+    precision[kernels] = by_input_types[np.where(own < 0, inherited, own)]
+    return with_codes(events, "precision", precision)
+
+
+def _derive_types(events: pd.DataFrame, untyped: Mask) -> pd.DataFrame:
+    """Give a type to events that no rule gave one, from their role, family and precision."""
+    of_role = [_TYPE_OF_ROLE.get(role, -1) for role in Role]
+    by_role = DTYPES["type"].categories.get_indexer(pd.Index([*of_role, -1])).astype(np.int8)
+    types = np.where(untyped, by_role[codes(events, "role")], codes(events, "type"))
+    events = with_codes(events, "type", types)
+    kernels = untyped & has_role(events, Role.KERNEL)
+    narrow = kernels & among(events, "precision", NARROW_PRECISIONS)
+    events = with_value(events, "type", narrow, EventType.DEVICE_COMPUTE_16)
+    collective = kernels & among(events, "family", [Family.COLLECTIVE])
+    return with_value(events, "type", collective, EventType.DEVICE_COLLECTIVES)
+
+
+def _with_collective_copies(events: pd.DataFrame) -> pd.DataFrame:
+    """A copy's type is its direction, unless it is communication. `copy_direction` then has it."""
+    copies = has_role(events, Role.COPY) & among(events, "family", [Family.COLLECTIVE])
+    copies &= ~among(events, "type", [EventType.DEVICE_COLLECTIVES])
+    if not copies.any():
+        return events
+    ways = (EventType(one).name.lower() for one in DTYPES["type"].categories)
+    events = events.assign(
+        copy_direction=texts_at(np.where(copies, codes(events, "type"), -1), ways)
+    )
+    return with_value(events, "type", copies, EventType.DEVICE_COLLECTIVES)

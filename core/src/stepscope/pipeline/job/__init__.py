@@ -1,1 +1,0 @@
-"""The files of a job: which are read, as which ranks, and in which process."""

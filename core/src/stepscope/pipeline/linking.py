@@ -1,0 +1,212 @@
+"""Links host events to their parents, and device work to the calls that launched it.
+
+Device events do not name their process, so it is worked out for each device.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import codes, has_role, ints, spans_of, with_codes
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.host_time import stalls
+from stepscope.model.links import PROCESS, match_ids
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    HOST_ROLES,
+    LAUNCH_ROLES,
+    OPERATOR_ROLES,
+    SYNC_ROLES,
+    TREE_ROLES,
+    WORK_ROLES,
+    Role,
+)
+from stepscope.spans.nesting import follow, holds_at, nest_and_cross
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
+
+_LAST = np.iinfo(np.int64).max
+
+
+def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
+    """Add `parent`, by containment on a thread. Python frames nest only in each other."""
+    parent, crossed = _nested(events)
+    is_operator, is_call = has_role(events, *OPERATOR_ROLES), has_role(events, *CALL_ROLES)
+    late = np.flatnonzero(holds_at(is_operator, crossed) & (is_operator | is_call))
+    own_id, outer_id = (
+        ints(events[["external_id"]].take(rows), "external_id") for rows in (late, crossed[late])
+    )
+    cut = late[is_call[late] & (own_id != NO_LINK) & (own_id == outer_id)]
+    if len(cut):
+        end_ns = ints(events, "end_ns").copy()
+        end_ns[cut] = end_ns[crossed[cut]]
+        events = events.assign(end_ns=end_ns)
+        parent, _ = _nested(events)
+    return events.assign(parent=parent), Diagnostic(
+        "outlasts_parent",
+        len(late),
+        "Events start inside an operator and end after it. A call that has that operator's id is "
+        "cut at its end and stays its child. Any other counts beside it, so their host times "
+        "overlap.",
+    )
+
+
+def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
+    spans, line = spans_of(events), narrowed(events["line"].to_numpy())
+    parent, crossed = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
+    for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
+        rows = _as_entered(events, has_role(events, *roles))
+        parent[rows], crossed[rows] = (
+            follow(rows, found) for found in nest_and_cross(spans[rows], line[rows])
+        )
+    return parent, crossed
+
+
+def _as_entered(events: pd.DataFrame, wanted: Mask) -> Ints:
+    """Equal spans are common at microsecond resolution. Ids count up as operators are entered,
+    and a call is always innermost."""
+    is_call = has_role(events, *CALL_ROLES)
+    others = np.flatnonzero(wanted & ~is_call)
+    entered = ints(events[["external_id"]].take(others), "external_id", _LAST)
+    rows = others[np.argsort(entered, kind="stable")], np.flatnonzero(wanted & is_call)
+    return np.concatenate(rows, dtype=np.int32)
+
+
+def link_stalls(events: pd.DataFrame) -> pd.DataFrame:
+    """Give each record as `parent` the call, or else the operator, that holds most of it.
+
+    If the host went on starting operators and launches meanwhile, the record is of a thread in
+    the background. It then loses its type, as it does if the host is not recorded.
+    """
+    rows = np.flatnonzero(stalls(events))
+    if not len(rows):
+        return events
+    spans = spans_of(events)
+    records, is_sync = spans[rows], has_role(events, *SYNC_ROLES)
+    # Another thread's sync holds a record by chance, so the calls that do something come first.
+    holder = _holding(spans, has_role(events, *CALL_ROLES) & ~is_sync, records)
+    starts_ns = spans.start[has_role(events, *OPERATOR_ROLES, *LAUNCH_ROLES)]
+    starts_ns = np.sort(starts_ns[records.union().containing(starts_ns) != NO_LINK])
+    started = starts_ns.searchsorted(records.end) > starts_ns.searchsorted(records.start, "right")
+    is_beside = (holder == NO_LINK) & (started | ~has_role(events, *HOST_ROLES).any())
+    if (is_open := (holder == NO_LINK) & ~started).any():
+        others = is_sync | has_role(events, *OPERATOR_ROLES)
+        holder[is_open] = _holding(spans, others, records[is_open])
+
+    parent, types = events["parent"].to_numpy().copy(), codes(events, "type").copy()
+    parent[rows], types[rows[is_beside]] = holder, -1
+    return with_codes(events, "type", types).assign(parent=parent)
+
+
+def _holding(spans: Spans, offered: Mask, records: Spans) -> Ints:
+    rows = np.flatnonzero(offered)
+    rows = rows[records.covered_within(spans[rows]) > 0]
+    best = follow(rows, spans[rows].most_overlapping(records))
+    held = spans[best]
+    shared_ns = np.minimum(held.end, records.end) - np.maximum(held.start, records.start)
+    return np.where(2 * shared_ns >= records.end - records.start, best, NO_LINK)
+
+
+def within_processes(events: pd.DataFrame, work: Ints, calls: Ints, found: Ints) -> Ints:
+    """Correct the calls that were `found` for the work by id and time alone."""
+    if PROCESS not in events:
+        return found
+    ids, start_ns = ints(events, "correlation"), ints(events, "start_ns")
+    process, device = ints(events, PROCESS)[calls], ints(events, "device")[work]
+    found = _paired_in_order(events, work, calls, found)
+    for number, owner in _owners(events, work, calls):
+        here, own = work[device == number], calls[process == owner]
+        found[device == number], _ = match_ids(here, ids[here], own, ids[own], start_ns)
+    return found
+
+
+def _owners(events: pd.DataFrame, work: Ints, calls: Ints) -> Iterator[tuple[int, int]]:
+    """Yield each device that one process has to itself, with that process.
+
+    It is the one whose calls can have launched most of the work. Among equals it is the one with
+    the fewest devices so far, and then the first in the file.
+    """
+    pairs = _table(events, work, "device").merge(
+        _table(events, calls, PROCESS), on="id", suffixes=("", "_of_call")
+    )
+    pairs["in_time"] = pairs["start_ns_of_call"] <= pairs["start_ns"]
+    links = pairs.groupby(["device", PROCESS, "row"])["in_time"].any()
+    # Work that starts before its call counts half, as clocks can disagree.
+    scores = (links.astype("int64") + 1).groupby(["device", PROCESS]).sum()
+    devices_of = dict.fromkeys(pd.unique(ints(events, PROCESS)[calls]).tolist(), 0)
+    shared = _shared_devices(pairs)
+    for device in pd.unique(pairs["device"]).tolist():
+        if device not in shared:
+            score = scores.loc[device].to_dict()
+            owner = max(devices_of, key=lambda one: (score.get(one, 0), -devices_of[one]))
+            devices_of[owner] += 1
+            yield device, owner
+
+
+def _shared_devices(pairs: pd.DataFrame) -> set[int]:
+    """A plain launch has one piece of work, so several under its id are of several processes."""
+    plain = pairs[~pairs["is_graph_of_call"]].groupby(["device", "id"])
+    counts = plain[["row", PROCESS]].nunique()
+    colliding = counts[counts[PROCESS] > 1]
+    repeated = (colliding["row"] > 1).groupby("device").mean()
+    # So is work of which no one process has nearly all the ids.
+    explained = pairs.groupby(["device", PROCESS])["row"].nunique().groupby("device").max()
+    share = explained / pairs.groupby("device")["row"].nunique()
+    alone = pairs["device"].nunique() < pairs[PROCESS].nunique()
+    return {*repeated.index[repeated > 0.5], *share.index[(share < 0.9) & alone]}
+
+
+def _paired_in_order(events: pd.DataFrame, work: Ints, calls: Ints, found: Ints) -> Ints:
+    """Where an id has as much work as calls, the nth in the file belongs to the nth."""
+    sides = []
+    for rows in (work, calls):
+        table = _table(events, rows, "line")
+        by_id = table.groupby("id")["row"]
+        sides.append(table.assign(nth=by_id.cumcount(), of=by_id.transform("size")))
+    pairs = sides[0].merge(sides[1], on=["id", "nth", "of"], suffixes=("", "_of_call"))
+    in_time = (pairs["start_ns_of_call"] <= pairs["start_ns"]) & ~pairs["is_graph_of_call"]
+    pairs = pairs[in_time.groupby(pairs["id"]).transform("all")]
+    paired = np.full(len(events), NO_LINK)
+    paired[ints(pairs, "row")] = ints(pairs, "row_of_call")
+    return np.where(paired[work] == NO_LINK, found, paired[work])
+
+
+def _table(events: pd.DataFrame, rows: Ints, place: str) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "id": ints(events, "correlation")[rows],
+            "start_ns": ints(events, "start_ns")[rows],
+            "is_graph": has_role(events, Role.GRAPH_LAUNCH)[rows],
+            place: ints(events, place)[rows],
+        }
+    )
+
+
+def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    """Add `launch`, by correlation id. All the work of a replayed graph shares one call."""
+    correlation, start_ns = ints(events, "correlation"), ints(events, "start_ns")
+    has_id = events["correlation"].notna().to_numpy()
+    is_call = has_role(events, *CALL_ROLES) & has_id
+    calls = np.flatnonzero(is_call)
+    # A runtime call and the driver call inside it are one launch.
+    around = ints(events, "parent")[calls]
+    inner = (around != NO_LINK) & is_call[around] & (correlation[around] == correlation[calls])
+    calls = calls[~inner]
+    work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
+
+    launch = np.full(len(events), NO_LINK, np.int32)
+    launch[work], ambiguous = match_ids(
+        work, correlation[work], calls, correlation[calls], start_ns
+    )
+    if ambiguous:
+        launch[work] = within_processes(events, work, calls, launch[work])
+    return events.assign(launch=launch), [
+        Diagnostic(
+            "ambiguous_links",
+            ambiguous,
+            "Device events share their correlation id with several calls, as when traces are "
+            "merged. Each is linked within the process that seems to use its device, else to the "
+            "latest call before it. Load the original files instead.",
+        )
+    ]

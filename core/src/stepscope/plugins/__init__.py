@@ -1,1 +1,0 @@
-"""The hooks, what they exchange, and the plugins that answer them."""

@@ -1,1 +1,0 @@
-"""Bytes to raw events, one sub-package per format."""

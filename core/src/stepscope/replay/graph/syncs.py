@@ -1,0 +1,237 @@
+"""Recorded waits for the device: by the host's syncs, frees and copies, and by other streams."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.collectives.calls import communicates_on_device
+from stepscope.analysis.transfers import blocking_frees, hold_up_their_calls
+from stepscope.formats.values import whole_number
+from stepscope.model.columns import among, has_role, ints, present, spans_of
+from stepscope.model.links import match_ids
+from stepscope.model.nodes import Nodes
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import SYNC_ROLES, WITH_THE_HOST, Role
+from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
+from stepscope.replay.graph.streams import Streams, Timetable
+from stepscope.spans.nesting import follow, holds_at
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+
+_Pairs = tuple[Ints, Ints]
+# A wait is guessed only for the streams that were busy last, or hundreds would give too many edges.
+_MOST_STREAMS = 8
+
+
+@attrs.frozen(eq=False, repr=False)
+class SyncRecords:
+    """For each `call` that has a record: the chain of its stream, and the work that it awaits.
+
+    `chain` is NO_LINK for a stream with no work. `awaited` is known if it `names_event`.
+    """
+
+    call: Ints
+    chain: Ints
+    names_stream: Mask
+    names_event: Mask
+    awaited: Ints
+
+    def of(self, calls: Ints) -> "SyncRecords":
+        """Return a row for each of these calls. One with no record names nothing."""
+        at = pd.Index(self.call).get_indexer(pd.Index(calls))
+        names = holds_at(self.names_stream, at), holds_at(self.names_event, at)
+        return SyncRecords(calls, follow(self.chain, at), *names, follow(self.awaited, at))
+
+
+def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
+    events = trace.events
+    has_id = present(events, "correlation")
+    rows = np.flatnonzero(has_role(events, Role.SYNC_RECORD) & has_id)
+    if not len(rows) or not streams.each:
+        return SyncRecords(rows[:0], rows[:0], has_id[:0], has_id[:0], rows[:0])
+    correlation, start_ns = ints(events, "correlation"), ints(events, "start_ns")
+
+    def calls_with(ids: Ints, *roles: Role) -> Ints:
+        offered = np.flatnonzero(has_role(events, *roles) & has_id)
+        return match_ids(rows, ids, offered, correlation[offered], start_ns)[0]
+
+    device, stream = ints(events, "device"), ints(events, "stream")
+    first = streams.row[[one.ended.values[0] for one in streams.each]]
+    chains = {
+        (device[row], stream[row]): one.chain for row, one in zip(first, streams.each, strict=True)
+    }
+
+    def chains_of(ids: Ints) -> Ints:
+        return np.array([chains.get(key, NO_LINK) for key in zip(device[rows], ids, strict=True)])
+
+    other, event = np.array([_awaited_event(args) for args in trace.args(rows)]).T
+    recorded = calls_with(event, Role.EVENT_RECORD)
+    names_event = (other != NO_LINK) & (recorded != NO_LINK)
+    awaited = streams.last_launched_on(chains_of(other), start_ns[recorded])
+    call = calls_with(correlation[rows], *SYNC_ROLES, Role.STREAM_WAIT)
+    kept = (call != NO_LINK) & ~pd.Index(call).duplicated()
+    return SyncRecords(
+        call[kept],
+        chains_of(stream[rows])[kept],
+        stream[rows][kept] != NO_LINK,
+        names_event[kept],
+        np.where(names_event, awaited, NO_LINK)[kept],
+    )
+
+
+def _awaited_event(args: dict[str, object]) -> tuple[int, int]:
+    """Return the stream, and the correlation id of the call that recorded the event on it."""
+    ids = (value for key, value in args.items() if key.endswith("_event_record_corr_id"))
+    stream, event = (whole_number(one) for one in (args.get("wait_on_stream"), next(ids, None)))
+    if stream is None or event is None or not (0 <= stream < 2**32 - 1 and 0 <= event < 2**63):
+        return NO_LINK, NO_LINK
+    return stream, event
+
+
+def blocking_edges(
+    trace: Trace, nodes: Nodes, streams: Streams, records: SyncRecords
+) -> Iterator[Edges]:
+    if not streams.each:
+        return
+    events = trace.events
+    calls = nodes.rows_among(has_role(events, *SYNC_ROLES) | blocking_frees(events))
+    yield _of_syncs(events, calls, nodes, streams, records.of(calls))
+    is_copy = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
+    copies = np.flatnonzero(is_copy[streams.row] & (streams.launch != NO_LINK))
+    table, call = events.take(streams.row[copies]), streams.launch[copies]
+    returned_ns = ints(events, "end_ns")[call]
+    blocks = has_role(events, Role.BLOCKING_COPY)[call] & (ints(table, "start_ns") < returned_ns)
+    blocks |= hold_up_their_calls(trace, table, returned_ns)
+    yield Edges.of(
+        EdgeKind.BLOCKING_COPY, streams.end_of(copies[blocks]), nodes.longest_in(call[blocks])
+    )
+
+
+def _of_syncs(
+    events: pd.DataFrame, calls: Ints, nodes: Nodes, streams: Streams, known: SyncRecords
+) -> Edges:
+    spans = spans_of(events)[calls]
+    call, work = map(
+        np.concatenate, zip(*_awaited_work(events, calls, streams, known), strict=True)
+    )
+    call, work = call[work != NO_LINK], work[work != NO_LINK]
+    # Other work is the cause only of a wait that these do not explain: on a busy device, some
+    # always ends by chance.
+    explained_ns = np.full(len(calls), np.iinfo(np.int64).min)
+    np.maximum.at(explained_ns, call, streams.spans.end[work])
+    is_open = np.maximum(explained_ns, spans.start) < spans.end - SHORT_NS
+    is_open[np.setdiff1d(np.arange(len(calls)), call)] = True
+    last = streams.ended_last_during(spans)
+    rest = np.flatnonzero(is_open & (last != NO_LINK) & (streams.spans.end[last] > explained_ns))
+    waiting = nodes.longest_in(calls)
+    return Edges.of(
+        EdgeKind.SYNC, streams.end_of(np.r_[work, last[rest]]), waiting[np.r_[call, rest]]
+    )
+
+
+def _awaited_work(
+    events: pd.DataFrame, calls: Ints, streams: Streams, known: SyncRecords
+) -> Iterator[tuple[Ints, Ints]]:
+    """Yield positions among the calls, and work that each waits for."""
+    own, spans = events[["role", "line"]].take(calls), spans_of(events)[calls]
+    line, in_time_ns = ints(own, "line"), spans.end + SHORT_NS  # the two clocks differ a little
+    latest = streams.last_launched_by(line, spans.start)
+
+    of_device = np.flatnonzero(has_role(own, Role.DEVICE_SYNC))
+    of_device = of_device[np.lexsort((spans.start[of_device], line[of_device]))]
+    for stream in streams.each:
+        work = stream.launched.last_before(spans.start[of_device])
+        is_its = follow(streams.device, latest[of_device]) == stream.device
+        waits = is_its | streams.ended_by(work, in_time_ns[of_device])
+        # What the sync before has waited for needs no second edge, but for the thread's last work.
+        is_new = np.diff(work, prepend=NO_LINK) != 0
+        is_new[1:] |= (np.diff(line[of_device]) != 0) | ~waits[:-1]
+        waits &= is_new | (work == latest[of_device])
+        yield of_device[waits], work[waits]
+
+    is_event = has_role(own, Role.EVENT_SYNC)
+    until_ns = np.where(is_event, _recorded_ns(events, line, spans), spans.start)
+    chain = follow(streams.chain, streams.last_launched_by(line, until_ns))
+    work = streams.last_launched_on(np.where(known.names_stream, known.chain, chain), until_ns)
+    work = np.where(known.names_event, known.awaited, work)
+    waits = (is_event | has_role(own, Role.STREAM_SYNC)) & streams.ended_by(work, in_time_ns)
+    yield np.flatnonzero(waits), work[waits]
+
+
+def _recorded_ns(events: pd.DataFrame, line: Ints, spans: Spans) -> Ints:
+    """Return when each call's thread last recorded an event, or else the call's own start."""
+    records = events.loc[has_role(events, Role.EVENT_RECORD), ["line", "start_ns"]]
+    found = spans.start.copy()
+    for thread in np.unique(line):
+        own = ints(records, "start_ns")[ints(records, "line") == thread]
+        asked = np.flatnonzero(line == thread)
+        last = Timetable.of(own, np.arange(len(own))).last_by(spans.start[asked])
+        found[asked[last != NO_LINK]] = own[last[last != NO_LINK]]
+    return found
+
+
+def stream_wait_edges(
+    events: pd.DataFrame, nodes: Nodes, streams: Streams, records: SyncRecords
+) -> Iterator[Edges]:
+    if len(streams.each) < 2:
+        return
+    calls = nodes.rows_among(has_role(events, Role.STREAM_WAIT))
+    called_ns, known = ints(events, "start_ns")[calls], records.of(calls)
+    waiting = np.full(len(calls), NO_LINK)
+    for asked, launched in streams.by_thread(events["line"].to_numpy()[calls]):
+        waiting[asked] = launched.first_from(called_ns[asked])
+    waiting[known.names_stream] = NO_LINK
+    for stream in streams.each:
+        if (asked := known.chain == stream.chain).any():
+            work = stream.ended.values
+            launched = Timetable.of(streams.issued_ns[work], work)
+            waiting[asked] = launched.first_from(called_ns[asked])
+
+    guessed = ~known.names_event & (waiting != NO_LINK)
+    found = [(known.awaited, waiting), _guessed(streams, waiting[guessed], called_ns[guessed])]
+    if not len(calls):  # recorded or not, a collective waits for the work that makes its input
+        waiting = np.flatnonzero(
+            communicates_on_device(events)[streams.row] & (streams.launch != NO_LINK)
+        )
+        found.append(_guessed(streams, waiting, streams.issued_ns[waiting]))
+    sources, targets = map(np.concatenate, zip(*found, strict=True))
+    apart = (sources != NO_LINK) & (targets != NO_LINK)
+    apart &= streams.chain[sources] != streams.chain[targets]
+    sources, targets = sources[apart], targets[apart]
+    for source, target in ((sources, targets), _of_late_starts(events, streams, sources, targets)):
+        pairs = pd.unique(source * len(streams.row) + target)
+        source, target = np.divmod(pairs, len(streams.row))
+        yield Edges.of(EdgeKind.STREAM_WAIT, streams.end_of(source), streams.start_of(target))
+
+
+def _guessed(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
+    """On each stream, take the last work that was launched before the call and ended in time."""
+    shape = len(waiting), min(len(streams.each), _MOST_STREAMS)
+    sources, ended_ns = np.full(shape, NO_LINK), np.full(shape, np.iinfo(np.int64).min)
+    device, chain = streams.device[waiting], streams.chain[waiting]
+    start_ns, each = streams.spans.start[waiting], np.arange(len(waiting))
+    for stream in streams.each:
+        work = np.minimum(stream.launched.last_before(called_ns), stream.ended.last_by(start_ns))
+        oldest, own_ns = ended_ns.argmin(axis=1), streams.spans.end[work]
+        fits = (work != NO_LINK) & (device == stream.device) & (chain != stream.chain)
+        fits &= own_ns > ended_ns[each, oldest]
+        sources[fits, oldest[fits]], ended_ns[fits, oldest[fits]] = work[fits], own_ns[fits]
+    return sources.ravel(), np.repeat(waiting, shape[1])
+
+
+def _of_late_starts(events: pd.DataFrame, streams: Streams, sources: Ints, targets: Ints) -> _Pairs:
+    """Wait calls may not be recorded. Then a late start shows the wait, if work ended just then."""
+    start_ns, never = streams.spans.start, np.iinfo(np.int64).min
+    follows = np.r_[False, np.diff(streams.chain) == 0]
+    ready_ns = np.maximum(
+        np.where(follows, np.roll(streams.spans.end, 1), never),
+        np.where(streams.launch == NO_LINK, never, spans_of(events).end[streams.launch]),
+    )
+    np.maximum.at(ready_ns, targets, streams.spans.end[sources])
+    late = np.flatnonzero(ready_ns < start_ns - SHORT_NS)
+    source = streams.ended_last_during(Spans(start_ns[late] - SHORT_NS - 1, start_ns[late]))
+    is_earlier = follow(streams.issued_ns, source) <= streams.issued_ns[late]
+    is_earlier |= follow(streams.launch, source) == NO_LINK
+    kept = (source != NO_LINK) & is_earlier & (streams.chain[source] != streams.chain[late])
+    return source[kept], late[kept]

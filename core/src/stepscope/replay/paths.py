@@ -1,0 +1,226 @@
+"""Follows a replayed job's binding edges back from the end of each step, and labels the pieces."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import call_tree
+from stepscope.model.columns import among, has_role, ints, mapped, spans_of, texts_at, texts_of
+from stepscope.model.host_time import communicates_on_host, computing_operators, stalls
+from stepscope.model.names import without_step_number
+from stepscope.model.nodes import lines_of
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, TREE_ROLES, EventType, Role
+from stepscope.replay.changes import Change, shifts_of
+from stepscope.replay.graph import Graph
+from stepscope.replay.skeleton import contraction_of
+from stepscope.replay.solving import Replayed
+from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Spans
+
+_COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
+
+LATENCY, UNEXPLAINED = "latency", "unexplained"
+_CATEGORIES = [*CATEGORIES, LATENCY, UNEXPLAINED]
+_POSITION = np.full(max(EventType) + 1, _CATEGORIES.index("other"))
+
+
+def hops_of(replayed: Replayed, chosen: pd.DataFrame) -> pd.DataFrame:
+    """Return the edges on the path of each chosen `rank` and `step`, with the rank each is `on`.
+
+    Times count back from the window's end, so that no two clocks are compared. An edge begins at
+    `begun_ns`, and covers the part from `from_ns` to `to_ns` that no later edge has. `edge` is
+    of the rank's skeleton, or NO_LINK for time that no edge covers. Of a transfer, or of a gap
+    that turned out to be no wait, that skeleton does not know the length: the edge `is_whole`.
+    """
+    graph = replayed.graph
+    binding, length = _binding(replayed).tolist(), _lengths(replayed).tolist()
+    source = graph.source.tolist()
+    steps_of = {rank: ints(own, "step") for rank, own in chosen.groupby("rank")}
+    found: list[tuple[float, ...]] = []
+    for (rank, windows), first in zip(replayed.windows.items(), graph.first_node, strict=False):
+        steps = graph.skeletons[rank].bounds.step
+        for at in np.flatnonzero(np.isin(steps, steps_of.get(rank, []))):
+            step, whole_ns, node = steps[at], int(windows.duration_ns[at]), windows.closer[at]
+            edge = NO_LINK if node == NO_LINK else binding[first + node]
+            back_ns = 0.0 if node == NO_LINK else float(windows.after_ns[at])
+            covered_ns = min(int(back_ns), whole_ns)
+            found.append((rank, step, NO_LINK, 0, 0, covered_ns))
+            while edge != NO_LINK and covered_ns < whole_ns:
+                reach_ns = min(round(back_ns + length[edge]), whole_ns)
+                if reach_ns > covered_ns:
+                    found.append((rank, step, edge, back_ns, covered_ns, reach_ns))
+                    covered_ns = reach_ns
+                back_ns += length[edge]
+                edge = binding[source[edge]]
+            found.append((rank, step, NO_LINK, 0, covered_ns, whole_ns))
+    types = dict.fromkeys(_COLUMNS, "int64") | {"begun_ns": "float64"}
+    hops = pd.DataFrame(found, columns=_COLUMNS).astype(types)
+    return _on_their_ranks(replayed, hops[hops["to_ns"] > hops["from_ns"]])
+
+
+def _binding(replayed: Replayed) -> Ints:
+    """Of edges that tie, the first counts, which keeps the path on its chain and its rank."""
+    graph, shift = replayed.graph, replayed.shift
+    edges = graph.order
+    edges = edges[shift[graph.source[edges]] + replayed.weight[edges] >= shift[graph.target[edges]]]
+    found = np.full(graph.size, len(graph.source))
+    np.minimum.at(found, graph.target[edges], edges)
+    return np.where(found == len(graph.source), NO_LINK, found)
+
+
+def _lengths(replayed: Replayed) -> Floats:
+    graph, meetings = replayed.graph, replayed.graph.meetings
+    time = np.concatenate([one.time for one in graph.skeletons.values()])
+    own, wait_ns = slice(graph.first_edge[-1]), ints(meetings, "early_ns")
+    taken_ns = time[ints(meetings, "interval")] - time[ints(meetings, "arrival")]
+    measured_ns = np.r_[
+        time[graph.target[own]] - time[graph.source[own]], wait_ns, taken_ns - wait_ns
+    ]
+    lengths: Floats = measured_ns + replayed.weight
+    return lengths
+
+
+def _on_their_ranks(replayed: Replayed, hops: pd.DataFrame) -> pd.DataFrame:
+    graph, edge = replayed.graph, ints(hops, "edge")
+    transfers = ints(graph.meetings, "edge")
+    edge = np.r_[np.arange(graph.first_edge[-1]), transfers, transfers, NO_LINK][edge]
+    part = np.searchsorted(graph.first_edge, edge, side="right") - 1
+    is_real = edge != NO_LINK
+    return hops.assign(
+        on=np.where(is_real, np.array(list(graph.skeletons))[part], hops["rank"]),
+        edge=np.where(is_real, edge - graph.first_edge[part], NO_LINK),
+        is_whole=np.isin(edge, np.r_[transfers, graph.tentative_gaps]),
+    )
+
+
+def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd.DataFrame:
+    """Return the pieces of each `hop`, which tile it, from `from_ns` to `to_ns` back in time.
+
+    A piece is the interval of its `node`, or if it `is_lag` an edge that ends there.
+    """
+    nodes, edges, lags = graph.nodes, graph.edges, graph.lags
+    cut, shifts = contraction_of(graph), shifts_of(graph, changes, lags.pacer)
+    # New time, as if all chains ran one after another with nothing to wait for.
+    clock = np.maximum.accumulate(np.cumsum(nodes.lengths()) + shifts.along)
+
+    edge, begun_ns = ints(hops, "edge"), hops["begun_ns"].to_numpy()
+    window = Spans(ints(hops, "from_ns"), ints(hops, "to_ns"))
+    is_whole, is_across = hops["is_whole"].to_numpy(), edge >= len(cut.inner)
+    along = np.flatnonzero((edge != NO_LINK) & ~is_across & ~is_whole)
+    whole, across = np.flatnonzero(is_whole), np.flatnonzero(is_across)
+
+    _, weight = cut.weights(shifts)
+    sizes = np.diff(cut.firsts, append=len(weight))
+    heaviest = np.flatnonzero(weight == np.repeat(cut.heaviest(weight), sizes))
+    at = heaviest[np.searchsorted(heaviest, cut.firsts[edge[across] - len(cut.inner)])]
+    crossed, anchor, goal = cut.edges[at], cut.anchor[at], cut.goal[at]
+    source, target = edges.source[crossed], edges.target[crossed]
+    arrived_ns = begun_ns[across] + clock[goal] - clock[target]
+    left_ns = arrived_ns + nodes.time[target] - nodes.time[source] + shifts.across[crossed]
+    paced_ns = lags.paced_ns[crossed] * shifts.pace[crossed]
+
+    def stretch(hop: Ints, first: Ints, last: Ints, back_ns: Floats) -> pd.DataFrame:
+        """Only what the hop covers is unfolded, as a chain may run through all steps."""
+        top = clock[last] + back_ns
+        seen = (
+            np.clip(top - end[hop], clock[first], clock[last]) for end in (window.end, window.start)
+        )
+        low, high = (np.searchsorted(clock, instants) for instants in seen)
+        low, high = np.maximum(low, first + 1), np.minimum(high, last)
+        count = (high - low + 1).clip(min=0)
+        node = np.repeat(high + np.cumsum(count) - count, count) - np.arange(count.sum())
+        return _pieces(np.repeat(hop, count), node, np.repeat(top, count) - clock[node - 1])
+
+    end = cut.inner[edge[along]]
+    # Within a hop, these are in order from its end.
+    parts = [
+        stretch(along, cut.kept[end - 1], cut.kept[end], begun_ns[along]),
+        _pieces(whole, cut.kept[cut.inner[edge[whole]]], window.end[whole]),
+        stretch(across, target, goal, begun_ns[across]),
+        _pieces(across, target, left_ns - paced_ns, is_lag=True),
+        _pieces(across, lags.pacer[crossed], left_ns),
+        stretch(across, anchor, source, left_ns),
+    ]
+    bare = np.setdiff1d(np.arange(len(hops)), np.concatenate([one["hop"] for one in parts]))
+    parts.append(_pieces(bare, NO_LINK, np.inf))
+    return _tiled(pd.concat(parts).sort_values("hop", kind="stable", ignore_index=True), window)
+
+
+def _pieces(
+    hop: Ints, node: Ints | int, to_ns: Floats | Ints | float, *, is_lag: bool = False
+) -> pd.DataFrame:
+    table = pd.DataFrame({"hop": hop, "node": node, "to_ns": to_ns, "is_lag": is_lag})
+    return table.astype({"node": "int64", "to_ns": "float64"})
+
+
+def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:
+    """After a negative lag, what the later pieces cover is not counted again."""
+    hop = ints(pieces, "hop")
+    reach = pieces.groupby("hop")["to_ns"].cummax().to_numpy()
+    to_ns = np.rint(reach.clip(window.start[hop], window.end[hop])).astype(np.int64)
+    to_ns = np.where(np.diff(hop, append=NO_LINK) != 0, window.end[hop], to_ns)
+    from_ns = np.where(np.diff(hop, prepend=NO_LINK) != 0, window.start[hop], np.roll(to_ns, 1))
+    return pieces.assign(from_ns=from_ns, to_ns=to_ns)[to_ns > from_ns].reset_index(drop=True)
+
+
+for _name, _types in CATEGORIES.items():
+    _POSITION[list(_types)] = _CATEGORIES.index(_name)
+
+
+def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
+    """Return the `category`, `name`, `operator` and `is_work` of each piece.
+
+    The host's time has the category that the breakdown would give it on that thread. The time
+    before work starts, or before a waiting thread resumes, is latency.
+    """
+    events, nodes = trace.events, graph.nodes
+    node, is_lag = ints(pieces, "node"), pieces["is_lag"].to_numpy()
+    of_node = follow(nodes.row, node)
+    in_stream = node >= nodes.on_host
+    is_work = in_stream & ~is_lag & (follow(nodes.end, of_node) == node)
+    on_host = (node != NO_LINK) & ~in_stream
+
+    row = np.where(in_stream, of_node, NO_LINK)
+    distinct, position = np.unique(node[on_host], return_inverse=True)
+    line, is_compiler = lines_of(events), among(events, "type", CATEGORIES["compile"])
+    row[on_host] = enclosing_among(
+        nodes.rows_among(has_role(events, *TREE_ROLES, Role.OVERHEAD) | is_compiler),
+        *(spans_of(events), line, nodes.intervals(distinct), line[nodes.row[distinct]]),
+    )[position]
+
+    parent = ints(events, "parent")
+    types = _types_of(events, row)
+    compiles = holds_at(nodes.inside(is_compiler), np.where(on_host, node, NO_LINK))
+    category = _POSITION[np.maximum(types, compiles * EventType.HOST_COMPILE)]
+    waits = is_lag | (in_stream & ~is_work)
+    category[waits] = _CATEGORIES.index(LATENCY)
+    is_stall = np.isin(node, graph.lags.unexplained) & ~is_work
+    category[is_stall] = _CATEGORIES.index(UNEXPLAINED)
+    row[waits & ~is_stall] = NO_LINK
+
+    innermost = nearest(parent, has_role(events, *OPERATOR_ROLES))
+    operator = pd.Series(texts_of(events, "name", follow(innermost, row))).astype("str")
+    if (launched := holds_at(nodes.start >= nodes.on_host, row)).any():
+        of_work = call_tree(trace).work_with_operators()["operator"]
+        operator[launched] = of_work.loc[row[launched]].astype("str").to_numpy()
+    return pd.DataFrame(
+        {
+            "category": texts_at(category, _CATEGORIES),
+            "name": mapped(pd.Series(texts_of(events, "name", row)), without_step_number),
+            "operator": operator.astype("category"),
+            "is_work": is_work,
+        }
+    )
+
+
+def _types_of(events: pd.DataFrame, rows: Ints) -> Ints:
+    """Return the highest type around each event, but for what `HostTime` takes from those."""
+    parent, own = ints(events, "parent"), ints(events, "type", 0)
+    types = follow(ancestor_highest(parent, own), rows)
+    if (communicates := communicates_on_host(events)).any():
+        beside = follow(ancestor_highest(parent, own * ~communicates), rows)
+        computes = nearest(parent, computing_operators(events)) != NO_LINK
+        types = np.where(holds_at(computes, rows), beside, types)
+    return np.where(holds_at(stalls(events), rows), follow(own, rows), types).clip(min=0)

@@ -1,0 +1,120 @@
+"""A chart as plotly's JSON, and the look and colours that all charts share."""
+
+import html
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+from plotly.graph_objects import Figure
+
+from stepscope.support.wording import printable
+
+# They stay apart for readers who lack any one kind of cone. A test holds that.
+CATEGORY_COLOURS = {
+    "device_compute": "#2f6fdb",
+    "device_to_device": "#7cc4f5",
+    "device_collectives": "#a8437e",
+    "host_compute": "#1fa882",
+    "host_prepare": "#f0e442",
+    "input": "#d55e00",
+    "output": "#f0a530",
+    "compile": "#6b4f2a",
+    "other": "#c4c4c4",
+}
+NEUTRAL = "#7b8494"
+REST = "rgba(128,136,150,0.35)"
+_CATEGORY_OF_CAUSE = {
+    **{"input": "input", "compile": "compile", "host_collective": "device_collectives"},
+    **dict.fromkeys(["allocation", "sync", "operator"], "host_compute"),
+    **{"launch": "host_prepare", "python": "other", "gc": "other", "profiler": "other"},
+}
+
+Json = dict[str, Any]
+# Grey that is partly transparent suits both a light and a dark page.
+_GRID, _AXIS = "rgba(128,136,150,0.22)", "rgba(128,136,150,0.6)"
+_HOVER_WIDTH, _HOVER_LINES = 64, 8
+
+
+def colour_of(category: str) -> str:
+    return CATEGORY_COLOURS.get(category, NEUTRAL)
+
+
+def colour_of_cause(cause: str) -> str:
+    """An idle cause has the colour of the category that its events count for."""
+    return colour_of(_CATEGORY_OF_CAUSE.get(cause, ""))
+
+
+def shades(colour: str, count: int) -> list[str]:
+    """Return ever lighter shades, for the parts of one category."""
+    channels = bytes.fromhex(colour[1:])
+    return [
+        "#" + bytes(round(one + (255 - one) * 0.9 * step / count) for one in channels).hex()
+        for step in range(count)
+    ]
+
+
+@attrs.frozen(eq=False)
+class Chart:
+    """`note` says how the data was thinned, if it was."""
+
+    title: str
+    data: list[Json]
+    layout: Json
+    note: str | None = None
+
+    @property
+    def figure(self) -> Json:
+        shared = {
+            "height": 320,
+            "margin": {"l": 8, "r": 12, "t": 12, "b": 8},
+            "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+            "hoverlabel": {"align": "left", "namelength": -1},
+        }
+        return {"data": self.data, "layout": shared | self.layout}
+
+
+def axis(title: str, **more: object) -> Json:
+    look = {"gridcolor": _GRID, "linecolor": _AXIS, "zerolinecolor": _AXIS, "automargin": True}
+    return {"title": {"text": title, "standoff": 10}, **look, **more}
+
+
+def names_axis(title: str = "", **more: object) -> Json:
+    """Without the type, plotly takes names that look like numbers or dates for such."""
+    return axis(title, type="category", showgrid=False, ticklabelstandoff=4, **more)
+
+
+def bars_height(count: int) -> int:
+    return 90 + 28 * count
+
+
+def label(text: object) -> str:
+    """Plotly reads some tags in any text, and a notebook reads formulas."""
+    return html.escape(printable(text), quote=False).replace("$", "&#36;")
+
+
+def hover(name: object, *lines: str) -> str:
+    wrapped = textwrap.wrap(
+        printable(name)[: 2 * _HOVER_WIDTH * _HOVER_LINES],
+        _HOVER_WIDTH,
+        max_lines=_HOVER_LINES,
+        placeholder="…",
+    )
+    return "<br>".join([*(f"<b>{label(one)}</b>" for one in wrapped), *map(label, lines)])
+
+
+def figures_of(charts: Mapping[str, Chart]) -> dict[str, Figure]:
+    return {name: _figure(chart) for name, chart in charts.items()}
+
+
+def _figure(chart: Chart) -> Figure:
+    """The page has the title and the note around the chart, and a figure has them inside."""
+    figure = chart.figure
+    layout, room = figure["layout"], 100 if chart.note else 80
+    layout["title"] = {
+        **{"text": chart.title, "subtitle": {"text": label(chart.note or "")}},
+        **{"x": 0, "xref": "paper", "y": 1, "yanchor": "top", "pad": {"t": 14}},
+    }
+    layout |= {"template": "plotly_white", "height": layout["height"] + room}
+    layout["margin"] |= {"t": room}
+    return Figure(figure)

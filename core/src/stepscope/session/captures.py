@@ -1,0 +1,268 @@
+"""Sorts files into captures, joins those that are replicas, and picks one.
+
+A capture is one recording of a job. It has at most one file for each rank.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import attrs
+
+from stepscope.formats.glance import Glance
+from stepscope.hooks.declarations import Header
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.raw import RawTrace
+from stepscope.session.ranks import Part, assign_ranks
+from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import listed
+
+Wanted = int | str | None
+
+_OTHERS_SHOWN = 3
+
+Glances = Mapping[Part, Glance]
+
+# As tensorboard_trace_handler() and our own handler name files: a process, then a number.
+_PROCESS_IN_NAME = re.compile(r"(.+)\.\d+\.pt\.trace\.json")
+_LARGEST_SKEW_NS = 600 * 10**9
+
+_NUMBER_OR_LETTER = re.compile(r"(?i)\d+|(?<![a-z])[a-z](?![a-z])")
+
+
+@attrs.frozen
+class Choice:
+    label: str
+    files: Sequence[Path]
+
+
+def choose(captures: Sequence[Choice], wanted: Wanted, default: int = -1) -> tuple[int, Diagnostic]:
+    """`captures` are in time order. `wanted` is a number, or the name of a file or folder.
+
+    `default` is the latest that has a complete step.
+    """
+    chosen = _position(captures, default if wanted is None else wanted)
+    others = _numbered(captures)
+    label = others.pop(chosen)
+    shown = others if len(others) <= _OTHERS_SHOWN else [others[0], "...", others[-1]]
+    which = "the latest with a complete step" if wanted is None else "this one"
+    which = "the latest" if chosen == len(captures) - 1 else which
+    return chosen, Diagnostic(
+        "other_captures",
+        len(others),
+        f"Of {len(captures)} captures, only {which} is read: {label}. "
+        f"--capture picks another: {'; '.join(shown)}.",
+        warning=wanted is None,
+    )
+
+
+def _position(captures: Sequence[Choice], wanted: int | str) -> int:
+    if re.fullmatch(r"-?\d{1,9}", str(wanted)) and -len(captures) <= int(wanted) < len(captures):
+        return int(wanted) % len(captures)
+    named = named_by(captures, wanted)
+    if len(named) == 1:
+        return named[0]
+    problem = f"{len(named)} captures fit" if named else "there is no capture"
+    listing = "\n".join(f"  {line}" for line in _numbered(captures))
+    raise StepscopeError(
+        f"{problem} {wanted!r}. Give a number, or the name of a capture's file or folder:"
+        f"\n{listing}"
+    )
+
+
+def named_by(captures: Sequence[Choice], name: Wanted) -> list[int]:
+    """Return the positions of the captures that have a file or folder of this name."""
+    parts = f"/{Path(str(name)).as_posix().strip('/')}/"
+    return [
+        position
+        for position, capture in enumerate(captures)
+        if any(parts in f"/{file.as_posix()}/" for file in capture.files)
+    ]
+
+
+def _numbered(captures: Sequence[Choice]) -> list[str]:
+    return [f"{position} is {capture.label}" for position, capture in enumerate(captures)]
+
+
+@attrs.define(eq=False)
+class ProfileRun:
+    """Its first part stands for it."""
+
+    time_ns: int
+    steps: range | None
+    parts: list[Part]
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+    def as_candidate(self) -> Choice:
+        facts = [f"{len(self.parts):,} ranks"] if len(self.parts) > 1 else []
+        if steps := self.steps:
+            facts.append(f"steps {steps[0]} to {steps[-1]}" if steps[1:] else f"step {steps[0]}")
+        label = f"{self.parts[0]}{' and more' if self.parts[1:] else ''}"
+        label += f" ({', '.join(facts)})" if facts else ""
+        return Choice(label, [part.path for part in self.parts])
+
+
+def by_process(parts: Iterable[Part], glances: Glances) -> list[list[Part]]:
+    """Group the parts that one rank wrote.
+
+    Where nothing tells the rank, they are those of one process id that share no step.
+    """
+    named: defaultdict[Hashable, list[Part]] = defaultdict(list)
+    by_id: defaultdict[Hashable, list[Part]] = defaultdict(list)
+    for part in parts:
+        glance = glances.get(part, Glance())
+        if (writer := _writer_of(part)) is not None:
+            named[writer, part.setting].append(part)
+        else:
+            by_id[glance.process if glance.process and glance.steps else part].append(part)
+    found = list(named.values())
+    for group in by_id.values():
+        steps = [glances.get(part, Glance()).steps or range(1) for part in group]
+        in_turn = all(a[-1] < b[0] for a, b in pairwise(sorted(steps, key=min)))
+        found += [group] if in_turn else [[part] for part in group]
+    return found
+
+
+def _writer_of(part: Part) -> int | str | None:
+    if part.rank is not None or part.position is not None:
+        return part.rank
+    named = _PROCESS_IN_NAME.match(part.path.name)
+    return named[1] if named else None
+
+
+def sort_into_captures(processes: Iterable[list[Part]], glances: Glances) -> list[ProfileRun]:
+    """Return the captures in time order. The rank with the most files goes first, and sets them."""
+    captures: list[ProfileRun] = []
+    for parts in sorted(processes, key=len, reverse=True):
+        parts = sorted(parts, key=lambda part: (glances[part].time_ns, natural(part)))
+        free, skew_ns = list(captures), 0
+        for position, part in enumerate(parts):
+            time_ns = glances[part].time_ns
+            if capture := _capture_for(parts[position:], free, glances, skew_ns):
+                free.remove(capture)
+                capture.parts.append(part)
+                skew_ns = time_ns - capture.time_ns
+            else:
+                captures.append(ProfileRun(time_ns - skew_ns, glances[part].steps, [part]))
+        # Of a file and its copy, the one that has the other ranks beside it counts as later.
+        captures.sort(key=lambda one: (one.time_ns, len(one.parts), one.parts[0].setting or 0))
+    return captures
+
+
+def _capture_for(
+    parts: Sequence[Part], free: Sequence[ProfileRun], glances: Glances, skew_ns: int
+) -> ProfileRun | None:
+    """Place the first part. Steps, folders and order decide before clocks, which may differ."""
+    part = parts[0]
+    fitting = [one for one in free if _may_share(part, one.parts[0], glances)]
+    alike = [other for other in parts if _may_share(part, other, glances)]
+    places: tuple[Callable[[Part], object], ...] = (
+        lambda one: one.path.parent,
+        lambda one: one.replica_label,
+        lambda one: glances[one].host,
+    )
+    for place in places:
+        if beside := [one for one in fitting if place(one.parts[0]) == place(part)]:
+            fitting, alike = beside, [one for one in alike if place(one) == place(part)]
+    if len(fitting) == len(alike):
+        return fitting[0]
+    time_ns = glances[part].time_ns - skew_ns
+    return min(reversed(fitting), key=lambda one: abs(one.time_ns - time_ns), default=None)
+
+
+def _may_share(first: Part, second: Part, glances: Glances) -> bool:
+    one, other = glances[first], glances[second]
+    if share_no_step(one, other) or first.setting != second.setting:
+        return False
+    if one.time_ns and other.time_ns and abs(one.time_ns - other.time_ns) > _LARGEST_SKEW_NS:
+        return False
+    return len({first.header.world_size, second.header.world_size} - {None}) <= 1
+
+
+def share_no_step(one: Glance, other: Glance) -> bool:
+    if not one.steps or not other.steps:
+        return False
+    return one.steps[0] > other.steps[-1] or other.steps[0] > one.steps[-1]
+
+
+def natural(part: Part) -> str:
+    """Sorts step9 before step10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part))
+
+
+def with_replicas_joined(captures: Iterable[ProfileRun], glances: Glances) -> list[ProfileRun]:
+    """Make one capture of those that are replicas of each other. They stay in time order."""
+    groups: list[list[ProfileRun]] = []
+    for capture in captures:
+        fitting = (
+            group for group in groups if all(_are_replicas(one, capture, glances) for one in group)
+        )
+        if group := next(fitting, None):
+            group.append(capture)
+        else:
+            groups.append([capture])
+    return [_joined(group) if group[1:] else group[0] for group in groups]
+
+
+def _are_replicas(first: ProfileRun, second: ProfileRun, glances: Glances) -> bool:
+    by_rank = {part.rank: part for part in first.parts if part.rank is not None}
+    pairs = ((by_rank[part.rank], part) for part in second.parts if part.rank in by_rank)
+    pair = next(pairs, None)
+    return pair is not None and _are_of_two_processes_at_once(*pair, glances)
+
+
+def _are_of_two_processes_at_once(first: Part, second: Part, glances: Glances) -> bool:
+    """A process makes one recording at a time, but a copy of a file has its times too."""
+    one, other = glances[first], glances[second]
+    if first.setting != second.setting or one.is_export or not one.overlaps(other):
+        return False
+    if (first.position is None) != (second.position is None):  # a merge, and a file of it
+        return False
+    if first.replica_label != second.replica_label:
+        return True
+    if one.host != other.host or len({one.process, other.process} - {None}) > 1:
+        return True
+    if share_no_step(one, other):
+        return False
+    # Processes in containers all have the same id.
+    if one.recording or other.recording:
+        return one.recording != other.recording
+    if one.time_ns != other.time_ns:
+        return True
+    folders = {str(part.path.parent) for part in (first, second)}
+    are_numbered = len({_NUMBER_OR_LETTER.sub("#", folder) for folder in folders}) == 1
+    return len(folders) > 1 and (are_numbered or one.end_ns != other.end_ns)
+
+
+def _joined(replicas: Sequence[ProfileRun]) -> ProfileRun:
+    """Each replica's ranks follow those of the one before it, in the order of their names."""
+    parts: list[Part] = []
+    starts, start = [], 0
+    for replica in sorted(replicas, key=lambda one: natural(one.parts[0])):
+        ranks, _ = assign_ranks(replica.parts)
+        size = max(max(ranks) + 1, *(part.header.world_size or 0 for part in ranks.values()))
+        for rank, part in ranks.items():
+            renumbered = partial(_renumbered, part.take_raw, start + rank, size)
+            take_raw = renumbered if start else part.take_raw
+            header = Header(start + rank, start + size)
+            parts.append(attrs.evolve(part, header=header, take_raw=take_raw))
+        starts.append(f"{ranks[min(ranks)]} is rank {start + min(ranks)}")
+        start += size
+    said = Diagnostic(
+        "replicas",
+        len(replicas),
+        "Files state the same rank and were recorded at the same time, so they are read as "
+        f"replicas and numbered in turn: {listed(starts)}. To read one alone, give its files.",
+    )
+    return ProfileRun(replicas[0].time_ns, replicas[0].steps, parts, (said,))
+
+
+def _renumbered(take_raw: Callable[[], RawTrace], rank: int, size: int) -> RawTrace:
+    """A rank beyond the size in its metadata is how the analyses know a further replica."""
+    raw = take_raw()
+    job = raw.metadata.get("distributedInfo")
+    job = {**(job if isinstance(job, dict) else {}), "world_size": size}
+    return attrs.evolve(raw, rank=rank, metadata={**raw.metadata, "distributedInfo": job})

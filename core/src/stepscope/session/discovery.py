@@ -1,0 +1,235 @@
+"""Finds the traces among a job's files, and says which files were skipped."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+
+import attrs
+
+from stepscope.formats.export import ExportHeader
+from stepscope.formats.glance import Glance, glance_at_raw
+from stepscope.formats.source import open_source
+from stepscope.hooks.declarations import Header
+from stepscope.model.diagnostics import Diagnostic, occurred
+from stepscope.model.raw import RawTrace
+from stepscope.pipeline.reading import header_of
+from stepscope.session.captures import Choice, Wanted, choose
+from stepscope.session.inputs import Inputs
+from stepscope.session.ranks import Part, assign_ranks, missing_ranks
+from stepscope.session.reader import FileReader
+from stepscope.session.sorting import Sorter
+from stepscope.session.workers import nothing_readable, spread
+from stepscope.support.cache.store import stamp_of
+from stepscope.support.errors import TraceError
+from stepscope.support.wording import listed
+
+_PROFILE = re.compile(r"(.*)\.xplane\.pb(\.\w+)?")
+_MADE_FROM_ONE = re.compile(
+    r"(perfetto_trace|.*\.memory_profile)\.json(\.gz)?|.*\.SSTABLE|cache_version\.txt|"
+    r".*\.(overview_page|input_pipeline|kernel_stats|tensorflow_stats|op_stats(_v\d+)?|hlo_proto)\.pb"
+)
+
+_NAME_OF_A_TRACE = re.compile(
+    r"(?i)((rank|worker|trace).*\.json|\.xplane\.pb|\.sqlite)(\.\w+)?$|\.json\.(gz|bz2|xz|zst)$"
+)
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
+_KEY_OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo)"|"ph"\s*:\s*"\w"')
+
+_BEFORE_EXPORT = "When this export was made: "
+
+
+def without_duplicates(
+    files: dict[Path, bool], wanted: Wanted
+) -> tuple[dict[Path, bool], list[Diagnostic]]:
+    """Leave out other captures, and what was made from a profile that is among the files.
+
+    `files` tells which were asked for by name. Those stay, unless they repeat a profile.
+    """
+    profiles = {file for file in files if _PROFILE.fullmatch(file.name) and _has_content(file)}
+    copies = {file for file in files if _is_made_from(file, profiles)}
+    others, found = _other_captures(files, wanted)
+    kept = {file: files[file] for file in files if file not in copies and file.parent not in others}
+    return kept, [
+        Diagnostic(
+            "companion_files",
+            len(copies),
+            "Files that the profiler made from an .xplane.pb are not read, since that has it all.",
+            warning=False,
+        ),
+        *found,
+    ]
+
+
+def _other_captures(files: dict[Path, bool], wanted: Wanted) -> tuple[set[Path], list[Diagnostic]]:
+    """Hosts may each have a root of their own, with one folder for each capture."""
+    by_root: defaultdict[Path, defaultdict[Path, list[Path]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for file in sorted(files):
+        if file.parent.parts[-3:-1] == ("plugins", "profile") and not files[file]:
+            by_root[file.parent.parent][file.parent].append(file)
+    others, found = set(), []
+    for captures in (captures for captures in by_root.values() if len(captures) > 1):
+        candidates = [Choice(str(one), captures[one]) for one in captures]
+        written = [at for at, one in enumerate(candidates) if any(map(_has_content, one.files))]
+        chosen, said = choose(candidates, wanted, max(written, default=-1))
+        others |= {folder for position, folder in enumerate(captures) if position != chosen}
+        found.append(said)
+    return others, [attrs.evolve(said, count=len(others)) for said in found[:1]]
+
+
+def _has_content(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0
+
+
+def _is_made_from(file: Path, profiles: Collection[Path]) -> bool:
+    if file.name.startswith("events.out.tfevents.") or _MADE_FROM_ONE.fullmatch(file.name):
+        return any(file.parent in profile.parents for profile in profiles)
+    converted = re.fullmatch(r"(.*)\.trace\.json(\.gz)?", file.name)
+    return converted is not None and file.with_name(f"{converted[1]}.xplane.pb") in profiles
+
+
+def skipped(
+    errors: Mapping[Path, TraceError], folders: Collection[Path], repeats: Mapping[Path, str]
+) -> list[Diagnostic]:
+    """`folders` are those of the errors that may hide traces. `repeats` says what each one is."""
+    traces = dict.fromkeys(path for path in errors if path in folders or _looks_like_a_trace(path))
+    # A damaged rank must not get lost among the others. An error's first sentence names the
+    # file and the cause.
+    paths = sorted(errors, key=lambda path: path not in traces)
+    causes = [str(errors[path]).split(". ")[0].rstrip(".") for path in paths]
+    causes += [
+        f"{path}: it is {what}, and the ranks' own files are here" for path, what in repeats.items()
+    ]
+    return [
+        Diagnostic("skipped_files", len(causes), f"Files were skipped: {listed(causes)}."),
+        Diagnostic(
+            "skipped_traces",
+            len(traces),
+            f"Of the skipped files, these look like traces: {listed(map(str, traces))}.",
+            warning=False,
+        ),
+    ]
+
+
+def _looks_like_a_trace(path: Path) -> bool:
+    """JSON is judged by its keys, as metrics_rank0.json is no trace. Else only the name tells."""
+    head = _head_of(path)
+    if _JSON.match(head) and _KEY_OF_A_TRACE.search(head):
+        return True
+    is_other_json = _JSON.match(head) and head.rstrip().endswith((b"}", b"]"))
+    return not is_other_json and bool(_NAME_OF_A_TRACE.search(path.name))
+
+
+def _head_of(path: Path) -> bytes:
+    # A pipe would wait for another writer.
+    if not os.path.isfile(path):  # noqa: PTH113 - Path's raises
+        return b""
+    try:
+        with open_source(path) as source:
+            return source.head
+    except TraceError:
+        return b""
+
+
+@attrs.frozen
+class JobFiles:
+    ranks: dict[int, Part]
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def find_job(
+    inputs: Inputs, reader: FileReader, capture: Wanted = None, executor: Executor | None = None
+) -> JobFiles:
+    """Read what is not a file, and a lone file if no worker is to. Of others, read the ranks."""
+    files, found = without_duplicates(inputs.files, capture)
+    if any(one.code == "other_captures" and one.count for one in found):
+        capture = None  # it has been taken
+    found += [
+        Diagnostic("plugin_set_aside", 1, f"The plugin {status.name!r} is off: {status.problem}")
+        for status in reader.hooks.statuses
+        if status.problem and not status.disabled
+    ]
+    is_lone = len(files) + len(inputs.others) == 1
+    held = [part for other in inputs.others for part in _held(*other(reader.hooks))]
+    if is_lone and files and executor is None:
+        held += _lone(files.popitem()[0], reader)
+    on_demand, errors = _on_demand(files, reader, executor)
+    errors |= inputs.refused.errors
+    if not held and not on_demand:
+        raise nothing_readable(list(errors.values()), "files")
+    sorter = Sorter(reader, executor)
+    chosen, others = sorter.chosen([*on_demand, *held], capture)
+    ranks, assumed = assign_ranks(chosen.parts)
+    missing = missing_ranks(ranks)
+    is_whole = not missing.count and any(part.header.world_size for part in ranks.values())
+    closed = () if is_whole else inputs.refused.folders
+    found += [others, *skipped(errors, closed, sorter.repeats), sorter.not_ranks(), assumed]
+    # Who names one rank's file wants that rank. A folder or a pattern stands for a job.
+    is_one_rank = is_lone and len(ranks) == 1 and all(inputs.files.values())
+    found += [*chosen.diagnostics, *([] if is_one_rank else [missing])]
+    found += _lost_before_export(chosen.parts, {one.code for one in occurred(found)})
+    return JobFiles(ranks, tuple(found))
+
+
+def _lost_before_export(parts: list[Part], known: set[str]) -> list[Diagnostic]:
+    """They hold only while the export is the whole job, as other files may fill the gaps."""
+    if len({part.path for part in parts}) > 1:
+        return []
+    return [
+        attrs.evolve(one, message=_BEFORE_EXPORT + one.message.removeprefix(_BEFORE_EXPORT))
+        for part in parts
+        if isinstance(part.header, ExportHeader)
+        for one in part.header.lost
+        if one.code not in known
+    ]
+
+
+def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
+    for position, raw in enumerate(raws):
+        # Handed over by `pop`, so that nothing keeps the raw table alive beside the finished one.
+        header, take_raw = header_of(raw), [raw].pop
+        yield Part(path, position if len(raws) > 1 else None, header, take_raw, glance_at_raw(raw))
+
+
+def _lone(path: Path, reader: FileReader) -> list[Part]:
+    """Read the file, unless the cache knows what it holds."""
+    stamp = stamp_of(path)
+    read_now: list[Part] = []
+
+    def contents() -> list[tuple[int | None, Header, Glance | None]]:
+        read_now.extend(_held(path, reader.read(path)))
+        return [(part.position, part.header, part.held) for part in read_now]
+
+    known = reader.cache.remember([stamp], ("contents", path.name), contents)
+    parts = read_now or [
+        Part(path, position, header, partial(reader.take, path, position or 0, header.rank), glance)
+        for position, header, glance in known
+    ]
+    return [attrs.evolve(part, stamp=stamp) for part in parts]
+
+
+def _on_demand(
+    files: dict[Path, bool], reader: FileReader, executor: Executor | None
+) -> tuple[list[Part], dict[Path, TraceError]]:
+    """Also return the errors of the files that are skipped. A mistyped name is not one."""
+    stamps = {path: stamp_of(path) for path in files}
+    there = [path for path in files if path.exists()]
+    answers = dict(zip(there, spread(reader.headers, there, there, executor), strict=True))
+    parts, errors = [], {}
+    for path, by_name in files.items():
+        headers = answers.get(path) or reader.headers(path)
+        if isinstance(headers, TraceError):
+            if by_name and path not in answers:
+                raise headers
+            errors[path] = headers
+            continue
+        for position, header in enumerate(headers):
+            taker = partial(reader.take, path, position, header.rank)
+            place = position if len(headers) > 1 else None
+            parts.append(Part(path, place, header, taker, stamp=stamps[path]))
+    return parts, errors

@@ -1,0 +1,132 @@
+"""Gives each trace of a job its rank."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import count, pairwise
+from pathlib import Path
+
+import attrs
+
+from stepscope.formats.glance import Glance
+from stepscope.hooks.declarations import Header
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.raw import RawTrace
+from stepscope.support.cache.store import Stamp
+from stepscope.support.wording import listed
+
+# Not TP-0 or local_rank0: those count within a group or a host.
+_RANK_IN_NAME = re.compile(
+    r"(?i)(?<![a-z])(?<!local[-_])(?<!(?<![a-z])[tdpe]p[-_])(?:rank|worker)[-_=]?(\d+)"
+)
+# Methods whose size is called a rank too.
+_METHOD = (
+    r"(?<![a-z])(?:(?:[a-z]{0,3}lora|dora|vera|galore|adapters?|peft|svd)(?![a-z])[^/]*?"
+    r"|(?:low|matrix)[-_]?)"
+)
+_SIZE_IN_NAME = re.compile(rf"(?is).*{_METHOD}rank[-_=]?(\d+)")
+_REPLICA_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:dp|replica|engine)(?:[-_]?rank)?[-_=]?(\d+)")
+
+
+@attrs.frozen(eq=False)
+class Part:
+    """One trace of an input. `position` counts from 0, and is None if the input has no other.
+
+    One that is `held` has been read, and waits in memory or in the cache. `setting` is a number
+    in its path that looks like a rank and tells one run from another, as in lora_rank8.json.
+    """
+
+    path: Path
+    position: int | None
+    header: Header
+    take_raw: Callable[[], RawTrace]
+    held: Glance | None = None
+    stamp: Stamp | None = None
+    named_rank: int | None = None
+    setting: int | None = None
+
+    @property
+    def rank(self) -> int | None:
+        """What the metadata says, or else the file's name."""
+        return self.named_rank if self.header.rank is None else self.header.rank
+
+    @property
+    def replica_label(self) -> list[str]:
+        return _REPLICA_IN_NAME.findall(str(self.path))
+
+    def __str__(self) -> str:
+        return f"{self.path}" + ("" if self.position is None else f" (part {self.position + 1})")
+
+
+def with_names_read(parts: Sequence[Part]) -> list[Part]:
+    """Give each part the rank and the setting that its path has."""
+    sizes = {part: _SIZE_IN_NAME.match(part.path.as_posix()) for part in parts}
+    numbers = {int(size[1]) for size in sizes.values() if size}
+    if _count_ranks(numbers):
+        sizes = dict.fromkeys(parts)
+    return [_with_name_read(part, size) for part, size in sizes.items()]
+
+
+def _count_ranks(numbers: set[int]) -> bool:
+    """lora_rank0.json to lora_rank3.json are the ranks of a job that trains such a model.
+
+    So are 0, 8 and 16, the first of each host. In 0, 8 and 64, the 0 is a run without adapters.
+    """
+    if 0 not in numbers:
+        return not (_are_apart(numbers) or _are_powers_of_two(numbers))
+    gaps = {later - earlier for earlier, later in pairwise(sorted(numbers))}
+    return len(gaps) < 2 or min(gaps) < 4 or not _are_powers_of_two(numbers - {0})
+
+
+def _with_name_read(part: Part, size: re.Match[str] | None) -> Part:
+    path = part.path.as_posix()
+    named = [
+        found
+        for found in _RANK_IN_NAME.finditer(path, len(path) - len(part.path.name))
+        if part.position is None and (size is None or found.end() != size.end())
+    ]
+    rank = int(named[0][1]) if named else None
+    is_its_rank = size is not None and int(size[1]) == part.header.rank
+    setting = None if size is None or is_its_rank else int(size[1])
+    return attrs.evolve(part, named_rank=rank, setting=setting)
+
+
+def may_be_settings(parts: Sequence[Part]) -> bool:
+    """Tell whether only names give ranks, and those are scattered as in rank8 and rank64."""
+    numbers = {part.named_rank or 0 for part in parts}
+    says_rank = all(part.header.rank is None and "rank" in part.path.name.lower() for part in parts)
+    return says_rank and len(numbers) > 1 and min(numbers) > 1 and _are_apart(numbers)
+
+
+def _are_apart(numbers: set[int]) -> bool:
+    return not any(number + 1 in numbers for number in numbers)
+
+
+def _are_powers_of_two(numbers: set[int]) -> bool:
+    return all(number.bit_count() == 1 for number in numbers)
+
+
+def assign_ranks(parts: Sequence[Part]) -> tuple[dict[int, Part], Diagnostic]:
+    """The parts are of one capture. Those with no rank get the lowest free ones."""
+    ranks = {part.rank: part for part in parts if part.rank is not None}
+    unranked = [part for part in parts if part.rank is None]
+    assumed = dict(zip((rank for rank in count() if rank not in ranks), unranked, strict=False))
+    examples = listed(f"{part} is rank {rank}" for rank, part in assumed.items())
+    return ranks | assumed, Diagnostic(
+        "assumed_ranks",
+        len(assumed) if len(parts) > 1 else 0,
+        f"Traces state no rank of their own and are numbered in order: {examples}.",
+    )
+
+
+def missing_ranks(ranks: dict[int, Part]) -> Diagnostic:
+    """Where no file states the job's size, a rank that is stated shows that those below exist."""
+    stated = max(part.header.world_size or 0 for part in ranks.values())
+    counts_from_0 = 0 in ranks or all(part.header.rank is not None for part in ranks.values())
+    size = stated or (max(ranks) + 1 if counts_from_0 else 0)
+    missing = listed((str(rank) for rank in range(size) if rank not in ranks), ", ")
+    return Diagnostic(
+        "missing_ranks",
+        size - sum(rank < size for rank in ranks),
+        f"The job has {'' if stated else 'at least '}{size} ranks, and these have no readable "
+        f"file: {missing}.",
+    )

@@ -1,0 +1,98 @@
+"""Reads a job's files when they are asked for, here or in a worker."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+
+from stepscope.formats.export import is_export
+from stepscope.formats.glance import Glance, glance_at_json, glance_at_raw
+from stepscope.formats.kineto.envelope import is_json
+from stepscope.formats.source import Progress, open_source
+from stepscope.hooks.declarations import Header
+from stepscope.hooks.manager import Hooks
+from stepscope.model.raw import RawTrace
+from stepscope.pipeline.reading import read, read_headers
+from stepscope.support.cache.store import NO_CACHE, Cache, stamp_of
+from stepscope.support.errors import TraceError, WorkerError
+
+Value = TypeVar("Value")
+
+_LEAST_REMEMBERED = 2**20
+
+
+@attrs.define(eq=False)
+class FileReader:
+    """Relative paths count from `folder`. A copy for a worker reports no progress."""
+
+    hooks: Hooks
+    progress: Progress | None = None
+    folder: Path = attrs.field(factory=Path.cwd)
+    in_worker: bool = False
+    cache: Cache = NO_CACHE
+    jobs: int = 1
+    # The other ranks of the latest file, which are likely to be asked for next.
+    _waiting: dict[tuple[Path, int], RawTrace] = attrs.field(factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FileReader, (self.hooks, None, self.folder, True, self.cache)
+
+    def headers(self, path: Path) -> list[Header] | TraceError:
+        try:
+            return self._remembered(path, "headers", partial(read_headers, hooks=self.hooks))
+        except TraceError as error:
+            return error
+
+    def glance(self, path: Path) -> Glance:
+        try:
+            return self._remembered(path, "glance", self._glance)
+        except TraceError:
+            return Glance()  # the cause is told if the file is chosen
+
+    def _glance(self, located: Path) -> Glance:
+        with open_source(located) as source:
+            exported = is_export(source)
+            found = glance_at_json(source) if is_json(source) else None
+        found = found or glance_at_raw(read(located, self.hooks, None)[0])
+        return attrs.evolve(found, is_export=exported)
+
+    def _remembered(self, path: Path, what: str, look: Callable[[Path], Value]) -> Value:
+        """Looking may take a pass over the whole file."""
+        stamp = stamp_of(located := self._located(path))
+        is_large = stamp is not None and stamp.size > _LEAST_REMEMBERED
+        return self.cache.remember([stamp if is_large else None], what, partial(look, located))
+
+    def read(self, path: Path) -> list[RawTrace]:
+        return read(self._located(path), self.hooks, self.progress, self.jobs)
+
+    def take(self, path: Path, position: int, rank: int | None) -> RawTrace:
+        if (waiting := self._waiting.pop((path, position), None)) and waiting.rank == rank:
+            return waiting
+        self._waiting = {}
+        raws = self.read(path)
+        ranks = [raw.rank for raw in raws]
+        if rank is not None and ranks.count(rank) == 1:
+            position = ranks.index(rank)
+        self._waiting = {(path, at): raw for at, raw in enumerate(raws) if at != position}
+        return raws[position]
+
+    def _located(self, path: Path) -> Path:
+        """Keep the user's own spelling, which messages repeat, wherever it leads to the file."""
+        located = self.folder / path
+        if self.in_worker and _is_missing(located):
+            raise WorkerError(
+                f"cannot find {located}. Workers read the files themselves, so each needs "
+                "them under the same path."
+            )
+        return path if path.absolute() == located else located
+
+
+def _is_missing(path: Path) -> bool:
+    """Any other fault, such as a loop of links, is the file's and not the worker's."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

@@ -1,0 +1,116 @@
+"""What a session is asked for: tables with their options, on some ranks and steps."""
+
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+import attrs
+import pandas as pd
+
+from stepscope.hooks.analysis import Analysis, Scope
+from stepscope.hooks.blame import blaming
+from stepscope.hooks.manager import Hooks, Only
+from stepscope.model.trace import in_step_range
+from stepscope.support.errors import PluginError, StepscopeError
+
+# The built-in plugin that declares our own tables, and those of them that no plugin may replace.
+OWN_TABLES = "tables"
+RESERVED = ("steps", "devices", "kernels", "operators", "timelines", "diagnostics")
+
+
+@attrs.frozen
+class Selection:
+    """One rank or all, and the steps of a half-open range or all."""
+
+    rank: int | None = None
+    steps: slice | range | None = None
+
+    def ranks_among(self, ranks: Collection[int]) -> list[int]:
+        if not ranks or self.rank not in (None, *ranks):
+            raise StepscopeError(f"there is no rank {self.rank}. The ranks: {_range(ranks)}.")
+        return list(ranks) if self.rank is None else [self.rank]
+
+    def check_steps(self, available: Collection[int]) -> None:
+        numbers, wanted = pd.DataFrame({"step": sorted(available)}), self.steps
+        if wanted is not None and not in_step_range(numbers, wanted.start, wanted.stop).any():
+            raise StepscopeError(
+                f"no step is in the range given, which excludes its end. The steps: "
+                f"{_range(available)}."
+            )
+
+
+def _range(numbers: Collection[int]) -> str:
+    ordered = sorted(numbers)
+    if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
+        return f"{ordered[0]} to {ordered[-1]}"
+    return ", ".join(map(str, ordered[:16])) + (", ..." if len(ordered) > 16 else "") or "none"
+
+
+@attrs.frozen(eq=False)
+class Request:
+    """A table with its options, and the plugin that answers for it.
+
+    If a plugin fails in a table that `may_fail`, the table has no rows, and a warning says why.
+    Tables that are `aside` may be computed in a second process, at the same time as the others.
+    """
+
+    analysis: Analysis
+    options: Mapping[str, object] = attrs.field(factory=dict)
+    plugin: str = attrs.field(default=OWN_TABLES, kw_only=True)
+    may_fail: bool = attrs.field(default=False, kw_only=True)
+    aside: bool = attrs.field(default=False, kw_only=True)
+
+    @property
+    def arguments(self) -> dict[str, object]:
+        return {option.name: option.default for option in self.analysis.options} | {**self.options}
+
+    def blaming(self) -> AbstractContextManager[None]:
+        if self.plugin == OWN_TABLES:
+            return nullcontext()
+        return blaming(self.plugin, f"the table {self.analysis.name!r}")
+
+    def with_options(self, options: Mapping[str, object], hooks: Hooks) -> "Request":
+        """Refuse options that the table does not have, or values that it cannot take."""
+        analysis, request = self.analysis, attrs.evolve(self, options=options)
+        known = [option.name for option in analysis.options]
+        if unknown := sorted(options.keys() - known):
+            raise StepscopeError(
+                f"the table {analysis.name!r} has no option {unknown[0]!r}. "
+                f"Its options: {', '.join(known) or 'none'}."
+            )
+        for option in analysis.options:
+            if option.choices and (given := request.arguments[option.name]) not in option.choices:
+                raise StepscopeError(
+                    f"the option {option.name!r} of the table {analysis.name!r} takes "
+                    f"{', '.join(option.choices)}, not {given!r}."
+                )
+        if analysis.check:
+            with self.blaming():
+                analysis.check(Scope(hooks), **request.arguments)
+        return request
+
+
+def offered(hooks: Hooks, only: Only = None) -> dict[str, Request]:
+    """Return a request for each table, by name.
+
+    A plugin keeps its table even when a later release has a built-in one of that name.
+    """
+    found: dict[str, Request] = {}
+    for plugin, declared in reversed(hooks.analyses(only)):
+        for one in declared:
+            first = found.get(one.name)
+            if first is None or (first.plugin == OWN_TABLES and one.name not in RESERVED):
+                found[one.name] = Request(one, plugin=plugin)
+            elif first.analysis is not one:
+                raise PluginError(
+                    f"the plugin {plugin!r} declares a second {one.name!r} table, after that of "
+                    f"{first.plugin!r}."
+                )
+    return found
+
+
+def request_for(name: str, hooks: Hooks, *, ask_all: bool = False) -> Request:
+    """By default no plugin is asked for a reserved table, so a faulty one is not in its way."""
+    requests = offered(hooks, [OWN_TABLES] if name in RESERVED and not ask_all else None)
+    if name not in requests:
+        raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(requests)}.")
+    return requests[name]

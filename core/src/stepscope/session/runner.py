@@ -1,0 +1,278 @@
+"""Runs analyses in one pass over a session's ranks, and gives tables with their diagnostics."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cache, partial
+from typing import Any
+
+import attrs
+import pandas as pd
+
+from stepscope.hooks.analysis import Analysis, Job, Result, Scope, stacked
+from stepscope.model.diagnostics import (
+    LOST_RANKS,
+    REPAIRED_OR_LOST,
+    Diagnostic,
+    as_table,
+    has_code,
+    shown,
+)
+from stepscope.model.trace import Trace
+from stepscope.session.collection import Session
+from stepscope.session.request import Request, Selection, request_for
+from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.processes import aside, can_fork
+
+# With fewer, a fork costs more than it saves.
+MANY_EVENTS = 500_000
+
+_NEEDS_TIMELINE = Diagnostic(
+    "needs_timeline", 1, "This table cannot be made from totals. Load the original trace."
+)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Outcome:
+    """A table, with all the `diagnostics` of its pass and its own caveats after them.
+
+    `notes` has the codes of the notes that concern it, and `caveats` those of its caveats.
+    """
+
+    table: pd.DataFrame
+    diagnostics: pd.DataFrame
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...]
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        """The diagnostics that belong beside the table, wherever it is shown."""
+        return shown(self.diagnostics, self.notes)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Results:
+    """The tables of one pass, under the keys of its requests, and all its diagnostics."""
+
+    requests: Mapping[str, Request]
+    tables: dict[str, pd.DataFrame]
+    diagnostics: pd.DataFrame
+
+    def outcome(self, key: str) -> Outcome:
+        request, table = self.requests[key], self.tables[key]
+        analysis, options = request.analysis, request.arguments
+        of_options = (one.needs for one in analysis.options if one.needs and options[one.name])
+        notes, found = (*of_options, *analysis.needs), []
+        if analysis.reads == "events" and (self.diagnostics["code"] == "aggregated").any():
+            notes, found = (), [_NEEDS_TIMELINE]
+        elif analysis.caveats and len(table.columns):
+            with request.blaming():
+                found = list(analysis.caveats(table))
+        caveats = as_table(found)
+        diagnostics = pd.concat([self.diagnostics, caveats], ignore_index=True)
+        return Outcome(table, diagnostics, notes, tuple(caveats["code"]))
+
+
+def run_one(session: Session, request: Request, selection: Selection) -> Outcome:
+    return run(session, {"table": request}, selection).outcome("table")
+
+
+def run(session: Session, requests: Mapping[str, Request], selection: Selection) -> Results:
+    """Each rank is loaded once, and an analysis that several need is computed once."""
+    ranks = selection.ranks_among(session.ranks)
+    is_job = len(session.ranks) > 1 or has_code(session.diagnostics, *LOST_RANKS)
+    plan = _Plan(Scope(session.hooks, selection.rank, selection.steps, len(session.ranks), is_job))
+    wanted = {key: plan.add(request) for key, request in requests.items()}
+    compares = any(task.request.analysis.compares_ranks for task in plan.tasks)
+
+    forks = session.executor is None and session.jobs > 1 and can_fork()
+    on_rank = partial(_run_rank, [task.request for task in plan.tasks], plan.scope, forks)
+    by_rank, unreadable = session.apply(
+        dict.fromkeys(session.ranks if compares else ranks, on_rank)
+    )
+    if selection.rank in unreadable:
+        raise TraceError(unreadable[selection.rank].message)
+    selection.check_steps({step for one in by_rank.values() for step in one.steps})
+
+    reduction = _Reduction(session, plan.scope, by_rank, unreadable)
+    for at, task in enumerate(plan.tasks):
+        reduction.finish(task, {rank: one.values[at] for rank, one in by_rank.items()})
+    tables = {
+        key: reduction.table(task, selection.rank if compares else None)
+        for key, task in wanted.items()
+    }
+    return Results(requests, tables, reduction.diagnostics())
+
+
+@attrs.frozen(eq=False)
+class _Task:
+    """A request, and the tasks of the analyses that it uses, by name."""
+
+    request: Request
+    uses: dict[str, "_Task"]
+
+
+@attrs.define
+class _Plan:
+    """The tasks of a pass. Each comes after those that it uses."""
+
+    scope: Scope
+    tasks: list[_Task] = attrs.field(factory=list)
+
+    def add(self, request: Request, users: tuple[Analysis, ...] = ()) -> _Task:
+        analysis = request.analysis
+        for task in self.tasks:
+            if task.request.analysis is analysis and task.request.arguments == request.arguments:
+                return task
+        with request.blaming():
+            if analysis in users:
+                raise ValueError("it uses itself")
+            used = [
+                request_for(one, self.scope.hooks)
+                if isinstance(one, str)
+                else Request(one, plugin=request.plugin)
+                for one in (analysis.uses(self.scope) if callable(analysis.uses) else analysis.uses)
+            ]
+        used = [attrs.evolve(one, may_fail=request.may_fail) for one in used]
+        uses = {one.analysis.name: self.add(one, (*users, analysis)) for one in used}
+        self.tasks.append(task := _Task(request, uses))
+        return task
+
+
+@attrs.frozen(eq=False)
+class _OfRank:
+    """What comes back from a rank: the value that each task computed on it, and little else."""
+
+    values: list[Any]
+    steps: list[int]
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
+    steps = scope.steps
+    selected = cache(
+        lambda: trace if steps is None else trace.select_steps(steps.start, steps.stop)
+    )
+
+    def values_of(aside: bool) -> dict[int, Any]:
+        return {
+            at: _attempt(one, partial(_compute, one, trace, selected, scope))
+            for at, one in enumerate(requests)
+            if one.aside == aside
+        }
+
+    others = partial(values_of, True)
+    is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
+    with aside(others) if forks and is_worth_it else nullcontext(others) as other_values:
+        values = values_of(False) | other_values()
+    in_order = [values[at] for at in range(len(requests))]
+    return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics)
+
+
+def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scope: Scope) -> Any:
+    analysis, arguments = request.analysis, request.arguments
+    if analysis.compute is None:
+        return None
+    is_unfit = trace.is_aggregated and analysis.reads == "events"
+    if "scope" not in arguments and "scope" in inspect.signature(analysis.compute).parameters:
+        arguments["scope"] = scope
+    elif not (analysis.per_step or analysis.reduce):
+        trace = selected()
+    value = analysis.compute(trace.select_steps(0, 0) if is_unfit else trace, **arguments)
+    if analysis.reduce and not analysis.per_step:
+        return value
+    table = _as_table(value).iloc[: 0 if is_unfit else None]
+    return table[scope.holds(table)] if analysis.per_step and scope.steps is not None else table
+
+
+def _as_table(value: object) -> pd.DataFrame:
+    if not isinstance(value, pd.DataFrame):
+        raise TypeError("it gave no DataFrame")
+    return value
+
+
+def _attempt(request: Request, compute: Callable[[], Any]) -> Any:
+    """Return the value, or the plugin's error if the table may fail."""
+    try:
+        with request.blaming():
+            return compute()
+    except PluginError as error:
+        if not request.may_fail:
+            raise
+        return PluginError(*error.args)  # without the frames, which hold the trace
+
+
+@attrs.define
+class _Reduction:
+    """Makes the results of the tasks from what the ranks gave, and gathers the diagnostics."""
+
+    session: Session
+    scope: Scope
+    by_rank: dict[int, _OfRank]
+    unreadable: dict[int, Diagnostic]
+    _values: dict[_Task, Any] = attrs.field(factory=dict)
+    _found: list[Diagnostic] = attrs.field(factory=list)
+
+    def finish(self, task: _Task, by_rank: dict[int, Any]) -> None:
+        self._values[task] = _attempt(task.request, partial(self._reduced, task, by_rank))
+
+    def table(self, task: _Task, rank: int | None) -> pd.DataFrame:
+        """Return the task's table, with only the rows of `rank` if there is one."""
+        table = _attempt(task.request, partial(self._combined, task, rank))
+        if isinstance(table, PluginError):
+            self._found.append(
+                Diagnostic("plugin_table_failed", 1, f"A table is left out, as {table}")
+            )
+            return pd.DataFrame()
+        return _as_table(table)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Damage to another rank's file bears on the selected rank, which was compared with it."""
+        of_ranks = {
+            rank: [
+                one
+                for one in own.diagnostics
+                if self.scope.rank in (None, rank) or one.code in REPAIRED_OR_LOST
+            ]
+            for rank, own in self.by_rank.items()
+        }
+        unreadable = {rank: [one] for rank, one in self.unreadable.items()}
+        return as_table([*self.session.diagnostics, *self._found], unreadable, of_ranks)
+
+    def _reduced(self, task: _Task, by_rank: dict[int, Any]) -> Any:
+        by_rank = {rank: _unless_failed(value) for rank, value in by_rank.items()}
+        if (reduce := task.request.analysis.reduce) is None:
+            return stacked(by_rank)
+        result = partial(self._result, task)
+        job = Job(self.scope, by_rank, result, self.diagnostics(), self._revisit)
+        if not isinstance(value := reduce(job, **task.request.arguments), Result):
+            return value
+        self._found += value.diagnostics
+        return value.value
+
+    def _result(self, task: _Task, used: Analysis | str) -> Any:
+        name = used if isinstance(used, str) else used.name
+        if name not in task.uses:
+            raise ValueError(f"{name!r} is not among the analyses that it `uses`")
+        value = _unless_failed(self._values[task.uses[name]])
+        return self._combined(task.uses[name], None) if isinstance(value, pd.DataFrame) else value
+
+    def _combined(self, task: _Task, rank: int | None) -> pd.DataFrame:
+        table, combine = (
+            _as_table(_unless_failed(self._values[task])),
+            task.request.analysis.combine,
+        )
+        table = table[table["rank"] == rank] if rank is not None and "rank" in table else table
+        return (combine(table) if combine else table).reset_index(drop=True)
+
+    def _revisit(self, functions: Mapping[int, Callable[[Trace], Any]]) -> dict[int, Any]:
+        results, unreadable = self.session.apply(functions)
+        for problem in unreadable.values():
+            raise TraceError(problem.message)
+        return results
+
+
+def _unless_failed(value: Any) -> Any:
+    if isinstance(value, PluginError):
+        raise value
+    return value

@@ -1,0 +1,178 @@
+"""Sets of half-open spans [start, end) in integer nanoseconds, and the sweep over them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+Ints = npt.NDArray[np.integer[Any]]
+Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
+
+NO_LINK = -1
+# The temporary arrays for this many rows stay in the processor's cache.
+PART_ROWS = 2**15
+
+GAP = 0
+
+
+def in_parts(rows: int) -> list[slice]:
+    return [slice(first, first + PART_ROWS) for first in range(0, rows, PART_ROWS)]
+
+
+def narrowed(numbers: Ints) -> Ints:
+    """Return numbers from 0 up in the least type that holds them, which sorts much faster."""
+    return numbers.astype(np.min_scalar_type(-1 - int(numbers.max(initial=0))), copy=False)
+
+
+@attrs.frozen(eq=False)
+class Spans:
+    """Spans in any order. They may overlap or be empty."""
+
+    start: Ints
+    end: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: Ints | Mask | slice) -> "Spans":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and len(rows) == len(self):
+            rows = np.flatnonzero(rows)  # indexing by a scattered mask is slow
+        return Spans(self.start[rows], self.end[rows])
+
+    def joined(self, other: "Spans") -> "Spans":
+        return Spans(np.append(self.start, other.start), np.append(self.end, other.end))
+
+    def union(self) -> "Spans":
+        """Return the same instants as sorted spans that neither touch nor are empty."""
+        is_filled = self.end > self.start
+        filled = self if is_filled.all() else self[is_filled]
+        if not len(filled) or (filled.start[1:] > filled.end[:-1]).all():
+            return filled
+        # Starts and ends can be sorted apart: a gap follows when as many have ended as started.
+        start, end = (np.sort(one, kind="stable") for one in (filled.start, filled.end))
+        gaps = np.flatnonzero(start[1:] > end[:-1])
+        return Spans(start[np.append(0, gaps + 1)], end[np.append(gaps, len(end) - 1)])
+
+    def in_turn(self) -> "Spans":
+        """Return these spans, each put off until all before it have ended. Some may be empty."""
+        end = np.maximum.accumulate(self.end)
+        return Spans(np.maximum(self.start, np.r_[self.start[:1], end[:-1]]), end)
+
+    def as_windows(self, owner: Ints, end: Ints) -> "Spans":
+        """Stretch each span to the last `end` that it owns, and put the spans in turn."""
+        stretched, owned = self.end.copy(), owner != NO_LINK
+        np.maximum.at(stretched, owner[owned], end[owned])
+        return Spans(self.start, stretched).in_turn()
+
+    def covered(self) -> int:
+        """Return the time during which at least one span is open."""
+        union = self.union()
+        return int((union.end - union.start).sum())
+
+    def covered_within(self, windows: "Spans") -> Ints:
+        """Return the covered time inside each window."""
+        union = self.union()
+        if not len(union):
+            return np.zeros(len(windows), np.int64)
+        length = union.end - union.start
+        earlier = np.cumsum(length) - length
+
+        def covered_before(instants: Ints) -> Ints:
+            last = (np.searchsorted(union.start, instants, side="right") - 1).clip(min=0)
+            covered: Ints = earlier[last] + (instants - union.start[last]).clip(0, length[last])
+            return covered
+
+        return covered_before(windows.end) - covered_before(windows.start)
+
+    def split_by(self, windows: "Spans") -> tuple["Spans", Ints, Ints]:
+        """Return the parts inside windows, and the position of each one's span and window.
+
+        The windows are in order and do not overlap. Empty parts are left out.
+        """
+        first = np.searchsorted(windows.end, self.start, side="right")
+        count = (np.searchsorted(windows.start, self.end) - first).clip(min=0)
+        span = np.repeat(np.arange(len(self)), count)
+        window = np.repeat(first - np.cumsum(count) + count, count) + np.arange(len(span))
+        parts = Spans(
+            np.maximum(self.start[span], windows.start[window]),
+            np.minimum(self.end[span], windows.end[window]),
+        )
+        filled = parts.end > parts.start
+        return parts[filled], span[filled], window[filled]
+
+    def without(self, others: "Spans") -> tuple["Spans", Ints]:
+        """Return the parts that none of the others covers, and the position of each one's span."""
+        taken, never = others.union(), np.iinfo(np.int64).max
+        parts, span, _ = self.split_by(Spans(np.r_[-never, taken.end], np.r_[taken.start, never]))
+        return parts, span
+
+    def most_overlapping(self, others: "Spans") -> Ints:
+        """Return for each of the others the position of the span that overlaps it most, or NO_LINK.
+
+        A span that lies inside another is never chosen.
+        """
+        order = np.lexsort((-self.end, self.start))
+        reach = np.maximum.accumulate(self.end[order])
+        # What is left rises in both start and end, which is all that `split_by` relies on.
+        order = order[np.diff(reach, prepend=reach[:1] - 1) > 0]
+        parts, other, span = others.split_by(self[order])
+        best = np.lexsort((parts.end - parts.start, other))
+        best = best[np.diff(other[best], append=len(others)) > 0]
+        found = np.full(len(others), NO_LINK)
+        found[other[best]] = order[span[best]]
+        return found
+
+    def containing(self, instants: Ints) -> Ints:
+        """Return the position of a span that holds each instant, or NO_LINK.
+
+        Among overlapping spans it is the last to start if that is still open, and otherwise
+        the one that ends last.
+        """
+        if not len(self):
+            return np.full(len(instants), NO_LINK)
+        order = np.argsort(self.start, kind="stable")
+        end = self.end[order]
+        sets_record = end == np.maximum.accumulate(end)
+        ends_last = np.maximum.accumulate(np.where(sets_record, np.arange(len(self)), 0))
+        last = np.searchsorted(self.start[order], instants, side="right") - 1
+        if sets_record.all():  # as with steps: the last to start decides
+            return np.where((last >= 0) & (end[last] > instants), order[last], NO_LINK)
+        chosen = np.where(end[last] > instants, last, ends_last[last])
+        return np.where((last >= 0) & (end[chosen] > instants), order[chosen], NO_LINK)
+
+
+def sweep(spans: Spans, priority: Ints) -> tuple[Spans, Ints]:
+    """Return sorted, adjoining spans from the first start to the last end, and their priorities.
+
+    Time that no span covers has the priority GAP. Neighbours differ in priority.
+    """
+    unions = {level: spans[priority == level].union() for level in np.unique(priority)}
+    edges = [edge for union in unions.values() for edge in (union.start, union.end)]
+    if not sum(map(len, edges)):
+        nothing = np.empty(0, np.int64)
+        return Spans(nothing, nothing), nothing
+    cuts = np.sort(np.concatenate(edges), kind="stable")  # merges the sorted runs
+    cuts = cuts[np.r_[True, cuts[1:] != cuts[:-1]]]
+    winner = np.full(len(cuts) - 1, GAP)
+    for level, union in unions.items():
+        change = np.zeros(len(cuts), np.int8)
+        change[np.searchsorted(cuts, union.start)] = 1
+        change[np.searchsorted(cuts, union.end)] = -1
+        winner[np.cumsum(change[:-1]) > 0] = level
+    first = np.flatnonzero(np.r_[True, winner[1:] != winner[:-1]])
+    return Spans(cuts[first], cuts[np.r_[first[1:], len(winner)]]), winner[first]
+
+
+def won_within(ranked: Iterable[Spans], windows: Spans) -> Iterator[Ints]:
+    """Yield the time in each window that each set of spans wins. The first has most priority."""
+    so_far = windows[:0]
+    covered_ns = so_far.covered_within(windows)
+    for spans in ranked:
+        before_ns = covered_ns
+        if len(spans):
+            so_far = so_far.joined(spans).union()
+            covered_ns = so_far.covered_within(windows)
+        yield covered_ns - before_ns

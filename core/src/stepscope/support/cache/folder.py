@@ -1,0 +1,177 @@
+"""The cache's folder: where it is, whether to trust it, and which entries stay in it."""
+
+import os
+import re
+import shutil
+import stat
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import attrs
+
+from stepscope.support.errors import StepscopeError
+
+CAP_VARIABLE = "STEPSCOPE_CACHE_GB"
+_DEFAULT_CAP_GB = 10
+_ENTRY, _DRAFT = ".entry", ".draft"
+_KEYED = re.compile(r"([0-9a-f]{16}-){5}[0-9a-f]{40}\.entry")
+_PICKLED = re.compile(r"[0-9a-f]{40}\.entry")  # by the first release
+_UNFINISHED = re.compile(r"[0-9a-f]{32}\.draft")
+_ABANDONED_AFTER_S = 3600
+# Listing the folder for each small entry would take longer than writing it.
+_UNCHECKED_SHARE = 0.001
+# Not through a link, and without waiting if it is a pipe.
+_AS_IT_IS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
+class Key(NamedTuple):
+    """Digests of what an entry was made from. They are its name, so a listing shows what is stale.
+
+    `plugins_off` stands for the plugins that were disabled, `installation` for where the code is,
+    `code` for its version, `paths` for where the files are, and `stamps` for their versions.
+    `whole` covers all of that, and the question that the entry answers.
+    """
+
+    plugins_off: str
+    installation: str
+    code: str
+    paths: str
+    stamps: str
+    whole: str
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+    def supersedes(self, other: "Key") -> bool:
+        """Other installations keep their entries, but for those of the files that we read."""
+        has_other_code = self.plugins_off == other.plugins_off and self.code != other.code
+        if self.paths == other.paths:
+            return has_other_code or self.stamps != other.stamps
+        return has_other_code and self.installation == other.installation
+
+
+def default_path() -> Path:
+    """The XDG specification says to ignore a relative path."""
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (base if base.is_absolute() else Path(os.path.expanduser("~/.cache"))) / "stepscope"  # noqa: PTH111
+
+
+def _cap_bytes() -> int:
+    given = os.environ.get(CAP_VARIABLE) or _DEFAULT_CAP_GB
+    with suppress(ValueError, OverflowError):
+        if (cap := int(float(given) * 10**9)) >= 0:
+            return cap
+    raise StepscopeError(f"{CAP_VARIABLE} takes a number of gigabytes, such as 20, not {given!r}.")
+
+
+@attrs.define
+class Folder:
+    """Its methods raise OSError. It touches no file but its own.
+
+    Whoever can write to a parent can swap the folder after it was checked. So each entry is checked
+    too, once it is open, and only the user can read one.
+    """
+
+    path: Path = attrs.field(factory=default_path)
+    cap_bytes: int = attrs.field(factory=_cap_bytes)
+    _unchecked_bytes: float = attrs.field(default=0, init=False)
+    # The entries of the latest listing, by the `paths` of their keys.
+    _listed: dict[str, list[Key]] = attrs.field(factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Folder, (self.path, self.cap_bytes)
+
+    def why_not_private(self) -> str | None:
+        """A folder that does not exist yet will be private."""
+        with suppress(FileNotFoundError):
+            if not _is_the_users(found := self.path.stat()):
+                return "another user owns it"
+            if not _is_the_users(link := self.path.lstat()) and link.st_uid != 0:
+                return "it is another user's link"
+            if _others_can_write(found):
+                return "other users can write to it"
+        return None
+
+    @contextmanager
+    def reading(self, key: Key) -> Iterator[BinaryIO]:
+        self._check_private()
+        path = self._path_of(key)
+        with open(path, "rb", opener=lambda path, flags: os.open(path, flags | _AS_IT_IS)) as file:
+            found = os.fstat(file.fileno())
+            if not _is_the_users(found) or _others_can_write(found):
+                raise PermissionError(path)
+            yield file
+        with suppress(OSError):
+            os.utime(path)
+
+    @contextmanager
+    def writing(self, key: Key, size: int) -> Iterator[BinaryIO]:
+        """Readers see the whole entry or none, and of two writers the later one stays."""
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        self._check_private()
+        fits = size <= min(self.cap_bytes, shutil.disk_usage(self.path).free // 2)
+        self._make_room(key, size if fits else 0)
+        if not fits:
+            raise OSError("there is no room")
+        draft = self.path / f"{uuid.uuid4().hex}{_DRAFT}"
+        try:
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                yield file
+            draft.replace(self._path_of(key))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def contents(self) -> dict[Path, os.stat_result]:
+        """Return our files, the one that was used longest ago first."""
+        found = {}
+        for path in self.path.iterdir() if self.path.is_dir() else ():
+            if any(name.fullmatch(path.name) for name in (_KEYED, _PICKLED, _UNFINISHED)):
+                with suppress(FileNotFoundError):  # another run has removed it
+                    if stat.S_ISREG((own := path.lstat()).st_mode) and _is_the_users(own):
+                        found[path] = own
+        return dict(sorted(found.items(), key=lambda item: item[1].st_mtime_ns))
+
+    def clear(self) -> None:
+        for path in self.contents():
+            path.unlink(missing_ok=True)
+
+    def _check_private(self) -> None:
+        if reason := self.why_not_private():
+            raise PermissionError(reason)
+
+    def _path_of(self, key: Key) -> Path:
+        return self.path / f"{key}{_ENTRY}"
+
+    def _make_room(self, key: Key, size: int) -> None:
+        """Remove what the new entry supersedes, and then what would pass the cap."""
+        for stale in filter(key.supersedes, self._listed.pop(key.paths, ())):
+            self._path_of(stale).unlink(missing_ok=True)
+        self._unchecked_bytes -= size
+        if self._unchecked_bytes > 0:
+            return
+        self._unchecked_bytes, self._listed = self.cap_bytes * _UNCHECKED_SHARE, {}
+        room = self.cap_bytes - self._unchecked_bytes - size
+        for path, found in reversed(self.contents().items()):
+            other = Key(*path.stem.split("-")) if _KEYED.fullmatch(path.name) else None
+            if path.suffix == _DRAFT:
+                is_stale = time.time() - found.st_mtime > _ABANDONED_AFTER_S
+            else:
+                is_stale = other is None or key.supersedes(other)
+            room -= 0 if is_stale else found.st_size
+            if is_stale or room < 0:
+                path.unlink(missing_ok=True)
+            elif other:
+                self._listed.setdefault(other.paths, []).append(other)
+
+
+def _is_the_users(found: os.stat_result) -> bool:
+    return not hasattr(os, "geteuid") or found.st_uid == os.geteuid()
+
+
+def _others_can_write(found: os.stat_result) -> bool:
+    """The group's bits also show what an access control list grants."""
+    return hasattr(os, "geteuid") and bool(found.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

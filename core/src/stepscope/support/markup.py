@@ -1,0 +1,36 @@
+"""Renders HTML templates, in which every value stays text."""
+
+from pathlib import Path
+
+from stepscope.support.wording import counted, duration, percent, printable, shortened
+
+_LONGEST_NAME = 16_000
+
+
+def whole_name(name: str) -> str:
+    """Return a name as a page holds it. One that would fill the page is cut."""
+    rest = f"… ({len(name):,} characters)" if len(name) > _LONGEST_NAME else ""
+    return printable(name[:_LONGEST_NAME]) + rest
+
+
+def bytes_in_page(value: object) -> int:
+    """Estimate it for the page's JSON, in which a "<" takes six."""
+    text = repr(value)
+    return len(text.encode()) + 5 * text.count("<")
+
+
+def render(folder: Path, template: str, /, **values: object) -> str:
+    """Render a template of the folder's `templates`."""
+    import jinja2  # only pages and notebooks wait for it
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder / "templates"),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for word in (counted, duration, percent, shortened):
+        environment.filters[word.__name__] = word
+    return environment.get_template(template).render(values)

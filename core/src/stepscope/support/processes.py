@@ -1,0 +1,269 @@
+"""A pool of processes that never outlive their use.
+
+`ProcessPoolExecutor` waits for running tasks, and its workers stay when their parent is killed.
+They also share one queue, so stopping one in the middle of a result can hang the pool.
+
+Only the command forks, and only in a process that was started to run it. A fork of another program
+would inherit the locks that its threads hold, and run its finalisers. There each worker is a new
+interpreter, which unlike those of `multiprocessing` does not run the program's main module again.
+"""
+
+import multiprocessing
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, Protocol, TypeVar
+
+import cloudpickle
+
+Result = TypeVar("Result")
+
+_STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+# A forked worker starts at once and shares our imports.
+_FORKS = sys.platform == "linux"
+_CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
+# Past this, workers of ranks would rather run out of memory, and those of one file wait for it.
+_MOST_BY_DEFAULT = 16
+_START_OF_A_WORKER = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    f"import {__name__} as processes; processes._serve_in_a_new_interpreter(*sys.argv[1:3])"
+)
+
+_is_the_command = False
+_owns_the_process = False
+_is_a_new_interpreter = False
+
+
+def run_as_the_command(*, owns_the_process: bool) -> None:
+    """Use every core by default, and fork if no other program runs in this process."""
+    global _is_the_command, _owns_the_process
+    _is_the_command, _owns_the_process = True, owns_the_process
+
+
+def is_worker() -> bool:
+    return _is_a_new_interpreter or multiprocessing.parent_process() is not None
+
+
+def can_fork() -> bool:
+    """A worker leaves the other cores to its peers."""
+    return _FORKS and _owns_the_process and not is_worker()
+
+
+def default_jobs() -> int:
+    """A batch system or a container may allow fewer cores than the machine has."""
+    if not _is_the_command:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_BY_DEFAULT)
+
+
+class _Worker(Protocol):
+    def kill(self) -> None: ...
+
+    def join(self) -> None: ...
+
+
+class _NewInterpreter:
+    """A worker that has nothing of its parent's but the import path.
+
+    `subprocess` starts it without running Python code or fork handlers in the child.
+    """
+
+    def __init__(self, connection: Connection, scratch: str | None) -> None:
+        if not sys.executable or hasattr(sys, "frozen"):  # that would be the program itself
+            raise OSError("this program has no Python interpreter to start")
+        descriptor, paths = connection.fileno(), [one for one in sys.path if isinstance(one, str)]
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START_OF_A_WORKER, str(descriptor), scratch or "", *paths],
+            stdin=subprocess.PIPE,  # it ends when we do
+            pass_fds=[descriptor],
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # they are slow to start, and unused
+        )
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def join(self) -> None:
+        self._process.communicate()
+
+
+def _started(connection: Connection, scratch: str | None) -> _Worker:
+    # Windows cannot pass on a descriptor, and never forks.
+    if not _owns_the_process and os.name == "posix":
+        return _NewInterpreter(connection, scratch)
+    process = _CONTEXT.Process(target=_serve_in_multiprocessing, args=(connection, scratch))
+    process.start()
+    worker: _Worker = process
+    return worker
+
+
+class ProcessPool(Executor):
+    """The workers start with the first task, leave Ctrl-C to their parent, and die with it.
+
+    Leaving the `with` block kills them, whatever they are doing, and removes their temporary
+    files. So take the results inside it.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._starting = size, Lock()
+        self._workers: list[tuple[_Worker, Connection]] = []
+        self._idle: SimpleQueue[Connection] = SimpleQueue()
+        self._threads = ThreadPoolExecutor(size)  # each waits for one worker's answer
+        self._scratch: str | None = None
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        with self._starting:
+            if not self._workers:
+                self._start()
+        return self._threads.submit(self._call, partial(fn, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process, _ in self._workers:
+            process.kill()
+        for process, _ in self._workers:
+            process.join()
+        _remove(self._scratch)
+        self._threads.shutdown()
+        for _, connection in self._workers:
+            connection.close()
+
+    def _start(self) -> None:
+        with suppress(OSError):  # most tasks need no temporary folder
+            self._scratch = self._scratch or tempfile.mkdtemp(prefix="stepscope-")
+        for _ in range(self._size):
+            ours, theirs = multiprocessing.Pipe()
+            with theirs, _signals_held():
+                self._workers.append((_started(theirs, self._scratch), ours))
+            self._idle.put(ours)
+
+    def _call(self, call: Callable[[], Result]) -> Result:
+        task = cloudpickle.dumps(call, pickle.HIGHEST_PROTOCOL)
+        connection = self._idle.get()
+        try:
+            connection.send_bytes(task)
+            answer = connection.recv_bytes()
+        except (EOFError, OSError):
+            raise BrokenExecutor("its process ended abruptly") from None
+        finally:
+            self._idle.put(connection)
+        result: Result
+        result, error = pickle.loads(answer)
+        if error is not None:
+            raise error
+        return result
+
+
+@contextmanager
+def aside(compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start a computation in a fork, which shares our memory, and yield what gives its result.
+
+    If the fork fails in any way, that computes it here, and so raises what one process would.
+    Call it only if `can_fork`.
+    """
+    ours, theirs = multiprocessing.Pipe()
+    fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute))
+
+    def result() -> Result:
+        with suppress(Exception):
+            value: Result = ours.recv()
+            return value
+        return compute()
+
+    with ours:
+        try:
+            with theirs, _signals_held(), suppress(OSError):
+                fork.start()
+            yield result
+        finally:
+            if fork.pid is not None:
+                fork.kill()
+                fork.join()
+
+
+def _answer_once(connection: Connection, compute: Callable[[], object]) -> None:
+    """A fork inherits `compute`, which may hold a whole trace, so only its result is sent."""
+    _become_a_worker(None, _await_parent)
+    with suppress(Exception):
+        connection.send(compute())
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A new process inherits this, and so gets no signal before it has set its handlers."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _serve_in_a_new_interpreter(descriptor: str, scratch: str) -> None:
+    global _is_a_new_interpreter
+    _is_a_new_interpreter = True
+    _serve(Connection(int(descriptor)), scratch or None, partial(os.read, 0, 1))
+
+
+def _serve_in_multiprocessing(connection: Connection, scratch: str | None) -> None:
+    _serve(connection, scratch, _await_parent)
+
+
+def _await_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+
+
+def _serve(connection: Connection, scratch: str | None, await_parent: Callable[[], object]) -> None:
+    _become_a_worker(scratch, await_parent)
+    with suppress(EOFError, OSError, MemoryError):
+        while True:
+            connection.send_bytes(_answer(connection.recv_bytes()))
+
+
+def _become_a_worker(scratch: str | None, await_parent: Callable[[], object]) -> None:
+    """Leave Ctrl-C to the parent, and end when it does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in _STOP_SIGNALS:
+        if callable(signal.getsignal(number)):  # the parent's handler
+            signal.signal(number, signal.SIG_DFL)
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    tempfile.tempdir = scratch
+    Thread(target=_end_with_parent, args=(await_parent, scratch), daemon=True).start()
+
+
+def _answer(task: bytes) -> bytes:
+    try:
+        return pickle.dumps((pickle.loads(task)(), None), pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        try:
+            return pickle.dumps((None, error))
+        except Exception:
+            return pickle.dumps((None, RuntimeError(f"{type(error).__name__}: {error}")))
+
+
+def _end_with_parent(await_parent: Callable[[], object], scratch: str | None) -> None:
+    await_parent()
+    _remove(scratch)
+    os._exit(1)
+
+
+def _remove(scratch: str | None) -> None:
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
