@@ -1,6 +1,7 @@
-"""Runs the examples in the docs."""
+"""Runs the examples in the docs, and checks their links."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -16,21 +17,105 @@ from simulation.run import Run
 from stepscope.hooks import specs
 from trace_file import counts, rows
 
+DOCS = ROOT / "docs"
+PACKAGES = [ROOT, ROOT / "core", *(one.parent for one in ROOT.glob("plugins/*/pyproject.toml"))]
+PAGES = [*DOCS.rglob("*.md"), ROOT / "CONTRIBUTING.md", *(one / "README.md" for one in PACKAGES)]
+
 
 def page(name):
-    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+    return (DOCS / name).read_text(encoding="utf-8")
 
 
 def blocks(name, language):
     return "".join(re.findall(rf"(?s)```{language}\n(.*?)```", page(name)))
 
 
+def pages_with_commands():
+    names = sorted(path.relative_to(DOCS).as_posix() for path in DOCS.rglob("*.md"))
+    return [name for name in names if name.startswith("guides/") or blocks(name, "console")]
+
+
+def as_shown(printed, shown):
+    """Return `shown` if it stands for `printed`, and else `printed`, for pytest to compare.
+
+    A line of `...` stands for any lines, and `...` within a line for any part of that line.
+    """
+    printed = "".join(f"{line.rstrip()}\n" for line in printed.splitlines())
+    pattern = "".join(
+        r"(?:.*\n)+" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + r"\n"
+        for line in shown.splitlines()
+    )
+    return shown if re.fullmatch(pattern, printed) else printed
+
+
+def prose(path):
+    return re.sub(r"(?s)```.*?```", "", path.read_text(encoding="utf-8"))
+
+
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(path))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(path):
+    """Yield the file and the anchor of each relative link."""
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(path)):
+        file, _, anchor = link.partition("#")
+        yield (path.parent / file if file else path).resolve(), anchor
+
+
+@pytest.mark.parametrize("name", pages_with_commands())
+def test_a_command_prints_what_its_page_shows(name, command, tmp_path, monkeypatch, capsysbinary):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(RECORDINGS, tmp_path / RECORDINGS.relative_to(ROOT))
+    for text, file in re.findall(r"(?s)```\w+\n(# (\w+\.\w+)\n.*?)```", page(name)):
+        (tmp_path / file).write_text(text, encoding="utf-8")
+    runs = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks(name, "console"))
+    status = 0
+
+    for line, shown in runs:
+        match shlex.split(line):
+            case ["echo", "$?"]:
+                printed, status = str(status), 0
+            case _ if status:
+                break
+            case ["python", script]:
+                runpy.run_path(script)
+                printed = capsysbinary.readouterr().out.decode()
+            case ["stepscope", *arguments]:
+                result = command(*arguments, columns=100)
+                printed, status = result.out + result.err, result.status
+            case _:
+                pytest.fail(f"This test cannot run: {line}")
+        assert as_shown(printed, shown) == shown, line
+
+    assert runs, "A guide needs a command and its output."
+    assert status == 0, "A command failed, and the page does not show that with `echo $?`."
+
+
+def test_every_relative_link_and_anchor_resolves():
+    broken = [
+        f"{path.relative_to(ROOT)}: {file.name}#{anchor}"
+        for path in PAGES
+        for file, anchor in links(path)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    listed = {file for file, _ in links(DOCS / "README.md")}
+
+    assert {path.resolve() for path in DOCS.glob("*/*.md")} - listed == set()
+
+
 def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
     plugin = ModuleType("acme")
     plugin.__file__ = str(tmp_path / "plugin.py")
-    exec(blocks("hooks.md", "python"), vars(plugin))
+    exec(blocks("reference/hooks.md", "python"), vars(plugin))
     for path in (plugin.stepscope_sample().path, tmp_path / "second.csv"):
-        path.write_text(blocks("hooks.md", "csv"))
+        path.write_text(blocks("reference/hooks.md", "csv"))
     registry = stepscope.Registry([plugin])
 
     traces = stepscope.load(tmp_path, registry=registry)
@@ -57,13 +142,13 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs" / "rank0.json").write_text(as_cuda(Run()))
 
-    exec(blocks("python.md", "python"), {})
+    exec(blocks("reference/python.md", "python"), {})
 
     assert "'ProfilerStep#4'" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
-    ("name", "printed"), [("algebra.md", "train"), ("timelines.md", "products")]
+    ("name", "printed"), [("reference/algebra.md", "train"), ("reference/timelines.md", "products")]
 )
 def test_the_examples_on_a_jax_profile_run(tmp_path, monkeypatch, capsys, name, printed):
     monkeypatch.chdir(tmp_path)
@@ -78,7 +163,7 @@ def test_the_example_for_a_notebook_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RECORDINGS / "tensorflow_loop", tmp_path / "logs")
 
-    exec(blocks("report.md", "python"), {})
+    exec(blocks("reference/report.md", "python"), {})
 
     assert "Mean step" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
@@ -87,13 +172,13 @@ def test_the_example_of_an_executor_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RECORDINGS / "gloo" / "slow_loader", tmp_path / "logs")
 
-    exec(blocks("scaling.md", "python"), {"__name__": "__main__"})
+    exec(blocks("reference/scaling.md", "python"), {"__name__": "__main__"})
 
     assert re.search(r"\n0 +1 +True ", capsys.readouterr().out)
 
 
 def test_the_guide_quotes_the_example_plugin_and_its_tests_pass(tmp_path):
-    *quotes, tests = re.findall(r"(?s)```python\n(.*?)```", page("plugins.md"))
+    *quotes, tests = re.findall(r"(?s)```python\n(.*?)```", page("guides/plugin.md"))
     example = ROOT / "examples" / "mtia"
     (tmp_path / "test_guide.py").write_text(tests)
 
@@ -112,8 +197,9 @@ def test_the_guide_quotes_the_example_plugin_and_its_tests_pass(tmp_path):
 def test_the_examples_of_embedding_run(tmp_path, monkeypatch, capsys):
     pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(RECORDINGS, tmp_path / RECORDINGS.relative_to(ROOT))
 
-    exec(blocks("embedding.md", "python"), {})
+    exec(blocks("guides/embed.md", "python"), {})
 
     printed = capsys.readouterr()
     assert "aten::mm" in printed.err
@@ -123,12 +209,14 @@ def test_the_examples_of_embedding_run(tmp_path, monkeypatch, capsys):
 
 def test_every_operation_of_the_algebra_is_documented():
     assert [
-        name for name in stepscope.algebra.__all__ if f"`{name}(" not in page("algebra.md")
+        name
+        for name in stepscope.algebra.__all__
+        if f"`{name}(" not in page("reference/algebra.md")
     ] == []
 
 
 def test_every_public_name_is_documented():
-    text = page("python.md") + page("hooks.md")
+    text = page("reference/python.md") + page("reference/hooks.md")
 
     assert [name for name in stepscope.__all__ if not re.search(rf"`{name}\b", text)] == []
 
@@ -137,6 +225,6 @@ def test_every_diagnostic_is_documented():
     sources = [*ROOT.glob("core/src/**/*.py"), *ROOT.glob("plugins/*/src/**/*.py")]
     code = "".join(source.read_text(encoding="utf-8") for source in sources)
 
-    documented = set(re.findall(r"(?m)^\| `(\w+)`", page("diagnostics.md")))
+    documented = set(re.findall(r"(?m)^\| `(\w+)`", page("reference/diagnostics.md")))
 
     assert set(re.findall(r'Diagnostic\(\s*"(\w+)"', code)) == documented
