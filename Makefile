@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PACKAGES := core $(wildcard plugins/*)
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint
+.PHONY: demo check test lint
 
 demo: .venv/.packages
 	$(BIN)/stepscope demo
 
+check: .venv/.tools
+	$(PYTEST) -m "not (slow or browser or torch or shared)"
+
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -14,8 +14,31 @@ from trace_file import TraceFile
 from xplane_file import XPlaneFile
 
 pytest.register_assert_rewrite("faults")
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100
+)
 settings.load_profile("seeded")
+
+# A test that uses a fixture of one of these names gets the marker of that name.
+NEEDS = ("browser", "shared", "torch")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for need in NEEDS:
+            if need in item.fixturenames:
+                item.add_marker(need)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shared") and not SHARED_TRACES.is_dir():
+        pytest.skip("needs the reference traces in ../shared/traces")
+    if item.get_closest_marker("torch"):
+        pytest.importorskip("torch")
+    if item.get_closest_marker("browser"):
+        pytest.importorskip("playwright")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,9 +76,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared():
-    if not SHARED_TRACES.is_dir():
-        pytest.skip("needs the reference traces in ../shared/traces")
     return SHARED_TRACES
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")
 
 
 @pytest.fixture

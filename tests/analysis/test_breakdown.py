@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trace_file import TraceFile
@@ -60,7 +60,6 @@ def slow_breakdown(window, active):
     return +row
 
 
-@settings(max_examples=40)
 @given(gaps_and_lengths, host_events, device_events)
 def test_the_breakdown_equals_the_slow_version(tmp_path_factory, steps, on_host, on_devices):
     file = TraceFile(tmp_path_factory.getbasetemp() / "breakdown.json")

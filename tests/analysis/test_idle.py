@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepscope
@@ -105,7 +105,6 @@ span = st.tuples(st.integers(0, 90), st.integers(1, 25)).map(lambda s: (s[0], s[
 work = st.tuples(span, st.none() | span, st.integers(0, 1))
 
 
-@settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.sampled_from(list(HOST_EVENTS)), span), max_size=8),
     st.lists(work, min_size=1, max_size=6, unique_by=lambda one: one[0][0]),

@@ -4,7 +4,7 @@ import itertools
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stepscope.builtin.costs import stepscope_operator_costs
@@ -592,7 +592,6 @@ TEXTS = st.sampled_from(
 )
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(
     inputs=st.lists(st.tuples(SHAPES, TYPES, TEXTS, SHAPES), max_size=14),
     missing=st.sets(st.integers(0, 3)),

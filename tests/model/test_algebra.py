@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepscope
@@ -247,7 +247,6 @@ def links(trace):
     return Counter(zip(identity, *linked, strict=True))
 
 
-@settings(max_examples=20)
 @given(traces(), traces())
 def test_a_merge_loses_no_event_time_arg_or_link(first, second):
     merged = algebra.merge(first[0], second[0])
@@ -259,7 +258,6 @@ def test_a_merge_loses_no_event_time_arg_or_link(first, second):
     assert [device_of[line] for line in merged.events["line"]] == devices
 
 
-@settings(max_examples=20)
 @given(traces())
 def test_an_aggregate_keeps_the_totals(made):
     trace, written = made
@@ -277,7 +275,6 @@ def test_an_aggregate_keeps_the_totals(made):
     assert events["self_ns"].sum() == total_ns[events["parent"] == NO_LINK].sum()
 
 
-@settings(max_examples=20)
 @given(traces(), st.none() | st.integers(0, 1_000))
 def test_sorting_and_normalising_change_only_order_and_base(made, base_ns):
     trace, written = made

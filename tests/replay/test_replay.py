@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import stepscope
@@ -272,7 +272,6 @@ any_events = st.lists(
 )
 
 
-@settings(max_examples=10)
 @given(any_events, st.sampled_from([0, 0.5, 3]))
 def test_any_events_replay_exactly_and_the_path_fills_the_predicted_steps(events, factor):
     """Events overlap, tie, and start before their launch, as no profiler should write them."""
