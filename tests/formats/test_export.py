@@ -293,10 +293,6 @@ def test_the_tables_that_read_args_survive_an_export(shared, tmp_path, ending):
         pd.testing.assert_frame_equal(stepscope.table(name, again), wanted, obj=name)
 
 
-def test_an_export_from_before_a_table_names_the_option_that_the_table_needs(command):
-    assert "profile_memory=True" in command("memory", STORED_EXPORTS / "version_1.json").err
-
-
 @formats
 def test_files_of_format_version_1_open_whole(ending):
     """They are exports of `write_job`, and are never written again."""

@@ -14,7 +14,7 @@ import pytest
 
 import stepscope
 from places import RECORDINGS, STORED_EXPORTS
-from stepscope.session import caching
+from stepscope.session import opening
 from stepscope.support.cache import store
 from stepscope.support.cache.entries import decode, encode
 
@@ -203,7 +203,7 @@ def test_changed_code_takes_its_entries_with_it(command, path, cache_folder, mon
     command("summary", shutil.copy(path, path.with_name("other.json")))
     (cache_folder / OF_THE_FIRST_RELEASE).write_bytes(pickle.dumps(1))
     stale = names(cache_folder)
-    monkeypatch.setattr(caching, "code_stamp", lambda _: "later")
+    monkeypatch.setattr(opening, "code_stamp", lambda _: "later")
 
     command("kernels", path)
 
@@ -217,7 +217,7 @@ def test_other_options_and_installations_keep_their_entries(command, path, reads
         command("kernels", path, "--disable-plugin", "cuda")
         with monkeypatch.context() as elsewhere:
             elsewhere.setattr(sys, "prefix", "elsewhere")
-            elsewhere.setattr(caching, "code_stamp", lambda _: "other")
+            elsewhere.setattr(opening, "code_stamp", lambda _: "other")
             command("kernels", other)
 
     assert len(reads) == 3

@@ -21,9 +21,8 @@ from stepscope.hooks.rules import read_rules
 from stepscope.model.diagnostics import as_table
 from stepscope.pipeline.captured_graphs import GraphCapture, capture_of
 from stepscope.pipeline.classification import SymbolResolver
-from stepscope.pipeline.stages import Settings
+from stepscope.pipeline.draft import Settings
 from stepscope.pipeline.vendor import check_vendor
-from stepscope.session.caching import cache_for
 from stepscope.session.collection import TraceCollection
 from stepscope.session.inputs import (
     Input,
@@ -34,7 +33,7 @@ from stepscope.session.inputs import (
     save_profile,
     sort_inputs,
 )
-from stepscope.session.opening import open_session
+from stepscope.session.opening import cache_for, open_session
 from stepscope.session.reader import FileReader
 from stepscope.support.cache.folder import Folder
 from stepscope.support.cache.store import NO_CACHE

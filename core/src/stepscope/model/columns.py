@@ -12,7 +12,7 @@
 | record | the event's place in the arg store, or NO_LINK |
 
 Each event field adds a column: nullable integers, or categorical text. So does a reader whose
-format tells more; docs/xplane.md lists those.
+format tells more; docs/reference/xplane.md lists those.
 """
 
 import re

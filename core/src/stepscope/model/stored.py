@@ -1,4 +1,4 @@
-"""What an export keeps of a trace, in every format. docs/exports.md describes it."""
+"""What an export keeps of a trace, in every format. docs/reference/exports.md describes it."""
 
 from collections.abc import Mapping
 from typing import Any, Literal

@@ -13,8 +13,6 @@ from stepscope.model.names import has_call_stacks, names_its_op
 from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
-OPTIONAL = ("no_stacks", "no_memory_events", "no_counters", "out_of_memory")
-
 
 def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagnostic]:
     is_work, stepless = has_role(events, *WORK_ROLES), ~present(events, "step")

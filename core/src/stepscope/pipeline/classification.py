@@ -6,7 +6,6 @@ Plugins' rules run once for each distinct category and name. A user's rules outr
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum
-from pathlib import Path
 
 import attrs
 import numpy as np
@@ -14,7 +13,7 @@ import pandas as pd
 
 from stepscope.hooks.blame import blaming
 from stepscope.hooks.manager import Hooks
-from stepscope.hooks.rules import UserRule, as_content, parse_rules
+from stepscope.hooks.rules import UserRule, as_content
 from stepscope.model.columns import (
     CLASSIFICATION,
     DTYPES,
@@ -35,7 +34,7 @@ from stepscope.model.links import PROCESS
 from stepscope.model.names import innermost, names_its_op, op_types, without_program_id
 from stepscope.model.planes import Line, Plane
 from stepscope.model.raw import RawTrace, with_given_first
-from stepscope.model.stored import RULES_KEY, StoredTrace
+from stepscope.model.stored import RULES_KEY
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     CATEGORIES,
@@ -110,16 +109,17 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
 
 
 def with_user_rules(
-    events: pd.DataFrame, raw: RawTrace, given: Sequence[UserRule], path: Path
+    events: pd.DataFrame,
+    raw: RawTrace,
+    given: Sequence[UserRule],
+    stored: Sequence[UserRule],
+    is_edited: bool,
 ) -> tuple[pd.DataFrame, RawTrace]:
-    """Apply the rules given, and then those that an export was made with.
+    """Apply the rules given, and then those `stored` in an export.
 
     They all join the metadata, so that an export of this trace keeps them.
     """
-    is_stored = isinstance(raw, StoredTrace)
-    is_edited = isinstance(raw, StoredTrace) and raw.manifest.edited
-    kept = raw.metadata.get(RULES_KEY) if is_stored and not is_edited else None
-    rules = [*given, *(parse_rules(kept, path) if isinstance(kept, dict) else ())]
+    rules = [*given, *stored]
     if not rules:
         return events, raw
     events, unused_of_rule = _apply(events, rules, keep_types=not is_edited)

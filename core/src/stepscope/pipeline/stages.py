@@ -1,30 +1,20 @@
-"""The stages after reading: pick the vendor, normalise, classify, link, group, derive."""
+"""The stages that make a trace of a recording. Each reads the draft and adds its part."""
 
-import re
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.hooks.blame import blaming
-from stepscope.hooks.manager import GENERIC, Hooks
 from stepscope.hooks.rules import UserRule
-from stepscope.model.algebra import remove_lines
-from stepscope.model.counting import OF_INCOMPLETE_STEPS, idle_device_note
-from stepscope.model.diagnostics import BACKLOG, IDLE_DEVICE, UNKNOWN_DEVICE_WORK, Diagnostic
+from stepscope.model.columns import concatenate
+from stepscope.model.counting import idle_device_note
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.overruns import overrun_warning
-from stepscope.model.raw import RawTrace
-from stepscope.model.stored import StoredTrace
-from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import Role
-from stepscope.pipeline import captured_graphs
-from stepscope.pipeline.captured_graphs import GraphCapture
-from stepscope.pipeline.checks import OPTIONAL, check, optional_data
+from stepscope.pipeline.captured_graphs import with_captured_families, with_captures
+from stepscope.pipeline.checks import check, optional_data
 from stepscope.pipeline.classification import (
-    SymbolResolver,
     classify,
     place,
     resolve_symbols,
@@ -32,190 +22,144 @@ from stepscope.pipeline.classification import (
     with_user_rules,
 )
 from stepscope.pipeline.completeness import incomplete_steps, without_backlog
+from stepscope.pipeline.draft import Draft, Stage
 from stepscope.pipeline.inference import infer
 from stepscope.pipeline.linking import link_launches, link_parents, link_stalls
 from stepscope.pipeline.markers import choose_markers
-from stepscope.pipeline.restore import (
-    restore_classification,
-    restore_links,
-    restore_marker_roles,
-    restore_places,
-    restore_steps,
-)
 from stepscope.pipeline.steps import group_by_roots, group_into_steps
-from stepscope.pipeline.timelines import STEPS_PLUGIN, add_timelines
+from stepscope.pipeline.timelines import STEPS_PLUGIN, derived
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import TraceError
 
-ONLY_STEPS = (STEPS_PLUGIN,)
-_OF_STEPS = {BACKLOG, *OF_INCOMPLETE_STEPS, "work_outside_steps"}
+
+def recording_stages() -> list[Stage]:
+    return [
+        pick_vendor,
+        classify_events,
+        apply_user_rules,
+        place_events,
+        name_ops,
+        link_events,
+        match_graph_captures,
+        find_steps,
+        infer_from_links,
+        judge_steps,
+        assemble,
+    ]
 
 
-@attrs.frozen
-class Settings:
-    step_marker: re.Pattern[str] | None = None
-    steps_only: bool = False
-    symbol_resolver: SymbolResolver | None = None
-    vendor: str | None = None
-    rules: tuple[UserRule, ...] = ()
-    captures: tuple[GraphCapture, ...] = ()
-
-    @property
-    def finds_steps(self) -> bool:
-        """Whether the steps of an export must be found afresh."""
-        marks = any(rule.answers.get("role") == Role.STEP_MARKER for rule in self.rules)
-        return marks or self.step_marker is not None
-
-
-def build_trace(
-    take_raw: Callable[[], RawTrace], path: Path, rank: int, hooks: Hooks, settings: Settings
-) -> Trace:
-    """`rank` is used if the file states none. Nobody else need keep the raw trace alive."""
-    only = ONLY_STEPS if settings.steps_only else None
-    # Popped from a list, so that no name here keeps the old table alive beside the new.
-    traces = [recorded_trace(take_raw(), path, rank, hooks, settings)]
-    if traces[0].edited and settings == Settings():
-        return traces[0]  # a timeline that was taken out stays out
-    return add_timelines(traces.pop(), hooks, only)
-
-
-def recorded_trace(raw: RawTrace, path: Path, rank: int, hooks: Hooks, settings: Settings) -> Trace:
-    vendor, raw = normalised(raw, hooks, settings.vendor)
-    if raw.events.empty and not isinstance(raw, StoredTrace):
-        raise TraceError(f"{path}: it holds no events, as the vendor {vendor!r} reads it.")
-    events = classify(raw.events, hooks, [vendor, GENERIC])
-    edited = isinstance(raw, StoredTrace) and raw.manifest.edited
-    if isinstance(raw, StoredTrace):
-        events, planes = restore_places(events, raw)
-        events = restore_classification(events, raw) if edited else events
-    events, raw = with_user_rules(events, raw, settings.rules, path)
-    stored = raw if isinstance(raw, StoredTrace) else None
-    if not stored:
-        events, planes = place(events, raw)
-    if settings.symbol_resolver:
-        events = resolve_symbols(events, settings.symbol_resolver)
-    events = with_families_of_ops(events, hooks, [vendor, GENERIC])
-    events, outlasting = link_parents(events)
-    events, link_diagnostics = link_launches(link_stalls(events))
-    link_diagnostics.append(outlasting)
-    if stored and edited:
-        events = restore_links(events, stored)
-    rank = rank if raw.rank is None else raw.rank
-    if settings.captures:
-        events, of_captures = captured_graphs.with_captures(
-            events, raw.args, settings.captures, rank
+def pick_vendor(draft: Draft) -> None:
+    """The vendor is picked after reading, because vendors share formats and categories."""
+    draft.vendor, draft.raw = normalised(draft.raw, draft.hooks, draft.settings.vendor)
+    if draft.raw.events.empty:
+        raise TraceError(
+            f"{draft.path}: it holds no events, as the vendor {draft.vendor!r} reads it."
         )
-        link_diagnostics += of_captures
 
-    events, steps, markers, found = _grouped(events, raw, settings, path)
-    events, inference_diagnostics = infer(captured_graphs.with_captured_families(events))
-    steps, incomplete, of_steps = _judged(events, steps, markers, raw, settings)
-    devices = [plane.device for plane in planes if plane.device is not None]
-    found += (*of_steps, idle_device_note(events, devices))
-    found = (*raw.diagnostics, *found, *check(events, steps, vendor), *link_diagnostics)
-    found += (*inference_diagnostics, *optional_data(events, raw.args))
 
-    make = partial(
-        hooks.trace_class(vendor),
-        source=str(path),
-        vendor=vendor,
-        rank=rank,
-        base_time_ns=raw.base_time_ns,
-        metadata=raw.metadata,
-        device_properties=raw.device_properties,
-        planes=planes,
-        diagnostics=[_advised(one, raw) for one in found],
-        events=events.assign(level=_levels(events)),
-        steps=steps,
-        incomplete_steps=incomplete,
-        markers=markers,
-        args=raw.args,
-        edited=edited,
-        exported=stored is not None,
+def classify_events(draft: Draft) -> None:
+    draft.rank = draft.rank if draft.raw.rank is None else draft.raw.rank
+    draft.events = classify(draft.raw.events, draft.hooks, draft.classifiers)
+
+
+def apply_user_rules(
+    draft: Draft, stored: Sequence[UserRule] = (), is_edited: bool = False
+) -> None:
+    draft.events, draft.raw = with_user_rules(
+        draft.events, draft.raw, draft.settings.rules, stored, is_edited
     )
-    with blaming(vendor, "its subclass of Trace"):
-        trace = make()
-        trace = attrs.evolve(trace, diagnostics=(*trace.diagnostics, overrun_warning(trace)))
-    return _with_what_was_stored(trace, stored, settings) if stored else trace
 
 
-def _grouped(
-    events: pd.DataFrame, raw: RawTrace, settings: Settings, path: Path
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, tuple[Diagnostic, ...]]:
-    """Return the events with their steps, the windows, the host's markers and the diagnostics."""
-    if isinstance(raw, StoredTrace) and not settings.finds_steps:
-        if raw.manifest.edited:
-            return events, raw.steps, raw.markers, ()
-        return *restore_steps(restore_marker_roles(events, raw), raw), ()
-    events, chosen = group_by_roots(events, settings.step_marker) or choose_markers(
-        events, settings.step_marker, str(path)
+def place_events(draft: Draft) -> None:
+    draft.events, draft.planes = place(draft.events, draft.raw)
+
+
+def name_ops(draft: Draft) -> None:
+    """Give compiled kernels their framework op, and that op's family."""
+    if resolver := draft.settings.symbol_resolver:
+        draft.events = resolve_symbols(draft.events, resolver)
+    draft.events = with_families_of_ops(draft.events, draft.hooks, draft.classifiers)
+
+
+def link_events(draft: Draft) -> None:
+    draft.events, outlasting = link_parents(draft.events)
+    draft.events, found = link_launches(link_stalls(draft.events))
+    draft.of_links += [*found, outlasting]
+
+
+def match_graph_captures(draft: Draft) -> None:
+    if captures := draft.settings.captures:
+        draft.events, found = with_captures(draft.events, draft.raw.args, captures, draft.rank)
+        draft.of_links += found
+
+
+def find_steps(draft: Draft) -> None:
+    pattern = draft.settings.step_marker
+    draft.events, chosen = group_by_roots(draft.events, pattern) or choose_markers(
+        draft.events, pattern, str(draft.path)
     )
-    return *group_into_steps(events, chosen), chosen.on_host, chosen.diagnostics
+    draft.events, draft.steps = group_into_steps(draft.events, chosen)
+    draft.markers = chosen.on_host
+    draft.of_steps += chosen.diagnostics
 
 
-def _judged(
-    events: pd.DataFrame,
-    steps: pd.DataFrame,
-    markers: pd.DataFrame,
-    raw: RawTrace,
-    settings: Settings,
-) -> tuple[pd.DataFrame, frozenset[int], list[Diagnostic]]:
-    """Leave out the backlog and find the incomplete steps, unless an export has done so."""
-    damage = raw.diagnostics
-    if isinstance(raw, StoredTrace):
-        incomplete, damage = raw.manifest.incomplete_steps, raw.manifest.diagnostics
-        if not settings.finds_steps and (incomplete is not None or raw.manifest.edited):
-            return steps, frozenset(incomplete or ()), []
-    steps, backlog = without_backlog(events, steps)
-    numbers, found = incomplete_steps(events, steps, markers, raw, damage)
-    return steps, numbers, [backlog, *found]
+def infer_from_links(draft: Draft) -> None:
+    draft.events, found = infer(with_captured_families(draft.events))
+    draft.of_links += found
 
 
-def _levels(events: pd.DataFrame) -> "pd.Series[int] | np.int16":
-    return events["level"].fillna(0).astype("int16") if "level" in events else np.int16(0)
-
-
-def _advised(diagnostic: Diagnostic, raw: RawTrace) -> Diagnostic:
-    advice = raw.advice.get(diagnostic.code, "")
-    message = f"{diagnostic.message} {advice}"
-    return attrs.evolve(diagnostic, message=message.strip())
-
-
-def _with_what_was_stored(trace: Trace, stored: StoredTrace, settings: Settings) -> Trace:
-    """Keep an export's diagnostics and timelines, as far as this load leaves them true."""
-    kept = stored.manifest.diagnostics
-    changed = (
-        settings.finds_steps
-        or settings.rules
-        or settings.captures
-        or trace.vendor != stored.manifest.vendor
+def judge_steps(draft: Draft, damage: tuple[Diagnostic, ...] | None = None) -> None:
+    """Leave out the backlog, and find the incomplete steps from what the file has lost."""
+    damage = draft.raw.diagnostics if damage is None else damage
+    draft.steps, backlog = without_backlog(draft.events, draft.steps)
+    draft.incomplete_steps, found = incomplete_steps(
+        draft.events, draft.steps, draft.markers, draft.raw, damage
     )
-    if changed:
-        outdated = {
-            "no_plugin",
-            "unknown_category",
-            UNKNOWN_DEVICE_WORK,
-            "unused_rules",
-            *(one.code for one in trace.diagnostics),
-        }
-        if settings.captures:
-            outdated |= set(captured_graphs.CODES)
-        if settings.finds_steps:
-            outdated |= {one.code for one in kept if one.code.endswith("_steps")} | _OF_STEPS
-        kept = (*trace.diagnostics, *(one for one in kept if one.code not in outdated))
-    else:
-        if stored.manifest.incomplete_steps is None and not stored.manifest.edited:
-            kept = tuple(one for one in kept if one.code not in _OF_STEPS)
-        # An export from an earlier release lacks the notes that came with later tables.
-        lacking = {*OPTIONAL, IDLE_DEVICE, UNKNOWN_DEVICE_WORK}
-        lacking |= _OF_STEPS if stored.manifest.incomplete_steps is None else set()
-        lacking -= {one.code for one in kept}
-        kept = (
-            *stored.diagnostics,
-            *kept,
-            *(one for one in trace.diagnostics if one.code in lacking),
+    draft.of_steps += [backlog, *found]
+
+
+def assemble(draft: Draft) -> None:
+    """Say what the trace lacks, and hand the table over to the vendor's `Trace`."""
+    raw, events = draft.raw, draft.events
+    devices = [plane.device for plane in draft.planes if plane.device is not None]
+    found = [
+        *raw.diagnostics,
+        *draft.of_steps,
+        idle_device_note(events, devices),
+        *check(events, draft.steps, draft.vendor),
+        *draft.of_links,
+        *optional_data(events, raw.args),
+    ]
+    diagnostics = [
+        attrs.evolve(one, message=f"{one.message} {raw.advice.get(one.code, '')}".strip())
+        for one in found
+    ]
+    level = events["level"].fillna(0).astype("int16") if "level" in events else np.int16(0)
+    trace_class = draft.hooks.trace_class(draft.vendor)
+    with blaming(draft.vendor, "its subclass of Trace"):
+        trace = trace_class(
+            source=str(draft.path),
+            vendor=draft.vendor,
+            rank=draft.rank,
+            base_time_ns=raw.base_time_ns,
+            metadata=raw.metadata,
+            device_properties=raw.device_properties,
+            planes=draft.planes,
+            diagnostics=diagnostics,
+            events=events.assign(level=level),
+            steps=draft.steps,
+            incomplete_steps=draft.incomplete_steps,
+            markers=draft.markers,
+            args=raw.args,
         )
-    if changed or settings.steps_only or settings.symbol_resolver:
-        derived = [line for plane in trace.planes for line in plane.lines if line.derived]
-        trace = remove_lines(trace, derived)
-    return attrs.evolve(trace, diagnostics=kept, edited=stored.manifest.edited)
+        draft.trace = attrs.evolve(trace, diagnostics=(*diagnostics, overrun_warning(trace)))
+    draft.raw, draft.events = attrs.evolve(raw, events=pd.DataFrame()), pd.DataFrame()
+
+
+def derive_timelines(draft: Draft) -> None:
+    """The table grows column by column, as holding the old one too would double the memory."""
+    only = [STEPS_PLUGIN] if draft.settings.steps_only else None
+    planes, parts, args = derived(draft.trace, draft.hooks, only)
+    columns = dict(draft.trace.events.items())
+    draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
+    draft.trace = attrs.evolve(draft.trace, events=concatenate([columns, *parts]))

@@ -166,15 +166,6 @@ def summarize_launches(trace: Trace, calls: "pd.Series[bool]") -> list[Timeline]
     ]
 
 
-def add_timelines(trace: Trace, hooks: Hooks, only: Sequence[str] | None) -> Trace:
-    """Ask the plugins in `only`, or all."""
-    planes, parts, args = _derive(trace, hooks, only)
-    # Holding the old table while the longer one is built would double the peak memory.
-    columns = dict(trace.events.items())
-    trace = attrs.evolve(trace, planes=planes, events=pd.DataFrame(), args=args)
-    return attrs.evolve(trace, events=concatenate([columns, *parts]))
-
-
 def with_timeline(trace: AnyTrace, timeline: Timeline) -> AnyTrace:
     line = Line(next_line_id(trace.planes), timeline.name, derived=True)
     part, args = _as_events(timeline, line, trace.arg_store)
@@ -183,10 +174,12 @@ def with_timeline(trace: AnyTrace, timeline: Timeline) -> AnyTrace:
     return attrs.evolve(trace, planes=planes, events=events, args=args)
 
 
-def _derive(
+def derived(
     trace: Trace, hooks: Hooks, only: Sequence[str] | None
 ) -> tuple[tuple[Plane, ...], list[Columns], ArgStore]:
-    """Of timelines with one name on one plane, that of the plugin asked first counts."""
+    """Ask the plugins in `only`, or all. Return the planes and args with the timelines added, and
+    their events. Of timelines with one name on one plane, that of the plugin asked first counts.
+    """
     planes, args = trace.planes, trace.arg_store
     taken = {(plane.device, line.name) for plane in planes for line in plane.lines if line.derived}
     chosen: list[Timeline] = []

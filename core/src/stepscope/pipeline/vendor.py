@@ -115,11 +115,13 @@ def stored_vendor(raw: RawTrace, hooks: Hooks) -> str | None:
 
 
 def normalised(raw: RawTrace, hooks: Hooks, forced: str | None) -> tuple[str, RawTrace]:
-    stored = stored_vendor(raw, hooks)
-    if stored and forced in (None, stored):
-        return stored, raw
+    """Return the vendor of a recording, and the recording as that vendor reads it."""
     vendor = forced or strongest(claims_on(raw, hooks))
-    if vendor == GENERIC and not isinstance(raw, StoredTrace):
-        return vendor, without_derived_lines(raw)
+    if vendor == GENERIC:
+        raw = without_derived_lines(raw)
+    return vendor, without_quirks(raw, hooks, vendor)
+
+
+def without_quirks(raw: RawTrace, hooks: Hooks, vendor: str) -> RawTrace:
     changed = hooks.normalize_events(raw, vendor)
-    return vendor, standardise(changed, event_fields(hooks), vendor) if changed else raw
+    return standardise(changed, event_fields(hooks), vendor) if changed else raw

@@ -19,7 +19,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.pipeline.reading import header_of
 from stepscope.session.captures import Choice, Wanted, choose
 from stepscope.session.inputs import Inputs
-from stepscope.session.ranks import Part, assign_ranks, missing_ranks
+from stepscope.session.ranks import HeldTrace, Part, assign_ranks, missing_ranks
 from stepscope.session.reader import FileReader
 from stepscope.session.sorting import Sorter
 from stepscope.session.workers import nothing_readable, spread
@@ -191,9 +191,8 @@ def _lost_before_export(parts: list[Part], known: set[str]) -> list[Diagnostic]:
 
 def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
     for position, raw in enumerate(raws):
-        # Handed over by `pop`, so that nothing keeps the raw table alive beside the finished one.
-        header, take_raw = header_of(raw), [raw].pop
-        yield Part(path, position if len(raws) > 1 else None, header, take_raw, glance_at_raw(raw))
+        held, place = HeldTrace(raw), position if len(raws) > 1 else None
+        yield Part(path, place, header_of(raw), held.take, glance_at_raw(raw), in_memory=held)
 
 
 def _lone(path: Path, reader: FileReader) -> list[Part]:

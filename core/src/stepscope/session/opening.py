@@ -1,21 +1,28 @@
-"""Opens a session: finds the ranks in what `load` was given, and says how to load each."""
+"""Opens a session: finds the ranks in what `load` was given, and loads each through the cache."""
 
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import attrs
 
+from stepscope.formats.export import ExportHeader
 from stepscope.hooks.manager import Hooks
+from stepscope.model.args import ArgStore
+from stepscope.model.planes import Plane
 from stepscope.model.trace import LoadedWith, Trace
-from stepscope.pipeline.stages import Settings, build_trace
-from stepscope.session.caching import CachedBuild, key_of
+from stepscope.pipeline.draft import Draft, Settings
+from stepscope.pipeline.export_stages import stages_for
+from stepscope.pipeline.stages import derive_timelines, recording_stages
 from stepscope.session.captures import Wanted
-from stepscope.session.collection import FileLoader, Loader, Session
+from stepscope.session.collection import FileLoader, Session
 from stepscope.session.discovery import find_job
 from stepscope.session.inputs import Inputs
 from stepscope.session.ranks import Part
 from stepscope.session.reader import FileReader
-from stepscope.support.cache.store import NO_CACHE
+from stepscope.support.cache.folder import Folder
+from stepscope.support.cache.store import NO_CACHE, Cache, code_stamp, digest
 
 
 def open_session(
@@ -26,31 +33,97 @@ def open_session(
     executor: Executor | None = None,
 ) -> Session:
     """A lone file, and what is in memory, is loaded now. The ranks of a job load on demand."""
-    hooks = reader.hooks
     job = find_job(inputs, reader, capture, executor)
-    key = key_of(settings) if reader.cache.folder else None
-    cache = NO_CACHE if key is None else reader.cache
-
-    def loader(rank: int, part: Part) -> Loader:
-        recipe = (part.take_raw, part.path, rank, hooks, settings)
-        build: Loader = partial(build_trace, *recipe)
-        if cache.folder and part.stamp:
-            build = CachedBuild(cache, part.stamp, (key, part.position), *recipe)
-        return FileLoader(part.path, partial(_with_its_plugins, build, hooks))
-
-    loaders = {rank: loader(rank, part) for rank, part in sorted(job.ranks.items())}
-    parts = [(rank, str(part)) for rank, part in job.ranks.items()]
+    # A symbol resolver may answer differently each time.
+    cache = NO_CACHE if settings.symbol_resolver else reader.cache
+    key = digest(attrs.evolve(settings, steps_only=True)) if cache.folder else None
+    loaders = {
+        rank: FileLoader(part.path, _RankLoader(part, rank, reader.hooks, settings, cache, key))
+        for rank, part in sorted(job.ranks.items())
+    }
     return Session(
         {rank: load() if job.ranks[rank].held else load for rank, load in loaders.items()},
         job.diagnostics,
-        hooks,
+        reader.hooks,
         executor,
         reader.jobs,
         cache,
         stamps=tuple(part.stamp for part in job.ranks.values()),
-        key=(key, parts, job.diagnostics),
+        key=(key, [(rank, str(part)) for rank, part in job.ranks.items()], job.diagnostics),
     )
 
 
-def _with_its_plugins(build: Loader, hooks: Hooks) -> Trace:
-    return attrs.evolve(build(), loaded_with=LoadedWith(hooks))
+def cache_for(folder: Folder, hooks: Hooks) -> Cache:
+    """A plugin that was given as an object may hold any state, so nothing is kept with one."""
+    if not folder.cap_bytes:
+        with suppress(OSError):
+            folder.clear()
+        return NO_CACHE
+    modules = hooks.installed_modules()
+    code = None if modules is None else code_stamp(modules)
+    off = tuple(sorted(status.name for status in hooks.statuses if status.disabled))
+    return NO_CACHE if code is None else Cache(folder, digest(repr((code, hooks.statuses))), off)
+
+
+@attrs.frozen
+class _WithSteps:
+    """A trace with only the timeline `Steps`, as most commands want it, and its size before that.
+
+    So one entry of the cache serves every command, whatever it derives.
+    """
+
+    trace: Trace
+    rows: int
+    dtypes: dict[Any, Any]
+    planes: tuple[Plane, ...]
+    arg_blocks: int
+
+    def without_steps(self) -> Trace:
+        events = self.trace.events.iloc[: self.rows][list(self.dtypes)].astype(self.dtypes)
+        args = ArgStore(self.trace.arg_store.blocks[: self.arg_blocks])
+        return attrs.evolve(self.trace, events=events, planes=self.planes, args=args)
+
+
+@attrs.frozen
+class _RankLoader:
+    """`key` stands for the settings in the cache."""
+
+    part: Part
+    rank: int
+    hooks: Hooks
+    settings: Settings
+    cache: Cache
+    key: object
+
+    def __call__(self) -> Trace:
+        is_cached = self.cache.folder and self.part.stamp
+        trace = self._through_the_cache() if is_cached else self._built()
+        return attrs.evolve(trace, loaded_with=LoadedWith(self.hooks))
+
+    def _draft(self, settings: Settings) -> Draft:
+        return Draft(self.part.path, self.rank, self.hooks, settings)
+
+    def _built(self) -> Trace:
+        draft = self._draft(self.settings)
+        draft.raw = self.part.take_raw()
+        return draft.after(stages_for(draft)).trace
+
+    def _through_the_cache(self) -> Trace:
+        steps_only = self.settings.steps_only
+        what = ("trace", self.key, self.part.position, str(self.part.path), self.rank)
+        remember = partial(self.cache.remember, [self.part.stamp])
+        if isinstance(self.part.header, ExportHeader):  # it has timelines of its own
+            return remember((*what, steps_only), self._built)
+        if steps_only:
+            return remember(what, self._with_steps, stays_in_use=True).trace
+        draft = self._draft(self.settings)
+        draft.trace = remember(what, self._with_steps).without_steps()
+        return draft.after([derive_timelines]).trace
+
+    def _with_steps(self) -> _WithSteps:
+        draft = self._draft(attrs.evolve(self.settings, steps_only=True))
+        draft.raw = self.part.take_raw()
+        draft.after(recording_stages())
+        rows, dtypes = len(draft.trace.events), dict(draft.trace.events.dtypes.items())
+        planes, arg_blocks = draft.trace.planes, len(draft.trace.arg_store.blocks)
+        return _WithSteps(draft.after([derive_timelines]).trace, rows, dtypes, planes, arg_blocks)

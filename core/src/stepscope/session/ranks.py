@@ -27,6 +27,18 @@ _SIZE_IN_NAME = re.compile(rf"(?is).*{_METHOD}rank[-_=]?(\d+)")
 _REPLICA_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:dp|replica|engine)(?:[-_]?rank)?[-_=]?(\d+)")
 
 
+@attrs.define(eq=False)
+class HeldTrace:
+    """A raw trace that has been read, until a load takes it over and is free to drop its table."""
+
+    raw: RawTrace | None
+
+    def take(self) -> RawTrace:
+        raw, self.raw = self.raw, None
+        assert raw is not None, "a raw trace is loaded once"
+        return raw
+
+
 @attrs.frozen(eq=False)
 class Part:
     """One trace of an input. `position` counts from 0, and is None if the input has no other.
@@ -43,6 +55,7 @@ class Part:
     stamp: Stamp | None = None
     named_rank: int | None = None
     setting: int | None = None
+    in_memory: HeldTrace | None = None
 
     @property
     def rank(self) -> int | None:

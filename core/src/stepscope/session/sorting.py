@@ -14,7 +14,8 @@ from stepscope.hooks.manager import Hooks
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.trace import complete
-from stepscope.pipeline.stages import Settings, recorded_trace
+from stepscope.pipeline.draft import Draft, Settings
+from stepscope.pipeline.export_stages import stages_for
 from stepscope.session.captures import (
     Choice,
     ProfileRun,
@@ -46,7 +47,7 @@ def default_capture(
     for position, capture in reversed(list(enumerate(captures))):
         if not all(_may_lack_one(glance_at(part), largest) for part in capture.parts):
             return position
-        if any(_has_one(capture, at, reader, executor) for at in range(len(capture.parts))):
+        if any(_has_one(part, reader, executor) for part in capture.parts):
             return position
     return len(captures) - 1
 
@@ -58,12 +59,9 @@ def _may_lack_one(glance: Glance, largest: int) -> bool:
     return glance.is_cut_off or (is_alone and (is_small or glance.has_unfinished_step))
 
 
-def _has_one(capture: ProfileRun, at: int, reader: FileReader, executor: Executor | None) -> bool:
-    part = capture.parts[at]
+def _has_one(part: Part, reader: FileReader, executor: Executor | None) -> bool:
     judge = partial(_has_complete_step, path=part.path, hooks=reader.hooks)
-    if part.held:  # it can be taken only once, so it is put back
-        raw = part.take_raw()
-        capture.parts[at] = attrs.evolve(part, take_raw=[raw].pop)
+    if part.in_memory and (raw := part.in_memory.raw):  # it must stay there for the load
         return judge(lambda: raw)
     return reader.cache.remember(
         [part.stamp],
@@ -73,11 +71,13 @@ def _has_one(capture: ProfileRun, at: int, reader: FileReader, executor: Executo
 
 
 def _has_complete_step(take_raw: Callable[[], RawTrace], path: Path, hooks: Hooks) -> bool:
+    draft = Draft(path, 0, hooks, Settings(steps_only=True))
     try:
-        trace = recorded_trace(take_raw(), path, 0, hooks, Settings())
+        draft.raw = take_raw()
+        draft.after(stages_for(draft))
     except TraceError:
         return False
-    return bool(complete(trace).any())
+    return bool(complete(draft.trace).any())
 
 
 @attrs.define

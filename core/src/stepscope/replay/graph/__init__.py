@@ -1,4 +1,4 @@
-"""One rank's dependency graph. docs/replay.md has its rules."""
+"""One rank's dependency graph. docs/internals/replay-graph.md has its rules."""
 
 import attrs
 import numpy as np

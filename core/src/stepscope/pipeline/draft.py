@@ -1,0 +1,75 @@
+"""The draft of a trace, which the stages of a load fill in, and the settings that steer them."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Self
+
+import attrs
+import pandas as pd
+
+from stepscope.hooks.manager import GENERIC, Hooks
+from stepscope.hooks.rules import UserRule
+from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.planes import Plane
+from stepscope.model.raw import RawTrace
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import Role
+from stepscope.pipeline.captured_graphs import GraphCapture
+from stepscope.pipeline.classification import SymbolResolver
+
+
+@attrs.frozen
+class Settings:
+    """The options of `load` that decide what becomes of a raw trace."""
+
+    step_marker: re.Pattern[str] | None = None
+    steps_only: bool = False
+    symbol_resolver: SymbolResolver | None = None
+    vendor: str | None = None
+    rules: tuple[UserRule, ...] = ()
+    captures: tuple[GraphCapture, ...] = ()
+
+    @property
+    def finds_steps(self) -> bool:
+        """Whether they change what marks a step, so that an export's steps no longer hold."""
+        marks = any(rule.answers.get("role") == Role.STEP_MARKER for rule in self.rules)
+        return marks or self.step_marker is not None
+
+
+@attrs.define(eq=False, repr=False)
+class Draft:
+    """It alone holds the event table, so each stage's table is freed when the next replaces it.
+
+    `rank` counts if the file states none. The table starts in `raw`, is worked on as `events`,
+    and ends in `trace`.
+    """
+
+    path: Path
+    rank: int
+    hooks: Hooks
+    settings: Settings
+    raw: RawTrace = attrs.field(init=False)
+    vendor: str = GENERIC
+    events: pd.DataFrame = attrs.field(init=False)
+    planes: tuple[Plane, ...] = ()
+    steps: pd.DataFrame = attrs.field(init=False)
+    markers: pd.DataFrame = attrs.field(init=False)
+    incomplete_steps: frozenset[int] = frozenset()
+    # Problems with the steps are listed before those with the links, as they matter more.
+    of_steps: list[Diagnostic] = attrs.field(factory=list)
+    of_links: list[Diagnostic] = attrs.field(factory=list)
+    trace: Trace = attrs.field(init=False)
+
+    @property
+    def classifiers(self) -> list[str]:
+        """The plugins that classify its events, in order."""
+        return [self.vendor, GENERIC]
+
+    def after(self, stages: "Iterable[Stage]") -> Self:
+        for stage in stages:
+            stage(self)
+        return self
+
+
+Stage = Callable[[Draft], None]
