@@ -1,3 +1,5 @@
+"""Where the tests find their inputs."""
+
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]

@@ -45,25 +45,6 @@ def test_the_launch_shape_may_be_on_the_call_or_in_a_stat(file, xplane):
     assert rows(xplane.table("kernels"), "block", "registers") == [("[128, 1, 1]", 32)]
 
 
-@pytest.mark.parametrize(
-    ("call", "kernel", "uses"),
-    [
-        ("cudaLaunchKernel", "ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_tn", True),
-        ("cudaLaunchKernel", "nvjet_tst_128x256_64x4_2x1_v_bz_TNT", True),
-        ("cudaLaunchKernel", "volta_sgemm_128x64_nn", False),
-        ("cudaLaunchKernel", "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_stage3_ffma_aligna4", False),
-        ("cudaLaunchKernel", "vectorized_elementwise_kernel<4>", False),
-        ("cudaLaunchKernel", "my_matmul", None),
-        ("hipLaunchKernel", "Cijk_Alik_Bljk_BBS_BH_MT256x128x64_MI16x16x1_SN", True),
-        ("hipLaunchKernel", "Cijk_Ailk_Bljk_SB_MT64x64x8_SN", False),
-    ],
-)
-def test_tensor_cores(file, call, kernel, uses):
-    file.kernel(kernel, 10, 20, file.call(0, 5, call))
-
-    assert rows(file.table("kernels"), "tensor_cores") == [(uses,)]
-
-
 def test_by_family_keeps_kernels_that_have_none(command, file):
     for start, (name, length) in enumerate([("volta_sgemm", 10), ("nvjet_tst", 30), ("zzz", 5)]):
         file.kernel(name, start * 50 + 10, start * 50 + 10 + length, file.call(start, start + 1))

@@ -7,7 +7,8 @@ import pytest
 from stepscope import table
 from trace_file import load_one
 
-torch = pytest.importorskip("torch", reason="needs PyTorch")
+pytestmark = pytest.mark.torch
+torch = pytest.importorskip("torch")
 nn = torch.nn
 
 

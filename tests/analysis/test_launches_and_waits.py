@@ -2,8 +2,6 @@
 
 import pytest
 
-from stepscope import table
-from stepscope.testing import TraceBuilder
 from trace_file import rows
 
 PAGEABLE, PINNED = "DtoH (Device -> Pageable)", "HtoD (Pinned -> Device)"
@@ -144,16 +142,6 @@ def test_bandwidth_is_that_of_the_copies_with_a_size(command, file):
         ("device_to_host", "pageable", 1, 4, 0, None),
     ]
     assert "no_copy_sizes (2)" in command("copies", file.write()).err
-
-
-def test_xpu_tells_the_hosts_memory_by_a_letter():
-    builder = TraceBuilder(runtime="xpu_runtime", launch_name="urEnqueueUSMMemcpy")
-    builder.copy("M2D (MEMORY(Unknown) -> DEVICE)", 10, 40, builder.launch(0, 45))
-    builder.copy("H2D (HOST -> DEVICE)", 55, 70, builder.launch(50, 75))
-    trace = builder.build()
-
-    assert table("copies", trace)["host_memory"].tolist() == ["pageable", "pinned"]
-    assert rows(table("syncs", trace), "calls", "total_ns") == [(1, 45)]
 
 
 def test_xplane_tells_the_hosts_memory_in_a_stat(xplane):

@@ -20,8 +20,8 @@ profiler.export_chrome_trace(sys.argv[1])
 """
 
 
+@pytest.mark.torch
 def test_the_peak_of_a_recording_with_known_allocations(tmp_path):
-    pytest.importorskip("torch")
     # In a process of its own, as the host's total outlives each profiler.
     subprocess.run([sys.executable, "-c", KNOWN_ALLOCATIONS, tmp_path / "t.json"], check=True)
     trace = load_one(tmp_path / "t.json")

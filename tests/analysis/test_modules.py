@@ -78,8 +78,7 @@ def test_a_function_that_the_backward_pass_applies_is_no_recomputation(file):
     assert file.table("phases")["phase"].tolist() == ["backward"]
 
 
-def test_a_shared_module_is_rerun_under_the_parent_that_needed_it():
-    torch = pytest.importorskip("torch")
+def test_a_shared_module_is_rerun_under_the_parent_that_needed_it(torch):
     from torch.utils.checkpoint import checkpoint
 
     class Block(torch.nn.Sequential):
@@ -189,8 +188,7 @@ def test_name_scopes_are_the_modules_of_jax(xplane):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_a_real_checkpoint_is_recomputation_of_its_own_module(reentrant):
-    torch = pytest.importorskip("torch")
+def test_a_real_checkpoint_is_recomputation_of_its_own_module(torch, reentrant):
     from torch.utils.checkpoint import checkpoint
 
     class Net(torch.nn.Module):

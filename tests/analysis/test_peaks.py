@@ -1,59 +1,17 @@
-"""The peaks of a device: by its memory, from its file, or as given. The traces are simulated."""
+"""The peaks that a user gives, by a device's name or as figures. The traces are simulated."""
 
 import pytest
 
 from stepscope import DeviceSpec, StepscopeError
-from trace_file import rows
-from xplane_file import TPU
 
 
-def add(file, call="cudaLaunchKernel"):
+def add(file):
     """It moves 3 GB in a millisecond."""
     inputs = {"Input Dims": [[250_000_000], [250_000_000], []], "Input type": ["float"] * 2}
     inputs["Input type"].append("Scalar")
     file.operator("aten::add", 0, 30, args=inputs)
-    file.kernel("elementwise", 50, 50 + 10**6, file.call(10, 20, call))
+    file.kernel("elementwise", 50, 50 + 10**6, file.call(10, 20))
     return file
-
-
-@pytest.mark.parametrize(
-    ("name", "memory", "gbps"),
-    [
-        ("", 274_861_129_728, 6000),
-        ("AMD Radeon Graphics", 274_542_362_624, 6000),
-        ("AMD Instinct MI325X", 274_861_129_728, 6000),
-        ("", 206_141_652_992, 5300),
-        ("", 128 * 2**30, None),
-    ],
-)
-def test_memory_tells_an_mi325x_from_an_mi300x(file, name, memory, gbps):
-    device = {"name": name, "numSms": 304, "computeMajor": 9, "computeMinor": 4}
-    file.metadata["deviceProperties"] = [device | {"totalGlobalMem": memory}]
-
-    found = rows(add(file, "hipLaunchKernel").table("roofline"), "roof_share")
-
-    assert found == [(gbps and pytest.approx(3000 / gbps),)]
-
-
-@pytest.mark.parametrize(
-    ("model", "tflops", "gbps", "expected"),
-    [
-        ("TPU v5", 459.0, 2000.0, ("TPU v5", 0.5)),
-        ("TPU v6 Lite", 918.0, 1250.0, ("TPU v6e", 0.8)),
-        ("TPU v6 Lite", 0.0, 0.0, ("TPU v6e", pytest.approx(1000 / 1638))),
-        ("TPU v5", 0.0, 0.0, (None, None)),
-    ],
-)
-def test_a_tpu_has_the_peaks_that_its_file_states(xplane, model, tflops, gbps, expected):
-    xplane.plane(TPU).stats |= {
-        "device_type_string": model,
-        "peak_teraflops_per_second": tflops,
-        "peak_hbm_bw_gigabytes_per_second": gbps,
-    }
-    costs = {"hlo_category": "loop fusion", "flops": 1000, "bytes_accessed": 10**6}
-    xplane.event(TPU, "XLA Ops", "%fusion = bf16[8] fusion()", 0, 1000, shared=costs)
-
-    assert rows(xplane.table("roofline"), "device_spec", "roof_share") == [expected]
 
 
 @pytest.mark.parametrize(

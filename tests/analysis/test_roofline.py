@@ -211,8 +211,7 @@ def checkpointed(nn, torch):
 
 
 @pytest.mark.parametrize("make", [transformer, convolutional, checkpointed])
-def test_flops_equal_pytorchs_counter_forward_and_backward(make):
-    torch = pytest.importorskip("torch")
+def test_flops_equal_pytorchs_counter_forward_and_backward(torch, make):
     from torch.utils.flop_counter import FlopCounterMode
 
     model, batch = make(torch.nn, torch)
@@ -231,8 +230,7 @@ def test_flops_equal_pytorchs_counter_forward_and_backward(make):
     assert {name: found[name] for name in expected} == expected
 
 
-def test_causal_attention_counts_only_the_unmasked_part():
-    torch = pytest.importorskip("torch")
+def test_causal_attention_counts_only_the_unmasked_part(torch):
     query = torch.randn(2, 4, 8, 16)
     with torch.profiler.profile(record_shapes=True) as profiler:
         torch.nn.functional.scaled_dot_product_attention(query, query, query, is_causal=True)

@@ -4,6 +4,7 @@ import stepscope
 from stepscope import TraceError, table
 from trace_file import column
 
+pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
 
 

@@ -13,6 +13,7 @@ from stepscope.builtin.costs.recorded import call_of
 from stepscope.hooks.declarations import Cost, OperatorCall
 from stepscope.model.vocabulary import Precision
 
+pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch")
 flop_counter = pytest.importorskip("torch.utils.flop_counter")
 

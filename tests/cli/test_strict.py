@@ -90,7 +90,7 @@ def test_a_skipped_file_fails_it_if_it_looks_like_a_trace(command, tmp_path, fil
 
 
 def test_the_docs_list_the_codes():
-    page = (ROOT / "docs" / "diagnostics.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "diagnostics.md").read_text(encoding="utf-8")
 
     assert set(re.findall(r"`(\w+)`", page.split("## Strict")[1].split("|")[0])) == REPAIRED_OR_LOST
 

@@ -21,9 +21,9 @@ STEPSCOPE = [sys.executable, "-m", "stepscope"]
 BUSY = """
 import os, sys, tempfile, time
 from pathlib import Path
-from stepscope.cli.interrupts import run_interruptibly
+from stepscope.cli.process import run_interruptibly
 from stepscope.output.files import replacing
-from stepscope.processes import ProcessPool, run_as_the_command
+from stepscope.support.processes import ProcessPool, run_as_the_command
 
 def work():
     with tempfile.TemporaryDirectory():
@@ -41,7 +41,7 @@ if __name__ == "__main__":
 """
 SWALLOWING = """
 import signal, sys, time
-from stepscope.cli.interrupts import run_interruptibly
+from stepscope.cli.process import run_interruptibly
 
 class Finalised:
     def __del__(self):

@@ -58,7 +58,7 @@ def test_a_file_of_version_1_keeps_its_meaning(job):
 
 
 def test_the_example_in_the_docs_works_from_the_command_as_windows_saves_it(job, rules, command):
-    page = (ROOT / "docs" / "rules.md").read_text()
+    page = (ROOT / "docs" / "reference" / "rules.md").read_text()
     path = rules(re.search(r"(?s)```toml\n(.*?)```", page)[1].replace("\n", "\r\n"), "utf-8-sig")
 
     rows = command("steps", job.write(), "--rules", path, "--format", "json").json

@@ -3,30 +3,10 @@
 import pytest
 
 import stepscope
-from trace_file import column, counts, load_one, rows
+from trace_file import counts, load_one, rows
 
 US = 1000
 H100 = {"name": "NVIDIA H100 80GB HBM3", "computeMajor": 9}
-
-
-@pytest.mark.parametrize(("external_id", "own_ns"), [(1, 100), (2, 400), (3, 400)])
-def test_an_xpu_call_on_thread_0_lies_in_its_operator_if_that_was_running(
-    file, external_id, own_ns
-):
-    file.operator("aten::empty", 1000, 1400, args={"External id": 1})
-    file.operator("aten::mm", 1500, 1600, args={"External id": 2})
-    file.operator("aten::add", 1000, 1500, thread=2, args={"External id": 4})
-    args = {"correlation": 8, "External id": external_id}
-    file.event("xpu_runtime", "urUSMDeviceAlloc", 1050, 1350, thread=0, args=args)
-    file.event("xpu_driver", "zeMemAllocDevice", 1100, 1300, thread=0, args={"correlation": 8})
-
-    assert column(file.table("operators"), "host_self_ns") == {
-        "aten::empty": own_ns,
-        "aten::mm": 100,
-        "aten::add": 500,
-        "urUSMDeviceAlloc": 100,
-        "zeMemAllocDevice": 200,
-    }
 
 
 @pytest.mark.parametrize(
@@ -67,28 +47,6 @@ def test_a_copy_between_device_memories_blocks_only_if_its_call_waited(
 
     assert len(file.table("syncs")) == blocks
     assert ("sync" in file.table("idle").query("idle_ns > 0")["cause"].tolist()) == blocks
-
-
-@pytest.mark.parametrize(
-    ("device", "call", "ends_us", "overruns"),
-    [
-        (H100, "cudaLaunchKernelExC", 240, False),
-        ({"name": "NVIDIA B200"}, "cuLaunchKernelEx", 240, False),
-        ({"computeMajor": 12}, "cudaGraphLaunch", 240, False),
-        (H100, "cudaLaunchKernelExC", 200, True),
-        (H100, "cudaLaunchKernel", 240, True),
-        ({"computeMajor": 8}, "cudaLaunchKernelExC", 240, True),
-        ({"name": "NVIDIA A100-SXM4-40GB"}, "cudaLaunchKernelExC", 240, True),
-    ],
-)
-def test_a_dependent_launch_is_no_overrun(file, device, call, ends_us, overruns):
-    file.metadata["deviceProperties"] = [device]
-    file.kernel("ahead", 30 * US, 230 * US, file.call(0, 5))
-    file.kernel("early", 190 * US, ends_us * US, file.call(10, 15, call))
-
-    assert ("overrunning_work" in counts(file.load())) == overruns
-    for table in ("kernels", "launches"):
-        assert column(file.table(table), "overruns") == {"ahead": overruns, "early": False}
 
 
 def test_an_allocation_from_the_python_exporter_is_an_instant(file):

@@ -243,7 +243,7 @@ def test_a_predicted_gain_is_within_ten_percent_of_a_real_fix(pair):
 
 
 def test_the_docs_show_every_real_pair_as_it_is_now(shared):
-    page = (ROOT / "docs" / "accuracy.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "accuracy.md").read_text(encoding="utf-8")
 
     rows = [
         *predictions.rows(predictions.OWN, RECORDINGS),

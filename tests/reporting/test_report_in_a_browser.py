@@ -56,10 +56,14 @@ def opened(browser, traces, folder, **options):
     assert problems == []
 
 
-@pytest.fixture(scope="module", params=INPUTS)
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=[pytest.mark.shared] if SHARED_TRACES in path.parents else [])
+        for name, path in INPUTS.items()
+    ],
+)
 def report(request, browser, tmp_path_factory):
-    if SHARED_TRACES in INPUTS[request.param].parents:
-        request.getfixturevalue("shared")
     traces = stepscope.TraceCollection(dict(stepscope.load(INPUTS[request.param])))
     with opened(browser, traces, tmp_path_factory.mktemp("report")) as page:
         yield page, traces

@@ -118,7 +118,7 @@ def test_a_new_process_finds_every_class_of_an_entry(cache_folder):
     program = """
 import sys, stepscope
 from stepscope.advice import summary
-from stepscope.pipeline.job.reading import FileReader
+from stepscope.session.reader import FileReader
 if sys.argv[1] == "second":
     FileReader.read = summary.summarize_with = None
 for source in sys.argv[2:]:

@@ -1,4 +1,4 @@
-"""Our plugins keep the contract, and plugins that are wrong do not."""
+"""A sound plugin keeps the contract, and plugins that are wrong do not."""
 
 import inspect
 
@@ -6,54 +6,8 @@ import attrs
 import pandas as pd
 import pytest
 
-import stepscope_cuda
-import stepscope_mtia
-import stepscope_rocm
-import stepscope_tpu
-import stepscope_xpu
-from places import SHARED_TRACES
-from simulation.dialects import KERNELS, as_old_xpu
-from simulation.run import Run
 from stepscope import Claim, Diagnostic, Role, Rule, apply_rules, hookimpl
 from stepscope.testing import TraceBuilder, VendorContract
-from unitrace_file import as_unitrace
-
-
-class WithRealSamples(VendorContract):
-    @pytest.fixture(autouse=True)
-    def _needs_the_traces(self, shared):
-        pass
-
-
-class TestCuda(WithRealSamples):
-    plugin = stepscope_cuda.plugin
-    samples = (
-        SHARED_TRACES / "cuda/a100_event_sync.json.gz",
-        SHARED_TRACES / "nsys/h100_two_gpus.sqlite",
-    )
-
-
-class TestRocm(WithRealSamples):
-    plugin = stepscope_rocm.plugin
-    samples = (
-        SHARED_TRACES / "rocm/mi250_no_version_keys.json.gz",
-        SHARED_TRACES / "xplane/jax_mi300.xplane.pb",
-    )
-
-
-class TestTpu(WithRealSamples):
-    plugin = stepscope_tpu.plugin
-    samples = (SHARED_TRACES / "xplane/jax_tpu_v6e.xplane.pb",)
-
-
-class TestMtia(WithRealSamples):
-    plugin = stepscope_mtia
-    samples = (SHARED_TRACES / "other/mtia_inference.json.gz",)
-
-
-class TestXpu(VendorContract):
-    plugin = stepscope_xpu.plugin
-    samples = (as_old_xpu(Run(1)).encode(), as_unitrace(Run(1), KERNELS).content())
 
 
 class Sound:

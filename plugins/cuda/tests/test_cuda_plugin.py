@@ -4,6 +4,7 @@ import pytest
 
 from stepscope import EventType, Registry, Role
 from stepscope_cuda import CudaTrace
+from trace_file import column, counts, rows
 
 
 @pytest.mark.parametrize(
@@ -102,3 +103,46 @@ def test_a_plain_word_gives_a_family_only_when_no_operator_does(file):
     families = file.load().events.query("role == 'kernel'")["family"]
 
     assert families.astype("str").fillna("none").tolist() == ["optimiser", "elementwise", "none"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "uses"),
+    [
+        ("ampere_fp16_s16816gemm_fp16_128x128_ldg8_f2f_tn", True),
+        ("nvjet_tst_128x256_64x4_2x1_v_bz_TNT", True),
+        ("volta_sgemm_128x64_nn", False),
+        ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_stage3_ffma_aligna4", False),
+        ("vectorized_elementwise_kernel<4>", False),
+        ("my_matmul", None),
+    ],
+)
+def test_a_kernels_name_tells_whether_it_uses_tensor_cores(file, kernel, uses):
+    file.kernel(kernel, 10, 20, file.call(0, 5))
+
+    assert rows(file.table("kernels"), "tensor_cores") == [(uses,)]
+
+
+US = 1000
+H100 = {"name": "NVIDIA H100 80GB HBM3", "computeMajor": 9}
+
+
+@pytest.mark.parametrize(
+    ("device", "call", "ends_us", "overruns"),
+    [
+        (H100, "cudaLaunchKernelExC", 240, False),
+        ({"name": "NVIDIA B200"}, "cuLaunchKernelEx", 240, False),
+        ({"computeMajor": 12}, "cudaGraphLaunch", 240, False),
+        (H100, "cudaLaunchKernelExC", 200, True),
+        (H100, "cudaLaunchKernel", 240, True),
+        ({"computeMajor": 8}, "cudaLaunchKernelExC", 240, True),
+        ({"name": "NVIDIA A100-SXM4-40GB"}, "cudaLaunchKernelExC", 240, True),
+    ],
+)
+def test_a_dependent_launch_is_no_overrun(file, device, call, ends_us, overruns):
+    file.metadata["deviceProperties"] = [device]
+    file.kernel("ahead", 30 * US, 230 * US, file.call(0, 5))
+    file.kernel("early", 190 * US, ends_us * US, file.call(10, 15, call))
+
+    assert ("overrunning_work" in counts(file.load())) == overruns
+    for table in ("kernels", "launches"):
+        assert column(file.table(table), "overruns") == {"ahead": overruns, "early": False}

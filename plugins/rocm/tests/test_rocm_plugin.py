@@ -4,7 +4,7 @@ import pytest
 
 from stepscope import Registry, table
 from stepscope.testing import TraceBuilder
-from trace_file import column, load_one, recorded
+from trace_file import column, load_one, recorded, rows
 
 
 @pytest.fixture
@@ -112,3 +112,16 @@ def test_jax_on_rocm_keeps_its_busy_time(shared):
     assert devices.loc[0, ["vendor", "events", "busy_ns"]].tolist() == ["rocm", 60, 3_995_965]
     assert devices["busy_ns"].equals(table("devices", generic)["busy_ns"])
     assert set(trace.events.query("name == '__amd_rocclr_copyBuffer.kd'")["role"]) == {"copy"}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "uses"),
+    [
+        ("Cijk_Alik_Bljk_BBS_BH_MT256x128x64_MI16x16x1_SN", True),
+        ("Cijk_Ailk_Bljk_SB_MT64x64x8_SN", False),
+    ],
+)
+def test_a_kernels_name_tells_whether_it_uses_tensor_cores(file, kernel, uses):
+    file.kernel(kernel, 10, 20, file.call(0, 5, "hipLaunchKernel"))
+
+    assert rows(file.table("kernels"), "tensor_cores") == [(uses,)]

@@ -4,8 +4,9 @@ import pandas as pd
 import pytest
 
 from stepscope import EventType, Role, table
+from stepscope.testing import TraceBuilder
 from stepscope_xpu import XpuTrace
-from trace_file import column, counts
+from trace_file import column, counts, rows
 
 
 def launch(file, start=0, end=5, name="urEnqueueKernelLaunch"):
@@ -119,3 +120,31 @@ def test_launches_with_no_kernels_are_a_broken_capture_and_not_an_idle_device(fi
     assert isinstance(trace, XpuTrace)
     assert trace.devices == ()
     assert "device tracing failed" in messages["no_device_events"]
+
+
+def test_a_letter_tells_the_hosts_memory():
+    builder = TraceBuilder(runtime="xpu_runtime", launch_name="urEnqueueUSMMemcpy")
+    builder.copy("M2D (MEMORY(Unknown) -> DEVICE)", 10, 40, builder.launch(0, 45))
+    builder.copy("H2D (HOST -> DEVICE)", 55, 70, builder.launch(50, 75))
+    trace = builder.build()
+
+    assert table("copies", trace)["host_memory"].tolist() == ["pageable", "pinned"]
+    assert rows(table("syncs", trace), "calls", "total_ns") == [(1, 45)]
+
+
+@pytest.mark.parametrize(("external_id", "own_ns"), [(1, 100), (2, 400), (3, 400)])
+def test_a_call_on_thread_0_lies_in_its_operator_if_that_was_running(file, external_id, own_ns):
+    file.operator("aten::empty", 1000, 1400, args={"External id": 1})
+    file.operator("aten::mm", 1500, 1600, args={"External id": 2})
+    file.operator("aten::add", 1000, 1500, thread=2, args={"External id": 4})
+    args = {"correlation": 8, "External id": external_id}
+    file.event("xpu_runtime", "urUSMDeviceAlloc", 1050, 1350, thread=0, args=args)
+    file.event("xpu_driver", "zeMemAllocDevice", 1100, 1300, thread=0, args={"correlation": 8})
+
+    assert column(file.table("operators"), "host_self_ns") == {
+        "aten::empty": own_ns,
+        "aten::mm": 100,
+        "aten::add": 500,
+        "urUSMDeviceAlloc": 100,
+        "zeMemAllocDevice": 200,
+    }

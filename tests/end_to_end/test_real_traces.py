@@ -13,6 +13,8 @@ from stepscope_cuda import CudaTrace
 from stepscope_rocm import RocmTrace
 from trace_file import counts, load_one
 
+pytestmark = pytest.mark.shared
+
 REPAIRED = "cpu/label_with_quotes.json.gz"
 FILES = sorted(str(path.relative_to(SHARED_TRACES)) for path in SHARED_TRACES.rglob("*.json.gz"))
 CLASSES = {"cuda": CudaTrace, "rocm": RocmTrace}
@@ -136,7 +138,6 @@ def test_a_trace_with_no_plugin_loads_with_right_device_times(shared, expected, 
         assert device_figures(trace).items() <= expected[name].items()
 
 
-@pytest.mark.usefixtures("shared")
 def test_exposed_communication_of_a_ddp_job():
     (device,) = table("devices", reference("cuda/a100_ddp_collective_args.json.gz")).itertuples()
 
@@ -144,7 +145,6 @@ def test_exposed_communication_of_a_ddp_job():
     assert round(device.exposed_communication_ns / 1e6, 2) == 39.53
 
 
-@pytest.mark.usefixtures("shared")
 def test_a_slow_loader_shows_as_input_until_it_is_fixed():
     slow = reference("cuda/resnet50_workers0.json.gz")
     (loader,) = table("operators", slow).query("name.str.contains('DataLoader')").itertuples()
@@ -159,7 +159,6 @@ def test_a_slow_loader_shows_as_input_until_it_is_fixed():
     assert after["input_ns"] < before["input_ns"] / 10
 
 
-@pytest.mark.usefixtures("shared")
 @pytest.mark.parametrize(
     ("name", "code", "evidence"),
     [
@@ -175,7 +174,6 @@ def test_the_first_finding_is_the_known_fault(name, code, evidence):
     assert ("launch_bound" in set(found["code"])) == (code == "input")  # the loop has no kernel
 
 
-@pytest.mark.usefixtures("shared")
 @pytest.mark.parametrize(
     ("name", "scale", "step_ms"),
     [("resnet50_workers0", "input=0", 117), ("v100_ns_resolution", "device_compute=0.5", 50)],

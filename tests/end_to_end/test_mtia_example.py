@@ -8,7 +8,8 @@ import pytest
 import stepscope
 import stepscope_mtia
 from made_up_plugins import install
-from places import ROOT
+from places import ROOT, SHARED_TRACES
+from stepscope.testing import VendorContract
 from trace_file import load_one
 
 
@@ -51,3 +52,9 @@ def test_its_table_is_a_command(path, on_device, command, monkeypatch):
 
     assert {(row["stream"], row["wait_on_stream"]): row["total_ns"] for row in rows} == expected
     assert "stream-waits" in command("tables").out
+
+
+@pytest.mark.shared
+class TestMtia(VendorContract):
+    plugin = stepscope_mtia
+    samples = (SHARED_TRACES / "other/mtia_inference.json.gz",)
