@@ -1,9 +1,11 @@
-"""Holds `stepscope summary` to its targets on a 1 GB trace, beside HolisticTraceAnalysis.
+"""Times `stepscope summary` on a 1 GB trace, beside HolisticTraceAnalysis.
 
-    python benchmarks/compare.py SEED_TRACE [--runs N] [--without-peer] [--without-10gb]
+    python benchmarks/compare.py [SEED_TRACE] [--megabytes N] [--runs N]
+        [--without-peer] [--without-10gb]
 
 It builds the traces and the peer's environment under benchmarks/.work, and keeps each command's
-output there. It exits 1 if a target is missed. It needs Linux, 16 GB of disk and 20 GB of memory.
+output there. It exits 1 if a ratio is beyond its limit. It needs Linux, and at the full size 16 GB
+of disk and 20 GB of memory.
 """
 
 import argparse
@@ -14,11 +16,13 @@ import statistics
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from damage_trace import damage
+from inputs import RECORDINGS, add_trace_arguments, build_trace
 from measuring import (
     HERE,
     WORK,
@@ -30,44 +34,31 @@ from measuring import (
     report,
     stepscope,
 )
-from repeat_trace import repeat
 
-REPEATS = 19
 PEER = "HolisticTraceAnalysis==0.5.0"
 DAMAGED_EVENTS = 1000
 SMALL = HERE.parent / "core" / "src" / "stepscope" / "samples" / "slow_loader.json.gz"
 # With kernels and their shapes, each finding has work to do.
-SMALL_CUDA = HERE.parent / "tests" / "data" / "recordings" / "h100" / "item_before.json.gz"
+SMALL_CUDA = RECORDINGS / "h100" / "item_before.json.gz"
 _SMALL_RUNS = 3
 
 
 class Target(NamedTuple):
     what: str
     measured: float
-    must: float | None
-    aim: float | None = None
+    limit: float | None
     at_least: bool = False
 
     @property
     def is_met(self) -> bool:
-        if self.must is None:
+        if self.limit is None:
             return True
-        return self.measured >= self.must if self.at_least else self.measured <= self.must
-
-
-def _repeated(seed: Path, times: int, output: Path) -> None:
-    repeat(seed, output, times)
+        return self.measured >= self.limit if self.at_least else self.measured <= self.limit
 
 
 def _gzipped(trace: Path, output: Path) -> None:
     with trace.open("rb") as plain, gzip.open(output, "wb", compresslevel=6) as packed:
         shutil.copyfileobj(plain, packed)
-
-
-def build_trace(seed: Path, times: int = 1) -> Path:
-    """Each has a folder of its own, as the peer reads all that a folder has."""
-    folder = seed.name.partition(".")[0] + (f"_{times}" if times > 1 else "")
-    return prepared(WORK / folder / "trace.json", partial(_repeated, seed, REPEATS * times))
 
 
 def variants_of(trace: Path) -> dict[str, Path]:
@@ -88,9 +79,9 @@ def scan(trace: Path) -> Cost:
     return Cost(time.perf_counter() - started, len(buffer))
 
 
-def one_round(seed: Path, with_10gb: bool, costs: dict[str, list[Cost]]) -> None:
+def one_round(build: Callable[..., Path], with_10gb: bool, costs: dict[str, list[Cost]]) -> None:
     """What is compared runs close in time, as a shared machine's speed drifts."""
-    variants = variants_of(trace := build_trace(seed))
+    variants = variants_of(trace := build())
     costs["first run"].append(measure("first", *stepscope("summary", trace)))
     costs["second run"].append(measure("second", *stepscope("summary", trace), keeps_cache=True))
     costs["another table, cached"].append(
@@ -100,7 +91,7 @@ def one_round(seed: Path, with_10gb: bool, costs: dict[str, list[Cost]]) -> None
         costs[name].append(measure(name, *stepscope("summary", path)))
     costs["floor"].append(scan(trace))
     if with_10gb:
-        large = stepscope("summary", build_trace(seed, 10))
+        large = stepscope("summary", build(times=10))
         costs["ten times the input"].append(measure("large", *large))
     for _ in range(_SMALL_RUNS):
         costs["small trace"].append(measure("small", *stepscope("summary", SMALL)))
@@ -127,9 +118,9 @@ def targets_of(costs: dict[str, list[Cost]], size: int, together: int) -> list[T
 
     peak = max(cost.peak_bytes for cost in costs["first run"])
     targets = [
-        Target("Peak memory, to the file", peak / size, 0.75, 0.4),
+        Target("Peak memory, to the file", peak / size, 0.75),
         Target("The same, of all processes", together / size, None),
-        Target("Second run, to the first", ratio("second run", "first run"), 1 / 3, 0.1),
+        Target("Second run, to the first", ratio("second run", "first run"), 1 / 3),
         Target("Gzipped, to plain", ratio("gzipped", "first run"), 1.4),
         Target(f"{DAMAGED_EVENTS:,} damaged events, to none", ratio("damaged", "first run"), 1.5),
         Target("Small trace, to import pandas", ratio("small trace", "import pandas"), 2),
@@ -139,35 +130,36 @@ def targets_of(costs: dict[str, list[Cost]], size: int, together: int) -> list[T
         targets.append(Target("Ten times the input", ratio("ten times the input", "first run"), 11))
     if PEER in costs:
         targets.insert(
-            0, Target("Times as fast as the peer", ratio(PEER, "first run"), 15, 30, True)
+            0, Target("Times as fast as the peer", ratio(PEER, "first run"), 15, at_least=True)
         )
     return targets
 
 
 def print_targets(targets: list[Target]) -> None:
-    print(f"\n{'':32}{'measured':>9}{'must':>7}{'aim':>7}")
+    print(f"\n{'':32}{'measured':>9}{'limit':>7}")
     for one in targets:
-        limits = "".join(f"{limit:7.3g}" if limit else " " * 7 for limit in (one.must, one.aim))
-        print(f"{one.what:32}{one.measured:9.2f}{limits}{'' if one.is_met else '  MISSED'}")
+        limit = f"{one.limit:7.3g}" if one.limit else ""
+        print(f"{one.what:32}{one.measured:9.2f}{limit}{'' if one.is_met else '  MISSED'}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
+    add_trace_arguments(parser)
     parser.add_argument("--runs", type=int, default=5, help="the peer runs between them")
     parser.add_argument("--without-peer", action="store_true")
-    parser.add_argument("--without-10gb", action="store_true")
+    parser.add_argument("--without-10gb", action="store_true", help="skip ten times the input")
     arguments = parser.parse_args()
 
-    trace, costs = build_trace(arguments.seed), defaultdict(list)
+    build = partial(build_trace, arguments.seed, arguments.megabytes)
+    trace, costs = build(), defaultdict(list)
     size = trace.stat().st_size
     print(f"{size / 1e9:.2f} GB trace, {len(os.sched_getaffinity(0))} cores")
     measure("small", *stepscope("summary", SMALL))  # compiles what Python has not yet
     for number in range(arguments.runs):
         if number == arguments.runs // 2 and not arguments.without_peer:
-            job = (peer_python(PEER), HERE / "hta_job.py", build_trace(arguments.seed).parent)
+            job = (peer_python(PEER), HERE / "hta_job.py", build().parent)
             costs[PEER].append(measure("peer", *job))
-        one_round(arguments.seed, not arguments.without_10gb, costs)
+        one_round(build, not arguments.without_10gb, costs)
     check_results_agree()
     for name, own in costs.items():
         report(name, own)

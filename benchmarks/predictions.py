@@ -2,7 +2,8 @@
 
     python benchmarks/predictions.py [REFERENCE_TRACES]
 
-It prints the tables of docs/accuracy.md. Without the reference traces it leaves out their pair.
+It prints the tables of docs/reference/accuracy.md. Without the reference traces it leaves out
+their pair.
 """
 
 import sys

@@ -17,7 +17,7 @@ _OF_THE_CAPTURE = re.compile(rb'"ph": "M"|"cat": "Trace"|"s": "g"')
 def repeat(source: Path, output: Path, times: int) -> None:
     """Write `times` copies of a gzipped trace's events, each with later times, ids and steps.
 
-    The source must be as Kineto wrote it, with integer times.
+    The source must be laid out as Kineto wrote it. Times move by whole microseconds.
     """
     opening, key, rest = gzip.decompress(source.read_bytes()).partition(_EVENTS_KEY)
     body, bracket, closing = rest.rpartition(b"\n  ]")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from stepscope.formats.xplane.categories import is_stored_timeline
+from stepscope.formats.xplane.categories import is_stored_timeline, is_stream
 from stepscope.formats.xplane.space import XSpace
 
 _IDS = {b"correlation_id", b"id", b"_p", b"_c"}
@@ -36,8 +36,9 @@ def repeat_xplane(seed: Path, output: Path, least_bytes: int) -> None:
 def _strip(plane: Any) -> None:
     grouping = (b"group_id", b"step_name")
     names = plane.stat_metadata
+    has_streams = any(is_stream(line.name.decode()) for line in plane.lines)
     for position, line in reversed(list(enumerate(plane.lines))):
-        if is_stored_timeline(plane.name.decode(), line.name.decode(), line.id):
+        if is_stored_timeline(plane.name.decode(), line.name.decode(), line.id, has_streams):
             del plane.lines[position]
             continue
         for event in line.events:

@@ -1,8 +1,9 @@
 """Measures the report of a 1 GB trace and of 1,024 ranks: its size, and how soon it shows.
 
-    python benchmarks/report.py SEED_TRACE FOLDER_OF_RANKS
+    python benchmarks/report.py [SEED_TRACE [FOLDER_OF_RANKS]] [--megabytes N] [--ranks N]
 
-The inputs are those of compare.py and job.py. It needs Chromium, and exits 1 if a target is missed.
+The inputs are those of compare.py and job.py. It needs Chromium, and exits 1 if a figure is
+beyond its limit.
 """
 
 import argparse
@@ -11,8 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from compare import build_trace
-from job import SIZES, build_job
+from inputs import add_job_argument, add_trace_arguments, build_job, build_trace
 from measuring import HERE, WORK, measure, report, stepscope
 
 MOST_BYTES = 12_000_000
@@ -42,12 +42,13 @@ def times_to_show(file: Path) -> tuple[float, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
-    parser.add_argument("seeds", type=Path, help="a folder with one .json.gz for each rank")
+    add_trace_arguments(parser)
+    add_job_argument(parser)
+    parser.add_argument("--ranks", type=int, default=1024, help="the job's size")
     arguments = parser.parse_args()
     inputs = {
-        "trace": build_trace(arguments.seed),
-        "job": build_job(sorted(arguments.seeds.glob("*.json.gz")), SIZES[-1]),
+        "trace": build_trace(arguments.seed, arguments.megabytes),
+        "job": build_job(arguments.job, arguments.ranks),
     }
 
     for name, path in inputs.items():

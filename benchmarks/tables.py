@@ -1,6 +1,6 @@
 """Times each table beside the load, on the 1 GB trace of compare.py.
 
-    python benchmarks/tables.py SEED_TRACE
+    python benchmarks/tables.py [SEED_TRACE] [--megabytes N]
 
 It exits 1 if a table takes longer than the load.
 """
@@ -8,16 +8,16 @@ It exits 1 if a table takes longer than the load.
 import argparse
 import sys
 import time
-from pathlib import Path
 
 import stepscope
-from compare import build_trace
+from inputs import add_trace_arguments, build_trace
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("seed", type=Path, help="the gzipped trace to repeat")
-    path = build_trace(parser.parse_args().seed)
+    add_trace_arguments(parser)
+    arguments = parser.parse_args()
+    path = build_trace(arguments.seed, arguments.megabytes)
 
     registry = stepscope.Registry()
     started = time.perf_counter()
