@@ -1,4 +1,7 @@
-"""Runs `stepscope summary TRACE`, and prints the wall time of each stage instead of the summary."""
+"""Runs `stepscope summary TRACE`, and prints the wall time of each stage instead of the summary.
+
+The trace must not be in the cache. The stages of a load appear under their names in the source.
+"""
 
 import io
 import sys
@@ -8,19 +11,16 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
 
-from stepscope.cli import process
+from stepscope.cli.process import pause_for_imports
 
-# Each is timed where its caller looks it up. A stage does not count those inside it.
-STAGES = {
-    "readers.kineto.gather": "decode",
-    "pipeline.job.reading.read": "build the table, drop broken events",
-    "pipeline.stages.link_parents": "nest",
-    "pipeline.caching.recorded_trace": "classify, link, group into steps",
-    "pipeline.caching.add_timelines": "classify, link, group into steps",
-    "advice.proposing.graph_for": "build the graph",
-    "analysis.run._run_rank": "seek findings, beside the tables",
-    "analysis.run._concluded": "replay",
-    "advice.proposing.skeleton_of": "replay",
+# The work before and after a load's stages. Each function is replaced where its caller looks it
+# up, and its time excludes that of the others inside it.
+AROUND_THE_LOAD = {
+    ("formats.kineto", "gather"): "decode",
+    ("session.reader", "read"): "build the table, drop broken events",
+    ("session.runner", "_run_rank"): "seek findings, beside the tables",
+    ("advice.proposing", "graph_for"): "build the graph",
+    ("advice.proposing", "skeleton_of"): "replay",
 }
 seconds: Counter[str] = Counter()
 
@@ -37,19 +37,34 @@ def timed(stage: str, function: Callable[..., object]) -> Callable[..., object]:
     return run
 
 
+def time_the_stages() -> None:
+    from stepscope.pipeline.draft import Draft
+    from stepscope.session.runner import _Reduction
+
+    for (module, name), stage in AROUND_THE_LOAD.items():
+        home = import_module(f"stepscope.{module}")
+        setattr(home, name, timed(stage, getattr(home, name)))
+    _Reduction.finish = timed("replay", _Reduction.finish)
+    after = Draft.after
+    Draft.after = lambda draft, stages: after(draft, [timed(one.__name__, one) for one in stages])
+
+
 def summarise(trace: str) -> None:
-    process.pause_for_imports()
-    for place, stage in STAGES.items():
-        module, _, name = f"stepscope.{place}".rpartition(".")
-        setattr(home := import_module(module), name, timed(stage, getattr(home, name)))
+    pause_for_imports()
+    from stepscope.cli.app import main
+    from stepscope.support.processes import run_as_the_command
+
+    time_the_stages()
+    run_as_the_command(owns_the_process=True)  # or it would use one core
     sys.argv = ["stepscope", "summary", trace]
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), suppress(SystemExit):
-        import_module("stepscope.cli.app").main()
+        main()
 
 
 if __name__ == "__main__":
-    timed("import, print and the rest", summarise)(sys.argv[1])
-    if not seconds["replay"]:
-        sys.exit(f"{sys.argv[1]} was not summarised afresh")
+    path = sys.argv[1]
+    timed("import, print and the rest", summarise)(path)
+    if missed := sorted(set(AROUND_THE_LOAD.values()) - set(seconds)):
+        sys.exit(f"{path} was not summarised afresh. These stages did not run: {missed}")
     for stage, own in seconds.items():
         print(f"{stage:38}{own:6.2f} s")

@@ -1,13 +1,18 @@
 """The benchmarks' inputs are the work of their seeds again."""
 
+import subprocess
+import sys
+
 import pytest
 
+import stages
 import stepscope
 from inputs import JOB_SEED, TRACE_SEED, XPLANE_SEED, write_rank
 from places import SHARED_TRACES
 from repeat_trace import repeat
 from repeat_xplane import repeat_xplane
 from stepscope import table
+from stepscope.pipeline.stages import recording_stages
 from trace_file import counts, load_one
 
 
@@ -51,3 +56,13 @@ def test_repeated_ranks_are_one_job_whose_collectives_all_match(tmp_path):
 
     assert collectives["rank"].value_counts().to_dict() == dict.fromkeys(range(4), 5)
     assert collectives["wait_ns"].notna().all()
+
+
+def test_the_stages_that_are_timed_are_those_that_a_summary_runs():
+    """The script names functions of the source, so moving one of those breaks it."""
+    printed = subprocess.check_output([sys.executable, stages.__file__, TRACE_SEED], text=True)
+
+    assert {line[:38].strip() for line in printed.splitlines()} >= {
+        *stages.AROUND_THE_LOAD.values(),
+        *(stage.__name__ for stage in recording_stages()),
+    }
