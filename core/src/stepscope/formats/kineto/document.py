@@ -5,12 +5,11 @@ the guess. Anything else goes through the slow path: a wrong guess, the end of t
 """
 
 import codecs
-import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain, islice
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Generic
 
@@ -36,7 +35,6 @@ _BARE_ARRAY = re.compile(rb'\s*\[(?=\s*(\]|\{.*?"ph"))', re.DOTALL)
 _PHASE = re.compile(PHASE.pattern.encode())
 _LATE_RANK = b'"distributedInfo"'
 _CLOSING_CHUNKS = 64
-_MOST_NESTED_KEYS = 16
 _CUT_OFF = "The file is cut off, as when a job is killed while it writes"
 
 
@@ -139,6 +137,7 @@ class Document:
         self.chunks = self._until_it_stops(source.chunks)
         with self._within_depth():
             self.offset, rest = self._read_opening()
+        self.metadata.pop("traceEvents", None)
         self.chunks = chain([rest] if rest else [], self.chunks)
 
     def blocks(self, decoder: Decoder[Events]) -> Iterator[Events]:
@@ -185,29 +184,27 @@ class Document:
         if bare := _BARE_ARRAY.match(text):
             self.is_bare = True
             return mark + bare.end(), bytes(text[bare.end() :])
-        searched, nested = 0, 0
-        while len(text) < limits.LARGEST_METADATA and nested < _MOST_NESTED_KEYS:
-            if key := _EVENTS_KEY.search(text, searched):
-                if self._take_opening(text[: key.end()]):
-                    return mark + key.end(), bytes(text[key.end() :])
-                searched, nested = key.end(), nested + 1
-            elif chunk := next(self.chunks, b""):
-                searched = max(searched, len(text) - 1024)
-                text += chunk
-            else:
-                break
+        searched = 0
+        with closing(envelope.MetadataParser()) as parser:
+            while len(text) < limits.LARGEST_METADATA:
+                if key := _EVENTS_KEY.search(text, searched):
+                    if self._take_opening(parser, text, searched := key.end()):
+                        return mark + searched, bytes(text[searched:])
+                elif chunk := next(self.chunks, b""):
+                    searched = max(searched, len(text) - 1024)
+                    text += chunk
+                else:
+                    break
         raise self._no_events_in(text)
 
-    def _take_opening(self, text: bytearray) -> bool:
-        """If closing the text gives valid JSON, its key is at the top level and not in a value."""
-        closed = text + b"]}"
+    def _take_opening(self, parser: envelope.MetadataParser, text: bytearray, end: int) -> bool:
+        """Keep the metadata before `end`, unless the `traceEvents` there is nested in a value."""
         try:
-            self.metadata = envelope.parsed(closed)
-        except ValueError as error:
-            if isinstance(error, json.JSONDecodeError) and error.pos >= len(error.doc) - 1:
+            if not parser.opens_events(text, end):
                 return False
-            self.metadata = self._mended(closed)
-        self.metadata.pop("traceEvents", None)
+            self.metadata = parser.values
+        except ValueError:
+            self.metadata = self._mended(text[:end] + b"]}")
         return True
 
     def _mended(self, text: bytes | bytearray) -> dict[str, Any]:
@@ -250,18 +247,18 @@ class Document:
 
     def _refuse_a_second_array(self, text: bytearray) -> None:
         """JSON does not say which of two equal keys counts, and they may be of different runs."""
-        keys = islice(_MORE_EVENTS.finditer(text), _MOST_NESTED_KEYS)
-        if any(_is_whole(text[: key.end()] + b"]}") for key in keys):
-            raise TraceError(
-                f'{self._source.path}: it has the key "traceEvents" more than once, as when files '
-                "are pasted together. Give the original files, or join the arrays into one."
-            )
+        utf8 = text.decode(errors="replace").encode()
+        with suppress(ValueError), closing(envelope.MetadataParser()) as parser:
+            if any(parser.opens_events(utf8, key.end()) for key in _MORE_EVENTS.finditer(utf8)):
+                raise TraceError(
+                    f'{self._source.path}: it has the key "traceEvents" more than once, as when '
+                    "files are pasted together. Give the original files, or join the arrays into "
+                    "one."
+                )
 
     def _closing_values(self, text: bytearray) -> dict[str, Any]:
-        try:
-            return envelope.parsed(text)
-        except ValueError:
-            pass
+        with suppress(ValueError), closing(envelope.MetadataParser()) as parser:
+            return parser.finish(text)
         if self._has_more_events(text):
             return envelope.salvaged(text, past_faults=False)
         if len(text) > limits.LARGEST_METADATA:

@@ -1,15 +1,34 @@
-"""The keys around `traceEvents`, which profilers and users paste in unchecked."""
+"""The metadata of a Chrome JSON file: the top-level keys before and after `traceEvents`.
+
+ijson parses it. Profilers paste user text into it unchecked, so it may be invalid. Then it is
+repaired or, failing that, its readable keys are salvaged.
+"""
 
 import codecs
 import json
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+
+import ijson  # type: ignore[import-untyped]
 
 from stepscope.formats.kineto.repair import Form, repair
 from stepscope.formats.values import whole_number
 from stepscope.hooks.declarations import Header, Source
+
+# ijson's C backend crashes on an integer of over 4,300 digits, and garbles lone surrogates.
+_IJSON = ijson.get_backend("python")
+# Outside strings, ijson refuses Python's NaN and Infinity, and accepts typos such as +1 and -.5.
+_STRING_OR_NOT_JSON = re.compile(
+    rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity|(?<![eE])\+|-\.|\.[eE]|[^\t\n\r -~]', re.DOTALL
+)
+_NAN = "-0E+999"
+_RESPELT = {b"NaN": b" %b " % _NAN.encode(), b"Infinity": b" 1e999 ", b"-Infinity": b" -1e999 "}
+# ijson has no limit, but code that walks the values recurses.
+_DEEPEST = 900
 
 _READ_BY_US = "distributedInfo|baseTimeNanoseconds|deviceProperties|traceEvents"
 _END = re.compile(r"\s*\Z")
@@ -48,8 +67,59 @@ def devices_of(metadata: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
     }
 
 
+class MetadataParser:
+    """Parses a JSON object with ijson. Invalid JSON raises ValueError. Close it after use."""
+
+    def __init__(self) -> None:
+        self._builder, self._parser = ijson.ObjectBuilder(), _IJSON.basic_parse_coro(self)
+        self._parsed_bytes = self._depth = 0
+        self._key, self._is_at_events = "", False
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return dict(self._builder.value)
+
+    def opens_events(self, text: bytes | bytearray, end: int) -> bool:
+        """Parse on to `end`, and return whether the top-level `traceEvents` array opens there.
+
+        ijson reports no offsets, so the caller stops it at each place where the array may open.
+        """
+        piece, self._parsed_bytes = text[self._parsed_bytes : end], end
+        self._feed(_STRING_OR_NOT_JSON.sub(lambda at: at[1] or _RESPELT.get(at[0], b"?"), piece))
+        return self._is_at_events
+
+    def finish(self, text: bytearray) -> dict[str, Any]:
+        """Parse the rest of `text`, which must complete the object, and return the values."""
+        self.opens_events(text, len(text))
+        self._feed(b"")
+        return self.values
+
+    def close(self) -> None:
+        with suppress(ijson.JSONError, ValueError):  # the object is usually still open
+            self._parser.close()
+
+    def send(self, token: tuple[str, Any]) -> None:
+        """Take the next token from ijson."""
+        kind, value = token
+        self._is_at_events = (kind, self._depth, self._key) == ("start_array", 1, "traceEvents")
+        self._key = value if kind == "map_key" else ""
+        self._depth += kind.startswith("start_") - kind.startswith("end_")
+        if self._depth > _DEEPEST:
+            raise RecursionError
+        if isinstance(value, Decimal):
+            value = math.nan if str(value) == _NAN else _number(str(value))
+        self._builder.event(kind, value)
+
+    def _feed(self, piece: bytes) -> None:
+        try:
+            with suppress(StopIteration):  # an empty piece ends the input
+                self._parser.send(piece)
+        except ijson.JSONError as error:
+            raise ValueError(error) from None
+
+
 def _number(text: str) -> int | float:
-    """Tools that rewrite a trace may spell every number as a float: rank 1 becomes 1.0."""
+    """Read a whole float as an int, since tools that rewrite a trace may turn rank 1 into 1.0."""
     value = float(text)
     return round(Decimal(text)) if value.is_integer() and 1 <= abs(value) < 2**63 else value or 0
 
@@ -57,15 +127,10 @@ def _number(text: str) -> int | float:
 _DECODER = json.JSONDecoder(strict=False, parse_float=_number)
 
 
-def parsed(content: bytes | bytearray) -> dict[str, Any]:
-    """Raise ValueError unless it is valid."""
-    values: dict[str, Any] = json.loads(content.decode(), parse_float=_number)
-    return values
-
-
 def repaired(content: bytes | bytearray) -> dict[str, Any] | None:
-    text = content.decode("latin-1").lstrip()
-    return parsed(found[0]) if (found := repair(text, 0, _FORM)) else None
+    """Return the values of an invalid object, or None if it is past repair."""
+    found = repair(content.decode("latin-1").lstrip(), 0, _FORM)
+    return _DECODER.decode(found[0].decode()) if found else None
 
 
 def salvaged(content: bytes | bytearray, *, past_faults: bool = True) -> dict[str, Any]:
