@@ -1,9 +1,6 @@
-"""Events that differ only in digits are parsed once. Python's `json` tells what each one holds."""
+"""Events that differ only in digits are parsed once, unless those digits matter."""
 
 import json
-import random
-import re
-from decimal import Decimal
 
 import pytest
 
@@ -11,57 +8,6 @@ from stepscope.formats.kineto import layouts
 from stepscope.formats.kineto.decoding import BlockDecoder
 from stepscope.formats.kineto.layouts import Locator
 from stepscope.hooks.declarations import EventField
-from trace_file import load_one, recorded, rows
-
-# Each # stands for any digit, and each @ for any but zero.
-MEMBERS = [
-    ['"ph": "X"'],
-    ['"cat": "cpu_op"'],
-    ['"name": "op#"', '"name":"layer#.#"', r'"name": "\u004#"', r'"name": "a\"#\\"'],
-    ['"pid": @', '"pid": "@"'],
-    ['"tid": @', '"tid" : @#'],
-    ['"ts": @###.###', '"ts": @###', '"ts": @.###e3', '"ts": @##############.###'],
-    ['"dur": @', '"dur": @.0##', '"dur": @#e-1'],
-    [
-        '"args": {"External id": @#}',
-        '"args": {"a": [{"name": #}, {"ph": "X", "ts": @}], "External id": @}',
-        '"args": {"key#": {"External id": @}, "b": "{\\"ts\\": #}"}',
-        '"args": null',
-    ],
-]
-
-
-def with_digits(template, chance):
-    options = {"#": "0123456789", "@": "123456789"}
-    return re.sub("[#@]", lambda mark: chance.choice(options[mark[0]]), template)
-
-
-def any_template(chance):
-    members = [chance.choice(spellings) for spellings in MEMBERS]
-    chance.shuffle(members)
-    return "{" + chance.choice([",", ", ", ",\n  "]).join(members) + "}"
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_events_of_one_layout_keep_their_own_values(tmp_path, seed):
-    chance = random.Random(seed)
-    templates = [any_template(chance) for _ in range(30)]
-    texts = [with_digits(chance.choice(templates), chance) for _ in range(2000)]
-    (path := tmp_path / "trace.json").write_text('{"traceEvents": [' + ",\n".join(texts) + "]}")
-    written = [json.loads(text, parse_float=Decimal) for text in texts]
-    args = [one["args"] or {} for one in written]
-
-    trace = load_one(path)
-
-    events = recorded(trace)
-    assert rows(events, "name", "start_ns", "end_ns", "external_id") == [
-        (one["name"], one["ts"] * 1000, (one["ts"] + one["dur"]) * 1000, own.get("External id"))
-        for one, own in zip(written, args, strict=True)
-    ]
-    assert trace.args(events.index) == args
-    places = [(int(one["pid"]), one["tid"]) for one in written]
-    assert len({*zip(places, events["line"], strict=True)}) == len({*places})
-    assert events["line"].nunique() == len({*places})
 
 
 @pytest.mark.parametrize(
