@@ -4,8 +4,8 @@
         [--without-peer] [--without-10gb]
 
 It builds the traces and the peer's environment under benchmarks/.work, and keeps each command's
-output there. It exits 1 if a ratio is beyond its limit. It needs Linux, and at the full size 16 GB
-of disk and 20 GB of memory.
+output there. It exits 1 if a ratio is beyond its limit, and the limits are set for the full size.
+It needs Linux, and at that size 16 GB of disk and 20 GB of memory.
 """
 
 import argparse

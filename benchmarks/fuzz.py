@@ -158,6 +158,7 @@ def main() -> int:
     signal.signal(signal.SIGALRM, _on_alarm)
     faulthandler.enable()
     warnings.simplefilter("error")
+    warnings.simplefilter("ignore", stepscope.StepscopeWarning)  # damaged input should give it
     if given.replay:
         return int(replay(given.replay, Registry()) > 0)
     folder = given.output or Path(tempfile.mkdtemp(prefix="stepscope-fuzz-"))

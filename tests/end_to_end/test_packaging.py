@@ -61,6 +61,8 @@ def environment(tmp_path_factory):
 
 
 def test_from_built_wheels_one_plugin_at_a_time(source, environment, tmp_path):
+    pytest.importorskip("build.env")  # a folder named build would pass for the package itself
+    pytest.importorskip("hatchling")
     wheels = {}
     for name, folder in PACKAGES.items():
         run(sys.executable, "-m", "build", "-n", "-o", tmp_path / name, folder, cwd=source)
