@@ -37,6 +37,7 @@ def open_session(
     # A symbol resolver may answer differently each time.
     cache = NO_CACHE if settings.symbol_resolver else reader.cache
     key = digest(attrs.evolve(settings, steps_only=True)) if cache.folder else None
+    names = [(rank, str(part)) for rank, part in job.ranks.items()]
     loaders = {
         rank: FileLoader(part.path, _RankLoader(part, rank, reader.hooks, settings, cache, key))
         for rank, part in sorted(job.ranks.items())
@@ -49,7 +50,7 @@ def open_session(
         reader.jobs,
         cache,
         stamps=tuple(part.stamp for part in job.ranks.values()),
-        key=(key, [(rank, str(part)) for rank, part in job.ranks.items()], job.diagnostics),
+        key=(key, settings.steps_only, names, job.diagnostics),
     )
 
 

@@ -1,10 +1,10 @@
 """Runs analyses in one pass over a session's ranks, and gives tables with their diagnostics."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import pandas as pd
@@ -23,6 +23,8 @@ from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection, request_for
 from stepscope.support.errors import PluginError, TraceError
 from stepscope.support.processes import aside, can_fork
+
+Value = TypeVar("Value")
 
 # With fewer, a fork costs more than it saves.
 MANY_EVENTS = 500_000
@@ -66,11 +68,17 @@ class Results:
         if analysis.reads == "events" and (self.diagnostics["code"] == "aggregated").any():
             notes, found = (), [_NEEDS_TIMELINE]
         elif analysis.caveats and len(table.columns):
-            with request.blaming():
-                found = list(analysis.caveats(table))
+            found = _caveats(request, partial(analysis.caveats, table))
         caveats = as_table(found)
         diagnostics = pd.concat([self.diagnostics, caveats], ignore_index=True)
         return Outcome(table, diagnostics, notes, tuple(caveats["code"]))
+
+
+def _caveats(request: Request, find: Callable[[], Iterable[Diagnostic]]) -> list[Diagnostic]:
+    found = _attempt(request, lambda: list(find()))
+    if isinstance(found, PluginError):
+        return [Diagnostic("plugin_table_failed", 1, f"Its caveats are not known, as {found}")]
+    return found
 
 
 def run_one(session: Session, request: Request, selection: Selection) -> Outcome:
@@ -109,7 +117,7 @@ class _Task:
     """A request, and the tasks of the analyses that it uses, by name."""
 
     request: Request
-    uses: dict[str, "_Task"]
+    uses: dict[str, "_Task"] | PluginError
 
 
 @attrs.define
@@ -124,19 +132,22 @@ class _Plan:
         for task in self.tasks:
             if task.request.analysis is analysis and task.request.arguments == request.arguments:
                 return task
-        with request.blaming():
-            if analysis in users:
-                raise ValueError("it uses itself")
-            used = [
-                request_for(one, self.scope.hooks)
-                if isinstance(one, str)
-                else Request(one, plugin=request.plugin)
-                for one in (analysis.uses(self.scope) if callable(analysis.uses) else analysis.uses)
-            ]
-        used = [attrs.evolve(one, may_fail=request.may_fail) for one in used]
-        uses = {one.analysis.name: self.add(one, (*users, analysis)) for one in used}
+        uses = _attempt(request, partial(self._add_used, request, users))
         self.tasks.append(task := _Task(request, uses))
         return task
+
+    def _add_used(self, request: Request, users: tuple[Analysis, ...]) -> dict[str, _Task]:
+        analysis, tasks = request.analysis, {}
+        for one in analysis.uses(self.scope) if callable(analysis.uses) else analysis.uses:
+            if isinstance(one, str):
+                used = request_for(one, self.scope.hooks)
+            else:
+                used = Request(one, plugin=request.plugin)
+            if used.analysis in (*users, analysis):
+                raise ValueError("it uses itself")
+            used = attrs.evolve(used, may_fail=request.may_fail)
+            tasks[used.analysis.name] = self.add(used, (*users, analysis))
+        return tasks
 
 
 @attrs.frozen(eq=False)
@@ -191,7 +202,7 @@ def _as_table(value: object) -> pd.DataFrame:
     return value
 
 
-def _attempt(request: Request, compute: Callable[[], Any]) -> Any:
+def _attempt(request: Request, compute: Callable[[], Value]) -> Value | PluginError:
     """Return the value, or the plugin's error if the table may fail."""
     try:
         with request.blaming():
@@ -224,7 +235,7 @@ class _Reduction:
                 Diagnostic("plugin_table_failed", 1, f"A table is left out, as {table}")
             )
             return pd.DataFrame()
-        return _as_table(table)
+        return table
 
     def diagnostics(self) -> pd.DataFrame:
         """Damage to another rank's file bears on the selected rank, which was compared with it."""
@@ -240,28 +251,26 @@ class _Reduction:
         return as_table([*self.session.diagnostics, *self._found], unreadable, of_ranks)
 
     def _reduced(self, task: _Task, by_rank: dict[int, Any]) -> Any:
+        result = partial(self._result, _unless_failed(task.uses))
         by_rank = {rank: _unless_failed(value) for rank, value in by_rank.items()}
         if (reduce := task.request.analysis.reduce) is None:
             return stacked(by_rank)
-        result = partial(self._result, task)
         job = Job(self.scope, by_rank, result, self.diagnostics(), self._revisit)
         if not isinstance(value := reduce(job, **task.request.arguments), Result):
             return value
         self._found += value.diagnostics
         return value.value
 
-    def _result(self, task: _Task, used: Analysis | str) -> Any:
+    def _result(self, uses: dict[str, _Task], used: Analysis | str) -> Any:
         name = used if isinstance(used, str) else used.name
-        if name not in task.uses:
+        if name not in uses:
             raise ValueError(f"{name!r} is not among the analyses that it `uses`")
-        value = _unless_failed(self._values[task.uses[name]])
-        return self._combined(task.uses[name], None) if isinstance(value, pd.DataFrame) else value
+        value = _unless_failed(self._values[uses[name]])
+        return self._combined(uses[name], None) if isinstance(value, pd.DataFrame) else value
 
     def _combined(self, task: _Task, rank: int | None) -> pd.DataFrame:
-        table, combine = (
-            _as_table(_unless_failed(self._values[task])),
-            task.request.analysis.combine,
-        )
+        combine = task.request.analysis.combine
+        table = _as_table(_unless_failed(self._values[task]))
         table = table[table["rank"] == rank] if rank is not None and "rank" in table else table
         return (combine(table) if combine else table).reset_index(drop=True)
 
@@ -272,7 +281,7 @@ class _Reduction:
         return results
 
 
-def _unless_failed(value: Any) -> Any:
+def _unless_failed(value: Value | PluginError) -> Value:
     if isinstance(value, PluginError):
         raise value
     return value
