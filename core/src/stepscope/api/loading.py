@@ -74,7 +74,7 @@ def load(
     if jobs is not None and jobs < 1:
         raise StepscopeError(f"jobs is a number of processes from 1 up, not {jobs}.")
     inputs = sort_inputs(source)
-    hooks, settings = prepare(
+    hooks, settings = _hooks_and_settings(
         registry, vendor, rules, step_marker, steps_only, symbol_resolver, graph_capture
     )
     kept = cache_for(_folder(cache), hooks) if cache else NO_CACHE
@@ -89,7 +89,7 @@ def _folder(cache: bool | PathLike) -> Folder:
     return Folder() if isinstance(cache, bool) else Folder(Path(cache).expanduser().absolute())
 
 
-def prepare(
+def _hooks_and_settings(
     registry: Registry | None = None,
     vendor: str | None = None,
     rules: PathLike | Iterable[PathLike] | None = None,
@@ -98,23 +98,23 @@ def prepare(
     symbol_resolver: SymbolResolver | None = None,
     graph_capture: PathLike | Iterable[PathLike] | None = None,
 ) -> tuple[Hooks, Settings]:
-    """Check the options of `load`."""
+    """Check the options of `load`, and return the plugins and the settings that they name."""
     hooks = (registry or Registry()).hooks
     check_vendor(vendor, hooks)
     own_rules = tuple(
-        rule for file in _listed(rules) for rule in read_rules(Path(file).expanduser())
+        rule for file in _as_list(rules) for rule in read_rules(Path(file).expanduser())
     )
     settings = Settings(_compiled(step_marker), steps_only, symbol_resolver, vendor, own_rules)
-    captures = tuple(_captures(_listed(graph_capture), hooks, settings))
+    captures = tuple(_captures(_as_list(graph_capture), hooks, settings))
     return hooks, attrs.evolve(settings, captures=captures)
 
 
-def _listed(paths: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
+def _as_list(paths: PathLike | Iterable[PathLike] | None) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
 
 
 def _captures(paths: list[PathLike], hooks: Hooks, settings: Settings) -> Iterator[GraphCapture]:
-    """Read each file alone, as one rank may have a file for each batch size."""
+    """Yield the graph captures. Each file is read alone, as a rank may have several."""
     plain = Settings(steps_only=True, vendor=settings.vendor, rules=settings.rules)
     for file in expand(paths):
         session = open_session(Inputs({file: True}), FileReader(hooks), plain)
@@ -145,7 +145,9 @@ def trace_handler(
     """
     if not isinstance(folder, str | os.PathLike | None):
         raise TypeError("write on_trace_ready=trace_handler(), with a folder or callback= if any")
-    hooks, settings = prepare(**options)  # a mistake should not wait for the first cycle
+    hooks, settings = _hooks_and_settings(
+        **options
+    )  # a mistake should not wait for the first cycle
     root = None if folder is None else Path(folder).expanduser().absolute()
 
     def handle(profiler: Profiler) -> None:
@@ -160,7 +162,7 @@ def trace_handler(
 
 
 def _kept(profiler: Profiler, root: Path) -> Path:
-    """The ranks of one cycle end on the same step, and so share a folder."""
+    """Save a recording in a folder named after its last step, which its ranks thus share."""
     capture = root / f"step{getattr(profiler, 'step_num', 0)}"
     stem = f"{socket.gethostname()}_{os.getpid()}"
     try:
@@ -169,7 +171,7 @@ def _kept(profiler: Profiler, root: Path) -> Path:
     except OSError as error:
         raise StepscopeError(f"{capture}: cannot make the folder: {error.strerror}.") from None
     earlier = sum(name.startswith(f"{stem}.") for name in taken)
-    # If one of those was removed, that number is another's.
+    # If an earlier file was removed, the next number may be taken.
     names = (f"{stem}.{number}.pt.trace.json.gz" for number in count(earlier))
     save_profile(profiler, file := capture / next(name for name in names if name not in taken))
     return file

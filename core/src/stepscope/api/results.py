@@ -1,4 +1,4 @@
-"""`stepscope.table`, `summary` and `diff`, and how their caller hears of diagnostics.
+"""`stepscope.table`, `summary` and `diff`, and how they pass diagnostics to their caller.
 
 The analyses are imported when they are needed, as they may import the public names themselves.
 """
@@ -91,14 +91,14 @@ def selection_of(rank: int | None, steps: range | slice | None) -> Selection:
 
 
 def _with_diagnostics(table: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.DataFrame:
-    """The values are plain ones, since pandas writes `attrs` into a Parquet file as JSON."""
+    """Put the diagnostics in `attrs`, as plain values, since pandas saves `attrs` as JSON."""
     rows = diagnostics.astype(object)
     table.attrs["diagnostics"] = rows.where(rows.notna(), None).to_dict("records")
     return table
 
 
 def warn_of_lost_input(diagnostics: pd.DataFrame) -> None:
-    """Call it straight from a public function, so that the warning points at that one's caller."""
+    """Warn if input was lost. Call it from a public function, so that it points at user code."""
     lost = diagnostics[diagnostics["code"].isin(LOST)]
     lines = []
     for code, rows in lost.groupby("code", sort=False):

@@ -1,4 +1,4 @@
-"""`stepscope.export`, `report` and `charts`. What does their work is slow to import."""
+"""`stepscope.export`, `report` and `charts`, which import their slow modules only when called."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -108,7 +108,7 @@ def charts(
     registry: Registry | None = None,
     executor: Executor | None = None,
 ) -> "dict[str, Figure]":
-    """Return that page's charts as plotly figures, by name. One without data is left out."""
+    """Return the report's charts as plotly figures, by name. One without data is left out."""
     from stepscope.reporting.charts import all_charts
     from stepscope.reporting.charts.chart import figures_of
     from stepscope.reporting.charts.steps import diff_charts

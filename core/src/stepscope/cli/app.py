@@ -1,4 +1,4 @@
-"""The `stepscope` command."""
+"""The `stepscope` command: its subcommands and their flags."""
 
 from importlib import metadata
 from itertools import pairwise
@@ -12,7 +12,7 @@ from stepscope.cli import flags
 from stepscope.cli.failures import explaining_errors
 from stepscope.cli.flags import LoadingFlags, loads_traces
 from stepscope.support.errors import StepscopeError
-from stepscope.support.wording import printable
+from stepscope.support.wording import printable, size
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
@@ -31,6 +31,8 @@ share. For more, each table is a command too:
 
 
 class _CommandsAndTables(TyperGroup):
+    """The group of commands, in which each table's name is a command too."""
+
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         # Finding a table loads the plugins, and that comes before its flags are parsed.
         words = [word for argument in args for word in argument.split("=", 1)]
@@ -98,11 +100,11 @@ def summary(
     how: LoadingFlags,
 ) -> None:
     """Show on one screen where the time went."""
-    from stepscope.cli import destination, inputs, views
+    from stepscope.cli import commands, destination, inputs
 
     loading = inputs.Loading(paths, how)
     to = destination.Destination(flags.Format.TABLE, output, loading.inputs)
-    views.summary(loading, inputs.selection(rank, steps), top, to)
+    commands.summary(loading, inputs.selection(rank, steps), top, to)
 
 
 @app.command()
@@ -121,11 +123,10 @@ def report(
     how: LoadingFlags,
 ) -> None:
     """Write one HTML page to share, which needs no server and no network."""
-    from stepscope.cli import inputs
-    from stepscope.cli.views import run_report
+    from stepscope.cli import commands, inputs
 
     loading = inputs.Loading(paths, how)
-    run_report(loading, output, inputs.selection(rank, steps), device_spec)
+    commands.report(loading, output, inputs.selection(rank, steps), device_spec)
 
 
 @app.command()
@@ -142,11 +143,11 @@ def pies(
     by_shape: flags.ByShape = False,
 ) -> None:
     """Show each operator's share of device and host time."""
-    from stepscope.cli import destination, inputs, views
+    from stepscope.cli import commands, destination, inputs
 
     loading = inputs.Loading(paths, how)
     to = destination.Destination(format, output, loading.inputs)
-    views.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
+    commands.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
 
 
 @app.command()
@@ -210,12 +211,11 @@ def export(
     ] = False,
 ) -> None:
     """Write traces into one file, with derived timelines, for Perfetto and other tools."""
-    from stepscope.cli import inputs
-    from stepscope.cli.export import run_export
+    from stepscope.cli import commands, inputs
 
     loading = inputs.Loading(paths, how, spreads_ranks=False)
     selected = inputs.selection(rank, steps)
-    run_export(loading, output, selected, aggregate, align_clocks, critical_path)
+    commands.export(loading, output, selected, aggregate, align_clocks, critical_path)
 
 
 @app.command()
@@ -224,9 +224,9 @@ def demo(
     disable_plugin: flags.DisablePlugin = None,
 ) -> None:
     """Show the summary of a bundled trace."""
-    from stepscope.cli import views
+    from stepscope.cli import commands
 
-    views.demo(plugin, disable_plugin)
+    commands.demo(plugin, disable_plugin)
 
 
 @app.command()
@@ -272,9 +272,28 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
 ) -> None:
     """Show where loaded traces are cached and how much is, or clear that."""
-    from stepscope.cli.cache import run_cache
+    from stepscope.support.cache.folder import CAP_VARIABLE, Folder
 
-    run_cache(clear or action == "clear")
+    folder, clear = Folder(), clear or action == "clear"
+    try:
+        if not folder.cap_bytes and not clear:
+            folder.clear()
+        distrust = folder.why_not_private()
+        sizes = [stat.st_size for stat in folder.contents().values()]
+        if clear:
+            folder.clear()
+    except OSError as error:
+        verb = "clear" if clear else "list"
+        raise StepscopeError(f"{folder.path}: cannot {verb} it: {error.strerror}.") from None
+    held = f"{len(sizes):,} {'entry' if len(sizes) == 1 else 'entries'}, {size(sum(sizes))}"
+    if clear:
+        print(f"Removed {held} from {printable(folder.path)}" if sizes else "The cache is empty.")
+    else:
+        print(f"Folder  {printable(folder.path)}")
+        print(f"Holds   {held if sizes else 'nothing'}")
+        print(f"Cap     {size(folder.cap_bytes)}, set by {CAP_VARIABLE}")
+        if distrust:
+            print(f"It is not used, as {distrust}. Make it private, or set XDG_CACHE_HOME.")
 
 
 @app.command()
@@ -292,6 +311,6 @@ def new_plugin(
 
 
 def main() -> None:
-    """Run the command. `entry.main` adds what concerns the whole process."""
+    """Run the command. `entry.main` wraps this with the handling of signals and streams."""
     with explaining_errors():
         app(prog_name="stepscope")

@@ -1,4 +1,4 @@
-"""Where a result goes, in which format, and the gate behind `--strict`."""
+"""Where a result goes and in which format, and the check behind `--strict`."""
 
 import os
 import sys
@@ -38,7 +38,10 @@ def standard_error() -> Console:
 
 
 class Destination:
-    """Checks its arguments when it is made, so that a mistake does not wait for a long load."""
+    """Standard output or a file, and a format. FOLDED and HTML are refused, unless in `also`.
+
+    It checks its arguments when it is made, so that a mistake is reported before a long load.
+    """
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Destination:
 
 
 def check_strictly(how: LoadingFlags, *diagnostics: pd.DataFrame) -> None:
-    """Call it last, as the output is given either way."""
+    """Under `--strict`, exit 1 if input was repaired or lost. Call it after the output."""
     found = REPAIRED_OR_LOST & {code for table in diagnostics for code in table["code"]}
     if how.strict and found:
         line = f"Failed --strict, as input was repaired or lost: {', '.join(sorted(found))}."

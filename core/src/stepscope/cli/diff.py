@@ -65,7 +65,7 @@ def _percent(text: str) -> float:
 
 
 def _gate(diff: Diff, limit: float) -> tuple[int, str]:
-    """Return the exit status and the verdict. Some ranks can fail a job, but not pass it."""
+    """Return the exit status and verdict. With ranks missing, a run can fail but not pass."""
     change_ns, base_ns = diff.step["change_ns"], diff.step["base_ns"]
     failed = bool(100 * change_ns > limit * base_ns)
     if diff.unseen and not failed:

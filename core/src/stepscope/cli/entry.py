@@ -9,7 +9,7 @@ from stepscope.cli.process import pause_for_imports, run_guarded, run_interrupti
 
 def main() -> None:
     pause_for_imports()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # they are slow to start, and unused
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads are slow to start, and unused
     status = run_interruptibly(_run)
     gc.freeze()  # or Python would search all objects for garbage as it exits
     sys.exit(status)

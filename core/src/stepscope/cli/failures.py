@@ -43,7 +43,7 @@ def explaining_errors() -> Iterator[None]:
 
 
 def _is_for_lack_of_memory(error: BaseException | None) -> bool:
-    """The file or plugin that happened to ask for the last byte is not to blame."""
+    """Whether memory ran out anywhere in the error's chain. No file or plugin is then to blame."""
     while error is not None:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
             return True

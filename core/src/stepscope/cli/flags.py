@@ -1,4 +1,4 @@
-"""The flags that say how to load traces. A field here is a flag of each command that loads."""
+"""The flags that several commands share."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import attrs
 import typer
 
-# Typer would answer a file that cannot be read with the usage, and an output need not be readable.
+# Typer would print the usage for an unreadable file, and an output need not be readable.
 path_option = partial(typer.Option, readable=False)
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Trace files, folders or globs.")]
@@ -91,6 +91,8 @@ FormatFlag = Annotated[
 
 @attrs.frozen
 class LoadingFlags:
+    """How to load traces. Each field is a flag of every command that loads them."""
+
     step_marker: StepMarker = None
     rules: Rules = None
     graph_capture: GraphCapture = None
@@ -105,7 +107,7 @@ class LoadingFlags:
 
 
 def loads_traces(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Show typer the flags in place of the command's parameter `how`, which gets their values."""
+    """Replace a command's parameter `how` with the loading flags, whose values it then gets."""
     shared = inspect.signature(LoadingFlags).parameters
     offered = [one for name, one in shared.items() if name not in without]
 
@@ -124,7 +126,7 @@ def loads_traces(*, without: Collection[str] = ()) -> Callable[[Command], Comman
 
 
 def declared(command: Command, parameters: Iterable[inspect.Parameter]) -> Command:
-    """Give the command these parameters, as far as typer can tell."""
+    """Set the signature from which typer reads the command's flags."""
     named = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in parameters]
     command.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in named}

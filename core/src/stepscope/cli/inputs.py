@@ -36,7 +36,77 @@ _BAR_DELAY_S = 1.0
 _LOG_INTERVAL_S = 5.0
 
 
-class ProgressDisplay:
+def selection(rank: int | None, steps: str | None) -> Selection:
+    """Parse `--rank` and `--steps`."""
+    if steps is None:
+        return Selection(rank)
+    if steps.isdecimal():
+        return Selection(rank, slice(int(steps), int(steps) + 1))
+    if not (bounds := re.fullmatch(r"(\d*):(\d*)", steps)):
+        raise StepscopeError(f"--steps takes A:B, A:, :B or one step's number, not {steps!r}.")
+    return Selection(rank, slice(*(int(bound) if bound else None for bound in bounds.groups())))
+
+
+@attrs.frozen
+class Loading:
+    """What the command line says of which traces to load, and how."""
+
+    paths: list[str]
+    how: LoadingFlags
+    # Workers send back tables. A command that needs every event reads the ranks in turn.
+    spreads_ranks: bool = True
+
+    @property
+    def inputs(self) -> list[str | Path]:
+        """The paths that are read, which no output may replace."""
+        return [*self.paths, *(self.how.rules or ()), *(self.how.graph_capture or ())]
+
+    @contextmanager
+    def opened(self, *, with_timelines: bool = False) -> Iterator[Session]:
+        """Yield the session. Its ranks load on demand, so do the analysis inside the block.
+
+        Timelines are derived only `with_timelines`, as that takes time and most commands read none.
+        """
+        display = _ProgressDisplay(Console(stderr=True))
+        with self._workers() as executor:
+            registry = Registry(disable=self.how.disable_plugin or ())
+            process.resume()
+            try:
+                yield load(
+                    self.paths,
+                    registry=registry,
+                    vendor=self.how.vendor,
+                    rules=self.how.rules,
+                    step_marker=self.how.step_marker,
+                    steps_only=self.how.steps_only or not with_timelines,
+                    graph_capture=self.how.graph_capture,
+                    capture=self.how.capture,
+                    executor=executor and _Watched(executor, display),
+                    progress=display.reading,
+                    jobs=self.how.jobs or default_jobs(),
+                    # A cluster's workers may have other code under the same version.
+                    cache=not self.how.no_cache and self.how.scheduler is None,
+                ).session
+            finally:
+                display.stop()
+
+    def _workers(self) -> AbstractContextManager[Executor | None]:
+        if self.how.scheduler is not None and self.how.jobs is not None:
+            raise StepscopeError("give --jobs or --scheduler, not both.")
+        files, _ = without_duplicates(expand(self.paths), self.how.capture)
+        pipes = [file for file in files if os.path.exists(file) and not file.is_file()]  # noqa: PTH110
+        if self.how.scheduler is None:
+            return local_processes(
+                self.how.jobs, len(files) if self.spreads_ranks and not pipes else 1
+            )
+        if pipes:
+            raise StepscopeError(
+                f"a worker cannot read the pipe {pipes[0]}. Leave out --scheduler."
+            )
+        return cluster(self.how.scheduler)
+
+
+class _ProgressDisplay:
     """A bar on a terminal, and an occasional line in a log. A quick load shows neither."""
 
     def __init__(self, console: Console) -> None:
@@ -74,10 +144,10 @@ def _new_bar(console: Console) -> "Progress":
     return bar
 
 
-class Watched(Executor):
-    """Reports the share of an executor's tasks that are done."""
+class _Watched(Executor):
+    """Wraps an executor, to show the share of its tasks that are done."""
 
-    def __init__(self, executor: Executor, display: ProgressDisplay) -> None:
+    def __init__(self, executor: Executor, display: _ProgressDisplay) -> None:
         self._executor, self._display = executor, display
         self._submitted, self._done, self._lock = 0, 0, Lock()
 
@@ -95,72 +165,3 @@ class Watched(Executor):
             self._done += 1
             if not future.cancelled():
                 self._display.show("Reading the ranks", self._done, self._submitted)
-
-
-def selection(rank: int | None, steps: str | None) -> Selection:
-    if steps is None:
-        return Selection(rank)
-    if steps.isdecimal():
-        return Selection(rank, slice(int(steps), int(steps) + 1))
-    if not (bounds := re.fullmatch(r"(\d*):(\d*)", steps)):
-        raise StepscopeError(f"--steps takes A:B, A:, :B or one step's number, not {steps!r}.")
-    return Selection(rank, slice(*(int(bound) if bound else None for bound in bounds.groups())))
-
-
-@attrs.frozen
-class Loading:
-    """What the command line says of which traces to load, and how."""
-
-    paths: list[str]
-    how: LoadingFlags
-    # Workers send back tables. A command that needs every event reads the ranks in turn.
-    spreads_ranks: bool = True
-
-    @property
-    def inputs(self) -> list[str | Path]:
-        """What no output may replace."""
-        return [*self.paths, *(self.how.rules or ()), *(self.how.graph_capture or ())]
-
-    @contextmanager
-    def opened(self, *, with_timelines: bool = False) -> Iterator[Session]:
-        """Ranks load on demand, so do the analysis inside the block.
-
-        Deriving timelines takes time, and most commands read none.
-        """
-        display = ProgressDisplay(Console(stderr=True))
-        with self._workers() as executor:
-            registry = Registry(disable=self.how.disable_plugin or ())
-            process.resume()
-            try:
-                yield load(
-                    self.paths,
-                    registry=registry,
-                    vendor=self.how.vendor,
-                    rules=self.how.rules,
-                    step_marker=self.how.step_marker,
-                    steps_only=self.how.steps_only or not with_timelines,
-                    graph_capture=self.how.graph_capture,
-                    capture=self.how.capture,
-                    executor=executor and Watched(executor, display),
-                    progress=display.reading,
-                    jobs=self.how.jobs or default_jobs(),
-                    # A cluster's workers may have other code under the same version.
-                    cache=not self.how.no_cache and self.how.scheduler is None,
-                ).session
-            finally:
-                display.stop()
-
-    def _workers(self) -> AbstractContextManager[Executor | None]:
-        if self.how.scheduler is not None and self.how.jobs is not None:
-            raise StepscopeError("give --jobs or --scheduler, not both.")
-        files, _ = without_duplicates(expand(self.paths), self.how.capture)
-        pipes = [file for file in files if os.path.exists(file) and not file.is_file()]  # noqa: PTH110
-        if self.how.scheduler is None:
-            return local_processes(
-                self.how.jobs, len(files) if self.spreads_ranks and not pipes else 1
-            )
-        if pipes:
-            raise StepscopeError(
-                f"a worker cannot read the pipe {pipes[0]}. Leave out --scheduler."
-            )
-        return cluster(self.how.scheduler)

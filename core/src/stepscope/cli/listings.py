@@ -13,6 +13,7 @@ from stepscope.hooks.declarations import Claim
 from stepscope.hooks.manager import Hooks, PluginStatus
 from stepscope.model.raw import RawTrace
 from stepscope.output.layout import plain
+from stepscope.output.terminal import View
 from stepscope.pipeline.classification import distinct_kinds
 from stepscope.pipeline.vendor import check_vendor, stored_vendor, strongest
 from stepscope.session.discovery import JobFiles, find_job
@@ -21,7 +22,7 @@ from stepscope.session.reader import FileReader
 from stepscope.support.errors import PluginError
 from stepscope.support.wording import encodable
 
-_COLUMNS = {
+_CLAIM_COLUMNS = {
     "rank": "int64",
     "source": "str",
     "plugin": "str",
@@ -31,17 +32,50 @@ _COLUMNS = {
 }
 
 
-def explain(job: JobFiles, hooks: Hooks, forced: str | None) -> pd.DataFrame:
+def plugins(disabled: list[str] | None, to: Destination) -> None:
+    statuses = Registry(disable=disabled or ()).plugins
+    if to.format == Format.TABLE:
+        to.draw(lambda console: _print_plugins(console, statuses))
+        return
+    rows = [
+        (one.name, one.origin, one.problem is None, " ".join(one.hooks), one.problem)
+        for one in statuses
+    ]
+    table = pd.DataFrame(rows, columns=["name", "origin", "loaded", "hooks", "problem"])
+    to.table(table.astype({"problem": "str"}))
+
+
+def claims(path: str, vendor: str | None, disabled: list[str] | None, to: Destination) -> None:
+    hooks = Registry(disable=disabled or ()).hooks
+    check_vendor(vendor, hooks)
+    table = _claims_table(find_job(sort_inputs(path), FileReader(hooks)), hooks, vendor)
+    to.table(table, view=View(instead=_print_claims))
+
+
+def tables(disabled: list[str] | None, to: Destination) -> None:
+    rows = [
+        (
+            name,
+            " ".join(f"--{one.name.replace('_', '-')}" for one in found.options),
+            found.description,
+        )
+        for name, found in Registry(disable=disabled or ()).analyses.items()
+    ]
+    table = pd.DataFrame(rows, columns=["name", "options", "description"])
+    to.table(table, view=View(instead=_print_tables))
+
+
+def _claims_table(job: JobFiles, hooks: Hooks, forced: str | None) -> pd.DataFrame:
     """Return a row for each trace and each plugin that could be its vendor, strongest first."""
     rows = [
         (rank, encodable(part.path), *row)
         for rank, part in sorted(job.ranks.items())
-        for row in _claims(part.take_raw(), hooks, forced)
+        for row in _claims_on(part.take_raw(), hooks, forced)
     ]
-    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    return pd.DataFrame(rows, columns=list(_CLAIM_COLUMNS)).astype(_CLAIM_COLUMNS)
 
 
-def _claims(
+def _claims_on(
     raw: RawTrace, hooks: Hooks, forced: str | None
 ) -> list[tuple[str, bool, int | None, str]]:
     claims: dict[str, Claim] = {}
@@ -65,7 +99,7 @@ def _claims(
     return [(one, one == chosen, strength.get(one), reasons[one]) for one in order]
 
 
-def print_plugins(console: Console, statuses: Iterable[PluginStatus]) -> None:
+def _print_plugins(console: Console, statuses: Iterable[PluginStatus]) -> None:
     grid = Table("plugin", "from", "hooks", box=None, pad_edge=False)
     for status in statuses:
         problem = status.problem and plain(f"set aside: {status.problem}", "yellow")
@@ -73,7 +107,7 @@ def print_plugins(console: Console, statuses: Iterable[PluginStatus]) -> None:
     console.print(grid)
 
 
-def print_claims(console: Console, claims: pd.DataFrame) -> None:
+def _print_claims(console: Console, claims: pd.DataFrame, top: int | None) -> None:
     for number, ((rank, source), rows) in enumerate(claims.groupby(["rank", "source"])):
         if number:
             console.print()
@@ -89,47 +123,8 @@ def print_claims(console: Console, claims: pd.DataFrame) -> None:
         console.print(grid)
 
 
-def print_tables(console: Console, tables: pd.DataFrame) -> None:
+def _print_tables(console: Console, tables: pd.DataFrame, top: int | None) -> None:
     grid = Table("table", "options", "shows", box=None, pad_edge=False)
     for row in tables.itertuples(index=False):
         grid.add_row(*map(plain, row))
     console.print(grid)
-
-
-def plugins(disabled: list[str] | None, to: Destination) -> None:
-    statuses = Registry(disable=disabled or ()).plugins
-    if to.format == Format.TABLE:
-        to.draw(lambda console: print_plugins(console, statuses))
-        return
-    rows = [
-        (one.name, one.origin, one.problem is None, " ".join(one.hooks), one.problem)
-        for one in statuses
-    ]
-    table = pd.DataFrame(rows, columns=["name", "origin", "loaded", "hooks", "problem"])
-    to.table(table.astype({"problem": "str"}))
-
-
-def claims(path: str, vendor: str | None, disabled: list[str] | None, to: Destination) -> None:
-    hooks = Registry(disable=disabled or ()).hooks
-    check_vendor(vendor, hooks)
-    table = explain(find_job(sort_inputs(path), FileReader(hooks)), hooks, vendor)
-    if to.format == Format.TABLE:
-        to.draw(lambda console: print_claims(console, table))
-    else:
-        to.table(table)
-
-
-def tables(disabled: list[str] | None, to: Destination) -> None:
-    rows = [
-        (
-            name,
-            " ".join(f"--{one.name.replace('_', '-')}" for one in found.options),
-            found.description,
-        )
-        for name, found in Registry(disable=disabled or ()).analyses.items()
-    ]
-    table = pd.DataFrame(rows, columns=["name", "options", "description"])
-    if to.format == Format.TABLE:
-        to.draw(lambda console: print_tables(console, table))
-    else:
-        to.table(table)

@@ -13,22 +13,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-_is_paused = False
-
 _SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _REPEAT_S = 0.1
-
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+
+_is_paused = False
 
 
 def pause_for_imports() -> None:
+    """Turn off garbage collection, since imports make many objects and no garbage."""
     global _is_paused
     _is_paused = True
     gc.disable()
 
 
 def resume() -> None:
-    """Call this before the work, which does leave garbage."""
+    """Turn garbage collection back on, for new objects only. Call this before loading."""
     global _is_paused
     if _is_paused:
         _is_paused = False
@@ -38,7 +38,7 @@ def resume() -> None:
 
 
 class _Interrupter:
-    """Raises KeyboardInterrupt until it gets through: finalisers and some imports swallow it."""
+    """A signal handler that raises KeyboardInterrupt repeatedly, as some code swallows it."""
 
     def __init__(self) -> None:
         self.received = 0
@@ -59,9 +59,9 @@ class _Interrupter:
 
 
 def run_interruptibly(run: Callable[[], int]) -> int:
-    """Return its exit status, or a shell's for the signal that stopped it."""
+    """Return the exit status of `run`, or 128 plus the number of the signal that stopped it."""
     interrupter, status = _Interrupter(), 0
-    # One that is ignored, as under nohup, stays so.
+    # A signal that is ignored, as under nohup, stays ignored.
     handled = [one for one in _SIGNALS if signal.getsignal(one) != signal.SIG_IGN]
     try:
         for number in handled:
@@ -86,18 +86,18 @@ def run_interruptibly(run: Callable[[], int]) -> int:
 
 
 def _is_interrupt(error: BaseException | None) -> bool:
-    """Whether it is one, or was raised while one was handled."""
+    """Whether the error is a KeyboardInterrupt, or was raised while one was handled."""
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None
 
 
 class _OutputLost(BaseException):
-    """Ends the command. No handler on the way takes it for an error of its own."""
+    """Standard output cannot be written. It is no Exception, so that no handler catches it."""
 
 
 class _Guard(io.RawIOBase):
-    """Keeps the first error, and drops all that is written from then on."""
+    """Wraps a stream: it notes the first write error, and drops all output from then on."""
 
     def __init__(self, raw: Any, *, is_vital: bool) -> None:
         self._raw, self._is_vital = raw, is_vital
@@ -125,7 +125,8 @@ class _Guard(io.RawIOBase):
 
 
 def run_guarded(command: Callable[[], None]) -> int:
-    """Return the exit status. Without stderr the command goes on, so that its result is kept."""
+    """Run a command with guarded streams, and return its exit status. Losing stdout ends it."""
+    # If only stderr is lost the command goes on, so that its result is kept.
     sys.stdout, out = _guarded(sys.stdout, is_vital=True)
     sys.stderr, err = _guarded(sys.stderr, is_vital=False)
     status = 0

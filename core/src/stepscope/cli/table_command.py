@@ -73,15 +73,11 @@ def _parameter(key: str, option: Option) -> inspect.Parameter:
     flag = f"--{option.name.replace('_', '-')}"
     if option.default is True:
         flag += f"/--no-{flag.removeprefix('--')}"
-    kind, default, metavar = (
-        type(option.default),
-        option.default,
-        option.metavar or "|".join(option.choices),
-    )
-    described: Any = Annotated[kind, typer.Option(flag, help=option.help, metavar=metavar or None)]
+    kind, metavar = type(option.default), option.metavar or "|".join(option.choices) or None
+    described: Any = Annotated[kind, typer.Option(flag, help=option.help, metavar=metavar)]
     if option.repeats:
-        repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=metavar or None)
+        repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=metavar)
         described = Annotated[GenericAlias(list, option.repeats), repeated]
     return inspect.Parameter(
-        key, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=described
+        key, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=described
     )

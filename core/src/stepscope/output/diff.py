@@ -83,6 +83,7 @@ def verdict(diff: Diff) -> tuple[str, str]:
 
 
 def described(side: Side) -> str:
+    """Return one line on a run: its files, vendors and step times."""
     times = side.steps["duration_ns"]
     least, median, most = map(duration, (times.min(), times.median(), times.max()))
     steps, recorded = counted(len(times), "step"), side.files["steps"].max()
@@ -119,6 +120,7 @@ def _cells(row: dict[Any, Any], note: str) -> list[str]:
 
 
 def note_on(row: dict[Any, Any]) -> str:
+    """Return the remarks on a row of the diff, such as "within the spread"."""
     notes = []
     if pd.notna(row["margin_ns"]) and abs(row["change_ns"]) <= row["margin_ns"]:
         notes.append("within the spread")

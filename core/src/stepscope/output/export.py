@@ -22,10 +22,10 @@ from stepscope.session.runner import run_one
 
 @attrs.frozen(eq=False)
 class Exported:
-    """What was written, and what was added to the clocks that were off.
+    """The traces that were written, and the nanoseconds added to each shifted rank's clock.
 
-    `diagnostics` are of the ranks written. `of_all_read` also covers those that a critical path
-    led to.
+    `diagnostics` are of the ranks written. `of_all_read` also covers the ranks that were read only
+    to find the critical path.
     """
 
     traces: list[Trace]
@@ -36,7 +36,7 @@ class Exported:
 
 @attrs.frozen
 class _Prepared:
-    """What to write of a rank, and what is needed of its whole trace."""
+    """The part of a rank to write, and the steps, diagnostics and collectives of all of it."""
 
     trace: Trace
     steps: list[int]

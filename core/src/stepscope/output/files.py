@@ -16,9 +16,8 @@ from stepscope.support.errors import StepscopeError
 if TYPE_CHECKING:
     from stepscope.hooks.manager import Hooks
 
-
 _DESCRIPTOR = re.compile(r"(?:/dev|/proc/(\d+)(?:/task/\d+)?)/fd/(\d+)")
-# So that a draft's name fits wherever the file's does. A character takes up to four bytes.
+# A draft's name takes this many characters of the file's. At four bytes each, they always fit.
 _NAME_IN_A_DRAFT = 24
 
 
@@ -27,7 +26,7 @@ class ClosedPipeError(StepscopeError):
 
 
 def check_destination(file: Path, inputs: Iterable[Path], hooks: "Hooks | None" = None) -> None:
-    """Raise now what writing would raise later. `hooks` may read formats of their own."""
+    """Raise now the errors that writing would raise. `hooks` may recognise more recordings."""
     with _explained(file):
         if (found := _status(file)) is None:
             if not file.resolve().parent.is_dir():
@@ -55,9 +54,9 @@ def check_page(file: Path, inputs: Iterable[Path], hooks: "Hooks | None" = None)
 
 @contextmanager
 def replacing(file: Path) -> Iterator[BinaryIO]:
-    """Leave the whole content or the old file, never a part.
+    """Yield a stream that replaces the file once it is complete, so no partial file is left.
 
-    A pipe, a device, or a file that is already open, as /dev/stdout may be, is written through.
+    A pipe, a device, or a file that is already open, as /dev/stdout may be, is written directly.
     """
     with _explained(file):
         found, (process, descriptor) = _status(file), _descriptor_behind(file)
@@ -80,6 +79,26 @@ def replacing(file: Path) -> Iterator[BinaryIO]:
                 draft.replace(target)
 
 
+@contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """If the block fails, remove what it added to the folder, and the folders that it made."""
+    made = [one for one in (folder, *folder.parents) if not one.exists()]
+    before = set() if made else set(folder.iterdir())
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for entry in set(folder.iterdir()) - before:
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
+        for one in made:
+            with suppress(OSError):
+                one.rmdir()
+        raise
+
+
 def _check_replaceable(file: Path, hooks: "Hooks | None" = None) -> None:
     from stepscope.output.recordings import why_protected  # it imports pandas
 
@@ -90,7 +109,7 @@ def _check_replaceable(file: Path, hooks: "Hooks | None" = None) -> None:
 
 
 def _status(file: Path) -> os.stat_result | None:
-    """Unlike `Path.exists`, this raises on a loop of links."""
+    """Return the file's status, or None. Unlike `Path.exists`, this raises on a loop of links."""
     with suppress(FileNotFoundError):
         return file.stat()
     return None
@@ -108,7 +127,7 @@ def _descriptor_behind(file: Path) -> tuple[int | None, int]:
 
 
 def _is_added_to(file: Path, found: os.stat_result) -> bool:
-    """Whether `replacing` would write after all that this regular file holds."""
+    """Whether `replacing` would append to this regular file, as it does under `>>`."""
     process, descriptor = _descriptor_behind(file)
     if process != os.getpid():
         return process is not None
@@ -120,7 +139,7 @@ def _is_added_to(file: Path, found: os.stat_result) -> bool:
 
 @contextmanager
 def _draft_for(target: Path, old: os.stat_result | None) -> Iterator[tuple[Path, BinaryIO]]:
-    """Make a file beside the target. At no time can more users open it than the old one."""
+    """Yield a temporary file beside the target, never open to more users than the old file."""
     mode = 0o666 if old is None else 0o600  # the system takes the umask off
     for attempt in count():
         name = f".{target.name[:_NAME_IN_A_DRAFT]}.{os.getpid()}{f'-{attempt}' if attempt else ''}"
@@ -145,7 +164,7 @@ def _copy_permissions(target: Path, old: os.stat_result, draft: int) -> None:
     if os.fstat(draft).st_gid != old.st_gid:
         mode &= ~stat.S_IRWXG  # they were granted to another group
     elif sys.platform == "linux":
-        # With such a list, the group's bits are the most that anyone on it may do.
+        # Copy the access control list. With one, the group's bits only cap what it grants.
         access_list = "system.posix_acl_access"
         with suppress(OSError):
             os.removexattr(draft, access_list)  # the folder's default
@@ -164,23 +183,3 @@ def _explained(file: Path) -> Iterator[None]:
         raise ClosedPipeError(f"{file}: cannot write it, as its reader has gone.") from None
     except OSError as error:
         raise StepscopeError(f"{file}: cannot write it: {error.strerror or error}.") from None
-
-
-@contextmanager
-def filling(folder: Path) -> Iterator[None]:
-    """If the block fails, remove what it added to the folder, and the folders that it made."""
-    made = [one for one in (folder, *folder.parents) if not one.exists()]
-    before = set() if made else set(folder.iterdir())
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):
-            for entry in set(folder.iterdir()) - before:
-                if entry.is_dir():
-                    shutil.rmtree(entry)
-                else:
-                    entry.unlink()
-        for one in made:
-            with suppress(OSError):
-                one.rmdir()
-        raise

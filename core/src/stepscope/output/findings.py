@@ -1,4 +1,4 @@
-"""Findings for people."""
+"""Prints findings in the terminal: in full, or the top few for the summary."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from stepscope.output.layout import plain, print_rows
 from stepscope.support.wording import duration, percent
 
 _NO_FINDINGS = f"No findings: no fix that stepscope knows would gain {LEAST_SHARE:.0%} of the step."
-# By the code of a diagnostic, why having none does not mean a healthy run.
+# What to say in place of "no findings" when a diagnostic with this code is present.
 _NOT_KNOWN = {
     "aggregated": "Findings need a timeline.",
     "no_complete_step": "Findings are not known, as no step is complete.",
@@ -26,6 +26,7 @@ _INFLATED = "(Inflated by with_stack.) "
 
 
 def without_findings(diagnostics: pd.DataFrame) -> str:
+    """Return the sentence to show when there are no findings."""
     codes = set(diagnostics["code"])
     return next((text for code, text in _NOT_KNOWN.items() if code in codes), _NO_FINDINGS)
 

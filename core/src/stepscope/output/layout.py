@@ -1,4 +1,4 @@
-"""The pieces that terminal views share. Text from a trace stays text in them."""
+"""Bars, rows and rankings for the terminal. Text from a trace is never read as markup."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,6 @@ from stepscope.support.wording import counted, duration, percent, printable, sho
 GAP = 2
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _NARROWEST = 20
-
 _BAR_WIDTH = 10
 
 
@@ -63,7 +62,7 @@ def _fitted(console: Console, cell: Text, width: int, right: bool) -> Text:
 
 
 def sparkline(console: Console, place: Floats, level: Floats, width: int) -> str:
-    """Draw the highest level in each cell. `place` rises from 0 to below 1, and a level holds."""
+    """Draw the highest level in each cell. A level lasts until the next `place`, in [0, 1)."""
     marks = " .:-=+*#" if console.options.ascii_only else " ▁▂▃▄▅▆▇█"
     cell = (place * width).astype(int).clip(max=width - 1)
     highest = np.r_[0, level][np.searchsorted(cell, np.arange(width))]

@@ -1,8 +1,8 @@
 """Tells whether an existing file may be a recording, which no output replaces.
 
-A recording cannot be made again, so a doubt counts for it. It may be cut off or damaged, and the
-plugin that reads it may be missing. What we write ourselves is text, Parquet, or an export that
-starts with its manifest.
+A recording cannot be made again, so a file is protected if in doubt: it may be cut off or damaged,
+and the plugin that reads it may be missing. What we write ourselves is text, Parquet, or an export
+that starts with its manifest.
 """
 
 import codecs
@@ -36,7 +36,7 @@ def why_protected(file: Path, given: Hooks | None = None) -> str | None:
     if not file.stat().st_size:
         return None
     try:
-        # Opened so, its content tells its compression. A table is text, even under a name in .gz.
+        # As an open file, its content tells its compression: a table named x.gz is plain text.
         with (
             file.open("rb") as stream,
             open_source(OpenFile(file, stream), may_be_empty=True) as source,
@@ -45,10 +45,10 @@ def why_protected(file: Path, given: Hooks | None = None) -> str | None:
                 return None
             if reason := _by_content(source):
                 return reason
-        # All that are installed are asked: a recording is one whichever plugins are off today.
+        # Ask every installed plugin, since disabling one must not expose its recordings.
         installed = Hooks()
         installed.discover(unless=())
-        is_taken = any(_is_a_plugins(file, hooks) for hooks in (given, installed) if hooks)
+        is_taken = any(_a_plugin_reads(file, hooks) for hooks in (given, installed) if hooks)
         return _A_TRACE if is_taken else None
     except OSError as error:
         return f"it cannot be read to tell whether it is a trace: {error.strerror}"
@@ -58,7 +58,7 @@ def why_protected(file: Path, given: Hooks | None = None) -> str | None:
 
 
 def _is_our_export(source: Source) -> bool:
-    """One that another tool has saved again, and perhaps added to, starts in another way."""
+    """Whether the file starts with our manifest. One that another tool saved again does not."""
     key = MANIFEST_KEY.encode()
     return source.head.startswith(b'{"%b": ' % key) or (
         is_xplane(source) and key in source.head[:32]
@@ -84,7 +84,7 @@ def _by_content(source: Source) -> str | None:
     return _CUT_OFF if is_json and not text.rstrip().endswith((b"}", b"]")) else None
 
 
-def _is_a_plugins(file: Path, hooks: Hooks) -> bool:
+def _a_plugin_reads(file: Path, hooks: Hooks) -> bool:
     # The built-in readers take any JSON or Parquet, and so also our tables.
     readers = {*hooks.implementers("read_header"), *hooks.implementers("read_trace")}
     for plugin in sorted(readers - {one.name for one in hooks.statuses if one.origin == BUILT_IN}):
@@ -93,7 +93,7 @@ def _is_a_plugins(file: Path, hooks: Hooks) -> bool:
                 if _takes(hooks, plugin, OpenFile(file, stream)):
                     return True
         except PluginError:
-            # A reader may fail on a damaged file of its own. A broken one fails on any.
+            # If the reader fails only on this file, it is a damaged trace in the plugin's format.
             with suppress(StepscopeError):
                 _takes(hooks, plugin, OpenFile(Path("table"), io.BytesIO(b"no trace")))
                 return True

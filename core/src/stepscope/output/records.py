@@ -1,4 +1,4 @@
-"""A table for programs: every record, with times in integer nanoseconds."""
+"""Writes a table for programs: every record, with times in integer nanoseconds."""
 
 import json
 import re
@@ -11,17 +11,17 @@ from stepscope.support.wording import printable
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
-def to_json(table: pd.DataFrame) -> bytes:
+def _to_json(table: pd.DataFrame) -> bytes:
     records = table.astype(object).where(table.notna(), None).to_dict("records")
     lines = ",\n".join(json.dumps(record, default=str) for record in records)
     return (f"[\n{lines}\n]\n" if records else "[]\n").encode()
 
 
-def to_csv(table: pd.DataFrame) -> bytes:
+def _to_csv(table: pd.DataFrame) -> bytes:
     return _escaped(table, _no_formula).to_csv(index=False, lineterminator="\n").encode()
 
 
-def to_markdown(table: pd.DataFrame) -> bytes:
+def _to_markdown(table: pd.DataFrame) -> bytes:
     numeric = map(pd.api.types.is_numeric_dtype, table.dtypes)
     escaped = _escaped(table, markdown_text)
     rows = [
@@ -36,18 +36,19 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
 
 
-def to_parquet(table: pd.DataFrame) -> bytes:
+def _to_parquet(table: pd.DataFrame) -> bytes:
     return table.to_parquet(index=False)
 
 
-def to_folded(stacks: pd.DataFrame) -> bytes:
-    """Write a stack and its nanoseconds on each line. Of several ranks, each is a root."""
+def _to_folded(stacks: pd.DataFrame) -> bytes:
+    """Write a stack and its nanoseconds on each line. With several ranks, each is a root frame."""
     roots = "rank " + stacks["rank"].astype("str") + ";" if stacks["rank"].nunique() > 1 else ""
     lines = zip(roots + stacks["stack"], stacks["self_ns"], strict=True)
     return "".join(f"{printable(stack)} {time_ns}\n" for stack, time_ns in lines).encode()
 
 
 def _no_formula(text: str) -> str:
+    """Quote text that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -64,9 +65,9 @@ def _escaped(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
 
 
 EXPORTS = {
-    "json": to_json,
-    "csv": to_csv,
-    "markdown": to_markdown,
-    "parquet": to_parquet,
-    "folded": to_folded,
+    "json": _to_json,
+    "csv": _to_csv,
+    "markdown": _to_markdown,
+    "parquet": _to_parquet,
+    "folded": _to_folded,
 }

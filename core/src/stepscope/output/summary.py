@@ -15,9 +15,10 @@ from stepscope.output.layout import bar, plain, print_ranking, print_rows
 from stepscope.output.warnings import print_warnings, warnings_of
 from stepscope.support.wording import counted, duration, percent, short_name
 
+_DEFAULT_TOP, _DEFAULT_TOP_OF_A_JOB = 5, 3
+_BAR_WIDTH = 16
 _NAMED = 3
 _NAME_WIDTH = 40
-
 _IDLE_CAUSES = 3
 _MUCH_OF_THE_KERNELS = 0.05
 _MEANINGS = {
@@ -31,11 +32,109 @@ _MEANINGS = {
     "other": "Python, or not recorded",
 }
 
-_DEFAULT_TOP, _DEFAULT_TOP_OF_A_JOB = 5, 3
-_BAR_WIDTH = 16
+
+def print_summary(console: Console, summary: Summary, top: int | None) -> None:
+    _print_facts(console, summary)
+    if len(summary.steps):
+        console.print()
+        _print_breakdown(console, summary)
+        if idle := idle_in_words(summary):
+            console.print(plain(f"{idle[0]}: ", "bold") + plain(idle[1]), soft_wrap=True)
+    side = "host" if summary.devices.empty else "device"
+    rankings = {f"Operators by {side} self time": summary.operators, "Kernels": summary.kernels}
+    top = top or (_DEFAULT_TOP if len(summary.files) == 1 else _DEFAULT_TOP_OF_A_JOB)
+    for title, ranking in rankings.items():
+        if not ranking.empty:
+            console.print()
+            print_ranking(console, title, ranking, top)
+    if any(warnings_of(summary.diagnostics)):
+        console.print()
+        print_warnings(console, summary.diagnostics)
+    if not summary.is_aggregated:
+        console.print()
+        print_top_findings(console, summary.findings, summary.diagnostics)
 
 
-def job_facts(summary: Summary) -> Iterator[tuple[str, str]]:
+def _print_facts(console: Console, summary: Summary) -> None:
+    facts = facts_of(summary)
+    width = max(len(label) for label, _ in facts) + 2
+    for label, fact in facts:
+        console.print(plain(label.ljust(max(width, 9)), "bold") + plain(fact), soft_wrap=True)
+
+
+def _print_breakdown(console: Console, summary: Summary) -> None:
+    breakdown = summary.breakdown.sort_values(ascending=False, kind="stable")
+    total_ns = breakdown.sum()
+    where = "" if summary.knows_devices else " on the host (device time is not known)"
+    console.print(plain(f"Where the mean step's {duration(total_ns)} went{where}", "bold"))
+    rows = [
+        [
+            plain(f"  {category}"),
+            bar(console, time_ns / total_ns, _BAR_WIDTH),
+            plain(duration(time_ns)),
+            plain(percent(time_ns, total_ns)),
+            plain(meaning_of(str(category), summary), "dim"),
+        ]
+        for category, time_ns in breakdown[breakdown > 0].items()
+    ]
+    print_rows(console, rows, right=(2, 3), flexible=(4,))
+
+
+def facts_of(summary: Summary) -> list[tuple[str, str]]:
+    """Return the labelled lines at the top of the summary."""
+    facts = [("Trace", files_in_words(summary.files)), ("Device", _hardware(summary))]
+    if summary.is_aggregated:
+        return facts
+    if not summary.has_timeline:
+        return [*facts, ("Steps", "time not known, as no step is complete")]
+    left_out = summary.incomplete_steps
+    without = f"; {counted(left_out, 'incomplete step')} left out" if left_out else ""
+    facts.append(("Steps", _spread(summary.windows) + without))
+    if len(shares := summary.compute_shares.sort_values()) > 1:
+        (least_rank, least), (most_rank, most) = shares.index[0], shares.index[-1]
+        lowest = f"{percent(shares.iloc[0])} (rank {least_rank}, device {least})"
+        highest = f"{percent(shares.iloc[-1])} (rank {most_rank}, device {most})"
+        facts.append(("Compute", f"from {lowest} to {highest}"))
+    return [*facts, *_job_facts(summary)]
+
+
+def files_in_words(files: pd.DataFrame) -> str:
+    if len(files) == 1:
+        rank = files["rank"].iloc[0]
+        return str(files["source"].iloc[0]) + (f" (rank {rank})" if rank else "")
+    if files["source"].nunique() == 1:
+        return f"{counted(len(files), 'rank')} in {files['source'].iloc[0]}"
+    folders = {str(Path(source).parent) for source in files["source"]}
+    place = folders.pop() if len(folders) == 1 else counted(len(folders), "folder")
+    return f"{counted(len(files), 'rank')} in {place}"
+
+
+def _hardware(summary: Summary) -> str:
+    if summary.devices.empty:
+        found = "none recorded" if summary.knows_devices else "not known"
+        return f"{found} (vendor {', '.join(summary.files['vendor'].unique())})"
+    names = summary.devices["name"].fillna("model not recorded")
+    models = Counter(zip(summary.devices["vendor"], names, strict=True))
+    return "; ".join(
+        f"{vendor}: {f'{count} x ' if count > 1 else ''}{name}"
+        for (vendor, name), count in models.items()
+    )
+
+
+def _spread(windows: pd.DataFrame) -> str:
+    times, count = windows["duration_ns"], windows["step"].nunique()
+    if len(times) == 1:
+        return f"1 of {duration(times.iloc[0])}"
+    slowest = windows.sort_values("duration_ns").to_dict("records")[-1]
+    places = [f"step {slowest['step']}"] if count > 1 else []
+    places += [f"rank {slowest['rank']}"] if windows["rank"].nunique() > 1 else []
+    return (
+        f"{count:,}; median {duration(times.median())}, from {duration(times.min())} "
+        f"to {duration(times.max())} ({', '.join(places)})"
+    )
+
+
+def _job_facts(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.stragglers is None or len(summary.files) < 2:
         return
     means = summary.windows.groupby("rank")["duration_ns"].mean()
@@ -107,62 +206,6 @@ def _listed(first: list[str], count: int) -> str:
     return ", ".join(first) + (f" and {count - len(first):,} more" if count > len(first) else "")
 
 
-def facts_of(summary: Summary) -> list[tuple[str, str]]:
-    facts = [
-        ("Trace", files_in_words(summary.files)),
-        ("Device", _hardware(summary)),
-    ]
-    if summary.is_aggregated:
-        return facts
-    if not summary.has_timeline:
-        return [*facts, ("Steps", "time not known, as no step is complete")]
-    left_out = summary.incomplete_steps
-    without = f"; {counted(left_out, 'incomplete step')} left out" if left_out else ""
-    facts.append(("Steps", _spread(summary.windows) + without))
-    if len(shares := summary.compute_shares.sort_values()) > 1:
-        (least_rank, least), (most_rank, most) = shares.index[0], shares.index[-1]
-        lowest = f"{percent(shares.iloc[0])} (rank {least_rank}, device {least})"
-        highest = f"{percent(shares.iloc[-1])} (rank {most_rank}, device {most})"
-        facts.append(("Compute", f"from {lowest} to {highest}"))
-    return [*facts, *job_facts(summary)]
-
-
-def files_in_words(files: pd.DataFrame) -> str:
-    if len(files) == 1:
-        rank = files["rank"].iloc[0]
-        return str(files["source"].iloc[0]) + (f" (rank {rank})" if rank else "")
-    if files["source"].nunique() == 1:
-        return f"{counted(len(files), 'rank')} in {files['source'].iloc[0]}"
-    folders = {str(Path(source).parent) for source in files["source"]}
-    place = folders.pop() if len(folders) == 1 else counted(len(folders), "folder")
-    return f"{counted(len(files), 'rank')} in {place}"
-
-
-def _hardware(summary: Summary) -> str:
-    if summary.devices.empty:
-        found = "none recorded" if summary.knows_devices else "not known"
-        return f"{found} (vendor {', '.join(summary.files['vendor'].unique())})"
-    names = summary.devices["name"].fillna("model not recorded")
-    models = Counter(zip(summary.devices["vendor"], names, strict=True))
-    return "; ".join(
-        f"{vendor}: {f'{count} x ' if count > 1 else ''}{name}"
-        for (vendor, name), count in models.items()
-    )
-
-
-def _spread(windows: pd.DataFrame) -> str:
-    times, count = windows["duration_ns"], windows["step"].nunique()
-    if len(times) == 1:
-        return f"1 of {duration(times.iloc[0])}"
-    slowest = windows.sort_values("duration_ns").to_dict("records")[-1]
-    places = [f"step {slowest['step']}"] if count > 1 else []
-    places += [f"rank {slowest['rank']}"] if windows["rank"].nunique() > 1 else []
-    return (
-        f"{count:,}; median {duration(times.median())}, from {duration(times.min())} "
-        f"to {duration(times.max())} ({', '.join(places)})"
-    )
-
-
 def idle_in_words(summary: Summary) -> tuple[str, str] | None:
     """Return how long a device is idle in the mean step, and the main causes."""
     causes = summary.idle_causes
@@ -185,7 +228,7 @@ def meaning_of(category: str, summary: Summary) -> str:
 
 
 def _precisions(summary: Summary) -> str:
-    """Kernels of unknown precision may be narrow too, so with many of them a share is a floor."""
+    """Return the shares of 8-bit and 16-bit compute: "at least", if many kernels are unknown."""
     columns = ["device_compute_ns", "compute_16_ns", "compute_8_ns"]
     whole_ns, narrow_ns, narrowest_ns = summary.steps[columns].sum()
     kernels = summary.kernels[summary.kernels["family"] != Family.COLLECTIVE]
@@ -199,54 +242,3 @@ def _precisions(summary: Summary) -> str:
         parts["16-bit"] = narrow_ns - narrowest_ns
     shares = (f"{percent(part_ns, whole_ns)} is {name}" for name, part_ns in parts.items())
     return ("at least " if is_floor and narrow_ns < whole_ns else "") + ", ".join(shares)
-
-
-def print_summary(console: Console, summary: Summary, top: int | None) -> None:
-    _print_facts(console, summary)
-    if len(summary.steps):
-        console.print()
-        _print_breakdown(console, summary)
-        _print_idle(console, summary)
-    side = "host" if summary.devices.empty else "device"
-    rankings = {f"Operators by {side} self time": summary.operators, "Kernels": summary.kernels}
-    top = top or (_DEFAULT_TOP if len(summary.files) == 1 else _DEFAULT_TOP_OF_A_JOB)
-    for title, ranking in rankings.items():
-        if not ranking.empty:
-            console.print()
-            print_ranking(console, title, ranking, top)
-    if any(warnings_of(summary.diagnostics)):
-        console.print()
-        print_warnings(console, summary.diagnostics)
-    if not summary.is_aggregated:
-        console.print()
-        print_top_findings(console, summary.findings, summary.diagnostics)
-
-
-def _print_facts(console: Console, summary: Summary) -> None:
-    facts = facts_of(summary)
-    width = max(len(label) for label, _ in facts) + 2
-    for label, fact in facts:
-        console.print(plain(label.ljust(max(width, 9)), "bold") + plain(fact), soft_wrap=True)
-
-
-def _print_breakdown(console: Console, summary: Summary) -> None:
-    breakdown = summary.breakdown.sort_values(ascending=False, kind="stable")
-    total_ns = breakdown.sum()
-    where = "" if summary.knows_devices else " on the host (device time is not known)"
-    console.print(plain(f"Where the mean step's {duration(total_ns)} went{where}", "bold"))
-    rows = [
-        [
-            plain(f"  {category}"),
-            bar(console, time_ns / total_ns, _BAR_WIDTH),
-            plain(duration(time_ns)),
-            plain(percent(time_ns, total_ns)),
-            plain(meaning_of(str(category), summary), "dim"),
-        ]
-        for category, time_ns in breakdown[breakdown > 0].items()
-    ]
-    print_rows(console, rows, right=(2, 3), flexible=(4,))
-
-
-def _print_idle(console: Console, summary: Summary) -> None:
-    if words := idle_in_words(summary):
-        console.print(plain(f"{words[0]}: ", "bold") + plain(words[1]), soft_wrap=True)

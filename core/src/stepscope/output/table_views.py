@@ -1,4 +1,4 @@
-"""What people see of each built-in table. The other formats have every column."""
+"""How the terminal shows each built-in table. The other formats have every column."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,13 +18,45 @@ from stepscope.session.request import OWN_TABLES, Request
 from stepscope.support.wording import counted, duration, percent, short_name, size
 
 _NAME_WIDTH = 60
-
 _SERIES_SHOWN = 8
 _SPARK_WIDTH = 48
 _FRAMES_SHOWN, _FRAME_WIDTH = 6, 32
 
 
-def prediction(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def view_of(request: Request, diagnostics: pd.DataFrame) -> View:
+    analysis = request.analysis
+    if analysis is FINDINGS:
+        return View(instead=partial(print_findings, diagnostics=diagnostics))
+    if analysis is STEPS:
+        return View(brief=_unflagged)
+    return _VIEWS.get(analysis.name, PLAIN) if request.plugin == OWN_TABLES else PLAIN
+
+
+def _without(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """Return a `brief` that drops these columns, and the device or stream if there is one only."""
+
+    def brief(table: pd.DataFrame) -> pd.DataFrame:
+        places = table.columns.intersection(["device", "stream", "allocator"])
+        lone = [column for column in places if table[column].nunique() == 1]
+        return _unflagged(table).drop(columns=[*columns, *lone], errors="ignore")
+
+    return brief
+
+
+def _unflagged(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop `overruns` if no row overruns, and `complete` if all rows are complete."""
+    needless = ["overruns"] if "overruns" in table and not table["overruns"].any() else []
+    needless += ["complete"] if "complete" in table and table["complete"].all() else []
+    return table.drop(columns=needless)
+
+
+def _without_own_rank(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop `on_rank` and `limit_rank` if they always equal `rank`."""
+    others = table.columns.intersection(["on_rank", "limit_rank"])
+    return table.drop(columns=[one for one in others if (table[one] == table["rank"]).all()])
+
+
+def _whatif(console: Console, table: pd.DataFrame) -> Iterator[str]:
     if (table := table[table["complete"]] if "complete" in table else table).empty:
         return
     if table["predicted_ns"].hasnans:
@@ -48,53 +80,22 @@ def prediction(console: Console, table: pd.DataFrame) -> Iterator[str]:
         yield "That is an estimate: a real fix may change other times too, and gain more or less."
 
 
-def without_lone_ranks(table: pd.DataFrame) -> pd.DataFrame:
-    """Drop the column that names another rank, where it never does."""
-    others = table.columns.intersection(["on_rank", "limit_rank"])
-    return table.drop(columns=[one for one in others if (table[one] == table["rank"]).all()])
-
-
-def path_categories(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _critical_path(console: Console, table: pd.DataFrame) -> Iterator[str]:
     if {"category", "name"} <= set(table):
         time = "time_ns" if "time_ns" in table else "duration_ns"
         sums = table.groupby("category")[time].sum().sort_values(ascending=False)
-        shares = ", ".join(f"{name} {percent(part, sums.sum())}" for name, part in sums.items())
-        yield f"The critical path is {shares}."
+        yield f"The critical path is {_shares(sums)}."
         if time == "time_ns":
             yield "For the chain, add --by event. Or sum it --by category, operator, kernel, step."
 
 
-def view_of(request: Request, diagnostics: pd.DataFrame) -> View:
-    analysis = request.analysis
-    if analysis is FINDINGS:
-        return View(instead=partial(print_findings, diagnostics=diagnostics))
-    if analysis is STEPS:
-        return View(brief=_unflagged)
-    return _VIEWS.get(analysis.name, PLAIN) if request.plugin == OWN_TABLES else PLAIN
-
-
-def _without(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """Also drop the device and the stream, where there is only one."""
-
-    def brief(table: pd.DataFrame) -> pd.DataFrame:
-        places = table.columns.intersection(["device", "stream", "allocator"])
-        lone = [column for column in places if table[column].nunique() == 1]
-        return _unflagged(table).drop(columns=[*columns, *lone], errors="ignore")
-
-    return brief
-
-
-def _unflagged(table: pd.DataFrame) -> pd.DataFrame:
-    """Drop the columns that flag rows, where they flag none."""
-    needless = ["overruns"] if "overruns" in table and not table["overruns"].any() else []
-    needless += ["complete"] if "complete" in table and table["complete"].all() else []
-    return table.drop(columns=needless)
-
-
 def _idle(console: Console, table: pd.DataFrame) -> Iterator[str]:
     sums = table.groupby("cause")["idle_ns"].sum().sort_values(ascending=False)
-    shares = ", ".join(f"{cause} {percent(part, sums.sum())}" for cause, part in sums.items())
-    yield f"{duration(sums.sum())} idle in all: {shares}"
+    yield f"{duration(sums.sum())} idle in all: {_shares(sums)}"
+
+
+def _shares(sums: "pd.Series[int]") -> str:
+    return ", ".join(f"{name} {percent(part, sums.sum())}" for name, part in sums.items())
 
 
 def _launches(console: Console, table: pd.DataFrame) -> Iterator[str]:
@@ -110,7 +111,7 @@ def _launches(console: Console, table: pd.DataFrame) -> Iterator[str]:
 def _series(
     console: Console, table: pd.DataFrame, keys: list[str], level: str
 ) -> Iterator[tuple[dict[str, object], pd.DataFrame, str]]:
-    """Yield the key, rows and sparkline of the series that reach highest, on each rank's clock."""
+    """Yield the key, rows and sparkline of the highest series, each over its rank's time range."""
     by_rank = table.groupby("rank")["start_ns"].agg(["min", "max"])
     groups = [rows for _, rows in table.groupby(["rank", *keys], dropna=False)]
     for rows in sorted(groups, key=lambda rows: -rows[level].max())[:_SERIES_SHOWN]:
@@ -214,8 +215,8 @@ _VIEWS = {
         _without("reason"),
         optional=("latest_steps", "extra_copies_ns", "wait_ns", "steps", "operator"),
     ),
-    "whatif": View(prediction, without_lone_ranks, ("limit_name", "limit_share", "steps")),
-    "critical-path": View(path_categories, without_lone_ranks),
+    "whatif": View(_whatif, _without_own_rank, ("limit_name", "limit_share", "steps")),
+    "critical-path": View(_critical_path, _without_own_rank),
     "idle": View(_idle, _without()),
     "gaps": View(brief=_without("cause_ns"), optional=("start_ns", "before", "after")),
     "launches": View(_launches, _without("kind"), ("start_ns", "operator", "call")),

@@ -1,4 +1,4 @@
-"""A table for people: units, shares, short names and the top rows."""
+"""Prints a table for people: with units, shares and short names, and only its top rows."""
 
 import io
 import re
@@ -27,7 +27,7 @@ _UNITS: dict[str, Callable[[float], str]] = {
 }
 _FOLDERS = re.compile(r"^.*[/\\]")
 
-DEFAULT_ROWS = 25
+_DEFAULT_ROWS = 25
 _ROOM_FOR_NAME, _ROOM_FOR_TEXT = 30, 24
 
 _CUT_TO_FIT = (
@@ -37,59 +37,12 @@ _CUT_TO_FIT = (
 WIDTH_OFF_SCREEN = 120
 
 
-def says_nothing(table: pd.DataFrame, name: str) -> bool:
-    """Width is scarce: drop a lone rank, what was not recorded, and parts that are all zero."""
-    column = table[name]
-    if name == "rank":
-        return column.nunique() <= 1
-    return bool(column.isna().all() or (name in _SHOWN_IF_ANY and not column.any()))
-
-
-def formatted(table: pd.DataFrame, shown: pd.DataFrame, name: str) -> dict[str, list[str]]:
-    values = shown[name].tolist()
-    if name in _PARTS and "duration_ns" in table:
-        return {name: list(map(percent, values, shown["duration_ns"]))}
-    cells = {name: [cell(name, value) for value in values]}
-    if name in _SHARED_OUT and "share" not in table:
-        total = table[name].sum()
-        cells["share"] = ["-" if _is_null(value) else percent(value, total) for value in values]
-    return cells
-
-
-def _is_null(value: Any) -> bool:
-    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
-
-
-def cell(name: str, value: Any) -> str:
-    if _is_null(value):
-        return "-"
-    if name == "start_ns" and isinstance(value, int):
-        return f"{value // 1000}.{value % 1000:03} us" if value >= 0 else f"{value} ns"
-    if name.endswith("_ns") and isinstance(value, int | float):
-        return duration(value)
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int | float) and (unit := _unit_of(name)):
-        return unit(value)
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-    if name in ("calls", "count", "events", "allocations", "tokens"):
-        return f"{value:,}" if isinstance(value, int) else str(value)
-    if name == "source":
-        return _FOLDERS.sub("", str(value))
-    return short_name(str(value)) if name in _HAVE_NAMES else str(value)
-
-
-def _unit_of(name: str) -> Callable[[float], str] | None:
-    return _UNITS.get(name.rpartition("_")[2])
-
-
 @attrs.frozen
 class View:
-    """What people see of a table: lines above it, and the table with fewer or changed columns.
+    """How to print a table: a `headline` above it, and a `brief` that picks or edits columns.
 
-    The `optional` columns go, in that order, until the names have room. A table of prose has
-    an `instead`, which prints the whole of it.
+    The `optional` columns are dropped, in that order, until the table fits. If there is an
+    `instead`, it does all the printing.
     """
 
     headline: Callable[[Console, pd.DataFrame], Iterable[str]] = lambda console, table: ()
@@ -103,15 +56,10 @@ PLAIN = View()
 
 def as_text(view: Callable[[Console], None]) -> str:
     text = io.StringIO()
-    view(
-        Console(
-            file=text,
-            width=WIDTH_OFF_SCREEN,
-            highlight=False,
-            color_system=None,
-            force_jupyter=False,
-        )
+    console = Console(
+        file=text, width=WIDTH_OFF_SCREEN, highlight=False, color_system=None, force_jupyter=False
     )
+    view(console)
     return text.getvalue()
 
 
@@ -125,12 +73,12 @@ def print_table(console: Console, table: pd.DataFrame, top: int | None, view: Vi
     if lines := list(view.headline(console, table)):
         console.print(*(plain(line) for line in lines), sep="\n", end="\n\n", soft_wrap=True)
     table = view.brief(table)
-    shown = table.head(top or DEFAULT_ROWS)
+    shown = table.head(top or _DEFAULT_ROWS)
     columns = {
         header: cells
         for name in map(str, table.columns)
         if not says_nothing(table, name)
-        for header, cells in formatted(table, shown, name).items()
+        for header, cells in _formatted(table, shown, name).items()
     }
     prose = columns.pop("message", None)
     texts = {name for name in table if not pd.api.types.is_numeric_dtype(table[name])}
@@ -159,8 +107,57 @@ def print_table(console: Console, table: pd.DataFrame, top: int | None, view: Vi
         )
 
 
+def says_nothing(table: pd.DataFrame, name: str) -> bool:
+    """Whether to hide a column: a single rank, all nulls, or a part of the step that is all 0."""
+    column = table[name]
+    if name == "rank":
+        return column.nunique() <= 1
+    return bool(column.isna().all() or (name in _SHOWN_IF_ANY and not column.any()))
+
+
+def _formatted(table: pd.DataFrame, shown: pd.DataFrame, name: str) -> dict[str, list[str]]:
+    """Return a column's cells by header. A total also gets a `share` column."""
+    values = shown[name].tolist()
+    if name in _PARTS and "duration_ns" in table:
+        return {name: list(map(percent, values, shown["duration_ns"]))}
+    cells = {name: [cell(name, value) for value in values]}
+    if name in _SHARED_OUT and "share" not in table:
+        total = table[name].sum()
+        cells["share"] = ["-" if _is_null(value) else percent(value, total) for value in values]
+    return cells
+
+
+def _is_null(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
+
+
+def cell(name: str, value: Any) -> str:
+    """Format a value in the unit that its column's name implies."""
+    if _is_null(value):
+        return "-"
+    if name == "start_ns" and isinstance(value, int):
+        return f"{value // 1000}.{value % 1000:03} us" if value >= 0 else f"{value} ns"
+    if name.endswith("_ns") and isinstance(value, int | float):
+        return duration(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and (unit := _unit_of(name)):
+        return unit(value)
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    if name in ("calls", "count", "events", "allocations", "tokens"):
+        return f"{value:,}" if isinstance(value, int) else str(value)
+    if name == "source":
+        return _FOLDERS.sub("", str(value))
+    return short_name(str(value)) if name in _HAVE_NAMES else str(value)
+
+
+def _unit_of(name: str) -> Callable[[float], str] | None:
+    return _UNITS.get(name.rpartition("_")[2])
+
+
 def _width_wanted(columns: dict[str, list[str]]) -> int:
-    """The first text that can be cut names the row, and wants more room than the others."""
+    """Return the width needed. The first cuttable column names the row, so it gets more room."""
     cuttable = [name for name in columns if name in _CUT_TO_FIT]
     room = dict.fromkeys(cuttable, _ROOM_FOR_TEXT) | dict.fromkeys(cuttable[:1], _ROOM_FOR_NAME)
     widths = (

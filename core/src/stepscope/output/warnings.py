@@ -29,5 +29,5 @@ def warnings_of(diagnostics: pd.DataFrame, also: Collection[str] = ()) -> Iterat
 
 
 def _separate(rows: pd.DataFrame) -> "pd.Series[str]":
-    """Diagnostics of the job as a whole are never copies of each other."""
+    """Return a key that merges the ranks' diagnostics, and keeps the job's apart by message."""
     return rows["message"].where(rows["rank"].isna(), "")

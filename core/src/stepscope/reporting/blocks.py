@@ -21,7 +21,6 @@ _LONGEST_SHOWN = 120
 _LARGEST = 1e300  # JSON has no infinity
 _PROSE = ("message", "remark")
 _WORDS = {"gbps": "(GB/s)", "tflops": "TFLOP/s", "flops": "FLOPs"}
-
 _ONLY_TOTALS = "The trace holds only totals. Give the original trace to see this."
 
 
@@ -38,7 +37,7 @@ class Block:
 
 @attrs.frozen(eq=False)
 class Filled(Block):
-    """A script fills it, from the `data` that the page holds under its `key`."""
+    """A block that a script draws, from the `data` that the page holds under its `key`."""
 
     key: str
     title: str
@@ -58,7 +57,7 @@ class Pie(Plot):
 
 @attrs.frozen(eq=False)
 class Grid(Filled):
-    """A table that sorts."""
+    """A table that the reader can sort, and search if it has `filters`."""
 
     note: str | None
     filters: bool
@@ -71,7 +70,7 @@ class Canvas(Filled):
 
 @attrs.frozen(eq=False)
 class Text(Block):
-    """Its `style` is `lead`, `verdict`, `heading`, `note` or `missing`."""
+    """A line of text. Its `style` is `lead`, `verdict`, `heading`, `note` or `missing`."""
 
     text: str
     style: str = "lead"
@@ -88,7 +87,7 @@ class Stack(Block):
 
 @attrs.frozen(eq=False)
 class Columns(Stack):
-    """Side by side, where there is room."""
+    """Blocks side by side, where there is room."""
 
 
 @attrs.frozen(eq=False)
@@ -142,10 +141,9 @@ def grid(
     whole: bool = False,
     filters: bool = True,
 ) -> Grid:
-    """Keep the rows that fit: the first, or those with the lowest `place`.
+    """Return a table's block, with the rows that fit: the first, or those of lowest `place`.
 
-    With `depths`, the rows are a tree. A table that is `whole` keeps even the columns that say
-    nothing.
+    With `depths`, the rows are a tree. With `whole`, columns that `says_nothing` would hide stay.
     """
     named = [(str(name), table.iloc[:, at]) for at, name in enumerate(table.columns)]
     named = [one for one in named if whole or not says_nothing(one[1].to_frame(one[0]), one[0])]
@@ -207,12 +205,13 @@ def notes_on(diagnostics: pd.DataFrame, codes: Collection[str], style: str = "no
 
 
 def caveats_of(outcome: Outcome) -> list[Text]:
-    """Return what concerns this table alone. The page lists the other warnings once."""
+    """Return the notes on this table alone. The page lists the other warnings once."""
     return notes_on(outcome.diagnostics, [*outcome.notes, *outcome.caveats])
 
 
 def missing(diagnostics: pd.DataFrame, codes: Collection[str], otherwise: str) -> list[Text]:
-    """A diagnostic names the option in the words of the profiler that wrote the trace."""
+    """Return why a section is empty: the first diagnostic with one of `codes`, or `otherwise`."""
+    # A diagnostic is preferred, as it names the option of the profiler that wrote the trace.
     if "no_device_events" in codes:
         codes = [*codes, UNKNOWN_DEVICE_WORK]
     is_aggregated = (diagnostics["code"] == "aggregated").any()

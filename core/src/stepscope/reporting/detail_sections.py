@@ -1,4 +1,4 @@
-"""The sections that show one rank in detail."""
+"""The report's sections on one rank: its timeline, roofline, memory and modules."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,6 @@ from stepscope.reporting.blocks import (
     Block,
     Canvas,
     Folded,
-    Section,
     Text,
     caveats_of,
     grid,
@@ -22,7 +21,6 @@ from stepscope.support.markup import whole_name
 from stepscope.support.wording import duration, percent, printable, shortened
 
 _MOST_OPEN_ROWS = 3
-
 _ROOFLINE_COLUMNS = [
     *("name", "time_ns", "roof_share", "calls", "tflops", "bandwidth_gbps", "bound"),
     *("precision", "input_shapes", "note"),
@@ -32,11 +30,17 @@ _PEAK_COLUMNS = [
 ]
 
 
-def timeline_block(views: Sequence[StepView]) -> Canvas:
-    return Canvas("step-timeline", "Canvas", list(map(_view, views)))
+def timeline(report: Report) -> Sequence[Block]:
+    details = report.details
+    if not details.views:
+        return missing(details.diagnostics, [], "No step was found.")
+    lead = "The critical path is the chain of events that set the step's length."
+    canvas = Canvas("step-timeline", "Canvas", list(map(_view, details.views)))
+    return [Text(_of_rank(report, lead)), canvas]
 
 
 def _view(view: StepView) -> Json:
+    """Return one step's timeline as the data that timeline.js draws."""
     name, names = pd.factorize(view.events["name"])
     category, categories = pd.factorize(view.events["category"])
     events = view.events.assign(name=name, category=category)
@@ -60,12 +64,13 @@ def _view(view: StepView) -> Json:
 
 
 def _label(name: str) -> str | None:
+    """Return the short name to draw on an event, or None if cutting its name gives the same."""
     short = shortened(name, LABEL_WIDTH)
     return None if name.startswith(short.removesuffix("…")) else short
 
 
 def _track(track: Track, events: pd.DataFrame) -> Json:
-    """The events are in order of row, and then of time."""
+    """Return a track's data. Its events must be sorted by row, and then by time."""
     rows = [
         {
             "merged": bool(row["merged"].any()),
@@ -84,58 +89,44 @@ def _track(track: Track, events: pd.DataFrame) -> Json:
     }
 
 
-def timeline(report: Report) -> Section:
-    details = report.details
-    blocks: list[Block] = [*missing(details.diagnostics, [], "No step was found.")]
-    if details.views:
-        lead = "The critical path is the chain of events that set the step's length."
-        blocks = [Text(_of_rank(report, lead)), timeline_block(details.views)]
-    return Section(blocks, "timeline", "Timeline")
-
-
-def roofline(report: Report, charts: Mapping[str, Chart]) -> Section:
+def roofline(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     details = report.details
     table = details.roofline.table
     if table["flops"].isna().all():
         caveats = [*caveats_of(details.roofline), Text("No operator ran.")]
-        absent = missing(details.diagnostics, ["no_operators", "no_shapes"], caveats[0].text)
-        return Section(absent, "roofline", "Roofline")
+        return missing(details.diagnostics, ["no_operators", "no_shapes"], caveats[0].text)
     lead = "How near each operator came to the device's peaks. A larger mark took more time."
     if details.specs:
         lead += f" The peaks are those of {', '.join(one.name for one in details.specs)}."
-    blocks = [
+    return [
         Text(_of_rank(report, lead)),
         *caveats_of(details.roofline),
         *([plot("roofline-chart", charts["roofline"])] if "roofline" in charts else []),
         grid("roofline-table", "Roofline", table[_ROOFLINE_COLUMNS]),
     ]
-    return Section(blocks, "roofline", "Roofline")
 
 
-def memory(report: Report, charts: Mapping[str, Chart]) -> Section:
+def memory(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     details = report.details
     if "memory" not in charts:
         absent = "Nothing was allocated in these steps."
-        return Section(
-            missing(details.diagnostics, ["no_memory_events"], absent), "memory", "Memory"
-        )
+        return missing(details.diagnostics, ["no_memory_events"], absent)
     by_operator = grid("allocations-table", "Allocations", details.memory_by_operator)
-    blocks = [
+    return [
         Text(_of_rank(report, "What each allocator held, and its peak.")),
         *caveats_of(details.memory),
         plot("memory-chart", charts["memory"]),
         grid("peaks-table", "Peaks", details.memory_peaks[_PEAK_COLUMNS], filters=False),
         Folded([by_operator], "Allocations by operator"),
     ]
-    return Section(blocks, "memory", "Memory")
 
 
-def modules(report: Report) -> Section:
+def modules(report: Report) -> Sequence[Block]:
     details = report.details
     table = details.modules.table
     if table.empty:
         why = " ".join(one.text for one in caveats_of(details.modules)[::-1])
-        return Section(missing(details.diagnostics, [], why), "modules", "Modules")
+        return missing(details.diagnostics, [], why)
     side = "device" if table["device_total_ns"].notna().any() else "host"
     total = f"{side}_total_ns"
     times = [total, "share", *table.filter(regex=f"^{side}_(?!total|self)"), "host_total_ns"]
@@ -144,7 +135,7 @@ def modules(report: Report) -> Section:
     # A module has at least the time of its children, so the largest still form a tree.
     place = -table[total].astype("int64")
     tree = grid("modules-table", "Modules", table[columns], depths=table["depth"], place=place)
-    return Section([Text(_of_rank(report, lead)), tree], "modules", "Modules")
+    return [Text(_of_rank(report, lead)), tree]
 
 
 def _of_rank(report: Report, lead: str) -> str:

@@ -16,14 +16,7 @@ from stepscope.reporting.report_page import part_of, title_of
 from stepscope.reporting.sections import diagnostics
 
 _COLUMNS = [
-    "name",
-    "change_ns",
-    "change_share",
-    "base_ns",
-    "new_ns",
-    "margin_ns",
-    "status",
-    "remark",
+    *("name", "change_ns", "change_share", "base_ns", "new_ns", "margin_ns", "status", "remark"),
 ]
 _LABELS = {"change_share": "Of the base", "remark": "Note"}
 _KINDS = {
@@ -36,7 +29,7 @@ _LARGEST = 3
 
 
 def diff_page(diff: Diff, gate: tuple[bool, str] | None = None) -> str:
-    """`gate` says whether the gate failed, and why."""
+    """Return the page's HTML. `gate` is whether `--fail-above` failed, and its verdict."""
     charts, sides = diff_charts(diff), {"base": diff.base, "new": diff.new}
     of_both = pd.concat(side.diagnostics.assign(run=run) for run, side in sides.items())
     categories = diff.table[diff.table["kind"] == CATEGORY]

@@ -15,16 +15,10 @@ from stepscope.support.markup import render
 
 _HERE = Path(__file__).parent
 _STYLES = ("overview", "page", "grid", "timeline")
-# One script, in which each file may use those before it.
+# These are joined into one script, in which each file may use those before it.
 _SCRIPTS = (
-    "dom",
-    "theme",
-    "grid",
-    "charts",
-    "timeline_drawing",
-    "timeline_input",
-    "timeline",
-    "start",
+    *("dom", "theme", "grid", "charts"),
+    *("timeline_drawing", "timeline_input", "timeline", "start"),
 )
 
 

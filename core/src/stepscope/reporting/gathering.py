@@ -1,4 +1,4 @@
-"""Gathers the tables of a report, in one pass over the ranks and a second look at one."""
+"""Gathers the tables of a report: one pass over all ranks, then the details of one rank."""
 
 import attrs
 import pandas as pd
@@ -32,7 +32,7 @@ from stepscope.session.runner import Outcome, run, run_one
 
 @attrs.frozen(eq=False)
 class Details:
-    """Of an aggregated trace, there is no `focus`, and the tables have no rows."""
+    """What the report shows of one rank. An aggregated trace has no `focus`, and empty tables."""
 
     focus: Focus | None
     views: list[StepView]
@@ -45,42 +45,12 @@ class Details:
     memory_by_operator: pd.DataFrame
 
 
-def details_of(
-    trace: Trace,
-    focus: Focus | None,
-    chains: pd.DataFrame,
-    selection: Selection,
-    hooks: Hooks,
-    device_spec: str,
-) -> Details:
-    requests = {
-        "roofline": Request(ROOFLINE, {"device_spec": device_spec}),
-        "modules": Request(MODULES),
-        **{by: Request(MEMORY, {"by": by}) for by in ("time", "peak", "operator")},
-    }
-    alone = Session({trace.rank: trace}, hooks=hooks)
-    results = run(alone, requests, Selection(steps=selection.steps))
-    specs = {one.name: one for one in specs_of(trace, device_spec, hooks).values() if one}
-    views = list(step_views(trace, focus, chains)) if focus else []
-    return Details(
-        focus,
-        views,
-        list(specs.values()),
-        results.diagnostics,
-        results.outcome("roofline"),
-        results.outcome("modules"),
-        results.outcome("time"),
-        results.tables["peak"],
-        results.tables["operator"],
-    )
-
-
 @attrs.frozen(eq=False)
 class Report:
-    """`operators`, `operators_by_shape`, `kernels` and `collectives` are summed over the ranks.
+    """All that the page shows. The operators, kernels and collectives are summed over ranks.
 
-    `steps` has every row of that table, and the summary only those that count in a mean.
-    `lateness` is the `stragglers` table by step, which a single rank does not have.
+    `steps` has every row of that table, and the summary only those that count in a mean. `lateness`
+    is the `stragglers` table by step, which a single rank does not have.
     """
 
     summary: Summary
@@ -121,17 +91,47 @@ def gather(
     return Report(
         summary,
         selection,
-        details_of(trace, focus, tables["chains"], selection, session.hooks, device_spec),
+        _details_of(trace, focus, tables["chains"], selection, session.hooks, device_spec),
         tables["steps"],
         _summed(tables["operators"], ["name", "kind"]),
         _summed(tables["by shape"], ["name", "input_shapes", "kind"]),
         _summed_kernels(tables["kernels"]) if whole_job else tables["kernels"],
-        # What a lone rank's collectives lack belongs in their section only, so they get a pass.
+        # A lone rank's collectives get their own pass, to keep their warnings in their section.
         results.outcome("collectives")
         if "collectives" in tables
         else run_one(session, collectives, selection),
         tables.get("lateness"),
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
+    )
+
+
+def _details_of(
+    trace: Trace,
+    focus: Focus | None,
+    chains: pd.DataFrame,
+    selection: Selection,
+    hooks: Hooks,
+    device_spec: str,
+) -> Details:
+    requests = {
+        "roofline": Request(ROOFLINE, {"device_spec": device_spec}),
+        "modules": Request(MODULES),
+        **{by: Request(MEMORY, {"by": by}) for by in ("time", "peak", "operator")},
+    }
+    alone = Session({trace.rank: trace}, hooks=hooks)
+    results = run(alone, requests, Selection(steps=selection.steps))
+    specs = {one.name: one for one in specs_of(trace, device_spec, hooks).values() if one}
+    views = list(step_views(trace, focus, chains)) if focus else []
+    return Details(
+        focus,
+        views,
+        list(specs.values()),
+        results.diagnostics,
+        results.outcome("roofline"),
+        results.outcome("modules"),
+        results.outcome("time"),
+        results.tables["peak"],
+        results.tables["operator"],
     )
 
 

@@ -8,6 +8,8 @@ from stepscope.output.terminal import as_text
 
 
 class SummaryText(str):
+    """The summary's text, which also renders itself as HTML in a notebook."""
+
     _summary: Summary
 
     def __new__(cls, summary: Summary) -> Self:

@@ -10,7 +10,7 @@ from stepscope.output.findings import without_findings
 from stepscope.output.summary import facts_of, idle_in_words, meaning_of
 from stepscope.output.warnings import warnings_of
 from stepscope.reporting import detail_sections, sections
-from stepscope.reporting.blocks import selected_steps
+from stepscope.reporting.blocks import Section, selected_steps
 from stepscope.reporting.charts import section_charts
 from stepscope.reporting.charts.chart import colour_of
 from stepscope.reporting.document import document, fragment
@@ -33,7 +33,37 @@ _FINDINGS = {
 }
 
 
-def overview_of(summary: Summary, selected: str | None = None) -> dict[str, object]:
+def report_page(report: Report) -> str:
+    charts = section_charts(report)
+    of_a_job = [
+        Section(sections.ranks(report, charts), "ranks", "Ranks"),
+        Section(sections.collectives(report, charts), "collectives", "Collectives"),
+    ]
+    is_job = report.lateness is not None
+    parts = [
+        Section(sections.steps(report, charts), "steps", "Steps"),
+        *(of_a_job if is_job else []),
+        Section(sections.operators(report), "operators", "Operators"),
+        Section(sections.kernels(report), "kernels", "Kernels"),
+        Section(detail_sections.timeline(report), "timeline", "Timeline"),
+        Section(sections.idle(report, charts), "idle", "Idle causes"),
+        Section(detail_sections.roofline(report, charts), "roofline", "Roofline"),
+        Section(detail_sections.memory(report, charts), "memory", "Memory"),
+        Section(detail_sections.modules(report), "modules", "Modules"),
+        *([] if is_job else of_a_job),
+        Section(sections.plugins(report), "plugins", "Plugins"),
+        sections.diagnostics(report.summary.diagnostics),
+    ]
+    overview = _overview_of(report.summary, selected_steps(report))
+    return document("report.html", parts, overview=overview)
+
+
+def summary_fragment(summary: Summary) -> str:
+    return fragment("summary.html", overview=_overview_of(summary), summary=summary)
+
+
+def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, object]:
+    """Return the values of overview.html: the page's first screen."""
     breakdown = summary.breakdown.fillna(0).sort_values(ascending=False, kind="stable")
     parts = [
         {**part_of(str(name), time_ns), "meaning": meaning_of(str(name), summary)}
@@ -65,29 +95,3 @@ def title_of(files: pd.DataFrame) -> str:
 def _finding(row: dict[Any, Any]) -> dict[str, object]:
     caveat = None if pd.isna(row["caveat"]) else row["caveat"]
     return {**row, "title": _FINDINGS.get(row["code"]), "caveat": caveat}
-
-
-def report_page(report: Report) -> str:
-    charts = section_charts(report)
-    of_a_job = [sections.ranks(report, charts), sections.collectives(report, charts)]
-    is_job = report.lateness is not None
-    parts = [
-        sections.steps(report, charts),
-        *(of_a_job if is_job else []),
-        sections.operators(report),
-        sections.kernels(report),
-        detail_sections.timeline(report),
-        sections.idle(report, charts),
-        detail_sections.roofline(report, charts),
-        detail_sections.memory(report, charts),
-        detail_sections.modules(report),
-        *([] if is_job else of_a_job),
-        sections.plugins(report),
-        sections.diagnostics(report.summary.diagnostics),
-    ]
-    overview = overview_of(report.summary, selected_steps(report))
-    return document("report.html", parts, overview=overview)
-
-
-def summary_fragment(summary: Summary) -> str:
-    return fragment("summary.html", overview=overview_of(summary), summary=summary)

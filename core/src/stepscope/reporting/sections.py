@@ -1,4 +1,4 @@
-"""The sections over all ranks: where the time went, the job, plugins' tables and diagnostics."""
+"""The report's sections on all ranks: where the time went, the job, plugins and diagnostics."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -52,7 +52,6 @@ _IDLE_CAUSES = {
     "python": "Nothing that was recorded runs.",
     "unknown": "The next work has no launch record.",
 }
-
 _RANK_COLUMNS = [
     *("rank", "is_straggler", "delay_caused_ns", "delay_share", "wait_ns", "late_steps", "steps"),
     *("cause", "operator"),
@@ -66,35 +65,31 @@ _NO_COLLECTIVES = (
     "No collective was recorded. They are in the trace of a distributed job, if the profiler "
     "records both the host and the device."
 )
-
 _NO_TABLES = "No installed plugin adds a table. One can, with the hook stepscope_analyses."
 
 
-def steps(report: Report, charts: Mapping[str, Chart]) -> Section:
+def steps(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     summary = report.summary
     if "steps" not in charts:
-        absent = missing(summary.diagnostics, OF_INCOMPLETE_STEPS, "No step was found.")
-        return Section(absent, "steps", "Steps")
+        return missing(summary.diagnostics, OF_INCOMPLETE_STEPS, "No step was found.")
     columns = ["rank", "step", "device", "duration_ns", *(f"{one}_ns" for one in CATEGORIES)]
     table = report.steps[columns if report.steps["complete"].all() else [*columns, "complete"]]
     table = table if table["device"].nunique() > 1 else table.drop(columns="device")
     lead = "Each instant of a step counts once, for what matters most in it."
     if len(table) > table["step"].nunique():
         lead += " A bar is the mean over ranks and devices."
-    blocks = [
+    return [
         Text(lead),
         *notes_on(summary.diagnostics, _OF_STEPS),
         plot("steps-chart", charts["steps"]),
         Folded([grid("steps-table", "Steps", table)], "The steps as a table"),
     ]
-    return Section(blocks, "steps", "Steps")
 
 
-def operators(report: Report) -> Section:
+def operators(report: Report) -> Sequence[Block]:
     diagnostics = report.summary.diagnostics
     if report.operators.empty:
-        absent = missing(diagnostics, ["no_operators"], "No operator ran in these steps.")
-        return Section(absent, "operators", "Operators")
+        return missing(diagnostics, ["no_operators"], "No operator ran in these steps.")
     by_shape: list[Block] = [*notes_on(diagnostics, ["no_shapes"], "missing")]
     if report.operators_by_shape["input_shapes"].notna().any():
         by_shape = _operators("shapes", report.operators_by_shape)
@@ -106,12 +101,11 @@ def operators(report: Report) -> Section:
         f"{_totals_in_words(report)} An operator's total time includes the operators that it "
         "calls, and its self time does not."
     )
-    blocks = [
+    return [
         Text(lead),
         *notes_on(diagnostics, ["no_operators", "no_device_events", "graph_replay"]),
         Switch("grouping", "Group operators", dict(options)),
     ]
-    return Section(blocks, "operators", "Operators")
 
 
 def _operators(key: str, table: pd.DataFrame) -> list[Block]:
@@ -122,36 +116,33 @@ def _operators(key: str, table: pd.DataFrame) -> list[Block]:
             figure = {"data": chart.data, "layout": _PIE_LAYOUT}
             pies.append(Pie(f"{key}-{pie}", chart.title, figure, None, shown))
     columns = ["name", "input_shapes", *_OPERATOR_TIMES, "calls", "kind"]
-    # What is large on the host stays, however many rows have more device time.
+    # Keep rows by their best place in any of the times, so that large host times stay too.
     times = table[_OPERATOR_TIMES].astype("float64")
     worth = times.rank(ascending=False, method="first").min(axis=1)
     return [Columns(pies), grid(f"{key}-table", "Operators", table.filter(columns), place=worth)]
 
 
-def kernels(report: Report) -> Section:
+def kernels(report: Report) -> Sequence[Block]:
     table = report.kernels
     if table.empty:
-        absent = missing(report.summary.diagnostics, ["no_device_events"], "No kernel ran.")
-        return Section(absent, "kernels", "Kernels")
+        return missing(report.summary.diagnostics, ["no_device_events"], "No kernel ran.")
     table = table.assign(share=table["total_ns"] / max(table["total_ns"].sum(), 1))
-    blocks = [
+    return [
         Text(f"{_totals_in_words(report)} Choose a shortened name to see the whole of it."),
         grid("kernels-table", "Kernels", table.filter(_KERNEL_COLUMNS)),
     ]
-    return Section(blocks, "kernels", "Kernels")
 
 
-def idle(report: Report, charts: Mapping[str, Chart]) -> Section:
+def idle(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     summary = report.summary
     if "idle" not in charts:
-        absent = missing(summary.diagnostics, ["no_device_events"], "The device was never idle.")
         if not summary.has_timeline:
-            absent = missing(summary.diagnostics, OF_INCOMPLETE_STEPS, "No step was found.")
-        return Section(absent, "idle", "Idle causes")
+            return missing(summary.diagnostics, OF_INCOMPLETE_STEPS, "No step was found.")
+        return missing(summary.diagnostics, ["no_device_events"], "The device was never idle.")
     causes = summary.idle_causes
     table = pd.DataFrame({"cause": causes.index, "idle_ns": causes.round().astype("int64").array})
     table = table.assign(remark=table["cause"].map(_IDLE_CAUSES))
-    blocks = [
+    return [
         Text("Why a device did no work, in its mean step. Each idle instant has one cause."),
         *notes_on(summary.diagnostics, ["no_sync_calls"]),
         Columns(
@@ -161,7 +152,6 @@ def idle(report: Report, charts: Mapping[str, Chart]) -> Section:
             ]
         ),
     ]
-    return Section(blocks, "idle", "Idle causes")
 
 
 def _totals_in_words(report: Report) -> str:
@@ -170,7 +160,7 @@ def _totals_in_words(report: Report) -> str:
     return f"Times are summed over {selected_steps(report) or 'the whole trace'}{over}."
 
 
-def ranks(report: Report, charts: Mapping[str, Chart]) -> Section:
+def ranks(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     summary = report.summary
     maps: dict[str, Sequence[Block]] = {
         charts[name].title: [plot(f"{name}-chart", charts[name])]
@@ -179,34 +169,32 @@ def ranks(report: Report, charts: Mapping[str, Chart]) -> Section:
     }
     if summary.stragglers is None or not maps:
         lost = [*LOST_RANKS, "skipped_files"]
-        return Section(missing(summary.diagnostics, lost, _ONE_RANK), "ranks", "Ranks")
+        return missing(summary.diagnostics, lost, _ONE_RANK)
     means = summary.windows.groupby("rank")["duration_ns"].mean().round().astype("Int64")
     table = summary.stragglers[_RANK_COLUMNS]
     table.insert(1, "mean_step_ns", table["rank"].map(means))
-    blocks = [
+    return [
         Text(f"Straggler: {'; '.join(verdict(summary.stragglers))}.", "verdict"),
         Switch("measure", "Colour by", maps),
         grid("ranks-table", "Ranks", table, labels=_RANK_LABELS),
     ]
-    return Section(blocks, "ranks", "Ranks")
 
 
-def collectives(report: Report, charts: Mapping[str, Chart]) -> Section:
+def collectives(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     notes = report.collectives.diagnostics
     if "collectives" not in charts:
-        return Section(missing(notes, [], _NO_COLLECTIVES), "collectives", "Collectives")
+        return missing(notes, [], _NO_COLLECTIVES)
     is_split = report.collectives.table["transfer_ns"].notna().all()
-    blocks = [
+    return [
         Text("The transfer is the shortest duration among the ranks. The rest is waiting."),
         *caveats_of(report.collectives),
         *([plot("collectives-chart", charts["collectives"])] if is_split else []),
         grid("collectives-table", "Collectives", report.collectives.table),
     ]
-    return Section(blocks, "collectives", "Collectives")
 
 
-def plugins(report: Report) -> Section:
-    return Section([*_tables(report)] or [Text(_NO_TABLES, "missing")], "plugins", "Plugins")
+def plugins(report: Report) -> Sequence[Block]:
+    return [*_tables(report)] or [Text(_NO_TABLES, "missing")]
 
 
 def _tables(report: Report) -> Iterator[Block]:
@@ -226,7 +214,7 @@ def _tables(report: Report) -> Iterator[Block]:
 
 
 def diagnostics(table: pd.DataFrame) -> Section:
-    """Ranks with the same diagnostic share a row."""
+    """Return the section of diagnostics. Ranks with the same diagnostic share a row."""
     if table.empty:
         return Section([Text("Nothing was missing or suspect.")], "diagnostics", "Diagnostics")
     keys = [*table.columns.intersection(["run"]), "severity", "code", "message"]

@@ -21,7 +21,7 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.markup import bytes_in_page, whole_name
 from stepscope.support.wording import counted
 
-MEDIAN, SLOWEST = "median", "slowest"
+_MEDIAN, _SLOWEST = "median", "slowest"
 _MOST_STEPS = 8
 
 _CATEGORY_OF_TYPE = {one.value: name for name, types in CATEGORIES.items() for one in types if one}
@@ -29,7 +29,7 @@ _NOT_DRAWN = (Role.MEMORY, Role.COUNTER, Role.OVERHEAD, Role.CONTEXT)
 _ASIDE = (Role.PYTHON_FRAME, Role.SYNC_RECORD, Role.DEVICE_ANNOTATION)
 _ON_THE_PATH = -1
 
-# In bytes of the page. The median and the slowest step may each take half.
+# The bytes of the page for timelines. The median and the slowest step may each take half.
 _BUDGET = 2_400_000
 _EVENT_BYTES = 24
 LABEL_WIDTH = 60
@@ -41,7 +41,10 @@ _ASIDE_HANDICAP = 20
 
 @attrs.frozen
 class Focus:
-    """`steps` says of each what it stands for, if anything. The most wanted come first."""
+    """The rank to show in detail, and why. `steps` maps each step to "median", "slowest" or "".
+
+    The steps come in order of priority.
+    """
 
     rank: int
     reason: str
@@ -49,7 +52,7 @@ class Focus:
 
 
 def focus_of(steps: pd.DataFrame, judged: pd.DataFrame | None) -> Focus:
-    """Take the straggler, or else the rank with the longest mean step, with a device if any has."""
+    """Pick the straggler, or else the slowest rank, preferring ranks that have a device."""
     windows = steps.drop_duplicates(["rank", "step"])
     on_devices = windows.dropna(subset="device")
     means = (on_devices if len(on_devices) else windows).groupby("rank")["duration_ns"].mean()
@@ -57,8 +60,8 @@ def focus_of(steps: pd.DataFrame, judged: pd.DataFrame | None) -> Focus:
     rank = [*named, *means.nlargest(1).index.tolist()][0]
     own = windows[windows["rank"] == rank]
     by_length = own.sort_values("duration_ns", kind="stable")["step"].tolist()
-    chosen = {by_length[(len(own) - 1) // 2]: MEDIAN if len(own) > 1 else ""}
-    chosen.setdefault(by_length[-1], SLOWEST)
+    chosen = {by_length[(len(own) - 1) // 2]: _MEDIAN if len(own) > 1 else ""}
+    chosen.setdefault(by_length[-1], _SLOWEST)
     others = [step for step in own["step"].tolist() if step not in chosen]
     chosen |= dict.fromkeys(others[: _MOST_STEPS - len(chosen)], "")
     return Focus(rank, "the straggler" if len(named) else "whose mean step is the longest", chosen)
@@ -66,6 +69,8 @@ def focus_of(steps: pd.DataFrame, judged: pd.DataFrame | None) -> Focus:
 
 @attrs.frozen
 class _TheseSteps(Scope):
+    """A scope of single steps, which need not form a range."""
+
     numbers: tuple[int, ...] = ()
 
     def holds(self, table: pd.DataFrame) -> Mask:
@@ -73,6 +78,7 @@ class _TheseSteps(Scope):
 
 
 def _chains(job: Job) -> pd.DataFrame:
+    """Return the critical path of each step that the report will show."""
     scope = job.scope
     steps = steps_in_the_mean(job.result(COUNTED_STEPS), job.result(FILES))
     steps = steps[steps["rank"].isin(job.selected_ranks)]
@@ -107,7 +113,7 @@ CHAINS = Analysis(
 
 @attrs.frozen
 class Track:
-    """A track that is `aside` has what accompanies a line's work, such as Python frames."""
+    """A lane of the timeline. One that is `aside` has side events, such as Python frames."""
 
     plane: str
     name: str
@@ -115,18 +121,71 @@ class Track:
     derived: bool = False
 
 
-def extent_of(trace: Trace, step: int) -> tuple[int, int, int]:
-    """Return when the host began the step, which may be early, and the ends of its window."""
+@attrs.frozen(eq=False)
+class StepView:
+    """One step's timeline. Times count from its window's start; the host began at `begun_ns`.
+
+    `events` has `track`, `row`, `name`, `category`, `start_ns` and `end_ns`. A row with `merged`
+    above zero is a block of that many events. `path` is the critical path's time by category.
+    """
+
+    step: int
+    stands_for: str
+    begun_ns: int
+    duration_ns: int
+    tracks: dict[int, Track]
+    events: pd.DataFrame
+    path: "pd.Series[int]"
+
+    @property
+    def thinning(self) -> str | None:
+        merged = ints(self.events, "merged")
+        if not merged.any():
+            return None
+        return (
+            f"Thinned: {merged.sum():,} of {counted(merged.clip(min=1).sum(), 'event')}, the "
+            "shortest or deepest, are merged into the hatched blocks under their tracks. "
+            "The command stepscope export keeps them all."
+        )
+
+
+def step_views(trace: Trace, focus: Focus, chains: pd.DataFrame) -> Iterator[StepView]:
+    """Yield the steps' timelines. Beyond the median and slowest, only while they fit unthinned."""
+    left = _BUDGET
+    share = _BUDGET // max(sum(map(bool, focus.steps.values())), 1)
+    for position, (step, stands_for) in enumerate(focus.steps.items()):
+        begun_ns, start_ns, end_ns = _extent_of(trace, step)
+        chain = chains[chains["step"] == step]
+        events, tracks = _on_tracks(trace, chain, begun_ns, end_ns)
+        events[["start_ns", "end_ns"]] -= start_ns
+        events, costs = _most_wanted_first(events, tracks)
+        if position and not stands_for and costs.sum() > left:
+            return
+        fitting = int(np.searchsorted(np.cumsum(costs), share, side="right"))
+        fitting = fitting if stands_for or not position else len(events)
+        left -= int(costs[:fitting].sum())
+        events = _laid_out(events, fitting, end_ns - begun_ns)
+        used = set(events["track"])
+        yield StepView(
+            *(step, stands_for, begun_ns - start_ns, end_ns - start_ns),
+            {number: track for number, track in tracks.items() if number in used},
+            events,
+            chain.groupby("category")["duration_ns"].sum().sort_values(ascending=False),
+        )
+
+
+def _extent_of(trace: Trace, step: int) -> tuple[int, int, int]:
+    """Return when the host began a step, and the start and end of the step's window."""
     window = spans_of(trace.steps[trace.steps["step"] == step])
     markers = trace.host_markers
     begun_ns = np.r_[window.start, ints(markers[markers["step"] == step], "start_ns")].min()
     return int(begun_ns), int(window.start[0]), int(window.end[0])
 
 
-def on_tracks(
+def _on_tracks(
     trace: Trace, chain: pd.DataFrame, start_ns: int, end_ns: int
 ) -> tuple[pd.DataFrame, dict[int, Track]]:
-    """Return the `track`, `name`, `category` and span of all in that time, and the tracks."""
+    """Return the `track`, `name`, `category` and span of the events in a time, and the tracks."""
     events, spans = trace.events, spans_of(trace.events)
     stored_paths = [
         line.id
@@ -161,65 +220,12 @@ def _tracks(trace: Trace) -> dict[int, Track]:
     return tracks
 
 
-@attrs.frozen(eq=False)
-class StepView:
-    """Times count from the start of the step's window. The host began it at `begun_ns`.
-
-    `events` has `track`, `row`, `name`, `category`, `start_ns` and `end_ns`. Where `merged` is
-    above zero, it is a block that stands for so many events. `path` is the critical path's
-    time by category.
-    """
-
-    step: int
-    stands_for: str
-    begun_ns: int
-    duration_ns: int
-    tracks: dict[int, Track]
-    events: pd.DataFrame
-    path: "pd.Series[int]"
-
-    @property
-    def thinning(self) -> str | None:
-        merged = ints(self.events, "merged")
-        if not merged.any():
-            return None
-        return (
-            f"Thinned: {merged.sum():,} of {counted(merged.clip(min=1).sum(), 'event')}, the "
-            "shortest or deepest, are merged into the hatched blocks under their tracks. "
-            "The command stepscope export keeps them all."
-        )
-
-
-def step_views(trace: Trace, focus: Focus, chains: pd.DataFrame) -> Iterator[StepView]:
-    """A step that stands for nothing is shown only if it fits whole."""
-    left = _BUDGET
-    share = _BUDGET // max(sum(map(bool, focus.steps.values())), 1)
-    for position, (step, stands_for) in enumerate(focus.steps.items()):
-        begun_ns, start_ns, end_ns = extent_of(trace, step)
-        chain = chains[chains["step"] == step]
-        events, tracks = on_tracks(trace, chain, begun_ns, end_ns)
-        events[["start_ns", "end_ns"]] -= start_ns
-        events, costs = _most_wanted_first(events, tracks)
-        if position and not stands_for and costs.sum() > left:
-            return
-        fitting = int(np.searchsorted(np.cumsum(costs), share, side="right"))
-        fitting = fitting if stands_for or not position else len(events)
-        left -= int(costs[:fitting].sum())
-        events = _laid_out(events, fitting, end_ns - begun_ns)
-        used = set(events["track"])
-        yield StepView(
-            *(step, stands_for, begun_ns - start_ns, end_ns - start_ns),
-            {number: track for number, track in tracks.items() if number in used},
-            events,
-            chain.groupby("category")["duration_ns"].sum().sort_values(ascending=False),
-        )
-
-
 def _most_wanted_first(events: pd.DataFrame, tracks: dict[int, Track]) -> tuple[pd.DataFrame, Ints]:
-    """Longest first, so that no event is kept without those around it. A name costs once."""
+    """Return the events, longest first so that parents are kept, and each one's bytes."""
     is_aside = events["track"].isin([number for number, one in tracks.items() if one.aside])
     worth = (events["end_ns"] - events["start_ns"]) / np.where(is_aside, _ASIDE_HANDICAP, 1)
     events = events.iloc[np.argsort(-worth.to_numpy(), kind="stable")]
+    # The page stores each name once, so only its first event pays for it.
     costs, is_new = np.full(len(events), _EVENT_BYTES), ~events["name"].duplicated().to_numpy()
     names = map(whole_name, events["name"][is_new])
     costs[is_new] += np.array([bytes_in_page([one, one[:LABEL_WIDTH]]) for one in names], np.int64)
@@ -252,7 +258,7 @@ def _rows(events: pd.DataFrame) -> list[int]:
 
 
 def _blocks(events: pd.DataFrame, span_ns: int) -> pd.DataFrame:
-    """Merge those that start close together. A block has the category with most of its time."""
+    """Merge events that start close together into blocks, each with its main category."""
     count = min(_BLOCKS_ON_A_TRACK, _MOST_BLOCKS // max(events["track"].nunique(), 1) + 1)
     events = events.assign(
         block=events["start_ns"] // (span_ns // count + 1),

@@ -21,28 +21,28 @@ from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import listed
 
 Wanted = int | str | None
+_Glances = Mapping[Part, Glance]
 
 _OTHERS_SHOWN = 3
-
-Glances = Mapping[Part, Glance]
-
-# As tensorboard_trace_handler() and our own handler name files: a process, then a number.
+# tensorboard_trace_handler() and our own handler name files PROCESS.NUMBER.pt.trace.json.
 _PROCESS_IN_NAME = re.compile(r"(.+)\.\d+\.pt\.trace\.json")
 _LARGEST_SKEW_NS = 600 * 10**9
-
 _NUMBER_OR_LETTER = re.compile(r"(?i)\d+|(?<![a-z])[a-z](?![a-z])")
 
 
 @attrs.frozen
 class Choice:
+    """A capture as `--capture` lists it."""
+
     label: str
     files: Sequence[Path]
 
 
 def choose(captures: Sequence[Choice], wanted: Wanted, default: int = -1) -> tuple[int, Diagnostic]:
-    """`captures` are in time order. `wanted` is a number, or the name of a file or folder.
+    """Return the position of the capture to read, and a diagnostic that lists the others.
 
-    `default` is the latest that has a complete step.
+    `captures` are in time order. `wanted` is a number, or the name of a file or folder. Without it,
+    take `default`: the latest capture that has a complete step.
     """
     chosen = _position(captures, default if wanted is None else wanted)
     others = _numbered(captures)
@@ -89,7 +89,7 @@ def _numbered(captures: Sequence[Choice]) -> list[str]:
 
 @attrs.define(eq=False)
 class ProfileRun:
-    """Its first part stands for it."""
+    """One capture: a part for each rank. Other parts are matched against the first."""
 
     time_ns: int
     steps: range | None
@@ -105,10 +105,11 @@ class ProfileRun:
         return Choice(label, [part.path for part in self.parts])
 
 
-def by_process(parts: Iterable[Part], glances: Glances) -> list[list[Part]]:
-    """Group the parts that one rank wrote.
+def by_process(parts: Iterable[Part], glances: _Glances) -> list[list[Part]]:
+    """Group the parts by the process that wrote them.
 
-    Where nothing tells the rank, they are those of one process id that share no step.
+    The rank or the file's name tells the process. Failing that, parts with one process id are
+    grouped if they share no step.
     """
     named: defaultdict[Hashable, list[Part]] = defaultdict(list)
     by_id: defaultdict[Hashable, list[Part]] = defaultdict(list)
@@ -133,11 +134,12 @@ def _writer_of(part: Part) -> int | str | None:
     return named[1] if named else None
 
 
-def sort_into_captures(processes: Iterable[list[Part]], glances: Glances) -> list[ProfileRun]:
-    """Return the captures in time order. The rank with the most files goes first, and sets them."""
+def sort_into_captures(processes: Iterable[list[Part]], glances: _Glances) -> list[ProfileRun]:
+    """Return the captures in time order."""
+    # The process with the most files starts the captures, and the others' files join them.
     captures: list[ProfileRun] = []
     for parts in sorted(processes, key=len, reverse=True):
-        parts = sorted(parts, key=lambda part: (glances[part].time_ns, natural(part)))
+        parts = sorted(parts, key=lambda part: (glances[part].time_ns, _natural_key(part)))
         free, skew_ns = list(captures), 0
         for position, part in enumerate(parts):
             time_ns = glances[part].time_ns
@@ -153,9 +155,10 @@ def sort_into_captures(processes: Iterable[list[Part]], glances: Glances) -> lis
 
 
 def _capture_for(
-    parts: Sequence[Part], free: Sequence[ProfileRun], glances: Glances, skew_ns: int
+    parts: Sequence[Part], free: Sequence[ProfileRun], glances: _Glances, skew_ns: int
 ) -> ProfileRun | None:
-    """Place the first part. Steps, folders and order decide before clocks, which may differ."""
+    """Return the free capture that `parts[0]` belongs to, or None."""
+    # Steps, folders and order decide before times do, as the hosts' clocks may differ.
     part = parts[0]
     fitting = [one for one in free if _may_share(part, one.parts[0], glances)]
     alike = [other for other in parts if _may_share(part, other, glances)]
@@ -173,28 +176,28 @@ def _capture_for(
     return min(reversed(fitting), key=lambda one: abs(one.time_ns - time_ns), default=None)
 
 
-def _may_share(first: Part, second: Part, glances: Glances) -> bool:
+def _may_share(first: Part, second: Part, glances: _Glances) -> bool:
     one, other = glances[first], glances[second]
-    if share_no_step(one, other) or first.setting != second.setting:
+    if _share_no_step(one, other) or first.setting != second.setting:
         return False
     if one.time_ns and other.time_ns and abs(one.time_ns - other.time_ns) > _LARGEST_SKEW_NS:
         return False
     return len({first.header.world_size, second.header.world_size} - {None}) <= 1
 
 
-def share_no_step(one: Glance, other: Glance) -> bool:
+def _share_no_step(one: Glance, other: Glance) -> bool:
     if not one.steps or not other.steps:
         return False
     return one.steps[0] > other.steps[-1] or other.steps[0] > one.steps[-1]
 
 
-def natural(part: Part) -> str:
-    """Sorts step9 before step10."""
+def _natural_key(part: Part) -> str:
+    """Return a key that sorts step9 before step10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part))
 
 
-def with_replicas_joined(captures: Iterable[ProfileRun], glances: Glances) -> list[ProfileRun]:
-    """Make one capture of those that are replicas of each other. They stay in time order."""
+def with_replicas_joined(captures: Iterable[ProfileRun], glances: _Glances) -> list[ProfileRun]:
+    """Join captures that are replicas of each other into one. They stay in time order."""
     groups: list[list[ProfileRun]] = []
     for capture in captures:
         fitting = (
@@ -207,15 +210,16 @@ def with_replicas_joined(captures: Iterable[ProfileRun], glances: Glances) -> li
     return [_joined(group) if group[1:] else group[0] for group in groups]
 
 
-def _are_replicas(first: ProfileRun, second: ProfileRun, glances: Glances) -> bool:
+def _are_replicas(first: ProfileRun, second: ProfileRun, glances: _Glances) -> bool:
     by_rank = {part.rank: part for part in first.parts if part.rank is not None}
     pairs = ((by_rank[part.rank], part) for part in second.parts if part.rank in by_rank)
     pair = next(pairs, None)
     return pair is not None and _are_of_two_processes_at_once(*pair, glances)
 
 
-def _are_of_two_processes_at_once(first: Part, second: Part, glances: Glances) -> bool:
-    """A process makes one recording at a time, but a copy of a file has its times too."""
+def _are_of_two_processes_at_once(first: Part, second: Part, glances: _Glances) -> bool:
+    """Whether two parts with the same rank were recorded by two processes at the same time."""
+    # One process makes one recording at a time, so overlapping parts are replicas, or copies.
     one, other = glances[first], glances[second]
     if first.setting != second.setting or one.is_export or not one.overlaps(other):
         return False
@@ -225,7 +229,7 @@ def _are_of_two_processes_at_once(first: Part, second: Part, glances: Glances) -
         return True
     if one.host != other.host or len({one.process, other.process} - {None}) > 1:
         return True
-    if share_no_step(one, other):
+    if _share_no_step(one, other):
         return False
     # Processes in containers all have the same id.
     if one.recording or other.recording:
@@ -238,10 +242,10 @@ def _are_of_two_processes_at_once(first: Part, second: Part, glances: Glances) -
 
 
 def _joined(replicas: Sequence[ProfileRun]) -> ProfileRun:
-    """Each replica's ranks follow those of the one before it, in the order of their names."""
+    """Return the replicas as one capture, with their ranks numbered on in order of name."""
     parts: list[Part] = []
     starts, start = [], 0
-    for replica in sorted(replicas, key=lambda one: natural(one.parts[0])):
+    for replica in sorted(replicas, key=lambda one: _natural_key(one.parts[0])):
         ranks, _ = assign_ranks(replica.parts)
         size = max(max(ranks) + 1, *(part.header.world_size or 0 for part in ranks.values()))
         for rank, part in ranks.items():
@@ -261,7 +265,8 @@ def _joined(replicas: Sequence[ProfileRun]) -> ProfileRun:
 
 
 def _renumbered(take_raw: Callable[[], RawTrace], rank: int, size: int) -> RawTrace:
-    """A rank beyond the size in its metadata is how the analyses know a further replica."""
+    """Return the raw trace with its rank in the joined job, and its own replica's `size`."""
+    # The analyses recognise a later replica by a rank at or above that size.
     raw = take_raw()
     job = raw.metadata.get("distributedInfo")
     job = {**(job if isinstance(job, dict) else {}), "world_size": size}

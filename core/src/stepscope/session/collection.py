@@ -1,4 +1,4 @@
-"""The session, which owns a job's files with their plugins and settings, and its public face."""
+"""The session, which owns a job's traces, plugins and cache, and the collection that wraps it."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,7 +26,7 @@ NO_PLUGINS = Hooks()
 
 @attrs.frozen
 class FileLoader:
-    """Loads one rank, and tells from which file."""
+    """A rank's loader with the path that it reads, which is thus known before the load."""
 
     path: Path
     load: Loader
@@ -37,18 +37,18 @@ class FileLoader:
 
 @attrs.define(eq=False)
 class _Latest:
-    """The rank that was last loaded on demand."""
+    """Holds the rank that was last loaded on demand, and its trace."""
 
     held: tuple[int, Trace] | None = None
 
 
 @attrs.frozen(eq=False, repr=False)
 class Session:
-    """`ranks` has each rank's trace, or the function that loads it on demand.
+    """The traces of one job, with the plugins, workers and cache that work on them.
 
-    `diagnostics` concern the set of files. `executor` reads the ranks, and without one a large
-    rank may use `jobs` processes. `cache` keeps results under the files' `stamps` and the `key`,
-    which stands for the settings.
+    `ranks` has each rank's trace, or the function that loads it on demand. `diagnostics` concern
+    the set of files. `executor` reads the ranks; without one, a large rank may use `jobs`
+    processes. `cache` keeps results under the files' `stamps` and a `key` for the settings.
     """
 
     ranks: Mapping[int, Trace | Loader]
@@ -79,7 +79,7 @@ class Session:
         }
 
     def trace(self, rank: int) -> Trace:
-        """Only the latest trace that was loaded is kept, so a job takes the memory of one rank."""
+        """Return a rank's trace. Only the latest one loaded on demand stays in memory."""
         found = self.ranks[rank]
         if isinstance(found, Trace):
             return found
@@ -92,10 +92,10 @@ class Session:
     def apply(
         self, functions: Mapping[int, Callable[[Trace], Value]], *, here: bool = False
     ) -> tuple[dict[int, Value], dict[int, Diagnostic]]:
-        """Apply each rank's function to its trace. Also return why other ranks have no result.
+        """Return each function's result on its rank, and a diagnostic for each unreadable rank.
 
-        The executor's workers read the ranks, unless that is to happen `here`. A trace that is
-        in memory is never sent to one, as that would cost more than it saves.
+        The executor's workers read the ranks, unless `here` keeps the work in this process. A trace
+        that is in memory is never sent to a worker, as that would cost more than it saves.
         """
         loaders = {
             rank: one
@@ -124,7 +124,7 @@ class Session:
     def remember(
         self, what: object, compute: Callable[[], Value], is_final: Callable[[Value], bool]
     ) -> Value:
-        """Keep a result that follows from the traces, the plugins and `what`, if it `is_final`."""
+        """Return the cached result for `what`, or compute it, and cache it if it `is_final`."""
         return self.cache.remember(self.stamps, (self.key, what), compute, is_final)
 
 

@@ -21,7 +21,7 @@ from stepscope.session.captures import Choice, Wanted, choose
 from stepscope.session.inputs import Inputs
 from stepscope.session.ranks import HeldTrace, Part, assign_ranks, missing_ranks
 from stepscope.session.reader import FileReader
-from stepscope.session.sorting import Sorter
+from stepscope.session.sorter import Sorter
 from stepscope.session.workers import nothing_readable, spread
 from stepscope.support.cache.store import stamp_of
 from stepscope.support.errors import TraceError
@@ -38,16 +38,61 @@ _NAME_OF_A_TRACE = re.compile(
 )
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _KEY_OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo)"|"ph"\s*:\s*"\w"')
-
 _BEFORE_EXPORT = "When this export was made: "
+
+
+@attrs.frozen
+class JobFiles:
+    """Each rank's part, and the diagnostics about the set of files."""
+
+    ranks: dict[int, Part]
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def find_job(
+    inputs: Inputs, reader: FileReader, capture: Wanted = None, executor: Executor | None = None
+) -> JobFiles:
+    """Pick a capture among the inputs, and return the part for each of its ranks.
+
+    Inputs that are not files are read now, and so is a lone file if there is no executor. Of other
+    files, only the headers are read.
+    """
+    files, found = without_duplicates(inputs.files, capture)
+    if any(one.code == "other_captures" and one.count for one in found):
+        capture = None  # it has picked a folder, and must not pick again
+    found += [
+        Diagnostic("plugin_set_aside", 1, f"The plugin {status.name!r} is off: {status.problem}")
+        for status in reader.hooks.statuses
+        if status.problem and not status.disabled
+    ]
+    is_lone = len(files) + len(inputs.others) == 1
+    held = [part for other in inputs.others for part in _held(*other(reader.hooks))]
+    if is_lone and files and executor is None:
+        held += _lone(files.popitem()[0], reader)
+    on_demand, errors = _on_demand(files, reader, executor)
+    errors |= inputs.refused.errors
+    if not held and not on_demand:
+        raise nothing_readable(list(errors.values()), "files")
+    sorter = Sorter(reader, executor)
+    chosen, others = sorter.chosen([*on_demand, *held], capture)
+    ranks, assumed = assign_ranks(chosen.parts)
+    missing = missing_ranks(ranks)
+    is_whole = not missing.count and any(part.header.world_size for part in ranks.values())
+    closed = () if is_whole else inputs.refused.folders
+    found += [others, *_skipped(errors, closed, sorter.repeats), sorter.not_ranks(), assumed]
+    # Other ranks are not missing if the user named one rank's file, and not a folder or pattern.
+    is_one_rank = is_lone and len(ranks) == 1 and all(inputs.files.values())
+    found += [*chosen.diagnostics, *([] if is_one_rank else [missing])]
+    found += _lost_before_export(chosen.parts, {one.code for one in occurred(found)})
+    return JobFiles(ranks, tuple(found))
 
 
 def without_duplicates(
     files: dict[Path, bool], wanted: Wanted
 ) -> tuple[dict[Path, bool], list[Diagnostic]]:
-    """Leave out other captures, and what was made from a profile that is among the files.
+    """Drop the files of other XLA captures, and those converted from a profile that is given.
 
-    `files` tells which were asked for by name. Those stay, unless they repeat a profile.
+    `files` maps each file to whether it was named. Named files stay, unless they repeat a profile.
     """
     profiles = {file for file in files if _PROFILE.fullmatch(file.name) and _has_content(file)}
     copies = {file for file in files if _is_made_from(file, profiles)}
@@ -65,7 +110,8 @@ def without_duplicates(
 
 
 def _other_captures(files: dict[Path, bool], wanted: Wanted) -> tuple[set[Path], list[Diagnostic]]:
-    """Hosts may each have a root of their own, with one folder for each capture."""
+    """Return the folders in plugins/profile that are not to be read, and the diagnostic."""
+    # Each host may have such a root of its own, with one folder for each capture.
     by_root: defaultdict[Path, defaultdict[Path, list[Path]]] = defaultdict(
         lambda: defaultdict(list)
     )
@@ -93,10 +139,14 @@ def _is_made_from(file: Path, profiles: Collection[Path]) -> bool:
     return converted is not None and file.with_name(f"{converted[1]}.xplane.pb") in profiles
 
 
-def skipped(
+def _skipped(
     errors: Mapping[Path, TraceError], folders: Collection[Path], repeats: Mapping[Path, str]
 ) -> list[Diagnostic]:
-    """`folders` are those of the errors that may hide traces. `repeats` says what each one is."""
+    """Return the diagnostics on skipped files.
+
+    `folders` are unreadable folders, which may hide traces. `repeats` maps each file that only
+    repeats others to what it is, such as "a merge".
+    """
     traces = dict.fromkeys(path for path in errors if path in folders or _looks_like_a_trace(path))
     # A damaged rank must not get lost among the others. An error's first sentence names the
     # file and the cause.
@@ -117,7 +167,7 @@ def skipped(
 
 
 def _looks_like_a_trace(path: Path) -> bool:
-    """JSON is judged by its keys, as metrics_rank0.json is no trace. Else only the name tells."""
+    """Judge JSON by its keys, as metrics_rank0.json is no trace, and other files by name."""
     head = _head_of(path)
     if _JSON.match(head) and _KEY_OF_A_TRACE.search(head):
         return True
@@ -126,7 +176,7 @@ def _looks_like_a_trace(path: Path) -> bool:
 
 
 def _head_of(path: Path) -> bytes:
-    # A pipe would wait for another writer.
+    # Opening a pipe again would wait for another writer.
     if not os.path.isfile(path):  # noqa: PTH113 - Path's raises
         return b""
     try:
@@ -136,48 +186,8 @@ def _head_of(path: Path) -> bytes:
         return b""
 
 
-@attrs.frozen
-class JobFiles:
-    ranks: dict[int, Part]
-    diagnostics: tuple[Diagnostic, ...]
-
-
-def find_job(
-    inputs: Inputs, reader: FileReader, capture: Wanted = None, executor: Executor | None = None
-) -> JobFiles:
-    """Read what is not a file, and a lone file if no worker is to. Of others, read the ranks."""
-    files, found = without_duplicates(inputs.files, capture)
-    if any(one.code == "other_captures" and one.count for one in found):
-        capture = None  # it has been taken
-    found += [
-        Diagnostic("plugin_set_aside", 1, f"The plugin {status.name!r} is off: {status.problem}")
-        for status in reader.hooks.statuses
-        if status.problem and not status.disabled
-    ]
-    is_lone = len(files) + len(inputs.others) == 1
-    held = [part for other in inputs.others for part in _held(*other(reader.hooks))]
-    if is_lone and files and executor is None:
-        held += _lone(files.popitem()[0], reader)
-    on_demand, errors = _on_demand(files, reader, executor)
-    errors |= inputs.refused.errors
-    if not held and not on_demand:
-        raise nothing_readable(list(errors.values()), "files")
-    sorter = Sorter(reader, executor)
-    chosen, others = sorter.chosen([*on_demand, *held], capture)
-    ranks, assumed = assign_ranks(chosen.parts)
-    missing = missing_ranks(ranks)
-    is_whole = not missing.count and any(part.header.world_size for part in ranks.values())
-    closed = () if is_whole else inputs.refused.folders
-    found += [others, *skipped(errors, closed, sorter.repeats), sorter.not_ranks(), assumed]
-    # Who names one rank's file wants that rank. A folder or a pattern stands for a job.
-    is_one_rank = is_lone and len(ranks) == 1 and all(inputs.files.values())
-    found += [*chosen.diagnostics, *([] if is_one_rank else [missing])]
-    found += _lost_before_export(chosen.parts, {one.code for one in occurred(found)})
-    return JobFiles(ranks, tuple(found))
-
-
 def _lost_before_export(parts: list[Part], known: set[str]) -> list[Diagnostic]:
-    """They hold only while the export is the whole job, as other files may fill the gaps."""
+    """Return an export's stored losses, if it is the only file: others may fill the gaps."""
     if len({part.path for part in parts}) > 1:
         return []
     return [
@@ -196,7 +206,7 @@ def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
 
 
 def _lone(path: Path, reader: FileReader) -> list[Part]:
-    """Read the file, unless the cache knows what it holds."""
+    """Return the parts of a lone file. It is read now, unless the cache knows its parts."""
     stamp = stamp_of(path)
     read_now: list[Part] = []
 
@@ -215,7 +225,7 @@ def _lone(path: Path, reader: FileReader) -> list[Part]:
 def _on_demand(
     files: dict[Path, bool], reader: FileReader, executor: Executor | None
 ) -> tuple[list[Part], dict[Path, TraceError]]:
-    """Also return the errors of the files that are skipped. A mistyped name is not one."""
+    """Return parts that load on demand, and each skipped file's error. A mistyped name raises."""
     stamps = {path: stamp_of(path) for path in files}
     there = [path for path in files if path.exists()]
     answers = dict(zip(there, spread(reader.headers, there, there, executor), strict=True))

@@ -36,22 +36,65 @@ PathLike = str | os.PathLike[str]
 _Read = tuple[Path, list[RawTrace]]
 
 
+@runtime_checkable
+class Profiler(Protocol):
+    def export_chrome_trace(self, path: str, /) -> Any: ...
+
+
+Input = PathLike | bytes | bytearray | memoryview | IO[Any] | io.IOBase | pd.DataFrame | Profiler
+
+
 @attrs.frozen
-class Refused:
-    """The entries of folders that cannot be looked at, and which of them are folders too."""
+class _Refused:
+    """The error of each path that a search could not read, and which of those are folders."""
 
     errors: dict[Path, TraceError] = attrs.field(factory=dict)
     folders: set[Path] = attrs.field(factory=set)
 
 
+@attrs.frozen
+class Inputs:
+    """What to load: `files`, as `expand` gives them, and a reader for each of the `others`."""
+
+    files: dict[Path, bool]
+    others: tuple[Callable[[Hooks], _Read], ...] = ()
+    refused: _Refused = attrs.field(factory=_Refused)
+
+
+def sort_inputs(source: Input | Iterable[Input]) -> Inputs:
+    """Separate the paths, which are expanded, from the inputs that are open or in memory."""
+    if isinstance(source, str) and re.match(r'\s*\[?\s*\{\s*".*?"\s*:', source[:200]):
+        raise TypeError("load() takes text as a path. Give a trace's content as bytes")
+    is_one = (
+        isinstance(source, str | os.PathLike | TraceCollection) or _reader_of(source) is not None
+    )
+    given: list[Any] = [source] if is_one or not isinstance(source, Iterable) else list(source)
+    paths, others = [], []
+    for one in given:
+        if isinstance(one, str | os.PathLike):
+            paths.append(one)
+        elif reader := _reader_of(one):
+            others.append(partial(reader, one))
+        else:
+            raise TypeError(
+                "load() takes a path, bytes, an open file, a DataFrame of events, a PyTorch "
+                f"profiler, or a list of those, and not {type(one).__name__}"
+            )
+    if not given:
+        raise StepscopeError("no trace was given.")
+    files, refused = _list_files(paths)
+    return Inputs(files, tuple(others), refused)
+
+
 def expand(inputs: Iterable[PathLike]) -> dict[Path, bool]:
-    return list_files(inputs)[0]
+    """Map each file of these paths, folders and globs to whether it was asked for by name."""
+    return _list_files(inputs)[0]
 
 
-def list_files(inputs: Iterable[PathLike]) -> tuple[dict[Path, bool], Refused]:
-    """Map each file to whether it was asked for by name. A file reached twice counts once."""
+def _list_files(inputs: Iterable[PathLike]) -> tuple[dict[Path, bool], _Refused]:
+    """Return what `expand` does, and the paths refused. A file reached twice counts once."""
     files: dict[str, tuple[Path, bool]] = {}
-    refused = Refused()
+    refused = _Refused()
     for given in inputs:
         path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path's raises for an unknown user
         for file, by_name in _files_of(path, refused).items():
@@ -60,7 +103,7 @@ def list_files(inputs: Iterable[PathLike]) -> tuple[dict[Path, bool], Refused]:
     return dict(files.values()), refused
 
 
-def _files_of(path: Path, refused: Refused) -> dict[Path, bool]:
+def _files_of(path: Path, refused: _Refused) -> dict[Path, bool]:
     search, problem = _FolderWalk(refused), "the folder holds no files"
     # A name that exists is never a pattern: run[a].json is a file.
     if os.path.lexists(path) or not _is_pattern(str(path)):
@@ -79,7 +122,7 @@ def _is_pattern(text: str) -> bool:
 
 
 def _mode_of(path: Path) -> int:
-    """Return 0 for a file that does not exist, which is reported when it is opened."""
+    """Return a path's mode, or 0 if it does not exist, which is reported when it is opened."""
     try:
         return path.stat().st_mode
     except FileNotFoundError:
@@ -91,13 +134,14 @@ def _mode_of(path: Path) -> int:
 
 @attrs.define
 class _FolderWalk:
-    """Looks through folders, and notes what it cannot look at."""
+    """Searches folders, and notes each path that it cannot read."""
 
-    refused: Refused
+    refused: _Refused
     first_error: TraceError | None = None
 
     def matches(self, folder: Path, pattern: Sequence[str]) -> Iterator[Path]:
-        """Python's glob passes over a closed folder in silence, and follows a loop of links."""
+        """Yield the paths that match a pattern."""
+        # Python's glob would hide unreadable folders, and follow a loop of links.
         if not pattern:
             yield folder
             return
@@ -164,11 +208,6 @@ class _FolderWalk:
         self.first_error = self.first_error or error
 
 
-@runtime_checkable
-class Profiler(Protocol):
-    def export_chrome_trace(self, path: str, /) -> Any: ...
-
-
 def save_profile(profiler: Profiler, path: Path) -> None:
     recorder = getattr(profiler, "profiler", profiler)
     if recorder is None or getattr(recorder, "kineto_results", True) is None:
@@ -186,42 +225,6 @@ def save_profile(profiler: Profiler, path: Path) -> None:
             f"the profiler cannot export its trace: {str(error).rstrip('.')}. "
             "If it has written a file already, load that."
         ) from error
-
-
-Input = PathLike | bytes | bytearray | memoryview | IO[Any] | io.IOBase | pd.DataFrame | Profiler
-
-
-@attrs.frozen
-class Inputs:
-    """`files` tells which were asked for by name. Each of `others` gives a name and its traces."""
-
-    files: dict[Path, bool]
-    others: tuple[Callable[[Hooks], _Read], ...] = ()
-    refused: Refused = attrs.field(factory=Refused)
-
-
-def sort_inputs(source: Input | Iterable[Input]) -> Inputs:
-    if isinstance(source, str) and re.match(r'\s*\[?\s*\{\s*".*?"\s*:', source[:200]):
-        raise TypeError("load() takes text as a path. Give a trace's content as bytes")
-    is_one = (
-        isinstance(source, str | os.PathLike | TraceCollection) or _reader_of(source) is not None
-    )
-    given: list[Any] = [source] if is_one or not isinstance(source, Iterable) else list(source)
-    paths, others = [], []
-    for one in given:
-        if isinstance(one, str | os.PathLike):
-            paths.append(one)
-        elif reader := _reader_of(one):
-            others.append(partial(reader, one))
-        else:
-            raise TypeError(
-                "load() takes a path, bytes, an open file, a DataFrame of events, a PyTorch "
-                f"profiler, or a list of those, and not {type(one).__name__}"
-            )
-    if not given:
-        raise StepscopeError("no trace was given.")
-    files, refused = list_files(paths)
-    return Inputs(files, tuple(others), refused)
 
 
 def _reader_of(given: object) -> Callable[[Any, Hooks], _Read] | None:

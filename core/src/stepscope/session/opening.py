@@ -32,7 +32,8 @@ def open_session(
     capture: Wanted = None,
     executor: Executor | None = None,
 ) -> Session:
-    """A lone file, and what is in memory, is loaded now. The ranks of a job load on demand."""
+    """Return the session for these inputs."""
+    # A lone file, and what is in memory, is loaded now. The ranks of a job load on demand.
     job = find_job(inputs, reader, capture, executor)
     # A symbol resolver may answer differently each time.
     cache = NO_CACHE if settings.symbol_resolver else reader.cache
@@ -55,7 +56,7 @@ def open_session(
 
 
 def cache_for(folder: Folder, hooks: Hooks) -> Cache:
-    """A plugin that was given as an object may hold any state, so nothing is kept with one."""
+    """Return the cache, or NO_CACHE if a plugin is a given object, which may hold any state."""
     if not folder.cap_bytes:
         with suppress(OSError):
             folder.clear()
@@ -68,9 +69,10 @@ def cache_for(folder: Folder, hooks: Hooks) -> Cache:
 
 @attrs.frozen
 class _WithSteps:
-    """A trace with only the timeline `Steps`, as most commands want it, and its size before that.
+    """A cached trace with only the timeline `Steps`, and the size that it had without it.
 
-    So one entry of the cache serves every command, whatever it derives.
+    Most commands want this trace. The others cut it back and derive all timelines, so one entry of
+    the cache serves every command.
     """
 
     trace: Trace
@@ -87,7 +89,7 @@ class _WithSteps:
 
 @attrs.frozen
 class _RankLoader:
-    """`key` stands for the settings in the cache."""
+    """Loads one rank, through the cache if there is one. `key` is a digest of the settings."""
 
     part: Part
     rank: int

@@ -18,7 +18,7 @@ from stepscope.support.wording import listed
 _RANK_IN_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!local[-_])(?<!(?<![a-z])[tdpe]p[-_])(?:rank|worker)[-_=]?(\d+)"
 )
-# Methods whose size is called a rank too.
+# Methods, such as LoRA, whose size is also called a rank.
 _METHOD = (
     r"(?<![a-z])(?:(?:[a-z]{0,3}lora|dora|vera|galore|adapters?|peft|svd)(?![a-z])[^/]*?"
     r"|(?:low|matrix)[-_]?)"
@@ -29,7 +29,7 @@ _REPLICA_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:dp|replica|engine)(?:[-_]?rank)
 
 @attrs.define(eq=False)
 class HeldTrace:
-    """A raw trace that has been read, until a load takes it over and is free to drop its table."""
+    """Holds a raw trace until its load takes it, so that the load can free its table."""
 
     raw: RawTrace | None
 
@@ -43,8 +43,8 @@ class HeldTrace:
 class Part:
     """One trace of an input. `position` counts from 0, and is None if the input has no other.
 
-    One that is `held` has been read, and waits in memory or in the cache. `setting` is a number
-    in its path that looks like a rank and tells one run from another, as in lora_rank8.json.
+    `held` is the glance at a part that has been read already, and waits in memory or in the cache.
+    `setting` is a number in the path that looks like a rank but names a run, as in lora_rank8.json.
     """
 
     path: Path
@@ -59,7 +59,7 @@ class Part:
 
     @property
     def rank(self) -> int | None:
-        """What the metadata says, or else the file's name."""
+        """The rank in the metadata, or else the rank in the file's name."""
         return self.named_rank if self.header.rank is None else self.header.rank
 
     @property
@@ -74,15 +74,16 @@ def with_names_read(parts: Sequence[Part]) -> list[Part]:
     """Give each part the rank and the setting that its path has."""
     sizes = {part: _SIZE_IN_NAME.match(part.path.as_posix()) for part in parts}
     numbers = {int(size[1]) for size in sizes.values() if size}
-    if _count_ranks(numbers):
+    if _are_ranks(numbers):
         sizes = dict.fromkeys(parts)
     return [_with_name_read(part, size) for part, size in sizes.items()]
 
 
-def _count_ranks(numbers: set[int]) -> bool:
-    """lora_rank0.json to lora_rank3.json are the ranks of a job that trains such a model.
+def _are_ranks(numbers: set[int]) -> bool:
+    """Whether the numbers in names such as lora_rank8.json are ranks, and not adapter sizes.
 
-    So are 0, 8 and 16, the first of each host. In 0, 8 and 64, the 0 is a run without adapters.
+    0 to 3 are ranks, and so are 0, 8 and 16: the first of each host. 0, 8 and 64 are sizes, where 0
+    is a run without adapters.
     """
     if 0 not in numbers:
         return not (_are_apart(numbers) or _are_powers_of_two(numbers))
@@ -119,7 +120,7 @@ def _are_powers_of_two(numbers: set[int]) -> bool:
 
 
 def assign_ranks(parts: Sequence[Part]) -> tuple[dict[int, Part], Diagnostic]:
-    """The parts are of one capture. Those with no rank get the lowest free ones."""
+    """Return one capture's parts by rank. Parts that state none get the lowest free ranks."""
     ranks = {part.rank: part for part in parts if part.rank is not None}
     unranked = [part for part in parts if part.rank is None]
     assumed = dict(zip((rank for rank in count() if rank not in ranks), unranked, strict=False))
@@ -132,7 +133,7 @@ def assign_ranks(parts: Sequence[Part]) -> tuple[dict[int, Part], Diagnostic]:
 
 
 def missing_ranks(ranks: dict[int, Part]) -> Diagnostic:
-    """Where no file states the job's size, a rank that is stated shows that those below exist."""
+    """Return the diagnostic on ranks with no file. With no world size, the top rank sets it."""
     stated = max(part.header.world_size or 0 for part in ranks.values())
     counts_from_0 = 0 in ranks or all(part.header.rank is not None for part in ranks.values())
     size = stated or (max(ranks) + 1 if counts_from_0 else 0)

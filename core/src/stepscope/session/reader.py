@@ -20,12 +20,13 @@ from stepscope.support.errors import TraceError, WorkerError
 
 Value = TypeVar("Value")
 
+# The headers and glance of a smaller file are not worth caching.
 _LEAST_REMEMBERED = 2**20
 
 
 @attrs.define(eq=False)
 class FileReader:
-    """Relative paths count from `folder`. A copy for a worker reports no progress."""
+    """Reads files, with relative paths from `folder`. A worker's copy reports no progress."""
 
     hooks: Hooks
     progress: Progress | None = None
@@ -59,7 +60,7 @@ class FileReader:
         return attrs.evolve(found, is_export=exported)
 
     def _remembered(self, path: Path, what: str, look: Callable[[Path], Value]) -> Value:
-        """Looking may take a pass over the whole file."""
+        """Return `look(path)`, cached for a large file, as it may scan the whole of it."""
         stamp = stamp_of(located := self._located(path))
         is_large = stamp is not None and stamp.size > _LEAST_REMEMBERED
         return self.cache.remember([stamp if is_large else None], what, partial(look, located))
@@ -68,6 +69,7 @@ class FileReader:
         return read(self._located(path), self.hooks, self.progress, self.jobs)
 
     def take(self, path: Path, position: int, rank: int | None) -> RawTrace:
+        """Return one trace of a file: that of `rank` if it is unique, or that at `position`."""
         if (waiting := self._waiting.pop((path, position), None)) and waiting.rank == rank:
             return waiting
         self._waiting = {}
@@ -79,7 +81,7 @@ class FileReader:
         return raws[position]
 
     def _located(self, path: Path) -> Path:
-        """Keep the user's own spelling, which messages repeat, wherever it leads to the file."""
+        """Return the path to open. Messages repeat it, so keep the user's spelling if it works."""
         located = self.folder / path
         if self.in_worker and _is_missing(located):
             raise WorkerError(
@@ -90,7 +92,7 @@ class FileReader:
 
 
 def _is_missing(path: Path) -> bool:
-    """Any other fault, such as a loop of links, is the file's and not the worker's."""
+    """Whether the path is absent. Another fault, such as a loop of links, is the file's own."""
     try:
         path.lstat()
     except OSError as error:

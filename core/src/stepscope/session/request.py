@@ -26,7 +26,7 @@ class Selection:
 
     def ranks_among(self, ranks: Collection[int]) -> list[int]:
         if not ranks or self.rank not in (None, *ranks):
-            raise StepscopeError(f"there is no rank {self.rank}. The ranks: {_range(ranks)}.")
+            raise StepscopeError(f"there is no rank {self.rank}. The ranks: {_in_words(ranks)}.")
         return list(ranks) if self.rank is None else [self.rank]
 
     def check_steps(self, available: Collection[int]) -> None:
@@ -34,11 +34,11 @@ class Selection:
         if wanted is not None and not in_step_range(numbers, wanted.start, wanted.stop).any():
             raise StepscopeError(
                 f"no step is in the range given, which excludes its end. The steps: "
-                f"{_range(available)}."
+                f"{_in_words(available)}."
             )
 
 
-def _range(numbers: Collection[int]) -> str:
+def _in_words(numbers: Collection[int]) -> str:
     ordered = sorted(numbers)
     if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
         return f"{ordered[0]} to {ordered[-1]}"
@@ -47,7 +47,7 @@ def _range(numbers: Collection[int]) -> str:
 
 @attrs.frozen(eq=False)
 class Request:
-    """A table with its options, and the plugin that answers for it.
+    """A table to compute, with its options, and the plugin that declared it.
 
     If a plugin fails in a table that `may_fail`, the table has no rows, and a warning says why.
     Tables that are `aside` may be computed in a second process, at the same time as the others.
@@ -69,7 +69,7 @@ class Request:
         return blaming(self.plugin, f"the table {self.analysis.name!r}")
 
     def with_options(self, options: Mapping[str, object], hooks: Hooks) -> "Request":
-        """Refuse options that the table does not have, or values that it cannot take."""
+        """Return the request with these options. Refuse unknown options and bad values."""
         analysis, request = self.analysis, attrs.evolve(self, options=options)
         known = [option.name for option in analysis.options]
         if unknown := sorted(options.keys() - known):
@@ -109,7 +109,8 @@ def offered(hooks: Hooks, only: Only = None) -> dict[str, Request]:
 
 
 def request_for(name: str, hooks: Hooks, *, ask_all: bool = False) -> Request:
-    """By default no plugin is asked for a reserved table, so a faulty one is not in its way."""
+    """Return the request for the table of this name."""
+    # Unless `ask_all`, no plugin is asked for a reserved table, so a faulty one cannot block it.
     requests = offered(hooks, [OWN_TABLES] if name in RESERVED and not ask_all else None)
     if name not in requests:
         raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(requests)}.")

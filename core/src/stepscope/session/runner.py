@@ -26,7 +26,7 @@ from stepscope.support.processes import aside, can_fork
 
 Value = TypeVar("Value")
 
-# With fewer, a fork costs more than it saves.
+# On a trace with fewer events, a fork costs more than it saves.
 MANY_EVENTS = 500_000
 
 _NEEDS_TIMELINE = Diagnostic(
@@ -36,9 +36,9 @@ _NEEDS_TIMELINE = Diagnostic(
 
 @attrs.frozen(eq=False, repr=False)
 class Outcome:
-    """A table, with all the `diagnostics` of its pass and its own caveats after them.
+    """One table, with the diagnostics of its pass followed by its own caveats.
 
-    `notes` has the codes of the notes that concern it, and `caveats` those of its caveats.
+    `notes` has the codes of the notes that concern the table, and `caveats` those of its caveats.
     """
 
     table: pd.DataFrame
@@ -86,7 +86,7 @@ def run_one(session: Session, request: Request, selection: Selection) -> Outcome
 
 
 def run(session: Session, requests: Mapping[str, Request], selection: Selection) -> Results:
-    """Each rank is loaded once, and an analysis that several need is computed once."""
+    """Compute the requested tables. Each rank is loaded once, and each analysis runs once."""
     ranks = selection.ranks_among(session.ranks)
     is_job = len(session.ranks) > 1 or has_code(session.diagnostics, *LOST_RANKS)
     plan = _Plan(Scope(session.hooks, selection.rank, selection.steps, len(session.ranks), is_job))
@@ -114,7 +114,7 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
 
 @attrs.frozen(eq=False)
 class _Task:
-    """A request, and the tasks of the analyses that it uses, by name."""
+    """A request, and by name the tasks that it uses, or the plugin's error in listing them."""
 
     request: Request
     uses: dict[str, "_Task"] | PluginError
@@ -122,7 +122,7 @@ class _Task:
 
 @attrs.define
 class _Plan:
-    """The tasks of a pass. Each comes after those that it uses."""
+    """The tasks of a pass, each after the tasks that it uses."""
 
     scope: Scope
     tasks: list[_Task] = attrs.field(factory=list)
@@ -152,7 +152,7 @@ class _Plan:
 
 @attrs.frozen(eq=False)
 class _OfRank:
-    """What comes back from a rank: the value that each task computed on it, and little else."""
+    """What a worker returns for a rank: each task's value, its steps and its diagnostics."""
 
     values: list[Any]
     steps: list[int]
@@ -165,11 +165,11 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
         lambda: trace if steps is None else trace.select_steps(steps.start, steps.stop)
     )
 
-    def values_of(aside: bool) -> dict[int, Any]:
+    def values_of(is_aside: bool) -> dict[int, Any]:
         return {
             at: _attempt(one, partial(_compute, one, trace, selected, scope))
             for at, one in enumerate(requests)
-            if one.aside == aside
+            if one.aside == is_aside
         }
 
     others = partial(values_of, True)
@@ -181,18 +181,19 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
 
 
 def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scope: Scope) -> Any:
+    """Return what an analysis gives on one rank. `Analysis` says which trace it gets."""
     analysis, arguments = request.analysis, request.arguments
     if analysis.compute is None:
         return None
-    is_unfit = trace.is_aggregated and analysis.reads == "events"
+    lacks_events = trace.is_aggregated and analysis.reads == "events"
     if "scope" not in arguments and "scope" in inspect.signature(analysis.compute).parameters:
         arguments["scope"] = scope
     elif not (analysis.per_step or analysis.reduce):
         trace = selected()
-    value = analysis.compute(trace.select_steps(0, 0) if is_unfit else trace, **arguments)
+    value = analysis.compute(trace.select_steps(0, 0) if lacks_events else trace, **arguments)
     if analysis.reduce and not analysis.per_step:
         return value
-    table = _as_table(value).iloc[: 0 if is_unfit else None]
+    table = _as_table(value).iloc[: 0 if lacks_events else None]
     return table[scope.holds(table)] if analysis.per_step and scope.steps is not None else table
 
 
@@ -203,7 +204,7 @@ def _as_table(value: object) -> pd.DataFrame:
 
 
 def _attempt(request: Request, compute: Callable[[], Value]) -> Value | PluginError:
-    """Return the value, or the plugin's error if the table may fail."""
+    """Return what `compute` gives, or the plugin's error if the table may fail."""
     try:
         with request.blaming():
             return compute()
@@ -215,7 +216,7 @@ def _attempt(request: Request, compute: Callable[[], Value]) -> Value | PluginEr
 
 @attrs.define
 class _Reduction:
-    """Makes the results of the tasks from what the ranks gave, and gathers the diagnostics."""
+    """Reduces the ranks' values to each task's result, and gathers the diagnostics."""
 
     session: Session
     scope: Scope
@@ -238,7 +239,8 @@ class _Reduction:
         return table
 
     def diagnostics(self) -> pd.DataFrame:
-        """Damage to another rank's file bears on the selected rank, which was compared with it."""
+        """Return the diagnostics so far: the job's, and those of the selected ranks."""
+        # Other ranks were compared with the selected one, so damage to their files counts too.
         of_ranks = {
             rank: [
                 one

@@ -1,4 +1,4 @@
-"""Workers, local or of a Dask cluster. They read the files, and only results come back."""
+"""Runs tasks on local processes or a Dask cluster. Workers read the files, and return results."""
 
 import logging
 import pickle
@@ -23,7 +23,7 @@ from stepscope.support.wording import LISTED
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# A task costs some milliseconds, so small files share one, while there are tasks enough for all.
+# A task costs some milliseconds, so small files share one, as long as all workers stay busy.
 _BYTES_IN_A_TASK = 1_000_000
 _FEWEST_TASKS = 64
 _SCHEDULER_TIMEOUT_S = 5
@@ -65,7 +65,7 @@ def _each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
 
 
 def _batches(files: Sequence[Path | None]) -> Iterator[slice]:
-    """Neighbours that read one file stay together, so that it is read once."""
+    """Yield the items of each task. Neighbours that read one file share a task and one read."""
     first, size = 0, 0
     for position, file in enumerate(files):
         is_full = size >= _BYTES_IN_A_TASK or position - first >= len(files) / _FEWEST_TASKS
@@ -85,7 +85,7 @@ def _size_of(file: Path | None) -> int:
 
 @attrs.frozen(eq=False)
 class _Task:
-    """Travels as bytes, as a worker that cannot unpickle its task would die without a word."""
+    """A call that is sent as bytes, so that a worker can report failing to unpickle it."""
 
     call: Callable[[], Any] | bytes
 
@@ -119,6 +119,7 @@ def nothing_readable(errors: Sequence[TraceError], what: str) -> TraceError:
 
 @contextmanager
 def local_processes(jobs: int | None, files: int) -> Iterator[Executor | None]:
+    """Yield a pool of at most one process for each file, or None if one process will do."""
     count = min(jobs or default_jobs(), files)
     if count < 2:
         yield None
@@ -129,6 +130,7 @@ def local_processes(jobs: int | None, files: int) -> Iterator[Executor | None]:
 
 @contextmanager
 def cluster(address: str) -> Iterator[Executor]:
+    """Yield an executor on the Dask cluster at this address, once its workers are checked."""
     try:
         import distributed
     except ImportError:
@@ -164,7 +166,7 @@ def _check_workers(client: Any, address: str) -> None:
         ) from None
     ours = metadata.version(_PACKAGE)
     for worker, theirs in client.run(metadata.version, _PACKAGE, on_error="return").items():
-        # One that has just gone is the scheduler's business.
+        # Other errors mean that the worker has just gone, which the scheduler deals with.
         if theirs != ours and isinstance(theirs, str | metadata.PackageNotFoundError):
             has = f"stepscope {theirs}" if isinstance(theirs, str) else "no stepscope"
             raise StepscopeError(f"the worker {worker} has {has}. Install version {ours} there.")

@@ -1,6 +1,6 @@
 """Trees of spans: building them from containment, walking them, and laying them out in levels.
 
-A walk halves its remaining distance in each round, so deep trees are cheap.
+Walks use pointer jumping, which halves the distance left in each round, so deep trees are cheap.
 """
 
 import attrs
@@ -22,13 +22,13 @@ def nest(spans: Spans, line: Ints) -> Ints:
 
 
 def nest_and_cross(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
-    """Also return the innermost span that each starts inside and ends after, or NO_LINK."""
+    """Return each span's parent and the innermost span it starts in and outlasts, or NO_LINK."""
     if len(spans) <= PART_ROWS:
         return _nest_at_once(spans, line)
     parent, crossed = np.full((2, len(spans)), NO_LINK)
     order, still_open = np.lexsort((spans.start, line)), np.empty(0, np.int64)
     while len(order):
-        # A part is nested with all that is still open, and is no smaller, so the work is linear.
+        # Nest each part with the open spans. It has at least as many, which keeps the work linear.
         new, order = np.split(order, [max(PART_ROWS, len(still_open))])
         rows = np.r_[still_open, new]
         own, own_line = spans[rows], line[rows]
@@ -68,7 +68,7 @@ def _nest_at_once(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
 
 
 def _settle_in_turn(pending: Ints, spans: Spans, candidate: Ints, crossed: Ints) -> None:
-    """Leaving a deep nest takes a round for each level. In turn, each goes on from the last."""
+    """Find the remaining parents one by one. Vectorised, a deep nest takes a round a level."""
     start, end, above, crosses = (one.data for one in (spans.start, spans.end, candidate, crossed))
     for span in pending.tolist():
         tried, needed_end = span - 1, max(end[span], start[span] + 1)
@@ -80,7 +80,7 @@ def _settle_in_turn(pending: Ints, spans: Spans, candidate: Ints, crossed: Ints)
 
 
 def nest_among(rows: Ints, spans: Spans, line: Ints) -> Ints:
-    """Nest only these rows, in this order, and return the row of each one's parent."""
+    """Return the parent row of each of these rows, nesting only them. Their order breaks ties."""
     return follow(rows, nest(spans[rows], line[rows]))
 
 
@@ -138,7 +138,7 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
 
 
 def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
-    """Return `nearest` for these nodes alone, which is faster while they are near it."""
+    """Return `nearest` for these nodes alone. It is faster if they have few levels to climb."""
     found = nodes.astype(np.int64)
     pending = np.flatnonzero(found != NO_LINK)
     for _ in range(_SHORT_CLIMB):
@@ -149,7 +149,7 @@ def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
 
 
 def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
-    """Add values up by group number, as integers. Those of NO_LINK are left out."""
+    """Return the integer sum of the values in each group. The group NO_LINK is left out."""
     sums = np.zeros(size + 1, np.int64)
     # With values of another type, `at` is many times slower.
     np.add.at(sums, groups, values.astype(np.int64, copy=False, casting="same_kind"))
@@ -175,7 +175,7 @@ def ancestor_sums(parent: Ints, values: Ints) -> Ints:
 
 
 def ancestor_highest(parent: Ints, values: Ints) -> Ints:
-    """Return the highest of each node's value and those of its ancestors. None is negative."""
+    """Return the highest value of each node and its ancestors. Values must not be negative."""
     highest, ancestor = values, parent
     while (ancestor != NO_LINK).any():
         highest = np.maximum(highest, follow(highest, ancestor))
@@ -232,7 +232,7 @@ def _fits(open_ends: list[int], start: int, end: int) -> bool:
 
 @attrs.frozen(eq=False, repr=False)
 class Stacked:
-    """Each span's tree node and level, and the entry that opened it. Parents come first."""
+    """The spans of a flame chart, parents first, each with its node, level and first entry."""
 
     spans: Spans
     node: Ints
@@ -241,10 +241,11 @@ class Stacked:
 
 
 def stack(spans: Spans, leaf: Ints, parent: Ints, open_levels: Ints) -> Stacked:
-    """On each level, let an entry grow the last span if that has its node and its parent span.
+    """Lay out entries as a flame chart, in which consecutive entries share their common spans.
 
-    An entry's path runs from a root to its `leaf`, and is empty for NO_LINK. Before each entry,
-    all but the first `open_levels` levels are closed.
+    An entry's path runs from a root to its `leaf`, and is empty for NO_LINK. On each level, the
+    entry extends the last span if that has the same node and parent span, or else opens a new one.
+    Before each entry, all but its first `open_levels` levels are closed.
     """
     found = [np.empty((5, 0), np.int64)]
     parent_span = np.zeros(len(leaf), np.int64)

@@ -15,6 +15,7 @@ NO_LINK = -1
 # The temporary arrays for this many rows stay in the processor's cache.
 PART_ROWS = 2**15
 
+# The priority that `sweep` gives to time that no span covers.
 GAP = 0
 
 
@@ -23,7 +24,7 @@ def in_parts(rows: int) -> list[slice]:
 
 
 def narrowed(numbers: Ints) -> Ints:
-    """Return numbers from 0 up in the least type that holds them, which sorts much faster."""
+    """Return non-negative numbers in the smallest type that holds them, which sorts faster."""
     return numbers.astype(np.min_scalar_type(-1 - int(numbers.max(initial=0))), copy=False)
 
 
@@ -57,12 +58,12 @@ class Spans:
         return Spans(start[np.append(0, gaps + 1)], end[np.append(gaps, len(end) - 1)])
 
     def in_turn(self) -> "Spans":
-        """Return these spans, each put off until all before it have ended. Some may be empty."""
+        """Return these spans, each cut to start after all before it end. Some may become empty."""
         end = np.maximum.accumulate(self.end)
         return Spans(np.maximum(self.start, np.r_[self.start[:1], end[:-1]]), end)
 
     def as_windows(self, owner: Ints, end: Ints) -> "Spans":
-        """Stretch each span to the last `end` that it owns, and put the spans in turn."""
+        """Extend each span to the latest `end` that has it as `owner`, then apply `in_turn`."""
         stretched, owned = self.end.copy(), owner != NO_LINK
         np.maximum.at(stretched, owner[owned], end[owned])
         return Spans(self.start, stretched).in_turn()
@@ -128,8 +129,7 @@ class Spans:
     def containing(self, instants: Ints) -> Ints:
         """Return the position of a span that holds each instant, or NO_LINK.
 
-        Among overlapping spans it is the last to start if that is still open, and otherwise
-        the one that ends last.
+        Where spans overlap, take the last to start if it is still open, or else the last to end.
         """
         if not len(self):
             return np.full(len(instants), NO_LINK)
@@ -145,7 +145,7 @@ class Spans:
 
 
 def sweep(spans: Spans, priority: Ints) -> tuple[Spans, Ints]:
-    """Return sorted, adjoining spans from the first start to the last end, and their priorities.
+    """Cut the time from first start to last end into spans, each with its highest priority.
 
     Time that no span covers has the priority GAP. Neighbours differ in priority.
     """
@@ -167,7 +167,7 @@ def sweep(spans: Spans, priority: Ints) -> tuple[Spans, Ints]:
 
 
 def won_within(ranked: Iterable[Spans], windows: Spans) -> Iterator[Ints]:
-    """Yield the time in each window that each set of spans wins. The first has most priority."""
+    """Yield for each set of spans the time in each window that it is the first set to cover."""
     so_far = windows[:0]
     covered_ns = so_far.covered_within(windows)
     for spans in ranked:

@@ -2,4 +2,5 @@
 
 import time
 
+# Code that changed after this instant may not be the code that runs, so nothing is cached for it.
 IMPORTED_NS = time.time_ns()

@@ -1,6 +1,4 @@
-"""The errors that a user can act on, which the command prints without a traceback, and the
-warning that input was lost.
-"""
+"""The errors that the command prints without a traceback, and the warning of lost input."""
 
 
 class StepscopeError(Exception):
@@ -18,7 +16,7 @@ class CutOffError(TraceError, EOFError):
 
 
 class WorkerError(StepscopeError):
-    """A worker lacks something. The message goes on from "a worker"."""
+    """A worker lacks a file or code. The message continues "a worker on HOST ..."."""
 
 
 class PluginError(StepscopeError):

@@ -1,4 +1,4 @@
-"""Renders HTML templates, in which every value stays text."""
+"""Renders HTML templates, escaping every value."""
 
 from pathlib import Path
 
@@ -8,20 +8,20 @@ _LONGEST_NAME = 16_000
 
 
 def whole_name(name: str) -> str:
-    """Return a name as a page holds it. One that would fill the page is cut."""
+    """Return a name for a page: printable, and cut only if it is extremely long."""
     rest = f"… ({len(name):,} characters)" if len(name) > _LONGEST_NAME else ""
     return printable(name[:_LONGEST_NAME]) + rest
 
 
 def bytes_in_page(value: object) -> int:
-    """Estimate it for the page's JSON, in which a "<" takes six."""
+    """Estimate a value's size in the page's JSON, where an escaped "<" takes six bytes."""
     text = repr(value)
     return len(text.encode()) + 5 * text.count("<")
 
 
 def render(folder: Path, template: str, /, **values: object) -> str:
     """Render a template of the folder's `templates`."""
-    import jinja2  # only pages and notebooks wait for it
+    import jinja2  # slow to import, and only pages and notebooks need it
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder / "templates"),

@@ -33,7 +33,7 @@ _STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTER
 # A forked worker starts at once and shares our imports.
 _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
-# Past this, workers of ranks would rather run out of memory, and those of one file wait for it.
+# More workers tend to run out of memory on a job's ranks, and gain nothing on a single file.
 _MOST_BY_DEFAULT = 16
 _START_OF_A_WORKER = (
     "import sys; sys.path[:] = sys.argv[3:]; "
@@ -56,12 +56,12 @@ def is_worker() -> bool:
 
 
 def can_fork() -> bool:
-    """A worker leaves the other cores to its peers."""
+    """Whether this process may fork. A worker may not, as its peers use the other cores."""
     return _FORKS and _owns_the_process and not is_worker()
 
 
 def default_jobs() -> int:
-    """A batch system or a container may allow fewer cores than the machine has."""
+    """Return 1 in the library, and in the command the cores that this process may use."""
     if not _is_the_command:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -75,7 +75,7 @@ class _Worker(Protocol):
 
 
 class _NewInterpreter:
-    """A worker that has nothing of its parent's but the import path.
+    """A worker in a new Python interpreter, which shares only its parent's import path.
 
     `subprocess` starts it without running Python code or fork handlers in the child.
     """
@@ -86,9 +86,9 @@ class _NewInterpreter:
         descriptor, paths = connection.fileno(), [one for one in sys.path if isinstance(one, str)]
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START_OF_A_WORKER, str(descriptor), scratch or "", *paths],
-            stdin=subprocess.PIPE,  # it ends when we do
+            stdin=subprocess.PIPE,  # closes when we end, which tells the worker to end too
             pass_fds=[descriptor],
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # they are slow to start, and unused
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # slow to start, and unused
         )
 
     def kill(self) -> None:
@@ -109,10 +109,10 @@ def _started(connection: Connection, scratch: str | None) -> _Worker:
 
 
 class ProcessPool(Executor):
-    """The workers start with the first task, leave Ctrl-C to their parent, and die with it.
+    """A pool whose workers start with the first task, ignore Ctrl-C, and die with their parent.
 
-    Leaving the `with` block kills them, whatever they are doing, and removes their temporary
-    files. So take the results inside it.
+    Leaving the `with` block kills them, whatever they are doing, and removes their temporary files.
+    So take the results inside it.
     """
 
     def __init__(self, size: int) -> None:
@@ -167,10 +167,10 @@ class ProcessPool(Executor):
 
 @contextmanager
 def aside(compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
-    """Start a computation in a fork, which shares our memory, and yield what gives its result.
+    """Start `compute` in a fork, and yield a function that waits for its result.
 
-    If the fork fails in any way, that computes it here, and so raises what one process would.
-    Call it only if `can_fork`.
+    If the fork fails in any way, that function computes the result in this process, and so raises
+    the same errors as a run with no fork. Call this only if `can_fork`.
     """
     ours, theirs = multiprocessing.Pipe()
     fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute))
@@ -193,7 +193,7 @@ def aside(compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
 
 
 def _answer_once(connection: Connection, compute: Callable[[], object]) -> None:
-    """A fork inherits `compute`, which may hold a whole trace, so only its result is sent."""
+    """Send back the result of `compute`, which the fork inherits: it may hold a whole trace."""
     _become_a_worker(None, _await_parent)
     with suppress(Exception):
         connection.send(compute())
@@ -201,7 +201,7 @@ def _answer_once(connection: Connection, compute: Callable[[], object]) -> None:
 
 @contextmanager
 def _signals_held() -> Iterator[None]:
-    """A new process inherits this, and so gets no signal before it has set its handlers."""
+    """Block the stop signals, so that a new process gets none before it has set its handlers."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

@@ -22,7 +22,7 @@ def printable(text: object) -> str:
 
 
 def encodable(text: object) -> str:
-    """Show as escapes the bytes of a file's name that are not UTF-8, which no table can hold."""
+    """Escape the bytes of a file's name that are not UTF-8, which a table cannot hold."""
     return str(text).encode(errors="backslashreplace").decode()
 
 
@@ -87,5 +87,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Iterable[str], between: str = "; ") -> str:
+    """Join the first LISTED items, and add "and more" if there are others."""
     first = list(islice(items, LISTED + 1))
     return between.join([*first[:LISTED], "and more"] if len(first) > LISTED else first)

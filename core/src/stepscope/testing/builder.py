@@ -63,7 +63,7 @@ class TraceBuilder:
         thread: int | str = 1,
         args: Args | None = None,
     ) -> int:
-        """Add a call into the runtime, and return what its device work takes as `launch`."""
+        """Add a runtime call, and return its correlation id, to pass to `kernel` as `launch`."""
         correlation = next(self._correlations)
         args = {"correlation": correlation, **(args or {})}
         name = name or self._launch_name

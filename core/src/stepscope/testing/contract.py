@@ -30,73 +30,7 @@ from stepscope.support.errors import PluginError
 from stepscope.testing.builder import TraceBuilder
 
 _IDENTITY = ["name", "line", "start_ns", "end_ns"]
-
 _NOT_UNDERSTOOD = ("unknown_category", "unknown_copy_direction")
-
-
-def work(events: pd.DataFrame) -> pd.DataFrame:
-    return events.loc[has_role(events, *WORK_ROLES), _IDENTITY]
-
-
-def work_before(raw: RawTrace, hooks: Hooks, vendor: str) -> pd.DataFrame:
-    """Return what is work to the vendor or to the generic rules, or is hidden among work."""
-    generic, own = (classify(raw.events, hooks, order) for order in ([GENERIC], [vendor, GENERIC]))
-    is_work = has_role(generic, *WORK_ROLES) | has_role(own, *WORK_ROLES)
-    on_stream = own["line"].isin(own.loc[is_work, "line"]).to_numpy()
-    hidden = on_stream & has_role(own, Role.OVERHEAD) & ~has_role(generic, Role.OVERHEAD)
-    return own.loc[is_work | hidden, _IDENTITY]
-
-
-def lengths(work: pd.DataFrame) -> Counter[int]:
-    """A plugin may rename work or correct its clock, so its length is what must stay."""
-    return Counter((work["end_ns"] - work["start_ns"]).tolist())
-
-
-def check_unchanged(what: str, call: Callable[[], object], arguments: dict[str, Any]) -> None:
-    before = copy.deepcopy(_parts(arguments))
-    call()
-    for name, now in _parts(arguments).items():
-        same = (
-            now.equals(before[name])
-            if isinstance(now, pd.DataFrame)
-            else repr(now) == repr(before[name])
-        )
-        assert same, f"{what} changed {name}. Return a changed copy, as attrs.evolve makes."
-
-
-def _parts(arguments: dict[str, Any]) -> dict[str, Any]:
-    parts: dict[str, Any] = {}
-    for name, value in arguments.items():
-        if isinstance(value, RawTrace | Trace):
-            fields = attrs.asdict(value, recurse=False)
-            parts |= {f"{name}.{key}": part for key, part in fields.items() if "args" not in key}
-        else:
-            parts[name] = value
-    return parts
-
-
-def traces_of_no_vendor() -> dict[str, Input]:
-    stranger = TraceBuilder(runtime="stranger_runtime", launch_name="strangerLaunch")
-    stranger.step(1, 0, 1000)
-    stranger.operator("aten::mm", 100, 400)
-    stranger.kernel("product", 300, 600, stranger.launch(200, 250))
-    stranger.copy("DtoH", 600, 700, stranger.launch(300, 350, "strangerCopy"))
-    bare = TraceBuilder()
-    bare.kernel("product", 0, 10)
-    return {
-        "a recording of a CPU": sample_of(Registry(discover=False), None).path,
-        "a trace of an unknown vendor": bytes(stranger),
-        "a trace of one kernel": bytes(bare),
-    }
-
-
-def samples_of_others(name: str, installed: Registry) -> Iterator[tuple[str, Input]]:
-    """Yield each other plugin's name and sample. Their faults are not the tested plugin's."""
-    for other in sorted(set(installed.hooks.implementers("sample")) - {name}):
-        try:
-            yield other, sample_of(installed, other).path
-        except PluginError:
-            continue
 
 
 class VendorContract:
@@ -128,7 +62,7 @@ class VendorContract:
         assert copied.plugins == self._registry().plugins, "it does not survive pickling"
 
     def test_it_claims_no_trace_of_an_unknown_vendor_or_of_the_host_alone(self) -> None:
-        for what, source in traces_of_no_vendor().items():
+        for what, source in _traces_of_no_vendor().items():
             for raw in self._read(source):
                 claim = claims_on(raw, self._hooks()).get(self._name())
 
@@ -136,14 +70,14 @@ class VendorContract:
 
     def test_it_leaves_other_installed_plugins_their_samples(self) -> None:
         registry = Registry([self._plugin()])
-        for other, source in samples_of_others(self._name(), registry):
+        for other, source in _samples_of_others(self._name(), registry):
             for raw in self._read(source, registry.hooks):
                 winner = strongest(claims_on(raw, registry.hooks))
 
                 assert winner != self._name(), f"it takes the sample of {other!r}"
 
     def test_it_changes_no_result_of_a_trace_that_is_not_its_own(self) -> None:
-        for what, source in traces_of_no_vendor().items():
+        for what, source in _traces_of_no_vendor().items():
             (alone,) = load(source, registry=Registry(discover=False)).values()
             (beside,) = self._load(source)
 
@@ -151,7 +85,7 @@ class VendorContract:
             self._compute_tables(beside)
 
     def test_it_takes_any_trace_when_the_user_names_it_as_the_vendor(self) -> None:
-        for source in traces_of_no_vendor().values():
+        for source in _traces_of_no_vendor().values():
             for trace in self._load(source, vendor=self._name()):
                 assert trace.vendor == self._name()
 
@@ -170,10 +104,10 @@ class VendorContract:
         for raw in self._read(sample):
             events, known = len(raw.events), set(raw.diagnostics)
             name, changed = normalised(raw, self._hooks(), self._name())
-            before = work_before(raw, self._hooks(), name)
-            after = work(classify(changed.events, self._hooks(), [name, GENERIC]))
+            before = _work_before(raw, self._hooks(), name)
+            after = _work(classify(changed.events, self._hooks(), [name, GENERIC]))
             counted = sum(one.count for one in changed.diagnostics if one not in known)
-            lost = (lengths(before) - lengths(after)).total()
+            lost = (_lengths(before) - _lengths(after)).total()
             doubled = after.duplicated().sum() - before.duplicated().sum()
 
             assert lost <= counted, f"{lost} kernels, copies or fills are dropped or resized"
@@ -184,7 +118,7 @@ class VendorContract:
         hooks, name = self._hooks(), self._name()
 
         def check(hook: Callable[..., object], **arguments: Any) -> None:
-            check_unchanged(f"stepscope_{hook.__name__}", partial(hook, **arguments), arguments)
+            _check_unchanged(f"stepscope_{hook.__name__}", partial(hook, **arguments), arguments)
 
         for raw in self._read(sample):
             check(hooks.detect_vendor, raw=raw, kinds=distinct_kinds(raw.events))
@@ -194,7 +128,7 @@ class VendorContract:
         for trace in self._load(sample, steps_only=True):
             check(hooks.derive_timelines, trace=trace, only=[name])
             check(hooks.findings, trace=trace, only=[name])
-            check_unchanged("a table", partial(self._compute_tables, trace), {"trace": trace})
+            _check_unchanged("a table", partial(self._compute_tables, trace), {"trace": trace})
 
     def test_its_sample_is_understood_and_gives_every_table(self, sample: Input) -> None:
         for trace in self._load(sample):
@@ -248,3 +182,68 @@ class VendorContract:
         for name, request in offered(registry.hooks).items():
             if request.plugin == self._name():
                 table(name, trace, registry=registry)
+
+
+def _work(events: pd.DataFrame) -> pd.DataFrame:
+    return events.loc[has_role(events, *WORK_ROLES), _IDENTITY]
+
+
+def _work_before(raw: RawTrace, hooks: Hooks, vendor: str) -> pd.DataFrame:
+    """Return the raw trace's work, with what only the vendor calls overhead on a stream."""
+    generic, own = (classify(raw.events, hooks, order) for order in ([GENERIC], [vendor, GENERIC]))
+    is_work = has_role(generic, *WORK_ROLES) | has_role(own, *WORK_ROLES)
+    on_stream = own["line"].isin(own.loc[is_work, "line"]).to_numpy()
+    hidden = on_stream & has_role(own, Role.OVERHEAD) & ~has_role(generic, Role.OVERHEAD)
+    return own.loc[is_work | hidden, _IDENTITY]
+
+
+def _lengths(work: pd.DataFrame) -> Counter[int]:
+    """Count the work by duration, which must stay even if a plugin renames or shifts it."""
+    return Counter((work["end_ns"] - work["start_ns"]).tolist())
+
+
+def _check_unchanged(what: str, call: Callable[[], object], arguments: dict[str, Any]) -> None:
+    before = copy.deepcopy(_parts(arguments))
+    call()
+    for name, now in _parts(arguments).items():
+        same = (
+            now.equals(before[name])
+            if isinstance(now, pd.DataFrame)
+            else repr(now) == repr(before[name])
+        )
+        assert same, f"{what} changed {name}. Return a changed copy, as attrs.evolve makes."
+
+
+def _parts(arguments: dict[str, Any]) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if isinstance(value, RawTrace | Trace):
+            fields = attrs.asdict(value, recurse=False)
+            parts |= {f"{name}.{key}": part for key, part in fields.items() if "args" not in key}
+        else:
+            parts[name] = value
+    return parts
+
+
+def _traces_of_no_vendor() -> dict[str, Input]:
+    stranger = TraceBuilder(runtime="stranger_runtime", launch_name="strangerLaunch")
+    stranger.step(1, 0, 1000)
+    stranger.operator("aten::mm", 100, 400)
+    stranger.kernel("product", 300, 600, stranger.launch(200, 250))
+    stranger.copy("DtoH", 600, 700, stranger.launch(300, 350, "strangerCopy"))
+    bare = TraceBuilder()
+    bare.kernel("product", 0, 10)
+    return {
+        "a recording of a CPU": sample_of(Registry(discover=False), None).path,
+        "a trace of an unknown vendor": bytes(stranger),
+        "a trace of one kernel": bytes(bare),
+    }
+
+
+def _samples_of_others(name: str, installed: Registry) -> Iterator[tuple[str, Input]]:
+    """Yield each other plugin's name and sample, skipping plugins that fail to give one."""
+    for other in sorted(set(installed.hooks.implementers("sample")) - {name}):
+        try:
+            yield other, sample_of(installed, other).path
+        except PluginError:
+            continue

@@ -15,7 +15,7 @@ from stepscope.reporting.gathering import Report
 
 
 def section_charts(report: Report) -> dict[str, Chart]:
-    """Return those that stand alone in a section of the page. One without data is left out."""
+    """Return the charts that the page's sections show, by name. One without data is left out."""
     summary, details = report.summary, report.details
     charts = {
         "roofline": roofline_chart(details.roofline.table, details.specs, summary.devices.empty),
@@ -35,6 +35,7 @@ def section_charts(report: Report) -> dict[str, Chart]:
 
 
 def all_charts(report: Report) -> dict[str, Chart]:
+    """Return the sections' charts, and the breakdown, pies and timeline for a notebook."""
     charts = section_charts(report)
     if report.summary.breakdown.sum() > 0:
         charts["breakdown"] = breakdown_chart(report.summary.breakdown)

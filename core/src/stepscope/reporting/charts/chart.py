@@ -10,7 +10,7 @@ from plotly.graph_objects import Figure
 
 from stepscope.support.wording import printable
 
-# They stay apart for readers who lack any one kind of cone. A test holds that.
+# These colours stay distinct under each kind of colour blindness. A test checks that.
 CATEGORY_COLOURS = {
     "device_compute": "#2f6fdb",
     "device_to_device": "#7cc4f5",
@@ -41,7 +41,7 @@ def colour_of(category: str) -> str:
 
 
 def colour_of_cause(cause: str) -> str:
-    """An idle cause has the colour of the category that its events count for."""
+    """Return an idle cause's colour: that of the category which its events count for."""
     return colour_of(_CATEGORY_OF_CAUSE.get(cause, ""))
 
 
@@ -56,7 +56,7 @@ def shades(colour: str, count: int) -> list[str]:
 
 @attrs.frozen(eq=False)
 class Chart:
-    """`note` says how the data was thinned, if it was."""
+    """A chart's plotly `data` and `layout`. `note` says how the data was thinned, if it was."""
 
     title: str
     data: list[Json]
@@ -80,7 +80,7 @@ def axis(title: str, **more: object) -> Json:
 
 
 def names_axis(title: str = "", **more: object) -> Json:
-    """Without the type, plotly takes names that look like numbers or dates for such."""
+    """Return an axis of names, so that plotly reads none of them as a number or a date."""
     return axis(title, type="category", showgrid=False, ticklabelstandoff=4, **more)
 
 
@@ -89,7 +89,7 @@ def bars_height(count: int) -> int:
 
 
 def label(text: object) -> str:
-    """Plotly reads some tags in any text, and a notebook reads formulas."""
+    """Escape text for plotly, which reads some HTML tags, and for notebooks, which read `$`."""
     return html.escape(printable(text), quote=False).replace("$", "&#36;")
 
 
@@ -108,7 +108,7 @@ def figures_of(charts: Mapping[str, Chart]) -> dict[str, Figure]:
 
 
 def _figure(chart: Chart) -> Figure:
-    """The page has the title and the note around the chart, and a figure has them inside."""
+    """Return the chart as a figure with the title and note, which the page shows outside it."""
     figure = chart.figure
     layout, room = figure["layout"], 100 if chart.note else 80
     layout["title"] = {

@@ -89,6 +89,7 @@ def _pool(rows: pd.DataFrame) -> str:
 
 
 def _extremes(changes: pd.DataFrame, span_ns: int) -> pd.DataFrame:
+    """Thin the changes of a level to the highest, lowest and last in each stretch of time."""
     if len(changes) <= 3 * _STRETCHES:
         return changes
     levels = changes.groupby(changes["start_ns"] // (span_ns // _STRETCHES + 1))["level"]
@@ -127,7 +128,7 @@ def roofline_chart(table: pd.DataFrame, specs: Sequence[DeviceSpec], on_host: bo
 
 
 def _peaks(spec: DeviceSpec, shown: pd.DataFrame) -> list[tuple[str, float]]:
-    """Return those of the precisions in use, or else the highest."""
+    """Return the name and TFLOP/s of the peak for each precision in use, or else the highest."""
     names, used = defaultdict(list), set(shown["precision"].dropna())
     for precision, tflops in spec.tflops.items():
         if precision in used or (

@@ -11,12 +11,8 @@ _LABEL_WIDTH = 48
 _LEAST_LABELLED = 0.04
 
 
-def pie_title(pie: str) -> str:
-    return f"{pie.replace('_', ' ').capitalize()} time"
-
-
 def pie_slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
-    """Return the `name`, `mark`, `time_ns` and `colour` of the largest, and one for the rest."""
+    """Return the `name`, `mark`, `time_ns` and `colour` of the top slices, and of "others"."""
     table = slices(operators, pie)
     if "input_shapes" in table:
         table["name"] += (" " + table["input_shapes"]).fillna("")
@@ -32,7 +28,7 @@ def pie_slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
 
 def pie_chart(pie: str, shown: pd.DataFrame) -> Chart:
     total_ns, rows = shown["time_ns"].sum(), shown.to_dict("records")
-    # Total times count a nested operator again, so their sum is no time that was spent.
+    # Total times count nested operators twice, so only a sum of self times is shown.
     centre = duration(total_ns) if pie.endswith("self") else ""
     ring = {
         **{"type": "pie", "hole": 0.56, "sort": False, "direction": "clockwise"},
@@ -53,4 +49,5 @@ def pie_chart(pie: str, shown: pd.DataFrame) -> Chart:
         "title": {"text": centre, "position": "middle center", "font": {"size": 14}},
         "marker": {"colors": shown["colour"].tolist(), "line": {"color": "white", "width": 1}},
     }
-    return Chart(pie_title(pie), [ring], {"legend": {"orientation": "v"}})
+    title = f"{pie.replace('_', ' ').capitalize()} time"
+    return Chart(title, [ring], {"legend": {"orientation": "v"}})

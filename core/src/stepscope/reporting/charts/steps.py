@@ -21,34 +21,25 @@ from stepscope.support.wording import duration, percent, shortened, time_unit
 
 _MOST_BARS, _FEW_BARS = 200, 6
 _PARTS = [f"{category}_ns" for category in CATEGORIES]
-
 _MOST_CELLS, _MOST_STEPS = 40_000, 400
 _MOST_COLLECTIVES, _LABEL_WIDTH = 10, 28
+_LEGEND_OF_A_STACK = {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"}
 # From nearly clear to opaque, so that more is stronger on a light page and on a dark one.
 _SCALE = [[0, "rgba(128,136,150,0.14)"], [1, "rgba(124,77,255,1)"]]
 
 
-def runs_of(numbers: pd.Index, most: int) -> "tuple[pd.Series[str], int]":
-    """Cut sorted numbers into at most so many runs. Return each one's run, and a run's length."""
-    length = -(-len(numbers) // most)
-    texts = pd.Series(numbers.astype("str"), numbers)
-    runs = texts.groupby(np.arange(len(numbers)) // length)
-    first, last = runs.transform("first"), runs.transform("last")
-    return first.where(first == last, first + " to " + last), length
-
-
 def each_step_chart(counted: pd.DataFrame, every_row: pd.DataFrame) -> Chart:
-    """A step that counts in no mean has a bar too, and a label that says so, if bars are single."""
+    """Return a bar for each step. Incomplete steps are marked, or left out if bars are merged."""
     others = every_row[~every_row["step"].isin(counted["step"])]
     rows = pd.concat([counted, others]) if every_row["step"].nunique() <= _MOST_BARS else counted
     by_step = rows.groupby(["step", "rank"])[_PARTS].mean().groupby("step").mean()
     labels = {step: f"{step} (incomplete)" for step in others["step"].unique()}
-    return steps_chart(by_step.rename(index=labels), "Each step's time")
+    return _steps_chart(by_step.rename(index=labels), "Each step's time")
 
 
-def steps_chart(by_step: pd.DataFrame, title: str, highest_ns: float | None = None) -> Chart:
-    """`by_step` has each category's time, and the step as its index."""
-    run, length = runs_of(by_step.index, _MOST_BARS)
+def _steps_chart(by_step: pd.DataFrame, title: str, highest_ns: float | None = None) -> Chart:
+    """Return stacked bars from a table of each category's time, indexed by step."""
+    run, length = _runs_of(by_step.index, _MOST_BARS)
     times = by_step[_PARTS].astype("float64").groupby(run, sort=False).mean()
     unit_ns, unit = time_unit(highest_ns or times.sum(axis=1).max())
     bars = [
@@ -64,12 +55,21 @@ def steps_chart(by_step: pd.DataFrame, title: str, highest_ns: float | None = No
     top = {"range": [0, 1.05 * highest_ns / unit_ns]} if highest_ns else {}
     layout = {
         **{"barmode": "stack", "hovermode": "x unified", "showlegend": True},
-        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "legend": dict(_LEGEND_OF_A_STACK),
         "xaxis": names_axis("Step (number)", range=[-spare, len(times) - 1 + spare], nticks=16),
         "yaxis": axis(f"Time ({unit})", fixedrange=True, **top),
     }
     note = f"Thinned: each bar is the mean of {length:,} steps." if length > 1 else None
     return Chart(title, bars, layout, note)
+
+
+def _runs_of(numbers: pd.Index, most: int) -> "tuple[pd.Series[str], int]":
+    """Group sorted numbers into up to `most` runs. Return each one's label, and the run length."""
+    length = -(-len(numbers) // most)
+    texts = pd.Series(numbers.astype("str"), numbers)
+    runs = texts.groupby(np.arange(len(numbers)) // length)
+    first, last = runs.transform("first"), runs.transform("last")
+    return first.where(first == last, first + " to " + last), length
 
 
 def breakdown_chart(breakdown: "pd.Series[float]") -> Chart:
@@ -100,11 +100,11 @@ def _ranked(title: str, times: "pd.Series[float]", colours: Mapping[str, str]) -
 
 
 def heat_map(table: pd.DataFrame, column: str, title: str, measure: str) -> Chart | None:
-    """`table` has a row for each `rank` and `step`. A cell without one stays empty."""
+    """Return a map of `column` by `rank` and `step`. A pair with no row stays empty."""
     if table.empty:
         return None
     cells = table.pivot(index="step", columns="rank", values=column).astype("float64")
-    run, length = runs_of(cells.index, min(_MOST_STEPS, max(_MOST_CELLS // cells.shape[1], 1)))
+    run, length = _runs_of(cells.index, min(_MOST_STEPS, max(_MOST_CELLS // cells.shape[1], 1)))
     cells = cells.groupby(run, sort=False).max()
     unit_ns, unit = time_unit(cells.max().max())
     down, across = "Step", "Rank"
@@ -155,7 +155,7 @@ def collectives_chart(table: pd.DataFrame) -> Chart | None:
     ticks = [label(shortened(name, _LABEL_WIDTH)) for name in shown.index]
     layout = {
         **{"barmode": "stack", "showlegend": True, "height": bars_height(len(shown) + 1)},
-        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "legend": dict(_LEGEND_OF_A_STACK),
         "xaxis": axis(f"Summed time ({unit})", fixedrange=True),
         "yaxis": names_axis(tickvals=places, ticktext=ticks, autorange="reversed", fixedrange=True),
     }
@@ -167,8 +167,8 @@ def diff_charts(diff: Diff) -> dict[str, Chart]:
     highest_ns = max(side.steps["duration_ns"].max() for side in (diff.base, diff.new))
     return {
         "change": _change(diff.table[diff.table["kind"] == CATEGORY]),
-        "base_steps": steps_chart(diff.base.steps, "Steps of the base run", highest_ns),
-        "new_steps": steps_chart(diff.new.steps, "Steps of the new run", highest_ns),
+        "base_steps": _steps_chart(diff.base.steps, "Steps of the base run", highest_ns),
+        "new_steps": _steps_chart(diff.new.steps, "Steps of the new run", highest_ns),
     }
 
 

@@ -1,4 +1,4 @@
-"""One cached value in one file: its key, its JSON, and its arrays as they lie in memory.
+"""The file format of a cache entry: its key, the value as JSON, and the value's raw arrays.
 
 Reading an entry never runs code that the entry names.
 
@@ -27,6 +27,12 @@ import pyarrow as pa
 
 from stepscope.support.cache.folder import Key
 
+# A file holds the parts, their sizes, and then this: the number of parts and a checksum.
+_END = struct.Struct("<QI")
+_ALIGNMENT = 64
+# Smaller entries are copied: a mapping keeps its file open, and a job may have thousands.
+_LEAST_MAPPED = 16 * 2**20
+_CHECKED_AT_ONCE = 2**18
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _MASKED: dict[str, Any] = {
@@ -35,19 +41,68 @@ _MASKED: dict[str, Any] = {
     "f": pd.arrays.FloatingArray,
     "b": pd.arrays.BooleanArray,
 }
-# These define parts of a trace, and are too slow to import for a trace that has no such part.
+# Modules with classes that an entry may hold, which are too slow to import unless it does.
 _IMPORTED_ON_DEMAND = ("stepscope.formats.xplane.events",)
+_TEXTS = pa.schema({"text": pa.large_string()})
 
 _Form = tuple[str, Iterable[Any]]
 
-_TEXTS = pa.schema({"text": pa.large_string()})
 
-# After the parts come their sizes, and then this: how many there are, and a checksum of it all.
-_END = struct.Struct("<QI")
-_ALIGNMENT = 64
-# A mapping keeps its file open, and a job may have thousands of small ranks.
-_LEAST_MAPPED = 16 * 2**20
-_CHECKED_AT_ONCE = 2**18
+def parts_of(key: Key, value: object) -> list[memoryview]:
+    """Return the buffers to write for an entry. The value's arrays are not copied."""
+    return [memoryview(_heading(key)), *encode(value)]
+
+
+def _heading(key: Key) -> bytes:
+    return f"stepscope cache entry {key}\n".encode()
+
+
+def size_of(parts: list[memoryview]) -> int:
+    """Return an upper bound on the size of the entry's file."""
+    return sum(len(part) + _ALIGNMENT + 8 for part in parts) + _END.size
+
+
+def write(parts: list[memoryview], file: BinaryIO) -> None:
+    checksum = 0
+    for piece in _pieces(parts):
+        checksum = zlib.crc32(piece, checksum)
+        file.write(piece)
+    file.write(_END.pack(len(parts), checksum))
+
+
+def _pieces(parts: list[memoryview]) -> Iterator[memoryview | bytes]:
+    for part in parts:
+        # In pieces that are still in the processor's cache when they are written.
+        yield from (
+            part[at : at + _CHECKED_AT_ONCE] for at in range(0, len(part), _CHECKED_AT_ONCE)
+        )
+        yield bytes(-len(part) % _ALIGNMENT)
+    yield struct.pack(f"<{len(parts)}Q", *map(len, parts))
+
+
+def read(key: Key, file: BinaryIO) -> Any:
+    """Return an entry's value. Raise if it has another key or is damaged."""
+    # The arrays of a large entry are mapped, copy on write.
+    if file.read(len(heading := _heading(key))) != heading:
+        raise ValueError("the entry has another key")
+    file.seek(0)
+    size = os.fstat(file.fileno()).st_size - _END.size
+    checksum = 0
+    for at in range(0, size, _CHECKED_AT_ONCE):
+        checksum = zlib.crc32(file.read(min(_CHECKED_AT_ONCE, size - at)), checksum)
+    count, expected = _END.unpack(file.read())
+    if checksum != expected:
+        raise ValueError("the entry is damaged")
+    file.seek(0)
+    content = memoryview(
+        bytearray(file.read())
+        if size < _LEAST_MAPPED
+        else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    )
+    sizes = struct.unpack(f"<{count}Q", content[size - 8 * count : size])
+    starts = accumulate((one + -one % _ALIGNMENT for one in sizes), initial=0)
+    _, *parts = (content[at : at + one] for at, one in zip(starts, sizes, strict=False))
+    return decode(parts)
 
 
 def encode(value: object) -> list[memoryview]:
@@ -58,7 +113,7 @@ def encode(value: object) -> list[memoryview]:
 
 
 def decode(parts: Sequence[memoryview]) -> Any:
-    """The value's arrays lie in the memory of the parts."""
+    """Return the value that `encode` stored. Its arrays share the memory of the parts."""
     text, *buffers = parts
     made: list[Any] = []
     makers = _MAKERS | {"buffer": buffers.__getitem__, "same": made.__getitem__}
@@ -72,7 +127,10 @@ def decode(parts: Sequence[memoryview]) -> Any:
 
 
 class _Encoder:
-    """Numbers the objects in the order in which `decode` makes them, to store each one once."""
+    """Makes the JSON tree. An object that recurs is stored once, and later by its number.
+
+    Objects are numbered in the order in which `decode` makes them.
+    """
 
     def __init__(self) -> None:
         self.buffers: list[memoryview] = []
@@ -138,7 +196,7 @@ def _form_of_a_table_part(value: Any) -> _Form:
             batch = pa.record_batch([texts], schema=_TEXTS)
             return "texts", (memoryview(batch.serialize()), value.dtype)
         case pd.arrays.IntegerArray() | pd.arrays.FloatingArray() | pd.arrays.BooleanArray():
-            # The public ways to these copy them, and change the values under the mask.
+            # The public accessors copy these arrays, and change the values under the mask.
             return "masked", (value._data, value._mask)  # type: ignore[union-attr]  # noqa: SLF001
         case np.ndarray() if value.dtype == object:
             return "objects", (value.ravel().tolist(), list(value.shape))
@@ -191,7 +249,7 @@ def _our_class(module: str, name: str) -> Any:
 
 
 def _instance(module: str, name: str, fields: dict[str, object]) -> object:
-    """The class is not called: the fields have been through its converters."""
+    """Make an instance without `__init__`, as its fields have been through the converters."""
     instance = object.__new__(_our_class(module, name))
     for field, value in fields.items():
         object.__setattr__(instance, field, value)
@@ -250,62 +308,3 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "masked dtype": lambda dtype: _masked(np.empty(0, dtype), np.empty(0, bool)).dtype,
     "NA": lambda: pd.NA,
 }
-
-
-def parts_of(key: Key, value: object) -> list[memoryview]:
-    """Return what to write. The value's arrays are not copied."""
-    return [memoryview(_heading(key)), *encode(value)]
-
-
-def _heading(key: Key) -> bytes:
-    return f"stepscope cache entry {key}\n".encode()
-
-
-def size_of(parts: list[memoryview]) -> int:
-    """Return the most that the file can take."""
-    return sum(len(part) + _ALIGNMENT + 8 for part in parts) + _END.size
-
-
-def write(parts: list[memoryview], file: BinaryIO) -> None:
-    checksum = 0
-    for piece in _pieces(parts):
-        checksum = zlib.crc32(piece, checksum)
-        file.write(piece)
-    file.write(_END.pack(len(parts), checksum))
-
-
-def _pieces(parts: list[memoryview]) -> Iterator[memoryview | bytes]:
-    for part in parts:
-        # In pieces that are still in the processor's cache when they are written.
-        yield from (
-            part[at : at + _CHECKED_AT_ONCE] for at in range(0, len(part), _CHECKED_AT_ONCE)
-        )
-        yield bytes(-len(part) % _ALIGNMENT)
-    yield struct.pack(f"<{len(parts)}Q", *map(len, parts))
-
-
-def read(key: Key, file: BinaryIO) -> Any:
-    """Raise if it has another key, or any byte has changed.
-
-    The arrays of a large entry are mapped, copy on write.
-    """
-    if file.read(len(heading := _heading(key))) != heading:
-        raise ValueError("the entry has another key")
-    file.seek(0)
-    size = os.fstat(file.fileno()).st_size - _END.size
-    checksum = 0
-    for at in range(0, size, _CHECKED_AT_ONCE):
-        checksum = zlib.crc32(file.read(min(_CHECKED_AT_ONCE, size - at)), checksum)
-    count, expected = _END.unpack(file.read())
-    if checksum != expected:
-        raise ValueError("the entry is damaged")
-    file.seek(0)
-    content = memoryview(
-        bytearray(file.read())
-        if size < _LEAST_MAPPED
-        else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    )
-    sizes = struct.unpack(f"<{count}Q", content[size - 8 * count : size])
-    starts = accumulate((one + -one % _ALIGNMENT for one in sizes), initial=0)
-    _, *parts = (content[at : at + one] for at, one in zip(starts, sizes, strict=False))
-    return decode(parts)

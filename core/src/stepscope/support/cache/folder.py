@@ -19,21 +19,21 @@ CAP_VARIABLE = "STEPSCOPE_CACHE_GB"
 _DEFAULT_CAP_GB = 10
 _ENTRY, _DRAFT = ".entry", ".draft"
 _KEYED = re.compile(r"([0-9a-f]{16}-){5}[0-9a-f]{40}\.entry")
-_PICKLED = re.compile(r"[0-9a-f]{40}\.entry")  # by the first release
+_PICKLED = re.compile(r"[0-9a-f]{40}\.entry")  # entries of the first release, to be removed
 _UNFINISHED = re.compile(r"[0-9a-f]{32}\.draft")
 _ABANDONED_AFTER_S = 3600
-# Listing the folder for each small entry would take longer than writing it.
+# The share of the cap that may be written between two listings of the folder, which are slow.
 _UNCHECKED_SHARE = 0.001
-# Not through a link, and without waiting if it is a pipe.
+# Flags for opening an entry: follow no link, and do not wait if it is a pipe.
 _AS_IT_IS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class Key(NamedTuple):
-    """Digests of what an entry was made from. They are its name, so a listing shows what is stale.
+    """An entry's file name: digests of what it was made from, so a listing shows what is stale.
 
-    `plugins_off` stands for the plugins that were disabled, `installation` for where the code is,
-    `code` for its version, `paths` for where the files are, and `stamps` for their versions.
-    `whole` covers all of that, and the question that the entry answers.
+    `plugins_off` covers the disabled plugins, `installation` where the code is, `code` its version,
+    `paths` where the files are, and `stamps` their versions. `whole` covers all of that, and the
+    question that the entry answers.
     """
 
     plugins_off: str
@@ -47,7 +47,8 @@ class Key(NamedTuple):
         return "-".join(self)
 
     def supersedes(self, other: "Key") -> bool:
-        """Other installations keep their entries, but for those of the files that we read."""
+        """Whether this entry makes the other stale, as its files or its code have changed."""
+        # Other code supersedes only entries of the same files or of the same installation.
         has_other_code = self.plugins_off == other.plugins_off and self.code != other.code
         if self.paths == other.paths:
             return has_other_code or self.stamps != other.stamps
@@ -55,7 +56,7 @@ class Key(NamedTuple):
 
 
 def default_path() -> Path:
-    """The XDG specification says to ignore a relative path."""
+    """Return the folder under XDG_CACHE_HOME if that is absolute, or else under ~/.cache."""
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
     return (base if base.is_absolute() else Path(os.path.expanduser("~/.cache"))) / "stepscope"  # noqa: PTH111
 
@@ -70,7 +71,7 @@ def _cap_bytes() -> int:
 
 @attrs.define
 class Folder:
-    """Its methods raise OSError. It touches no file but its own.
+    """The cache's folder. Its methods raise OSError, and touch no file but the cache's own.
 
     Whoever can write to a parent can swap the folder after it was checked. So each entry is checked
     too, once it is open, and only the user can read one.
@@ -86,7 +87,7 @@ class Folder:
         return Folder, (self.path, self.cap_bytes)
 
     def why_not_private(self) -> str | None:
-        """A folder that does not exist yet will be private."""
+        """Return why the folder is not to be trusted, or None. A new folder will be private."""
         with suppress(FileNotFoundError):
             if not _is_the_users(found := self.path.stat()):
                 return "another user owns it"
@@ -110,7 +111,7 @@ class Folder:
 
     @contextmanager
     def writing(self, key: Key, size: int) -> Iterator[BinaryIO]:
-        """Readers see the whole entry or none, and of two writers the later one stays."""
+        """Yield a file for an entry. Readers see all of it or none, and the last writer wins."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self._check_private()
         fits = size <= min(self.cap_bytes, shutil.disk_usage(self.path).free // 2)
@@ -126,7 +127,7 @@ class Folder:
             draft.unlink(missing_ok=True)
 
     def contents(self) -> dict[Path, os.stat_result]:
-        """Return our files, the one that was used longest ago first."""
+        """Return the cache's files, the least recently used first."""
         found = {}
         for path in self.path.iterdir() if self.path.is_dir() else ():
             if any(name.fullmatch(path.name) for name in (_KEYED, _PICKLED, _UNFINISHED)):
@@ -147,7 +148,7 @@ class Folder:
         return self.path / f"{key}{_ENTRY}"
 
     def _make_room(self, key: Key, size: int) -> None:
-        """Remove what the new entry supersedes, and then what would pass the cap."""
+        """Remove the entries that the new one supersedes, and the oldest ones over the cap."""
         for stale in filter(key.supersedes, self._listed.pop(key.paths, ())):
             self._path_of(stale).unlink(missing_ok=True)
         self._unchecked_bytes -= size
@@ -173,5 +174,5 @@ def _is_the_users(found: os.stat_result) -> bool:
 
 
 def _others_can_write(found: os.stat_result) -> bool:
-    """The group's bits also show what an access control list grants."""
+    """Whether other users can write to it. The group's bits also cover access control lists."""
     return hasattr(os, "geteuid") and bool(found.st_mode & (stat.S_IWGRP | stat.S_IWOTH))

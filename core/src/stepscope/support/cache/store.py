@@ -26,6 +26,7 @@ from stepscope.support.processes import is_worker
 
 _SECOND_NS = 10**9
 _COARSEST_TICK_NS = 2 * _SECOND_NS
+_LEAST_IN_A_THREAD = 64 * 2**20
 _LIBRARIES = ("attrs", "msgspec", "numpy", "pandas", "pyarrow")
 _CORE = "stepscope"
 _INSTALLED = re.compile(r"\b(site|dist)-packages\b")
@@ -34,11 +35,9 @@ _FIRST_NAME = re.compile(r"(?:^|,)\s*(\w+)")
 
 Value = TypeVar("Value")
 
-_LEAST_IN_A_THREAD = 64 * 2**20
-
 
 class Stamp(NamedTuple):
-    """The time of the last change cannot be set back, as that of modification can."""
+    """A file's version. It includes the ctime, which unlike the mtime cannot be set back."""
 
     path: str
     inode: int
@@ -51,7 +50,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: Path | str) -> Stamp | None:
-    """A pipe has none, nor has a file so new that a coarse clock would miss the next change."""
+    """Return a file's stamp: None for a pipe, or a file too new for a coarse clock to tell."""
     try:
         found = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
@@ -67,10 +66,10 @@ def stamp_of(path: Path | str) -> Stamp | None:
 
 
 def code_stamp(plugins: Sequence[str]) -> object | None:
-    """Cover each file of the core, of these modules' packages, and of what those import.
+    """Return the version of the code: the files of the core, the plugins and what they import.
 
-    Versions need not change with the code. There is no stamp if a file has changed since we were
-    imported: the code that runs may be older.
+    Version numbers need not change with the code, so the files are stamped. Return None if one has
+    changed since stepscope was imported, as the code that runs may be older.
     """
     try:
         paths = {*_files_of(_CORE), *_with_imports({name.partition(".")[0] for name in plugins})}
@@ -84,7 +83,8 @@ def code_stamp(plugins: Sequence[str]) -> object | None:
 
 
 def _with_imports(plugins: set[str]) -> Iterator[str]:
-    """An installed library is not edited but replaced, which its first file shows."""
+    """Yield the files of the plugins, and of the packages that they import."""
+    # An installed library is replaced and not edited, so its first file is enough.
     pending, seen = list(plugins), {*plugins, _CORE, *sys.stdlib_module_names}
     while pending:
         spec = find_spec(name := pending.pop())
@@ -99,7 +99,7 @@ def _with_imports(plugins: set[str]) -> Iterator[str]:
 
 
 def _imported_by(path: str) -> set[str]:
-    """Text that only looks like an import does no harm, and parsing would be far slower."""
+    """Return the packages that a file seems to import. Parsing it would be far slower."""
     found = _IMPORT.findall(Path(path).read_text(errors="replace"))
     return {name for one, several in found for name in _FIRST_NAME.findall(one or several)}
 
@@ -116,18 +116,16 @@ def _files_of(package: str) -> Iterator[str]:
 
 
 def digest(value: object) -> str:
-    """Equal values may get different digests, which costs time. Different ones never share one.
-
-    The pickle is only hashed. None is stored or loaded.
-    """
+    """Return a hash of a value's pickle. No pickle is stored or loaded."""
+    # Equal values may get different digests, which only costs time.
     return hashlib.sha256(pickle.dumps(value)).hexdigest()[:40]
 
 
 @attrs.frozen
 class Cache:
-    """`code` stands for the core and the plugins. With no `folder`, nothing is kept.
+    """Keeps values in a `folder`, if it has one. `code` is a digest of the core and plugins.
 
-    `plugins_off` names those that were disabled, which is a choice and no change of the code.
+    `plugins_off` names the disabled plugins. Disabling one does not make other entries stale.
     """
 
     folder: Folder | None = None
@@ -143,10 +141,11 @@ class Cache:
         *,
         stays_in_use: bool = False,
     ) -> Value:
-        """Return what `compute` gives. `what` has all that it depends on beside the files.
+        """Return the cached value, or compute it, and cache it if it `is_final`.
 
-        Stamps are taken before their files are read, so a change while reading is noticed.
-        A value that `stays_in_use` costs no memory if it is written while the caller goes on.
+        `what` must cover all that the value depends on, beside the files. Stamps are taken before
+        their files are read, so a change during the read is noticed. A large value that
+        `stays_in_use` is written in a thread, as holding it for that costs no more memory.
         """
         if self.folder is None or not _are_current(files):
             return compute()
@@ -168,20 +167,20 @@ class Cache:
         return Key._make([*(digest(repr(part))[:16] for part in parts), whole])
 
 
+NO_CACHE = Cache()
+
+
 def _write(folder: Folder, key: Key, parts: list[memoryview], may_go_on: bool) -> None:
     def write() -> None:
         with suppress(Exception), folder.writing(key, size) as file:  # such as a full disk
             entries.write(parts, file)
 
     size = entries.size_of(parts)
-    # Python waits for the thread before it exits, but a worker is killed.
+    # Python waits for the thread before it exits. A worker is killed, so it writes at once.
     if may_go_on and size > _LEAST_IN_A_THREAD and not is_worker():
         Thread(target=write).start()
     else:
         write()
-
-
-NO_CACHE = Cache()
 
 
 def _are_current(files: Sequence[Stamp | None]) -> bool:

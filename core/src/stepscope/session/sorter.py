@@ -1,4 +1,4 @@
-"""Sorts a job's traces into ranks, captures, replicas and those that are none, and picks some."""
+"""Sorts a job's traces into captures, leaves out those that are not ranks, and picks a capture."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -32,59 +32,15 @@ from stepscope.session.workers import spread
 from stepscope.support.errors import TraceError
 from stepscope.support.wording import listed
 
-# Reading so little twice costs a few hundredths of a second.
+# Reading a smaller file twice costs only a few hundredths of a second.
 _SMALL_BYTES = 2**20
-
-
-def default_capture(
-    captures: Sequence[ProfileRun],
-    glance_at: Callable[[Part], Glance],
-    reader: FileReader,
-    executor: Executor | None,
-) -> int:
-    """Return its position, or that of the latest if none has a complete step."""
-    largest = max(glance_at(capture.parts[0]).size for capture in captures)
-    for position, capture in reversed(list(enumerate(captures))):
-        if not all(_may_lack_one(glance_at(part), largest) for part in capture.parts):
-            return position
-        if any(_has_one(part, reader, executor) for part in capture.parts):
-            return position
-    return len(captures) - 1
-
-
-def _may_lack_one(glance: Glance, largest: int) -> bool:
-    """In a whole file only the last step can be incomplete: it is nearly empty, or unfinished."""
-    is_small = glance.size < max(_SMALL_BYTES, largest / 2)
-    is_alone = len(glance.steps or ()) < 2
-    return glance.is_cut_off or (is_alone and (is_small or glance.has_unfinished_step))
-
-
-def _has_one(part: Part, reader: FileReader, executor: Executor | None) -> bool:
-    judge = partial(_has_complete_step, path=part.path, hooks=reader.hooks)
-    if part.in_memory and (raw := part.in_memory.raw):  # it must stay there for the load
-        return judge(lambda: raw)
-    return reader.cache.remember(
-        [part.stamp],
-        ("has a complete step", part.position),
-        lambda: spread(judge, [part.take_raw], [part.path], executor)[0],
-    )
-
-
-def _has_complete_step(take_raw: Callable[[], RawTrace], path: Path, hooks: Hooks) -> bool:
-    draft = Draft(path, 0, hooks, Settings(steps_only=True))
-    try:
-        draft.raw = take_raw()
-        draft.after(stages_for(draft))
-    except TraceError:
-        return False
-    return bool(complete(draft.trace).any())
 
 
 @attrs.define
 class Sorter:
-    """A glance is a pass over a file, so none is taken where headers and names settle it.
+    """Picks the capture to read. It scans a file only if headers and names leave a doubt.
 
-    `repeats` gains the files that only repeat others, each with what it is.
+    `repeats` collects the files that only repeat others, each with what it is, such as "a merge".
     """
 
     _reader: FileReader
@@ -94,7 +50,7 @@ class Sorter:
     _seen: dict[Path, Glance] = attrs.field(factory=dict, init=False)
 
     def chosen(self, parts: Sequence[Part], wanted: Wanted) -> tuple[ProfileRun, Diagnostic]:
-        """Return the capture to read, and what says so."""
+        """Return the capture to read, and the diagnostic that lists the others."""
         parts = self._without_merged(self._without_outsiders(self._named(parts)))
         # A name may pick a trace that is no rank, or one replica.
         is_named = isinstance(wanted, str) and not wanted.lstrip("-").isdecimal()
@@ -107,7 +63,7 @@ class Sorter:
             captures = with_replicas_joined(captures, self._glances(parts))
         default = -1
         if len(captures) > 1 and wanted is None:
-            default = default_capture(captures, self._glance_at, self._reader, self._executor)
+            default = _default_capture(captures, self._glance_at, self._reader, self._executor)
         position, said = choose([one.as_candidate() for one in captures], wanted, default)
         return captures[position], said
 
@@ -128,7 +84,7 @@ class Sorter:
         return part.held or self._seen[part.path]
 
     def _named(self, parts: Sequence[Part]) -> list[Part]:
-        """Ranks record at the same time, so rank8 and rank64 that never did are two runs."""
+        """Read ranks from file names. If rank8 and rank64 never overlap, they are two runs."""
         parts = with_names_read(parts)
         if not may_be_settings(parts):
             return parts
@@ -158,7 +114,7 @@ class Sorter:
         return [part for part in parts if part not in self._outsiders]
 
     def _without_merged(self, parts: list[Part]) -> list[Part]:
-        """A merge is written beside the files that it was made from."""
+        """Leave out a merged file if the files that it was made from are given too."""
         own = [part for part in parts if part.position is None and _is_json(part)]
         merged = [
             part
@@ -187,6 +143,52 @@ class Sorter:
         unranked = _unranked_json(parts)
         processes = by_process(parts, self._glances(unranked if len(unranked) > 1 else []))
         return len(processes) == len(parts) and len({part.setting for part in parts}) == 1
+
+
+def _default_capture(
+    captures: Sequence[ProfileRun],
+    glance_at: Callable[[Part], Glance],
+    reader: FileReader,
+    executor: Executor | None,
+) -> int:
+    """Return the position of the latest capture with a complete step, or else of the latest."""
+    largest = max(glance_at(capture.parts[0]).size for capture in captures)
+    for position, capture in reversed(list(enumerate(captures))):
+        if not all(_may_be_incomplete(glance_at(part), largest) for part in capture.parts):
+            return position
+        if any(_is_usable(part, reader, executor) for part in capture.parts):
+            return position
+    return len(captures) - 1
+
+
+def _may_be_incomplete(glance: Glance, largest: int) -> bool:
+    """Whether a file may have no complete step, so that only loading it can tell."""
+    # Unless it is cut off, only its last step can be incomplete: nearly empty, or unfinished.
+    is_small = glance.size < max(_SMALL_BYTES, largest / 2)
+    is_alone = len(glance.steps or ()) < 2
+    return glance.is_cut_off or (is_alone and (is_small or glance.has_unfinished_step))
+
+
+def _is_usable(part: Part, reader: FileReader, executor: Executor | None) -> bool:
+    """Whether a part has a complete step. This loads it, unless the cache knows."""
+    judge = partial(_has_complete_step, path=part.path, hooks=reader.hooks)
+    if part.in_memory and (raw := part.in_memory.raw):  # it must stay there for the load
+        return judge(lambda: raw)
+    return reader.cache.remember(
+        [part.stamp],
+        ("has a complete step", part.position),
+        lambda: spread(judge, [part.take_raw], [part.path], executor)[0],
+    )
+
+
+def _has_complete_step(take_raw: Callable[[], RawTrace], path: Path, hooks: Hooks) -> bool:
+    draft = Draft(path, 0, hooks, Settings(steps_only=True))
+    try:
+        draft.raw = take_raw()
+        draft.after(stages_for(draft))
+    except TraceError:
+        return False
+    return bool(complete(draft.trace).any())
 
 
 def _with_name(parts: Sequence[Part], name: Wanted) -> list[Part]:

@@ -1,4 +1,4 @@
-"""The commands `summary`, `pies`, `report` and `demo`."""
+"""What the commands `summary`, `pies`, `demo`, `report` and `export` do."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from stepscope.api.registry import Registry, sample_of
 from stepscope.cli.destination import Destination, check_strictly, standard_error, standard_output
 from stepscope.cli.flags import Format, LoadingFlags
 from stepscope.cli.inputs import Loading
-from stepscope.output.files import check_page, replacing
+from stepscope.output.files import check_destination, check_page, replacing
 from stepscope.output.layout import plain
 from stepscope.output.pies import pies_json, pies_table, print_pies
 from stepscope.output.summary import print_summary
@@ -16,7 +16,8 @@ from stepscope.output.warnings import print_warnings
 from stepscope.session.inputs import expand
 from stepscope.session.request import Request, Selection
 from stepscope.session.runner import run_one
-from stepscope.support.wording import size
+from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import counted, duration, size
 
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
@@ -27,11 +28,7 @@ def summary(loading: Loading, selected: Selection, top: int | None, to: Destinat
 
 
 def pies(
-    loading: Loading,
-    selected: Selection,
-    top: int | None,
-    by_shape: bool,
-    to: Destination,
+    loading: Loading, selected: Selection, top: int | None, by_shape: bool, to: Destination
 ) -> None:
     with loading.opened() as session:
         operators = run_one(session, Request(OPERATORS, {"by_shape": by_shape}), selected)
@@ -53,8 +50,8 @@ def demo(plugin: str | None, disabled: list[str] | None) -> None:
     summary(loading, Selection(), None, Destination(None, None))
 
 
-def run_report(loading: Loading, file: Path, selected: Selection, device_spec: str) -> None:
-    from stepscope.reporting.gathering import gather  # slow to import, and only needed here
+def report(loading: Loading, file: Path, selected: Selection, device_spec: str) -> None:
+    from stepscope.reporting.gathering import gather  # slow to import
     from stepscope.reporting.report_page import report_page
 
     check_page(file, expand(loading.inputs))
@@ -67,3 +64,40 @@ def run_report(loading: Loading, file: Path, selected: Selection, device_spec: s
     print_warnings(console, report.summary.diagnostics)
     console.print(plain(f"Wrote {size(len(page))} to {file}"))
     check_strictly(loading.how, report.summary.diagnostics)
+
+
+def export(
+    loading: Loading,
+    file: Path,
+    selected: Selection,
+    aggregate: bool,
+    align_clocks: bool,
+    critical_path: bool,
+) -> None:
+    from stepscope.formats.export.files import writer_for  # slow to import
+    from stepscope.output.export import write_export
+
+    if aggregate and critical_path:
+        raise StepscopeError("totals have no timeline: give --aggregate or --critical-path.")
+    writer_for(file)
+    check_destination(file, expand(loading.inputs))
+    with loading.opened(with_timelines=True) as session:
+        written = write_export(
+            session,
+            file,
+            selected,
+            align_clocks=align_clocks,
+            critical_path=critical_path,
+            aggregate=aggregate,
+        )
+    console, shifts = standard_error(), written.shifts
+    print_warnings(console, written.diagnostics)
+    if shifts:
+        most = max(shifts, key=lambda rank: abs(shifts[rank]))
+        console.print(
+            f"Aligned the clocks of {counted(len(shifts), 'rank')}, by up to "
+            f"{duration(abs(shifts[most]))} (rank {most}). See `stepscope clocks`."
+        )
+    events = counted(sum(len(trace.events) for trace in written.traces), "event")
+    console.print(plain(f"Wrote {events} of {counted(len(written.traces), 'rank')} to {file}"))
+    check_strictly(loading.how, written.of_all_read)
