@@ -52,7 +52,7 @@ class Destination:
         also: Format | None = None,
     ) -> None:
         implied = _BY_EXTENSION.get(file.suffix.lower() if file else "", Format.TABLE)
-        # A browser would read the names in any other format as markup.
+        # A .html file is always HTML: in another format, a browser would run names as markup.
         self.format = implied if implied == Format.HTML else format or implied
         if self.format in _ONLY_FOR and self.format != also:
             if format is not None or self.format == Format.HTML:

@@ -198,7 +198,7 @@ def _overlap(console: Console, table: pd.DataFrame) -> Iterator[str]:
 
 
 def _stragglers(console: Console, table: pd.DataFrame) -> Iterator[str]:
-    # The row that --rank picks says nothing of the job.
+    # With --rank the table has one row, which is too little for a verdict on the job.
     if "is_straggler" in table and (len(table) > 1 or table["is_straggler"].isna().all()):
         yield f"Straggler: {'; '.join(verdict(table))}."
 

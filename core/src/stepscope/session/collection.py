@@ -26,7 +26,7 @@ NO_PLUGINS = Hooks()
 
 @attrs.frozen
 class FileLoader:
-    """A rank's loader with the path that it reads, which is thus known before the load."""
+    """A rank's loader, with the path of the file that it reads."""
 
     path: Path
     load: Loader

@@ -148,7 +148,7 @@ def _skipped(
     repeats others to what it is, such as "a merge".
     """
     traces = dict.fromkeys(path for path in errors if path in folders or _looks_like_a_trace(path))
-    # A damaged rank must not get lost among the others. An error's first sentence names the
+    # List likely traces first, as the list is cut short. An error's first sentence names the
     # file and the cause.
     paths = sorted(errors, key=lambda path: path not in traces)
     causes = [str(errors[path]).split(". ")[0].rstrip(".") for path in paths]

@@ -216,7 +216,7 @@ def save_profile(profiler: Profiler, path: Path) -> None:
             "on_trace_ready, and check that its schedule reached the active steps."
         )
     export: Any = profiler.export_chrome_trace
-    # The default exporter works only once, which would take the trace from the user.
+    # The default exporter works only once, so the user could not export the trace after us.
     repeatable = "use_python_export" in inspect.signature(export).parameters
     try:
         export(str(path), **({"use_python_export": True} if repeatable else {}))

@@ -12,14 +12,14 @@ from stepscope.hooks.manager import Hooks, Only
 from stepscope.model.trace import in_step_range
 from stepscope.support.errors import PluginError, StepscopeError
 
-# The built-in plugin that declares our own tables, and those of them that no plugin may replace.
+# The plugin that declares the built-in tables, and the tables that no other plugin may replace.
 OWN_TABLES = "tables"
 RESERVED = ("steps", "devices", "kernels", "operators", "timelines", "diagnostics")
 
 
 @attrs.frozen
 class Selection:
-    """One rank or all, and the steps of a half-open range or all."""
+    """What to analyse: one `rank` and a half-open range of `steps`. None means all."""
 
     rank: int | None = None
     steps: slice | range | None = None

@@ -52,7 +52,7 @@ class Sorter:
     def chosen(self, parts: Sequence[Part], wanted: Wanted) -> tuple[ProfileRun, Diagnostic]:
         """Return the capture to read, and the diagnostic that lists the others."""
         parts = self._without_merged(self._without_outsiders(self._named(parts)))
-        # A name may pick a trace that is no rank, or one replica.
+        # By name, --capture can also pick a trace that was left out, or a single replica.
         is_named = isinstance(wanted, str) and not wanted.lstrip("-").isdecimal()
         if is_named and not _with_name(parts, wanted):
             parts = _with_name(self._outsiders, wanted) or parts

@@ -44,7 +44,7 @@ def pie_chart(pie: str, shown: pd.DataFrame) -> Chart:
         ],
         **{"textinfo": "text", "textposition": "inside", "hoverinfo": "text"},
         "insidetextorientation": "horizontal",
-        # The grey that plotly picks is faint on the host's green.
+        # Plotly's grey text is hard to read on the host's green.
         "insidetextfont": {"color": "black"} if pie.startswith("host") else {},
         "title": {"text": centre, "position": "middle center", "font": {"size": 14}},
         "marker": {"colors": shown["colour"].tolist(), "line": {"color": "white", "width": 1}},
