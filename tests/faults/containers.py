@@ -10,7 +10,7 @@ import zipfile
 import stepscope
 from faults.layouts import Raw, event_ends, laid_out, pasted
 from faults.outcomes import FRAME, changed, job, partial, refused, same
-from stepscope.formats.kineto import decoding, document
+from stepscope.formats.kineto import columns, event_array
 from stepscope.formats.xplane import profile
 from trace_file import counts, load_one
 
@@ -71,8 +71,8 @@ def capped(bench):
 
 def large(bench):
     """benchmarks/ has the real sizes. Here the file is many blocks long, and never in memory."""
-    bench.patch.setattr(decoding, "_CONVERTED_AT_ONCE", 2**17)
-    bench.patch.setattr(document, "_BLOCK_BYTES", 2**17)
+    bench.patch.setattr(columns, "_CONVERTED_AT_ONCE", 2**17)
+    bench.patch.setattr(event_array, "_BLOCK_BYTES", 2**17)
     padding = {"note": "x" * 10_000}
     events = [job()[2] | {"ts": at + 1, "dur": 1, "args": padding} for at in range(2000)]
     path, read = bench.write(laid_out(events)), []
@@ -163,7 +163,7 @@ _EXECUTION = {"schema": "1.1.1-chakra.0.0.4", "pid": 1, "nodes": [{"id": 2, "nam
 _SNAPSHOT = {"segments": [_Trap()], "device_traces": []}
 _DEEP_BUT_ALLOWED = changed(FRAME, args={"deep": _nested(300)})
 
-# Look-alikes and limits, which the table has no rows for.
+# Look-alikes and limits.
 MORE = {
     "a memory snapshot": refused(pickle.dumps(_SNAPSHOT), "memory snapshot", "profile_memory"),
     "another pickle": refused(pickle.dumps([_Trap()], 2), "pickle", "never unpickled"),

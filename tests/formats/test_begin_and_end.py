@@ -7,8 +7,7 @@ import pytest
 
 from stepscope import TraceError
 from stepscope.formats import source
-from stepscope.formats.kineto import decoding, document
-from stepscope.formats.kineto import decoding as segments
+from stepscope.formats.kineto import columns, decoding, event_array
 from trace_file import assert_same_trace, counts, load_one, recorded, rows
 
 
@@ -90,11 +89,12 @@ def test_a_pair_has_the_args_of_both_ends(file):
     ]
 
 
+@pytest.mark.slow
 def test_pairs_may_straddle_blocks_and_segments(file, monkeypatch):
     monkeypatch.setattr(source, "_CHUNK_BYTES", 512)
-    monkeypatch.setattr(document, "_BLOCK_BYTES", 512)
-    monkeypatch.setattr(decoding, "_CONVERTED_AT_ONCE", 1024)
-    monkeypatch.setattr(segments, "_SEGMENT_BYTES", 8192)
+    monkeypatch.setattr(event_array, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(columns, "_CONVERTED_AT_ONCE", 1024)
+    monkeypatch.setattr(decoding, "_SEGMENT_BYTES", 8192)
     file.events += [begin(f"op{n}", n) for n in range(1, 1200)]
     file.events += [end(3000 - n, args={"n": n}) for n in range(1199, 0, -1)]
 

@@ -211,7 +211,7 @@ def test_parquet_numbers_may_have_been_saved_again_in_another_type():
 
 
 def test_a_small_parquet_file_cannot_stand_for_endless_rows_or_args(monkeypatch):
-    monkeypatch.setattr("stepscope.formats.export.parquet.FREE_EXPANSION", 0)
+    monkeypatch.setattr("stepscope.formats.limits._FREE_EXPANSION", 0)
     events = read_parquet()
     some = events.take([0] * 2000)
     long = pa.DictionaryArray.from_arrays([0] * 2000, [json.dumps({"a": "a" * 100_000})])

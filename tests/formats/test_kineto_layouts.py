@@ -5,7 +5,7 @@ import json
 import pytest
 
 from stepscope.formats.kineto import layouts
-from stepscope.formats.kineto.decoding import BlockDecoder
+from stepscope.formats.kineto.columns import BlockDecoder
 from stepscope.formats.kineto.layouts import Locator
 from stepscope.hooks.declarations import EventField
 
@@ -39,7 +39,7 @@ def test_a_leading_zero_is_seen_where_two_strips_meet(shift):
     padding = b" " * (layouts._STRIP_BYTES + shift)
 
     def codes(number):
-        return layouts.blanked(padding + number + b" ").tobytes()
+        return layouts._blanked(padding + number + b" ").tobytes()
 
     assert codes(b"01") != codes(b"11") == codes(b"10")
     assert codes(b"100") == codes(b"111")
@@ -54,5 +54,5 @@ def test_keys_that_differ_in_a_digit_are_told_apart():
     text = json.dumps([{"ph": "X", "args": one} for one in args]).encode()
     columns.append(Locator(fields, flows=False).decode(text))
 
-    ((_, hits),) = columns.gathered.finish_fields(slice(None))
+    hits = columns.gathered.finish_fields(slice(None))["cache_hits"]
     assert hits.fillna(0).tolist() == [0, 6, 0, 8]

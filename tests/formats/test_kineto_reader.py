@@ -6,7 +6,7 @@ import lzma
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
@@ -14,7 +14,7 @@ from simulation.dialects import as_cuda
 from simulation.run import Run
 from stepscope import table
 from stepscope.formats import source
-from stepscope.formats.kineto import decoding, document
+from stepscope.formats.kineto import columns, event_array
 from trace_file import column, counts, load_one, recorded
 
 # Several blocks long.
@@ -133,7 +133,7 @@ def test_a_nested_key_is_not_taken_for_the_events(tmp_path):
 starts = st.one_of(*(st.integers(2**bits // 2, 2**bits) for bits in (20, 52, 53, 54, 61)))
 
 
-@settings(max_examples=20)
+@pytest.mark.slow
 @given(st.lists(st.tuples(starts, st.integers(1, 10**10)), min_size=1, max_size=8, unique=True))
 def test_times_are_exact_to_the_nanosecond(tmp_path_factory, times):
     events = [operator_at(*(f"{ns // 1000}.{ns % 1000:03}" for ns in pair)) for pair in times]
@@ -147,8 +147,8 @@ def test_times_are_exact_to_the_nanosecond(tmp_path_factory, times):
 @pytest.mark.parametrize("chunk_bytes", [97, 1024, 1 << 17])
 def test_text_that_looks_like_a_boundary_does_not_cut_an_event(file, monkeypatch, chunk_bytes):
     monkeypatch.setattr(source, "_CHUNK_BYTES", chunk_bytes)
-    monkeypatch.setattr(document, "_BLOCK_BYTES", chunk_bytes)
-    monkeypatch.setattr(decoding, "_CONVERTED_AT_ONCE", 3 * chunk_bytes)
+    monkeypatch.setattr(event_array, "_BLOCK_BYTES", chunk_bytes)
+    monkeypatch.setattr(columns, "_CONVERTED_AT_ONCE", 3 * chunk_bytes)
     names = [f'é}}, {{"ph": "X"}}] {number}' for number in range(600)]
     nested = {"list": [{"name": "a"}, {"name": "b"}, {"ph": "X"}]}
     for number, name in enumerate(names):

@@ -3,6 +3,7 @@
 import gzip
 import multiprocessing
 import os
+import pickle
 import random
 
 import pytest
@@ -12,8 +13,7 @@ from faults.layouts import LAYOUTS, Raw, laid_out, pasted
 from faults.outcomes import job
 from places import RECORDINGS
 from stepscope.formats import source
-from stepscope.formats.kineto import decoding, document
-from stepscope.formats.kineto import decoding as segments
+from stepscope.formats.kineto import decoding, event_array
 from stepscope.formats.kineto.columns import Gathered
 from stepscope.session import runner
 from stepscope.support import processes
@@ -30,10 +30,10 @@ def taken(monkeypatch):
     """Make segments tiny, and list the parts that were taken from workers."""
     # As in the command. Forks start at once, and inherit these sizes.
     monkeypatch.setattr(processes, "_owns_the_process", True)
-    monkeypatch.setattr(segments, "_SEGMENT_BYTES", 3000)
+    monkeypatch.setattr(decoding, "_SEGMENT_BYTES", 3000)
     monkeypatch.setattr(source, "_HEAD_BYTES", 1024)
     monkeypatch.setattr(source, "_CHUNK_BYTES", 1024)
-    monkeypatch.setattr(document, "_BLOCK_BYTES", 1024)
+    monkeypatch.setattr(event_array, "_BLOCK_BYTES", 1024)
     parts, extend = [], Gathered.extend
     monkeypatch.setattr(Gathered, "extend", lambda *both: parts.append(extend(*both)))
     return parts
@@ -104,6 +104,15 @@ def test_what_follows_the_events_is_not_taken_for_events(tmp_path):
     assert len(recorded(both_ways(tmp_path, laid_out(events(), after=after)))) == 10 * COPIES
 
 
+def test_what_a_worker_returns_holds_no_counter(monkeypatch):
+    """Python 3.14 cannot pickle `itertools.count`, and 3.12 warns."""
+    monkeypatch.setattr("gc.disable", lambda: None)
+    fields = (stepscope.EventField("dims", "Input Dims", str),)
+    content = [b'{"ph": "X", "ts": 1, "args": {"Input Dims": [[2]]}},']
+
+    assert b"itertools" not in pickle.dumps(decoding._decode(content, fields, False))
+
+
 def _dying(*_):
     os._exit(1)
 
@@ -124,6 +133,7 @@ def test_the_library_starts_no_process_unless_asked(tmp_path, monkeypatch, optio
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.slow
 def test_new_interpreters_decode_as_forks_do(tmp_path, taken, monkeypatch, compress):
     monkeypatch.setattr(processes, "_owns_the_process", False)
     monkeypatch.setattr(os, "fork", lambda: pytest.fail("the program was forked"))
@@ -146,6 +156,7 @@ def test_commands_decode_in_parallel(tmp_path, taken, command, monkeypatch, argu
 
 
 @pytest.mark.parametrize("survives", [True, False])
+@pytest.mark.slow
 def test_tables_beside_the_findings_are_those_of_one_process(monkeypatch, tmp_path, survives):
     def noted(trace):
         if os.getpid() != parent:

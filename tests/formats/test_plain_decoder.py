@@ -12,7 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stepscope import EventField, Source
-from stepscope.formats.kineto import decoding, document, read_chrome_json
+from stepscope.formats.kineto import columns, event_array, read_chrome_json
 from trace_file import rows
 
 FIELDS = [EventField("external_id", "External id", int), EventField("label", "label", str)]
@@ -42,8 +42,8 @@ def decode_fast(text, block_bytes):
     content = text.encode()
     chunks = (content[at : at + block_bytes] for at in range(0, len(content), block_bytes))
     with (
-        patch.object(document, "_BLOCK_BYTES", block_bytes),
-        patch.object(decoding, "_CONVERTED_AT_ONCE", max(3 * block_bytes, 2000)),
+        patch.object(event_array, "_BLOCK_BYTES", block_bytes),
+        patch.object(columns, "_CONVERTED_AT_ONCE", max(3 * block_bytes, 2000)),
     ):
         raw = read_chrome_json(Source(Path("trace.json"), content, chunks), FIELDS)
     assert [one.code for one in raw.diagnostics if one.count] == []

@@ -1,4 +1,4 @@
-"""Traces from tables with a row for each event: those of plugins, and DataFrames."""
+"""Reads tables with a row for each event: a plugin's tables, and a user's DataFrame."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from stepscope.formats.limits import LATEST_NS
 from stepscope.formats.values import SparseColumn, current_category, identifier, whole_number
 from stepscope.hooks.declarations import EventField
 from stepscope.model.args import Args, ArgStore, TableBlock, as_json, records_of
@@ -17,16 +18,15 @@ from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import Ints
 from stepscope.support.errors import TraceError
 
-TIMES = ["start_ns", "end_ns"]
+FRAME_NAME = "<DataFrame>"
+
+_TIMES = ["start_ns", "end_ns"]
 _LABELS = ["name", "category"]
 _PLACE = ["process", "thread"]
 _BLOCK = 20_000
-
-FRAME_NAME = "<DataFrame>"
-
-_NEEDED = ["name", "category", *TIMES]
+_NEEDED = ["name", "category", *_TIMES]
 _CHROME_KEYS = {"ph", "cat", "name", "pid", "tid", "ts", "dur", "id", "bp", "s"}
-# What `Trace.events` has beyond the recording.
+# The columns of `Trace.events` that loading computes.
 _WORKED_OUT = [*COMPUTED_COLUMNS, "step", "level", "record", "line", *GIVEN_COLUMNS.values()]
 
 
@@ -39,7 +39,7 @@ def read_table(
     name. Kinds of event that have different args may come as a list of tables.
     """
     tables = [tables] if isinstance(tables, pd.DataFrame) else tables
-    own = [*TIMES, *_LABELS, *_PLACE]
+    own = [*_TIMES, *_LABELS, *_PLACE]
     args = [table.drop(columns=own).reset_index(drop=True) for table in tables]
     events = pd.concat([table[own] for table in tables], ignore_index=True)
     by_place = events.groupby(_PLACE, sort=False, dropna=False, observed=True)
@@ -50,7 +50,7 @@ def read_table(
         for first in range(0, len(table), _BLOCK)
     )
     columns = {
-        **{edge: events[edge].astype("int64") for edge in TIMES},
+        **{edge: events[edge].astype("int64") for edge in _TIMES},
         **{label: events[label].astype("str").fillna("").astype("category") for label in _LABELS},
         "line": by_place.ngroup().astype("int32"),
         "record": np.arange(len(events), dtype=np.int32),
@@ -63,23 +63,8 @@ def read_table(
     )
 
 
-def _promoted(args: Sequence[pd.DataFrame], fields: Sequence[EventField]) -> dict[str, "pd.Series"]:
-    columns = {field.column: SparseColumn(field.type) for field in fields}
-    first = 0
-    for table in args:
-        for name, column in columns.items():
-            sources = dict.fromkeys([name, *(one.arg for one in fields if one.column == name)])
-            for source in reversed([source for source in sources if source in table]):
-                values = table[source].dropna()
-                column.rows.frombytes((values.index.to_numpy(np.int32) + first).tobytes())
-                column.values += values.tolist()
-                column.pack()
-        first += len(table)
-    return {name: column.finish(first) for name, column in columns.items()}
-
-
 def by_rank(frame: pd.DataFrame) -> dict[int | None, pd.DataFrame]:
-    """Check the columns that mean something to us, and return the rows of each rank."""
+    """Validate the `rank` and classification columns, and return the rows of each rank."""
     _check_columns(frame, [])
     for column in CLASSIFICATION.keys() & set(frame):
         _codes_of(frame[column], column)
@@ -99,8 +84,61 @@ def by_rank(frame: pd.DataFrame) -> dict[int | None, pd.DataFrame]:
     }
 
 
-def with_given(raw: RawTrace, given: pd.DataFrame) -> RawTrace:
-    """Keep what the user says each event is, which outranks the plugins. `given` has their rows."""
+def with_given_in_args(raw: RawTrace, frame: pd.DataFrame) -> RawTrace:
+    """Add the user's classification, which `as_chrome_json` stored in the events' args."""
+    columns = [column for column in CLASSIFICATION if column in frame]
+    args = raw.args_of(raw.events.index) if columns else []
+    return _with_given(raw, pd.DataFrame(args, columns=columns))
+
+
+def is_chrome_frame(frame: pd.DataFrame) -> bool:
+    return {"ts", "dur"} <= set(frame) and not set(_TIMES) <= set(frame)
+
+
+def as_chrome_json(frame: pd.DataFrame) -> bytes:
+    """Write the rows as Chrome JSON. Columns that are not keys of an event go into `args`."""
+    _check_columns(frame, ["name", "cat", "pid", "tid"])
+    events = []
+    for row in records_of(frame):
+        own = {key: row.pop(key) for key in _CHROME_KEYS & row.keys()}
+        events.append({"ph": "X", **own, "args": _as_args(row)})
+    return as_json({"traceEvents": events})
+
+
+def read_frame(frame: pd.DataFrame, fields: Sequence[EventField]) -> RawTrace:
+    _check_columns(frame, _NEEDED)
+    is_ours = {"role", "record", "line"} <= set(frame)
+    if "role" in frame:
+        frame = frame[~frame["role"].isin([Role.DERIVED])]
+    if frame.empty:
+        raise TraceError(f"{FRAME_NAME}: it has no events.")
+    frame = frame.assign(**_times(frame)).reset_index(drop=True)
+    if not is_ours:
+        return _with_given(read_table(_as_table(frame), fields), frame)
+    table = frame.assign(process=_first(frame, ["device"], "host"), thread=frame["line"])
+    raw = read_table(table.drop(columns=_WORKED_OUT, errors="ignore"), fields)
+    # The columns by which TensorFlow's and JAX's events are grouped and named.
+    more = frame.columns.difference([*raw.events, *_WORKED_OUT])
+    raw = attrs.evolve(raw, events=raw.events.join(frame[more]))
+    # `type` is computed again, since the user may have changed role, family or precision.
+    return _with_given(raw, frame.drop(columns="type", errors="ignore"))
+
+
+def _promoted(args: Sequence[pd.DataFrame], fields: Sequence[EventField]) -> dict[str, "pd.Series"]:
+    columns = {field.column: SparseColumn(field.type) for field in fields}
+    first = 0
+    for table in args:
+        for name, column in columns.items():
+            sources = dict.fromkeys([name, *(one.arg for one in fields if one.column == name)])
+            for source in reversed([source for source in sources if source in table]):
+                column.add(table[source], first)
+                column.pack()
+        first += len(table)
+    return {name: column.finish(first) for name, column in columns.items()}
+
+
+def _with_given(raw: RawTrace, given: pd.DataFrame) -> RawTrace:
+    """Add the user's classification, which outranks the plugins'. `given` has a row per event."""
     columns = {
         GIVEN_COLUMNS[column]: categorical(_codes_of(given[column], column), names_in(column))
         for column in CLASSIFICATION
@@ -109,15 +147,8 @@ def with_given(raw: RawTrace, given: pd.DataFrame) -> RawTrace:
     return attrs.evolve(raw, events=raw.events.assign(**columns))
 
 
-def with_given_in_args(raw: RawTrace, frame: pd.DataFrame) -> RawTrace:
-    """Chrome's JSON has no place for a classification but the args."""
-    columns = [column for column in CLASSIFICATION if column in frame]
-    args = raw.args_of(raw.events.index) if columns else []
-    return with_given(raw, pd.DataFrame(args, columns=columns))
-
-
 def _codes_of(values: "pd.Series", column: str) -> Ints:
-    """A value may be a member of the vocabulary, its value, or its name in any case."""
+    """Return the code of each value: a member of the vocabulary, or its name in any case."""
     names = names_in(column)
     known = {
         spelling: code
@@ -134,43 +165,10 @@ def _codes_of(values: "pd.Series", column: str) -> Ints:
     return np.array([*found, -1], np.int8)[position]
 
 
-def is_chrome_frame(frame: pd.DataFrame) -> bool:
-    return {"ts", "dur"} <= set(frame) and not set(TIMES) <= set(frame)
-
-
-def as_chrome_json(frame: pd.DataFrame) -> bytes:
-    """Columns that are no keys of an event join its `args`."""
-    _check_columns(frame, ["name", "cat", "pid", "tid"])
-    events = []
-    for row in records_of(frame):
-        own = {key: row.pop(key) for key in _CHROME_KEYS & row.keys()}
-        events.append({"ph": "X", **own, "args": _as_args(row)})
-    return as_json({"traceEvents": events})
-
-
 def _as_args(row: Args) -> Args:
     """Args may be nested under `args`, or flattened as pandas.json_normalize does it."""
     nested = row.pop("args") if isinstance(row.get("args"), dict) else {}
     return nested | {key.removeprefix("args."): value for key, value in row.items()}
-
-
-def read_frame(frame: pd.DataFrame, fields: Sequence[EventField]) -> RawTrace:
-    _check_columns(frame, _NEEDED)
-    is_ours = {"role", "record", "line"} <= set(frame)
-    if "role" in frame:
-        frame = frame[~frame["role"].isin([Role.DERIVED])]
-    if frame.empty:
-        raise TraceError(f"{FRAME_NAME}: it has no events.")
-    frame = frame.assign(**_times(frame)).reset_index(drop=True)
-    if not is_ours:
-        return with_given(read_table(_as_table(frame), fields), frame)
-    table = frame.assign(process=_first(frame, ["device"], "host"), thread=frame["line"])
-    raw = read_table(table.drop(columns=_WORKED_OUT, errors="ignore"), fields)
-    # The columns by which TensorFlow's and JAX's events are grouped and named.
-    more = frame.columns.difference([*raw.events, *_WORKED_OUT])
-    raw = attrs.evolve(raw, events=raw.events.join(frame[more]))
-    # A type followed from the other three, and must follow again if one of them was changed.
-    return with_given(raw, frame.drop(columns="type", errors="ignore"))
 
 
 def _as_table(frame: pd.DataFrame) -> pd.DataFrame:
@@ -181,7 +179,7 @@ def _as_table(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.drop(columns=packed)
         frame = frame.join(args[args.columns.difference(frame.columns)])
     if "device" in frame and frame["device"].dtype.kind not in "iuf":
-        # As PyTorch spells a device, its number follows a colon.
+        # PyTorch spells a device as "cuda:0".
         frame["device"] = frame["device"].astype("str").str.replace(r"^\w+:", "", regex=True)
     category = frame["category"].astype("str").fillna("").astype("category")
     return frame.assign(
@@ -203,22 +201,22 @@ def _check_columns(frame: pd.DataFrame, needed: list[str]) -> None:
 
 
 def _times(frame: pd.DataFrame) -> dict[str, "pd.Series[int]"]:
-    for edge in TIMES:
+    for edge in _TIMES:
         if frame[edge].dtype.kind not in "iuf":
             raise TraceError(
                 f"{FRAME_NAME}: {edge} must hold nanoseconds as numbers, not {frame[edge].dtype}."
             )
-    start, end = (frame[edge] for edge in TIMES)
-    valid = ((start <= end) & (start.abs() < 2**62) & (end.abs() < 2**62)).fillna(False)
+    start, end = (frame[edge] for edge in _TIMES)
+    valid = ((start <= end) & (start.abs() < LATEST_NS) & (end.abs() < LATEST_NS)).fillna(False)
     if not valid.all():
         raise TraceError(
             f"{FRAME_NAME}: row {valid.idxmin()} lacks a time, or ends before it starts."
         )
-    return {edge: frame[edge].round().astype("int64") for edge in TIMES}
+    return {edge: frame[edge].round().astype("int64") for edge in _TIMES}
 
 
 def _first(frame: pd.DataFrame, columns: list[str], default: int | str) -> NDArray[np.object_]:
-    """Return in each row the first of these columns that has a value."""
+    """Return each row's first value among `columns`, or `default` if it has none."""
     found = np.full(len(frame), default, object)
     for column in reversed([column for column in columns if column in frame]):
         found = np.where(frame[column].notna(), frame[column].to_numpy(object), found)

@@ -1,4 +1,4 @@
-"""What tells one capture from another, found without making a trace."""
+"""A quick look at a file, without loading it, that tells which capture it belongs to."""
 
 import re
 from collections.abc import Iterable
@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import attrs
 
+from stepscope.formats.limits import SINCE_THE_EPOCH_NS
 from stepscope.hooks.declarations import Source
 from stepscope.model.diagnostics import has_code
 from stepscope.model.raw import RawTrace
@@ -21,21 +22,20 @@ _SPAN = re.compile(rb'"ts"\s*:\s*"?(\d{1,19}(?:\.\d+)?)"?(?:\s*,\s*"dur"\s*:\s*(
 _TEXT_OF = {
     key: re.compile(rb'"%b"\s*:\s*"([^"]*)"' % key.encode()) for key in ("host_name", "trace_id")
 }
-# What PyTorch's profiler writes for a process that uses no device.
+# The categories that PyTorch's profiler writes for a process that uses no device.
 _OF_THE_HOST = rb'(?:cpu_op|cpu_instant_event|python_function|user_annotation|fwdbwd|Trace)"'
 _HOST_EVENT = re.compile(rb'"cat"\s*:\s*"%b' % _OF_THE_HOST)
 _OTHER_EVENT = re.compile(rb'"cat"\s*:\s*"(?!%b)' % _OF_THE_HOST)
 _END_OF_EVENTS = re.compile(rb"\}[\s,]*\]")
 _SEAM = 1000
-_SINCE_THE_EPOCH_NS = 10**17
 
 
 @attrs.frozen
 class Glance:
-    """An early and a late instant on the file's own clock, the numbered steps, and who wrote it.
+    """When a file was recorded, its numbered steps, and the process and host that wrote it.
 
-    `end_ns` is 0 if the clock may count from the start of the recording. `recording` is the id
-    that the profiler gave it. `size` counts the bytes of JSON, and is 0 for other formats.
+    `time_ns` is near its start. `end_ns` is 0 if its clock may count from the recording's start.
+    `recording` is the profiler's id for it. `size` is its bytes of JSON, or 0 for other formats.
     """
 
     time_ns: int = 0
@@ -84,7 +84,7 @@ def glance_at_json(source: Source) -> Glance:
         time_ns,
         _range_of(steps),
         process,
-        end_ns=int(base_ns + end_us * 1000) if process or time_ns > _SINCE_THE_EPOCH_NS else 0,
+        end_ns=int(base_ns + end_us * 1000) if process or time_ns > SINCE_THE_EPOCH_NS else 0,
         host=host,
         recording=recording,
         is_host_only=has_host and not has_other,
@@ -92,17 +92,6 @@ def glance_at_json(source: Source) -> Glance:
         has_unfinished_step=has_unfinished_step,
         size=size,
     )
-
-
-def _has_other_event(text: bytes) -> bool:
-    """A category that the chunk's end cuts short is seen whole in the next."""
-    found = _OTHER_EVENT.search(text)
-    return found is not None and b'"' in text[found.end() :]
-
-
-def _is_cut_off(text: bytes) -> bool:
-    """After the last event's phase, a whole file closes that event and the array around it."""
-    return _END_OF_EVENTS.search(text, max(text.rfind(b'"ph"'), 0)) is None
 
 
 def glance_at_raw(raw: RawTrace) -> Glance:
@@ -114,9 +103,20 @@ def glance_at_raw(raw: RawTrace) -> Glance:
     return Glance(
         start_ns,
         _range_of(_STEP.findall(names.encode(errors="replace"))),
-        end_ns=end_ns if start_ns > _SINCE_THE_EPOCH_NS else 0,
+        end_ns=end_ns if start_ns > SINCE_THE_EPOCH_NS else 0,
         is_cut_off=has_code(raw.diagnostics, "truncated"),
     )
+
+
+def _has_other_event(text: bytes) -> bool:
+    """Whether an event is not the host's. A category cut off by the chunk's end does not count."""
+    found = _OTHER_EVENT.search(text)
+    return found is not None and b'"' in text[found.end() :]
+
+
+def _is_cut_off(text: bytes) -> bool:
+    """Whether the brackets that close the last event and the array are missing."""
+    return _END_OF_EVENTS.search(text, max(text.rfind(b'"ph"'), 0)) is None
 
 
 def _range_of(steps: Iterable[bytes]) -> range | None:

@@ -1,4 +1,4 @@
-"""What no sound recording holds: the limits on input, and the events of a broken capture."""
+"""Limits on input, and the checks that find events with impossible or repeated times."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,10 +12,12 @@ from stepscope.support.errors import TraceError
 LARGEST_EVENT = 64 * 2**20
 LARGEST_METADATA = 64 * 2**20
 MOST_EXPANSION = 500
-# A small file may expand further, as one long name can make it do.
-FREE_EXPANSION = 32 * 2**20
+# Any file may expand to this size, since one long name can compress extremely well.
+_FREE_EXPANSION = 32 * 2**20
 # The difference of two times must fit in 64 bits. From the epoch, this is the year 2116.
 LATEST_NS = 2**62
+# Later times count from the epoch. Those that count from a base time are under three months.
+SINCE_THE_EPOCH_NS = 10**17
 
 _MINUTE_NS = 60 * 10**9
 _HOUR_NS = 60 * _MINUTE_NS
@@ -28,8 +30,7 @@ INVALID_TIMES = (
 )
 
 
-def too_deep(path: Path | str, what: str) -> TraceError:
-    """The limit is the decoder's stack, which is Python's."""
+def too_deep(path: Path, what: str) -> TraceError:
     return TraceError(
         f"{path}: {what} is nested too deeply. No profiler nests values hundreds of levels "
         "deep, so check what wrote this file."
@@ -43,16 +44,18 @@ def too_large(path: Path, what: str, limit: int) -> TraceError:
     )
 
 
-def check_expansion(path: Path, compressed: int, content: int) -> None:
-    if content > max(FREE_EXPANSION, compressed * MOST_EXPANSION):
+def check_expansion(
+    path: Path, stored: int, size: int, advice: str, most: int = MOST_EXPANSION
+) -> None:
+    if size > max(_FREE_EXPANSION, stored * most):
         raise TraceError(
-            f"{path}: the file expands to over {MOST_EXPANSION} times its size, which is past "
-            "the limit. If it really is a trace, decompress it first."
+            f"{path}: the file expands to over {most} times its size, which is past the limit. "
+            f"If it really is {advice}."
         )
 
 
 def stray_zeros(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
-    """Find the events at 0 in a trace that begins later. A time that was lost is written as 0."""
+    """Find the events at 0 in a trace that begins later. Profilers write a lost time as 0."""
     at_zero = timed & (start_ns == 0)
     if not at_zero.any() or not (others := timed & ~at_zero).any():
         return np.zeros_like(timed)
@@ -64,7 +67,7 @@ def stray_zeros(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
 
 
 def absurd_durations(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
-    """Find the events that last many times as long as the trace, as a counter that wraps gives."""
+    """Find the events that last many times as long as the trace, as when a counter wraps."""
     long = timed & (duration_ns > _MINUTE_NS)
     if not long.any() or not (others := timed & ~long).any():
         return np.zeros_like(timed)
@@ -74,9 +77,9 @@ def absurd_durations(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
 
 
 def duplicates(columns: Iterable[Ints], among: Mask, content_of: Callable[[Ints], Ints]) -> Mask:
-    """Find the events that equal an earlier one in these columns, and in their other content.
+    """Find the events that equal an earlier one in `columns` and in their args.
 
-    `content_of` numbers that content for some rows. It is slow, so a hash picks those rows.
+    `content_of` numbers the args of given rows. It is slow, so it gets only rows with equal hashes.
     """
     columns = list(columns)
     mixed = np.zeros(len(among), np.int64)

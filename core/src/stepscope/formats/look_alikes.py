@@ -1,4 +1,4 @@
-"""Names the files that are mistaken for traces, from their first bytes. None is ever loaded."""
+"""Recognises files that are mistaken for traces from their first bytes, and never loads them."""
 
 import re
 from pathlib import Path
@@ -61,7 +61,7 @@ _KINDS = {
 
 
 def look_alike(path: Path, head: bytes) -> TraceError | None:
-    """Ask only about a file that no reader takes."""
+    """Return an error that says what the file is, if known. Call it after all readers decline."""
     kinds = (kind for start, kind in _KINDS.items() if re.match(start, head, re.DOTALL))
     if kind := next(kinds, None) or (_is_perfetto(path, head) and _PERFETTO):
         return TraceError(f"{path}: this is {kind[0]}. {kind[1]}")
@@ -69,7 +69,7 @@ def look_alike(path: Path, head: bytes) -> TraceError | None:
 
 
 def _is_perfetto(path: Path, head: bytes) -> bool:
-    """There is no magic number. The file is a row of packets, each field 1 of a message."""
+    """Perfetto has no magic number, so look for a series of packets in protobuf field 1."""
     if {".pftrace", ".perfetto-trace", ".perfetto_trace"} & set(path.suffixes):
         return head.startswith(b"\n")
     at = packets = 0

@@ -27,14 +27,55 @@ _MOST_TAIL_PIECES = 1024
 
 @attrs.frozen
 class OpenFile:
-    """A file of the caller's, which is read from where it stands and is left open."""
+    """A file object of the caller's. It is read from its current position and left open."""
 
     path: Path
     file: IO[Any]
 
 
+@contextmanager
+def open_source(
+    given: Path | OpenFile,
+    progress: Progress | None = None,
+    jobs: int = 1,
+    *,
+    may_be_empty: bool = False,
+) -> Iterator[Source]:
+    """Open a file. `progress` gets its path, the bytes read from disk, and its size."""
+    with ExitStack() as stack:
+        with _explained(given if isinstance(given, Path) else given.path):
+            content = _Content(given, stack)
+        if not may_be_empty and not content.head.strip():
+            raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
+        head, chunks = content.head[:_HEAD_BYTES], content.chunks(progress)
+        source = Source(content.path, head, chunks, make_file=content.as_file, jobs=jobs)
+        # Workers need the real path: to them, a name such as /dev/stdin means another file.
+        if (plain := content.plain) and os.path.exists(real := plain.resolve()):  # noqa: PTH110
+            size = plain.stat().st_size
+            source = attrs.evolve(
+                source, plain=real, tell=lambda done: progress and progress(plain, done, size)
+            )
+        yield source
+
+
+def part_of(path: Path, offset: int, size: int | None) -> Iterator[bytes]:
+    """Yield this many bytes of a plain file, or all up to its end."""
+    with _explained(path), path.open("rb", buffering=0) as file:
+        file.seek(offset)
+        if size is None:
+            yield from _read_all(file)
+        while size:
+            if not (chunk := file.read(min(size, _CHUNK_BYTES))):
+                raise OSError("it got shorter while it was read")
+            size -= len(chunk)
+            yield chunk
+
+
 class _Borrowed(io.RawIOBase):
-    """Hides a file's name, which may end in .gz though it decompresses, and its `close`."""
+    """Counts the bytes read from a file, and keeps xopen from closing it.
+
+    It hides a caller's file name, which may end in .gz although the object already decompresses.
+    """
 
     def __init__(self, file: IO[Any], name: str | None = None) -> None:
         self._file = file
@@ -68,7 +109,7 @@ class _Borrowed(io.RawIOBase):
 
 
 class _Sparing(io.BufferedReader):
-    """Gives a decompressor little at a time, so that what it took tells how far it has come."""
+    """Feeds a decompressor in small reads, so that the bytes read measure its progress."""
 
     def readinto(self, buffer: Any) -> int:
         return super().readinto(memoryview(buffer)[:_HEAD_BYTES])
@@ -97,12 +138,12 @@ class _Content:
             raise self._fault
 
     def _decompressed(self, stream: Any) -> Iterator[bytes]:
-        """Yield all that precedes a fault, and then keep the fault."""
+        """Yield the content up to any fault, and store the fault for `chunks` to raise."""
         stream, size = getattr(stream, "raw", stream), 0
         try:
             while piece := stream.read1(_CHUNK_BYTES):
                 size += len(piece)
-                check_expansion(self.path, self._raw.tell(), size)
+                check_expansion(self.path, self._raw.tell(), size, "a trace, decompress it first")
                 yield piece
         except (TraceError, MemoryError):
             raise
@@ -116,7 +157,7 @@ class _Content:
             self._fault = _cut_off(self.path, error)
 
     def _gzip_tail(self, given: int) -> bytes:
-        """The fast gzip reader drops the output of a read that fails. Python's does not."""
+        """Recover with Python's gzip what the fast gzip reader dropped in its failed read."""
         pieces: list[bytes] = []
         with suppress(Exception), gzip.open(self._raw.from_the_start()) as again:
             again.seek(given)
@@ -153,44 +194,6 @@ class _Content:
                 copy.seek(len(self.head))
             self._pieces, self.plain = _read_all(copy), path
         return self.plain
-
-
-@contextmanager
-def open_source(
-    given: Path | OpenFile,
-    progress: Progress | None = None,
-    jobs: int = 1,
-    *,
-    may_be_empty: bool = False,
-) -> Iterator[Source]:
-    """Open a file. `progress` gets its path, the bytes read from disk, and its size."""
-    with ExitStack() as stack:
-        with _explained(given if isinstance(given, Path) else given.path):
-            content = _Content(given, stack)
-        if not may_be_empty and not content.head.strip():
-            raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
-        head, chunks = content.head[:_HEAD_BYTES], content.chunks(progress)
-        source = Source(content.path, head, chunks, make_file=content.as_file, jobs=jobs)
-        # A name such as /dev/stdin means another file in a worker.
-        if (plain := content.plain) and os.path.exists(real := plain.resolve()):  # noqa: PTH110
-            size = plain.stat().st_size
-            source = attrs.evolve(
-                source, plain=real, tell=lambda done: progress and progress(plain, done, size)
-            )
-        yield source
-
-
-def part_of(path: Path, offset: int, size: int | None) -> Iterator[bytes]:
-    """Yield this many bytes of a plain file, or all up to its end."""
-    with _explained(path), path.open("rb", buffering=0) as file:
-        file.seek(offset)
-        if size is None:
-            yield from _read_all(file)
-        while size:
-            if not (chunk := file.read(min(size, _CHUNK_BYTES))):
-                raise OSError("it got shorter while it was read")
-            size -= len(chunk)
-            yield chunk
 
 
 def _read_all(file: IO[bytes]) -> Iterator[bytes]:

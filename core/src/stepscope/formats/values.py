@@ -1,4 +1,4 @@
-"""Numbers, ids and categories in any spelling, and columns in which most events have none."""
+"""Normalises numbers, ids and categories, and builds columns that most events leave empty."""
 
 import re
 from array import array
@@ -27,8 +27,7 @@ _NUMBER = re.compile(r"(?:stream )?(-?\d{1,40})(?:\.0)?")
 
 
 def as_int64(value: object) -> int:
-    """Read a number in any spelling. Unsigned 64-bit ids wrap around, and larger ones are
-    hashed, so that ids stay distinct."""
+    """Read an integer in any spelling. To stay distinct, ids past int64 wrap or are hashed."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if value == ABSENT:
@@ -42,8 +41,17 @@ def as_int64(value: object) -> int:
     return -(2**62) - number % _PRIME
 
 
+def as_text(value: object) -> str | None:
+    """Return text as it is, and any other value as JSON, spelt as the Kineto reader does."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.format(as_json(value), indent=0).decode()
+
+
 def whole_number(value: object) -> int | None:
-    """Return a count, a rank or a time. None of them is negative, or needs over 62 bits."""
+    """Read a count, a rank or a time. Return None unless it is an integer in [0, 2**62)."""
     text = str(value)
     return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 2**62 else None
 
@@ -53,13 +61,13 @@ def current_category(category: str) -> str:
 
 
 def identifier(label: object) -> int | str:
-    """Before 2022 one thread was 7 in some events, and "7" or "stream 7" in others."""
+    """Normalise a pid or tid. Before 2022, PyTorch wrote one thread as 7, "7" and "stream 7"."""
     text = "" if label is None else str(label)
     return int(number[1]) if (number := _NUMBER.fullmatch(text)) else text
 
 
 class SparseColumn:
-    """Append to `rows` and `values`, and call `pack` now and then. A row's last value counts."""
+    """Builds a column from `rows` and `values`, which `pack` compacts. A row's last value wins."""
 
     def __init__(self, kind: type[int] | type[str]) -> None:
         self.kind = kind
@@ -67,6 +75,11 @@ class SparseColumn:
         self.values: list[Any] = []
         self._packed = array("q")
         self._code_of: defaultdict[Any, int] = defaultdict(count().__next__)
+
+    def add(self, values: "pd.Series", first_row: int = 0) -> None:
+        """Add the values that are not null, as consecutive rows from `first_row` on."""
+        self.rows.frombytes((np.flatnonzero(values.notna()) + first_row).astype(np.int32).tobytes())
+        self.values += values.dropna().tolist()
 
     def pack(self) -> None:
         try:
@@ -82,8 +95,11 @@ class SparseColumn:
         return self._code_of[as_text(value)]
 
     def finish(self, size: int) -> "pd.Series":
+        """Return the column. That empties the builder, to keep peak memory low."""
         self.pack()
-        rows, packed = np.frombuffer(self.rows, np.int32), np.frombuffer(self._packed, np.int64)
+        rows, self.rows = np.frombuffer(self.rows, np.int32), array("i")
+        packed, self._packed = np.frombuffer(self._packed, np.int64), array("q")
+        texts, self._code_of = self._code_of, defaultdict(count().__next__)
         if self.kind is int:
             # Pages of zeros that are never written take no memory.
             values, missing = np.zeros(size, np.int64), np.ones(size, bool)
@@ -91,23 +107,12 @@ class SparseColumn:
             return nullable(values, missing)
         codes = np.full(size, -1, np.int32)
         codes[rows] = packed
-        return texts_at(codes, map(as_text, self._code_of))
+        return texts_at(codes, map(as_text, texts))
 
 
 def integers_in(table: pd.DataFrame, keys: Sequence[str]) -> "pd.Series[int]":
-    """Return in each row the first of these columns that has a value, in any spelling."""
+    """Return each row's first value among the columns `keys`, read as an integer."""
     column = SparseColumn(int)
     for key in reversed(keys):
-        known = table[key].reset_index(drop=True).dropna()
-        column.rows.frombytes(known.index.to_numpy(np.int32).tobytes())
-        column.values += known.tolist()
+        column.add(table[key])
     return column.finish(len(table))
-
-
-def as_text(value: object) -> str | None:
-    """A value that is no text becomes JSON, in the spelling of the Kineto reader."""
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if value is None or isinstance(value, str):
-        return value
-    return msgspec.json.format(as_json(value), indent=0).decode()

@@ -1,4 +1,4 @@
-"""stepscope's own exports: the plugin that reads them, and the header that tells of lost input."""
+"""The plugin that reads stepscope's own exports, and their record of lost input files."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,6 @@ import attrs
 import msgspec
 
 from stepscope.formats.kineto import envelope
-from stepscope.formats.kineto.envelope import is_json
 from stepscope.formats.xplane import is_xplane
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.specs import HOOK_API, hookimpl
@@ -28,21 +27,11 @@ class ExportHeader(Header):
 
 
 def with_losses(traces: Sequence[Trace], of_the_job: Iterable[Diagnostic]) -> list[Trace]:
-    """Return the traces to write. The first carries the losses, which reading takes off again."""
+    """Return the traces to write, with the job's lost files in the first one's metadata."""
     first, *others = traces
     if lost := [attrs.asdict(one) for one in of_the_job if one.code in LOST_FILES]:
         first = attrs.evolve(first, metadata={**first.metadata, LOST_KEY: lost})
     return [first, *others]
-
-
-def header_of(rank: RankManifest) -> ExportHeader:
-    size = envelope.header_of(rank.metadata).world_size
-    try:
-        lost = msgspec.convert(rank.metadata.get(LOST_KEY, ()), tuple[Diagnostic, ...])
-    except msgspec.ValidationError:
-        lost = (Diagnostic("missing_ranks", 1, "Its list of lost files is damaged."),)
-    lost = tuple(one for one in lost if one.code in LOST_FILES and 0 < one.count < 2**63)
-    return ExportHeader(rank.rank, size, lost)
 
 
 @hookimpl
@@ -68,6 +57,16 @@ def is_export(source: Source) -> bool:
     return _format_of(source) is not None
 
 
+def header_of(rank: RankManifest) -> ExportHeader:
+    size = envelope.header_of(rank.metadata).world_size
+    try:
+        lost = msgspec.convert(rank.metadata.get(LOST_KEY, ()), tuple[Diagnostic, ...])
+    except msgspec.ValidationError:
+        lost = (Diagnostic("missing_ranks", 1, "Its list of lost files is damaged."),)
+    lost = tuple(one for one in lost if one.code in LOST_FILES and 0 < one.count < 2**63)
+    return ExportHeader(rank.rank, size, lost)
+
+
 def _format_of(source: Source) -> str | None:
     key = MANIFEST_KEY.encode()
     if source.head.startswith(b"PAR1"):
@@ -75,4 +74,4 @@ def _format_of(source: Source) -> str | None:
     if is_xplane(source):
         return "xplane" if key in source.head[:32] else None
     signs = rb'"%b"\s*:|"stepscope"\s*:\s*\{[^{}]*"line"' % key
-    return "chrome" if is_json(source) and re.search(signs, source.head) else None
+    return "chrome" if envelope.is_json(source) and re.search(signs, source.head) else None

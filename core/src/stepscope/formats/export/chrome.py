@@ -10,18 +10,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.formats.export.contents import (
-    KINDS,
-    Contents,
-    as_json,
-    batches,
-    damaged,
-    manifest_of,
-    parse_manifest,
-    stored_columns,
-)
+from stepscope.formats.export import contents
 from stepscope.formats.kineto.document import Document
-from stepscope.formats.kineto.values import NO_TIME, of_decimals
+from stepscope.formats.kineto.values import NO_TIME, times_of_decimals
 from stepscope.formats.values import SparseColumn
 from stepscope.hooks.declarations import Source
 from stepscope.model.algebra import add_flows
@@ -32,14 +23,14 @@ from stepscope.model.trace import Trace
 from stepscope.spans.nesting import lanes_of
 from stepscope.spans.sets import NO_LINK, Ints
 
-Entry = dict[str, Any]
+_Fields = dict[str, Any]
 
 _INTO_ENCLOSING = {"ph": "f", "bp": "e"}
 
 
 def write_chrome(traces: Sequence[Trace], file: BinaryIO) -> None:
-    manifest = manifest_of(traces)
-    file.write(b'{"%b": %b,\n' % (MANIFEST_KEY.encode(), as_json(manifest)))
+    manifest = contents.manifest_of(traces)
+    file.write(b'{"%b": %b,\n' % (MANIFEST_KEY.encode(), contents.as_json(manifest)))
     file.write(b'"baseTimeNanoseconds": %d,\n"traceEvents": [' % manifest.base_time_ns)
     ids, separator = count(1), b"\n"
     for trace in traces:
@@ -51,10 +42,10 @@ def write_chrome(traces: Sequence[Trace], file: BinaryIO) -> None:
     file.write(b"\n]}\n")
 
 
-def _tracks(trace: Trace, suffix: str, ids: Iterator[int]) -> tuple[list[Entry], list[Entry]]:
+def _tracks(trace: Trace, suffix: str, ids: Iterator[int]) -> tuple[list[_Fields], list[_Fields]]:
     """Return the entries that name the tracks, and each event's `pid` and `tid`.
 
-    Events on one track must nest, so those that do not get a further track beside it.
+    Perfetto needs the events of a track to nest, so partly overlapping ones get an extra track.
     """
     events = trace.events
     line_ids = ints(events, "line")
@@ -72,7 +63,7 @@ def _tracks(trace: Trace, suffix: str, ids: Iterator[int]) -> tuple[list[Entry],
     return names, [place_of[key] for key in zip(line_ids.tolist(), lane.tolist(), strict=True)]
 
 
-def _naming(kind: str, name: str, place: Entry, position: int) -> list[Entry]:
+def _naming(kind: str, name: str, place: _Fields, position: int) -> list[_Fields]:
     return [
         {"ph": "M", "name": f"{kind}_name", **place, "args": {"name": name}},
         {"ph": "M", "name": f"{kind}_sort_index", **place, "args": {"sort_index": position}},
@@ -80,12 +71,16 @@ def _naming(kind: str, name: str, place: Entry, position: int) -> list[Entry]:
 
 
 def _entries(
-    trace: Trace, manifest: Manifest, names: list[Entry], places: list[Entry], ids: Iterator[int]
-) -> Iterator[list[Entry]]:
+    trace: Trace,
+    manifest: Manifest,
+    names: list[_Fields],
+    places: list[_Fields],
+    ids: Iterator[int],
+) -> Iterator[list[_Fields]]:
     yield names
-    columns = [name for name in stored_columns(trace) if name != "category"]
+    columns = [name for name in contents.stored_columns(trace) if name != "category"]
     starts = ints(trace.events, "start_ns") + (trace.base_time_ns - manifest.base_time_ns)
-    for batch, all_args in batches(add_flows(trace), manifest):
+    for batch, all_args in contents.batches(add_flows(trace), manifest):
         own = batch[["name", "category", "start_ns", "end_ns"]].itertuples(name=None)
         yield [
             {
@@ -131,7 +126,7 @@ class _Entry(msgspec.Struct, gc=False):
     stepscope: dict[str, Any] | None = None
 
 
-def read_chrome(source: Source) -> Contents:
+def read_chrome(source: Source) -> contents.Contents:
     document = Document(source)
     # A file that was saved again may have its manifest after the events.
     columns: dict[str, SparseColumn] = {}
@@ -141,8 +136,8 @@ def read_chrome(source: Source) -> Contents:
     for block in document.blocks(msgspec.json.Decoder(list[_Entry])):
         entries = [entry for entry in block if entry.stepscope]
         foreign += sum(not (one.stepscope or one.ph in ("M", "s", "f")) for one in block)
-        starts.append(of_decimals([entry.ts for entry in entries]))
-        durations.append(of_decimals([entry.dur for entry in entries]))
+        starts.append(times_of_decimals([entry.ts for entry in entries]))
+        durations.append(times_of_decimals([entry.dur for entry in entries]))
         for row, entry in enumerate(entries, rows):
             own = {"name": entry.name, "category": entry.cat, "record": row}
             for name, value in ((entry.stepscope or {}) | own).items():
@@ -154,11 +149,16 @@ def read_chrome(source: Source) -> Contents:
             column.pack()
         blocks.append(JsonBlock.of_texts([msgspec.json.encode(entry.args) for entry in entries]))
         rows += len(entries)
-    manifest = parse_manifest(source, json.dumps(document.metadata.get(MANIFEST_KEY)).encode())
+    manifest = contents.parse_manifest(
+        source, json.dumps(document.metadata.get(MANIFEST_KEY)).encode()
+    )
     kinds = {"rank": "int", "name": "str", "record": "int", **manifest.columns}
     for name, kind in kinds.items():
-        if columns.setdefault(name, SparseColumn(KINDS[kind])).kind is not KINDS[kind]:
-            raise damaged(source, f"its column {name!r} has values of another type")
+        if (
+            columns.setdefault(name, SparseColumn(contents.KINDS[kind])).kind
+            is not contents.KINDS[kind]
+        ):
+            raise contents.damaged(source, f"its column {name!r} has values of another type")
 
     start_ns, duration_ns = np.concatenate(starts), np.concatenate(durations)
     events = pd.DataFrame({name: columns[name].finish(rows) for name in kinds})
@@ -166,4 +166,4 @@ def read_chrome(source: Source) -> Contents:
     timed = (start_ns != NO_TIME) & (duration_ns >= 0)
     document.damage.malformed += foreign + int((~timed).sum())
     kept = events[timed].astype({"record": "int32"})
-    return Contents(manifest, kept, ArgStore(tuple(blocks)), document.damage.diagnostics())
+    return contents.Contents(manifest, kept, ArgStore(tuple(blocks)), document.damage.diagnostics())

@@ -1,4 +1,4 @@
-"""What an export holds in every format, and the traces that come back from it."""
+"""What all export formats share: writing the manifest, validating it, and rebuilding traces."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,23 +52,26 @@ _KINDS = {
     **dict.fromkeys(("input_shapes", "input_types", "grid", "block", CAPTURED_CALLS), "str"),
 }
 _RESERVED = {*NATIVE_COLUMNS, *COMPUTED_COLUMNS, "rank", "row"}
-# Lines that were taken out leave gaps among the ids, and each gap takes memory.
+# Removed lines leave gaps among the ids. Each unused id takes memory, hence the limit.
 _MOST_UNUSED_LINE_IDS = 2**22
 
 KINDS: dict[str, type[int] | type[str]] = {"int": int, "str": str}
 _UNUSED = RawLine("", 0)
 
 
+@attrs.frozen(eq=False)
+class Contents:
+    """A file as read. `events` has `rank`, the native columns and the manifest's columns."""
+
+    manifest: Manifest
+    events: pd.DataFrame
+    args: ArgStore
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+
 def manifest_of(traces: Sequence[Trace]) -> Manifest:
     base_time_ns = min(trace.base_time_ns for trace in traces)
     return Manifest(FORMAT_VERSION, base_time_ns, tuple(map(_rank_manifest, traces)))
-
-
-def as_json(manifest: Manifest) -> bytes:
-    # Metadata may hold NaN or half a surrogate pair, for which strict readers refuse a file.
-    plain = msgspec.to_builtins(manifest, enc_hook=as_plain)
-    text = json.dumps(plain, ensure_ascii=False).encode(errors="replace")
-    return json.dumps(json.loads(text, parse_constant=str)).encode()
 
 
 def _rank_manifest(trace: Trace) -> RankManifest:
@@ -86,6 +89,13 @@ def _rank_manifest(trace: Trace) -> RankManifest:
         trace.edited,
         incomplete_steps=trace.steps.loc[~complete(trace), "step"].tolist(),
     )
+
+
+def as_json(manifest: Manifest) -> bytes:
+    # Metadata may hold NaN or half a surrogate pair, for which strict readers refuse a file.
+    plain = msgspec.to_builtins(manifest, enc_hook=as_plain)
+    text = json.dumps(plain, ensure_ascii=False).encode(errors="replace")
+    return json.dumps(json.loads(text, parse_constant=str)).encode()
 
 
 def stored_columns(trace: Trace) -> dict[str, Literal["int", "str"]]:
@@ -106,7 +116,91 @@ def batches(trace: Trace, manifest: Manifest) -> Iterator[tuple[pd.DataFrame, li
         yield batch.assign(**times, row=batch.index), trace.args(batch.index)
 
 
-def faults_of_manifest(manifest: Manifest) -> Iterator[str]:
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def parse_manifest(source: Source, text: bytes) -> Manifest:
+    try:
+        if (version := msgspec.json.decode(text, type=_Versioned).version) > FORMAT_VERSION:
+            raise TraceError(
+                f"{source.path}: this export has format version {version}, and this stepscope "
+                f"reads up to {FORMAT_VERSION}. Upgrade stepscope."
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise damaged(source, f"its manifest is invalid ({error})") from None
+    for fault in _faults_of_manifest(manifest):
+        raise damaged(source, f"its manifest is invalid ({fault})")
+    return manifest
+
+
+def damaged(source: Source, cause: str) -> TraceError:
+    return TraceError(f"{source.path}: this export cannot be read: {cause}. Export it again.")
+
+
+def split_ranks(source: Source, contents: Contents, fields: Sequence[EventField]) -> list[RawTrace]:
+    ranks = contents.manifest.ranks
+    known = [
+        (rank.rank, line.id) for rank in ranks for plane in rank.planes for line in plane.lines
+    ]
+    places = contents.events[["rank", "line"]].drop_duplicates()
+    if not pd.MultiIndex.from_frame(places).isin(known).all():
+        raise damaged(source, "it has events on a rank or line that its manifest does not list")
+    return [_trace(source, contents, rank, fields) for rank in ranks]
+
+
+def _trace(
+    source: Source, contents: Contents, rank: RankManifest, fields: Sequence[EventField]
+) -> StoredTrace:
+    events = contents.events.loc[
+        contents.events["rank"] == rank.rank, [*NATIVE_COLUMNS, *rank.columns]
+    ]
+    events = (events.sort_values("row") if rank.edited else events).reset_index(drop=True)
+    for edge in ("start_ns", "end_ns"):
+        events[edge] += contents.manifest.base_time_ns - rank.base_time_ns
+    for name, kind in {"name": "str", **rank.columns}.items():
+        if kind == "str":
+            events[name] = events[name].astype("category").cat.remove_unused_categories()
+    for fault in _faults_of_events(events, rank):
+        raise damaged(source, fault)
+    new_fields = [field for field in fields if field.column not in rank.columns]
+    lines = {
+        line.id: RawLine(plane.name if plane.device is None else plane.device, line.thread or 0)
+        for plane in rank.planes
+        for line in plane.lines
+    }
+    return StoredTrace(
+        events.assign(**_promoted(events, contents.args, new_fields)),
+        tuple(lines.get(number, _UNUSED) for number in range(max(lines, default=-1) + 1)),
+        metadata={key: value for key, value in rank.metadata.items() if key != LOST_KEY},
+        device_properties=rank.device_properties,
+        base_time_ns=rank.base_time_ns,
+        rank=rank.rank,
+        args=contents.args,
+        diagnostics=contents.diagnostics,
+        plane_names={plane.device: plane.name for plane in rank.planes},
+        advice=advice_for(rank.metadata),
+        manifest=rank,
+    )
+
+
+def _promoted(
+    events: pd.DataFrame, args: ArgStore, fields: Sequence[EventField]
+) -> dict[str, "pd.Series"]:
+    """Build from the args the columns of plugins that were absent when the file was written."""
+    columns = {field.column: SparseColumn(field.type) for field in fields}
+    records = ints(events, "record")
+    for first in range(0, len(records) if fields else 0, _BATCH):
+        for row, found in enumerate(args.get(records[first : first + _BATCH]), first):
+            for field in reversed(fields):
+                if field.arg in found:
+                    columns[field.column].rows.append(row)
+                    columns[field.column].values.append(found[field.arg])
+    return {name: column.finish(len(events)) for name, column in columns.items()}
+
+
+def _faults_of_manifest(manifest: Manifest) -> Iterator[str]:
     ranks = manifest.ranks
     if not ranks or len({rank.rank for rank in ranks}) < len(ranks):
         yield "it lists no rank, or one twice"
@@ -157,7 +251,7 @@ def _faults_of_columns(rank: RankManifest, in_file: Mapping[str, str]) -> Iterat
             yield f"the column {name!r} has the wrong type"
 
 
-def faults_of_events(events: pd.DataFrame, rank: RankManifest) -> Iterator[str]:
+def _faults_of_events(events: pd.DataFrame, rank: RankManifest) -> Iterator[str]:
     if events["start_ns"].hasnans or events["end_ns"].hasnans:
         yield "an event has no time"
     if not events["step"].dropna().isin([step for step, *_ in rank.steps]).all():
@@ -181,97 +275,3 @@ def _has_circle(events: pd.DataFrame) -> bool:
     for _ in range(len(events).bit_length()):
         ancestor = follow(ancestor, ancestor)
     return bool(np.any(ancestor != NO_LINK))
-
-
-@attrs.frozen(eq=False)
-class Contents:
-    """`events` has `rank`, the native columns and those of the manifest."""
-
-    manifest: Manifest
-    events: pd.DataFrame
-    args: ArgStore
-    diagnostics: tuple[Diagnostic, ...] = ()
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-def parse_manifest(source: Source, text: bytes) -> Manifest:
-    try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > FORMAT_VERSION:
-            raise TraceError(
-                f"{source.path}: this export has format version {version}, and this stepscope "
-                f"reads up to {FORMAT_VERSION}. Upgrade stepscope."
-            )
-        manifest = msgspec.json.decode(text, type=Manifest)
-    except (ValueError, RecursionError) as error:
-        raise damaged(source, f"its manifest is invalid ({error})") from None
-    for fault in faults_of_manifest(manifest):
-        raise damaged(source, f"its manifest is invalid ({fault})")
-    return manifest
-
-
-def damaged(source: Source, cause: str) -> TraceError:
-    return TraceError(f"{source.path}: this export cannot be read: {cause}. Export it again.")
-
-
-def split_ranks(source: Source, contents: Contents, fields: Sequence[EventField]) -> list[RawTrace]:
-    ranks = contents.manifest.ranks
-    known = [
-        (rank.rank, line.id) for rank in ranks for plane in rank.planes for line in plane.lines
-    ]
-    places = contents.events[["rank", "line"]].drop_duplicates()
-    if not pd.MultiIndex.from_frame(places).isin(known).all():
-        raise damaged(source, "it has events on a rank or line that its manifest does not list")
-    return [_trace(source, contents, rank, fields) for rank in ranks]
-
-
-def _trace(
-    source: Source, contents: Contents, rank: RankManifest, fields: Sequence[EventField]
-) -> StoredTrace:
-    events = contents.events.loc[
-        contents.events["rank"] == rank.rank, [*NATIVE_COLUMNS, *rank.columns]
-    ]
-    events = (events.sort_values("row") if rank.edited else events).reset_index(drop=True)
-    for edge in ("start_ns", "end_ns"):
-        events[edge] += contents.manifest.base_time_ns - rank.base_time_ns
-    for name, kind in {"name": "str", **rank.columns}.items():
-        if kind == "str":
-            events[name] = events[name].astype("category").cat.remove_unused_categories()
-    for fault in faults_of_events(events, rank):
-        raise damaged(source, fault)
-    new_fields = [field for field in fields if field.column not in rank.columns]
-    lines = {
-        line.id: RawLine(plane.name if plane.device is None else plane.device, line.thread or 0)
-        for plane in rank.planes
-        for line in plane.lines
-    }
-    return StoredTrace(
-        events.assign(**_promoted(events, contents.args, new_fields)),
-        tuple(lines.get(number, _UNUSED) for number in range(max(lines, default=-1) + 1)),
-        metadata={key: value for key, value in rank.metadata.items() if key != LOST_KEY},
-        device_properties=rank.device_properties,
-        base_time_ns=rank.base_time_ns,
-        rank=rank.rank,
-        args=contents.args,
-        diagnostics=contents.diagnostics,
-        plane_names={plane.device: plane.name for plane in rank.planes},
-        advice=advice_for(rank.metadata),
-        manifest=rank,
-    )
-
-
-def _promoted(
-    events: pd.DataFrame, args: ArgStore, fields: Sequence[EventField]
-) -> dict[str, "pd.Series"]:
-    """Make the columns that the release or the plugins which wrote the file did not have."""
-    columns = {field.column: SparseColumn(field.type) for field in fields}
-    records = ints(events, "record")
-    for first in range(0, len(records) if fields else 0, _BATCH):
-        for row, found in enumerate(args.get(records[first : first + _BATCH]), first):
-            for field in reversed(fields):
-                if field.arg in found:
-                    columns[field.column].rows.append(row)
-                    columns[field.column].values.append(found[field.arg])
-    return {name: column.finish(len(events)) for name, column in columns.items()}

@@ -1,4 +1,4 @@
-"""The reader and the writer of each format. They are slow to import, and most traces need none."""
+"""The reader and writer of each export format. Slow to import, so import it on demand."""
 
 import gzip
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from stepscope.support.errors import StepscopeError
 
 READERS = {"chrome": read_chrome, "parquet": read_parquet, "xplane": read_xplane}
 
-Writer = Callable[[Sequence[Trace], BinaryIO], None]
+_Writer = Callable[[Sequence[Trace], BinaryIO], None]
 
 
 def _write_gzipped_chrome(traces: Sequence[Trace], file: BinaryIO) -> None:
@@ -21,7 +21,7 @@ def _write_gzipped_chrome(traces: Sequence[Trace], file: BinaryIO) -> None:
         write_chrome(traces, cast(BinaryIO, compressed))
 
 
-_WRITERS: dict[str, Writer] = {
+_WRITERS: dict[str, _Writer] = {
     ".json": write_chrome,
     ".json.gz": _write_gzipped_chrome,
     ".pb": write_xplane,
@@ -29,7 +29,7 @@ _WRITERS: dict[str, Writer] = {
 }
 
 
-def writer_for(path: Path) -> Writer:
+def writer_for(path: Path) -> _Writer:
     for ending, writer in _WRITERS.items():
         if path.name.lower().endswith(ending):
             return writer

@@ -9,15 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stepscope.formats.export.contents import (
-    Contents,
-    as_json,
-    batches,
-    damaged,
-    manifest_of,
-    parse_manifest,
-)
-from stepscope.formats.limits import FREE_EXPANSION, MOST_EXPANSION
+from stepscope.formats.export import contents
+from stepscope.formats.limits import MOST_EXPANSION, check_expansion
 from stepscope.hooks.declarations import Source
 from stepscope.model.args import ArgStore, JsonBlock
 from stepscope.model.columns import ints, nullable
@@ -37,22 +30,23 @@ _FIRST = {
 }
 
 _BLOCK = 2_000
-# Many events share long args, which the file holds once, and which are compressed again here.
+# Args get a higher limit: many events share long ones, and they are compressed again in memory.
 _MOST_ARGS_EXPANSION = 10 * MOST_EXPANSION
+_ADVICE = "an export, write it as .json or .xplane.pb"
 _NATIVE = {"rank": "int", "name": "str", "start_ns": "int", "end_ns": "int"}
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _ARGS = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 
 
 def write_parquet(traces: Sequence[Trace], file: BinaryIO) -> None:
-    manifest = manifest_of(traces)
+    manifest = contents.manifest_of(traces)
     kinds = {**_FIRST, **manifest.columns, "args": "str"}
     fields = [(name, _TYPES[kind]) for name, kind in kinds.items()]
-    schema = pa.schema(fields, {MANIFEST_KEY: as_json(manifest)})
+    schema = pa.schema(fields, {MANIFEST_KEY: contents.as_json(manifest)})
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for trace in traces:
             lines = [(plane, line) for plane in trace.planes for line in plane.lines]
-            for batch, args in batches(trace, manifest):
+            for batch, args in contents.batches(trace, manifest):
                 types = ints(batch, "type")
                 table = batch.assign(
                     rank=trace.rank,
@@ -71,9 +65,7 @@ def write_parquet(traces: Sequence[Trace], file: BinaryIO) -> None:
                 writer.write_table(pa.Table.from_arrays(columns, schema=schema))
 
 
-def read_parquet(source: Source) -> Contents:
-    import pyarrow.parquet as pq  # slow to import, and seldom needed
-
+def read_parquet(source: Source) -> contents.Contents:
     content = b"".join(source.chunks)
     try:
         file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=True)
@@ -83,41 +75,37 @@ def read_parquet(source: Source) -> Contents:
                 f"{source.path}: this Parquet file is not a trace that `stepscope export` wrote, "
                 "or it was saved again without its metadata."
             )
-        manifest = parse_manifest(source, text)
+        manifest = contents.parse_manifest(source, text)
         kinds = {**_NATIVE, **manifest.columns}
         for name in (*kinds, "args"):
             if file.schema_arrow.names.count(name) != 1:
-                raise damaged(source, f"its column {name!r} is missing, or is there twice")
+                raise contents.damaged(source, f"its column {name!r} is missing, or is there twice")
         for size in _stated_sizes(file):
-            _check_expansion(source, len(content), size, MOST_EXPANSION)
-        # A text that many rows share is then in memory once, as it is in the file.
+            check_expansion(source.path, len(content), size, _ADVICE)
+        # Read text as dictionaries, so that a value shared by many rows is in memory once.
         texts = ["args", *(name for name, kind in kinds.items() if kind == "str")]
         file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=texts)
         events = _typed(file.read(list(kinds)), kinds).to_pandas(
             types_mapper={pa.int64(): pd.Int64Dtype()}.get
         )
-        args = ArgStore(tuple(map(_block, _batches_of_args(source, file, len(content)))))
+        args = ArgStore(tuple(_blocks_of_args(source, file, len(content))))
     except MemoryError:  # Arrow's is an ArrowException too
         raise
     except (pa.ArrowException, OSError, KeyError, ValueError, RecursionError) as error:
-        raise damaged(source, f"the Parquet file is cut off or damaged ({error})") from None
+        raise contents.damaged(
+            source, f"the Parquet file is cut off or damaged ({error})"
+        ) from None
     if len(args) != len(events):
-        raise damaged(source, "its columns differ in length")
-    return Contents(manifest, events.assign(record=np.arange(len(events), dtype=np.int32)), args)
-
-
-def _check_expansion(source: Source, file_size: int, size: int, most: int) -> None:
-    if size > max(FREE_EXPANSION, most * file_size):
-        raise TraceError(
-            f"{source.path}: the file expands to over {most} times its size, which is past the "
-            "limit. If it really is an export, write it as .json or .xplane.pb."
-        )
+        raise contents.damaged(source, "its columns differ in length")
+    return contents.Contents(
+        manifest, events.assign(record=np.arange(len(events), dtype=np.int32)), args
+    )
 
 
 def _stated_sizes(file: Any) -> Iterator[int]:
-    """Yield that of the row groups, and then that of their columns.
+    """Yield the uncompressed size that the footer states for the row groups, then their columns.
 
-    A few bytes can stand for any number of equal values, so those count too.
+    A few bytes can encode any number of equal values, so each value counts as 8 bytes.
     """
     groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
     yield sum(max(group.total_byte_size, 0) for group in groups)
@@ -131,7 +119,7 @@ def _stated_sizes(file: Any) -> Iterator[int]:
 
 
 def _typed(table: pa.Table, kinds: Mapping[str, str]) -> pa.Table:
-    """A table that was saved again may have other types, such as floats where there are nulls."""
+    """Cast to `kinds`. A table that was saved again may have floats where there were nulls."""
     table.validate(full=True)
     columns = {}
     for name, kind in kinds.items():
@@ -144,18 +132,16 @@ def _typed(table: pa.Table, kinds: Mapping[str, str]) -> pa.Table:
     return pa.table(columns)
 
 
-def _batches_of_args(source: Source, file: Any, file_size: int) -> Iterator[list[str | None]]:
+def _blocks_of_args(source: Source, file: Any, file_size: int) -> Iterator[JsonBlock]:
     size = 0
     for group in range(file.num_row_groups):
         for chunk in _typed(file.read_row_group(group, ["args"]), {"args": "str"})["args"].chunks:
             texts = chunk.dictionary.to_pylist()
             args = [None if code is None else texts[code] for code in chunk.indices.to_pylist()]
             size += sum(map(len, filter(None, args)))
-            _check_expansion(source, file_size, size, _MOST_ARGS_EXPANSION)
+            check_expansion(source.path, file_size, size, _ADVICE, _MOST_ARGS_EXPANSION)
             for text in filter(None, texts):
                 _ARGS.decode(text)
-            yield from (args[first : first + _BLOCK] for first in range(0, len(args), _BLOCK))
-
-
-def _block(args: list[str | None]) -> JsonBlock:
-    return JsonBlock.of_texts([(one or "").encode() for one in args])
+            for first in range(0, len(args), _BLOCK):
+                some = args[first : first + _BLOCK]
+                yield JsonBlock.of_texts([(one or "").encode() for one in some])

@@ -7,16 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.formats.export.contents import (
-    KINDS,
-    Contents,
-    as_json,
-    batches,
-    damaged,
-    manifest_of,
-    parse_manifest,
-    stored_columns,
-)
+from stepscope.formats.export import contents
 from stepscope.formats.values import whole_number
 from stepscope.formats.xplane.categories import HOST_PLANE
 from stepscope.formats.xplane.events import EventColumns, StatTable
@@ -71,9 +62,9 @@ class _PlaneWriter:
 
 
 def write_xplane(traces: Sequence[Trace], file: BinaryIO) -> None:
-    # Messages that are written one after another are one message.
+    # Protobuf merges concatenated messages, so each plane can be written on its own.
     size = 0
-    for number, plane in enumerate(_planes(traces, manifest_of(traces))):
+    for number, plane in enumerate(_planes(traces, contents.manifest_of(traces))):
         plane.message.id = number
         if (size := size + plane.space.ByteSize()) > _LARGEST_FILE:
             raise StepscopeError(
@@ -85,7 +76,7 @@ def write_xplane(traces: Sequence[Trace], file: BinaryIO) -> None:
 
 def _planes(traces: Sequence[Trace], manifest: Manifest) -> Iterator[_PlaneWriter]:
     opening, environment = _PlaneWriter(MANIFEST_KEY), _PlaneWriter("Task Environment")
-    opening.add_stats(opening.message, {MANIFEST_KEY: as_json(manifest).decode()})
+    opening.add_stats(opening.message, {MANIFEST_KEY: contents.as_json(manifest).decode()})
     environment.add_stats(environment.message, {"profile_start_time": manifest.base_time_ns})
     yield opening
     # XProf shows only the host plane that has exactly the usual name, so the first rank keeps it.
@@ -106,8 +97,8 @@ def _planes_of(trace: Trace, manifest: Manifest, suffix: str) -> list[_PlaneWrit
                 id=line.id, name=line.name.encode(), timestamp_ns=origin_ns
             )
             lines[line.id] = writer, message, origin_ns
-    columns, names = list(stored_columns(trace)), trace.events["name"]
-    for batch, all_args in batches(trace, manifest):
+    columns, names = list(contents.stored_columns(trace)), trace.events["name"]
+    for batch, all_args in contents.batches(trace, manifest):
         own = batch[["name", "line", "start_ns", "end_ns", "parent"]].itertuples(name=None)
         for (row, name, line_id, start, end, parent), args, values in zip(
             own, all_args, records_of(batch[columns]), strict=True
@@ -115,20 +106,16 @@ def _planes_of(trace: Trace, manifest: Manifest, suffix: str) -> list[_PlaneWrit
             writer, message, origin_ns = lines[line_id]
             event = message.events.add(duration_ps=(end - start) * 1000)
             if "occurrences" in values:
-                # A total has no start in this format, and its kind lists its children's kinds.
-                event.metadata_id, event.num_occurrences = (
-                    writer.kind(row, name),
-                    values["occurrences"],
-                )
+                # XPlane gives an aggregated event no start, and lists its children in its metadata.
+                event.metadata_id = writer.kind(row, name)
+                event.num_occurrences = values["occurrences"]
                 values["offset_ns"] = start - origin_ns
                 if parent >= 0:
                     around = writer.kind(parent, names[parent])
                     writer.message.event_metadata[around].child_id.append(event.metadata_id)
             else:
-                event.metadata_id, event.offset_ps = (
-                    writer.kind(name, name),
-                    (start - origin_ns) * 1000,
-                )
+                event.metadata_id = writer.kind(name, name)
+                event.offset_ps = (start - origin_ns) * 1000
             writer.add_stats(event, args | {COLUMN_PREFIX + key: values[key] for key in values})
     return writers
 
@@ -145,25 +132,25 @@ def _origins(trace: Trace) -> "pd.Series[int]":
 
 
 def _usual_name(plane: Plane) -> str:
-    """Other tools find the host and the devices by these names."""
+    """Return the name by which other tools, such as XProf, find the host or a device."""
     if plane.name != Plane(plane.device).name:
         return plane.name
     return HOST_PLANE if plane.device is None else f"/device:GPU:{plane.device}"
 
 
-def read_xplane(source: Source) -> Contents:
+def read_xplane(source: Source) -> contents.Contents:
     space = Space(source)
     planes = [(plane, StatTable(plane.head).args(plane.head.stats)) for plane in space]
     if space.fault:
-        raise damaged(source, space.fault)
-    manifest = parse_manifest(source, str(planes[0][1].get(MANIFEST_KEY)).encode())
+        raise contents.damaged(source, space.fault)
+    manifest = contents.parse_manifest(source, str(planes[0][1].get(MANIFEST_KEY)).encode())
     kinds = {**manifest.columns, "offset_ns": "int"}
     columns = EventColumns(
-        [EventField(one, COLUMN_PREFIX + one, KINDS[kinds[one]]) for one in kinds]
+        [EventField(one, COLUMN_PREFIX + one, contents.KINDS[kinds[one]]) for one in kinds]
     )
     ranks = [whole_number(stats.get(f"{COLUMN_PREFIX}rank")) for _, stats in planes]
     if sum(rank is not None for rank in ranks) != sum(len(one.planes) for one in manifest.ranks):
-        raise damaged(source, "it is cut off, or planes were taken out of it")
+        raise contents.damaged(source, "it is cut off, or planes were taken out of it")
     for plane, _ in planes:
         columns.add(plane, [(line.head.id, line) for line in plane.lines])
     events, args, _ = columns.finish()
@@ -174,5 +161,5 @@ def read_xplane(source: Source) -> Contents:
         start_ns=events["start_ns"] + offset_ns,
         end_ns=events["end_ns"] + offset_ns,
     )
-    # The order of the ids is that in which the timelines were derived.
-    return Contents(manifest, events.sort_values("line", kind="stable"), args)
+    # Sorting by line id restores the order in which the timelines were derived.
+    return contents.Contents(manifest, events.sort_values("line", kind="stable"), args)

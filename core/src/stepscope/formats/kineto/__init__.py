@@ -1,6 +1,6 @@
-"""Reads the Chrome-trace JSON that PyTorch's profiler writes, from version 1.8.
+"""The plugin that reads Chrome-trace JSON, as PyTorch's profiler writes it from version 1.8.
 
-Many tools write this format. A file of one that is not known here gets no such advice.
+Other tools write the format too. Advice on profiler options is given only for a known writer.
 """
 
 from collections import Counter
@@ -11,7 +11,8 @@ import attrs
 import pyarrow as pa
 
 from stepscope.formats.kineto import envelope
-from stepscope.formats.kineto.decoding import BlockDecoder, gather
+from stepscope.formats.kineto.columns import BlockDecoder
+from stepscope.formats.kineto.decoding import gather
 from stepscope.formats.kineto.document import Document
 from stepscope.formats.kineto.table import to_raw_trace
 from stepscope.hooks.declarations import EventField, Header, Source
@@ -32,7 +33,7 @@ _PYTORCH = _GRAPH_CAPTURE | {
     "no_memory_events": "PyTorch's profiler records them with profile_memory=True.",
     "no_counters": "PyTorch's profiler records them with profiler_metrics in experimental_config.",
 }
-# A daemon or a signal starts such a recording, so no call in the program takes options.
+# A daemon or a signal starts an on-demand recording, so its options are in Kineto's config.
 _ON_DEMAND = _GRAPH_CAPTURE | {
     "no_device_events": "If the job uses an accelerator, check ACTIVITY_TYPES in Kineto's config.",
     "no_operators": "Add cpu_op to ACTIVITY_TYPES in Kineto's config.",
@@ -56,27 +57,28 @@ STEPSCOPE_NAME = "kineto"
 STEPSCOPE_API = HOOK_API
 
 
-def advice_for(metadata: Mapping[str, Any], categories: Collection[str] = ()) -> Mapping[str, str]:
-    """Return the sentences of `RawTrace.advice`. Scripts often strip a trace's metadata."""
-    if "group_trace_id" in metadata or "libkineto_" in str(metadata.get("traceName")):
-        return _ON_DEMAND
-    if "schemaVersion" in metadata or not _PYTORCH_CATEGORIES.isdisjoint(categories):
-        return _PYTORCH
-    return _ONNX_RUNTIME if "session" in categories else {}
-
-
 @hookimpl
 def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
     if not envelope.is_json(source):
         return None
     raw = read_chrome_json(source, fields)
-    # PyTorch gives every process the program's name, which tells no plane from another.
+    # PyTorch gives every process the program's name, so only unique names are kept.
     uses = Counter(raw.plane_names.values())
     return attrs.evolve(
         raw,
         plane_names={process: name for process, name in raw.plane_names.items() if uses[name] == 1},
         advice=advice_for(raw.metadata, raw.events["category"].cat.categories),
     )
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> Header | None:
+    if not envelope.is_json(source):
+        return None
+    document = Document(source)
+    if "distributedInfo" not in document.metadata:
+        document.skip_to_rank()
+    return envelope.header_of(document.metadata)
 
 
 def read_chrome_json(
@@ -87,14 +89,22 @@ def read_chrome_json(
     With `flows`, the start of each flow is an event too, of the category `flow_start` and with
     its id in the column `flow_id`.
     """
-    document, columns = Document(source), BlockDecoder(fields, flows)
-    gather(source, document, columns)
-    gathered = columns.gathered
-    pa.default_memory_pool().release_unused()  # what follows uses NumPy, which cannot take it
+    document = Document(source)
+    gathered = gather(source, document, BlockDecoder(fields, flows))
+    pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's pool holds
     raw = to_raw_trace(gathered, document)
     if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")
     return raw
+
+
+def advice_for(metadata: Mapping[str, Any], categories: Collection[str] = ()) -> Mapping[str, str]:
+    """Return `RawTrace.advice`. The categories identify the writer if metadata was stripped."""
+    if "group_trace_id" in metadata or "libkineto_" in str(metadata.get("traceName")):
+        return _ON_DEMAND
+    if "schemaVersion" in metadata or not _PYTORCH_CATEGORIES.isdisjoint(categories):
+        return _PYTORCH
+    return _ONNX_RUNTIME if "session" in categories else {}
 
 
 def _why_nothing(raw: RawTrace) -> str:
@@ -115,13 +125,3 @@ def _why_nothing(raw: RawTrace) -> str:
         "no_events", "Check that the job ran while the profiler was on."
     )
     return f"the file holds no trace events, so nothing was recorded. {advice}"
-
-
-@hookimpl
-def stepscope_read_header(source: Source) -> Header | None:
-    if not envelope.is_json(source):
-        return None
-    document = Document(source)
-    if "distributedInfo" not in document.metadata:
-        document.skip_to_rank()
-    return envelope.header_of(document.metadata)

@@ -75,24 +75,20 @@ class MetadataParser:
         self._parsed_bytes = self._depth = 0
         self._key, self._is_at_events = "", False
 
-    @property
-    def values(self) -> dict[str, Any]:
-        return dict(self._builder.value)
-
-    def opens_events(self, text: bytes | bytearray, end: int) -> bool:
-        """Parse on to `end`, and return whether the top-level `traceEvents` array opens there.
+    def up_to_events(self, text: bytes | bytearray, end: int) -> dict[str, Any] | None:
+        """Parse on to `end`. If the top-level `traceEvents` opens there, return the values so far.
 
         ijson reports no offsets, so the caller stops it at each place where the array may open.
         """
         piece, self._parsed_bytes = text[self._parsed_bytes : end], end
         self._feed(_STRING_OR_NOT_JSON.sub(lambda at: at[1] or _RESPELT.get(at[0], b"?"), piece))
-        return self._is_at_events
+        return self._builder.value if self._is_at_events else None
 
     def finish(self, text: bytearray) -> dict[str, Any]:
         """Parse the rest of `text`, which must complete the object, and return the values."""
-        self.opens_events(text, len(text))
+        self.up_to_events(text, len(text))
         self._feed(b"")
-        return self.values
+        return dict(self._builder.value)
 
     def close(self) -> None:
         with suppress(ijson.JSONError, ValueError):  # the object is usually still open
@@ -118,15 +114,6 @@ class MetadataParser:
             raise ValueError(error) from None
 
 
-def _number(text: str) -> int | float:
-    """Read a whole float as an int, since tools that rewrite a trace may turn rank 1 into 1.0."""
-    value = float(text)
-    return round(Decimal(text)) if value.is_integer() and 1 <= abs(value) < 2**63 else value or 0
-
-
-_DECODER = json.JSONDecoder(strict=False, parse_float=_number)
-
-
 def repaired(content: bytes | bytearray) -> dict[str, Any] | None:
     """Return the values of an invalid object, or None if it is past repair."""
     found = repair(content.decode("latin-1").lstrip(), 0, _FORM)
@@ -134,7 +121,7 @@ def repaired(content: bytes | bytearray) -> dict[str, Any] | None:
 
 
 def salvaged(content: bytes | bytearray, *, past_faults: bool = True) -> dict[str, Any]:
-    """Return the values before the first fault, and from each key on that the readers use."""
+    """Return the values before the first fault, resuming at each key that the readers use."""
     text, at, faults = content.decode(errors="replace"), 0, 0
     values: dict[str, Any] = {}
     while faults < _MOST_FAULTS:
@@ -157,3 +144,12 @@ def _member(text: str, at: int) -> tuple[str, Any, int] | None:
         return None
     # A number that is cut off still parses.
     return (key[1], value, end) if isinstance(value, dict) or _VALUE_END.match(text, end) else None
+
+
+def _number(text: str) -> int | float:
+    """Read a whole float as an int, since tools that rewrite a trace may turn rank 1 into 1.0."""
+    value = float(text)
+    return round(Decimal(text)) if value.is_integer() and 1 <= abs(value) < 2**63 else value or 0
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_float=_number)

@@ -1,9 +1,7 @@
-"""Finds the values in an array of events, while parsing only one event of each layout.
+"""Locates the values in an array of events, parsing only one event of each layout.
 
-Two events have the same layout if their texts differ only in digits.
-
-Most events differ from an earlier one only in their digits. Such events have one layout: each is
-valid if the first is, and has its values in the same places.
+Two events have the same layout if their texts differ only in digits, as most do. Then both are
+valid if one is, and their values are at the same offsets.
 """
 
 import re
@@ -20,65 +18,32 @@ import pyarrow as pa
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from stepscope.formats.kineto.columns import Label
-from stepscope.formats.kineto.damage import SPLITTER, Decoders
+from stepscope.formats.kineto.event_array import SPLITTER
 from stepscope.formats.kineto.values import Written, distinct, slices_of
 from stepscope.hooks.declarations import EventField
 from stepscope.spans.sets import Ints
 
-# The passes over this many bytes stay in the processor's cache.
+Label = str | int | float | None
+
+# Text is _blanked in strips of this size, which fit in the processor's cache.
 _STRIP_BYTES = 2**17
 _NINES = np.full(_STRIP_BYTES, 9, np.uint8)
 _POINT = np.uint8(ord(".") - ord("0") + 256)
 _ALIKE = bytes.maketrans(b"123456789E", b"000000000e")
 _EXPONENT = re.compile(rb'[-:\[,"\s][0.]+e\+?000')
 
-LABELS = ("ph", "cat", "name", "pid", "tid")
-KEYS = (*LABELS, "ts", "dur", "id", "args")
+_LABELS = ("ph", "cat", "name", "pid", "tid")
+_KEYS = (*_LABELS, "ts", "dur", "id", "args")
 
 _NOTHING = msgspec.Raw()
 _DIGIT = re.compile(rb"\d")
-_DURATION, _ID, _ARGS = map(KEYS.index, ("dur", "id", "args"))
+_DURATION, _ID, _ARGS = map(_KEYS.index, ("dur", "id", "args"))
 
 _SPACE = b" \t\r\n"
 _FIRST_EVENT = re.compile(rb"\[[ \t\r\n]*")
 _UNSHARED = b""
 _MOST_REMEMBERED_BYTES = 8 * 2**20
 _LAST_BIT = np.array([8 - (byte & -byte).bit_length() for byte in range(256)])
-
-
-def blanked(text: bytes) -> NDArray[np.uint8]:
-    """Return a code for each byte, which all digits share but a leading zero: JSON forbids it."""
-    content = np.frombuffer(text, np.uint8)
-    codes = np.empty_like(content)
-    for first in range(0, len(content), _STRIP_BYTES):
-        last, lead = first + _STRIP_BYTES, min(first, 1)
-        around = content[first - lead : last + 1] - np.uint8(ord("0"))
-        own = codes[first:last]
-        np.maximum(around[lead : lead + len(own)], _NINES[: len(own)], out=own)
-        is_digit = around < 10
-        leads = around[1:-1] == 0
-        leads &= is_digit[2:]
-        np.greater(leads, is_digit[:-2], out=leads)
-        leads &= around[:-2] != _POINT
-        if leads.any():
-            codes[np.flatnonzero(leads) + (first - lead + 1)] = 0
-    return codes
-
-
-def where_digits_matter(keys: Iterable[str]) -> Callable[[bytes], bool]:
-    """Return a test of whether other digits could break an escape in a text, take a number out of
-    range, or spell one of these keys."""
-    with_digits = [f'"{key}"'.encode() for key in keys if re.search("[0-9]", key)]
-    signs = [b"\\u", b"0" * 200, *(key.translate(_ALIKE) for key in with_digits)]
-
-    def matter(text: bytes) -> bool:
-        alike = text.translate(_ALIKE)
-        # The addresses in the names of Python frames also look like exponents.
-        has_exponent = (b"0e000" in alike or b"0e+000" in alike) and _EXPONENT.search(alike)
-        return bool(has_exponent) or any(map(alike.__contains__, signs))
-
-    return matter
 
 
 class EventKind(IntEnum):
@@ -91,10 +56,10 @@ class EventKind(IntEnum):
 
 @attrs.frozen
 class LocatedEvents:
-    """`starts` has each event's place in `text`, and `layout` its row of `layouts`.
+    """Events in `text`. `starts` has each event's offset, and `layout` its row of `layouts`.
 
-    A layout is pairs: its kind and whether it is unfinished, and then an offset and a length for
-    each of KEYS and of `args`. The places of the labels hold runs of them, with their keys.
+    A row is a list of pairs: (kind, is unfinished), then (offset, length) for each of `_KEYS` and
+    `args`. The pairs for `_LABELS` instead cover runs of adjacent labels, keys included.
     """
 
     text: bytes
@@ -130,14 +95,14 @@ class LocatedEvents:
         return attrs.evolve(self, starts=self.starts[rows], layout=self.layout[rows])
 
     def labels(self) -> Iterator[Written]:
-        """Yield runs of keys and values, which together hold all of an event's labels."""
-        return self._occurring(range(1, 1 + len(LABELS)))
+        """Yield the runs of `"key": value` text that together hold each event's labels."""
+        return self._occurring(range(1, 1 + len(_LABELS)))
 
     def of_key(self, key: str) -> Written:
-        return self._written(1 + KEYS.index(key))
+        return self._written(1 + _KEYS.index(key))
 
     def of_args(self, args: Sequence[str]) -> Iterator[Written]:
-        return self._occurring([1 + len(KEYS) + self.args.index(arg) for arg in args])
+        return self._occurring([1 + len(_KEYS) + self.args.index(arg) for arg in args])
 
     def _occurring(self, pairs: Sequence[int]) -> Iterator[Written]:
         return (self._written(pair) for pair in pairs if self.layouts[:, pair, 1].any())
@@ -147,85 +112,15 @@ class LocatedEvents:
         return Written.at(self.text, self.starts + offset, length)
 
 
-class LayoutParser:
-    """With `flows`, the start of a flow is kept, with its id."""
-
-    def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
-        is_number = {field.arg: field.type is int for field in fields}
-        self.args = list(dict.fromkeys([*is_number, "finished"]))
-        self._finished = len(KEYS) + self.args.index("finished")
-        self._kinds = {"X": EventKind.SPAN, "": EventKind.WITHOUT_PHASE}
-        self._kinds |= dict.fromkeys("tf" if flows else "stf", EventKind.NOT_KEPT)
-        numbers = _struct({arg: Any for arg in self.args if is_number.get(arg, True)}, None)
-        types: dict[str, Any] = dict.fromkeys(LABELS, Label) | {"ph": str, "args": numbers | None}
-        types |= dict.fromkeys(("ts", "dur"), int | float | None) | ({"id": Any} if flows else {})
-        event = _struct(types, None)
-        # Not strict, so that a time written as a string is still a number.
-        self._checker = msgspec.json.Decoder(event, strict=False)
-        self.checker_of_arrays = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
-        self._of_event, self._of_args = (
-            msgspec.json.Decoder(_struct(dict.fromkeys(keys, msgspec.Raw), _NOTHING))
-            for keys in (KEYS, self.args)
-        )
-        self.format = struct.Struct(f"{2 * (1 + len(KEYS) + len(self.args))}i")
-
-    def parse(self, event: bytes) -> bytes:
-        """Return a row of `Located.layouts`. Raise ValueError unless this is one event."""
-        checked = self._checker.decode(event)
-        phase = checked.ph or ""
-        values = [*astuple(self._of_event.decode(event))]
-        values += astuple(self._of_args.decode(values[_ARGS] if checked.args else b"{}"))
-        if phase != "s":
-            values[_ID] = _NOTHING
-        if phase != "X":
-            values[_DURATION] = _NOTHING
-        layout = [0] * (2 + 2 * len(values))
-        layout[:2] = (
-            self._kinds.get(phase, EventKind.POINT),
-            bytes(values[self._finished]) == b"false",
-        )
-        # A raw value is a view of the text, so its address tells where it is.
-        origin = pa.py_buffer(event).address
-        for pair, value in enumerate(values, 1):
-            if value:
-                layout[2 * pair : 2 * pair + 2] = pa.py_buffer(value).address - origin, len(value)
-        labels = slice(2, 2 + 2 * len(LABELS))
-        layout[labels] = _runs(event, layout[labels])
-        return self.format.pack(*layout)
-
-
-def _runs(event: bytes, labels: list[int]) -> list[int]:
-    """Widen the labels to their keys, and join those with no digit between them."""
-    runs: list[int] = []
-    end = 0
-    for start, length in sorted(zip(labels[::2], labels[1::2], strict=True)):
-        if length:
-            if not runs or _DIGIT.search(event, end, start):
-                runs += event.rindex(b'"', 0, event.rindex(b'"', 0, start)), 0
-            end = start + length
-            runs[-1] = end - runs[-2]
-    return runs + [0] * (len(labels) - len(runs))
-
-
-def _struct(types: dict[str, Any], absent: object) -> Any:
-    """A key may be any text, so those that are not ours get numbers for names."""
-    key_of = {key if key in KEYS else f"key{number}": key for number, key in enumerate(types)}
-    declared = [(name, types[key], absent) for name, key in key_of.items()]
-    return msgspec.defstruct("Keys", declared, rename=key_of, gc=False)
-
-
 class Locator:
-    """Decodes like msgspec's decoder, and remembers the layouts that it has met."""
+    """Decodes arrays of events into `LocatedEvents`, and caches the layouts that it has parsed."""
 
     def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
-        self._parser = LayoutParser(fields, flows)
-        self._digits_matter = where_digits_matter(self._parser.args)
+        self._parser = _LayoutParser(fields, flows)
+        self.checker = self._parser.checker_of_arrays
+        self._digits_matter = _where_digits_matter(self._parser.args)
         self._known: dict[bytes, bytes] = {}
         self._remembered_bytes = 0
-
-    @property
-    def decoders(self) -> Decoders[LocatedEvents]:
-        return Decoders(self, self._parser.checker_of_arrays)
 
     def decode(self, text: bytes, /) -> LocatedEvents:
         """Raise ValueError unless this is an array of events."""
@@ -239,7 +134,7 @@ class Locator:
     def _located(self, text: bytes, edges: Ints) -> LocatedEvents:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._known, self._remembered_bytes = {}, 0
-        code, patterns = distinct(slices_of(blanked(text), edges))
+        code, patterns = distinct(slices_of(_blanked(text), edges))
         layout = code.astype(np.intp)
         layouts = [self._known.get(pattern, _UNSHARED) for pattern in patterns]
         if not all(layouts):
@@ -265,18 +160,121 @@ class Locator:
         return layout
 
     def _layout_of(self, piece: bytes) -> bytes:
-        """A piece is one event, and either the comma or the bracket after it."""
+        """Parse `piece`: one event, with the comma or closing bracket after it."""
         event = piece.rstrip(_SPACE)
         if not (piece.endswith(b"]") or event.endswith(b",")):
             raise ValueError("no comma follows an event")
         return self._parser.parse(event[:-1])
 
 
+class _LayoutParser:
+    """Parses one event into its layout. With `flows`, the starts of flows are kept too."""
+
+    def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
+        is_number = {field.arg: field.type is int for field in fields}
+        self.args = list(dict.fromkeys([*is_number, "finished"]))
+        self._finished = len(_KEYS) + self.args.index("finished")
+        self._kinds = {"X": EventKind.SPAN, "": EventKind.WITHOUT_PHASE}
+        self._kinds |= dict.fromkeys("tf" if flows else "stf", EventKind.NOT_KEPT)
+        numbers = _struct({arg: Any for arg in self.args if is_number.get(arg, True)}, None)
+        types: dict[str, Any] = dict.fromkeys(_LABELS, Label) | {"ph": str, "args": numbers | None}
+        types |= dict.fromkeys(("ts", "dur"), int | float | None) | ({"id": Any} if flows else {})
+        event = _struct(types, None)
+        # Not strict, so that a time written as a string is still a number.
+        self._checker = msgspec.json.Decoder(event, strict=False)
+        self.checker_of_arrays = msgspec.json.Decoder(list[event], strict=False)  # type: ignore[valid-type]
+        self._of_event, self._of_args = (
+            msgspec.json.Decoder(_struct(dict.fromkeys(keys, msgspec.Raw), _NOTHING))
+            for keys in (_KEYS, self.args)
+        )
+        self.format = struct.Struct(f"{2 * (1 + len(_KEYS) + len(self.args))}i")
+
+    def parse(self, event: bytes) -> bytes:
+        """Return a row of `LocatedEvents.layouts`. Raise ValueError unless this is one event."""
+        checked = self._checker.decode(event)
+        phase = checked.ph or ""
+        values = [*astuple(self._of_event.decode(event))]
+        values += astuple(self._of_args.decode(values[_ARGS] if checked.args else b"{}"))
+        if phase != "s":
+            values[_ID] = _NOTHING
+        if phase != "X":
+            values[_DURATION] = _NOTHING
+        layout = [0] * (2 + 2 * len(values))
+        layout[:2] = (
+            self._kinds.get(phase, EventKind.POINT),
+            bytes(values[self._finished]) == b"false",
+        )
+        # A raw value is a view of the text, so its address tells where it is.
+        origin = pa.py_buffer(event).address
+        for pair, value in enumerate(values, 1):
+            if value:
+                layout[2 * pair : 2 * pair + 2] = pa.py_buffer(value).address - origin, len(value)
+        labels = slice(2, 2 + 2 * len(_LABELS))
+        layout[labels] = _runs(event, layout[labels])
+        return self.format.pack(*layout)
+
+
+def _runs(event: bytes, labels: list[int]) -> list[int]:
+    """Widen each label to include its key, and merge neighbours with no digit between them."""
+    runs: list[int] = []
+    end = 0
+    for start, length in sorted(zip(labels[::2], labels[1::2], strict=True)):
+        if length:
+            if not runs or _DIGIT.search(event, end, start):
+                runs += event.rindex(b'"', 0, event.rindex(b'"', 0, start)), 0
+            end = start + length
+            runs[-1] = end - runs[-2]
+    return runs + [0] * (len(labels) - len(runs))
+
+
+def _struct(types: dict[str, Any], absent: object) -> Any:
+    """Define a struct with these keys. An arg's key may be any text, so its field is numbered."""
+    key_of = {key if key in _KEYS else f"key{number}": key for number, key in enumerate(types)}
+    declared = [(name, types[key], absent) for name, key in key_of.items()]
+    return msgspec.defstruct("Keys", declared, rename=key_of, gc=False)
+
+
+def _blanked(text: bytes) -> NDArray[np.uint8]:
+    """Return the text with one code for all digits, and another for an invalid leading zero."""
+    content = np.frombuffer(text, np.uint8)
+    codes = np.empty_like(content)
+    for first in range(0, len(content), _STRIP_BYTES):
+        last, lead = first + _STRIP_BYTES, min(first, 1)
+        around = content[first - lead : last + 1] - np.uint8(ord("0"))
+        own = codes[first:last]
+        np.maximum(around[lead : lead + len(own)], _NINES[: len(own)], out=own)
+        is_digit = around < 10
+        leads = around[1:-1] == 0
+        leads &= is_digit[2:]
+        np.greater(leads, is_digit[:-2], out=leads)
+        leads &= around[:-2] != _POINT
+        if leads.any():
+            codes[np.flatnonzero(leads) + (first - lead + 1)] = 0
+    return codes
+
+
+def _where_digits_matter(keys: Iterable[str]) -> Callable[[bytes], bool]:
+    """Return a test for an event that cannot share its layout.
+
+    In such an event, other digits could break an escape, overflow a number or spell one of `keys`.
+    """
+    with_digits = [f'"{key}"'.encode() for key in keys if re.search("[0-9]", key)]
+    signs = [b"\\u", b"0" * 200, *(key.translate(_ALIKE) for key in with_digits)]
+
+    def matter(text: bytes) -> bool:
+        alike = text.translate(_ALIKE)
+        # The addresses in the names of Python frames also look like exponents.
+        has_exponent = (b"0e000" in alike or b"0e+000" in alike) and _EXPONENT.search(alike)
+        return bool(has_exponent) or any(map(alike.__contains__, signs))
+
+    return matter
+
+
 def _guessed_edges(text: bytes) -> Ints:
-    """Take a brace for an event's if it follows a comma or space, but no colon, and opens a key."""
+    """Guess where events start: at a brace after a comma or space, not a colon, before a key."""
     first = match.end() if (match := _FIRST_EVENT.match(text)) else 0
     content = np.frombuffer(text, np.uint8)
-    # Searching bits is thrice as fast. An event's brace is the last of its eight bytes.
+    # Packed bits are three times faster to search. Of eight bytes, only the last brace is tried.
     bits = np.packbits(content[first + 2 : -1] == ord("{"))
     marked = np.flatnonzero(bits != 0)
     braces = marked * 8 + _LAST_BIT[bits[marked]] + (first + 2)

@@ -1,8 +1,7 @@
-"""Makes valid JSON of an object that was written by pasting text between quotes.
+"""Repairs a JSON object whose writer pasted unescaped text between quotes.
 
-Where such a string ends cannot be told locally. So this parser tries each quote that could end
-it, the likeliest first, and goes back when the rest of the object does not parse. Text is
-Latin-1 here, one character for each byte.
+The end of such a string is ambiguous. The parser tries each quote that could end it, the likeliest
+first, and backtracks if the rest does not parse. Text is Latin-1: one character for each byte.
 """
 
 import json
@@ -37,11 +36,11 @@ _DEEPEST = 100
 
 @attrs.frozen
 class Form:
-    """What is known of an object's own keys.
+    """The rules that a repaired object must meet. A string is best followed by a `known` key.
 
-    The values of `plain` keys are the profiler's, and so never hold a quote or go missing. A
-    string with a `vital` key in it, which the object then lacks, has swallowed its neighbours.
-    `end` must follow the object, and `sure_end` if a string leaves a bracket open.
+    The profiler writes the values of `plain` keys, so they are present and hold no quote. A `vital`
+    key may occur inside a string only if the object has it too. `end` must match after the object,
+    or the stricter `sure_end` if a string has unbalanced brackets.
     """
 
     known: frozenset[str]
@@ -51,8 +50,24 @@ class Form:
     sure_end: re.Pattern[str]
 
 
+def repair(text: str, start: int, form: Form) -> tuple[bytes, int] | None:
+    """Return the object at `start` as valid UTF-8 JSON, and its end. None if it is past repair."""
+    return _Search(text, form).run(start) if text.startswith("{", start) else None
+
+
+def with_paths_restored(names: list[str]) -> tuple[list[str], list[bool]]:
+    """Undo the escapes that a Windows path makes by chance, as `lib\\nn\\functional.py` does.
+
+    That is valid JSON, so no parser can tell. Also return which names changed.
+    """
+    restored = [
+        name.translate(_AS_WRITTEN) if _PATH_READ_AS_ESCAPES.match(name) else name for name in names
+    ]
+    return restored, list(map(operator.is_not, restored, names))
+
+
 class _Place(NamedTuple):
-    """Before a member. `written` is a chain of pieces, the last first, which places share."""
+    """The parser's state before a member. `written` is the output as a linked list, last first."""
 
     at: int
     opened: str
@@ -60,11 +75,6 @@ class _Place(NamedTuple):
     swallowed: frozenset[str]
     is_doubtful: bool
     written: tuple[Any, ...]
-
-
-def repair(text: str, start: int, form: Form) -> tuple[bytes, int] | None:
-    """Return the object at `start` as valid UTF-8 JSON, and its end. None if it is past repair."""
-    return _Search(text, form).run(start) if text.startswith("{", start) else None
 
 
 class _Search:
@@ -89,7 +99,7 @@ class _Search:
         return None
 
     def _past_member(self, place: _Place) -> Iterator[_Place]:
-        """Yield the places that can come after this one's member, or after its closing bracket."""
+        """Yield each possible state after the next member or closing bracket."""
         text, (at, opened, keys, swallowed, doubt, written) = self._text, place
         gap_end = _end_of(_SPACE_AND_COMMAS, text, at)
         if text.startswith(_CLOSER[opened[-1]], gap_end):
@@ -125,7 +135,7 @@ class _Search:
             yield _Place(end, opened, keys, swallowed, doubt, written)
 
     def _string_ends(self, start: int, opened: str, own: str | None) -> Iterator[tuple[int, bool]]:
-        """Yield JSON's own end, then those that close the string's brackets, then the others."""
+        """Yield a string's possible ends, the likeliest first, and whether each is unbalanced."""
         text, after = self._text, _AFTER_STRING[opened[-1]]
         proper = _STRING.match(text, start)
         if proper and after.match(text, proper.end()):
@@ -140,7 +150,7 @@ class _Search:
                 lowest = min(lowest, depth)
             elif follows := after.match(text, mark.end()):
                 is_balanced = depth == lowest == 0
-                # A label may quote an event, but then whole. Part of one is the next event's.
+                # A name may quote a whole event. A "ph" in unbalanced text is the next event's.
                 if is_balanced or not phases:
                     doubt = (not is_balanced) + 2 * self._is_odd_key(follows, own)
                     if doubt:
@@ -156,17 +166,6 @@ class _Search:
         return own is not None and follows[1] not in self._form.known
 
 
-def with_paths_restored(names: list[str]) -> tuple[list[str], list[bool]]:
-    """Undo the escapes that a Windows path makes by chance, as `lib\\nn\\functional.py` does.
-
-    That is valid JSON, so no parser can tell. Also return which names changed.
-    """
-    restored = [
-        name.translate(_AS_WRITTEN) if _PATH_READ_AS_ESCAPES.match(name) else name for name in names
-    ]
-    return restored, list(map(operator.is_not, restored, names))
-
-
 def _end_of(anything: re.Pattern[str], text: str, at: int) -> int:
     return found.end() if (found := anything.match(text, at)) else at
 
@@ -177,7 +176,7 @@ def _literal(word: str) -> str | None:
 
 
 def _as_json(content: str) -> str:
-    """One quote or backslash that is not escaped shows that none is: they are all text."""
+    """Return a JSON string. If one quote or backslash is unescaped, all are literal text."""
     content = content.encode("latin-1").decode(errors="replace")
     if "\\" in content and _VALID_ESCAPES.fullmatch(content):
         content = _SURROGATE.sub("\ufffd", json.loads(f'"{content}"', strict=False))

@@ -1,4 +1,4 @@
-"""Builds the raw trace from the gathered columns, in one spelling for every era.
+"""Builds the raw trace from the gathered columns: joins B and E events, and drops invalid ones.
 
 It runs on the whole file's columns, so it does not matter where blocks and segments were cut.
 """
@@ -9,13 +9,14 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.formats import limits
 from stepscope.formats.kineto import envelope
-from stepscope.formats.kineto.columns import Gathered, Label, Site
+from stepscope.formats.kineto.columns import Gathered, Site
 from stepscope.formats.kineto.damage import lacking_in
 from stepscope.formats.kineto.document import Document
+from stepscope.formats.kineto.layouts import Label
 from stepscope.formats.kineto.repair import with_paths_restored
 from stepscope.formats.kineto.values import NO_TIME
-from stepscope.formats.limits import INVALID_TIMES, absurd_durations, duplicates, stray_zeros
 from stepscope.formats.values import current_category, identifier, whole_number
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import categorical
@@ -24,102 +25,12 @@ from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.nesting import nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
-BEGIN, END = "B", "E"
+_BEGIN, _END = "B", "E"
 _MERGED_AT_ONCE = 1024
-
 _EVENT_PHASES = ("X", "i", "I", "C")
-# A base time is at most three months before the events.
-_RELATIVE_BELOW_NS = 10**17
 _LISTED = 3
 
-LineKey = tuple[int | str, int | str]
-
-
-@attrs.frozen(eq=False)
-class Pairs:
-    """The rows of both ends of each pair, and the record in `args` that holds the args of both."""
-
-    begins: Ints
-    ends: Ints
-    records: Ints
-    args: ArgStore
-
-
-def join_pairs(columns: Gathered) -> Pairs:
-    """Give each begin in `columns` its duration, and the args of its end, which win."""
-    args = ArgStore(tuple(columns.arg_blocks))
-    if not {BEGIN, END} <= {phase for phase, *_ in columns.sites}:
-        none = np.empty(0, np.int64)
-        return Pairs(none, none, none, args)
-    sites = pd.DataFrame(
-        [
-            (ph, str(name or ""), repr((identifier(pid), identifier(tid))))
-            for ph, _, name, pid, tid in columns.sites
-        ],
-        columns=["phase", "name", "line"],
-    )
-    site, time_ns = np.frombuffer(columns.site, np.int32), np.frombuffer(columns.start_ns, np.int64)
-    is_begin, is_end = (sites["phase"].to_numpy() == phase for phase in (BEGIN, END))
-    rows = np.flatnonzero((is_begin | is_end)[site] & (time_ns != NO_TIME))
-    begins, ends = rows[_matched(_stacks(sites)[site[rows]], time_ns[rows], is_begin[site[rows]])]
-    np.frombuffer(columns.duration_ns, np.int64)[begins] = time_ns[ends] - time_ns[begins]
-    for field in columns.fields.values():
-        field.overwrite(begins, ends)
-    return Pairs(begins, ends, *_with_merged_args(args, begins, ends))
-
-
-def _stacks(sites: pd.DataFrame) -> Ints:
-    """Number the stack of each site: its thread, and its name where the thread's ends repeat it.
-
-    With names, an end that is lost costs only its own pair.
-    """
-    begins, ends = (sites[sites["phase"] == phase] for phase in (BEGIN, END))
-    repeating = sites["line"].isin(ends.merge(begins, on=["line", "name"])["line"])
-    by_name = repeating & ~sites["line"].isin(ends["line"][ends["name"] == ""])
-    return sites.groupby(["line", sites["name"].where(by_name, "")]).ngroup().to_numpy()
-
-
-def _matched(stack: Ints, time_ns: Ints, is_begin: Mask) -> Ints:
-    """Return two rows: the positions of the begins, and of their ends.
-
-    Only the file's order tells events of equal times apart. So it counts where it follows the
-    times, or gives pairs that nest with none left over. Other stacks go by time.
-    """
-    order = np.argsort(stack, kind="stable")
-    same_stack, elapsed_ns = np.diff(stack[order]) == 0, np.diff(time_ns[order])
-    begins, ends = pairs = _closed_in(order, stack, is_begin)
-    spans = Spans(time_ns[begins], np.maximum(time_ns[begins], time_ns[ends]))
-    nests = (time_ns[ends] >= spans.start) & (nest_and_cross(spans, stack[begins])[1] == NO_LINK)
-    misfits = np.delete(stack, pairs[:, nests].ravel())
-    by_time = np.isin(
-        stack, np.intersect1d(misfits, stack[order[1:]][same_stack & (elapsed_ns < 0)])
-    )
-    # At equal times an end comes first, unless it directly follows a begin of that time.
-    is_late = is_begin.copy()
-    is_late[order[1:]] |= same_stack & (elapsed_ns == 0) & is_begin[order[:-1]]
-    return _closed_in(np.lexsort((is_late & by_time, time_ns * by_time, stack)), stack, is_begin)
-
-
-def _closed_in(order: Ints, stack: Ints, is_begin: Mask) -> Ints:
-    """An end closes the latest open begin, which is the event before it at the same depth."""
-    opens = is_begin[order]
-    depth = np.cumsum(np.where(opens, 1, -1)) + ~opens
-    by_depth = np.lexsort((depth, stack[order]))
-    order, depth, opens = order[by_depth], depth[by_depth], opens[by_depth]
-    is_pair = opens[:-1] & ~opens[1:] & (np.diff(depth) == 0) & (np.diff(stack[order]) == 0)
-    pairs = np.stack([order[:-1][is_pair], order[1:][is_pair]])
-    return pairs[:, np.argsort(pairs[0])]
-
-
-def _with_merged_args(args: ArgStore, begins: Ints, ends: Ints) -> tuple[Ints, ArgStore]:
-    records, merged = begins.copy(), args
-    rows = np.flatnonzero(args.numbered(ends) != 0)  # 0 stands for no args
-    for first in range(0, len(rows), _MERGED_AT_ONCE):
-        some = rows[first : first + _MERGED_AT_ONCE]
-        both = zip(args.get(begins[some]), args.get(ends[some]), strict=True)
-        merged = merged.extended([begin | end for begin, end in both])
-    records[rows] = len(args) + np.arange(len(rows))
-    return records, merged
+_LineKey = tuple[int | str, int | str]
 
 
 def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
@@ -127,7 +38,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     site = np.frombuffer(columns.site, np.int32)
     start_ns = np.frombuffer(columns.start_ns, np.int64)
     duration_ns = np.frombuffer(columns.duration_ns, np.int64)
-    pairs = join_pairs(columns)
+    pairs = _join_pairs(columns)
     args = pairs.args
 
     def where(test: list[bool]) -> Mask:
@@ -141,13 +52,13 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     if any(stretched := [one[:2] == ("X", "cpu_instant_event") for one in sites]):
         duration_ns[where(stretched)] = 0
     timed = is_event & (start_ns != NO_TIME) & (duration_ns >= 0)
-    timed &= ~stray_zeros(start_ns, duration_ns, timed)
-    timed &= ~absurd_durations(start_ns, duration_ns, timed)
+    timed &= ~limits.stray_zeros(start_ns, duration_ns, timed)
+    timed &= ~limits.absurd_durations(start_ns, duration_ns, timed)
     alike: list[Ints] = [site, start_ns, duration_ns, *columns.ids()]
-    kept = timed & ~duplicates(alike, timed, args.numbered)
+    kept = timed & ~limits.duplicates(alike, timed, args.numbered)
     names = ["" if one[2] is None else str(one[2]) for one in sites]
     names, is_path = with_paths_restored(names)
-    # An unfinished step has a diagnostic of its own, and instants carry the mark for no reason.
+    # Steps have their own diagnostic, and the profiler marks even instants as unfinished.
     unfinished = np.array(columns.unfinished, np.int64)
     unfinished = unfinished[kept[unfinished] & (duration_ns[unfinished] > 0)]
     of_unfinished = [names[one] for one in site[unfinished].tolist()]
@@ -156,9 +67,9 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     damage, metadata = document.damage, document.metadata
     damage.malformed += columns.without_phase
     damage.repaired = max(damage.repaired, int((where(is_path) & kept).sum()))
-    is_relative = kept.any() and start_ns[kept.argmax()] < _RELATIVE_BELOW_NS
+    is_relative = kept.any() and start_ns[kept.argmax()] < limits.SINCE_THE_EPOCH_NS
 
-    def names_given_by(event: str) -> dict[LineKey, str]:
+    def names_given_by(event: str) -> dict[_LineKey, str]:
         naming = np.flatnonzero(where([(one[0], one[2]) == ("M", event) for one in sites]))
         return {
             _line_key(sites[site[row]][3:]): str(found["name"]).strip()
@@ -171,7 +82,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     used = np.bincount(site[kept], minlength=len(sites)) > 0
     used_sites = [sites[position] for position in np.flatnonzero(used)]
     site = (np.cumsum(used, dtype=np.int32) - 1)[site[kept]]
-    line_of: dict[LineKey, int] = {}
+    line_of: dict[_LineKey, int] = {}
     line_at = {
         place: line_of.setdefault(_line_key(place), len(line_of))
         for place in dict.fromkeys(one[3:] for one in used_sites)
@@ -203,7 +114,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
         plane_names={process: name for (process, _), name in process_names.items()},
         diagnostics=(
             *damage.diagnostics(lacking_in(metadata, is_relative=bool(is_relative))),
-            Diagnostic("invalid_times", is_event.sum() - timed.sum(), INVALID_TIMES),
+            Diagnostic("invalid_times", is_event.sum() - timed.sum(), limits.INVALID_TIMES),
             Diagnostic(
                 "duplicate_events",
                 timed.sum() - kept.sum(),
@@ -243,8 +154,96 @@ def _category(site: Site) -> str:
         return current_category(str(cat))
     if pid == "CPU functions":  # the legacy autograd profiler
         return "cpu_op"
-    return "" if ph in ("X", BEGIN) else "instant"
+    return "" if ph in ("X", _BEGIN) else "instant"
 
 
-def _line_key(place: tuple[Label, Label]) -> LineKey:
+def _line_key(place: tuple[Label, Label]) -> _LineKey:
     return identifier(place[0]), identifier(place[1])
+
+
+@attrs.frozen(eq=False)
+class _Pairs:
+    """The rows of matching B and E events, and the record in `args` with their merged args."""
+
+    begins: Ints
+    ends: Ints
+    records: Ints
+    args: ArgStore
+
+
+def _join_pairs(columns: Gathered) -> _Pairs:
+    """Give each B event its duration, and the args of its E event, which override its own."""
+    args = ArgStore(tuple(columns.arg_blocks))
+    if not {_BEGIN, _END} <= {phase for phase, *_ in columns.sites}:
+        none = np.empty(0, np.int64)
+        return _Pairs(none, none, none, args)
+    sites = pd.DataFrame(
+        [
+            (ph, str(name or ""), repr((identifier(pid), identifier(tid))))
+            for ph, _, name, pid, tid in columns.sites
+        ],
+        columns=["phase", "name", "line"],
+    )
+    site, time_ns = np.frombuffer(columns.site, np.int32), np.frombuffer(columns.start_ns, np.int64)
+    is_begin, is_end = (sites["phase"].to_numpy() == phase for phase in (_BEGIN, _END))
+    rows = np.flatnonzero((is_begin | is_end)[site] & (time_ns != NO_TIME))
+    begins, ends = rows[_matched(_stacks(sites)[site[rows]], time_ns[rows], is_begin[site[rows]])]
+    np.frombuffer(columns.duration_ns, np.int64)[begins] = time_ns[ends] - time_ns[begins]
+    for field in columns.fields.values():
+        field.overwrite(begins, ends)
+    return _Pairs(begins, ends, *_with_merged_args(args, begins, ends))
+
+
+def _stacks(sites: pd.DataFrame) -> Ints:
+    """Return the stack on which each site's B and E events are matched.
+
+    A thread has one stack for each name if its E events repeat the names, so that a lost E event
+    costs only its own pair. Otherwise it has a single stack.
+    """
+    begins, ends = (sites[sites["phase"] == phase] for phase in (_BEGIN, _END))
+    repeating = sites["line"].isin(ends.merge(begins, on=["line", "name"])["line"])
+    by_name = repeating & ~sites["line"].isin(ends["line"][ends["name"] == ""])
+    return sites.groupby(["line", sites["name"].where(by_name, "")]).ngroup().to_numpy()
+
+
+def _matched(stack: Ints, time_ns: Ints, is_begin: Mask) -> Ints:
+    """Return two rows: the positions of the B events, and of their E events.
+
+    Only file order can break ties in time. So a stack is matched in file order if that follows the
+    times, or gives nested pairs with no event left over. Any other stack is sorted by time.
+    """
+    order = np.argsort(stack, kind="stable")
+    same_stack, elapsed_ns = np.diff(stack[order]) == 0, np.diff(time_ns[order])
+    begins, ends = pairs = _closed_in(order, stack, is_begin)
+    spans = Spans(time_ns[begins], np.maximum(time_ns[begins], time_ns[ends]))
+    nests = (time_ns[ends] >= spans.start) & (nest_and_cross(spans, stack[begins])[1] == NO_LINK)
+    misfits = np.delete(stack, pairs[:, nests].ravel())
+    by_time = np.isin(
+        stack, np.intersect1d(misfits, stack[order[1:]][same_stack & (elapsed_ns < 0)])
+    )
+    # At equal times an end comes first, unless it directly follows a begin of that time.
+    is_late = is_begin.copy()
+    is_late[order[1:]] |= same_stack & (elapsed_ns == 0) & is_begin[order[:-1]]
+    return _closed_in(np.lexsort((is_late & by_time, time_ns * by_time, stack)), stack, is_begin)
+
+
+def _closed_in(order: Ints, stack: Ints, is_begin: Mask) -> Ints:
+    """Pair each E event with the latest open B: the previous event at the same depth."""
+    opens = is_begin[order]
+    depth = np.cumsum(np.where(opens, 1, -1)) + ~opens
+    by_depth = np.lexsort((depth, stack[order]))
+    order, depth, opens = order[by_depth], depth[by_depth], opens[by_depth]
+    is_pair = opens[:-1] & ~opens[1:] & (np.diff(depth) == 0) & (np.diff(stack[order]) == 0)
+    pairs = np.stack([order[:-1][is_pair], order[1:][is_pair]])
+    return pairs[:, np.argsort(pairs[0])]
+
+
+def _with_merged_args(args: ArgStore, begins: Ints, ends: Ints) -> tuple[Ints, ArgStore]:
+    records, merged = begins.copy(), args
+    rows = np.flatnonzero(args.numbered(ends) != 0)  # 0 stands for no args
+    for first in range(0, len(rows), _MERGED_AT_ONCE):
+        some = rows[first : first + _MERGED_AT_ONCE]
+        both = zip(args.get(begins[some]), args.get(ends[some]), strict=True)
+        merged = merged.extended([begin | end for begin, end in both])
+    records[rows] = len(args) + np.arange(len(rows))
+    return records, merged

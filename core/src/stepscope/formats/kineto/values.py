@@ -1,4 +1,4 @@
-"""The values of one key in many events, cut from the text with no Python object for each."""
+"""Cuts the values of one key out of many events, and converts times, with no Python loop."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stepscope.formats.limits import LATEST_NS
 from stepscope.spans.sets import Ints
 
 NO_TIME = np.iinfo(np.int64).min
@@ -18,12 +19,12 @@ NO_TIME = np.iinfo(np.int64).min
 # Below this many microseconds a float is within half a nanosecond of the number written.
 _FLOATS_ARE_EXACT = 2**43
 # Start plus duration must fit in 64 bits as nanoseconds.
-_LARGEST = 2**62 // 1000
+_LARGEST = LATEST_NS // 1000
 
 
 @attrs.frozen
 class Written:
-    """`rows` are the events that have the key, of `size` in all, and `texts` their JSON."""
+    """One key's values in `size` events. `rows` have the key, and `texts` is their raw JSON."""
 
     size: int
     rows: Ints
@@ -31,7 +32,7 @@ class Written:
 
     @classmethod
     def at(cls, text: bytes, starts: Ints, lengths: Ints) -> "Written":
-        """A length of 0 stands for an event without the key."""
+        """Cut the values out of `text`. A length of 0 marks an event without the key."""
         rows = np.flatnonzero(lengths)
         edges = np.zeros(2 * len(rows) + 1, np.int32)
         edges[1::2] = starts = starts[rows]
@@ -40,7 +41,7 @@ class Written:
         return cls(len(lengths), rows, gaps_and_values.take(np.arange(1, len(edges), 2)))
 
     def spread(self, values: Ints, absent: int) -> Ints:
-        """Return a value for every event, from those of the rows."""
+        """Expand `values`, one for each of `rows`, to all events. The others get `absent`."""
         if len(values) == self.size:
             return values
         spread = np.full(self.size, absent, values.dtype)
@@ -57,22 +58,18 @@ class Written:
         """Return the texts as an array of this kind, or None if one is anything else."""
         wanted = pa.from_numpy_dtype(kind)
         with suppress(pa.ArrowInvalid):
-            self.texts[:1].cast(wanted)  # Arrow is slow to fail on many
+            self.texts[:1].cast(wanted)  # Arrow is slow to fail on a long array
             return self.texts.cast(wanted).to_numpy()
         return None
 
     def decoded(self, kind: Any) -> list[Any]:
-        return decode_each(self.texts.to_numpy(False).tolist(), kind)
+        return _decode_each(self.texts.to_numpy(False).tolist(), kind)
 
 
 def distinct(texts: Any) -> tuple[Ints, list[bytes]]:
-    """Return the position of each text of an Arrow array among the distinct ones, and those."""
+    """Return each text's index into the distinct texts of an Arrow array, and those texts."""
     encoded = texts.dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
-
-
-def decode_each(texts: list[bytes], kind: Any) -> list[Any]:
-    return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[kind], strict=False)
 
 
 def slices_of(text: Any, edges: Ints) -> Any:
@@ -81,21 +78,23 @@ def slices_of(text: Any, edges: Ints) -> Any:
     return pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
 
 
-def of_written(written: Written) -> Ints:
-    """Return a time for each event. A missing or impossible one is NO_TIME."""
+def times_of(written: Written) -> Ints:
+    """Convert microseconds to nanoseconds. A missing or impossible time becomes NO_TIME."""
     if (whole := written.numbers(np.int64)) is not None:
         return written.spread(_from_integers(whole), NO_TIME)
     if (floats := written.numbers(np.float64)) is None:
-        # Through text, which takes null for NaN and a huge integer for infinity.
+        # Converting through text turns a huge integer into infinity instead of raising.
         numbers = written.decoded(int | float | None)
         floats = np.array([str("nan" if one is None else one) for one in numbers], np.float64)
     times = _from_floats(floats)
     if len(rough := np.flatnonzero(times >= _FLOATS_ARE_EXACT * 1000)):
-        times[rough] = of_decimals(decode_each(written.texts.take(rough).to_pylist(), Decimal))
+        times[rough] = times_of_decimals(
+            _decode_each(written.texts.take(rough).to_pylist(), Decimal)
+        )
     return written.spread(times, NO_TIME)
 
 
-def of_decimals(values: Iterable[Decimal | None]) -> Ints:
+def times_of_decimals(values: Iterable[Decimal | None]) -> Ints:
     return np.fromiter(
         (
             round(one * 1000)
@@ -105,6 +104,10 @@ def of_decimals(values: Iterable[Decimal | None]) -> Ints:
         ),
         np.int64,
     )
+
+
+def _decode_each(texts: list[bytes], kind: Any) -> list[Any]:
+    return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[kind], strict=False)
 
 
 def _from_integers(whole: Ints) -> Ints:

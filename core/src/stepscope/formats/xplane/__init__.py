@@ -1,4 +1,4 @@
-"""Reads the XPlane files of TensorFlow and JAX, and the JSON that they convert from them."""
+"""The plugin that reads the XPlane files of TensorFlow and JAX, and JSON converted from them."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.specs import HOOK_API, hookimpl
 from stepscope.model.raw import RawTrace
 
-# There is no magic number. A file starts with a plane's id and name, or with a message.
+# XPlane has no magic number. A file starts with a plane's id and name, or an error or host name.
 _SIZE = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _START = re.compile(rb"\x0a%b(\x08%b)?\x12%b[/#A-Za-z][ -~]{3}" % (_SIZE, _SIZE, _SIZE))
 _NO_PLANE_FIRST = re.compile(rb"[\x12\x1a\x22]%b[ -~]" % _SIZE)
@@ -18,30 +18,26 @@ STEPSCOPE_NAME = "xplane"
 STEPSCOPE_API = HOOK_API
 
 
+@hookimpl
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
+    if not (is_binary := is_xplane(source)) and not _is_converted(source):
+        return None
+    from stepscope.formats.xplane import profile  # protobuf is slow to import
+
+    return (profile.read_binary if is_binary else profile.read_converted)(source, fields)
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> Header | None:
+    return Header() if is_xplane(source) or _is_converted(source) else None
+
+
 def is_xplane(source: Source) -> bool:
     named = ".xplane" in source.path.suffixes
     return bool(_START.match(source.head) or (named and _NO_PLANE_FIRST.match(source.head)))
 
 
-def is_converted(source: Source) -> bool:
+def _is_converted(source: Source) -> bool:
     # PyTorch gives every event a category, and the converter none.
     is_plain = re.search(rb'"cat"\s*:|"schemaVersion"', source.head) is None
     return is_plain and envelope.is_json(source) and _SIGNS.search(source.head) is not None
-
-
-@hookimpl
-def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTrace | None:
-    if is_xplane(source):
-        from stepscope.formats.xplane.profile import read_binary
-
-        return read_binary(source, fields)
-    if is_converted(source):
-        from stepscope.formats.xplane.profile import read_converted
-
-        return read_converted(source, fields)
-    return None
-
-
-@hookimpl
-def stepscope_read_header(source: Source) -> Header | None:
-    return Header() if is_xplane(source) or is_converted(source) else None

@@ -1,4 +1,4 @@
-"""XPlane has no categories. This makes them from each event's line, name and stats."""
+"""Derives each event's category, which XPlane lacks, from its line, name and stats."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from stepscope.spans.sets import NO_LINK, Mask
 HOST_PLANE = "/host:CPU"
 
 _NUMBERED_DEVICE = re.compile(r"/device:(?!CUSTOM)\w+:(\d{1,9})$")
-# In old files the first id of derived lines is a signed 32-bit number. The seventh is not derived.
+# The ids of derived lines count from 0xDEADBEEF, signed in old files. Offset 6 is not derived.
 _DERIVED_IDS = {first + n for first in (0xDEADBEEF, 0xDEADBEEF - 2**32) for n in (*range(6), 7)}
 _PER_STREAM = r"( - from #.*)?$"
 _ALWAYS_DERIVED = re.compile(
@@ -29,7 +29,7 @@ TF_OP = r"^[A-Za-z0-9.][\w./>-]*:[A-Z_]\w*$"
 
 _DATA_FUNCTION = r"^InstantiatedCapturedFunction::Run"
 _INPUT_PIPELINE = rf"^(Iterator::|(Prefetch|MapAndBatch|Parallel\w+)Produce)|{_DATA_FUNCTION}"
-# They last as long as the work that they wait for, so they are no work themselves.
+# These calls only wait for other work, so they do not count as work.
 _WRAPPER = (
     r"^(Eager(Local|Kernel)?Execute|TFE_Py_\w*Execute|KernelAndDeviceFunc::Run)|"
     rf"{GRAPH_RUN}|(?i:\bawait\b|\bwait for\b|block_?(host_?)?until_?(ready|done))"
@@ -41,7 +41,7 @@ def is_device(plane: str) -> bool:
 
 
 def process_of(plane: str, taken: Iterable[object]) -> int | str:
-    """Return a device's number. Any other plane, or a second with the number, has its name."""
+    """Return a device's number, or the plane's name if it is no device or the number is taken."""
     number = _NUMBERED_DEVICE.search(plane)
     return int(number[1]) if number and int(number[1]) not in taken else plane
 
@@ -51,7 +51,10 @@ def is_stream(line: str) -> bool:
 
 
 def is_stored_timeline(plane: str, line: str, line_id: int | str, has_streams: bool) -> bool:
-    """An accelerator that is no GPU and has no streams records its own steps, modules and ops."""
+    """Whether the profiler derived this line from others, so that its events are not work.
+
+    On a device that is no GPU and has no streams, such as a TPU, steps and ops are recorded.
+    """
     if _ALWAYS_DERIVED.search(line):
         return True
     if is_device(plane) and "/device:GPU:" not in plane and not has_streams:
@@ -62,7 +65,7 @@ def is_stored_timeline(plane: str, line: str, line_id: int | str, has_streams: b
 def categorize(
     events: pd.DataFrame, line_names: Sequence[str], is_device_line: Sequence[bool]
 ) -> "pd.Series":
-    """Where nothing is known of a device's event, its category is its line's name."""
+    """Return each event's category. A device event that no test matches gets its line's name."""
     line = ints(events, "line")
 
     def on_lines(pattern: str) -> Mask:
@@ -96,7 +99,7 @@ def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask
 
 
 def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
-    """The first test that holds decides."""
+    """Return the categories of host events with their rows. The first match wins."""
 
     def named(pattern: str) -> Mask:
         return matching(events, "name", pattern)

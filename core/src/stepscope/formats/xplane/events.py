@@ -26,7 +26,7 @@ _Gatherer = tuple[Callable[[int], None], Callable[[object], None], bool]
 
 
 class StatTable:
-    """The names of a plane's stats."""
+    """Decodes stats, using one plane's table of stat names."""
 
     def __init__(self, plane: Any) -> None:
         known = plane.stat_metadata.items()
@@ -57,8 +57,8 @@ def _decoded(content: bytes) -> object:
 
 
 @attrs.frozen(eq=False)
-class StatBlock:
-    """Part of a line. `shared` has the args that all events of one kind have."""
+class _StatBlock:
+    """The args of part of a line, decoded on demand. `shared` has those of each kind of event."""
 
     records: int
     message: Packed
@@ -75,20 +75,20 @@ class StatBlock:
 
 
 class EventColumns:
-    """The events so far. An event has its display name, and any other name as `long_name`."""
+    """Gathers events into columns. `name` is the display name, and `long_name` any other name."""
 
     def __init__(self, fields: Sequence[EventField]) -> None:
         self._column_of: defaultdict[str, list[str]] = defaultdict(list)
         for field in fields:
             self._column_of[field.arg].append(field.column)
         self._own = {field.column: SparseColumn(field.type) for field in fields}
-        # Rows of these are kinds of event, whose stats hold for each event of the kind.
+        # These have a row for each kind of event, whose stats apply to all its events.
         self._shared = {field.column: SparseColumn(field.type) for field in fields}
         self._names: list[str] = []
         self._times = {column: array("q") for column in ("start_ns", "end_ns")}
         self._kind, self._line = array("i"), array("i")
         self._aggregates = array("i")
-        self._blocks: list[StatBlock] = []
+        self._blocks: list[_StatBlock] = []
 
     def add(self, plane: PackedPlane, lines: Sequence[tuple[int, PackedLine]]) -> None:
         """Add these lines of a plane, each under the number given with it."""
@@ -107,7 +107,7 @@ class EventColumns:
                 keys = self._add_times(events, line.head.timestamp_ns)
                 self._kind.extend(map(kind_of.__getitem__, keys.tolist()))
                 self._line.extend([number] * size)
-                self._blocks.append(StatBlock(size, message, table, shared))
+                self._blocks.append(_StatBlock(size, message, table, shared))
         for key in kind_of:
             shared[key] = self._add_kind(plane.head.event_metadata[key], table)
 
@@ -135,8 +135,7 @@ class EventColumns:
         # Rounding the end, and not the duration, keeps a child inside its parent.
         for column, time_ps in (("start_ns", offset_ps), ("end_ns", offset_ps + duration_ps)):
             self._times[column].frombytes((origin_ns + (time_ps + 500) // 1000).tobytes())
-        found: Ints = keys
-        return found
+        return np.asarray(keys)
 
     def _add_kind(self, kind: Any, table: StatTable) -> Args:
         args = table.args(kind.stats)
@@ -150,20 +149,20 @@ class EventColumns:
         return args
 
     def finish(self) -> tuple[pd.DataFrame, ArgStore, Ints]:
-        """Return the events, their args, and the rows of those that are totals with no start."""
+        """Return the events, their args, and the rows of aggregated events, which have no start."""
         kind = np.frombuffer(self._kind, np.int32)
         events = {
             **{column: np.frombuffer(times, np.int64) for column, times in self._times.items()},
             "name": texts_at(kind, self._names),
             "line": np.frombuffer(self._line, np.int32),
             "record": np.arange(len(kind), dtype=np.int32),
-            **{column: self._column(column, kind) for column in list(self._own)},
+            **{column: self._column(column, kind) for column in self._own},
         }
         aggregates = np.frombuffer(self._aggregates, np.int32)
         return pd.DataFrame(events, copy=False), ArgStore(tuple(self._blocks)), aggregates
 
     def _column(self, name: str, kind: Ints) -> "pd.Series":
-        own, shared = self._own.pop(name).finish(len(kind)), self._shared[name]
+        own, shared = self._own[name].finish(len(kind)), self._shared[name]
         if not shared.rows:
             return own
         of_kind = shared.finish(len(self._names)).take(kind).reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""Gives the events of an XPlane file, or of its JSON, the columns that the stages work on."""
+"""Turns the stats of XPlane events into the pipeline's columns: category, op, links and steps."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,7 +22,7 @@ from stepscope.spans.nesting import nearest, nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 _IMPLIED_LEVELS = {r"^(OrbaxServing::)?ProcessBatch$": 2, rf"^BatchingSessionRun$|{GRAPH_RUN}": 1}
-# Context types in a file are not negative, so these are free for the links that it only implies.
+# Context types for the links that a file only implies. A file's own types are never negative.
 _SAME_RUN, _SAME_ITERATION = -1, -2
 
 KEPT_STATS = (
@@ -60,7 +60,6 @@ _USED_UP = (
     EventField("allocation_details", "memalloc_details", str),
     EventField("allocation_details", "MemFree_details", str),
 )
-STATS = (*KEPT_STATS, *_USED_UP)
 
 _ADD_MARKERS = (
     "Wrap each step in jax.profiler.StepTraceAnnotation('train', step_num=n), or in "
@@ -80,7 +79,44 @@ _ADVICE = {
 }
 
 
-def links(events: pd.DataFrame, process: Ints) -> dict[str, "pd.Series"]:
+def with_stats(fields: Sequence[EventField]) -> list[EventField]:
+    return list(dict.fromkeys([*fields, *KEPT_STATS, *_USED_UP]))
+
+
+def interpret(
+    raw: RawTrace,
+    fields: Sequence[EventField],
+    stored_timelines: int,
+    programs: Mapping[str, bytes],
+    process_ids: Mapping[int | str, int],
+) -> RawTrace:
+    """Derive the columns. `raw` has those of `with_stats(fields)`, and names for its planes."""
+    line = ints(raw.events, "line")
+    is_device_line = [is_device(raw.plane_names[one.process]) for one in raw.lines]
+    process = np.array([process_ids.get(one.process, 0) for one in raw.lines], np.int64)[line]
+
+    events = name_tf_ops(raw.events)
+    events["category"] = categorize(events, [one.name or "" for one in raw.lines], is_device_line)
+    events = events.assign(**describe_ops(events, programs))
+    events = events.assign(**_links(events, process))
+    events = events.assign(**_roots(events, ~np.array(is_device_line, bool)[line]))
+    used_up = {field.column for field in _USED_UP} - {field.column for field in fields}
+    note = Diagnostic(
+        "stored_timelines",
+        stored_timelines,
+        "Events on derived lines in the file are not work. They are left out and derived again.",
+        warning=False,
+    )
+    return attrs.evolve(
+        raw,
+        events=events.drop(columns=list(used_up)),
+        plane_names={**raw.plane_names, None: HOST_PLANE},
+        advice=_ADVICE,
+        diagnostics=(*raw.diagnostics, note),
+    )
+
+
+def _links(events: pd.DataFrame, process: Ints) -> dict[str, "pd.Series"]:
     """Return `producer` and `consumer`: one number for each process, context type and id."""
     has_id, run = present(events, "id"), ints(events, "id")
     executes = matching(events, "name", EXECUTOR) & has_id
@@ -110,7 +146,7 @@ def links(events: pd.DataFrame, process: Ints) -> dict[str, "pd.Series"]:
     }
 
 
-def roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
+def _roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
     """Return `root`, the level of an event that may open a step, with `step_key` and its number."""
     eligible = on_host & ~among(events, "category", ["input_pipeline"])
     is_marker = among(events, "category", ["step_marker"])
@@ -130,7 +166,7 @@ def roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
 
 
 def _keys(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
-    """A function that spans devices runs once for each, under one id. That is one step."""
+    """Return step keys. A function's runs on several devices share an id, and form one step."""
     stored = events["step_key"]
     runs = events.loc[eligible & matching(events, "name", GRAPH_RUN), ["id", "step_key"]]
     if stored.isna().all():
@@ -141,12 +177,12 @@ def _keys(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
 
 
 def _iterations(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
-    """Number the iterations of the graphs that loop, and give each executor event its own."""
+    """Return, for each executor event of a graph that loops, the number of its iteration."""
     runs = events.loc[eligible & matching(events, "name", EXECUTOR), ["id", "iteration"]].dropna()
     runs = runs[runs.groupby("id")["iteration"].transform("max") > 0]
     if runs.empty:
         return runs["id"]
-    # What follows the loop counts as iteration 0 again.
+    # TensorFlow labels the work after the loop as iteration 0 too, so leave that out.
     start_ns, iteration = events["start_ns"][runs.index], runs["iteration"]
     final = iteration == iteration.groupby(runs["id"]).transform("max")
     begun_ns = start_ns.groupby([runs["id"], iteration]).transform("min")
@@ -161,40 +197,3 @@ def _iterations(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
     last = runs["id"].map(runs[runs.index.isin(working)].groupby("id")["iteration"].max())
     runs = runs[(runs["iteration"] <= last).fillna(True)]
     return runs.groupby(["id", "iteration"]).ngroup()
-
-
-def with_stats(fields: Sequence[EventField]) -> list[EventField]:
-    return list(dict.fromkeys([*fields, *STATS]))
-
-
-def interpret(
-    raw: RawTrace,
-    fields: Sequence[EventField],
-    stored_timelines: int,
-    programs: Mapping[str, bytes],
-    process_ids: Mapping[int | str, int],
-) -> RawTrace:
-    """`raw` has the columns of `with_stats(fields)`, and a plane's name for each process."""
-    line = ints(raw.events, "line")
-    is_device_line = [is_device(raw.plane_names[one.process]) for one in raw.lines]
-    process = np.array([process_ids.get(one.process, 0) for one in raw.lines], np.int64)[line]
-
-    events = name_tf_ops(raw.events)
-    events["category"] = categorize(events, [one.name or "" for one in raw.lines], is_device_line)
-    events = events.assign(**describe_ops(events, programs))
-    events = events.assign(**links(events, process))
-    events = events.assign(**roots(events, ~np.array(is_device_line, bool)[line]))
-    used_up = {field.column for field in _USED_UP} - {field.column for field in fields}
-    note = Diagnostic(
-        "stored_timelines",
-        stored_timelines,
-        "Events on derived lines in the file are not work. They are left out and derived again.",
-        warning=False,
-    )
-    return attrs.evolve(
-        raw,
-        events=events.drop(columns=list(used_up)),
-        plane_names={**raw.plane_names, None: HOST_PLANE},
-        advice=_ADVICE,
-        diagnostics=(*raw.diagnostics, note),
-    )

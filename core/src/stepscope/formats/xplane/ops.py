@@ -1,4 +1,4 @@
-"""Gathers what the stats and the programs say of the op behind each event."""
+"""Describes the op behind each event, from its stats and the compiled HLO programs."""
 
 import json
 import re
@@ -30,7 +30,7 @@ _HLO_OPERANDS = re.compile(r"^%\S+ = .*? [a-z][\w-]*\((.*?)\)(?:, [a-z_]+=|$)", 
 _SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})\b")
 
 
-class Symbol(NamedTuple):
+class _Symbol(NamedTuple):
     framework_op: str | None = None
     source: str | None = None
     result_type: str | None = None
@@ -47,42 +47,8 @@ def programs_in(plane: PackedPlane) -> dict[str, bytes]:
     }
 
 
-def symbols_of(program: bytes) -> Mapping[str, Symbol]:
-    """A damaged program has none. Its kernels then keep the names in their own stats."""
-    try:
-        module = Hlo.FromString(program).module
-    except DecodeError:
-        return {}
-    return {
-        text(op.name): Symbol(_name(op.origin), _source(op.origin, module.frames), _type(op.shape))
-        for computation in module.computations
-        for op in computation.instructions
-    }
-
-
-def _name(origin: Any) -> str | None:
-    typed = origin.op_name and origin.op_type
-    return text(origin.op_name + b":" + origin.op_type if typed else origin.op_name) or None
-
-
-def _source(origin: Any, frames: Any) -> str | None:
-    if origin.source_file:
-        return f"{text(origin.source_file)}:{origin.source_line}"
-    if not origin.stack_frame_id:
-        return None
-    try:
-        location = frames.locations[frames.frames[origin.stack_frame_id - 1].location_id - 1]
-        return f"{text(frames.file_names[location.file_name_id - 1])}:{location.line}"
-    except IndexError:
-        return None
-
-
-def _type(shape: Any) -> str | None:
-    return _ELEMENT_TYPES.get((shape.tuple_shapes or [shape])[0].element_type)
-
-
 def name_tf_ops(events: pd.DataFrame) -> pd.DataFrame:
-    """Name `scope/name:Type` by its type, as most files already do through the display name."""
+    """Rename `scope/name:Type` to `Type`, as most files already do through the display name."""
     types = mapped(events["name"], lambda name: type_of(name) if re.match(TF_OP, name) else None)
     return events.assign(
         name=first_present(types, events["name"]).cat.remove_unused_categories(),
@@ -120,12 +86,46 @@ def _modules(events: pd.DataFrame) -> "pd.Series":
 
 
 def _symbols(modules: "pd.Series", ops: "pd.Series", programs: Mapping[str, bytes]) -> pd.DataFrame:
-    table_of = cache(lambda module: symbols_of(programs.get(module, b"")))
+    table_of = cache(lambda module: _symbols_of(programs.get(module, b"")))
 
-    def look_up(module: str, op: str) -> Symbol:
-        return table_of(module).get(innermost(op), Symbol())
+    def look_up(module: str, op: str) -> _Symbol:
+        return table_of(module).get(innermost(op), _Symbol())
 
-    return mapped_pairs(modules, ops, look_up, Symbol._fields)
+    return mapped_pairs(modules, ops, look_up, _Symbol._fields)
+
+
+def _symbols_of(program: bytes) -> Mapping[str, _Symbol]:
+    """Map each instruction to its symbol. A damaged program gives an empty map."""
+    try:
+        module = Hlo.FromString(program).module
+    except DecodeError:
+        return {}
+    return {
+        text(op.name): _Symbol(_name(op.origin), _source(op.origin, module.frames), _type(op.shape))
+        for computation in module.computations
+        for op in computation.instructions
+    }
+
+
+def _name(origin: Any) -> str | None:
+    typed = origin.op_name and origin.op_type
+    return text(origin.op_name + b":" + origin.op_type if typed else origin.op_name) or None
+
+
+def _source(origin: Any, frames: Any) -> str | None:
+    if origin.source_file:
+        return f"{text(origin.source_file)}:{origin.source_line}"
+    if not origin.stack_frame_id:
+        return None
+    try:
+        location = frames.locations[frames.frames[origin.stack_frame_id - 1].location_id - 1]
+        return f"{text(frames.file_names[location.file_name_id - 1])}:{location.line}"
+    except IndexError:
+        return None
+
+
+def _type(shape: Any) -> str | None:
+    return _ELEMENT_TYPES.get((shape.tuple_shapes or [shape])[0].element_type)
 
 
 def _operands(instruction: str) -> str | None:

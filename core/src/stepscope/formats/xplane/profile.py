@@ -1,6 +1,8 @@
 """Reads a profile: a `.xplane.pb` file, or the Chrome JSON that was converted from one."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import attrs
@@ -25,35 +27,6 @@ from stepscope.support.errors import TraceError
 _CAPS = (1_000_000, 5_000_000)
 
 
-class _Planes:
-    """What the planes read so far hold."""
-
-    def __init__(self, fields: Sequence[EventField]) -> None:
-        self.columns = EventColumns(with_stats(fields))
-        self.lines: dict[tuple[int | str, int], RawLine] = {}
-        self.names: dict[int | str | None, str] = {}
-        self.stats: dict[int | str, Args] = {}
-        self.programs: dict[str, bytes] = {}
-        self.stored_timelines = 0
-        self._numbers: dict[tuple[int | str, int], int] = {}
-
-    def add(self, plane: PackedPlane) -> None:
-        taken = [process for process, name in self.names.items() if name != plane.name]
-        process = process_of(plane.name, taken)
-        self.names[process] = plane.name
-        self.stats.setdefault(process, {}).update(StatTable(plane.head).args(plane.head.stats))
-        self.programs |= programs_in(plane)
-        recorded, has_streams = [], any(is_stream(line.name) for line in plane.lines)
-        for line in plane.lines:
-            key = (process, line.head.id)
-            if is_stored_timeline(plane.name, line.name, line.head.id, has_streams):
-                self.stored_timelines += line.events
-            elif line.events:
-                self.lines.setdefault(key, RawLine(*key, line.name or None))
-                recorded.append((self._numbers.setdefault(key, len(self._numbers)), line))
-        self.columns.add(plane, recorded)
-
-
 def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
     space, planes = Space(source), _Planes(fields)
     for plane in space:
@@ -71,8 +44,11 @@ def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
         metadata |= {} if is_device(planes.names[process]) else stats
     started_ns = whole_number(metadata.get("profile_start_time")) or 0
     dropped = sum(whole_number(stats.get("dropped_traces")) or 0 for stats in planes.stats.values())
+    # Lines count from the profile's start in most files, and from the epoch in some.
+    base_time_ns = started_ns if events["start_ns"].max() < started_ns else 0
+    events = events if kept.all() else events[kept].reset_index(drop=True)
     raw = RawTrace(
-        events if kept.all() else events[kept].reset_index(drop=True),
+        events,
         tuple(planes.lines.values()),
         metadata=metadata,
         device_properties={
@@ -80,8 +56,7 @@ def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
             for process, stats in planes.stats.items()
             if isinstance(process, int)
         },
-        # Lines count from the profile's start in most files, and from the epoch in some.
-        base_time_ns=started_ns if events["start_ns"].max() < started_ns else 0,
+        base_time_ns=base_time_ns,
         args=args,
         plane_names=planes.names,
         diagnostics=(
@@ -111,35 +86,9 @@ def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
         ),
     )
     ids = {key: whole_number(stats.get("process_id")) or 0 for key, stats in planes.stats.items()}
-    # A plane that states no process belongs to the one that the others state.
+    # A plane without a process id gets the id that the other planes state.
     ids = {key: number or max(ids.values()) for key, number in ids.items()}
-    del events
     return interpret(raw, fields, planes.stored_timelines, planes.programs, ids)
-
-
-def _with_model(stats: Args) -> Args:
-    return stats | {"name": stats.get("gpu_device_name") or stats.get("device_type_string")}
-
-
-def _joined(messages: list[str]) -> str:
-    return " / ".join(list(dict.fromkeys(messages))[:5])
-
-
-def _nothing_to_read(
-    source: Source, fault: str | None, aggregates: int, messages: list[str]
-) -> TraceError:
-    if fault:
-        cause = f"{fault}, and no whole plane has events. Copy it again, or record again."
-        converted = source.path.parent / source.path.name.replace(".xplane.pb", ".trace.json.gz")
-        if converted != source.path and converted.is_file():
-            cause += f" Or give {converted} alone, which holds most of it."
-    elif aggregates:
-        cause = "the file holds only totals, and no timed events. Give the profile they came from."
-    elif messages:
-        cause = f"the file holds no events. The profiler says: {_joined(messages)}"
-    else:
-        cause = "the file holds no events. Check that the job ran while the profiler was on."
-    return TraceError(f"{source.path}: {cause}")
 
 
 def read_converted(source: Source, fields: Sequence[EventField]) -> RawTrace:
@@ -173,3 +122,57 @@ def read_converted(source: Source, fields: Sequence[EventField]) -> RawTrace:
         diagnostics=(*raw.diagnostics, capped),
     )
     return interpret(raw, fields, int(stored.sum()), {}, {})
+
+
+class _Planes:
+    """Accumulates the events, lines, stats and programs of the planes read so far."""
+
+    def __init__(self, fields: Sequence[EventField]) -> None:
+        self.columns = EventColumns(with_stats(fields))
+        self.lines: dict[tuple[int | str, int], RawLine] = {}
+        self.names: dict[int | str | None, str] = {}
+        self.stats: dict[int | str, Args] = {}
+        self.programs: dict[str, bytes] = {}
+        self.stored_timelines = 0
+        self._number_of: defaultdict[object, int] = defaultdict(count().__next__)
+
+    def add(self, plane: PackedPlane) -> None:
+        taken = [process for process, name in self.names.items() if name != plane.name]
+        process = process_of(plane.name, taken)
+        self.names[process] = plane.name
+        self.stats.setdefault(process, {}).update(StatTable(plane.head).args(plane.head.stats))
+        self.programs |= programs_in(plane)
+        recorded, has_streams = [], any(is_stream(line.name) for line in plane.lines)
+        for line in plane.lines:
+            key = (process, line.head.id)
+            if is_stored_timeline(plane.name, line.name, line.head.id, has_streams):
+                self.stored_timelines += line.events
+            elif line.events:
+                self.lines.setdefault(key, RawLine(*key, line.name or None))
+                recorded.append((self._number_of[key], line))
+        self.columns.add(plane, recorded)
+
+
+def _with_model(stats: Args) -> Args:
+    return stats | {"name": stats.get("gpu_device_name") or stats.get("device_type_string")}
+
+
+def _joined(messages: list[str]) -> str:
+    return " / ".join(list(dict.fromkeys(messages))[:5])
+
+
+def _nothing_to_read(
+    source: Source, fault: str | None, aggregates: int, messages: list[str]
+) -> TraceError:
+    if fault:
+        cause = f"{fault}, and no whole plane has events. Copy it again, or record again."
+        converted = source.path.parent / source.path.name.replace(".xplane.pb", ".trace.json.gz")
+        if converted != source.path and converted.is_file():
+            cause += f" Or give {converted} alone, which holds most of it."
+    elif aggregates:
+        cause = "the file holds only totals, and no timed events. Give the profile they came from."
+    elif messages:
+        cause = f"the file holds no events. The profiler says: {_joined(messages)}"
+    else:
+        cause = "the file holds no events. Check that the job ran while the profiler was on."
+    return TraceError(f"{source.path}: {cause}")

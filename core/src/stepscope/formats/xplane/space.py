@@ -1,7 +1,4 @@
-"""Splits an XPlane file into planes and lines, and leaves the events unparsed and compressed.
-
-They live in a pool of their own, so they clash with no TensorFlow in the process, and need no
-generated code that would tie us to one version of protobuf.
+"""Splits an XPlane file into planes and lines, and keeps their events unparsed and compressed.
 
 A plane's tables of names follow its lines, so no event can be understood until the plane ends.
 """
@@ -19,32 +16,121 @@ from stepscope.hooks.declarations import Source
 from stepscope.model.args import Packed
 from stepscope.support.errors import CutOffError
 
+# A private pool cannot clash with TensorFlow's, and unlike generated code suits any protobuf.
 _SCHEMA = Path(__file__).with_name("xplane.binpb").read_bytes()
 _CLASSES: dict[str, Any] = message_factory.GetMessages(
     descriptor_pb2.FileDescriptorSet.FromString(_SCHEMA).file, descriptor_pool.DescriptorPool()
 )
 
 XSpace = _CLASSES["stepscope.XSpace"]
-XPlane = _CLASSES["stepscope.XPlane"]
+_XPlane = _CLASSES["stepscope.XPlane"]
 XLine = _CLASSES["stepscope.XLine"]
 Hlo = _CLASSES["stepscope.Hlo"]
 
-# The first byte of a plane in a space, and of a line and a kind of event in a plane.
-PLANE_TAG = 0x0A
-LINE_TAG = 0x1A
-KIND_TAG = 0x22
-
+# The protobuf tags of XSpace.planes, XPlane.lines and XPlane.event_metadata.
+_PLANE_TAG, _LINE_TAG, _KIND_TAG = 0x0A, 0x1A, 0x22
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_HEADER = 20
 _BLOCK_BYTES = 256 * 1024
 
 
-class OversizedError(DecodeError):
+@attrs.frozen
+class PackedLine:
+    """`head` is the line's message without events. Each block is a message with some of them."""
+
+    head: Any
+    blocks: list[tuple[int, Packed]]
+
+    @property
+    def name(self) -> str:
+        return text(self.head.display_name or self.head.name)
+
+    @property
+    def events(self) -> int:
+        return sum(count for count, _ in self.blocks)
+
+
+@attrs.frozen
+class PackedPlane:
+    head: Any
+    lines: list[PackedLine]
+
+    @property
+    def name(self) -> str:
+        return text(self.head.name)
+
+
+def text(content: bytes) -> str:
+    return content.decode(errors="replace")
+
+
+class Space:
+    """Iterates over a file's complete planes. Afterwards, `head` has the file's other fields.
+
+    `fault` says why reading stopped early. `skipped` counts event metadata over the size limit.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._wire = _Wire(source.chunks)
+        self.head = XSpace()
+        self.fault: str | None = None
+        self.skipped = 0
+
+    def __iter__(self) -> Iterator[PackedPlane]:
+        wire = self._wire
+        while not wire.at_end():
+            plane = PackedPlane(_XPlane(), [])
+            try:
+                tag, header, size = wire.peek()
+                if tag != _PLANE_TAG:
+                    self.head.MergeFromString(wire.take(header + size))
+                    continue
+                wire.take(header)
+                self._read_plane(plane, wire.position + size)
+            except (EOFError, DecodeError) as error:
+                state = "cut off" if isinstance(error, EOFError) else "damaged"
+                where = f"in the plane {plane.name!r}" if plane.name else "in no named plane"
+                cause = wire.stopped or f"the file is {state}"
+                self.fault = f"{cause} after byte {wire.position:,}, {where}"
+                if isinstance(error, _OversizedError):
+                    self.fault += f", where one event or field is over {LARGEST_EVENT >> 20} MiB"
+                return
+            yield plane
+        self.fault = wire.stopped
+
+    def _read_plane(self, plane: PackedPlane, end: int) -> None:
+        wire = self._wire
+        while wire.position < end:
+            tag, header, size = wire.peek()
+            if wire.position + header + size > end:
+                raise DecodeError("a field is longer than its plane")
+            if tag == _LINE_TAG:
+                wire.take(header)
+                plane.lines.append(self._read_line(wire.position + size))
+            elif tag == _KIND_TAG and header + size > LARGEST_EVENT:
+                # This entry may hold a whole compiled program. The trace is usable without it.
+                wire.skip(header + size)
+                self.skipped += 1
+            else:
+                plane.head.MergeFromString(wire.take(header + size))
+
+    def _read_line(self, end: int) -> PackedLine:
+        line = PackedLine(XLine(), [])
+        for block in self._wire.blocks(end):
+            part = XLine.FromString(block)
+            if part.events:
+                line.blocks.append((len(part.events), Packed.of(block)))
+            part.ClearField("events")
+            line.head.MergeFrom(part)
+        return line
+
+
+class _OversizedError(DecodeError):
     """A field is too large to be held in memory whole."""
 
 
-class Wire:
-    """Raises EOFError if the stream ends inside a field, and DecodeError if it is no protobuf."""
+class _Wire:
+    """Reads protobuf fields. Raises EOFError on a cut-off one, and DecodeError on a bad one."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -62,7 +148,7 @@ class Wire:
 
     def take(self, size: int) -> bytes:
         if size > LARGEST_EVENT:
-            raise OversizedError
+            raise _OversizedError
         if self._fill(size) < size:
             raise EOFError
         taken = bytes(self._buffer[:size])
@@ -127,92 +213,3 @@ def _varint(buffer: bytearray, at: int) -> tuple[int, int]:
         if buffer[at - 1] < 0x80:
             return value, at
     raise DecodeError("a number is too long")
-
-
-@attrs.frozen
-class PackedLine:
-    """`head` is the line's message without events. Each block is a message with some of them."""
-
-    head: Any
-    blocks: list[tuple[int, Packed]]
-
-    @property
-    def name(self) -> str:
-        return text(self.head.display_name or self.head.name)
-
-    @property
-    def events(self) -> int:
-        return sum(count for count, _ in self.blocks)
-
-
-@attrs.frozen
-class PackedPlane:
-    head: Any
-    lines: list[PackedLine]
-
-    @property
-    def name(self) -> str:
-        return text(self.head.name)
-
-
-def text(content: bytes) -> str:
-    return content.decode(errors="replace")
-
-
-class Space:
-    """Iterates over the whole planes. Afterwards `head` has the other fields, and `fault` says
-    why the reading stopped early, if it did. `skipped` counts the kinds that were too large."""
-
-    def __init__(self, source: Source) -> None:
-        self._wire = Wire(source.chunks)
-        self.head = XSpace()
-        self.fault: str | None = None
-        self.skipped = 0
-
-    def __iter__(self) -> Iterator[PackedPlane]:
-        wire = self._wire
-        while not wire.at_end():
-            plane = PackedPlane(XPlane(), [])
-            try:
-                tag, header, size = wire.peek()
-                if tag != PLANE_TAG:
-                    self.head.MergeFromString(wire.take(header + size))
-                    continue
-                wire.take(header)
-                self._read_plane(plane, wire.position + size)
-            except (EOFError, DecodeError) as error:
-                state = "cut off" if isinstance(error, EOFError) else "damaged"
-                where = f"in the plane {plane.name!r}" if plane.name else "in no named plane"
-                cause = wire.stopped or f"the file is {state}"
-                self.fault = f"{cause} after byte {wire.position:,}, {where}"
-                if isinstance(error, OversizedError):
-                    self.fault += f", where one event or field is over {LARGEST_EVENT >> 20} MiB"
-                return
-            yield plane
-        self.fault = wire.stopped
-
-    def _read_plane(self, plane: PackedPlane, end: int) -> None:
-        wire = self._wire
-        while wire.position < end:
-            tag, header, size = wire.peek()
-            if wire.position + header + size > end:
-                raise DecodeError("a field is longer than its plane")
-            if tag == LINE_TAG:
-                wire.take(header)
-                plane.lines.append(self._read_line(wire.position + size))
-            elif tag == KIND_TAG and header + size > LARGEST_EVENT:
-                # A valid file keeps a whole compiled program in one, and is of use without it.
-                wire.skip(header + size)
-                self.skipped += 1
-            else:
-                plane.head.MergeFromString(wire.take(header + size))
-
-    def _read_line(self, end: int) -> PackedLine:
-        line = PackedLine(XLine(), [])
-        for block in self._wire.blocks(end):
-            part = XLine.FromString(block)
-            if part.events:
-                line.blocks.append((len(part.events), Packed.of(block)))
-            part.ClearField("events")
-            line.head.MergeFrom(part)
-        return line
