@@ -65,6 +65,7 @@ def test_an_export_reads_back_to_the_same_tables(tmp_path, command, source, endi
 
 
 @pytest.mark.parametrize("name", ["tf2_v100", "jax_tpu_v6e", "jax_mi300"])
+@pytest.mark.slow
 def test_so_does_that_of_a_reference_trace(shared, tmp_path, name):
     traces = stepscope.load(shared / "xplane" / f"{name}.xplane.pb")
     for ending in ENDINGS:
@@ -74,6 +75,7 @@ def test_so_does_that_of_a_reference_trace(shared, tmp_path, name):
 
 
 @formats
+@pytest.mark.slow
 def test_several_inputs_make_one_file_that_keeps_their_ranks_and_args(job, command, ending):
     command("export", *job.iterdir(), "-o", out := job.with_name(f"out.{ending}"))
 
@@ -98,6 +100,7 @@ def test_a_selection_reads_back_as_the_tables_of_that_selection(job, command, en
 
 
 @formats
+@pytest.mark.slow
 def test_totals_read_back_with_their_counts_and_a_warning(job, command, ending):
     command("export", job, "--aggregate", "-o", out := job.with_name(f"out.{ending}"))
 
@@ -143,6 +146,7 @@ def test_what_the_algebra_made_reads_back(job, edit, ending):
 
 
 @formats
+@pytest.mark.slow
 def test_a_chosen_step_marker_is_kept_and_another_may_be_chosen(job, command, ending):
     out = job.with_name(f"out.{ending}")
     command("export", job, "--step-marker", "^forward$", "-o", out)
@@ -281,6 +285,7 @@ def test_a_parquet_table_is_not_taken_for_a_trace(job, command):
 
 
 @formats
+@pytest.mark.slow
 def test_the_tables_that_read_args_survive_an_export(shared, tmp_path, ending):
     traces = loaded(shared / "cuda/h100_memory_stack.json.gz")
 

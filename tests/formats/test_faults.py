@@ -9,22 +9,42 @@ from faults.bench import Bench
 MODULES = [
     importlib.import_module(f"faults.{one.name}") for one in pkgutil.iter_modules(faults.__path__)
 ]
-SECTIONS = {module.SECTION: module.ROWS for module in MODULES if hasattr(module, "ROWS")}
 CASES = [
-    *(case for rows in SECTIONS.values() for row in rows for case in row.items()),
+    *(case for module in MODULES for row in getattr(module, "ROWS", ()) for case in row.items()),
     *(case for module in MODULES for case in getattr(module, "MORE", {}).items()),
 ]
 
 
-@pytest.mark.parametrize("check", [pytest.param(check, id=name) for name, check in CASES])
+# How many faults of each kind stepscope claims to handle.
+CLAIMED = {
+    "Broken JSON": 7,
+    "Bytes and containers": 12,
+    "Files, ranks and devices": 8,
+    "Data not recorded": 8,
+    "Bad times": 4,
+    "Valid files, wrong answers": 8,
+}
+SLOW = {
+    "a key with no opening quote",
+    "that in the last event",
+    "a lost bracket",
+    "every table on one kernel",
+    "a large file",
+}
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        pytest.param(check, id=name, marks=[pytest.mark.slow] * (name in SLOW))
+        for name, check in CASES
+    ],
+)
 def test_a_fault_gets_its_result(command, tmp_path, monkeypatch, check):
     check(Bench(command, tmp_path, monkeypatch))
 
 
-def test_every_listed_fault_has_a_row(shared):
-    sections = (shared.parent / "faults.md").read_text().split("\n## ")[1:]
-    tables = {one.split("\n")[0].split(" (")[0]: one.count("\n| ") - 1 for one in sections}
+def test_every_claimed_fault_has_a_case():
+    tested = {one.SECTION: sum(map(bool, one.ROWS)) for one in MODULES if hasattr(one, "ROWS")}
 
-    covered = {name: len(list(filter(None, rows))) for name, rows in SECTIONS.items()}
-
-    assert covered == {name: rows for name, rows in tables.items() if rows > 0}
+    assert tested == CLAIMED

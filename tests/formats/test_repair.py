@@ -54,7 +54,7 @@ def test_a_cut_at_each_byte_keeps_just_the_whole_events(chunk_bytes):
         assert (bool(damage.stopped), damage.malformed, damage.lost_metadata) == (True, 0, 0), cut
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
 @given(
     st.sampled_from(list(LAYOUTS)),
     st.sampled_from([bytes, gzip.compress, lzma.compress]),
@@ -87,6 +87,7 @@ def test_a_long_cut_gzip_file_gives_all_that_can_be_decompressed(tmp_path):
         assert len(recorded(load_one(given_as))) == whole_events
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     st.lists(st.sampled_from(PIECES), max_size=12).map("".join),

@@ -16,6 +16,7 @@ STREAM = "Stream #7(Compute)"
 
 
 def test_the_compiled_schema_is_that_of_the_proto_file(tmp_path):
+    pytest.importorskip("grpc_tools", reason="needs grpcio-tools to compile the schema")
     folder = ROOT / "core" / "src" / "stepscope" / "formats" / "xplane"
     flags = ["-I.", f"--descriptor_set_out={tmp_path / 'fresh'}", "xplane.proto"]
     subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *flags], cwd=folder, check=True)
@@ -222,7 +223,8 @@ def test_a_file_with_nothing_to_read_exits_2_with_the_cause(xplane, command, con
     assert cause in result.err
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@pytest.mark.slow
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_no_damage_gives_another_error_than_a_trace_error(xplane, data):
     if not xplane.planes:
