@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepscope.builtin.costs import stepscope_operator_costs
-from stepscope.builtin.costs.attention import band
-from stepscope.builtin.costs.recorded import call_of
+from stepscope import Registry, Term
+from stepscope.analysis import operator_calls
+from stepscope.builtin.pytorch.costs import stepscope_operator_costs
+from stepscope.builtin.pytorch.costs.attention import band
 from stepscope.hooks.declarations import Cost, OperatorCall
 from stepscope.model.vocabulary import Precision
 
@@ -19,6 +20,11 @@ flop_counter = pytest.importorskip("torch.utils.flop_counter")
 
 aten = torch.ops.aten
 BF16, FP8, FP4 = torch.bfloat16, torch.float8_e4m3fn, torch.float4_e2m1fn_x2
+TERMS = Registry(discover=False).hooks.terms()
+
+
+def call_of(name, args):
+    return operator_calls.call_of(name, TERMS.read(Term.INPUT_ARGS, args))
 
 
 def real(*shape, dtype=torch.float32):

@@ -3,13 +3,13 @@
 import attrs
 import numpy as np
 
-from stepscope.advice import fixes
 from stepscope.advice.finders import proposals_for
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.idle_time import shows_cause
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.blame import blaming
 from stepscope.hooks.declarations import Finding
+from stepscope.hooks.manager import BUILT_IN
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
 from stepscope.replay.changes import Change
@@ -44,17 +44,19 @@ def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankPropo
     subject = Subject(trace, scope, explains)
     proposals: dict[str, Proposal] = {}
     worded: dict[str, str] = {}
+    # A built-in plugin words a fix only where neither another plugin nor the finding does.
+    general: dict[str, str] = {}
+    built_in = {one.name for one in scope.hooks.statuses if one.origin == BUILT_IN and one.hooks}
     for plugin, answers in scope.hooks.findings(trace):
         for one in answers:
             if isinstance(one, Finding):
                 with blaming(plugin, f"its finding {one.code!r}"):
                     proposals.setdefault(one.code, _proposed(one, len(subject.events)))
             else:
-                worded.setdefault(one.code, str(one.text))
+                (general if plugin in built_in else worded).setdefault(one.code, str(one.text))
     is_known = not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
     for proposal in proposals_for(subject) if is_known else ():
         proposals.setdefault(proposal.code, proposal)
-    general = fixes.COMPILED if subject.is_compiled else fixes.PYTORCH
     is_inflated = overhead_of(trace).count > 0
     candidates = {
         code: Candidate(
@@ -67,7 +69,7 @@ def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankPropo
         for code, one in proposals.items()
     }
     # The job runs without the profiler, so hiding that one's own time gains nothing.
-    of_profiler = np.flatnonzero(shows_cause(subject.events, "profiler"))
+    of_profiler = np.flatnonzero(shows_cause(trace, "profiler"))
     unprofiled = [Change(of_profiler, 0)] if len(of_profiler) else []
     scenarios = {code: [one.change, *unprofiled] for code, one in proposals.items()}
     scenarios |= {UNPROFILED: unprofiled} if unprofiled else {}

@@ -19,13 +19,13 @@ from stepscope.model.columns import (
     weights,
 )
 from stepscope.model.names import (
-    CALL_STACK,
     has_call_stacks,
     has_place,
     is_users,
     names_its_op,
     op_types,
 )
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, TREE_ROLES, WORK_ROLES, Role
 from stepscope.spans.nesting import climb, depths, enclosing, follow, nearest, nest_among, sum_by
@@ -88,6 +88,7 @@ class CallTree:
     work: pd.DataFrame
     node_of_work: Ints
     args: ArgStore
+    terms: Terms
 
     @property
     def host_ns(self) -> Ints:
@@ -216,7 +217,8 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     if frames is not None and frames.any():
         parent = _nested_together(nodes, parent)
     work = work_of(trace, CAPTURED_CALLS, "xla_op", *OF_ITS_OP, *work_columns)
-    tree = CallTree(nodes, parent, work, follow(node_of_row, ints(work, "launch")), trace.arg_store)
+    node_of_work = follow(node_of_row, ints(work, "launch"))
+    tree = CallTree(nodes, parent, work, node_of_work, trace.arg_store, trace.terms)
     return with_compiled_ops(with_captured_calls(tree, frames is not None))
 
 
@@ -247,22 +249,22 @@ def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
     names = frames["name"].cat.categories.tolist()
     found = np.full(len(spans), NO_LINK)
     for test in (is_users, has_place):
-        offered = frames[among(frames, "name", (name for name in names if test(name)))]
+        offered = frames[among(frames, "name", (name for name in names if test(name, trace.terms)))]
         around = enclosing(spans_of(offered), ints(offered, "line"), spans, line)
         found = np.where(found == NO_LINK, follow(codes(offered, "name"), around), found)
-    return texts_at(found, [name.removeprefix("$") for name in names])
+    return texts_at(found, [trace.terms.without(Term.FRAME_PREFIX, name) for name in names])
 
 
 def _from_call_stacks(trace: Trace, rows: Ints) -> "pd.Series":
     """Before 2022, `with_stack` gave each operator its frames as text, innermost first."""
-    events = trace.events
-    if not has_call_stacks(events, trace.arg_store):
+    events, terms = trace.events, trace.terms
+    if not has_call_stacks(events, trace.arg_store, terms):
         return texts_at(np.full(len(rows), NO_LINK), [])
     operators = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
     records = follow(ints(events, "record"), operators)
-    stack, stacks = trace.arg_store.distinct(records, [CALL_STACK])
-    return texts_at(stack, (_innermost(str(one).split(";")) for one in stacks[CALL_STACK]))
+    stack, stacks = terms.distinct(Term.CALL_STACK_ARGS, trace.arg_store, records)
+    return texts_at(stack, (_innermost(str(one).split(";"), terms) for one in stacks["value"]))
 
 
-def _innermost(frames: list[str]) -> str | None:
-    return next(filter(is_users, frames), None) or next(filter(has_place, frames), None)
+def _innermost(frames: list[str], terms: Terms) -> str | None:
+    return next((one for test in (is_users, has_place) for one in frames if test(one, terms)), None)

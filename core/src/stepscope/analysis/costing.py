@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree
+from stepscope.analysis.operator_calls import call_of
 from stepscope.analysis.passes import backward_operators
-from stepscope.builtin.costs.recorded import call_of
 from stepscope.formats.values import whole_number
 from stepscope.hooks.blame import blaming
 from stepscope.hooks.declarations import Cost, DeviceSpec
 from stepscope.hooks.manager import Hooks
-from stepscope.model.captured_calls import INPUT_ARGS
-from stepscope.model.columns import among, codes, has_role, ints, matching, present
+from stepscope.model.columns import among, codes, has_role, ints, present
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     MATRIX_FAMILIES,
@@ -41,11 +41,6 @@ _HIGHEST: dict[str, int] = {
 # A device does from about 10 to 2,000 operations in the time that it moves a byte. A peak in
 # PFLOP/s or a bandwidth in TB/s is off by 1,000. FP64 may be far slower, and FP4 faster.
 _FEWEST_FLOPS_A_BYTE, _MOST_FLOPS_A_BYTE = 0.9, 8_000
-
-_XLA_ARGS = ("model_flops", "flops", "bytes_accessed", "hlo_category")
-# These take fewer multiplications than the convolution's definition has.
-_SHORTCUT = r"(?i)winograd|fft|_cf32|cgemm|Sp3AsmConv|ConvBinWino"
-_TO_A_PEER = r"PtoP|P2P"
 
 
 def specs_of(trace: Trace, given: str, hooks: Hooks) -> dict[int | None, DeviceSpec | None]:
@@ -162,7 +157,7 @@ def rated_calls(tree: CallTree, hooks: Hooks, on_host: bool) -> pd.DataFrame:
         is_copy
         & (
             among(work, "type", WITH_THE_HOST)
-            | matching(work, "name", _TO_A_PEER)
+            | tree.terms.rows(work, Term.PEER_COPY)
             | present(work, "xla_op")
         )
     )
@@ -189,7 +184,7 @@ def rated_calls(tree: CallTree, hooks: Hooks, on_host: bool) -> pd.DataFrame:
             whole[rows] | on_host
         ),
         is_matrix=among(nodes, "family", MATRIX_FAMILIES)[rows],
-        shortcut=having(matching(work, "name", _SHORTCUT))[rows]
+        shortcut=having(tree.terms.rows(work, Term.SHORTCUT_KERNEL))[rows]
         & among(nodes, "family", [Family.CONVOLUTION])[rows],
     )
 
@@ -199,19 +194,23 @@ def _costs(tree: CallTree, is_operator: Mask, hooks: Hooks) -> tuple[Ints, pd.Da
     nodes = np.flatnonzero(
         is_operator & (present(tree.nodes, "input_shapes") | ("framework_op" in tree.nodes))
     )
-    inputs, values = tree.args.distinct(ints(tree.nodes, "record")[nodes], INPUT_ARGS + _XLA_ARGS)
+    terms = tree.terms
+    keys = list({**terms[Term.INPUT_ARGS], **terms[Term.COST_ARGS]})
+    inputs, values = tree.args.distinct(ints(tree.nodes, "record")[nodes], keys)
     names = tree.nodes["name"].cat.categories.tolist()
     kind = np.full(len(is_operator), -1)
     kind[nodes], pairs = pd.factorize(
         inputs.astype(np.int64) * len(names) + codes(tree.nodes, "name")[nodes]
     )
     recorded = [
-        {key: one for key, one in row.items() if one is not None}
+        {str(key): one for key, one in row.items() if one is not None}
         for row in values.to_dict("records")
     ]
     found: list[Cost | None] = [
-        _xla_cost(args := recorded[pair // len(names)])
-        or hooks.operator_costs(call_of(names[pair % len(names)], args))
+        _stated_cost(args := recorded[pair // len(names)], terms)
+        or hooks.operator_costs(
+            call_of(names[pair % len(names)], terms.read(Term.INPUT_ARGS, args))
+        )
         for pair in pairs.tolist()
     ]
     rows = [
@@ -222,13 +221,14 @@ def _costs(tree: CallTree, is_operator: Mask, hooks: Hooks) -> tuple[Ints, pd.Da
     return kind, pd.DataFrame(rows, columns=list(dtypes), dtype=object).astype(dtypes)
 
 
-def _xla_cost(args: dict[str, object]) -> Cost | None:
-    if "bytes_accessed" not in args:
+def _stated_cost(args: dict[str, object], terms: Terms) -> Cost | None:
+    """A compiler may record the cost itself. For an op that it cannot see into, it writes zero."""
+    stated = terms.read(Term.COST_ARGS, args)
+    if "bytes" not in stated:
         return None
-    flops = whole_number(args.get("model_flops") or args.get("flops", 0))
-    # XLA cannot see into a custom call, and writes zero.
-    is_opaque = not flops and "custom" in str(args.get("hlo_category"))
-    return Cost(None if is_opaque else flops, whole_number(args["bytes_accessed"]))
+    flops = whole_number(stated.get("needed_flops") or stated.get("flops", 0))
+    is_opaque = not flops and terms.search(Term.OPAQUE_OP, str(stated.get("kind")))
+    return Cost(None if is_opaque else flops, whole_number(stated["bytes"]))
 
 
 def _without_dispatchers(tree: CallTree, has_cost: Mask) -> Mask:
@@ -245,7 +245,7 @@ def _stopped_early(tree: CallTree) -> Mask:
     the product is recorded, with nothing in it but the saving, and never runs.
     """
     size = len(tree.nodes)
-    saves = matching(tree.nodes, "name", r"^(aten::)?detach$")
+    saves = tree.terms.rows(tree.nodes, Term.SAVES_A_TENSOR)
     saved, other = (sum_by(tree.parent, part.astype(np.int8), size) > 0 for part in (saves, ~saves))
     around = tree.innermost(backward_operators(tree))
     savers = tree.nodes[["start_ns"]].assign(around=around)[saved & ~saves & (around != NO_LINK)]

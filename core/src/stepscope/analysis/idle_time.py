@@ -58,12 +58,13 @@ class IdleTime:
     by_cause: Ints
 
 
-def shows_cause(events: pd.DataFrame, cause: str) -> Mask:
+def shows_cause(trace: Trace, cause: str) -> Mask:
+    events = trace.events
     if cause == "profiler":
         return has_role(events, Role.OVERHEAD) & among(events, "type", CATEGORIES["other"])
     roles, types = _ON_HOST[cause]
     found = (has_role(events, *roles) | among(events, "type", types)) & on_device(events, None)
-    return found | collector_frames(events) if cause == "gc" else found
+    return found | collector_frames(events, trace.terms) if cause == "gc" else found
 
 
 def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
@@ -72,7 +73,7 @@ def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
     if not trace.devices:
         return
     spans, launch = spans_of(events), ints(events, "launch")
-    active = _active_so_far(events)
+    active = _active_so_far(trace)
     has_host = has_role(events, *TREE_ROLES).any()
     # What is left of the work of steps that were cut away still keeps the device busy.
     is_busy = has_role(events, *WORK_ROLES) | (
@@ -91,12 +92,13 @@ def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
         yield IdleTime(device, pieces, gap, window, follow(rows, ends_last[gap]), after, by_cause)
 
 
-def _active_so_far(events: pd.DataFrame) -> list[Spans]:
+def _active_so_far(trace: Trace) -> list[Spans]:
     """Return for each of the host's causes when it, or one that outranks it, is active."""
+    events = trace.events
     spans = spans_of(events)
     unions = [spans[:0]]
     for cause in HOST_CAUSES:
-        own = spans[shows_cause(events, cause)]
+        own = spans[shows_cause(trace, cause)]
         if cause == "host_collective" and len(own):
             own = own.union().without(_launchers_computing(events))[0]
         unions.append(unions[-1].joined(own).union())

@@ -1,49 +1,31 @@
 """Tells the backward pass from the forward pass, and links the two."""
 
-import re
-
 import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree
 from stepscope.formats.values import integers_in
-from stepscope.model.captured_calls import AUTOGRAD_ARGS
-from stepscope.model.columns import has_role, ints, mapped, matching, spans_of
+from stepscope.model.columns import has_role, ints, mapped, spans_of
 from stepscope.model.links import match_ids
 from stepscope.model.names import scopes_of
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import enclosing_among, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
-_EVALUATION = r"^autograd::engine::evaluate_function: "
-# Before 2022 nothing wrapped a backward function, so only its own name tells.
-_BACKWARD_FUNCTION = r"^torch::autograd::|^(torch::jit::.*|\w+)Backward\d*$"
-# Without this, `aten::_softmax` and `SoftmaxBackward0` differ only in case.
-_AROUND_STEM = re.compile(r"^.*(::|: )|Backward\d*$|_")
 
-_PHASES = {
-    "recomputation": re.compile(r"(^|/)rematted_computation/"),
-    "backward": re.compile(r"(^|[/(])transpose\(|(^|/)(gradient_tape|gradients(_\d+)?)/"),
-    "optimiser": re.compile(r"(?i)(^|/)(optimi[sz]er|adam\w*|sgd|rmsprop|adagrad|lamb)/"),
-}
-_TRANSFORMED = re.compile(r"^(?:(?:transpose|jvp|vmap|remat|checkpoint)\()+(.*?)\)+$")
-_NO_MODULE = re.compile(
-    r"^(gradient_tape|gradients(_\d+)?|checkpoint|remat|rematted_computation|p?jit\(main\))?$"
-)
-
-
-def is_backward_operator(events: pd.DataFrame) -> Mask:
+def is_backward_operator(events: pd.DataFrame, terms: Terms) -> Mask:
     """Return the operators that have the name of a backward function, or of its wrapper."""
-    named = matching(events, "name", f"{_EVALUATION}|{_BACKWARD_FUNCTION}")
+    named = terms.rows(events, Term.BACKWARD_WRAPPER, Term.BACKWARD_FUNCTION)
     return named & has_role(events, *OPERATOR_ROLES)
 
 
 def backward_operators(tree: CallTree) -> Mask:
     """Return the operators that run one node of the autograd graph."""
     is_operator = has_role(tree.nodes, *OPERATOR_ROLES)
-    found = is_operator & matching(tree.nodes, "name", _EVALUATION)
-    functions = is_operator & matching(tree.nodes, "name", _BACKWARD_FUNCTION)
+    found = is_operator & tree.terms.rows(tree.nodes, Term.BACKWARD_WRAPPER)
+    functions = is_operator & tree.terms.rows(tree.nodes, Term.BACKWARD_FUNCTION)
     if not found.any():
         return functions
     return found | (functions & holds_at(found, tree.parent))
@@ -90,9 +72,11 @@ class Sequences:
     @classmethod
     def of(cls, tree: CallTree, wanted: Mask) -> "Sequences":
         records = np.where(wanted, ints(tree.nodes, "record"), NO_LINK)
-        row, values = tree.args.distinct(records, AUTOGRAD_ARGS)
+        row, values = tree.terms.distinct(
+            Term.AUTOGRAD_ARGS, tree.args, records, ["number", "thread"]
+        )
         numbers = (
-            integers_in(values, [key]).fillna(NO_LINK).to_numpy(np.int64) for key in AUTOGRAD_ARGS
+            integers_in(values, [key]).fillna(NO_LINK).to_numpy(np.int64) for key in values.columns
         )
         return cls(*(column[row] for column in numbers))
 
@@ -105,7 +89,9 @@ def recomputing(tree: CallTree, is_backward: Mask, sequences: Sequences) -> Mask
     """
     around = tree.innermost(is_backward)
     numbered: Mask = (sequences.number != NO_LINK) & (sequences.thread <= 0) & ~is_backward
-    builds_a_graph = np.unique(around[numbered & matching(tree.nodes, "name", "::")])
+    builds_a_graph = np.unique(
+        around[numbered & tree.terms.rows(tree.nodes, Term.LIBRARY_OPERATOR)]
+    )
     return numbered & np.isin(around, builds_a_graph[builds_a_graph != NO_LINK])
 
 
@@ -141,7 +127,9 @@ def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) 
     device[tree.around_work(tree.innermost(sequences.number != NO_LINK))] = ints(
         tree.work, "device"
     )
-    stems = mapped(tree.nodes["name"], lambda name: _AROUND_STEM.sub("", name).lower())
+    stems = mapped(
+        tree.nodes["name"], lambda name: tree.terms.without(Term.AROUND_STEM, name).lower()
+    )
     facts = tree.nodes[["line", "start_ns"]].assign(
         number=sequences.number, thread=sequences.thread, stem=stems.cat.codes, device=device[:-1]
     )
@@ -162,22 +150,13 @@ def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) 
     return found
 
 
-def phase_of(op: str) -> str | None:
-    return next((phase for phase, pattern in _PHASES.items() if pattern.search(op)), None)
-
-
-def is_differentiated(op: str) -> bool:
-    """JAX marks the forward pass of a gradient."""
-    return "jvp(" in op
-
-
-def modules_of(op: str) -> tuple[str, ...]:
+def modules_of(op: str, terms: Terms) -> tuple[str, ...]:
     """Return the op's scopes as the forward pass has them."""
-    scopes = (_unwrapped(scope) for scope in scopes_of(op))
-    return tuple(scope for scope in scopes if not _NO_MODULE.match(scope))
+    scopes = (_unwrapped(scope, terms) for scope in scopes_of(op))
+    return tuple(scope for scope in scopes if not terms.search(Term.NO_MODULE_SCOPE, scope))
 
 
-def _unwrapped(scope: str) -> str:
-    if not (found := _TRANSFORMED.match(scope)):
-        return scope.removesuffix("_grad")
+def _unwrapped(scope: str, terms: Terms) -> str:
+    if not (found := terms.search(Term.TRANSFORMED_SCOPE, scope)):
+        return terms.without(Term.GRADIENT_SUFFIX, scope)
     return found[1] + ")" * (found[1].count("(") - found[1].count(")"))

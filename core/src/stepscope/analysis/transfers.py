@@ -11,9 +11,9 @@ from stepscope.model.columns import (
     has_role,
     ints,
     mapped,
-    matching,
     texts_at,
 )
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WITH_THE_HOST, EventType, Role
 from stepscope.spans.sets import Ints, Mask
@@ -29,8 +29,9 @@ def host_memories(trace: Trace, copies: pd.DataFrame) -> "pd.Series":
     """Return `pageable` or `pinned`, and null if it is not recorded or the host has no part."""
     texts = [copies["name"].cat.remove_unused_categories()]
     if "xla_op" in copies:  # XPlane has it in a stat
-        row, details = trace.arg_store.distinct(ints(copies, "record"), ["memcpy_details"])
-        texts.append(texts_at(row, map(as_text, details["memcpy_details"])).set_axis(copies.index))
+        records = ints(copies, "record")
+        row, details = trace.terms.distinct(Term.COPY_DETAIL_ARGS, trace.arg_store, records)
+        texts.append(texts_at(row, map(as_text, details["value"])).set_axis(copies.index))
     with blaming(trace.vendor, "host_memory"):
         kinds = first_present(*(mapped(text, trace.host_memory) for text in texts))
     return kinds.where(among(copies, "type", WITH_THE_HOST))
@@ -48,5 +49,5 @@ def hold_up_their_calls(trace: Trace, copies: pd.DataFrame, returned_ns: Ints) -
     return held
 
 
-def blocking_frees(events: pd.DataFrame) -> Mask:
-    return has_role(events, Role.FREE) & ~matching(events, "name", "Async")
+def blocking_frees(events: pd.DataFrame, terms: Terms) -> Mask:
+    return has_role(events, Role.FREE) & ~terms.rows(events, Term.QUEUED_FREE)

@@ -30,6 +30,7 @@ from stepscope.model.columns import spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Line, Plane
 from stepscope.model.raw import RawLine, RawTrace
+from stepscope.model.serving_steps import Batch
 from stepscope.model.step_details import (
     Collective,
     MarkerKind,
@@ -40,6 +41,7 @@ from stepscope.model.step_details import (
     Transfers,
     TypedSpan,
 )
+from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.pipeline.timelines import TimelineBuilder, summarize_launches
@@ -52,6 +54,7 @@ __all__ = [
     "MATCHED_COLLECTIVES",
     "NO_LINK",
     "Analysis",
+    "Batch",
     "CallTree",
     "Claim",
     "Collective",
@@ -89,6 +92,7 @@ __all__ = [
     "StepMarker",
     "StepscopeError",
     "StepscopeWarning",
+    "Term",
     "Timeline",
     "TimelineBuilder",
     "Trace",

@@ -6,7 +6,9 @@ from concurrent.futures import Executor
 from pathlib import Path
 from types import ModuleType
 
-from stepscope.builtin import costs, generic, ops, steps, tables
+from stepscope.builtin import generic, pytorch, serving, steps, tables, xla
+from stepscope.builtin.pytorch import costs
+from stepscope.builtin.xla import ops
 from stepscope.formats import export, kineto, xplane
 from stepscope.hooks.analysis import Analysis
 from stepscope.hooks.declarations import Sample
@@ -17,7 +19,7 @@ from stepscope.session.request import OWN_TABLES, offered
 from stepscope.support.errors import StepscopeError
 
 # Later ones are asked first, and the Kineto reader takes any JSON.
-_BUILT_INS = (generic, kineto, xplane, export, steps, ops, costs, tables)
+_BUILT_INS = (generic, kineto, xplane, export, steps, serving, xla, ops, pytorch, costs, tables)
 _ESSENTIAL = (GENERIC, OWN_TABLES)
 _DEMO = Sample(
     Path(__file__).parents[1] / "samples" / "slow_loader.json.gz",

@@ -3,7 +3,7 @@
 pluggy gives a hook's answers as a bare list, and lets an error through as it is.
 """
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
@@ -26,6 +26,8 @@ from stepscope.hooks.declarations import (
     Timeline,
 )
 from stepscope.model.raw import RawTrace
+from stepscope.model.serving_steps import Batch
+from stepscope.model.terms import Term, with_meanings
 from stepscope.model.trace import Trace
 from stepscope.support.errors import PluginError, TraceError
 
@@ -33,6 +35,7 @@ _ONE: dict[str, type] = {
     "stepscope_detect_vendor": Claim,
     "stepscope_normalize_events": RawTrace,
     "stepscope_operator_costs": Cost,
+    "stepscope_describe_batch": Batch,
     "stepscope_sample": Sample,
 }
 _ONE_OR_LIST: dict[str, type] = {"stepscope_read_trace": RawTrace, "stepscope_read_header": Header}
@@ -141,6 +144,10 @@ def _checked(hook: str, answer: object) -> object:
     is_class = isinstance(answer, type) and issubclass(answer, Trace)
     if hook == "stepscope_trace_class" and not is_class:
         raise TypeError(f"it must give a subclass of Trace, not {answer!r:.60}")
+    if hook == "stepscope_terms":
+        if not isinstance(answer, Mapping):
+            raise TypeError(f"it must give a dict with Term keys, not {answer!r:.60}")
+        return {Term(term): with_meanings(Term(term), words) for term, words in answer.items()}
     wanted, parts = (_ONE | _ONE_OR_LIST | _MANY).get(hook, object), [answer]
     allowed = (wanted, Fix) if wanted is Finding else wanted
     if hook in _MANY:

@@ -28,6 +28,8 @@ from stepscope.hooks.declarations import (
     Timeline,
 )
 from stepscope.model.raw import RawTrace
+from stepscope.model.serving_steps import Batch
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.support.errors import StepscopeError, WorkerError
 
@@ -60,6 +62,7 @@ class Hooks:
         self._manager = _new_manager()
         self._disabled = disabled
         self._entries: dict[str, metadata.EntryPoint] = {}
+        self._terms: Terms | None = None
         self.statuses: list[PluginStatus] = []
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -123,6 +126,7 @@ class Hooks:
 
     def _register(self, plugin: object, name: str) -> None:
         self._manager.register(plugin, name)
+        self._terms = None
         for hook in self._manager.get_hookcallers(plugin) or ():
             for one in hook.get_hookimpls():
                 if one.plugin is plugin:
@@ -174,6 +178,20 @@ class Hooks:
         """The generic vendor's answer comes last, even after a hook that is marked `trylast`."""
         answers = self._ask("classify_events", only, kinds=kinds)
         return sorted(answers, key=lambda answer: answer[0] == GENERIC)
+
+    def terms(self) -> Terms:
+        if self._terms is None:
+            words: dict[Term, dict[str, Any]] = {}
+            for _, answer in self._ask("terms"):
+                for term, more in answer.items():
+                    known = words.get(term, {})
+                    words[term] = known | more | known  # the first place and the first meaning
+            self._terms = Terms(words)
+        return self._terms
+
+    def describe_batch(self, marker: str) -> Batch | None:
+        batch: Batch | None = self._first("describe_batch", marker=marker)
+        return batch
 
     def derive_timelines(self, trace: Trace, only: Only = None) -> Answers[list[Timeline]]:
         return self._ask("derive_timelines", only, trace=trace)

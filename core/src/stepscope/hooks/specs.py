@@ -1,7 +1,7 @@
 # mypy: disable-error-code=empty-body
-"""The hooks. Each is called once per trace or per distinct operator call, never per event."""
+"""The hooks. Each is called once per trace or per distinct call or marker, never per event."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 import pluggy
@@ -21,6 +21,8 @@ from stepscope.hooks.declarations import (
     Timeline,
 )
 from stepscope.model.raw import RawTrace
+from stepscope.model.serving_steps import Batch
+from stepscope.model.terms import Term, Words
 from stepscope.model.trace import Trace
 
 PROJECT = "stepscope"
@@ -71,6 +73,16 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame | None:
 
     The vendor is asked, then the generic vendor. The first answer for each field counts.
     """
+
+
+@hookspec
+def stepscope_terms() -> Mapping[Term, Words] | None:
+    """Give patterns and arg names for terms. Every plugin answers, whatever the vendor."""
+
+
+@hookspec(firstresult=True)
+def stepscope_describe_batch(marker: str) -> Batch | None:
+    """Tell the batch from the name of a serving engine's step marker. The first answer counts."""
 
 
 @hookspec

@@ -15,9 +15,6 @@ from stepscope.model.args import Args, as_json
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import NO_LINK, Ints
 
-INPUT_ARGS = ("Input Dims", "Input dims", "Input type", "Concrete Inputs", "Input Strides")
-AUTOGRAD_ARGS = ("Sequence number", "Fwd thread id")
-
 CAPTURED_CALLS = "captured_calls"
 
 

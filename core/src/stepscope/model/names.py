@@ -5,52 +5,47 @@ import re
 import pandas as pd
 
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import among, first_present, has_role, ints, mapped, matching, present
+from stepscope.model.columns import first_present, has_role, ints, mapped, present
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import Mask
-
-NUMBERED_STEP = r"^ProfilerStep#\d+$"
-
-CALL_STACK = "Call stack"
-_COLLECTOR = ("Python GC", "<built-in function collect>", "$gc collect")
-MODULE_PREFIX = "nn.Module: "
-# PyTorch writes `train.py(12): main`, and XPlane `$train.py:12 main`.
-_PLACED = re.compile(r"(?s)^(?P<path>.+)\(\d+\): |^\$(?P<file>.+):\d+ ")
-_LIBRARY = re.compile(
-    r"(^|[/\\])(torch|jax|jaxlib|tensorflow|keras|numpy|triton)[/\\]|"
-    r"^(contextlib|functools|threading|typing|runpy)\.py$|^<frozen |^<string>$"
-)
 
 _PARAMETERS = re.compile(r"\[.*\]")
 
 
-def without_step_number(name: str) -> str:
-    return "ProfilerStep*" if re.match(NUMBERED_STEP, name) else name
+def without_step_numbers(names: "pd.Series", terms: Terms) -> "pd.Series":
+    return mapped(names, lambda name: terms.meaning(Term.NUMBERED_STEP, name) or name)
 
 
-def module_frames(events: pd.DataFrame) -> Mask:
-    return has_role(events, Role.PYTHON_FRAME) & matching(events, "name", f"^{MODULE_PREFIX}")
+def module_frames(events: pd.DataFrame, terms: Terms) -> Mask:
+    return has_role(events, Role.PYTHON_FRAME) & terms.rows(events, Term.MODULE_FRAME)
 
 
-def collector_frames(events: pd.DataFrame) -> Mask:
-    return has_role(events, Role.PYTHON_FRAME) & among(events, "name", _COLLECTOR)
+def collector_frames(events: pd.DataFrame, terms: Terms) -> Mask:
+    return has_role(events, Role.PYTHON_FRAME) & terms.rows(events, Term.COLLECTOR_FRAME)
 
 
-def has_call_stacks(events: pd.DataFrame, args: ArgStore) -> bool:
+def has_call_stacks(events: pd.DataFrame, args: ArgStore, terms: Terms) -> bool:
     """Whether operators have their frames as an arg, judged by a few of them."""
     records = ints(events, "record")[has_role(events, Role.OPERATOR)]
-    return any(one.get(CALL_STACK) for one in args.get(records[:: len(records) // 16 + 1]))
+    some = args.get(records[:: len(records) // 16 + 1])
+    return any(terms.value(Term.CALL_STACK_ARGS, one) for one in some)
 
 
-def has_place(frame: str) -> bool:
+def has_place(frame: str, terms: Terms) -> bool:
     """Built-in functions and modules have no file and line."""
-    return _PLACED.match(frame) is not None
+    return terms.search(Term.FRAME_PATH, frame) is not None
 
 
-def is_users(frame: str) -> bool:
+def is_users(frame: str, terms: Terms) -> bool:
     """Whether the frame lies in a file that is not the framework's."""
-    found = _PLACED.match(frame)
-    return found is not None and not _LIBRARY.search(found["path"] or found["file"])
+    found = terms.search(Term.FRAME_PATH, frame)
+    return found is not None and not terms.search(Term.LIBRARY_PATH, found[1])
+
+
+def is_compiled(events: pd.DataFrame) -> bool:
+    """Whether the framework runs whole compiled programs, and not operator by operator."""
+    return "traceme" in events["category"].cat.categories or bool(present(events, "xla_op").any())
 
 
 def scopes_of(name: str) -> list[str]:

@@ -1,6 +1,6 @@
 """What the markers of a serving engine say, and which work belongs to each."""
 
-import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,6 @@ from stepscope.model.columns import among, has_role, ints, spans_of
 from stepscope.model.vocabulary import CATEGORIES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Spans
 
-_COUNT = r"(\d{1,15})"
-_VLLM = re.compile(
-    rf"^execute_.*context_{_COUNT}(?:\(\D*{_COUNT})?.*generation_{_COUNT}(?:\(\D*{_COUNT})?"
-)
-_SGLANG = re.compile(r"^step\[([A-Z][A-Z_\d]*)\b(.*)\]")
-_SGLANG_PHASES = {"EXTEND": "prefill", "SPLIT_PREFILL": "prefill", "VERIFY": "target_verify"}
 # A server that computes nothing for this long may be waiting for a request.
 _PAUSE_NS = 5_000_000
 # Shorter operators are no sign of work: a server that polls runs them all the time.
@@ -24,32 +18,21 @@ _LITTLE = 0.1
 
 
 class Batch(NamedTuple):
+    """What a serving engine's step marker says. A count that it does not state is None."""
+
     phase: str
     batch_size: int | None
     tokens: int | None
 
 
-def batch_of(marker: str) -> Batch | None:
-    """Return what the marker says of its batch, or None if it is no serving engine's."""
-    if found := _VLLM.match(marker):
-        prefills, decodes = int(found[1]), int(found[3])
-        phase = ["idle", "decode", "prefill", "mixed"][2 * bool(prefills) + bool(decodes)]
-        tokens = int(found[2]) + int(found[4]) if found[2] and found[4] else None
-        return Batch(phase, prefills + decodes, tokens)
-    if not (found := _SGLANG.match(marker)):
-        return None
-    counts = {key: int(count) for key, count in re.findall(rf"(\w+)={_COUNT}", found[2])}
-    queries = [counts[key] for key in ("c_sq", "g_sq") if key in counts]
-    one_each = counts.get("bs") if found[1] == "DECODE" else None
-    tokens = counts.get("toks", sum(queries) if queries else one_each)
-    return Batch(_SGLANG_PHASES.get(found[1], found[1].lower()), counts.get("bs"), tokens)
+BatchOf = Callable[[str], Batch | None]
 
 
-def are_serving(names: "pd.Series[str]") -> bool:
+def are_serving(names: "pd.Series[str]", batch_of: BatchOf) -> bool:
     return len(names) > 0 and all(map(batch_of, names.unique()))
 
 
-def targets_of(names: "pd.Series[str]") -> Ints:
+def targets_of(names: "pd.Series[str]", batch_of: BatchOf) -> Ints:
     """Return for each marker, in time order, the position of the one whose step it is part of.
 
     In speculative decoding, a draft model's passes are part of the target model's step. A

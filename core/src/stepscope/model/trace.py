@@ -15,6 +15,7 @@ from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.model.host_time import HostTime
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.step_details import StepMap, assemble_steps
+from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import CONTEXT, EventType, Role
 from stepscope.spans.sets import GAP, Ints, Mask, Spans, sweep
 from stepscope.support.markup import render
@@ -83,6 +84,7 @@ class Trace:
     planes: tuple[Plane, ...]
     diagnostics: tuple[Diagnostic, ...] = attrs.field(converter=occurred)
     incomplete_steps: frozenset[int] = frozenset()
+    terms: Terms = attrs.field(factory=Terms)
     _events: pd.DataFrame
     _steps: pd.DataFrame
     _markers: pd.DataFrame

@@ -1,6 +1,7 @@
 """Gives the work of replayed graphs the calls under which it was captured."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 import msgspec
@@ -9,9 +10,7 @@ import pandas as pd
 
 from stepscope.model.args import ArgStore, records_of
 from stepscope.model.captured_calls import (
-    AUTOGRAD_ARGS,
     CAPTURED_CALLS,
-    INPUT_ARGS,
     CapturedCall,
     as_text,
     template_of,
@@ -23,7 +22,6 @@ from stepscope.model.columns import (
     first_present,
     has_role,
     ints,
-    matching,
     present,
     spans_of,
     texts_at,
@@ -31,6 +29,7 @@ from stepscope.model.columns import (
 )
 from stepscope.model.diagnostics import REPAIRED_OR_LOST, Diagnostic
 from stepscope.model.names import module_frames
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
@@ -45,9 +44,6 @@ from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 _INPUTS = ["input_shapes", "input_types"]
-
-# Operators of no matrix family that do launch matrix kernels.
-_MAY_MULTIPLY = r"rnn|lstm|gru|linalg|solve|inverse|cholesky|dist|linear|mm|conv|transform|addr|fft"
 
 CODES = ("graph_replay", "capture_mismatch", "capture_unverified")
 _TAKEN_OVER = {
@@ -115,7 +111,8 @@ def _recorded(trace: Trace, inside: Mask) -> pd.DataFrame:
     outermost = is_launch & ~holds_at(is_launch, ints(events, "parent"))
     calls = events[inside & outermost & ~events.index.isin(events["launch"])]
     calls = calls.sort_values("start_ns", kind="stable")
-    names = pd.array([args.get("kernel") or None for args in trace.args(calls.index)], "str")
+    args = trace.args(calls.index)
+    names = pd.array([trace.terms.value(Term.KERNEL_NAME_ARGS, one) or None for one in args], "str")
     return pd.DataFrame(
         {"row": calls.index, "is_kernel": has_role(calls, Role.LAUNCH), "kernel": names}
     )
@@ -141,12 +138,12 @@ def _as_in_the_warm_up(events: pd.DataFrame, inside: Mask, operator: Ints) -> pd
 
 def _described(trace: Trace, launches: pd.DataFrame, inside: Mask, operator: Ints) -> pd.DataFrame:
     events, rows = trace.events, ints(launches, "row")
-    chains = _chains(events, rows, inside)
+    chains = _chains(trace, rows, inside)
     callers = sorted({row for chain in chains for row in chain})
     facts = records_of(events.loc[callers, ["name", "role", "family", *_INPUTS]])
-    call_of = {}
+    call_of, keys = {}, [*trace.terms[Term.INPUT_ARGS], *trace.terms[Term.AUTOGRAD_ARGS]]
     for row, known, args in zip(callers, facts, trace.args(callers), strict=True):
-        kept = {key: args[key] for key in (*INPUT_ARGS, *AUTOGRAD_ARGS) if key in args}
+        kept = {key: args[key] for key in keys if key in args}
         call_of[row] = msgspec.convert({"id": row, **known, "args": kept}, CapturedCall)
     own = np.where(holds_at(inside, operator[rows]), operator[rows], NO_LINK)
     of_operator = (
@@ -156,10 +153,11 @@ def _described(trace: Trace, launches: pd.DataFrame, inside: Mask, operator: Int
     return launches.join(of_operator).assign(operator=own, calls=texts)
 
 
-def _chains(events: pd.DataFrame, rows: Ints, inside: Mask) -> list[list[int]]:
+def _chains(trace: Trace, rows: Ints, inside: Mask) -> list[list[int]]:
     """Return the modules, annotations and operators at each row that began inside the capture."""
+    events = trace.events
     spans, line, parent = spans_of(events), ints(events, "line"), ints(events, "parent")
-    is_module = module_frames(events) & inside
+    is_module = module_frames(events, trace.terms) & inside
     is_caller = is_module | (has_role(events, *OPERATOR_ROLES, *ANNOTATION_ROLES) & inside)
     closest, modules = nearest(parent, is_caller), np.flatnonzero(is_module)
     module = enclosing_among(modules, spans, line, spans[rows], line[rows])
@@ -179,7 +177,9 @@ class MismatchError(Exception):
     """Its text completes a diagnostic."""
 
 
-def match(work: pd.DataFrame, args: ArgStore, graphs: Sequence[CapturedGraph]) -> pd.DataFrame:
+def match(
+    work: pd.DataFrame, args: ArgStore, graphs: Sequence[CapturedGraph], terms: Terms
+) -> pd.DataFrame:
     """Return the captured launch of each piece of work, which is in order of its start."""
     if not graphs:
         raise MismatchError("it has no launches between the begin and the end of a capture")
@@ -191,8 +191,8 @@ def match(work: pd.DataFrame, args: ArgStore, graphs: Sequence[CapturedGraph]) -
     fits, errors = [], []
     for graph in candidates:
         try:
-            launches = graph.launches.iloc[_order(work, args, graph)]
-            _verify(work, launches)
+            launches = graph.launches.iloc[_order(work, args, graph, terms)]
+            _verify(work, launches, terms)
             fits.append(launches)
         except MismatchError as error:
             errors.append(error)
@@ -209,11 +209,11 @@ def match(work: pd.DataFrame, args: ArgStore, graphs: Sequence[CapturedGraph]) -
     return fits[0]
 
 
-def _order(work: pd.DataFrame, args: ArgStore, graph: CapturedGraph) -> Ints:
+def _order(work: pd.DataFrame, args: ArgStore, graph: CapturedGraph, terms: Terms) -> Ints:
     """The branches of a graph need not start in the order in which they were captured."""
     if not graph.forks:
         return np.arange(len(work))
-    nodes = [one.get("graph node id") for one in args.get(ints(work, "record"))]
+    nodes = [terms.value(Term.GRAPH_NODE_ARGS, one) for one in args.get(ints(work, "record"))]
     if all(isinstance(node, int) for node in nodes) and len(set(nodes)) == len(nodes):
         return np.argsort(np.argsort(np.array(nodes, object)))
     if graph.launches["kernel"].isna().all():
@@ -228,11 +228,12 @@ def _order(work: pd.DataFrame, args: ArgStore, graph: CapturedGraph) -> Ints:
     return order
 
 
-def _verify(work: pd.DataFrame, launches: pd.DataFrame) -> None:
-    names = work["name"].astype("str").str.removesuffix(".kd").to_numpy()
-    captured = launches["kernel"].str.removesuffix(".kd")
+def _verify(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
+    plain = partial(terms.without, Term.KERNEL_SUFFIX)
+    names = work["name"].astype("str").map(plain).to_numpy()
+    captured = launches["kernel"].map(plain, na_action="ignore").astype("str")
     # In a graph, the driver may run a copy or a fill as a kernel of its own.
-    moves = ~has_role(work, Role.KERNEL) | matching(work, "name", r"(?i)^mem(cpy|set)")
+    moves = ~has_role(work, Role.KERNEL) | terms.rows(work, Term.COPYING_KERNEL)
     wrong = moves == launches["is_kernel"].to_numpy()
     wrong = np.where(captured.notna(), captured.to_numpy() != names, wrong)
     if wrong.any():
@@ -244,10 +245,10 @@ def _verify(work: pd.DataFrame, launches: pd.DataFrame) -> None:
             f"{expected}"
         )
     if captured.isna().all():
-        _verify_families(work, launches)
+        _verify_families(work, launches, terms)
 
 
-def _verify_families(work: pd.DataFrame, launches: pd.DataFrame) -> None:
+def _verify_families(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
     """A few products do run as plain kernels, such as those of vectors."""
     is_matrix = among(work, "family", MATRIX_FAMILIES)
     is_plain = present(work, "family") & ~is_matrix
@@ -258,12 +259,10 @@ def _verify_families(work: pd.DataFrame, launches: pd.DataFrame) -> None:
             f"{share:.0%} of its matrix products and convolutions would get no kernel of that kind"
         )
     is_heavy = is_matrix | among(work, "family", [Family.COLLECTIVE])
-    may_multiply = launches["family"].isin(MATRIX_FAMILIES) | launches["name"].str.contains(
-        _MAY_MULTIPLY
-    )
-    misplaced = launches["name"].str.startswith("aten::").to_numpy() & ~(
-        is_matrix & may_multiply.to_numpy()
-    )
+    operators = launches[["name", "family"]].astype("category")
+    may_multiply = among(operators, "family", MATRIX_FAMILIES)
+    may_multiply |= terms.rows(operators, Term.MAY_MULTIPLY)
+    misplaced = terms.rows(operators, Term.OWN_OPERATOR) & ~(is_matrix & may_multiply)
     if (is_heavy & misplaced).sum() > 0.1 * is_heavy.sum():
         first = int((is_heavy & misplaced).argmax())
         kernel, operator = work["name"].iloc[first], launches["name"].iloc[first]
@@ -271,18 +270,19 @@ def _verify_families(work: pd.DataFrame, launches: pd.DataFrame) -> None:
 
 
 def with_captures(
-    events: pd.DataFrame, args: ArgStore, captures: Sequence[GraphCapture], rank: int
+    events: pd.DataFrame, args: ArgStore, captures: Sequence[GraphCapture], rank: int, terms: Terms
 ) -> tuple[pd.DataFrame, list[Diagnostic]]:
     """Ranks may differ, so a rank's own captures are taken if there are any."""
     captures = [one for one in captures if one.rank == rank] or captures
     graphs = [graph for capture in captures for graph in capture.graphs]
-    replays = _replays(events, args, any(graph.forks for graph in graphs))
+    forks = any(graph.forks for graph in graphs)
+    replays = _replays(events, args, list(terms[Term.GRAPH_NODE_ARGS]) if forks else [])
     matched: list[pd.DataFrame] = []
     position = np.full(len(events), NO_LINK)
     reasons, unmatched, unverified = [], 0, 0
     for rows in replays:
         try:
-            launches = match(events.iloc[rows[0]], args, graphs)
+            launches = match(events.iloc[rows[0]], args, graphs, terms)
         except MismatchError as error:
             reasons.append(str(error))
             unmatched += len(rows)
@@ -328,7 +328,7 @@ def with_captured_families(events: pd.DataFrame) -> pd.DataFrame:
     return with_codes(events, "family", family)
 
 
-def _replays(events: pd.DataFrame, args: ArgStore, by_node: bool) -> list[Ints]:
+def _replays(events: pd.DataFrame, args: ArgStore, node_args: list[str]) -> list[Ints]:
     """Return for each distinct order of work its replays, as a matrix of rows."""
     launch = ints(events, "launch")
     is_replayed = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch)
@@ -337,8 +337,8 @@ def _replays(events: pd.DataFrame, args: ArgStore, by_node: bool) -> list[Ints]:
         np.lexsort((ints(events, "end_ns")[rows], ints(events, "start_ns")[rows], launch[rows]))
     ]
     kinds = codes(events, "name").astype(np.int64)
-    if by_node:
-        node, _ = args.distinct(ints(events, "record")[rows], ["graph node id"])
+    if node_args:
+        node, _ = args.distinct(ints(events, "record")[rows], node_args)
         kinds[rows] += node.astype(np.int64) << 32
     alike: dict[bytes, list[Ints]] = {}
     for replay in np.split(rows, np.flatnonzero(np.diff(launch[rows])) + 1) if len(rows) else ():

@@ -6,10 +6,11 @@ import pandas as pd
 from stepscope.hooks.manager import GENERIC
 from stepscope.model.args import ArgStore
 from stepscope.model.captured_calls import CAPTURED_CALLS
-from stepscope.model.columns import among, codes, has_role, ints, matching, present, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.names import has_call_stacks, names_its_op
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
@@ -178,12 +179,12 @@ def _share(events: pd.DataFrame, part: Mask, whole: Mask) -> str:
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"
 
 
-def optional_data(events: pd.DataFrame, args: ArgStore) -> list[Diagnostic]:
+def optional_data(events: pd.DataFrame, args: ArgStore, terms: Terms) -> list[Diagnostic]:
     is_memory = has_role(events, Role.MEMORY)
     return [
         Diagnostic(
             "no_stacks",
-            not (has_role(events, Role.PYTHON_FRAME).any() or has_call_stacks(events, args)),
+            not (has_role(events, Role.PYTHON_FRAME).any() or has_call_stacks(events, args, terms)),
             "Python stacks were not recorded, so no source line is known.",
             warning=False,
         ),
@@ -198,7 +199,7 @@ def optional_data(events: pd.DataFrame, args: ArgStore) -> list[Diagnostic]:
         ),
         Diagnostic(
             "out_of_memory",
-            is_memory.any() and (is_memory & matching(events, "name", "OutOfMemory")).sum(),
+            is_memory.any() and (is_memory & terms.rows(events, Term.OUT_OF_MEMORY)).sum(),
             "Allocations failed for lack of memory. They count in no total.",
             warning=False,
         ),

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, has_role, ints, matching, present, spans_of
+from stepscope.model.columns import among, has_role, ints, present, spans_of
 from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
-from stepscope.model.names import NUMBERED_STEP
 from stepscope.model.raw import RawTrace
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     CATEGORIES,
@@ -21,6 +21,7 @@ from stepscope.model.vocabulary import (
     Family,
     Role,
 )
+from stepscope.pipeline.markers import trailing_numbers
 from stepscope.spans.nesting import follow, nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.wording import counted, duration
@@ -30,8 +31,6 @@ _LONG_WAIT_NS = 1_000_000
 # it is more likely a slow start than the very end of a backlog.
 _LITTLE = 0.1
 
-# After its loop, a script often reads or prints the last loss.
-_READS_A_VALUE = ("aten::item", "aten::_local_scalar_dense")
 _LIGHT_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.DATA_MOVEMENT, Family.INDEXING)
 # Leaving the loop and stopping the profiler takes some tens of microseconds.
 _LONGEST_STUB_NS = 5_000_000
@@ -113,10 +112,11 @@ def incomplete_steps(
     markers: pd.DataFrame,
     raw: RawTrace,
     damage: tuple[Diagnostic, ...],
+    terms: Terms,
 ) -> tuple[frozenset[int], list[Diagnostic]]:
     """Return their numbers. `markers` are the host's, and `damage` is the file's."""
-    lost = _lost_parts(events, steps, markers, raw, damage) | _ran_too_late(events, steps)
-    is_stub = len(markers) > 0 and not lost[-1:].any() and _ends_early(events, markers, raw)
+    lost = _lost_parts(events, steps, markers, raw, damage, terms) | _ran_too_late(events, steps)
+    is_stub = len(markers) > 0 and not lost[-1:].any() and _ends_early(events, markers, raw, terms)
     complete = ~lost
     complete[-1:] &= not is_stub
     effect = "no mean, gain or gate" if complete.any() else "no mean, so the step time is not known"
@@ -136,19 +136,20 @@ def incomplete_steps(
     ]
 
 
-def _ends_early(events: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace) -> bool:
+def _ends_early(events: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms) -> bool:
     marks = spans_of(markers)
     marking = np.flatnonzero(ints(events, "end_ns") == marks.end.max())
     marking = marking[np.isin(ints(events, "start_ns")[marking], marks.start)]
-    if any(args.get("finished") is False for args in raw.args.get(ints(events, "record")[marking])):
+    recorded = raw.args.get(ints(events, "record")[marking])
+    if any(terms.value(Term.UNFINISHED_ARGS, args) is False for args in recorded):
         return bool((markers["kind"] == "explicit_host").all())
     # The profiler's start opens step 0, so only a later one can follow the loop's last step.
     names = markers["name"]
-    may_be_stub = names.str.match(NUMBERED_STEP).all() and not names.iloc[-1].endswith("#0")
-    return bool(may_be_stub) and _is_stub(events, marks)
+    is_numbered = all(terms.search(Term.NUMBERED_STEP, name) for name in names)
+    return is_numbered and trailing_numbers(names[-1:]) != [0] and _is_stub(events, marks, terms)
 
 
-def _is_stub(events: pd.DataFrame, marks: Spans) -> bool:
+def _is_stub(events: pd.DataFrame, marks: Spans, terms: Terms) -> bool:
     """PyTorch opens a marker at each prof.step(), and closes the last one when it stops.
 
     If the loop has ended by then, that step holds only what followed the loop. That may be the
@@ -164,11 +165,11 @@ def _is_stub(events: pd.DataFrame, marks: Spans) -> bool:
     own_ns = marks.end - marks.start
     own_ns -= aside.joined(spans[has_role(events, *SYNC_ROLES)]).covered_within(marks)
     if len(marks) == 1:
-        return _holds_nothing(events, marks, aside, int(own_ns[0]))
+        return _holds_nothing(events, marks, aside, int(own_ns[0]), terms)
     is_short = _FAR_LESS * own_ns[-1] < own_ns[:-1].min()
     fewest, last = steps.iloc[:-1].min(), steps.iloc[-1]
     if not fewest["events"]:
-        return bool(is_short) and _holds_nothing(events, marks[-1:], aside, int(own_ns[-1]))
+        return bool(is_short) and _holds_nothing(events, marks[-1:], aside, int(own_ns[-1]), terms)
     if fewest["products"] and not (last["products"] or last["unknown"]):
         return True
     if 2 * last["events"] >= fewest["events"] or last["optimisers"]:
@@ -218,14 +219,16 @@ def _issued_in(events: pd.DataFrame, marks: Spans, aside: Spans) -> tuple[Ints, 
     return rows[kept], position[kept]
 
 
-def _holds_nothing(events: pd.DataFrame, mark: Spans, aside: Spans, own_ns: int) -> bool:
+def _holds_nothing(
+    events: pd.DataFrame, mark: Spans, aside: Spans, own_ns: int, terms: Terms
+) -> bool:
     """Whether a marker with none to compare it with holds only what a stub does."""
     spans = spans_of(events)
     recording_ends = spans.end[among(events, "category", ["trace"])]
     if own_ns > _LONGEST_STUB_NS and not (abs(recording_ends - mark.end) < _LONGEST_STUB_NS).any():
         return False
     issued = events.take(_issued_in(events, mark, aside)[0])
-    if len(issued) and not _only_reads_values(issued):
+    if len(issued) and not _only_reads_values(issued, terms):
         return False
     inside = events[mark.containing(spans.start) != NO_LINK]
     others = (Role.ANNOTATION, Role.HOST_COLLECTIVE, Role.COLLECTIVE_ANNOTATION)
@@ -235,11 +238,11 @@ def _holds_nothing(events: pd.DataFrame, mark: Spans, aside: Spans, own_ns: int)
     return not (is_unseen or has_role(inside, *others).any())
 
 
-def _only_reads_values(issued: pd.DataFrame) -> bool:
-    """Whether these are a read of a value, with a few light operators that prepare it."""
-    is_operator, reads = has_role(issued, *OPERATOR_ROLES), among(issued, "name", _READS_A_VALUE)
+def _only_reads_values(issued: pd.DataFrame, terms: Terms) -> bool:
+    """Whether these read a value, such as the last loss, after a few light operators."""
+    is_operator, reads = has_role(issued, *OPERATOR_ROLES), terms.rows(issued, Term.READS_A_VALUE)
     is_light = among(issued, "family", _LIGHT_FAMILIES)
-    is_builtin = matching(issued, "name", "^(aten::|detach$)")
+    is_builtin = terms.rows(issued, Term.OWN_OPERATOR, Term.SAVES_A_TENSOR)
     is_light |= is_operator & ~present(issued, "family") & is_builtin
     spans = spans_of(issued)
     # With a device, an operator may wait for it for any time.
@@ -259,6 +262,7 @@ def _lost_parts(
     markers: pd.DataFrame,
     raw: RawTrace,
     damage: tuple[Diagnostic, ...],
+    terms: Terms,
 ) -> Mask:
     codes = {one.code for one in damage if ALL_EVENTS_READ not in one.message}
     is_xplane, lost = "root" in events, np.zeros(len(steps), bool)
@@ -272,7 +276,7 @@ def _lost_parts(
         lost |= not (has_role(events, *WORK_ROLES).any() and has_role(events, *HOST_ROLES).any())
     elif "truncated" in codes:
         lost |= _past_the_cut(events, steps, markers)
-    return lost | _lacks_a_counterpart(events, steps, bool(raw.device_properties))
+    return lost | _lacks_a_counterpart(events, steps, bool(raw.device_properties), terms)
 
 
 def _ran_too_late(events: pd.DataFrame, steps: pd.DataFrame) -> Mask:
@@ -314,7 +318,9 @@ def _past_the_cut(events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFra
     return found
 
 
-def _lacks_a_counterpart(events: pd.DataFrame, steps: pd.DataFrame, lists_devices: bool) -> Mask:
+def _lacks_a_counterpart(
+    events: pd.DataFrame, steps: pd.DataFrame, lists_devices: bool, terms: Terms
+) -> Mask:
     """Whole threads and streams may be lost, which shows in the events that they belonged to."""
     position = pd.Index(steps["step"]).get_indexer(events["step"].array)
 
@@ -323,7 +329,9 @@ def _lacks_a_counterpart(events: pd.DataFrame, steps: pd.DataFrame, lists_device
 
     is_work = has_role(events, *WORK_ROLES)
     if not (lists_devices or is_work.any() or has_role(events, *LAUNCH_ROLES).any()):
-        issues = has_role(events, Role.COLLECTIVE_OPERATOR) & matching(events, "name", "^c10d::")
+        issues = has_role(events, Role.COLLECTIVE_OPERATOR) & terms.rows(
+            events, Term.ISSUES_A_COLLECTIVE
+        )
         return count(has_role(events, Role.HOST_COLLECTIVE)) < count(issues)
     start_ns, is_linked = ints(events, "start_ns"), ints(events, "launch") != NO_LINK
     unlinked = is_work & ~is_linked & present(events, "correlation")

@@ -13,6 +13,7 @@ from stepscope.hooks.rules import UserRule
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Plane
 from stepscope.model.raw import RawTrace
+from stepscope.model.terms import Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.pipeline.captured_graphs import GraphCapture
@@ -65,6 +66,10 @@ class Draft:
     def classifiers(self) -> list[str]:
         """The plugins that classify its events, in order."""
         return [self.vendor, GENERIC]
+
+    @property
+    def terms(self) -> Terms:
+        return self.hooks.terms()
 
     def after(self, stages: "Iterable[Stage]") -> Self:
         for stage in stages:

@@ -139,16 +139,19 @@ def _restore_marker_roles(draft: Draft) -> None:
     # A step's name may be its marker's with a number added.
     names = zip(pairs["name"], pairs["name_of_step"], strict=True)
     same = np.array([step.startswith(name) for name, step in names], bool)
-    draft.events = with_marker_roles(events, ints(pairs, "index")[same])
+    draft.events = with_marker_roles(events, ints(pairs, "index")[same], draft.terms)
 
 
 def _regroup_serving_steps(draft: Draft) -> None:
     """An unjudged export has serving steps that end with their markers, without the sampling."""
-    if not are_serving(draft.markers["name"]):
+    batch_of = draft.hooks.describe_batch
+    if not are_serving(draft.markers["name"], batch_of):
         return
-    chosen = with_drafts_joined(MarkerKind.EXPLICIT_HOST, draft.markers.drop(columns="kind"))
+    chosen = with_drafts_joined(
+        MarkerKind.EXPLICIT_HOST, draft.markers.drop(columns="kind"), batch_of
+    )
     first_ns = draft.steps["start_ns"].min()
-    draft.events, steps = group_into_steps(draft.events, chosen)
+    draft.events, steps = group_into_steps(draft.events, chosen, batch_of)
     draft.steps = steps.assign(start_ns=steps["start_ns"].clip(lower=first_ns))
     draft.markers = chosen.on_host
 

@@ -1,12 +1,10 @@
 """Fills in, after linking, what an event's own name did not tell."""
 
-import re
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 
-from stepscope.builtin.generic.kernels import GUESSES, SIGNAL
-from stepscope.hooks.rules import apply_rules
 from stepscope.model.columns import (
     DTYPES,
     among,
@@ -21,6 +19,7 @@ from stepscope.model.columns import (
     with_value,
 )
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     COLLECTIVE_ROLES,
@@ -29,7 +28,6 @@ from stepscope.model.vocabulary import (
     OPERATOR_ROLES,
     EventType,
     Family,
-    Precision,
     Role,
 )
 from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at
@@ -46,38 +44,18 @@ _TYPE_OF_ROLE = {
     Role.FILL: EventType.DEVICE_COMPUTE_32,
     Role.COPY: EventType.DEVICE_TO_DEVICE,
 }
-_PRECISION_OF_DTYPE = {
-    "double": Precision.FP64,
-    "float": Precision.FP32,
-    "c10::Half": Precision.FP16,
-    "c10::BFloat16": Precision.BF16,
-    "c10::Float8": Precision.FP8,
-    "c10::Float4": Precision.FP4,
-    "signed char": Precision.INT8,
-    # TensorFlow's and XLA's spellings.
-    **dict.fromkeys(("half", "f16"), Precision.FP16),
-    **dict.fromkeys(("bfloat16", "bf16"), Precision.BF16),
-    **dict.fromkeys(("float8", "f8e"), Precision.FP8),
-    **dict.fromkeys(("int8", "s8"), Precision.INT8),
-    "f32": Precision.FP32,
-    "f64": Precision.FP64,
-}
-_DTYPE = re.compile(f'"({"|".join(sorted(_PRECISION_OF_DTYPE, reverse=True))})')
 # Words such as reduce, gather and permute in a kernel's name may as well name a collective.
 _LIKE_COLLECTIVES = (Family.REDUCTION, Family.INDEXING, Family.DATA_MOVEMENT)
-_FUSED = re.compile(r"::\w*(fused|matmul|mm(?![a-z])|norm)")
-_HOST_MESSAGE = re.compile(r"^\w+:(send|recv)")
-_MESSAGE_OPERATORS = ("c10d::send", "c10d::recv_", "c10d::recv_any_source_")
 
 
-def infer(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
+def infer(events: pd.DataFrame, terms: Terms) -> tuple[pd.DataFrame, list[Diagnostic]]:
     launch = ints(events, "launch")
     calls = launch[launch != NO_LINK]
     unnamed_launches = calls[has_role(events, Role.RUNTIME_CALL)[calls]]
     events = with_value(events, "role", unnamed_launches, Role.LAUNCH)
     events = with_value(events, "role", _copy_calls_that_do_not_block(events), Role.COPY_LAUNCH)
-    events = _with_renamed_messages(_with_communication(_inherit_family(events), events))
-    events = _inherit_precision(_guess_family(events))
+    events = _with_communication(_inherit_family(events), events, terms)
+    events = _inherit_precision(_guess_family(_with_renamed_messages(events, terms), terms), terms)
 
     untyped = codes(events, "type") < 0
     is_local = ~among(events, "family", [Family.COLLECTIVE])
@@ -126,7 +104,7 @@ def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
     return with_value(events, "family", kernels[inside], Family.OPTIMISER)
 
 
-def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame) -> pd.DataFrame:
+def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     """Give the family `collective` to the work that carries one out, whatever it is called.
 
     That is every copy under a collective, and the kernels that it launches itself. Kernels of
@@ -146,24 +124,25 @@ def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame) -> pd.DataF
     is_unknown = codes(by_name, "family")[rows] < 0
     only_copies = has_role(work, Role.COPY) | among(work, "family", [Family.DATA_MOVEMENT])
     has_no_purpose = (codes(work, "family") < 0) | among(work, "family", [Family.OPTIMISER])
-    communicates = (is_direct | has_no_purpose) & ~named(marks, _FUSED.search)
-    communicates |= (is_unknown & only_copies) | (is_direct & named(work, SIGNAL.search))
+    is_fused = named(marks, partial(terms.search, Term.FUSED_COLLECTIVE))
+    is_signal = named(work, partial(terms.search, Term.SIGNAL_KERNEL))
+    communicates = (is_direct | has_no_purpose) & ~is_fused
+    communicates |= (is_unknown & only_copies) | (is_direct & is_signal)
     # While the host's own collective is pending, the thread that began it does other work.
-    is_pending = named(marks, _HOST_MESSAGE.search) | (
-        ~is_direct & (ints(marks, "parent") != NO_LINK)
-    )
+    is_pending = named(marks, partial(terms.search, Term.HOST_MESSAGE))
+    is_pending |= ~is_direct & (ints(marks, "parent") != NO_LINK)
     communicates &= ~(has_role(marks, Role.HOST_COLLECTIVE) & is_pending)
     return with_value(events, "family", rows[communicates], Family.COLLECTIVE)
 
 
-def _with_renamed_messages(events: pd.DataFrame) -> pd.DataFrame:
+def _with_renamed_messages(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     """`dist.record_comm` gives any title to the host's send or receive.
 
     It is still the one annotation that begins inside the operator and outlasts it.
     """
-    if not events["name"].cat.categories.isin(_MESSAGE_OPERATORS).any():
+    operators = np.flatnonzero(terms.rows(events, Term.MESSAGE_OPERATOR))
+    if not len(operators):
         return events
-    operators = np.flatnonzero(among(events, "name", _MESSAGE_OPERATORS))
     titles = np.flatnonzero(has_role(events, Role.ANNOTATION))
     spans, line = spans_of(events), ints(events, "line")
     starts = Spans(spans.start[titles], spans.start[titles])
@@ -175,23 +154,25 @@ def _with_renamed_messages(events: pd.DataFrame) -> pd.DataFrame:
     return with_value(events, "role", titles[crosses], Role.HOST_COLLECTIVE)
 
 
-def _guess_family(events: pd.DataFrame) -> pd.DataFrame:
+def _guess_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     family = codes(events, "family").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
     name, distinct = pd.factorize(codes(events, "name")[kernels])
-    kinds = pd.DataFrame({"name": events["name"].cat.categories[distinct], "category": "kernel"})
-    family[kernels] = codes_for("family", apply_rules(GUESSES, kinds)["family"])[name]
+    names = events["name"].cat.categories[distinct]
+    likely = pd.Series([terms.meaning(Term.LIKELY_FAMILY, one) for one in names], dtype=object)
+    family[kernels] = codes_for("family", likely)[name]
     return with_codes(events, "family", family)
 
 
-def _inherit_precision(events: pd.DataFrame) -> pd.DataFrame:
+def _inherit_precision(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     """Take the first floating-point or 8-bit input, of the kernel or else of its operator."""
     precision = codes(events, "precision").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (precision < 0))
     operator = _around_launch(events, kernels, has_role(events, *OPERATOR_ROLES))
-    matches = map(_DTYPE.search, events["input_types"].cat.categories)
-    named = [_PRECISION_OF_DTYPE[match[1]].value if match else None for match in matches]
-    by_input_types = DTYPES["precision"].categories.get_indexer(pd.Index([*named, None]))
+    of_type = cache(partial(terms.meaning, Term.INPUT_PRECISION))
+    inputs = (text.split('"')[1:] for text in events["input_types"].cat.categories)
+    firsts = [next(filter(None, map(of_type, types)), None) for types in inputs]
+    by_input_types = codes_for("precision", pd.Series([*firsts, None], dtype=object))
     own, inherited = (follow(codes(events, "input_types"), rows) for rows in (kernels, operator))
     precision[kernels] = by_input_types[np.where(own < 0, inherited, own)]
     return with_codes(events, "precision", precision)

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.hooks.manager import Hooks
 from stepscope.model.columns import (
     among,
     codes,
@@ -19,9 +20,9 @@ from stepscope.model.columns import (
     with_value,
 )
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.names import NUMBERED_STEP
-from stepscope.model.serving_steps import are_serving, targets_of
+from stepscope.model.serving_steps import BatchOf, are_serving, targets_of
 from stepscope.model.step_details import MarkerKind
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
     HOST_ROLES,
@@ -58,10 +59,10 @@ class Markers:
 
 
 def choose_markers(
-    events: pd.DataFrame, pattern: re.Pattern[str] | None, source: str
+    events: pd.DataFrame, pattern: re.Pattern[str] | None, source: str, hooks: Hooks
 ) -> tuple[pd.DataFrame, Markers]:
-    """Take the user's pattern, else ProfilerStep#N, else the outermost serving marker."""
-    numbered = matching(events, "name", NUMBERED_STEP)
+    """Take the user's pattern, else the numbered steps, else the outermost serving marker."""
+    numbered = hooks.terms().rows(events, Term.NUMBERED_STEP)
     named = numbered if pattern is None else matching(events, "name", pattern)
     chosen = named & has_role(events, *HOST_ROLES)
     if pattern is None and not chosen.any():
@@ -78,16 +79,20 @@ def choose_markers(
     found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK]
     rows = found.index.to_numpy()
     table, diagnostics = _numbered(found, is_numbered=bool(numbered[rows].all()))
-    return with_marker_roles(events, rows), with_drafts_joined(kind, table, tuple(diagnostics))
+    markers = with_drafts_joined(kind, table, hooks.describe_batch, tuple(diagnostics))
+    return with_marker_roles(events, rows, hooks.terms()), markers
 
 
 def with_drafts_joined(
-    kind: MarkerKind, table: pd.DataFrame, diagnostics: tuple[Diagnostic, ...] = ()
+    kind: MarkerKind,
+    table: pd.DataFrame,
+    batch_of: BatchOf,
+    diagnostics: tuple[Diagnostic, ...] = (),
 ) -> Markers:
     """Make a draft model's passes part of the target model's steps."""
-    if not are_serving(table["name"]):
+    if not are_serving(table["name"], batch_of):
         return Markers(kind, table, diagnostics)
-    targets, position = np.unique(targets_of(table["name"]), return_inverse=True)
+    targets, position = np.unique(targets_of(table["name"], batch_of), return_inverse=True)
     if len(targets) == len(table):
         return Markers(kind, table, diagnostics)
     parts = table.assign(step=position)
@@ -96,9 +101,9 @@ def with_drafts_joined(
     return Markers(kind, steps[_COLUMNS], diagnostics, parts=parts)
 
 
-def with_marker_roles(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+def with_marker_roles(events: pd.DataFrame, rows: Ints, terms: Terms) -> pd.DataFrame:
     """Annotations in these rows become step markers. Other markers become annotations."""
-    others = has_role(events, Role.STEP_MARKER) & ~matching(events, "name", NUMBERED_STEP)
+    others = has_role(events, Role.STEP_MARKER) & ~terms.rows(events, Term.NUMBERED_STEP)
     events = with_value(events, "role", others, Role.ANNOTATION)
     promoted = rows[has_role(events, Role.ANNOTATION)[rows]]
     types = codes(events, "type").copy()

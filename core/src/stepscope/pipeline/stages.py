@@ -89,22 +89,24 @@ def link_events(draft: Draft) -> None:
 
 def match_graph_captures(draft: Draft) -> None:
     if captures := draft.settings.captures:
-        draft.events, found = with_captures(draft.events, draft.raw.args, captures, draft.rank)
+        draft.events, found = with_captures(
+            draft.events, draft.raw.args, captures, draft.rank, draft.terms
+        )
         draft.of_links += found
 
 
 def find_steps(draft: Draft) -> None:
     pattern = draft.settings.step_marker
-    draft.events, chosen = group_by_roots(draft.events, pattern) or choose_markers(
-        draft.events, pattern, str(draft.path)
+    draft.events, chosen = group_by_roots(draft.events, pattern, draft.terms) or choose_markers(
+        draft.events, pattern, str(draft.path), draft.hooks
     )
-    draft.events, draft.steps = group_into_steps(draft.events, chosen)
+    draft.events, draft.steps = group_into_steps(draft.events, chosen, draft.hooks.describe_batch)
     draft.markers = chosen.on_host
     draft.of_steps += chosen.diagnostics
 
 
 def infer_from_links(draft: Draft) -> None:
-    draft.events, found = infer(with_captured_families(draft.events))
+    draft.events, found = infer(with_captured_families(draft.events), draft.terms)
     draft.of_links += found
 
 
@@ -113,7 +115,7 @@ def judge_steps(draft: Draft, damage: tuple[Diagnostic, ...] | None = None) -> N
     damage = draft.raw.diagnostics if damage is None else damage
     draft.steps, backlog = without_backlog(draft.events, draft.steps)
     draft.incomplete_steps, found = incomplete_steps(
-        draft.events, draft.steps, draft.markers, draft.raw, damage
+        draft.events, draft.steps, draft.markers, draft.raw, damage, draft.terms
     )
     draft.of_steps += [backlog, *found]
 
@@ -128,7 +130,7 @@ def assemble(draft: Draft) -> None:
         idle_device_note(events, devices),
         *check(events, draft.steps, draft.vendor),
         *draft.of_links,
-        *optional_data(events, raw.args),
+        *optional_data(events, raw.args, draft.terms),
     ]
     diagnostics = [
         attrs.evolve(one, message=f"{one.message} {raw.advice.get(one.code, '')}".strip())
@@ -149,6 +151,7 @@ def assemble(draft: Draft) -> None:
             events=events.assign(level=level),
             steps=draft.steps,
             incomplete_steps=draft.incomplete_steps,
+            terms=draft.terms,
             markers=draft.markers,
             args=raw.args,
         )

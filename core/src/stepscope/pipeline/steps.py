@@ -9,9 +9,9 @@ from stepscope.model.columns import has_role, ints, matching, nullable, present,
 from stepscope.model.counting import idle_devices
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import producers_of
-from stepscope.model.names import NUMBERED_STEP
-from stepscope.model.serving_steps import are_serving, with_later_launches
+from stepscope.model.serving_steps import BatchOf, are_serving, with_later_launches
 from stepscope.model.step_details import MarkerKind
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.markers import Markers, number_steps, trailing_numbers, with_marker_roles
 from stepscope.spans.nesting import follow
@@ -42,12 +42,12 @@ def spread(label: Ints, source: Ints, target: Ints) -> Ints:
 
 
 def group_by_roots(
-    events: pd.DataFrame, pattern: re.Pattern[str] | None
+    events: pd.DataFrame, pattern: re.Pattern[str] | None, terms: Terms
 ) -> tuple[pd.DataFrame, Markers] | None:
     """Give each event to the first root that reaches it. Return None if there are no roots."""
     if "root" not in events:
         return None
-    is_root, kind = _choose_roots(events, pattern)
+    is_root, kind = _choose_roots(events, pattern, terms)
     if not is_root.any():
         return None
     roots = np.flatnonzero(is_root)
@@ -82,16 +82,18 @@ def group_by_roots(
     )
     explicit = roots if is_explicit else roots[:0]
     markers = Markers(kind, numbered, (*diagnostics, unmarked), follow(position, group))
-    return with_marker_roles(events, explicit), markers
+    return with_marker_roles(events, explicit, terms), markers
 
 
-def _choose_roots(events: pd.DataFrame, pattern: re.Pattern[str] | None) -> tuple[Mask, MarkerKind]:
+def _choose_roots(
+    events: pd.DataFrame, pattern: re.Pattern[str] | None, terms: Terms
+) -> tuple[Mask, MarkerKind]:
     on_host = has_role(events, *HOST_ROLES)
     if pattern is not None:
         return on_host & matching(events, "name", pattern), MarkerKind.EXPLICIT_HOST
     is_root = present(events, "root")
     if (marks := has_role(events, Role.STEP_MARKER)).any():
-        by_name = matching(events, "name", NUMBERED_STEP).any()
+        by_name = terms.rows(events, Term.NUMBERED_STEP).any()
         return marks & is_root & (not by_name), MarkerKind.EXPLICIT_HOST
     if (is_root & on_host).any():
         return is_root & on_host, MarkerKind.IMPLICIT_HOST
@@ -162,7 +164,9 @@ def _marker_table(
     return table.assign(name=name, number=number).sort_values(["start_ns", "end_ns"])
 
 
-def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFrame, pd.DataFrame]:
+def group_into_steps(
+    events: pd.DataFrame, markers: Markers, batch_of: BatchOf
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the events with `step`, and the steps with their windows.
 
     Device work belongs to the step in which it was launched. Work with no launch record
@@ -173,7 +177,8 @@ def group_into_steps(events: pd.DataFrame, markers: Markers) -> tuple[pd.DataFra
     spans, marks = spans_of(events), spans_of(markers.table)
     is_work = has_role(events, *WORK_ROLES)
     launch = ints(events, "launch")
-    is_serving = markers.kind == MarkerKind.EXPLICIT_HOST and are_serving(markers.table["name"])
+    is_explicit = markers.kind == MarkerKind.EXPLICIT_HOST
+    is_serving = is_explicit and are_serving(markers.table["name"], batch_of)
     position = (with_later_launches(events, marks) if is_serving else marks).containing(spans.start)
     if (grouped := markers.grouped) is not None:
         position = np.where(grouped == NO_LINK, position, grouped)

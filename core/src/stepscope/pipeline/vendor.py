@@ -1,7 +1,5 @@
 """Picks the vendor of a trace, and lets it remove its quirks."""
 
-import re
-
 import attrs
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from stepscope.model.columns import among, ints, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
+from stepscope.model.terms import Term, Terms
 from stepscope.pipeline.classification import distinct_kinds
 from stepscope.pipeline.reading import event_fields, standardise
 from stepscope.spans.sets import Ints, Mask
@@ -19,11 +18,6 @@ from stepscope.support.errors import StepscopeError
 
 _WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 _NO_WORK = "gpu_user_annotation"
-# What profilers call the lines and processes that they make up from the real ones.
-_DERIVED_NAME = re.compile(
-    r"(?i)^(steps?|free|idle|step trace|summary|overlap analysis|(xla )?modules|source code|"
-    r"(tensorflow|framework) (ops|name scope))( - from #.*)?$"
-)
 _ROUNDING_NS = 2
 _MOST = 0.9
 _LISTED = 3
@@ -31,7 +25,7 @@ _LISTED = 3
 _VENDOR_HOOKS = ("detect_vendor", "normalize_events", "classify_events", "trace_class")
 
 
-def without_derived_lines(raw: RawTrace) -> RawTrace:
+def without_derived_lines(raw: RawTrace, terms: Terms) -> RawTrace:
     """Make annotations of the events on derived lines, which as work would cover the gaps.
 
     A line is derived if its name or its process's says so. It is also if none of its events has
@@ -40,7 +34,9 @@ def without_derived_lines(raw: RawTrace) -> RawTrace:
     events, line = raw.events, ints(raw.events, "line")
     is_work = among(events, "category", _WORK)
     names = [(one.name or "", raw.plane_names.get(one.process, "")) for one in raw.lines]
-    is_derived = np.array([any(map(_DERIVED_NAME.match, both)) for both in names], bool)
+    is_derived = np.array(
+        [any(terms.search(Term.DERIVED_LINE, one) for one in both) for both in names], bool
+    )
     is_derived[_retracing(events, is_work & ~is_derived[line])] = True
     rows = is_derived[line] & (is_work | among(events, "category", [""]))
     if not rows.any():
@@ -118,7 +114,7 @@ def normalised(raw: RawTrace, hooks: Hooks, forced: str | None) -> tuple[str, Ra
     """Return the vendor of a recording, and the recording as that vendor reads it."""
     vendor = forced or strongest(claims_on(raw, hooks))
     if vendor == GENERIC:
-        raw = without_derived_lines(raw)
+        raw = without_derived_lines(raw, hooks.terms())
     return vendor, without_quirks(raw, hooks, vendor)
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import call_tree
-from stepscope.model.columns import among, has_role, ints, mapped, spans_of, texts_at, texts_of
+from stepscope.model.columns import among, has_role, ints, spans_of, texts_at, texts_of
 from stepscope.model.host_time import communicates_on_host, computing_operators, stalls
-from stepscope.model.names import without_step_number
+from stepscope.model.names import without_step_numbers
 from stepscope.model.nodes import lines_of
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, TREE_ROLES, EventType, Role
@@ -208,7 +208,7 @@ def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "category": texts_at(category, _CATEGORIES),
-            "name": mapped(pd.Series(texts_of(events, "name", row)), without_step_number),
+            "name": without_step_numbers(pd.Series(texts_of(events, "name", row)), trace.terms),
             "operator": operator.astype("category"),
             "is_work": is_work,
         }

@@ -15,6 +15,7 @@ from stepscope import (
     RawTrace,
     Sample,
     Source,
+    Term,
     Timeline,
     Trace,
     apply_rules,
@@ -89,6 +90,24 @@ def stepscope_trace_class() -> type[Trace]:
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
     return apply_rules((*CALL_RULES, *XPLANE_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+
+
+@hookimpl
+def stepscope_terms() -> dict[Term, str | dict[str, str]]:
+    return {
+        Term.QUEUED_FREE: r"Async",
+        Term.PEER_COPY: r"PtoP",
+        Term.AWAITED_STREAM_ARGS: "wait_on_stream",
+        Term.AWAITED_EVENT: r"_event_record_corr_id$",
+        Term.SHORTCUT_KERNEL: r"(?i)_cf32",
+        Term.GRAPH_NODE_ARGS: "graph node id",
+        Term.LAUNCH_ARGS: {
+            "registers per thread": "registers",
+            "shared memory": "shared_memory_bytes",
+            "est. achieved occupancy %": "occupancy",
+            "warps per SM": "warps",
+        },
+    }
 
 
 @hookimpl

@@ -10,6 +10,7 @@ from stepscope import (
     Fix,
     RawTrace,
     Sample,
+    Term,
     Timeline,
     Trace,
     apply_rules,
@@ -67,6 +68,20 @@ def stepscope_trace_class() -> type[Trace]:
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
     return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+
+
+@hookimpl
+def stepscope_terms() -> dict[Term, str | dict[str, str]]:
+    return {
+        Term.QUEUED_FREE: r"Async",
+        Term.PEER_COPY: r"PtoP",
+        Term.AWAITED_STREAM_ARGS: "wait_on_stream",
+        Term.AWAITED_EVENT: r"_event_record_corr_id$",
+        Term.SHORTCUT_KERNEL: r"(?i)Sp3AsmConv|ConvBinWino",
+        Term.KERNEL_SUFFIX: r"\.kd$",
+        Term.KERNEL_NAME_ARGS: "kernel",
+        Term.LAUNCH_ARGS: {"shared memory": "shared_memory_bytes"},
+    }
 
 
 @hookimpl

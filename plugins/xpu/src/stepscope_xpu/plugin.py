@@ -14,6 +14,7 @@ from stepscope import (
     RawTrace,
     Sample,
     Source,
+    Term,
     Timeline,
     Trace,
     apply_rules,
@@ -89,6 +90,11 @@ def stepscope_trace_class() -> type[Trace]:
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
     return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
+
+
+@hookimpl
+def stepscope_terms() -> dict[Term, str]:
+    return {Term.NO_COUNTER: r"(?i)^(.*[ _])?(appended|submitted)$"}
 
 
 @hookimpl

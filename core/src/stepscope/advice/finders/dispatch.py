@@ -3,9 +3,10 @@
 import numpy as np
 
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.model.columns import among, has_role, ints, matching, on_device
+from stepscope.model.columns import among, has_role, ints, on_device
 from stepscope.model.host_time import stalls
 from stepscope.model.names import collector_frames
+from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
     CATEGORIES,
     OPERATOR_ROLES,
@@ -38,7 +39,9 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     interrupts |= stalls(events)
     if optimizer:
         interrupts |= _optimizer_steps(subject)
-    kernels, starved_ns = _starved(subject, interrupts | collector_frames(events))
+    kernels, starved_ns = _starved(
+        subject, interrupts | collector_frames(events, subject.trace.terms)
+    )
     if not subject.is_much(time_ns := subject.a_step(starved_ns.sum())):
         return None
     is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
@@ -117,7 +120,7 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
     else:
         pieces = np.flatnonzero(has_role(events, Role.OPERATOR) & ~is_step)
         pieces = pieces[steps.containing(spans.start[pieces]) != NO_LINK]
-    says_fused = matching(events, "name", r"(?i)fused_?(adam|sgd|adagrad|lamb|optimizer)")
+    says_fused = subject.trace.terms.rows(events, Term.FUSED_OPTIMISER)
     is_fused = says_fused[pieces].any() or says_fused[is_step].any()
     host_ns, device_ns = subject.time_of(is_step), subject.time_of(pieces) * has_device
     if (
@@ -150,7 +153,6 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
 
 def _optimizer_steps(subject: Subject) -> Mask:
     events = subject.events
-    named = matching(events, "name", r"^Optimizer\.step#") | among(
-        events, "family", [Family.OPTIMISER]
-    )
+    named = subject.trace.terms.rows(events, Term.OPTIMISER_STEP)
+    named |= among(events, "family", [Family.OPTIMISER])
     return named & has_role(events, Role.ANNOTATION, Role.OPERATOR)

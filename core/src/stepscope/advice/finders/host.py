@@ -7,6 +7,7 @@ from stepscope.analysis.idle_time import shows_cause
 from stepscope.analysis.tables.syncs import syncs
 from stepscope.analysis.transfers import host_memories
 from stepscope.model.columns import among, has_role, ints
+from stepscope.model.names import is_compiled
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     CATEGORIES,
@@ -49,7 +50,7 @@ def slow_input(subject: Subject) -> Proposal | None:
         lambda: " ".join([*said, f"Most is in {subject.culprit(is_input)}."])
     )
     launch = ints(events, "launch")[is_input]
-    in_programs = subject.is_compiled and holds_at(has_role(events, Role.LAUNCH), launch).any()
+    in_programs = is_compiled(events) and holds_at(has_role(events, Role.LAUNCH), launch).any()
     fix = _OF_OFFLOADING if in_programs and wait_ns < _MINOR_SHARE * copy_ns else ""
     return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0), fix=fix)
 
@@ -126,7 +127,7 @@ def collection(subject: Subject) -> Proposal | None:
 
 
 def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
-    chosen = shows_cause(subject.events, cause)
+    chosen = shows_cause(subject.trace, cause)
     if not subject.is_much(time_ns := subject.time_of(chosen), in_turn=True):
         return None
     occurs = subject.by_step(chosen) > 0

@@ -68,12 +68,6 @@ class Subject:
             found &= self.events["step"].isin(self.steps["step"]).to_numpy(bool)
         return found
 
-    @cached_property
-    def is_compiled(self) -> bool:
-        """Whether TensorFlow or JAX made the trace, and not PyTorch."""
-        categories = self.events["category"].cat.categories
-        return "traceme" in categories or bool(present(self.events, "xla_op").any())
-
     def time_of(self, chosen: Mask | Ints) -> float:
         """Return the time in the mean step during which one of these events is open."""
         return self.a_step(self.spans[chosen].covered_within(self.windows).sum())

@@ -37,10 +37,10 @@ from stepscope.analysis.collectives.facts import (
     own_name,
     world_size,
 )
-from stepscope.builtin.generic.kernels import SIGNAL
 from stepscope.model.columns import among, has_role, ints, named, nullable, spans_of
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.host_time import communicates_on_host, stages_for_host
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import COLLECTIVE_ROLES, WORK_ROLES, EventType, Role
 from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
@@ -77,19 +77,19 @@ def communicates_on_device(events: pd.DataFrame) -> Mask:
     return has_role(events, *WORK_ROLES) & among(events, "type", [EventType.DEVICE_COLLECTIVES])
 
 
-def locate(events: pd.DataFrame) -> CollectiveRows:
+def locate(events: pd.DataFrame, terms: Terms) -> CollectiveRows:
     parent, launch = ints(events, "parent"), ints(events, "launch")
     is_mark = has_role(events, *COLLECTIVE_ROLES)
     is_operator = has_role(events, Role.COLLECTIVE_OPERATOR)
-    is_operator &= ~among(events, "name", ["record_param_comms"])
+    is_operator &= ~terms.rows(events, Term.COLLECTIVE_RECORD)
     # A send that is not waited for at once lies around whatever its thread does next.
-    lingers = _host_messages(events, np.flatnonzero(is_operator))
+    lingers = _host_messages(events, np.flatnonzero(is_operator), terms)
     wraps = is_mark & ~lingers
     outermost = nearest(parent, wraps & (follow(nearest(parent, wraps), parent) == NO_LINK))
     root = nearest(parent, is_operator)
     root = np.where(root == NO_LINK, outermost, root)
 
-    work = _carriers(events, outermost)
+    work = _carriers(events, outermost, terms)
     in_graph = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch[work])
     work_root = np.where(in_graph, NO_LINK, follow(root, launch[work]))
     issuer = np.where(launch[work] == NO_LINK, work, launch[work])
@@ -110,7 +110,7 @@ def locate(events: pd.DataFrame) -> CollectiveRows:
     )
 
 
-def _carriers(events: pd.DataFrame, outermost: Ints) -> Ints:
+def _carriers(events: pd.DataFrame, outermost: Ints, terms: Terms) -> Ints:
     """Return the device work that carries collectives out.
 
     Copies do so unless they only stage the data, for a kernel or for the host to send.
@@ -121,18 +121,18 @@ def _carriers(events: pd.DataFrame, outermost: Ints) -> Ints:
     if not is_copy.any():
         return rows
     call = follow(outermost, ints(work, "launch"))
-    moves_data = ~is_copy & ~named(work, SIGNAL.search)
+    moves_data = ~is_copy & ~named(work, partial(terms.search, Term.SIGNAL_KERNEL))
     stages = np.isin(call, call[moves_data & (call != NO_LINK)]) | stages_for_host(work)
     return rows[~(is_copy & stages)]
 
 
-def _host_messages(events: pd.DataFrame, operators: Ints) -> Mask:
+def _host_messages(events: pd.DataFrame, operators: Ints, terms: Terms) -> Mask:
     """One that was given another title is known by the operator in which it starts."""
     found = has_role(events, Role.HOST_COLLECTIVE)
     rows = np.flatnonzero(found)
     operator = _started_in(events, rows, operators)
     titles = events[["name"]].take(np.where(operator == NO_LINK, rows, operator))
-    found[rows] = named(titles, lambda name: operation_in(name) in MESSAGES)
+    found[rows] = named(titles, lambda name: operation_in(name, terms) in MESSAGES)
     return found
 
 
@@ -182,7 +182,7 @@ def collective_calls(trace: Trace) -> pd.DataFrame:
     communicates = communicates_on_device(events) | communicates_on_host(events)
     if trace.is_aggregated or not communicates.any():  # totals have no times to match
         events = events.iloc[:0]
-    located, known = locate(events), groups_of(trace)
+    located, known = locate(events, trace.terms), groups_of(trace)
     calls = located.calls
     described = pd.DataFrame(
         _described(trace, located, known), columns=list(_DESCRIBED), dtype=object
@@ -234,11 +234,12 @@ def _described(
     only, of_line = only_group(known), _groups_of_lines(trace, calls, known)
     # A further replica names its peers as it numbered them itself.
     rank = trace.rank % (world_size(trace) or trace.rank + 1)
-    batched = _batched(trace, located, under, partial(facts_of, assumed=only, known=known))
+    describe = partial(facts_of, assumed=only, known=known, terms=trace.terms)
+    batched = _batched(trace, located, under, describe)
     for at, (root, line) in enumerate(
         zip(calls["root"].tolist(), calls["line"].tolist(), strict=True)
     ):
-        facts = facts_of([*under[root], witnesses[at]], of_line.get(line, only), known)
+        facts = describe([*under[root], witnesses[at]], assumed=of_line.get(line, only))
         parts = batched[at] if facts.name in (None, *MESSAGES) else []
         if facts.name in ("send", "recv"):
             parts.append(facts)
@@ -249,8 +250,11 @@ def _described(
 
 
 def _witnesses(trace: Trace, rows: Ints) -> list[Witness]:
-    chosen = trace.events[["name", "role"]].take(rows)
-    return list(map(Witness, chosen["name"].tolist(), chosen["role"].tolist(), trace.args(rows)))
+    chosen, read = trace.events[["name", "role"]].take(rows), trace.terms.read
+    stated = (
+        read(Term.INPUT_ARGS, one) | read(Term.COLLECTIVE_ARGS, one) for one in trace.args(rows)
+    )
+    return list(map(Witness, chosen["name"].tolist(), chosen["role"].tolist(), stated))
 
 
 def _groups_of_lines(

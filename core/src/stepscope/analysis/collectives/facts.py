@@ -9,29 +9,11 @@ from typing import Any
 import attrs
 import pandas as pd
 
-from stepscope.builtin.costs.dtypes import BY_NAME, BY_SCALAR_TYPE
 from stepscope.model.args import Args
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
 
-# The first match wins.
-_PATTERNS = {
-    "barrier": r"barrier",
-    "reduce_scatter": r"reduce[-_]?scatter|userbuffers_\w*_rs(?![a-z])",
-    "all_gather": r"all[-_]?gather|userbuffers_\w*_ag(?![a-z])",
-    "all_reduce": r"(?<!sm)all[-_]?reduce|cross_device_reduce|quick_?reduce|^p(sum|mean|max|min)|"
-    r"userbuffers_\w*_sum_",
-    "all_to_all": r"all[-_]?(to|2)[-_]?all|ulysses_a2a",
-    # The stages of an exchange between experts keep their names, in which a send is no message.
-    None: r"ep(dispatch|combine)",
-    "broadcast": r"broadcast|bcast",
-    "send_recv": r"send_?recv|permute",
-    "send": r"send",
-    "recv": r"recv",
-    "reduce": r"reduce",
-    "gather": r"gather",
-    "scatter": r"scatter",
-}
 _OWN_NAME = re.compile(r"(?:\(anonymous namespace\)|[^<(])*")
 
 MESSAGES = ("send", "recv", "send_recv")
@@ -46,9 +28,6 @@ _THREADS_OF_A_GROUP = 2
 # A group's size is only a number in the file, and may be any.
 _MOST_COMPARED = 2**16
 
-_NO_TRANSFER = ("wait", "init")
-_PEER_IN_TITLE = re.compile(r" \d+(?:->|<-)(\d{1,9})$")
-_PEER_AMONG_INPUTS = 2
 _LARGEST = 2**62
 
 
@@ -58,9 +37,9 @@ def own_name(name: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def operation_in(name: str) -> str | None:
-    own = own_name(name).lower()
-    return next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, own)), None)
+def operation_in(name: str, terms: Terms) -> str | None:
+    kind: str | None = terms.meaning(Term.COLLECTIVE_KIND, own_name(name).lower())
+    return kind
 
 
 def bus_factor(name: "pd.Series[str]", group_size: "pd.Series[int]") -> "pd.Series[float]":
@@ -98,10 +77,10 @@ def whole(value: object) -> int | None:
     return int(str(value)) if re.fullmatch(r"\d{1,18}", str(value), re.ASCII) else None
 
 
-def recorded_group(args: Mapping[str, Any]) -> ProcessGroup:
-    size, name = whole(args.get("Group size")) or None, args.get("Process Group Name")
-    first, stride = whole(args.get("Global rank start")), whole(args.get("Global rank stride"))
-    members: Sequence[int] = _ranks_in(args.get("Process Group Ranks"))
+def recorded_group(stated: Mapping[str, Any]) -> ProcessGroup:
+    size, name = whole(stated.get("group_size")) or None, stated.get("group")
+    first, stride = whole(stated.get("first_rank")), whole(stated.get("rank_stride"))
+    members: Sequence[int] = _ranks_in(stated.get("ranks"))
     if size and stride and first is not None:
         members = range(first, first + size * stride, stride)
     return ProcessGroup(None if name in (None, "") else str(name), size, members)
@@ -151,11 +130,11 @@ def _ranks_in(listed: object) -> tuple[int, ...]:
 
 @attrs.frozen
 class Witness:
-    """One of the events that a collective left."""
+    """One of the events that a collective left. `stated` has its args by their meanings."""
 
     name: str
     role: str
-    args: Args
+    stated: Args
 
 
 @attrs.frozen
@@ -171,70 +150,79 @@ class CollectiveFacts:
 
 
 def facts_of(
-    witnesses: Sequence[Witness], assumed: ProcessGroup, known: Sequence[ProcessGroup]
+    witnesses: Sequence[Witness], assumed: ProcessGroup, known: Sequence[ProcessGroup], terms: Terms
 ) -> CollectiveFacts:
     """The operator comes first among the witnesses, and the work last.
 
     Where no group is recorded it is the `assumed` one, or failing that any of the `known`.
     """
-    witnesses = [one for one in witnesses if one.args.get("Collective name") not in _NO_TRANSFER]
-    args = {key: value for one in witnesses for key, value in one.args.items()}
+    witnesses = [
+        one for one in witnesses if not terms.search(Term.NO_TRANSFER, str(one.stated.get("kind")))
+    ]
+    stated = {key: value for one in witnesses for key, value in one.stated.items()}
     on_host = [one.name for one in witnesses if one.role not in WORK_ROLES]
-    names = [*on_host, str(args.get("Collective name")), *(one.name for one in witnesses)]
-    name = next(filter(None, map(operation_in, names)), None)
-    group = recorded_group(args)
-    size, item_size = _size(witnesses, args)
+    names = [*on_host, str(stated.get("kind")), *(one.name for one in witnesses)]
+    name = next(filter(None, (operation_in(one, terms) for one in names)), None)
+    group = recorded_group(stated)
+    size, item_size = _size(witnesses, stated, terms)
     if name in ("send", "recv"):
         possible = [one for one in (group, assumed) if one != UNKNOWN][:1] or known or [UNKNOWN]
-        return CollectiveFacts(name, size, group, peers=_peers(witnesses, args, name, possible))
+        peers = _peers(witnesses, stated, name, possible, terms)
+        return CollectiveFacts(name, size, group, peers=peers)
     if group == UNKNOWN:
         group = assumed
     # What is the same on all ranks, and so helps to tell one collective from the next.
     signature = item_size if name == "all_to_all" else size if name in SAME_SIZE else None
-    if size and name in ("all_gather", "gather") and "In msg nelems" not in args:
+    if size and name in ("all_gather", "gather") and "input_count" not in stated:
         size = group.size and min(size * group.size, _LARGEST)  # the input is one rank's share
     size = None if name == "barrier" else size
-    return CollectiveFacts(name, size, group, whole(args.get("Seq")), signature)
+    return CollectiveFacts(name, size, group, whole(stated.get("sequence")), signature)
 
 
-def _size(witnesses: Sequence[Witness], args: Args) -> tuple[int | None, int | None]:
+def _size(
+    witnesses: Sequence[Witness], stated: Args, terms: Terms
+) -> tuple[int | None, int | None]:
     """Return the bytes of the larger buffer if both are recorded, else of the input.
 
     Also return those of one element.
     """
-    recorded = (whole(args.get(f"{side} msg nelems")) for side in ("In", "Out"))
+    recorded = (whole(stated.get(side)) for side in ("input_count", "output_count"))
     counts = [count for count in recorded if count is not None]
-    dtype = BY_SCALAR_TYPE.get(str(args.get("dtype")))
+    element = terms[Term.MESSAGE_SIZES].get(str(stated.get("type")))
     marks = (one for one in witnesses if one.role != Role.COLLECTIVE_OPERATOR)
-    inputs = next(filter(None, (_inputs(one.args) for one in marks)), [])
-    tensors = [(max(counts), dtype.size)] if dtype and counts else inputs
+    inputs = next(filter(None, (_inputs(one.stated, terms) for one in marks)), [])
+    tensors = [(max(counts), element)] if element and counts else inputs
     size = sum(count * item_size for count, item_size in tensors)
     return (size, tensors[0][1]) if tensors and size < _LARGEST else (None, None)
 
 
-def _inputs(args: Args) -> list[tuple[int, int]]:
-    shapes, types = args.get("Input Dims", args.get("Input dims")), args.get("Input type")
+def _inputs(stated: Args, terms: Terms) -> list[tuple[int, int]]:
+    shapes, types = stated.get("shapes"), stated.get("types")
     if not (isinstance(shapes, list) and isinstance(types, list)):
         return []
     return [
-        (math.prod(whole(length) or 0 for length in shape), dtype.size)
+        (math.prod(whole(length) or 0 for length in shape), element)
         for shape, name in zip(shapes, types, strict=False)
-        if isinstance(shape, list) and (dtype := BY_NAME.get(str(name)))
+        if isinstance(shape, list) and (element := terms[Term.INPUT_SIZES].get(str(name)))
     ]
 
 
 def _peers(
-    witnesses: Sequence[Witness], args: Args, name: str, groups: Sequence[ProcessGroup]
+    witnesses: Sequence[Witness],
+    stated: Args,
+    name: str,
+    groups: Sequence[ProcessGroup],
+    terms: Terms,
 ) -> frozenset[int]:
-    if (peer := whole(args.get("Dst Rank" if name == "send" else "Src Rank"))) is not None:
+    if (peer := whole(stated.get("destination" if name == "send" else "source"))) is not None:
         return frozenset([peer])
     # The title and the operator's input count within the group.
     given: list[object] = [
-        found[1] for one in witnesses if (found := _PEER_IN_TITLE.search(one.name))
+        found[1] for one in witnesses if (found := terms.search(Term.PEER_IN_NAME, one.name))
     ]
-    if witnesses[0].name in ("c10d::send", "c10d::recv_"):
-        inputs = witnesses[0].args.get("Concrete Inputs")
-        given += inputs[_PEER_AMONG_INPUTS:][:1] if isinstance(inputs, list) else []
+    if (place := terms.meaning(Term.MESSAGE_OPERATOR, witnesses[0].name)) is not None:
+        inputs = witnesses[0].stated.get("values")
+        given += inputs[place:][:1] if isinstance(inputs, list) else []
     if not given or (position := whole(given[0])) is None:
         return frozenset()
     return frozenset(

@@ -1,19 +1,15 @@
 """The `counters` table."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.columns import has_role
+from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 
-_BOOKKEEPING = re.compile(
-    r"(?i)(.*[ _])?(id|idx|correlation|device|context|stream|queue|appended|submitted)"
-)
 _BATCH = 50_000
 
 
@@ -31,7 +27,7 @@ def counters(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 def _samples(trace: Trace, names: "pd.Series[str]") -> pd.DataFrame:
     args = pd.DataFrame(trace.args(names.index), index=names.astype("str"), dtype=object)
-    args = args.loc[:, [not _BOOKKEEPING.fullmatch(key) for key in args.columns]]
+    args = args.loc[:, [not trace.terms.search(Term.NO_COUNTER, key) for key in args.columns]]
     name = np.repeat(args.index.to_numpy(), len(args.columns))
     counter = np.tile(args.columns.to_numpy(), len(args))
     value = pd.to_numeric(pd.Series(args.to_numpy().ravel()), errors="coerce").astype("float64")

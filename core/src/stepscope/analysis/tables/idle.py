@@ -69,7 +69,7 @@ def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
         columns=_NUMBERS + _LINKS,
     )
     spans = spans_of(table)
-    culprit = _culprits(events, spans, ints(table, "cause"))
+    culprit = _culprits(trace, spans, ints(table, "cause"))
     next_launch = follow(ints(events, "launch"), ints(table, "after"))
     last_launch = follow(ints(events, "launch"), ints(table, "before"))
     on_thread = np.select([culprit >= 0, next_launch >= 0], [culprit, next_launch], last_launch)
@@ -111,12 +111,12 @@ def _joined(idle: IdleTime, step_numbers: Ints) -> Ints:
     )
 
 
-def _culprits(events: pd.DataFrame, gaps: Spans, cause: Ints) -> Ints:
+def _culprits(trace: Trace, gaps: Spans, cause: Ints) -> Ints:
     """Return the host event of each gap's cause that overlaps it most, or NO_LINK."""
-    found, spans = np.full(len(gaps), NO_LINK), spans_of(events)
+    found, spans = np.full(len(gaps), NO_LINK), spans_of(trace.events)
     for name in HOST_CAUSES:
         if (own := cause == CAUSES.index(name)).any():
-            rows = np.flatnonzero(shows_cause(events, name))
+            rows = np.flatnonzero(shows_cause(trace, name))
             found[own] = follow(rows, spans[rows].most_overlapping(gaps[own]))
     return found
 

@@ -1,6 +1,7 @@
 """The `kernels` table."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,12 @@ from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, categorical, codes, has_role, ints, weights
 from stepscope.model.overruns import overruns
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.spans.nesting import follow, sum_by
 from stepscope.spans.sets import Ints
 
-_OCCUPANCY, _WARPS = "est. achieved occupancy %", "warps per SM"
-_KEYS = ["grid", "block", "registers per thread", "shared memory", _OCCUPANCY, _WARPS]
 _DETAIL = re.compile(r"(\w+):([\d.,]+)")
 COLUMNS = {
     "grid": "str",
@@ -42,8 +42,10 @@ def launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
 
 
 def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
-    row, values = trace.arg_store.distinct(records, [*_KEYS, "kernel_details"])
-    table = pd.DataFrame([_shape(*one) for one in values.to_numpy()], columns=list(COLUMNS))
+    fields = [*COLUMNS, "warps", "details"]
+    row, values = trace.terms.distinct(Term.LAUNCH_ARGS, trace.arg_store, records, fields)
+    shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
+    table = pd.DataFrame(shapes, columns=list(COLUMNS))
     for column, dtype in COLUMNS.items():
         if dtype != "str":
             number = pd.to_numeric(table[column], errors="coerce").astype("float64")
@@ -51,17 +53,14 @@ def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
     return table.astype(COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
 
 
-def _shape(
-    grid: Any, block: Any, registers: Any, shared: Any, occupancy: Any, warps: Any, details: Any
-) -> tuple[Any, ...]:
+def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:
+    grid, block, registers, shared, occupancy, warps, details = recorded
     if details:
-        found = dict(_DETAIL.findall(str(details)))
-        sizes = [
-            found.get(key, "") for key in ("static_shared", "dynamic_shared", "shm", "group_mem")
-        ]
-        shared = sum(float(size) for size in sizes if size.isdecimal()) if any(sizes) else None
-        grid, block, registers = found.get("grid"), found.get("block"), found.get("regs")
-        occupancy = found.get("occ_pct")
+        parts = dict(_DETAIL.findall(str(details))).items()
+        meant = [(terms.meaning(Term.LAUNCH_DETAIL, key), value) for key, value in parts]
+        sizes = [value for column, value in meant if column == "shared_memory_bytes"]
+        grid, block, registers, _, occupancy = map(dict(meant).get, COLUMNS)
+        shared = sum(float(size) for size in sizes if size.isdecimal()) if sizes else None
     # Where the profiler cannot estimate it, it writes zero. Only a tiny kernel really rounds so.
     if str(occupancy) in ("0", "0.0") and not (isinstance(warps, int | float) and warps < 1):
         occupancy = None

@@ -1,6 +1,5 @@
 """The `memory` table, in its four views."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,28 +9,20 @@ from stepscope.analysis.call_tree import sources_of
 from stepscope.analysis.tabulation import finished, largest_first
 from stepscope.formats.values import integers_in, whole_number
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import has_role, ints, matching, spans_of, texts_of
+from stepscope.model.columns import has_role, ints, spans_of, texts_of
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, enclosing_among
 from stepscope.spans.sets import NO_LINK, Mask, Spans
 
 POOL = ["device", "allocator"]
-_NUMBERS = {
-    "bytes": ("Bytes", "allocation_bytes"),
-    "allocated_bytes": ("Total Allocated", "bytes_allocated"),
-    # XPlane's bytes_reserved is no pool around the allocations, so it is not read.
-    "reserved_bytes": ("Total Reserved",),
-    "address": ("Addr", "addr"),
-    "order": ("Ev Idx",),
-}
-_PLACE = ["Device Type", "Device Id", "allocator_name", "index_on_host"]
-_ON_DEVICE = re.compile(r"(?i)^(?!.*(host|cpu))\D*(\d{1,9})")
+_NUMBERS = ["bytes", "allocated_bytes", "reserved_bytes", "address", "order"]
+_PLACE = ["device_type", "device", "allocator", "index"]
 
 EARLIER = "(before the recording)"
 UNTRACKED = "(no addresses recorded)"
-_ONLY_ALLOCATES = r"^aten::((new_)?empty\w*|resize_|_resize_output_)$"
 
 
 def allocations_of(trace: Trace) -> pd.DataFrame:
@@ -40,19 +31,19 @@ def allocations_of(trace: Trace) -> pd.DataFrame:
     `bytes` is negative for a free. Where the totals were not recorded, they are counted from the
     start of the recording, and `relative` is set.
     """
-    events = trace.events
-    wanted = has_role(events, Role.MEMORY) & ~matching(events, "name", "OutOfMemory")
+    events, terms = trace.events, trace.terms
+    wanted = has_role(events, Role.MEMORY) & ~terms.rows(events, Term.OUT_OF_MEMORY)
     found = events.loc[wanted, ["name", "line", "step", "start_ns", "record"]].reset_index(
         names="row"
     )
-    keys = [*(key for keys in _NUMBERS.values() for key in keys), *_PLACE, "tf_op"]
-    row, values = trace.arg_store.distinct(ints(found, "record"), keys)
-    numbers = {column: integers_in(values, keys) for column, keys in _NUMBERS.items()}
-    described = _pools(values[_PLACE]).assign(**numbers, op=values["tf_op"].astype("str"))
+    fields = [*_NUMBERS, *_PLACE, "op"]
+    row, values = terms.distinct(Term.MEMORY_ARGS, trace.arg_store, ints(found, "record"), fields)
+    numbers = {column: integers_in(values, [column]) for column in _NUMBERS}
+    described = _pools(values[_PLACE], terms).assign(**numbers, op=values["op"].astype("str"))
     table = found.join(described.iloc[row].reset_index(drop=True)).dropna(subset="allocator")
     table = table.sort_values([*POOL, "start_ns", "order", "row"], ignore_index=True)
 
-    frees = matching(table, "name", "Deallocation")
+    frees = terms.rows(table, Term.DEALLOCATION)
     pools = table.groupby(POOL, dropna=False)
     size = table["bytes"].mask(frees, -table["bytes"]).fillna(pools["allocated_bytes"].diff())
     table = table.assign(bytes=size.fillna(0), pool=pools.ngroup())
@@ -65,9 +56,9 @@ def allocations_of(trace: Trace) -> pd.DataFrame:
     )
 
 
-def _pools(places: pd.DataFrame) -> pd.DataFrame:
+def _pools(places: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     place = places.astype("str").groupby(_PLACE, dropna=False, sort=False).ngroup()
-    pools = [_pool(*one) for one in places[~place.duplicated()].to_numpy()]
+    pools = [_pool(terms, *one) for one in places[~place.duplicated()].to_numpy()]
     table = pd.DataFrame(pools, columns=POOL, dtype=object).astype(
         {"device": "Int64", "allocator": "str"}
     )
@@ -80,14 +71,14 @@ def _device(value: object) -> int | None:
 
 
 def _pool(
-    kind: object, number: object, name: object, index: object
+    terms: Terms, kind: object, number: object, name: object, index: object
 ) -> tuple[int | None, str | None]:
     if kind is not None:
         device = None if str(kind) == "0" else _device(number)
         return device, "host" if device is None else "device"
     if name is not None:
-        found = _ON_DEVICE.match(str(name))
-        return int(found[2]) if found else None, str(name)
+        found = terms.search(Term.DEVICE_ALLOCATOR, str(name))
+        return int(found[1]) if found else None, str(name)
     return _device(index), None if index is None else "device"
 
 
@@ -125,7 +116,7 @@ def _operators(trace: Trace, found: pd.DataFrame) -> "pd.Series[str]":
     is_operator = has_role(events, *OPERATOR_ROLES)
     rows, at = np.flatnonzero(is_operator), Spans(ints(found, "start_ns"), ints(found, "start_ns"))
     inner = enclosing_among(rows, spans_of(events), ints(events, "line"), at, ints(found, "line"))
-    does_more = is_operator & ~matching(events, "name", _ONLY_ALLOCATES)
+    does_more = is_operator & ~trace.terms.rows(events, Term.ONLY_ALLOCATES)
     outer = climb(ints(events, "parent"), does_more, inner)
     names = pd.Series(texts_of(events, "name", np.where(outer == NO_LINK, inner, outer)))
     return names.astype("str").fillna(found["op"])

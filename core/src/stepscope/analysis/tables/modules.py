@@ -15,14 +15,14 @@ from stepscope.analysis.passes import (
     backward_operators,
     forward_operators,
     modules_of,
-    phase_of,
     recomputing,
 )
 from stepscope.analysis.tabulation import finished, with_device_times
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.columns import codes, has_role, ints, present
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.names import MODULE_PREFIX, module_frames
+from stepscope.model.names import module_frames
+from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import depths, follow, paths, subtree_sums, sum_by
@@ -90,7 +90,7 @@ def _add_paths(
         homes.setdefault(one[-1], []).append(one)
     examples = np.sort(examples)
     for example, frame in zip(examples, tree.names(nodes[examples]), strict=True):
-        name = frame.removeprefix(MODULE_PREFIX)
+        name = tree.terms.without(Term.MODULE_FRAME, frame)
         if parent[example] != NO_LINK:
             found.append((*found[path[nodes[parent[example]]]], name))
         else:
@@ -111,10 +111,12 @@ def _by_name_scopes(tree: CallTree) -> Credit:
     position = np.full(len(nodes["framework_op"].cat.categories), NO_LINK)
     position[used] = np.arange(len(used))
     names = nodes["framework_op"].cat.categories[used]
-    passes = [PASSES.index(phase) if phase in PASSES else 0 for phase in map(phase_of, names)]
+    phases = (tree.terms.meaning(Term.OP_PHASE, name) for name in names)
+    passes = [PASSES.index(phase) if phase in PASSES else 0 for phase in phases]
     path = follow(position, op)
     which_pass = follow(np.array(passes, np.int64), path).clip(min=0)
-    return Credit(list(map(modules_of, names)), path, which_pass, np.zeros(len(nodes), np.int64))
+    found = [modules_of(name, tree.terms) for name in names]
+    return Credit(found, path, which_pass, np.zeros(len(nodes), np.int64))
 
 
 def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
@@ -124,7 +126,7 @@ def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
     but `device_self_ns` include the children. `share` is of all device time, or of the host's
     time in modules if there is no device.
     """
-    tree = call_tree(trace, module_frames(trace.events))
+    tree = call_tree(trace, module_frames(trace.events, trace.terms))
     credit = credit_of(tree)
     paths = list(_depth_first(credit.paths))
     row_of = {path: row for row, path in enumerate(paths)}

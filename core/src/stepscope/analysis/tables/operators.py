@@ -7,7 +7,7 @@ from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.tabulation import with_device_times
 from stepscope.hooks.analysis import Analysis, Option
 from stepscope.model.columns import codes, has_role, ints, mapped, weights
-from stepscope.model.names import without_step_number
+from stepscope.model.names import without_step_numbers
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
@@ -65,7 +65,7 @@ def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
     tree, parent = calls.nodes, calls.parent
     counts = ~dispatched_again(codes(tree, "name"), parent)
     keys = {
-        "name": mapped(tree["name"], without_step_number),
+        "name": without_step_numbers(tree["name"], calls.terms),
         "kind": mapped(tree["role"], _KIND_OF_ROLE.get),
     }
     if by_shape:

@@ -1,6 +1,7 @@
 """The `phases` table."""
 
 import re
+from functools import partial
 
 import attrs
 import numpy as np
@@ -11,13 +12,12 @@ from stepscope.analysis.passes import (
     Sequences,
     autograd_threads,
     backward_operators,
-    is_differentiated,
-    phase_of,
     recomputing,
 )
 from stepscope.analysis.tabulation import finished, with_device_times
 from stepscope.hooks.analysis import Analysis, Scope
-from stepscope.model.columns import among, codes, has_role, ints, matching, present, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     CALL_ROLES,
@@ -34,14 +34,10 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 _NAMES = ("forward", "backward", "recomputation", "optimiser", "other", "unknown")
 _FORWARD, _BACKWARD, _RECOMPUTATION, _OPTIMISER, _OTHER, _UNKNOWN = range(len(_NAMES))
 
-# An action of torch.distributed.pipelining, as in PP:0F3. I and W are the gradients of a stage's
-# inputs and of its weights.
-_ACTION = re.compile(r"(?:PP:)?\d+((?:SEND_|RECV_)?[FBIW]|REDUCE_GRAD|(?:UN|RE)SHARD)\d*")
 # Schedules without a bubble split the backward pass, and label the parts F3, B3 and W3 or Weight 3.
 _INITIAL = re.compile(r"([FBW])[-_ ]?\d*")
 _WEIGHT_PASS = re.compile(r"(?i)weights?[-_ ]?(grad(ients?)?|pass)?[-_ ]?\d*")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_PHASE_OF_ACTION = {"F": _FORWARD, "UNSHARD": _OTHER, "RESHARD": _OTHER}
 _PHASE_OF_WORD = {
     **dict.fromkeys(("forward", "fwd"), _FORWARD),
     **dict.fromkeys(("backward", "bwd", "backprop", "dgrad", "wgrad"), _BACKWARD),
@@ -50,7 +46,6 @@ _PHASE_OF_WORD = {
 }
 # A name with one of these mentions a pass without being it.
 _BESIDE_A_PASS = {"register", "before", "after", "no", "feed"}
-_MESSAGE = r"^\w+::?(send|recv|coalesced)"
 
 
 def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
@@ -112,16 +107,15 @@ def _own_phases(tree: CallTree) -> Ints:
     outer = follow(tree.innermost(is_operator), tree.parent)
     sequences = Sequences.of(tree, is_operator & holds_at(is_backward, outer))
     on_own_thread, _ = autograd_threads(tree, is_backward)
-    optimises = among(nodes, "family", [Family.OPTIMISER]) | matching(
-        nodes, "name", r"^Optimizer\."
-    )
+    optimises = among(nodes, "family", [Family.OPTIMISER])
+    optimises |= tree.terms.rows(nodes, Term.OPTIMISER_CALL)
     tests = [
         (optimises, _OPTIMISER),
         (has_role(nodes, Role.DATA_LOADER), _OTHER),
         (recomputing(tree, is_backward, sequences), _RECOMPUTATION),
         (is_backward | (on_own_thread & (tree.parent == NO_LINK)), _BACKWARD),
     ]
-    return np.select([rows for rows, _ in tests], [phase for _, phase in tests], _named(nodes))
+    return np.select([rows for rows, _ in tests], [phase for _, phase in tests], _named(tree))
 
 
 def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
@@ -132,7 +126,7 @@ def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
     """
     nodes = tree.nodes
     is_free = (own == NO_LINK) & np.isin(marked, [NO_LINK, _OPTIMISER])
-    label = np.where(is_free, _labels(nodes), NO_LINK)
+    label = np.where(is_free, _labels(nodes, tree.terms), NO_LINK)
     told = _inherited(tree, np.where(is_free, label, own))
     if (own == _BACKWARD).any() or not (label == _BACKWARD).any():
         return told
@@ -147,14 +141,14 @@ def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
     return told
 
 
-def _labels(nodes: pd.DataFrame) -> Ints:
+def _labels(nodes: pd.DataFrame, terms: Terms) -> Ints:
     """Older traces record annotations as operators, of which only the plainest names count."""
     found = np.full(len(nodes), NO_LINK)
     for role in (Role.ANNOTATION, Role.OPERATOR):
         rows = has_role(nodes, role)
         name, distinct = pd.factorize(codes(nodes, "name")[rows])
         names = nodes["name"].cat.categories[distinct].tolist()
-        labels = [_label(one, alone=role == Role.OPERATOR) for one in names]
+        labels = [_label(one, terms, alone=role == Role.OPERATOR) for one in names]
         if role == Role.ANNOTATION:
             labels = _with_split_passes(names, labels)
         found[rows] = np.array(labels, np.int64)[name]
@@ -166,17 +160,16 @@ def _with_split_passes(names: list[str], labels: list[int]) -> list[int]:
     initials = {name: found[1] for name in names if (found := _INITIAL.fullmatch(name))}
     told: dict[str, int] = {}
     if {"F", "B"} <= set(initials.values()):
-        told = {name: _PHASE_OF_ACTION.get(one, _BACKWARD) for name, one in initials.items()}
+        told = {name: _FORWARD if one == "F" else _BACKWARD for name, one in initials.items()}
     if _BACKWARD in labels:
         told |= dict.fromkeys(filter(_WEIGHT_PASS.fullmatch, names), _BACKWARD)
     return list(map(told.get, names, labels))
 
 
-def _label(name: str, *, alone: bool) -> int:
-    if action := _ACTION.fullmatch(name):
-        return _PHASE_OF_ACTION.get(action[1].rpartition("_")[2], _BACKWARD)
-    # A backward pass under DDP's no_sync() is still one.
-    words = {word.lower() for word in _WORD.findall(name.replace("no_sync", ""))}
+def _label(name: str, terms: Terms, *, alone: bool) -> int:
+    if (phase := terms.meaning(Term.LABEL_PHASE, name)) in _NAMES:
+        return _NAMES.index(phase)
+    words = {word.lower() for word in _WORD.findall(terms.without(Term.LABEL_ASIDE, name))}
     words = {re.sub(r"(pass|step)$", "", word) for word in words}
     told = {_PHASE_OF_WORD[word] for word in words & _PHASE_OF_WORD.keys()}
     if words & _BESIDE_A_PASS or (alone and len(words - {""}) > 1):
@@ -186,11 +179,12 @@ def _label(name: str, *, alone: bool) -> int:
     return told.pop() if len(told) == 1 else NO_LINK
 
 
-def _named(nodes: pd.DataFrame) -> Ints:
+def _named(tree: CallTree) -> Ints:
     """Return the phase that the name of each node's framework op tells, or NO_LINK."""
+    nodes = tree.nodes
     if "framework_op" not in nodes:
         return np.full(len(nodes), NO_LINK)
-    told = map(phase_of, nodes["framework_op"].cat.categories)
+    told = map(partial(tree.terms.meaning, Term.OP_PHASE), nodes["framework_op"].cat.categories)
     return follow(pd.Index(_NAMES).get_indexer(pd.Index([*told])), codes(nodes, "framework_op"))
 
 
@@ -202,8 +196,9 @@ def _untold(tree: CallTree, marked: Ints, told: Ints) -> Ints:
     """
     nodes = tree.nodes
     if present(nodes, "framework_op").any():
+        is_marked = partial(tree.terms.search, Term.DIFFERENTIATED_OP)
         ops = nodes["framework_op"].cat.categories
-        forward = among(nodes, "framework_op", (op for op in ops if is_differentiated(op)))
+        forward = among(nodes, "framework_op", filter(is_marked, ops))
         return np.where(forward | ~forward.any(), _FORWARD, _OTHER)
     is_backward = (marked if _BACKWARD in marked else told) == _BACKWARD
     last_ns = nodes["end_ns"].astype("Int64").where(is_backward)
@@ -222,9 +217,9 @@ def _untold(tree: CallTree, marked: Ints, told: Ints) -> Ints:
 
 def _in_messages(tree: CallTree) -> Mask:
     """Find the sends and receives, and their calls. A batch may hold collectives instead."""
-    is_message = has_role(tree.nodes, *COLLECTIVE_ROLES) & matching(tree.nodes, "name", _MESSAGE)
+    is_message = has_role(tree.nodes, *COLLECTIVE_ROLES) & tree.terms.rows(tree.nodes, Term.MESSAGE)
     message = tree.innermost(is_message)
-    batches = tree.around_work(message)[matching(tree.work, "name", "Gather|Reduce|Broadcast")]
+    batches = tree.around_work(message)[tree.terms.rows(tree.work, Term.GROUP_KERNEL)]
     found: Mask = (message != NO_LINK) & ~np.isin(message, batches)
     return found
 

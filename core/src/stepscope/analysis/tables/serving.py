@@ -1,6 +1,7 @@
 """The `serving` table."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,9 @@ import pandas as pd
 from stepscope.analysis.call_tree import work_of
 from stepscope.analysis.tabulation import finished, percentile
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import among, has_role, ints, spans_of
+from stepscope.model.columns import has_role, ints, named, spans_of
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.serving_steps import Batch, are_serving, batch_of, with_later_launches
+from stepscope.model.serving_steps import Batch, BatchOf, are_serving, with_later_launches
 from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import Role
 from stepscope.spans.nesting import nest
@@ -19,7 +20,8 @@ from stepscope.spans.sets import NO_LINK
 
 def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     """Return the engine's complete steps by phase, with percentiles of their windows."""
-    steps = _passes(trace)
+    batch_of = cache(scope.hooks.describe_batch)
+    steps = _passes(trace, batch_of)
     steps = steps[scope.holds(steps)].reset_index(drop=True)
     batches = pd.DataFrame(list(map(batch_of, steps["name"])), columns=Batch._fields, dtype=object)
     table = batches.astype({"phase": "str", "batch_size": "Int64", "tokens": "Int64"}).assign(
@@ -48,16 +50,16 @@ def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     return finished(pd.DataFrame(found).reset_index())
 
 
-def _passes(trace: Trace) -> pd.DataFrame:
+def _passes(trace: Trace, batch_of: BatchOf) -> pd.DataFrame:
     """Return the engine's markers with their windows, and the step that each lies in.
 
     They are the trace's steps, unless another pattern defines those or they hold drafts.
     """
     events, steps = trace.events, trace.steps
-    if are_serving(steps["name"]) and len(trace.host_markers) <= len(steps):
+    if are_serving(steps["name"], batch_of) and len(trace.host_markers) <= len(steps):
         return steps.loc[complete(trace)]
-    named = among(events, "name", (one for one in events["name"].cat.categories if batch_of(one)))
-    found = events[named & has_role(events, Role.ANNOTATION, Role.STEP_MARKER)]
+    found = events[has_role(events, Role.ANNOTATION, Role.STEP_MARKER)]
+    found = found[named(found, batch_of)]
     found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK].sort_values("start_ns")
     table = pd.DataFrame({"step": found["step"], "name": found["name"].astype("str")})
     if found.empty:

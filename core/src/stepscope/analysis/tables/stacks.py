@@ -1,6 +1,7 @@
 """The `stacks` table, from which flame graphs are drawn."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from stepscope.analysis.passes import joined_across_threads
 from stepscope.analysis.tabulation import finished, largest_first
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.model.columns import codes, first_present, has_role, ints, mapped
-from stepscope.model.names import scopes_of, type_of, without_step_number
+from stepscope.model.names import scopes_of, type_of
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CALL_ROLES, Role
 from stepscope.spans.nesting import follow, paths, sum_by
@@ -41,22 +43,27 @@ def _on_device(tree: CallTree, scope: Scope) -> tuple[list[str], Ints]:
     sums = work.groupby(["path", "name"], as_index=False)[["duration_ns"]].sum()
     texts.append("(unattributed);")
     pairs = zip(sums["path"], sums["name"], strict=True)
-    return [texts[path] + _frame(name) for path, name in pairs], ints(sums, "duration_ns")
+    return [texts[path] + _frame(name, tree.terms) for path, name in pairs], ints(
+        sums, "duration_ns"
+    )
 
 
 def _on_host(tree: CallTree, trace: Trace, scope: Scope) -> tuple[list[str], Ints]:
     names = {line.id: line.name for plane in trace.planes for line in plane.lines}
     line, lines = pd.factorize(ints(tree.nodes, "line"))
-    path, texts = _folded(tree, line, [_frame(names.get(one, "")) + ";" for one in lines.tolist()])
+    path, texts = _folded(
+        tree, line, [_frame(names.get(one, ""), tree.terms) + ";" for one in lines.tolist()]
+    )
     time_ns = sum_by(path, tree.host_self_ns * scope.holds(tree.nodes), len(texts))
     return [text.removesuffix(";") for text in texts], time_ns
 
 
 def _folded(tree: CallTree, root: Ints, roots: list[str]) -> tuple[Ints, list[str]]:
     """Return each node's path, and each path's text, which ends in a separator."""
-    frames = mapped(tree.nodes["name"], _frame)
+    frames = mapped(tree.nodes["name"], partial(_frame, terms=tree.terms))
     if "framework_op" in tree.nodes:
-        frames = first_present(mapped(tree.nodes["framework_op"], _scoped), frames)
+        scoped = mapped(tree.nodes["framework_op"], partial(_scoped, terms=tree.terms))
+        frames = first_present(scoped, frames)
     kind = codes(frames.to_frame("frame"), "frame").astype(np.int64)
     path, examples = paths(tree.parent, kind * len(roots) + root)
     names, texts = frames.cat.categories.tolist(), list[str]()
@@ -67,12 +74,12 @@ def _folded(tree: CallTree, root: Ints, roots: list[str]) -> tuple[Ints, list[st
     return path, texts
 
 
-def _frame(name: str) -> str:
-    return _ADDRESS.sub("", without_step_number(name)).replace(";", ",")
+def _frame(name: str, terms: Terms) -> str:
+    return _ADDRESS.sub("", terms.meaning(Term.NUMBERED_STEP, name) or name).replace(";", ",")
 
 
-def _scoped(op: str) -> str:
-    return ";".join(map(_frame, (*scopes_of(op), type_of(op))))
+def _scoped(op: str, terms: Terms) -> str:
+    return ";".join(_frame(part, terms) for part in (*scopes_of(op), type_of(op)))
 
 
 STACKS = Analysis(

@@ -33,7 +33,7 @@ def syncs(trace: Trace, scope: Scope) -> pd.DataFrame:
     """
     tree = call_tree(trace)
     nodes = tree.nodes
-    blocks = has_role(nodes, *SYNC_ROLES, Role.BLOCKING_COPY) | blocking_frees(nodes)
+    blocks = has_role(nodes, *SYNC_ROLES, Role.BLOCKING_COPY) | blocking_frees(nodes, trace.terms)
     blocks |= _held_up(trace, tree)
     found = np.flatnonzero((tree.outermost(blocks) == np.arange(len(nodes))) & scope.holds(nodes))
     calls = nodes.iloc[found].reset_index(drop=True)

@@ -1,6 +1,5 @@
 """Families and precisions of kernels whose names say so in words that every vendor uses."""
 
-import re
 from functools import partial
 
 from stepscope.hooks.rules import Rule
@@ -26,8 +25,6 @@ _COMMUNICATION = (
     r"nvlink_(push|pull)",  # SGLang
     r"pcie_ipc|ulysses_a2a|a2a_?(sentinel)?(dispatch|combine|kernel)",  # FlashInfer
 )
-# Among communication, the kernels by which ranks wait for each other, and which move no data.
-SIGNAL = re.compile(r"(?i)^(?:\(anonymous namespace\)|[^<(])*(barrier|signal|wait)")
 
 # Narrowest first: names also list the wider type that results are accumulated in.
 _PRECISIONS = (

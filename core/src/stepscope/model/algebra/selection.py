@@ -15,13 +15,12 @@ from stepscope.model.columns import (
     concatenate,
     has_role,
     ints,
-    mapped,
     spans_of,
     take,
     weights,
 )
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.names import without_step_number
+from stepscope.model.names import without_step_numbers
 from stepscope.model.planes import Line, Plane
 from stepscope.model.trace import AnyTrace
 from stepscope.model.vocabulary import TREE_ROLES, Role
@@ -121,7 +120,7 @@ def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
     events = trace.events
     if events.empty:
         return trace
-    events["name"] = mapped(events["name"], without_step_number)
+    events["name"] = without_step_numbers(events["name"], trace.terms)
     spans = spans_of(events)
     # Python frames do not always nest with operators, so each kind has a tree of its own.
     tree = ints(events, "line") * 3 + has_role(events, Role.PYTHON_FRAME) * 2

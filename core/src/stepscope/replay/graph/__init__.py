@@ -69,7 +69,7 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     extra |= has_role(events, Role.PYTHON_FRAME) & among(events, "type", CATEGORIES["compile"])
     extra |= has_role(events, Role.OVERHEAD) & (events["parent"].to_numpy() != NO_LINK)
     nodes = nodes_of(events, extra)
-    threads = threads_of(events, nodes, markers)
+    threads = threads_of(trace, nodes, markers)
     windows = windows_of(trace, nodes, threads, markers)
     edges = Edges.joined(
         *_edges_with_devices(trace, nodes, threads),

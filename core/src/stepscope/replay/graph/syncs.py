@@ -12,6 +12,7 @@ from stepscope.formats.values import whole_number
 from stepscope.model.columns import among, has_role, ints, present, spans_of
 from stepscope.model.links import match_ids
 from stepscope.model.nodes import Nodes
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import SYNC_ROLES, WITH_THE_HOST, Role
 from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
@@ -65,7 +66,7 @@ def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
     def chains_of(ids: Ints) -> Ints:
         return np.array([chains.get(key, NO_LINK) for key in zip(device[rows], ids, strict=True)])
 
-    other, event = np.array([_awaited_event(args) for args in trace.args(rows)]).T
+    other, event = np.array([_awaited_event(args, trace.terms) for args in trace.args(rows)]).T
     recorded = calls_with(event, Role.EVENT_RECORD)
     names_event = (other != NO_LINK) & (recorded != NO_LINK)
     awaited = streams.last_launched_on(chains_of(other), start_ns[recorded])
@@ -80,10 +81,12 @@ def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
     )
 
 
-def _awaited_event(args: dict[str, object]) -> tuple[int, int]:
+def _awaited_event(args: dict[str, object], terms: Terms) -> tuple[int, int]:
     """Return the stream, and the correlation id of the call that recorded the event on it."""
-    ids = (value for key, value in args.items() if key.endswith("_event_record_corr_id"))
-    stream, event = (whole_number(one) for one in (args.get("wait_on_stream"), next(ids, None)))
+    ids = (value for key, value in args.items() if terms.search(Term.AWAITED_EVENT, key))
+    stream, event = map(
+        whole_number, (terms.value(Term.AWAITED_STREAM_ARGS, args), next(ids, None))
+    )
     if stream is None or event is None or not (0 <= stream < 2**32 - 1 and 0 <= event < 2**63):
         return NO_LINK, NO_LINK
     return stream, event
@@ -95,7 +98,7 @@ def blocking_edges(
     if not streams.each:
         return
     events = trace.events
-    calls = nodes.rows_among(has_role(events, *SYNC_ROLES) | blocking_frees(events))
+    calls = nodes.rows_among(has_role(events, *SYNC_ROLES) | blocking_frees(events, trace.terms))
     yield _of_syncs(events, calls, nodes, streams, records.of(calls))
     is_copy = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
     copies = np.flatnonzero(is_copy[streams.row] & (streams.launch != NO_LINK))

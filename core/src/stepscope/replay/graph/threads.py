@@ -59,7 +59,8 @@ def marker_rows(trace: Trace) -> Ints:
     return rows[np.isin(spans.start, marks.start) | np.isin(spans.end, marks.end)]
 
 
-def threads_of(events: pd.DataFrame, nodes: Nodes, markers: Ints) -> Threads:
+def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
+    events = trace.events
     first = nodes.first[nodes.first < nodes.on_host]
     line = lines_of(events)
 
@@ -68,7 +69,7 @@ def threads_of(events: pd.DataFrame, nodes: Nodes, markers: Ints) -> Threads:
 
     is_root = ints(events, "parent") == NO_LINK
     is_operator = has_role(events, Role.OPERATOR)
-    is_backward = is_backward_operator(events)
+    is_backward = is_backward_operator(events, trace.terms)
     runs_backward = count(is_backward & is_root) > count(is_operator & is_root & ~is_backward)
     of_markers = nodes.chain_of(nodes.start[markers])
     launches = count(has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)) > 0

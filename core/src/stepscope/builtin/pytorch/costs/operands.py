@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from stepscope.builtin.costs.dtypes import BY_NAME, BY_NUMBER, DType, NumberKind
+from stepscope.builtin.pytorch.costs.dtypes import BY_NAME, BY_NUMBER, DType, NumberKind
 from stepscope.hooks.declarations import Cost, OperatorCall
 
 Shape = tuple[int, ...]

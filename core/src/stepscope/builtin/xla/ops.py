@@ -1,6 +1,7 @@
 """The timelines of scopes, ops, modules and source lines, a built-in plugin."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import attrs
 import numpy as np
@@ -18,14 +19,14 @@ from stepscope.model.columns import (
     present,
     spans_of,
 )
-from stepscope.model.names import scopes_of
+from stepscope.model.names import module_frames, scopes_of
+from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, OPERATOR_ROLES, Role
 from stepscope.pipeline.timelines import ALL_LEVELS, PathTree, stacked_events
 from stepscope.spans.nesting import climb, follow, nearest, nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
-_MODULE = "nn.Module: "
 # A frame of Python code, such as train.py(12): step, that is not PyTorch's or a package's.
 _OWN_CODE = r"^(?!torch/|<|.*/(site|dist)-packages/).*\(\d+\): "
 
@@ -62,15 +63,15 @@ def feeds_from_stats(events: pd.DataFrame, kernels: Ints) -> dict[str, Feed]:
     }
 
 
-def feeds_from_host(events: pd.DataFrame, kernels: Ints) -> dict[str, Feed]:
+def feeds_from_host(events: pd.DataFrame, kernels: Ints, terms: Terms) -> dict[str, Feed]:
     """For PyTorch. A node is an event around the launch, so two calls of one name stay apart."""
     launch = ints(events, "launch")[kernels]
     is_frame = has_role(events, Role.PYTHON_FRAME)
-    is_scope = has_role(events, *ANNOTATION_ROLES) | (is_frame & matching(events, "name", _MODULE))
+    is_scope = has_role(events, *ANNOTATION_ROLES) | module_frames(events, terms)
     operator = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), launch)
     frames = _around(events, launch, is_frame & matching(events, "name", _OWN_CODE))
     scopes = _around(events, launch, is_scope)
-    scope_names = mapped(scopes.names, lambda name: name.removeprefix(_MODULE))
+    scope_names = mapped(scopes.names, lambda name: terms.without(Term.MODULE_FRAME, name))
     return {
         "Name Scopes": attrs.evolve(scopes, names=scope_names),
         "Framework Ops": _flat(operator, events["name"]),
@@ -126,7 +127,8 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
     if not len(kernels):
         return
     kernels = kernels[np.argsort(ints(events, "start_ns")[kernels], kind="stable")]
-    feeds_of = feeds_from_stats if "framework_op" in events else feeds_from_host
+    of_host = partial(feeds_from_host, terms=trace.terms)
+    feeds_of = feeds_from_stats if "framework_op" in events else of_host
     entries = events[["start_ns", "end_ns", "step", "device"]].iloc[kernels]
     entries["run"] = runs_of(events, kernels)
     for name, feed in feeds_of(events, kernels).items():

@@ -3,12 +3,12 @@
 import re
 from functools import lru_cache
 
-from stepscope.builtin.costs.attention import ATTENTION_MODELS
-from stepscope.builtin.costs.convolution import CONVOLUTION_MODELS
-from stepscope.builtin.costs.elementwise import ELEMENTWISE_MODELS, MOVEMENT_MODELS
-from stepscope.builtin.costs.matmul import MATMUL_MODELS
-from stepscope.builtin.costs.operands import Model, Operands
-from stepscope.builtin.costs.reduction import NORMALISATION_MODELS, REDUCTION_MODELS
+from stepscope.builtin.pytorch.costs.attention import ATTENTION_MODELS
+from stepscope.builtin.pytorch.costs.convolution import CONVOLUTION_MODELS
+from stepscope.builtin.pytorch.costs.elementwise import ELEMENTWISE_MODELS, MOVEMENT_MODELS
+from stepscope.builtin.pytorch.costs.matmul import MATMUL_MODELS
+from stepscope.builtin.pytorch.costs.operands import Model, Operands
+from stepscope.builtin.pytorch.costs.reduction import NORMALISATION_MODELS, REDUCTION_MODELS
 from stepscope.hooks.declarations import Cost, OperatorCall
 from stepscope.hooks.specs import HOOK_API, hookimpl
 

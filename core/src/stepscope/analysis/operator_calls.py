@@ -10,24 +10,24 @@ from stepscope.hooks.declarations import OperatorCall
 TRUTH_VALUES = {"True": True, "False": False}
 
 
-def call_of(name: str, args: Mapping[str, Any]) -> OperatorCall:
-    """Return the call that an operator event's args describe.
+def call_of(name: str, inputs: Mapping[str, Any]) -> OperatorCall:
+    """Return the call that an event's `Term.INPUT_ARGS` describe, given by their meanings.
 
     A field that is missing or malformed is left empty, and so is one that does not have an
     entry for each input, since its entries could belong to any of them.
     """
-    shapes = _entries(args.get("Input Dims", args.get("Input dims")), list)
+    shapes = _entries(inputs.get("shapes"), list)
 
     def for_each_input(key: str, kind: type) -> tuple[Any, ...]:
-        entries = _entries(args.get(key), kind)
+        entries = _entries(inputs.get(key), kind)
         return entries if len(entries) == len(shapes) else ()
 
     return OperatorCall(
         name,
         shapes,
-        types=for_each_input("Input type", str),
-        values=tuple(map(_value, for_each_input("Concrete Inputs", str))),
-        strides=for_each_input("Input Strides", list),
+        types=for_each_input("types", str),
+        values=tuple(map(_value, for_each_input("values", str))),
+        strides=for_each_input("strides", list),
     )
 
 

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from stepscope.builtin.costs.dtypes import BF16, FP8, FP32, INT32, DType
-from stepscope.builtin.costs.operands import (
+from stepscope.builtin.pytorch.costs.dtypes import BF16, FP8, FP32, INT32, DType
+from stepscope.builtin.pytorch.costs.operands import (
     UNSIZED,
     Model,
     Operands,

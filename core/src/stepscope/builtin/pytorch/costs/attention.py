@@ -4,8 +4,15 @@ from functools import partial
 
 import attrs
 
-from stepscope.builtin.costs.dtypes import BF16, FP8, INT32, accumulator
-from stepscope.builtin.costs.operands import UNSIZED, Model, Operands, Tensor, cost_of, require
+from stepscope.builtin.pytorch.costs.dtypes import BF16, FP8, INT32, accumulator
+from stepscope.builtin.pytorch.costs.operands import (
+    UNSIZED,
+    Model,
+    Operands,
+    Tensor,
+    cost_of,
+    require,
+)
 from stepscope.hooks.declarations import Cost
 
 SDPA = "aten::_scaled_dot_product_"

@@ -4,8 +4,8 @@ from functools import partial
 
 import attrs
 
-from stepscope.builtin.costs.dtypes import BOOL, FP32, INT64, DType, NumberKind, accumulator
-from stepscope.builtin.costs.operands import (
+from stepscope.builtin.pytorch.costs.dtypes import BOOL, FP32, INT64, DType, NumberKind, accumulator
+from stepscope.builtin.pytorch.costs.operands import (
     UNSIZED,
     Model,
     Operands,

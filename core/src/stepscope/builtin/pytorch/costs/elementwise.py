@@ -8,8 +8,16 @@ from math import prod
 
 import attrs
 
-from stepscope.builtin.costs.dtypes import BOOL, FP32, FP64, INT64, DType, NumberKind, promoted
-from stepscope.builtin.costs.operands import (
+from stepscope.builtin.pytorch.costs.dtypes import (
+    BOOL,
+    FP32,
+    FP64,
+    INT64,
+    DType,
+    NumberKind,
+    promoted,
+)
+from stepscope.builtin.pytorch.costs.operands import (
     UNSIZED,
     Model,
     Operands,

@@ -1,0 +1,186 @@
+"""PyTorch's names for its operators, args and frames, and its fixes: a built-in plugin."""
+
+from functools import partial
+
+from stepscope.builtin.pytorch.costs.dtypes import BY_NAME, BY_SCALAR_TYPE
+from stepscope.hooks.declarations import Fix
+from stepscope.hooks.rules import Rule
+from stepscope.hooks.specs import HOOK_API, hookimpl
+from stepscope.model.names import is_compiled
+from stepscope.model.terms import Term, Words
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import EventType, Family, Precision, Role
+
+STEPSCOPE_NAME = "stepscope.pytorch"
+STEPSCOPE_API = HOOK_API
+
+# Older traces record annotations as operators, so these go by name in both categories.
+_host = partial(Rule, category="cpu_op|user_annotation")
+_aten = r"^aten::_?(\w+_)?"
+_NUMBERED_STEP = r"^ProfilerStep#\d+$"
+
+RULES = (
+    _host(_NUMBERED_STEP, Role.STEP_MARKER),
+    _host(r"^enumerate\(Data(Loader|Pipe)\)#", Role.DATA_LOADER),
+    _host(r"^(gloo|mpi):(?!:)", Role.HOST_COLLECTIVE),
+    _host(r"^(\wccl|ucc):(?!:)", Role.COLLECTIVE_ANNOTATION),
+    _host(r"^record_param_comms$|^(c10d|_?c10d_functional|symm_mem)::", Role.COLLECTIVE_OPERATOR),
+    _host(r"^Optimizer\.\w+#|^(Distributed|FullySharded)DataParallel\.", Role.ANNOTATION),
+    _host(r"\(dynamo_timed\)$", Role.ANNOTATION, EventType.HOST_COMPILE),
+    # PyTorch leaves these out of its own tables.
+    _host(r"^profiler::_record_function_|^aten::(is_leaf|output_nr|_version)$", Role.OVERHEAD),
+    Rule(r"^\[(memory|OutOfMemory)\]$", Role.MEMORY, category="cpu_instant_event|instant"),
+    # A kernel that no rule knows takes its operator's family.
+    _host(r"^Optimizer\.step#|^aten::_fused_(adam|sgd|adagrad)", Family.OPTIMISER),
+    _host(r"^\w+::\w*(attention|flash_attn)", Family.ATTENTION),
+    _host(_aten + r"(convolution|conv_?(transpose|depthwise)?[123]d)", Family.CONVOLUTION),
+    _host(_aten + r"((add|badd|addb|b)?mm|(add)?mv|dot|matmul|linear)_?$", Family.MATMUL),
+    _host(r"^\w+::\w*(batch|layer|group|instance|rms)_?norm", Family.NORMALISATION),
+    _host(_aten + "softmax", Family.SOFTMAX),
+    _host(r"^\w+::\w*embedding(?<!rotary_embedding)", Family.EMBEDDING),
+    _host(_aten + r"pool[123]d", Family.POOLING),
+    _host(_aten + r"(loss|cross_entropy)", Family.LOSS),
+    _host(r"^aten::(sort|argsort|topk|kthvalue|_?unique\w*|searchsorted)$", Family.SORT),
+    _host(r"^\w+::\w*cum(sum|prod|max|min)", Family.SCAN),
+    _host(r"^aten::_?(index|gather|scatter|take|nonzero|masked_select)", Family.INDEXING),
+    _host(r"^aten::(_?cat|stack|copy_|clone|roll|flip|repeat\w*)$", Family.DATA_MOVEMENT),
+    _host(r"^aten::(sum|mean|prod|std|var|norm|(a|arg)?(max|min)|all|any)$", Family.REDUCTION),
+    _host(_aten + r"(dropout|bernoulli|uniform_|normal_|multinomial|rand)", Family.RANDOM),
+    _host(r"^aten::_?fft_", Family.FFT),
+    _host(r"^aten::_foreach_", Family.ELEMENTWISE),
+)
+
+TERMS: dict[Term, Words] = {
+    Term.NUMBERED_STEP: {_NUMBERED_STEP: "ProfilerStep*"},
+    Term.MODULE_FRAME: r"^nn\.Module: ",
+    Term.COLLECTOR_FRAME: r"^(Python GC|<built-in function collect>)$",
+    Term.FRAME_PATH: r"(?s)^(.+)\(\d+\): ",  # train.py(12): main
+    Term.LIBRARY_PATH: r"(^|[/\\])(torch|triton)[/\\]",
+    Term.OWN_OPERATOR: r"^aten::",
+    Term.LIBRARY_OPERATOR: r"::",
+    Term.READS_A_VALUE: r"^aten::(item|_local_scalar_dense)$",
+    Term.SAVES_A_TENSOR: r"^(aten::)?detach$",
+    Term.ONLY_ALLOCATES: r"^aten::((new_)?empty\w*|resize_|_resize_output_)$",
+    Term.MAY_MULTIPLY: "rnn|lstm|gru|linalg|solve|inverse|cholesky|dist|linear|mm|conv|transform|"
+    "addr|fft",
+    Term.INPUT_PRECISION: {
+        r"^c10::Half": Precision.FP16,
+        r"^c10::BFloat16": Precision.BF16,
+        r"^c10::Float8": Precision.FP8,
+        r"^c10::Float4": Precision.FP4,
+    },
+    Term.BACKWARD_WRAPPER: r"^autograd::engine::evaluate_function: ",
+    Term.BACKWARD_FUNCTION: r"^torch::autograd::|^(torch::jit::.*|\w+)Backward\d*$",
+    # Without this, `aten::_softmax` and `SoftmaxBackward0` differ only in case.
+    Term.AROUND_STEM: r"^.*(::|: )|Backward\d*$|_",
+    Term.OPTIMISER_CALL: r"^Optimizer\.",
+    Term.OPTIMISER_STEP: r"^Optimizer\.step#",
+    # The actions of torch.distributed.pipelining, as in PP:0F3. I and W are the gradients of a
+    # stage's inputs and of its weights.
+    Term.LABEL_PHASE: {
+        r"^(PP:)?\d+(SEND_|RECV_)?F\d*$": "forward",
+        r"^(PP:)?\d+((SEND_|RECV_)?[BIW]|REDUCE_GRAD)\d*$": "backward",
+        r"^(PP:)?\d+(UN|RE)SHARD\d*$": "other",
+    },
+    Term.LABEL_ASIDE: r"no_sync",  # a backward pass under DDP's no_sync() is still one
+    Term.OUT_OF_MEMORY: r"OutOfMemory",
+    Term.COLLECTIVE_RECORD: r"^record_param_comms$",
+    Term.ISSUES_A_COLLECTIVE: r"^c10d::",
+    Term.FUSED_COLLECTIVE: r"::\w*(fused|matmul|mm(?![a-z])|norm)",
+    Term.NO_TRANSFER: r"^(wait|init)$",
+    Term.MESSAGE: r"^\w+::?(send|recv|coalesced)",
+    Term.HOST_MESSAGE: r"^\w+:(send|recv)",
+    Term.MESSAGE_OPERATOR: {r"^c10d::(send|recv_)$": 2, r"^c10d::recv_any_source_$": None},
+    Term.PEER_IN_NAME: r" \d+(?:->|<-)(\d{1,9})$",
+    Term.INPUT_ARGS: {
+        **dict.fromkeys(("Input Dims", "Input dims"), "shapes"),
+        "Input type": "types",
+        "Concrete Inputs": "values",
+        "Input Strides": "strides",
+    },
+    Term.AUTOGRAD_ARGS: {"Sequence number": "number", "Fwd thread id": "thread"},
+    Term.MEMORY_ARGS: {
+        "Bytes": "bytes",
+        "Total Allocated": "allocated_bytes",
+        "Total Reserved": "reserved_bytes",
+        "Addr": "address",
+        "Ev Idx": "order",
+        "Device Type": "device_type",
+        "Device Id": "device",
+    },
+    Term.COLLECTIVE_ARGS: {
+        "Collective name": "kind",
+        "Seq": "sequence",
+        "Process Group Name": "group",
+        "Group size": "group_size",
+        "Process Group Ranks": "ranks",
+        "Global rank start": "first_rank",
+        "Global rank stride": "rank_stride",
+        "In msg nelems": "input_count",
+        "Out msg nelems": "output_count",
+        "dtype": "type",
+        "Src Rank": "source",
+        "Dst Rank": "destination",
+    },
+    Term.UNFINISHED_ARGS: "finished",
+    Term.CALL_STACK_ARGS: "Call stack",
+    Term.INPUT_SIZES: {name: dtype.size for name, dtype in BY_NAME.items()},
+    Term.MESSAGE_SIZES: {name: dtype.size for name, dtype in BY_SCALAR_TYPE.items()},
+}
+
+FIXES = (
+    Fix(
+        "input",
+        "Load in parallel and ahead: DataLoader(num_workers=..., pin_memory=True, "
+        "persistent_workers=True), and copy with non_blocking=True.",
+    ),
+    Fix(
+        "launch_bound",
+        "Launch fewer, larger kernels: torch.compile, a captured graph, or a larger batch.",
+    ),
+    Fix(
+        "host_sync",
+        "Keep values on the device. Avoid .item(), .cpu(), printing and branching on tensors in "
+        "the loop, or do so only every so many steps.",
+    ),
+    Fix(
+        "exposed_communication",
+        "Overlap collectives with compute, as by tuning DDP's bucket_cap_mb or prefetching in "
+        "FSDP, or send less, as with no_sync() and 16-bit gradients.",
+    ),
+    Fix(
+        "pageable_copy",
+        "Pin the host's memory with pin_memory=True, and copy with non_blocking=True.",
+    ),
+    Fix("precision", "Compute in 16 bits with torch.autocast."),
+    Fix(
+        "below_roof",
+        "Pad sizes to a multiple of 64, try channels_last for convolutions, or let torch.compile "
+        "pick the kernels. `stepscope roofline` lists the operators.",
+    ),
+    Fix(
+        "compile",
+        "Warm up before recording. If it recurs, find the cause with TORCH_LOGS=recompiles, and "
+        "fix the shapes or mark them dynamic.",
+    ),
+    Fix(
+        "allocation",
+        "Let the caching allocator reuse its blocks: keep shapes steady, and do not call "
+        "empty_cache() in the loop.",
+    ),
+    Fix(
+        "optimizer",
+        "Make the optimiser with fused=True, or else foreach=True. If it has neither, put its "
+        "step through torch.compile.",
+    ),
+)
+
+
+@hookimpl
+def stepscope_terms() -> dict[Term, Words]:
+    return TERMS
+
+
+@hookimpl
+def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
+    return None if is_compiled(trace.events) else FIXES

@@ -1,0 +1,158 @@
+"""The things that the core must recognise in a trace, and the plugins' words for them.
+
+A role says what an event is. A term is any finer question that only a name or an arg can answer.
+docs/reference/terms.md says what each term means.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum, auto
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.model.args import Args, ArgStore
+from stepscope.model.columns import among
+from stepscope.spans.sets import Ints, Mask
+
+_PLAIN = "value"
+# One word, several, or several that each have a meaning.
+Words = str | Iterable[str] | Mapping[str, str | int | None]
+
+
+class Term(StrEnum):
+    """The words of `..._ARGS` and `..._SIZES` are exact names. All others are patterns."""
+
+    NUMBERED_STEP = auto()
+    DERIVED_LINE = auto()
+
+    MODULE_FRAME = auto()
+    COLLECTOR_FRAME = auto()
+    FRAME_PATH = auto()
+    FRAME_PREFIX = auto()
+    LIBRARY_PATH = auto()
+
+    OWN_OPERATOR = auto()
+    LIBRARY_OPERATOR = auto()
+    READS_A_VALUE = auto()
+    SAVES_A_TENSOR = auto()
+    ONLY_ALLOCATES = auto()
+    MAY_MULTIPLY = auto()
+    INPUT_PRECISION = auto()
+    OPAQUE_OP = auto()
+
+    BACKWARD_FUNCTION = auto()
+    BACKWARD_WRAPPER = auto()
+    AROUND_STEM = auto()
+    OPTIMISER_CALL = auto()
+    OPTIMISER_STEP = auto()
+    FUSED_OPTIMISER = auto()
+    LABEL_PHASE = auto()
+    LABEL_ASIDE = auto()
+    OP_PHASE = auto()
+    DIFFERENTIATED_OP = auto()
+    TRANSFORMED_SCOPE = auto()
+    GRADIENT_SUFFIX = auto()
+    NO_MODULE_SCOPE = auto()
+
+    LIKELY_FAMILY = auto()
+    SHORTCUT_KERNEL = auto()
+    COPYING_KERNEL = auto()
+    KERNEL_SUFFIX = auto()
+    LAUNCH_DETAIL = auto()
+    PEER_COPY = auto()
+    AWAITED_EVENT = auto()
+    NO_COUNTER = auto()
+
+    QUEUED_FREE = auto()
+    DEALLOCATION = auto()
+    OUT_OF_MEMORY = auto()
+    DEVICE_ALLOCATOR = auto()
+
+    COLLECTIVE_KIND = auto()
+    COLLECTIVE_RECORD = auto()
+    ISSUES_A_COLLECTIVE = auto()
+    FUSED_COLLECTIVE = auto()
+    NO_TRANSFER = auto()
+    SIGNAL_KERNEL = auto()
+    GROUP_KERNEL = auto()
+    MESSAGE = auto()
+    HOST_MESSAGE = auto()
+    MESSAGE_OPERATOR = auto()
+    PEER_IN_NAME = auto()
+
+    INPUT_ARGS = auto()
+    AUTOGRAD_ARGS = auto()
+    COST_ARGS = auto()
+    LAUNCH_ARGS = auto()
+    MEMORY_ARGS = auto()
+    COLLECTIVE_ARGS = auto()
+    UNFINISHED_ARGS = auto()
+    CALL_STACK_ARGS = auto()
+    KERNEL_NAME_ARGS = auto()
+    GRAPH_NODE_ARGS = auto()
+    COPY_DETAIL_ARGS = auto()
+    AWAITED_STREAM_ARGS = auto()
+    INPUT_SIZES = auto()
+    MESSAGE_SIZES = auto()
+
+
+def with_meanings(term: Term, words: Words) -> dict[str, Any]:
+    """Return each word with its meaning or None. Raise if a word is not fit for the term."""
+    listed = [words] if isinstance(words, str) else words
+    found = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
+    for word, meaning in found.items():
+        if not (isinstance(word, str) and isinstance(meaning, str | int | None)):
+            raise TypeError(f"{term.name} takes text, not {word!r:.60}: {meaning!r:.60}")
+        if not term.endswith(("_args", "_sizes")):
+            re.compile(word)
+    return found
+
+
+@attrs.frozen(eq=False, repr=False)
+class Terms:
+    """The words of all plugins for each term. Where several fit, the first counts."""
+
+    _words: dict[Term, dict[str, Any]] = attrs.field(factory=dict)
+
+    def __getitem__(self, term: Term) -> Mapping[str, Any]:
+        return self._words.get(term, {})
+
+    def search(self, term: Term, text: str) -> re.Match[str] | None:
+        return next(filter(None, (re.search(word, text) for word in self[term])), None)
+
+    def meaning(self, term: Term, text: str) -> Any:
+        """Return the meaning of the first pattern that is found in the text, or None."""
+        return self[term][found.re.pattern] if (found := self.search(term, text)) else None
+
+    def without(self, term: Term, text: str) -> str:
+        for word in self[term]:
+            text = re.sub(word, "", text)
+        return text
+
+    def rows(self, table: pd.DataFrame, *terms: Term) -> Mask:
+        """Return the rows in whose `name` one of the terms is found."""
+        names = table["name"].cat.categories.tolist()
+        searches = (re.compile(word).search for term in terms for word in self[term])
+        return among(table, "name", (name for one in searches for name in filter(one, names)))
+
+    def value(self, term: Term, args: Args) -> Any:
+        """Return the first of the term's args that an event has, or None."""
+        return next((args[key] for key in self[term] if key in args), None)
+
+    def read(self, term: Term, args: Args) -> Args:
+        """Return those of the term's args that an event has, each under its meaning."""
+        return {field: args[key] for key, field in reversed([*self[term].items()]) if key in args}
+
+    def distinct(
+        self, term: Term, store: ArgStore, records: Ints, fields: Sequence[str] = (_PLAIN,)
+    ) -> tuple[Ints, pd.DataFrame]:
+        """As `ArgStore.distinct`, with a column for each meaning, or else one, `value`."""
+        row, values = store.distinct(records, list(self[term]))
+        table = pd.DataFrame(np.full((len(values), len(fields)), None), columns=list(fields))
+        for key, field in reversed([*self[term].items()]):
+            if (column := field or _PLAIN) in fields:
+                table[column] = values[key].where(values[key].notna(), table[column])
+        return row, table
