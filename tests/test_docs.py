@@ -133,6 +133,8 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
         plugin.stepscope_operator_costs(stepscope.OperatorCall("acme::square", ([2, 3],))).flops
         == 6
     )
+    assert stepscope.table("kernels", traces, rank=0)["grid"].tolist() == ["[64]"]
+    assert plugin.stepscope_describe_batch("acme_decode_8").batch_size == 8
     assert rows(found, "code", "gain_ns", "fix") == [("few_tiles", 400, "Double the batch.")]
     assert re.search(plugin.stepscope_device_specs()[0].matches, traces[0].describe_device(0))
 
@@ -219,6 +221,12 @@ def test_every_public_name_is_documented():
     text = page("reference/python.md") + page("reference/hooks.md")
 
     assert [name for name in stepscope.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_every_term_is_documented():
+    documented = re.findall(r"(?m)^\| `(\w+)`", page("reference/terms.md"))
+
+    assert documented == [term.name for term in stepscope.Term]
 
 
 def test_every_diagnostic_is_documented():

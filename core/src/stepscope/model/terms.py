@@ -99,6 +99,9 @@ class Term(StrEnum):
     MESSAGE_SIZES = auto()
 
 
+_GROUPED = (Term.FRAME_PATH, Term.TRANSFORMED_SCOPE, Term.DEVICE_ALLOCATOR, Term.PEER_IN_NAME)
+
+
 def with_meanings(term: Term, words: Words) -> dict[str, Any]:
     """Return each word with its meaning or None. Raise if a word is not fit for the term."""
     listed = [words] if isinstance(words, str) else words
@@ -106,8 +109,10 @@ def with_meanings(term: Term, words: Words) -> dict[str, Any]:
     for word, meaning in found.items():
         if not (isinstance(word, str) and isinstance(meaning, str | int | None)):
             raise TypeError(f"{term.name} takes text, not {word!r:.60}: {meaning!r:.60}")
-        if not term.endswith(("_args", "_sizes")):
-            re.compile(word)
+        if term.endswith("_sizes") and not isinstance(meaning, int):
+            raise TypeError(f"{term.name} takes a number of bytes for {word!r}")
+        if not term.endswith(("_args", "_sizes")) and re.compile(word).groups < (term in _GROUPED):
+            raise ValueError(f"{term.name} needs a group in {word!r}")
     return found
 
 
