@@ -133,7 +133,7 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
         plugin.stepscope_operator_costs(stepscope.OperatorCall("acme::square", ([2, 3],))).flops
         == 6
     )
-    assert stepscope.table("kernels", traces, rank=0)["grid"].tolist() == ["[64]"]
+    assert traces[0].terms.search(stepscope.Term.QUEUED_FREE, "acmeFreeLater")
     assert plugin.stepscope_describe_batch("acme_decode_8").batch_size == 8
     assert rows(found, "code", "gain_ns", "fix") == [("few_tiles", 400, "Double the batch.")]
     assert re.search(plugin.stepscope_device_specs()[0].matches, traces[0].describe_device(0))

@@ -116,7 +116,7 @@ def with_meanings(term: Term, words: Words) -> dict[str, Any]:
     return found
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(eq=False)
 class Terms:
     """The words of all plugins for each term. Where several fit, the first counts."""
 
