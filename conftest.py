@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
-from places import SHARED_TRACES
+from places import ROOT, SHARED_TRACES
 from stepscope.cli.app import main
 from stepscope.session.reader import FileReader
 from trace_file import TraceFile
@@ -21,14 +21,61 @@ settings.load_profile("seeded")
 
 # A test that uses a fixture of one of these names gets the marker of that name.
 NEEDS = ("browser", "shared", "torch")
+# Every test in these files gets the marker `slow`. In other files, the slow tests have their own.
+SLOW_FILES = {
+    "plugins/cuda/tests/test_nsight_ranks.py",
+    "plugins/xpu/tests/test_xpu_contract.py",
+    "tests/advice/test_diff.py",
+    "tests/analysis/test_absent_ranks.py",
+    "tests/analysis/test_breakdown.py",
+    "tests/analysis/test_clocks.py",
+    "tests/analysis/test_collectives.py",
+    "tests/analysis/test_communication.py",
+    "tests/analysis/test_labelled_phases.py",
+    "tests/analysis/test_memory.py",
+    "tests/analysis/test_peaks.py",
+    "tests/analysis/test_serving.py",
+    "tests/analysis/test_stragglers.py",
+    "tests/api/test_host_program.py",
+    "tests/api/test_lost_input.py",
+    "tests/cli/test_strict.py",
+    "tests/cli/test_surroundings.py",
+    "tests/end_to_end/test_h100_recordings.py",
+    "tests/end_to_end/test_packaging.py",
+    "tests/formats/test_export.py",
+    "tests/formats/test_faults.py",
+    "tests/formats/test_other_profilers.py",
+    "tests/formats/test_parallel_reading.py",
+    "tests/model/test_hidden_waits.py",
+    "tests/pipeline/test_incomplete_steps.py",
+    "tests/pipeline/test_step_windows.py",
+    "tests/pipeline/test_warm_up.py",
+    "tests/replay/test_predictions.py",
+    "tests/reporting/test_report.py",
+    "tests/session/test_cache.py",
+    "tests/session/test_dask.py",
+    "tests/session/test_default_capture.py",
+    "tests/session/test_file_names.py",
+    "tests/session/test_ranks_of_files.py",
+    "tests/session/test_workers.py",
+    "tests/test_docs.py",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Add the markers, and put the quick files last, so that all workers end at about one time."""
+    slow_files = {ROOT / name for name in SLOW_FILES}
     for item in items:
         for need in NEEDS:
             if need in item.fixturenames:
                 item.add_marker(need)
+        if item.path in slow_files:
+            item.add_marker("slow")
+    long_files = {
+        item.path for item in items if any(map(item.get_closest_marker, ("slow", *NEEDS)))
+    }
+    items.sort(key=lambda item: item.path not in long_files)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -62,6 +62,7 @@ def stalled(cause, dialect):
     return load_one(DIALECTS[dialect](Stalled(cause, dialect)).encode())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("cause", [*SCOPES, "allocation", "sync", "launch", "queued"])
 def test_a_planted_cause_is_found(cause, dialect):
@@ -105,6 +106,7 @@ span = st.tuples(st.integers(0, 90), st.integers(1, 25)).map(lambda s: (s[0], s[
 work = st.tuples(span, st.none() | span, st.integers(0, 1))
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from(list(HOST_EVENTS)), span), max_size=8),
     st.lists(work, min_size=1, max_size=6, unique_by=lambda one: one[0][0]),

@@ -41,11 +41,13 @@ def from_file(path):
     return load_one(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [bytes, bytearray, memoryview, gzip.compress, io.BytesIO])
 def test_bytes_give_what_the_file_gives(from_file, wrap):
     assert_same_tables(load_one(wrap(CONTENT)), from_file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "opener",
     [
@@ -142,6 +144,7 @@ def test_a_frame_in_our_columns_is_linked_and_keeps_its_other_columns_as_args(fr
     assert_frame_equal(frame, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

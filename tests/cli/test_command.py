@@ -24,6 +24,7 @@ def path(file):
     return file.write()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TABLES)
 def test_every_format_holds_the_same_table(command, path, tmp_path, name, monkeypatch):
     traces = stepscope.load(path)

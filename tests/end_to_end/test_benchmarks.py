@@ -58,6 +58,7 @@ def test_repeated_ranks_are_one_job_whose_collectives_all_match(tmp_path):
     assert collectives["wait_ns"].notna().all()
 
 
+@pytest.mark.slow
 def test_the_stages_that_are_timed_are_those_that_a_summary_runs():
     """The script names functions of the source, so moving one of those breaks it."""
     printed = subprocess.check_output([sys.executable, stages.__file__, TRACE_SEED], text=True)

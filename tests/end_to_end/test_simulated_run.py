@@ -44,6 +44,7 @@ def without_vendor_words(name, trace, **options):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["old_xpu", "new_xpu"])
 @pytest.mark.parametrize("name", ["steps", "devices", "kernels", "operators", "timelines"])
 def test_xpu_gives_the_tables_of_cuda(traces, layout, name):

@@ -68,6 +68,7 @@ def test_the_example_in_the_docs_works_from_the_command_as_windows_saves_it(job,
     assert [value for value in values if f"`{value}`" not in page] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["json", "xplane.pb", "parquet"])
 def test_an_export_keeps_what_the_rules_said_and_takes_rules_itself(job, tmp_path, format, rules):
     with_rules, without = tmp_path / f"with.{format}", tmp_path / f"without.{format}"

@@ -247,6 +247,7 @@ def links(trace):
     return Counter(zip(identity, *linked, strict=True))
 
 
+@pytest.mark.slow
 @given(traces(), traces())
 def test_a_merge_loses_no_event_time_arg_or_link(first, second):
     merged = algebra.merge(first[0], second[0])
@@ -258,6 +259,7 @@ def test_a_merge_loses_no_event_time_arg_or_link(first, second):
     assert [device_of[line] for line in merged.events["line"]] == devices
 
 
+@pytest.mark.slow
 @given(traces())
 def test_an_aggregate_keeps_the_totals(made):
     trace, written = made
@@ -275,6 +277,7 @@ def test_an_aggregate_keeps_the_totals(made):
     assert events["self_ns"].sum() == total_ns[events["parent"] == NO_LINK].sum()
 
 
+@pytest.mark.slow
 @given(traces(), st.none() | st.integers(0, 1_000))
 def test_sorting_and_normalising_change_only_order_and_base(made, base_ns):
     trace, written = made

@@ -139,6 +139,7 @@ def test_the_handler_replaces_no_recording_after_one_was_removed(path, tmp_path)
     assert len(list(tmp_path.glob("logs/*/*"))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "output"),
     [
@@ -218,6 +219,7 @@ def test_a_file_keeps_its_owner_and_its_access_control_list(tmp_path):
     assert os.getxattr(file, "system.posix_acl_access") == listed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["/dev/fd/{}", "/proc/self/fd/{}", "link"])
 @pytest.mark.parametrize("mode", ["ab", "wb"])
 def test_an_open_file_is_written_from_where_it_stands(command, path, tmp_path, name, mode):

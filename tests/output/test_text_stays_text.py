@@ -15,6 +15,7 @@ def named(file, name):
     return file.write()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view",
     [

@@ -272,6 +272,7 @@ any_events = st.lists(
 )
 
 
+@pytest.mark.slow
 @given(any_events, st.sampled_from([0, 0.5, 3]))
 def test_any_events_replay_exactly_and_the_path_fills_the_predicted_steps(events, factor):
     """Events overlap, tie, and start before their launch, as no profiler should write them."""

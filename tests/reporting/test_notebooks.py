@@ -38,6 +38,7 @@ def test_a_summary_is_still_plain_text(file):
     assert pickle.loads(pickle.dumps(summary)) == summary
 
 
+@pytest.mark.slow
 def test_each_chart_is_a_figure_with_units_on_its_axes(file):
     size = {"Bytes": 512, "Total Allocated": 512, "Device Type": 1, "Device Id": 0}
     file.event("cpu_instant_event", "[memory]", 500, 500, args=size)

@@ -152,6 +152,7 @@ def test_an_entry_under_the_name_of_another_is_not_taken(command, file, path, ca
     assert command("kernels", path) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
 def test_a_folder_that_others_can_write_is_not_used(command, path, cache_folder, reads, mode):
     expected, kept = command("kernels", path), names(cache_folder)

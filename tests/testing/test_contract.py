@@ -122,6 +122,7 @@ def failed_tests(plugin, tmp_path):
                 yield str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plugin", [Sound, DropsKernelsAndSaysSo])
 def test_a_sound_plugin_passes(plugin, tmp_path):
     assert list(failed_tests(plugin(), tmp_path)) == []

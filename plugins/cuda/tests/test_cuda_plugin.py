@@ -126,6 +126,7 @@ US = 1000
 H100 = {"name": "NVIDIA H100 80GB HBM3", "computeMajor": 9}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device", "call", "ends_us", "overruns"),
     [
