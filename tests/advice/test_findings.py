@@ -161,6 +161,7 @@ def test_a_real_straggler_is_found_with_its_rank_and_its_cause():
     assert all("ank 1" in evidence for evidence in found["evidence"])
 
 
+@pytest.mark.slow
 def test_small_stalls_that_ranks_take_in_turn_add_up_to_a_finding():
     """Each rank collects for 3% of the time, and holds up all the others when it does."""
 

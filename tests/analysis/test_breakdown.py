@@ -27,7 +27,7 @@ ON_DEVICE = [
     ("gpu_memset", "Memset (Device)", 140, "device_compute"),
     ("kernel", "ampere_bf16_s16816gemm", 150, "device_compute"),
 ]
-LAUNCH = ON_HOST[4]
+OPERATOR, HOST_COLLECTIVE, LAUNCH = ON_HOST[0], ON_HOST[3], ON_HOST[4]
 
 time, length = st.integers(0, 70), st.integers(0, 25)
 gaps_and_lengths = st.lists(
@@ -49,10 +49,21 @@ def windows_of(markers, launched):
         reached = last
 
 
-def slow_breakdown(window, active):
+def covered(events):
+    return {at for _, start, end in events for at in range(start, end)}
+
+
+def computing(active):
+    """Return the instants at which an operator or any of the devices computes."""
+    events = [event for own in active.values() for event in own]
+    return covered(one for one in events if one[0] == OPERATOR or one[0][3] == "device_compute")
+
+
+def slow_breakdown(window, active, computes):
     row = Counter(duration_ns=window[1] - window[0])
     for at in range(*window):
-        covering = [kind[2:] for kind, start, end in active if start <= at < end]
+        kinds = [kind for kind, start, end in active if start <= at < end]
+        covering = [kind[2:] for kind in kinds if kind != HOST_COLLECTIVE or at not in computes]
         priority, category = max([(0, "other"), *covering])
         row[f"{category}_ns"] += 1
         row["compute_16_ns"] += priority == 150
@@ -70,23 +81,26 @@ def test_the_breakdown_equals_the_slow_version(tmp_path_factory, steps, on_host,
         markers.append((start, start + duration))
         file.step(number, *markers[-1])
     for kind, start, duration in on_host:
-        file.event(*kind[:2], start, start + duration, thread=2)
+        file.event(*kind[:2], start, start + duration, thread=4 if kind == HOST_COLLECTIVE else 2)
         active[None].append((kind, start, start + duration))
     for kind, start, duration, device, lead in on_devices:
         call = None
         if lead is not None:
             call = file.call(start - lead, start - lead + 2, thread=3)
             active[None].append((LAUNCH, start - lead, start - lead + 2))
-            launched.append((start - lead, start + duration))
+            launched.append((device, start - lead, start + duration))
         file.kernel(kind[1], start, start + duration, call, device=device, category=kind[0])
         active.setdefault(device, []).append((kind, start, start + duration))
     devices = sorted(active.keys() - {None}) or [None]
+    # The work of a device that does almost nothing lengthens no window.
+    busy = {device: len(covered(active[device])) for device in devices}
+    launched = [times for device, *times in launched if 100 * busy[device] >= max(busy.values())]
 
     found = file.table("steps")
 
     assert found["step"].tolist() == [step for step in range(len(steps)) for _ in devices]
     assert [+Counter(row) for row in found.filter(like="_ns").to_dict("records")] == [
-        slow_breakdown(window, active[None] + active[device])
+        slow_breakdown(window, active[None] + active[device], computing(active))
         for window in windows_of(markers, launched)
         for device in devices
     ]

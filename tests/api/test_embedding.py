@@ -95,6 +95,7 @@ def test_anything_else_is_a_type_error(source):
         stepscope.load(source)
 
 
+@pytest.mark.slow
 def test_a_frame_of_chrome_events_gives_what_the_file_gives(from_file):
     events = json.loads(TEXT)["traceEvents"]
     nested = pd.DataFrame(events)
@@ -105,6 +106,7 @@ def test_a_frame_of_chrome_events_gives_what_the_file_gives(from_file):
         assert_same_tables(load_one(frame), from_file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", [CONTENT, as_new_xpu(Run(2)).encode(), RECORDINGS / "tensorflow_explicit"], ids=type
 )
@@ -209,6 +211,7 @@ class Meeting:
         return apply_rules([Rule("", self.family, category="kernel")], kinds)
 
 
+@pytest.mark.slow
 def test_two_registries_work_side_by_side_in_threads():
     barrier = threading.Barrier(2)
 

@@ -121,6 +121,7 @@ def test_the_demo_finds_its_slow_loader(command):
     assert "enumerate(DataLoader)" in breakdown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vendor", ["cuda", "xpu"])
 def test_a_plugins_demo_is_read_by_that_plugin(command, vendor):
     assert f"Device   {vendor}: " in command("demo", vendor).out

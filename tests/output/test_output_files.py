@@ -156,6 +156,7 @@ def test_our_own_output_is_replaced(command, path, tmp_path, name, output):
     assert (tmp_path / output).stat().st_ino != before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [b"", b"\n", b"[INFO] \x1b[1mstarted", b'{"loss": 1}']
@@ -257,6 +258,7 @@ def test_a_recording_that_is_open_at_its_start_is_not_written_over(command, path
     assert recording.read_bytes() == JSON
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.json.gz", "out.xplane.pb", "out.parquet"])
 def test_a_pipe_is_written_through(command, path, tmp_path, name):
     os.mkfifo(pipe := tmp_path / name)

@@ -73,6 +73,7 @@ def build_both(entries):
     return built(modules), built(ops)
 
 
+@pytest.mark.slow
 @given(ENTRIES)
 def test_a_child_lies_in_exactly_one_parent_and_siblings_do_not_overlap(entries):
     modules, ops = build_both(entries)
@@ -86,6 +87,7 @@ def test_a_child_lies_in_exactly_one_parent_and_siblings_do_not_overlap(entries)
         assert (len(around), len(beside)) == (min(level, 1), 1)
 
 
+@pytest.mark.slow
 @given(ENTRIES)
 def test_the_builder_does_what_the_rule_says_one_event_at_a_time(entries):
     expected, last, end, last_module = [], [], 0, None

@@ -33,6 +33,7 @@ def predicted(file, *scales):
     return file.table("whatif", scale=scales)["predicted_ns"].item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scales", "step_ns"),
     [
@@ -180,6 +181,7 @@ def test_the_path_of_a_waiting_rank_runs_through_the_late_one():
     assert loader["time_ns"].item() == pytest.approx(5 * 80 * MS, rel=0.02)
 
 
+@pytest.mark.slow
 def test_rank_and_steps_choose_what_is_reported_and_not_what_is_replayed(command):
     flags = (
         "--scale",

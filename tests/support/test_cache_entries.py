@@ -113,6 +113,7 @@ def test_nothing_is_unpickled(command, path, reads, monkeypatch):
     assert len(reads) == 1
 
 
+@pytest.mark.slow
 def test_a_new_process_finds_every_class_of_an_entry(cache_folder):
     """Some readers are imported only for their own format, and so not on a second run."""
     program = """
@@ -211,6 +212,7 @@ def test_changed_code_takes_its_entries_with_it(command, path, cache_folder, mon
     assert not stale & names(cache_folder)
 
 
+@pytest.mark.slow
 def test_other_options_and_installations_keep_their_entries(command, path, reads, monkeypatch):
     other = shutil.copy(path, path.with_name("other.json"))
     for _ in range(2):

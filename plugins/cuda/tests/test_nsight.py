@@ -105,6 +105,7 @@ def test_each_process_is_a_rank_with_ids_and_steps_of_its_own(nsight):
     assert counts(traces) == {"assumed_ranks": 2}
 
 
+@pytest.mark.slow
 def test_the_exports_of_two_hosts_make_one_job_and_mpi_states_ranks(tmp_path):
     for host, first in (("a", None), ("b", None), ("c", 10)):
         nsight = NsightFile(tmp_path / f"{host}.sqlite")

@@ -11,6 +11,7 @@ from trace_file import column, counts, load_one, recorded
 from unitrace_file import UnitraceFile, as_unitrace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names_last", [False, True])
 def test_a_simulated_run_gives_the_tables_of_its_pytorch_trace(names_last):
     run = Run()
