@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 MANIFEST_KEY = "stepscopeExport"
 # In a trace's metadata, this holds the user's rules, in the form of a rules file.
 RULES_KEY = "stepscopeRules"
+# In the `distributedInfo` of a further replica, this holds the rank at which that replica starts.
+REPLICA_KEY = "stepscopeFirstRank"
 # In an XPlane export, this starts the name of each stat that holds a column.
 COLUMN_PREFIX = "stepscope."
 # In an XPlane export, this describes a stat whose text is the JSON of a list or the like.

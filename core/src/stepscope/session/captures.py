@@ -16,6 +16,7 @@ from stepscope.formats.glance import Glance
 from stepscope.hooks.declarations import Header
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
+from stepscope.model.stored import REPLICA_KEY
 from stepscope.session.ranks import Part, assign_ranks
 from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import listed
@@ -249,7 +250,7 @@ def _joined(replicas: Sequence[ProfileRun]) -> ProfileRun:
         ranks, _ = assign_ranks(replica.parts)
         size = max(max(ranks) + 1, *(part.header.world_size or 0 for part in ranks.values()))
         for rank, part in ranks.items():
-            renumbered = partial(_renumbered, part.take_raw, start + rank, size)
+            renumbered = partial(_renumbered, part.take_raw, start + rank, start, size)
             take_raw = renumbered if start else part.take_raw
             header = Header(start + rank, start + size)
             parts.append(attrs.evolve(part, header=header, take_raw=take_raw))
@@ -264,10 +265,9 @@ def _joined(replicas: Sequence[ProfileRun]) -> ProfileRun:
     return ProfileRun(replicas[0].time_ns, replicas[0].steps, parts, (said,))
 
 
-def _renumbered(take_raw: Callable[[], RawTrace], rank: int, size: int) -> RawTrace:
-    """Return the raw trace with its rank in the joined job, and its own replica's `size`."""
-    # The analyses recognise a later replica by a rank at or above that size.
+def _renumbered(take_raw: Callable[[], RawTrace], rank: int, start: int, size: int) -> RawTrace:
+    """Return the raw trace with its rank in the joined job, and its replica's place there."""
     raw = take_raw()
     job = raw.metadata.get("distributedInfo")
-    job = {**(job if isinstance(job, dict) else {}), "world_size": size}
+    job = {**(job if isinstance(job, dict) else {}), "world_size": size, REPLICA_KEY: start}
     return attrs.evolve(raw, rank=rank, metadata={**raw.metadata, "distributedInfo": job})

@@ -12,6 +12,7 @@
 | group_key, sequence, signature | what tells one collective from another, where recorded |
 | messages | of a send or receive: `0>1,1>0` for an exchange, with `?` or `1|3` for an open end |
 | slot | the device's place among the rank's, and -1 for the host |
+| replica | the first rank of the replica that the rank is in |
 | world, in_several_groups | the job's size, and whether the rank's groups differ, where recorded |
 """
 
@@ -30,6 +31,7 @@ from stepscope.analysis.collectives.facts import (
     Witness,
     differ,
     facts_of,
+    first_rank_of_replica,
     groups_of,
     groups_of_threads,
     only_group,
@@ -204,6 +206,7 @@ def collective_calls(trace: Trace) -> pd.DataFrame:
         has_lost=has_lost_steps(trace.diagnostics),
         base_ns=np.int64(trace.base_time_ns),
         world=np.int64(world_size(trace) or 0),
+        replica=np.int64(first_rank_of_replica(trace)),
         in_several_groups=differ(known),
     )
 
@@ -233,7 +236,7 @@ def _described(
         under[root].append(witness)
     only, of_line = only_group(known), _groups_of_lines(trace, calls, known)
     # A further replica names its peers as it numbered them itself.
-    rank = trace.rank % (world_size(trace) or trace.rank + 1)
+    rank = trace.rank - first_rank_of_replica(trace)
     describe = partial(facts_of, assumed=only, known=known, terms=trace.terms)
     batched = _batched(trace, located, under, describe)
     for at, (root, line) in enumerate(

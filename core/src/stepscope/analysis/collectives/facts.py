@@ -10,6 +10,7 @@ import attrs
 import pandas as pd
 
 from stepscope.model.args import Args
+from stepscope.model.stored import REPLICA_KEY
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
@@ -117,6 +118,12 @@ def groups_of_threads(threads: set[int], groups: Sequence[ProcessGroup]) -> dict
     if len(threads) != _THREADS_OF_A_GROUP * len(groups):
         return {}
     return {one: groups[at // _THREADS_OF_A_GROUP] for at, one in enumerate(sorted(threads))}
+
+
+def first_rank_of_replica(trace: Trace) -> int:
+    """Where the session has not stated it, replicas are taken to be of one size."""
+    stated, size = whole(_job_of(trace).get(REPLICA_KEY)), world_size(trace)
+    return stated or (trace.rank - trace.rank % size if size else 0)
 
 
 def _job_of(trace: Trace) -> Mapping[str, Any]:

@@ -63,7 +63,7 @@ def clock_leaders(calls: pd.DataFrame) -> "pd.Series[int]":
 
 def replicas_of(calls: pd.DataFrame) -> "pd.Series[int]":
     """Return for each rank the lowest one of its replica. Most jobs are one replica."""
-    if not (calls["rank"] >= calls["world"])[calls["world"] > 0].any():
+    if not calls["replica"].any():
         return pd.Series(0, calls["rank"].unique())
     return _references(calls.loc[calls["collective"].notna(), ["rank", "collective"]])
 

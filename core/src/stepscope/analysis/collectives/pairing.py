@@ -72,8 +72,7 @@ def with_kinds(calls: pd.DataFrame) -> pd.DataFrame:
         name=name,
         slot=calls["slot"],
         messages=messages,
-        # Ranks beyond the job's size are of further replicas, which meet only their own.
-        replica=calls["rank"] // calls["world"].where(calls["world"] > 0, np.iinfo(np.int64).max),
+        replica=calls["replica"],
     )
     return calls.assign(
         messages=messages,

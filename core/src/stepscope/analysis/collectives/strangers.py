@@ -49,8 +49,8 @@ def strangers_in(
 
 
 def _of_another_size(calls: pd.DataFrame) -> set[int]:
-    """Further replicas, whose ranks lie beyond the size that they state, may have any."""
-    stated = calls[calls["world"] > calls["rank"]].groupby("rank")["world"].first()
+    """Return the ranks that state another size for the job. Further replicas may have any."""
+    stated = calls[(calls["world"] > 0) & (calls["replica"] == 0)].groupby("rank")["world"].first()
     return set(stated.index[stated != stated.head(1).sum()].tolist())
 
 
