@@ -179,7 +179,7 @@ def _as_table(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.drop(columns=packed)
         frame = frame.join(args[args.columns.difference(frame.columns)])
     if "device" in frame and frame["device"].dtype.kind not in "iuf":
-        # PyTorch spells a device as "cuda:0".
+        # PyTorch puts the kind of device and a colon before its number.
         frame["device"] = frame["device"].astype("str").str.replace(r"^\w+:", "", regex=True)
     category = frame["category"].astype("str").fillna("").astype("category")
     return frame.assign(

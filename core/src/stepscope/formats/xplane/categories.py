@@ -53,7 +53,7 @@ def is_stream(line: str) -> bool:
 def is_stored_timeline(plane: str, line: str, line_id: int | str, has_streams: bool) -> bool:
     """Whether the profiler derived this line from others, so that its events are not work.
 
-    On a device that is no GPU and has no streams, such as a TPU, steps and ops are recorded.
+    On a device that is no GPU and has no streams, steps and ops are recorded.
     """
     if _ALWAYS_DERIVED.search(line):
         return True
