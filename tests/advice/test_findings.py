@@ -69,6 +69,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vendor", ["cuda", "rocm", "xpu"])
 def test_a_healthy_run_has_no_finding(vendor):
     assert findings(vendor=vendor).empty
@@ -91,6 +92,7 @@ def test_compiling_in_the_first_step_alone_is_said_to_be_warm_up():
     assert (found.code, "warm-up" in found.caveat) == ("compile", True)
 
 
+@pytest.mark.slow
 def test_totals_give_no_verdict(file, command, tmp_path):
     file.run("aten::mm", 0, 10, GEMM, 10, 100)
     command("export", file.write(), "--aggregate", "-o", totals := tmp_path / "totals.json")
@@ -101,6 +103,7 @@ def test_totals_give_no_verdict(file, command, tmp_path):
     assert command("diff", totals, file.path).status == 2
 
 
+@pytest.mark.slow
 def test_a_real_balanced_job_has_no_finding(command):
     assert command("findings", RECORDINGS / "gloo" / "balanced").out.startswith("No findings")
 
@@ -153,6 +156,7 @@ def test_a_product_far_below_the_roof_could_reach_it(file, kernel_us, codes):
         assert gain_ns == pytest.approx(kernel_us * US - 2 * 4096**3 / 989e3, rel=0.001)
 
 
+@pytest.mark.slow
 def test_a_real_straggler_is_found_with_its_rank_and_its_cause():
     found = stepscope.table("findings", stepscope.load(RECORDINGS / "gloo" / "slow_loader"))
 
@@ -175,6 +179,7 @@ def test_small_stalls_that_ranks_take_in_turn_add_up_to_a_finding():
     assert (found.code, found.gain_ns) == ("gc", pytest.approx(1.4 * MS, rel=0.1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vendor", "words"), [("cuda", "CUDA graph"), ("rocm", "HIP graph"), ("xpu", "SYCL")]
 )
@@ -189,6 +194,7 @@ def test_the_fix_is_in_the_frameworks_own_words():
     assert "tf.data" in found["fix"].item()
 
 
+@pytest.mark.slow
 def test_recorded_stacks_give_the_source_line_and_a_warning_of_their_overhead():
     def fault(host):
         start = host.now

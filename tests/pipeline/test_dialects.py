@@ -27,7 +27,6 @@ def test_a_copy_may_have_its_kinds_only_in_its_args(file, way, source, target, e
     assert "unknown_copy_direction" not in counts(file.load())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "way", "returns_us", "ends_us", "blocks"),
     [

@@ -60,6 +60,7 @@ def test_a_scale_changes_the_step_by_what_lay_on_its_path(step, scales, step_ns)
     assert predicted(step, *scales) == step_ns
 
 
+@pytest.mark.slow
 def test_whatif_names_what_would_limit_the_step_next(step):
     now, then = (step.table("whatif", scale=one) for one in ([], {"device_compute": 0.1}))
 
@@ -68,6 +69,7 @@ def test_whatif_names_what_would_limit_the_step_next(step):
     assert then["limit_share"].item() == pytest.approx(100 / 240)
 
 
+@pytest.mark.slow
 def test_the_critical_path_is_the_chain_that_set_the_step(step):
     chain = step.table("critical-path", by="event")
 
@@ -156,6 +158,7 @@ def test_a_gap_that_a_host_collective_barely_overlaps_is_no_wait(file):
     assert predicted(file, "other=0") == 900
 
 
+@pytest.mark.slow
 def test_waits_in_a_circle_are_cut_and_reported(tmp_path, command):
     """Two ranks list their collectives in opposite orders, as no real job could."""
     job = SimulatedJob(tmp_path, 2)
@@ -173,6 +176,7 @@ def test_waits_in_a_circle_are_cut_and_reported(tmp_path, command):
     assert [row["gain_ns"] for row in result.json] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_path_of_a_waiting_rank_runs_through_the_late_one():
     path = stepscope.table("critical-path", stepscope.load(SLOW_LOADER), rank=0)
 
@@ -202,6 +206,7 @@ def test_rank_and_steps_choose_what_is_reported_and_not_what_is_replayed(command
     assert row["gain_ns"] == pytest.approx(80 * MS, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "said"),
     [
@@ -240,6 +245,7 @@ def test_scaling_an_operator_says_that_its_kernels_keep_their_time(step, command
     assert "with_stack" in result.err
 
 
+@pytest.mark.slow
 def test_an_export_can_mark_the_critical_path_once(step, command, tmp_path):
     first, second = tmp_path / "first.json", tmp_path / "second.parquet"
 
