@@ -26,18 +26,6 @@ _COLUMNS = {
 }
 
 
-def margin_of(base: "pd.Series[float]", new: "pd.Series[float]") -> float:
-    """Return half the width of Welch's 95% interval for the change, or NaN with a single step."""
-    if min(len(base), len(new)) < 2:
-        return np.nan
-    variances = np.array([np.var(one, ddof=1) / len(one) for one in (base, new)])
-    if not variances.any():
-        return 0.0
-    freedom = variances.sum() ** 2 / (variances**2 / [len(base) - 1, len(new) - 1]).sum()
-    t = np.interp(1 / freedom, [1 / one for one in _T], list(_T.values()))
-    return float(t * np.sqrt(variances.sum()))
-
-
 @attrs.frozen(eq=False, repr=False)
 class Diff:
     """`table` has the step first, and then each kind with its largest change first."""
@@ -77,7 +65,7 @@ def diff_of(base: Side, new: Side) -> Diff:
     parts = base.parts, new.parts
     if set(base.files["vendor"]) != set(new.files["vendor"]):
         parts = _lined_up(*parts), _lined_up(*reversed(parts))
-    table = pd.concat([_of_steps(base.steps, new.steps), _of_parts(*parts)], ignore_index=True)
+    table = pd.concat([_step_rows(base.steps, new.steps), _part_rows(*parts)], ignore_index=True)
     times = ["base_ns", "new_ns", "margin_ns"]
     table[times] = table[times].astype("float64").round()
     table["change_ns"] = table["new_ns"] - table["base_ns"]
@@ -88,12 +76,12 @@ def diff_of(base: Side, new: Side) -> Diff:
     return Diff(base, new, table.reset_index(drop=True))
 
 
-def _of_steps(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+def _step_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     columns = {(STEP, STEP): "duration_ns"} | {(CATEGORY, one): f"{one}_ns" for one in CATEGORIES}
     rows = [
         {
             **{"kind": kind, "name": name, "base_ns": base[column].mean()},
-            **{"new_ns": new[column].mean(), "margin_ns": margin_of(base[column], new[column])},
+            **{"new_ns": new[column].mean(), "margin_ns": _margin(base[column], new[column])},
             **({"base_calls": len(base), "new_calls": len(new)} if kind == STEP else {}),
         }
         for (kind, name), column in columns.items()
@@ -102,7 +90,19 @@ def _of_steps(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _of_parts(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+def _margin(base: "pd.Series[float]", new: "pd.Series[float]") -> float:
+    """Return half the width of Welch's 95% interval for the change, or NaN with a single step."""
+    if min(len(base), len(new)) < 2:
+        return np.nan
+    variances = np.array([np.var(one, ddof=1) / len(one) for one in (base, new)])
+    if not variances.any():
+        return 0.0
+    freedom = variances.sum() ** 2 / (variances**2 / [len(base) - 1, len(new) - 1]).sum()
+    t = np.interp(1 / freedom, [1 / one for one in _T], list(_T.values()))
+    return float(t * np.sqrt(variances.sum()))
+
+
+def _part_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     """What one side lacks took no time there, unless it recorded nothing of that kind."""
     keys = ["kind", "name"]
     base, new = (

@@ -13,9 +13,8 @@ from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.replay.joining import JobGraph
-from stepscope.replay.scenario import job_graph
-from stepscope.replay.solving import caveats, replayed
+from stepscope.replay.job_graph import JobGraph
+from stepscope.replay.scenario import caveats, job_graph, replayed
 from stepscope.support.wording import counted, duration
 
 _COLUMNS = {
@@ -57,8 +56,8 @@ def findings(job: Job) -> Result:
     codes = dict.fromkeys(code for share in shares.values() for code in share.candidates)
     replay = _Replay(graph, job.scope)
     rows = [
-        *_of_stragglers(job, replay),
-        *(row for code in codes for row in _of(code, job, replay)),
+        *_straggler_row(job, replay),
+        *(row for code in codes for row in _finding_row(code, job, replay)),
     ]
     table = pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
     table = table[(table["gain_share"] >= LEAST_SHARE) | (table["code"] == "straggler")]
@@ -89,7 +88,7 @@ def _why_it_may_be_waiting(job: Job, graph: JobGraph) -> str | None:
     return matched.absence.conflict
 
 
-def _of(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
+def _finding_row(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
     found: dict[int, Candidate] = {
         rank: share.candidates[code]
         for rank, share in job.by_rank.items()
@@ -125,7 +124,7 @@ def _gains_only_at_first(candidate: Candidate, steps: pd.DataFrame) -> bool:
     return bool(recurs) and _gain(later)[1] < LEAST_SHARE / 2
 
 
-def _of_stragglers(job: Job, replay: _Replay) -> Iterator[_Row]:
+def _straggler_row(job: Job, replay: _Replay) -> Iterator[_Row]:
     """The gain is that of the other ranks, if no collective waited for the stragglers."""
     if (matched := matched_in(job)) is None:
         return
@@ -157,10 +156,8 @@ def _of_stragglers(job: Job, replay: _Replay) -> Iterator[_Row]:
         "A rank with no file may be nearly as late.": matched.absence.lacks_files,
     }
     caveat = " ".join(doubt for doubt, holds in doubts.items() if holds) or None
-    fix, rank = (
-        job.by_rank[ranks[0]].straggler_fix,
-        ranks[0] if job.scope.rank is None else job.scope.rank,
-    )
+    fix = job.by_rank[ranks[0]].straggler_fix
+    rank = ranks[0] if job.scope.rank is None else job.scope.rank
     yield rank, "straggler", *gain, True, evidence, fix, caveat
 
 

@@ -94,10 +94,10 @@ def side_of(session: Session, selection: Selection) -> Side:
 
 def comparable(base: Side, new: Side) -> tuple[Side, Side]:
     """Leave out of each side what the other has lost, or the loss would read as a change."""
-    return _as_far_as(base, new), _as_far_as(new, base)
+    return _limited_to(base, new), _limited_to(new, base)
 
 
-def _as_far_as(own: Side, other: Side) -> Side:
+def _limited_to(own: Side, other: Side) -> Side:
     rows = own.by_rank
     # No file says how many replicas there are, so only the other side shows that one is missing.
     has_more_replicas = (own.diagnostics["code"] == "replicas").any() and other.ranks < own.ranks

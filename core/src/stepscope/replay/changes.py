@@ -47,9 +47,8 @@ def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
     for change, factor, scaled in on_host:
         np.multiply(pace, factor, out=pace, where=scaled)
         if change.unblocks:
-            across[
-                edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY) & scaled[edges.target]
-            ] = -np.inf
+            is_wait = edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY)
+            across[is_wait & scaled[edges.target]] = -np.inf
     for change in changes:
         end = graph.nodes.end[change.rows]
         is_work = end >= graph.nodes.on_host

@@ -18,13 +18,13 @@ from stepscope.replay.scenario import (
     NOTES,
     OPTIONS,
     SCALED,
+    Replayed,
     check_scales,
     graph_for,
     matched_in_a_job,
     replay_job,
     scaled_rank,
 )
-from stepscope.replay.solving import Replayed
 
 _LABELS = ["on_rank", "category", "name", "operator", "is_work"]
 _TEXTS = dict.fromkeys(["category", "name", "operator"], "str")
@@ -106,7 +106,7 @@ def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
     table["duration_ns"] = runs["time_ns"].sum().to_numpy()
     opened_ns = pd.concat(
         {
-            rank: pd.Series(one.bounds.spans.start, one.bounds.step)
+            rank: pd.Series(one.windows.spans.start, one.windows.step)
             for rank, one in replayed.graph.skeletons.items()
         }
     )
@@ -114,22 +114,6 @@ def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
     start_ns += opened_ns.reindex(pd.MultiIndex.from_frame(table[["rank", "step"]])).to_numpy()
     table.insert(len(table.columns) - 1, "start_ns", start_ns)
     return finished(table)
-
-
-CRITICAL_PATH = Analysis(
-    "critical-path",
-    "The chain of events that set each step's length.",
-    scaled_rank,
-    options=(
-        Option("by", "Add it up by this, or list each event.", "name", choices=(*_VIEWS, "event")),
-        *OPTIONS,
-    ),
-    needs=NOTES,
-    check=check_scales,
-    uses=matched_in_a_job,
-    reduce=critical_path,
-    reads="events",
-)
 
 
 def names_on(chain: pd.DataFrame) -> "pd.Series[str]":
@@ -157,3 +141,19 @@ def marked(trace: AnyTrace, chains: pd.DataFrame) -> AnyTrace:
     )
     trace = remove_lines(trace, earlier) if earlier else trace
     return with_timeline(trace, Timeline(TIMELINE, None, events)) if len(events) else trace
+
+
+CRITICAL_PATH = Analysis(
+    "critical-path",
+    "The chain of events that set each step's length.",
+    scaled_rank,
+    options=(
+        Option("by", "Add it up by this, or list each event.", "name", choices=(*_VIEWS, "event")),
+        *OPTIONS,
+    ),
+    needs=NOTES,
+    check=check_scales,
+    uses=matched_in_a_job,
+    reduce=critical_path,
+    reads="events",
+)

@@ -14,16 +14,18 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, TREE_ROLES, EventType, Role
 from stepscope.replay.changes import Change, shifts_of
 from stepscope.replay.graph import Graph
+from stepscope.replay.scenario import Replayed
 from stepscope.replay.skeleton import contraction_of
-from stepscope.replay.solving import Replayed
 from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Spans
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 
-LATENCY, UNEXPLAINED = "latency", "unexplained"
-_CATEGORIES = [*CATEGORIES, LATENCY, UNEXPLAINED]
+_LATENCY, _UNEXPLAINED = "latency", "unexplained"
+_CATEGORIES = [*CATEGORIES, _LATENCY, _UNEXPLAINED]
 _POSITION = np.full(max(EventType) + 1, _CATEGORIES.index("other"))
+for _name, _types in CATEGORIES.items():
+    _POSITION[list(_types)] = _CATEGORIES.index(_name)
 
 
 def hops_of(replayed: Replayed, chosen: pd.DataFrame) -> pd.DataFrame:
@@ -40,7 +42,7 @@ def hops_of(replayed: Replayed, chosen: pd.DataFrame) -> pd.DataFrame:
     steps_of = {rank: ints(own, "step") for rank, own in chosen.groupby("rank")}
     found: list[tuple[float, ...]] = []
     for (rank, windows), first in zip(replayed.windows.items(), graph.first_node, strict=False):
-        steps = graph.skeletons[rank].bounds.step
+        steps = graph.skeletons[rank].windows.step
         for at in np.flatnonzero(np.isin(steps, steps_of.get(rank, []))):
             step, whole_ns, node = steps[at], int(windows.duration_ns[at]), windows.closer[at]
             edge = NO_LINK if node == NO_LINK else binding[first + node]
@@ -165,10 +167,6 @@ def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:
     return pieces.assign(from_ns=from_ns, to_ns=to_ns)[to_ns > from_ns].reset_index(drop=True)
 
 
-for _name, _types in CATEGORIES.items():
-    _POSITION[list(_types)] = _CATEGORIES.index(_name)
-
-
 def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     """Return the `category`, `name`, `operator` and `is_work` of each piece.
 
@@ -195,9 +193,9 @@ def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     compiles = holds_at(nodes.inside(is_compiler), np.where(on_host, node, NO_LINK))
     category = _POSITION[np.maximum(types, compiles * EventType.HOST_COMPILE)]
     waits = is_lag | (in_stream & ~is_work)
-    category[waits] = _CATEGORIES.index(LATENCY)
+    category[waits] = _CATEGORIES.index(_LATENCY)
     is_stall = np.isin(node, graph.lags.unexplained) & ~is_work
-    category[is_stall] = _CATEGORIES.index(UNEXPLAINED)
+    category[is_stall] = _CATEGORIES.index(_UNEXPLAINED)
     row[waits & ~is_stall] = NO_LINK
 
     innermost = nearest(parent, has_role(events, *OPERATOR_ROLES))

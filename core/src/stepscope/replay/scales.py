@@ -184,7 +184,7 @@ def _launched_under(trace: Trace, pattern: str) -> Mask:
 def near_matches(trace: Trace, scale: Scale) -> list[str]:
     """Return WHATs that do match in this trace, the most alike first."""
     if scale.kind in (CATEGORY, FAMILY):
-        values = CATEGORIES if scale.kind == CATEGORY else [family.value for family in Family]
+        values = CATEGORIES if scale.kind == CATEGORY else _FAMILIES
         others = [Scale(scale.kind, value, 0) for value in values]
         return [one.what for one in others if selected(trace, one).any()]
     others = [Scale(kind, scale.value, 0) for kind in (NAME, FRAME) if kind != scale.kind]

@@ -1,25 +1,27 @@
 """The steps that `whatif` and `critical-path` share: scale each rank, and replay the job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import attrs
 import numpy as np
+import pandas as pd
 
 from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched_in
 from stepscope.hooks.analysis import Job, Option, Scope, Uses
 from stepscope.model.columns import has_role, ints, on_device
+from stepscope.model.counting import kept_by_every_rank
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.replay.changes import Change
 from stepscope.replay.graph import Graph, graph_of
-from stepscope.replay.graph.unrecorded_syncs import lacks_syncs
-from stepscope.replay.joining import JobGraph, joined
+from stepscope.replay.graph.syncs import lacks_syncs
+from stepscope.replay.graph.windows import Rebuilt
+from stepscope.replay.job_graph import JobGraph, joined
 from stepscope.replay.scales import FORMS, NAME, Given, Scale, changes_of, near_matches, scales_of
-from stepscope.replay.skeleton import Skeleton, skeleton_of
-from stepscope.replay.solving import Replayed, caveats, replayed
+from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
 from stepscope.spans.nesting import holds_at, nearest
-from stepscope.spans.sets import NO_LINK
+from stepscope.spans.sets import NO_LINK, Floats, Ints
 from stepscope.support.errors import StepscopeError
 
 SCALED = "scaled"
@@ -47,6 +49,8 @@ NOTES = (
     "inferred_syncs",
 )
 
+_MUCH_OF_A_STEP = 0.05
+
 
 @attrs.frozen(eq=False, repr=False)
 class ScaledRank:
@@ -58,12 +62,26 @@ class ScaledRank:
     knows_devices: bool
 
 
-def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
-    """A Python frame is in the graph only if it is to be scaled."""
-    wanted = np.zeros(len(trace.events), bool)
-    for change in changes:
-        wanted[change.rows] = True
-    return graph_of(trace, wanted & has_role(trace.events, Role.PYTHON_FRAME))
+@attrs.frozen(eq=False, repr=False)
+class Replayed:
+    """`scenarios` has the one that each rank ran."""
+
+    graph: JobGraph
+    scenarios: dict[int, str]
+    weight: Floats
+    shift: Floats
+    windows: dict[int, Rebuilt]
+
+    def steps(self, scope: Scope) -> pd.DataFrame:
+        """Return the rows of `every_step` that count in a gain."""
+        table = self.every_step(scope)
+        return table[table.pop("complete")]
+
+    def every_step(self, scope: Scope) -> pd.DataFrame:
+        """Return the `measured_ns`, `predicted_ns` and `unexplained_ns` of each rank's steps."""
+        table = _measured(self.graph)
+        table.insert(3, "predicted_ns", np.r_[*(one.duration_ns for one in self.windows.values())])
+        return table[scope.holds(table)]
 
 
 def check_scales(_: object, scale: Given, **__: object) -> None:
@@ -84,6 +102,136 @@ def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
         misses,
         (overhead_of(trace), inferred_syncs(trace), *_host_side_only(trace, scales, changes)),
         not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK),
+    )
+
+
+def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
+    """A Python frame is in the graph only if it is to be scaled."""
+    wanted = np.zeros(len(trace.events), bool)
+    for change in changes:
+        wanted[change.rows] = True
+    return graph_of(trace, wanted & has_role(trace.events, Role.PYTHON_FRAME))
+
+
+def matched_in_a_job(scope: Scope) -> Uses:
+    return [MATCHED_COLLECTIVES] if scope.is_job else []
+
+
+def job_graph(job: Job, skeletons: dict[int, Skeleton]) -> JobGraph:
+    matched = matched_in(job)
+    return joined(skeletons, matched.calls if matched else None)
+
+
+def replay_job(job: Job, on_rank: int | Sequence[int] | None) -> tuple[Replayed, list[Diagnostic]]:
+    shares: dict[int, ScaledRank] = job.by_rank
+    ranks = [] if on_rank is None else np.atleast_1d(on_rank).tolist()
+    if not all(isinstance(rank, int) for rank in ranks):
+        raise StepscopeError(f"on_rank takes the numbers of ranks, not {on_rank!r}.")
+    if absent := [rank for rank in ranks if rank not in shares]:
+        raise StepscopeError(
+            f"--on-rank names rank {absent[0]}, which has no trace. The ranks go from "
+            f"{min(shares)} to {max(shares)}."
+        )
+    scaled = [shares[rank] for rank in ranks or shares]
+    for what, near in scaled[0].misses.items():
+        if all(what in share.misses for share in scaled):
+            where = f" on rank {', '.join(map(str, ranks))}" if ranks else ""
+            hint = f" Near matches: {', '.join(near)}." if near else ""
+            raise StepscopeError(f"{what} matches nothing{where}.{hint}")
+    graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
+    notes = dict.fromkeys(note for share in scaled for note in share.notes)
+    return replayed(graph, SCALED, ranks), [*caveats(graph, job.scope), *notes]
+
+
+def replayed(
+    graph: JobGraph,
+    scenario: str = MEASURED,
+    on_ranks: Collection[int] = (),
+    not_awaited: Collection[int] = (),
+    otherwise: str = MEASURED,
+) -> Replayed:
+    """Replay a scenario on these ranks or on all. Collectives go ahead without `not_awaited`.
+
+    A rank that lacks the scenario runs the one `otherwise`, if it has that.
+    """
+    scenarios = {
+        rank: scenario
+        if scenario in one.timings and (rank in on_ranks or not on_ranks)
+        else (otherwise if otherwise in one.timings else MEASURED)
+        for rank, one in graph.skeletons.items()
+    }
+    timings = [graph.skeletons[rank].timings[name] for rank, name in scenarios.items()]
+    weight = graph.weights(timings)
+    if not_awaited:
+        is_spared = graph.meetings["rank"].isin(not_awaited)
+        is_spared &= ~is_spared.groupby(graph.meetings["collective"]).transform("all")
+        weight[graph.arrivals][is_spared.to_numpy()] = -np.inf
+    order = graph.order
+    shift = _longest_paths(graph.size, graph.source[order], graph.target[order], weight[order])
+    shift[np.isinf(shift)] = 0
+    own_shifts = np.split(shift, graph.first_node[1:])
+    windows = {
+        rank: one.windows.rebuilt(one.time, own)
+        for (rank, one), own in zip(graph.skeletons.items(), own_shifts, strict=False)
+    }
+    return Replayed(graph, scenarios, weight, shift, windows)
+
+
+def _longest_paths(size: int, source: Ints, target: Ints, weight: Floats) -> Floats:
+    """The edges are in order. A node that has none starts at 0."""
+    start = np.zeros(size)
+    start[target] = -np.inf
+    found = start.tolist()
+    for before, after, added in zip(source.data, target.data, weight.data, strict=True):
+        if (reach := found[before] + added) > found[after]:
+            found[after] = reach
+    return np.array(found)
+
+
+def _measured(graph: JobGraph) -> pd.DataFrame:
+    parts = graph.skeletons.values()
+    table = pd.DataFrame(
+        {
+            "rank": np.repeat(list(graph.skeletons), [len(one.windows.step) for one in parts]),
+            "step": np.r_[*(one.windows.step for one in parts)],
+            "measured_ns": np.r_[
+                *(one.windows.spans.end - one.windows.spans.start for one in parts)
+            ],
+            "unexplained_ns": np.r_[*(one.stalled_ns for one in parts)],
+            "complete": np.r_[*(one.windows.complete for one in parts)],
+        }
+    )
+    lost = [rank for rank, one in graph.skeletons.items() if one.windows.has_lost]
+    is_cut = table["step"].isin(graph.cut_steps)
+    return table.assign(complete=kept_by_every_rank(table, lost) & ~is_cut)
+
+
+def caveats(graph: JobGraph, scope: Scope) -> Iterator[Diagnostic]:
+    steps = _measured(graph)
+    steps = steps[scope.holds(steps) & steps["complete"]]
+    yield Diagnostic(
+        "no_complete_step", steps.empty, "No step is complete, so no gain is known.", warning=False
+    )
+    sums = steps.groupby("rank")[["measured_ns", "unexplained_ns"]].sum()
+    shares = ints(sums, "unexplained_ns") / ints(sums, "measured_ns").clip(min=1)
+    yield Diagnostic(
+        "unexplained_lags",
+        (shares >= _MUCH_OF_A_STEP).sum(),
+        f"In {shares.max(initial=0):.0%} of the step, work or a sync waits for something that the "
+        "trace does not show. Those waits stay fixed, so predicted gains may be too small.",
+    )
+    yield Diagnostic(
+        "cyclic_waits",
+        graph.cycles,
+        "Events seem to wait for each other, as when clocks disagree or collectives are matched "
+        "wrongly. One wait of each cycle is left out, so predicted gains may be too large.",
+    )
+    yield Diagnostic(
+        "waits_count_as_transfer",
+        graph.unmatched,
+        "Collectives that are matched on no other rank count wholly as transfer, though part may "
+        "be waiting. A prediction assumes that the missing ranks change alike.",
+        warning=False,
     )
 
 
@@ -125,33 +273,3 @@ def _host_side_only(
                 f"those, scale under:{scale.value}.",
                 warning=False,
             )
-
-
-def matched_in_a_job(scope: Scope) -> Uses:
-    return [MATCHED_COLLECTIVES] if scope.is_job else []
-
-
-def job_graph(job: Job, skeletons: dict[int, Skeleton]) -> JobGraph:
-    matched = matched_in(job)
-    return joined(skeletons, matched.calls if matched else None)
-
-
-def replay_job(job: Job, on_rank: int | Sequence[int] | None) -> tuple[Replayed, list[Diagnostic]]:
-    shares: dict[int, ScaledRank] = job.by_rank
-    ranks = [] if on_rank is None else np.atleast_1d(on_rank).tolist()
-    if not all(isinstance(rank, int) for rank in ranks):
-        raise StepscopeError(f"on_rank takes the numbers of ranks, not {on_rank!r}.")
-    if absent := [rank for rank in ranks if rank not in shares]:
-        raise StepscopeError(
-            f"--on-rank names rank {absent[0]}, which has no trace. The ranks go from "
-            f"{min(shares)} to {max(shares)}."
-        )
-    scaled = [shares[rank] for rank in ranks or shares]
-    for what, near in scaled[0].misses.items():
-        if all(what in share.misses for share in scaled):
-            where = f" on rank {', '.join(map(str, ranks))}" if ranks else ""
-            hint = f" Near matches: {', '.join(near)}." if near else ""
-            raise StepscopeError(f"{what} matches nothing{where}.{hint}")
-    graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
-    notes = dict.fromkeys(note for share in scaled for note in share.notes)
-    return replayed(graph, SCALED, ranks), [*caveats(graph, job.scope), *notes]

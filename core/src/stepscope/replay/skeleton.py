@@ -10,72 +10,13 @@ from collections.abc import Mapping, Sequence
 import attrs
 import numpy as np
 
-from stepscope.model.columns import ints
 from stepscope.replay.changes import Change, Shifts, shifts_of
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.replay.graph.windows import Windows
-from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.spans.sets import Floats, Ints, Mask, Spans
 
 MEASURED = ""
-
-
-@attrs.frozen(eq=False, repr=False)
-class Rebuilt:
-    """`closer` is the node that ends each window, `after_ns` before its end, or NO_LINK."""
-
-    duration_ns: Ints
-    closer: Ints
-    after_ns: Ints
-
-
-@attrs.frozen(eq=False, repr=False)
-class Bounds:
-    """Openers and closers have a row of positions among the steps, and a row of nodes."""
-
-    step: Ints
-    spans: Spans
-    openers: Ints
-    closers: Ints
-    complete: Mask
-    has_lost: bool
-
-    @classmethod
-    def of(cls, windows: Windows, kept: Ints) -> "Bounds":
-        openers, closers = (
-            np.stack([ints(one, "position"), np.searchsorted(kept, ints(one, "node"))])
-            for one in (windows.openers, windows.closers)
-        )
-        return cls(
-            windows.step, windows.spans, openers, closers, windows.complete, windows.has_lost
-        )
-
-    def rebuilt(self, time: Ints, shift: Floats) -> Rebuilt:
-        new_time, measured = np.append(time + np.rint(shift).astype(np.int64), 0), self.spans
-        time = np.append(time, 0)
-        opened, opener = (self._last(self.openers, -one) for one in (time, new_time))
-        closed, closer = (self._last(self.closers, one) for one in (time, new_time))
-        # Where the window before held this one up, only its own nodes tell its own bounds.
-        before_ns = np.r_[measured.start[:1] - 1, measured.end[:-1]]
-        start, end = (
-            np.where((edge > before_ns) | (node == NO_LINK), edge, np.minimum(edge, time[node]))
-            for edge, node in ((measured.start, opened), (measured.end, closed))
-        )
-        start_shift, end_shift = new_time[opener] - time[opened], new_time[closer] - time[closed]
-        # A step with no node of its own moves as a whole, with the one before.
-        known = np.maximum.accumulate(np.where(closer == NO_LINK, 0, np.arange(len(closer))))
-        end_shift = end_shift[known]
-        start = start + np.where((opener == NO_LINK) | (closer == NO_LINK), end_shift, start_shift)
-        windows = Spans(start, np.maximum(start, end + end_shift)).in_turn()
-        return Rebuilt(windows.end - windows.start, closer, windows.end - new_time[closer])
-
-    def _last(self, table: Ints, values: Ints) -> Ints:
-        """Return for each step its node with the highest value, or NO_LINK."""
-        position, node = table[:, np.lexsort((values[table[1]], table[0]))]
-        is_last = np.diff(position, append=NO_LINK) != 0
-        found = np.full(len(self.step), NO_LINK)
-        found[position[is_last]] = node[is_last]
-        return found
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -102,7 +43,7 @@ class Skeleton:
     target: Ints
     transfers: Mapping[str, Ints]
     tentative: Mapping[str, Ints]
-    bounds: Bounds
+    windows: Windows
     stalled_ns: Ints
     timings: Mapping[str, Timing]
 
@@ -138,33 +79,6 @@ class Contraction:
         return np.maximum.reduceat(across, self.firsts)
 
 
-def contraction_of(graph: Graph) -> Contraction:
-    nodes, edges, transfers = graph.nodes, graph.edges, graph.transfers
-    is_tentative = edges.are(EdgeKind.HOST_COLLECTIVE)
-    # The job changes the edges into these, so each interval must stay an edge of its own.
-    patched = np.r_[transfers.interval, edges.target[is_tentative]]
-    is_kept = np.zeros(len(nodes), bool)
-    is_kept[np.r_[nodes.first, patched, edges.target]] = True
-    junctions = np.flatnonzero(is_kept)
-    anchor = junctions[np.searchsorted(junctions, edges.source, side="right") - 1]
-
-    is_kept[:] = False
-    bounding = (ints(one, "node") for one in (graph.windows.openers, graph.windows.closers))
-    for wanted in (nodes.first, patched, patched - 1, anchor, transfers.arrival, *bounding):
-        is_kept[wanted] = True
-    kept = np.flatnonzero(is_kept)
-    goal = np.append(kept, len(nodes))[np.searchsorted(kept, edges.target)]
-    matters = np.flatnonzero(
-        (goal < len(nodes)) & (nodes.chain_of(goal) == nodes.chain_of(edges.target))
-    )
-    key = np.where(is_tentative, -1 - np.arange(len(edges)), goal * len(nodes) + anchor)[matters]
-    order = np.argsort(key, kind="stable")
-    firsts = np.flatnonzero(np.diff(key[order], prepend=key[order][:1] - 1))
-    order = matters[order]
-    inner = np.flatnonzero(~nodes.is_first(kept))
-    return Contraction(graph, kept, inner, order, firsts, anchor[order], goal[order])
-
-
 def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skeleton:
     nodes, transfers, windows = graph.nodes, graph.transfers, graph.windows
     cut = contraction_of(graph)
@@ -179,9 +93,8 @@ def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skel
     transfer = np.searchsorted(transfers.row, nodes.row[ends])
     busy = Spans(nodes.time[transfers.arrival], nodes.time[nodes.end[transfers.row]])
     idle = nodes.intervals(gaps)
-    overlap_ns = np.minimum(busy.end[transfer], idle.end) - np.maximum(
-        busy.start[transfer], idle.start
-    )
+    overlap_ns = np.minimum(busy.end[transfer], idle.end)
+    overlap_ns -= np.maximum(busy.start[transfer], idle.start)
 
     time = nodes.time[cut.kept]
     # The scenarios need the most memory, and only the number of the times.
@@ -207,7 +120,34 @@ def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skel
             "duration_ns": busy.end - busy.start,
         },
         {"edge": len(cut.inner) + tentative, "transfer": transfer, "overlap_ns": overlap_ns},
-        Bounds.of(windows, cut.kept),
+        windows.renumbered(cut.kept),
         graph.lags.stalls.covered_within(windows.spans),
         {name: timing(changes) for name, changes in {MEASURED: (), **scenarios}.items()},
     )
+
+
+def contraction_of(graph: Graph) -> Contraction:
+    nodes, edges, transfers = graph.nodes, graph.edges, graph.transfers
+    is_tentative = edges.are(EdgeKind.HOST_COLLECTIVE)
+    # The job changes the edges into these, so each interval must stay an edge of its own.
+    patched = np.r_[transfers.interval, edges.target[is_tentative]]
+    is_kept = np.zeros(len(nodes), bool)
+    is_kept[np.r_[nodes.first, patched, edges.target]] = True
+    junctions = np.flatnonzero(is_kept)
+    anchor = junctions[np.searchsorted(junctions, edges.source, side="right") - 1]
+
+    is_kept[:] = False
+    bounding = graph.windows.openers[1], graph.windows.closers[1]
+    for wanted in (nodes.first, patched, patched - 1, anchor, transfers.arrival, *bounding):
+        is_kept[wanted] = True
+    kept = np.flatnonzero(is_kept)
+    goal = np.append(kept, len(nodes))[np.searchsorted(kept, edges.target)]
+    matters = np.flatnonzero(
+        (goal < len(nodes)) & (nodes.chain_of(goal) == nodes.chain_of(edges.target))
+    )
+    key = np.where(is_tentative, -1 - np.arange(len(edges)), goal * len(nodes) + anchor)[matters]
+    order = np.argsort(key, kind="stable")
+    firsts = np.flatnonzero(np.diff(key[order], prepend=key[order][:1] - 1))
+    order = matters[order]
+    inner = np.flatnonzero(~nodes.is_first(kept))
+    return Contraction(graph, kept, inner, order, firsts, anchor[order], goal[order])

@@ -7,13 +7,13 @@ from stepscope import EventType, Family, Role, Rule
 OP_LINES = ("xla ops", "sparse core ops")
 MODULE_LINES = ("xla modules", "sparse core modules")
 STEP_LINES = ("steps", "sparse core steps")
-SYNC_LINES = ("tensor core sync flag", "sparse core syncs")
+_SYNC_LINES = ("tensor core sync flag", "sparse core syncs")
 # An op's category becomes this, followed by its HLO category or by one of the three below.
 OP = "tpu op: "
 CONTROL_FLOW, TO_HOST, TO_DEVICE = "control flow", "copy to host", "copy to device"
 LAUNCH = "tpu_runtime"
 
-_sync = partial(Rule, category="|".join(SYNC_LINES))
+_sync = partial(Rule, category="|".join(_SYNC_LINES))
 
 
 def _op(hlo_category: str, *answers: Role | EventType | Family) -> Rule:

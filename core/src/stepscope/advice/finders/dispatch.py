@@ -39,9 +39,8 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     interrupts |= stalls(events)
     if optimizer:
         interrupts |= _optimizer_steps(subject)
-    kernels, starved_ns = _starved(
-        subject, interrupts | collector_frames(events, subject.trace.terms)
-    )
+    collects = collector_frames(events, subject.trace.terms)
+    kernels, starved_ns = _starved(subject, interrupts | collects)
     if not subject.is_much(time_ns := subject.a_step(starved_ns.sum())):
         return None
     is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
@@ -53,7 +52,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     spared = np.r_[np.flatnonzero(interrupts), computing]
     change = Change(np.flatnonzero(issues), 0, spared)
     evidence = subject.evidence(
-        lambda: _of_late_kernels(subject, change.rows, spared, kernels, time_ns)
+        lambda: _launch_evidence(subject, change.rows, spared, kernels, time_ns)
     )
     caveat = "It assumes that operators and launches take no time, and that Python keeps its own."
     return Proposal(
@@ -61,7 +60,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     )
 
 
-def _of_late_kernels(
+def _launch_evidence(
     subject: Subject, issues: Ints, spared: Ints, kernels: Ints, time_ns: float
 ) -> str:
     events, spans = subject.events, subject.spans
@@ -123,11 +122,8 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
     says_fused = subject.trace.terms.rows(events, Term.FUSED_OPTIMISER)
     is_fused = says_fused[pieces].any() or says_fused[is_step].any()
     host_ns, device_ns = subject.time_of(is_step), subject.time_of(pieces) * has_device
-    if (
-        is_fused
-        or len(pieces) < _MANY_PIECES * len(steps)
-        or not subject.is_much(host_ns + device_ns)
-    ):
+    has_few = len(pieces) < _MANY_PIECES * len(steps)
+    if is_fused or has_few or not subject.is_much(host_ns + device_ns):
         return None
     evidence = subject.evidence(
         lambda: (

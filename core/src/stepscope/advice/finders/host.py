@@ -25,12 +25,17 @@ from stepscope.support.wording import size
 # A shorter copy to the host fetches a value, and costs through its sync.
 _BULK_NS = 100_000
 _MINOR_SHARE = 0.25
-_OF_OFFLOADING = (
+_OFFLOADING_FIX = (
     "The compiled program makes these copies itself, as when it offloads to the host's memory. "
     "Keep more on the device, or start each copy earlier so that compute hides it."
 )
-
 _KEYS = ["operator", "source"]
+# The code of each kind of stall, and the opening words of its evidence.
+_STALLS = {
+    "compile": "Compiling takes",
+    "allocation": "Allocating and freeing through the runtime take",
+    "gc": "Garbage collection takes",
+}
 
 
 def slow_input(subject: Subject) -> Proposal | None:
@@ -39,9 +44,8 @@ def slow_input(subject: Subject) -> Proposal | None:
     is_input = among(events, "type", CATEGORIES["input"])
     is_copy, is_pageable = among(events, "type", [EventType.HOST_TO_DEVICE]), _pageable(subject)
     own_ns = subject.time_of(is_input & ~is_pageable)
-    if not subject.is_much(own_ns, in_turn=True) or own_ns < _MINOR_SHARE * subject.time_of(
-        is_pageable
-    ):
+    is_minor = own_ns < _MINOR_SHARE * subject.time_of(is_pageable)
+    if is_minor or not subject.is_much(own_ns, in_turn=True):
         return None
     wait_ns, copy_ns = subject.time_of(is_input & ~is_copy), subject.time_of(is_copy)
     parts = {"Waiting for data takes": wait_ns, "Copies to the device take": copy_ns}
@@ -51,7 +55,7 @@ def slow_input(subject: Subject) -> Proposal | None:
     )
     launch = ints(events, "launch")[is_input]
     in_programs = is_compiled(events) and holds_at(has_role(events, Role.LAUNCH), launch).any()
-    fix = _OF_OFFLOADING if in_programs and wait_ns < _MINOR_SHARE * copy_ns else ""
+    fix = _OFFLOADING_FIX if in_programs and wait_ns < _MINOR_SHARE * copy_ns else ""
     return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0), fix=fix)
 
 
@@ -95,11 +99,11 @@ def host_syncs(subject: Subject) -> Proposal | None:
     chosen = syncs_and_reads(subject.trace)
     if not subject.is_much(time_ns := subject.time_of(chosen)):
         return None
-    evidence = subject.evidence(lambda: _of_syncs(subject, chosen, time_ns))
+    evidence = subject.evidence(lambda: _sync_evidence(subject, chosen, time_ns))
     return Proposal("host_sync", evidence, Change(np.flatnonzero(chosen), 0, unblocks=True))
 
 
-def _of_syncs(subject: Subject, chosen: Mask, time_ns: float) -> str:
+def _sync_evidence(subject: Subject, chosen: Mask, time_ns: float) -> str:
     on_host = chosen & has_role(subject.events, *CALL_ROLES)
     calls = syncs(subject.trace, subject.scope).sort_values("total_ns", ascending=False)
     calls = calls[calls["name"].isin(subject.events["name"][on_host].unique())]
@@ -114,16 +118,8 @@ def _of_syncs(subject: Subject, chosen: Mask, time_ns: float) -> str:
     )
 
 
-def compiling(subject: Subject) -> Proposal | None:
-    return _stall(subject, "compile", "Compiling takes")
-
-
-def allocation(subject: Subject) -> Proposal | None:
-    return _stall(subject, "allocation", "Allocating and freeing through the runtime take")
-
-
-def collection(subject: Subject) -> Proposal | None:
-    return _stall(subject, "gc", "Garbage collection takes")
+def host_stalls(subject: Subject) -> list[Proposal | None]:
+    return [_stall(subject, cause, opening) for cause, opening in _STALLS.items()]
 
 
 def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:

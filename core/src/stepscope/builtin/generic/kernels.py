@@ -26,6 +26,18 @@ _COMMUNICATION = (
     r"pcie_ipc|ulysses_a2a|a2a_?(sentinel)?(dispatch|combine|kernel)",  # FlashInfer
 )
 
+
+def _named(words: str, family: Family) -> Rule:
+    """Match in the function's own name. Its template and call arguments often mislead."""
+    return _kernel(
+        rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family
+    )
+
+
+def _word(words: str, family: Family) -> Rule:
+    return _named(rf"(?<![a-z])({words})(?![a-z])", family)
+
+
 # Narrowest first: names also list the wider type that results are accumulated in.
 _PRECISIONS = (
     _kernel(r"(?i)e2m1|fp4|float4_e", Precision.FP4),
@@ -38,13 +50,6 @@ _PRECISIONS = (
 )
 
 
-def named(words: str, family: Family) -> Rule:
-    """Match in the function's own name. Its template and call arguments often mislead."""
-    return _kernel(
-        rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family
-    )
-
-
 _FAMILIES = (
     # A fused Triton kernel lists every operator that it touches, collectives included.
     _kernel(r"^triton_poi_", Family.ELEMENTWISE),
@@ -55,41 +60,39 @@ _FAMILIES = (
     _kernel(r"^triton_tem_.*convolution", Family.CONVOLUTION),
     _kernel(r"^triton_tem_", Family.MATMUL),
     _kernel(r"^triton_for_", Family.ELEMENTWISE),
-    named(f"(?:{'|'.join(_COMMUNICATION)}){_HOLDS_NO_NORM}", Family.COLLECTIVE),
+    _named(f"(?:{'|'.join(_COMMUNICATION)}){_HOLDS_NO_NORM}", Family.COLLECTIVE),
     _kernel(r"(?i)(adam|adamw|sgd|lamb|adagrad)(math)?functor|fused_?(adam|sgd)", Family.OPTIMISER),
-    named(
+    _named(
         r"(reshape|concat)_and_cache|store_?kv_?cache|cat_?array|transpose|permute",
         Family.DATA_MOVEMENT,
     ),
-    named(
+    _named(
         r"flash_?(fwd|bwd|att)|fmha|attention|attn|sdpa|flash_?mla|reduce_segments",
         Family.ATTENTION,
     ),
-    named(r"conv(?!er)|winograd|[dw]grad|fprop|im2col|col2im", Family.CONVOLUTION),
-    named(r"(?<!fb)gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
-    named(r"(layer|batch|group|instance|rms)_?norm", Family.NORMALISATION),
-    named(r"RowwiseMoments|GammaBetaBackward", Family.NORMALISATION),
-    named(r"moe.*(rout|finalize|align|topk)|topk_?gating|routing|bitmatrix", Family.EXPERT_ROUTING),
-    named(r"softmax", Family.SOFTMAX),
-    named(r"rotary|(?<![a-z])rope|act_and_mul|silu_and_mul", Family.ELEMENTWISE),
-    named(r"embedding", Family.EMBEDDING),
-    named(r"(max|avg|average)_?pool", Family.POOLING),
-    named(r"nll_?loss|NLLCriterion|cross_?entropy", Family.LOSS),
-    named(r"dropout|distribution_?elementwise", Family.RANDOM),
-    named(r"quant|qparam|rowwise_to_(float|half)", Family.QUANTISATION),
-    named(r"sort|topk", Family.SORT),
-    named(r"scan|cumsum", Family.SCAN),
-    named(r"index_?(select|put|add|func|elementwise)|indexing|scatter|gather", Family.INDEXING),
-    named(r"fft", Family.FFT),
-    named(r"reduce_?kernel|DeviceReduce", Family.REDUCTION),
-    named(r"elementwise", Family.ELEMENTWISE),
+    _named(r"conv(?!er)|winograd|[dw]grad|fprop|im2col|col2im", Family.CONVOLUTION),
+    _named(r"(?<!fb)gemm|gemv|matmul|(?<![a-z])b?mm(?![a-z])|fused_moe_kernel", Family.MATMUL),
+    _named(r"(layer|batch|group|instance|rms)_?norm", Family.NORMALISATION),
+    _named(r"RowwiseMoments|GammaBetaBackward", Family.NORMALISATION),
+    _named(
+        r"moe.*(rout|finalize|align|topk)|topk_?gating|routing|bitmatrix", Family.EXPERT_ROUTING
+    ),
+    _named(r"softmax", Family.SOFTMAX),
+    _named(r"rotary|(?<![a-z])rope|act_and_mul|silu_and_mul", Family.ELEMENTWISE),
+    _named(r"embedding", Family.EMBEDDING),
+    _named(r"(max|avg|average)_?pool", Family.POOLING),
+    _named(r"nll_?loss|NLLCriterion|cross_?entropy", Family.LOSS),
+    _named(r"dropout|distribution_?elementwise", Family.RANDOM),
+    _named(r"quant|qparam|rowwise_to_(float|half)", Family.QUANTISATION),
+    _named(r"sort|topk", Family.SORT),
+    _named(r"scan|cumsum", Family.SCAN),
+    _named(r"index_?(select|put|add|func|elementwise)|indexing|scatter|gather", Family.INDEXING),
+    _named(r"fft", Family.FFT),
+    _named(r"reduce_?kernel|DeviceReduce", Family.REDUCTION),
+    _named(r"elementwise", Family.ELEMENTWISE),
 )
 
 KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
-
-
-def _word(words: str, family: Family) -> Rule:
-    return named(rf"(?<![a-z])({words})(?![a-z])", family)
 
 
 GUESSES = (
@@ -98,19 +101,19 @@ GUESSES = (
     Rule(
         r"EigenMetaKernel.*Tensor(Shuffling|Slicing|Padding|Concatenation)Op", Family.DATA_MOVEMENT
     ),
-    named(r"EigenMetaKernel|multi_tensor_apply", Family.ELEMENTWISE),
+    _named(r"EigenMetaKernel|multi_tensor_apply", Family.ELEMENTWISE),
     _word(r"adamw?|sgd|lamb|adagrad", Family.OPTIMISER),
-    named(r"upsampl|interpolat", Family.DATA_MOVEMENT),
+    _named(r"upsampl|interpolat", Family.DATA_MOVEMENT),
     _word(r"dot|linear", Family.MATMUL),
     _word(r"norm|ln", Family.NORMALISATION),
     _word(r"moe|experts?", Family.EXPERT_ROUTING),
     _word(r"rng|random|rand|philox|threefry|sampling|multinomial", Family.RANDOM),
-    named(r"reduc(e|tion)", Family.REDUCTION),
+    _named(r"reduc(e|tion)", Family.REDUCTION),
     _word(r"sum|mean|argmax|argmin|amax", Family.REDUCTION),
-    named(r"index|indices", Family.INDEXING),
-    named(r"copy|concat|jagged|swapdimension", Family.DATA_MOVEMENT),
+    _named(r"index|indices", Family.INDEXING),
+    _named(r"copy|concat|jagged|swapdimension", Family.DATA_MOVEMENT),
     _word(r"pad|padding|slice|split|tile|roll|flip|pack|unpack|shuffle", Family.DATA_MOVEMENT),
-    named(r"gelu|silu|relu|swiglu|sigmoid|tanh|activation|bias|mask", Family.ELEMENTWISE),
+    _named(r"gelu|silu|relu|swiglu|sigmoid|tanh|activation|bias|mask", Family.ELEMENTWISE),
     _word(
         r"add|sub|mul|multiply|div|divide|scale|cast|convert|fill|clamp|zero", Family.ELEMENTWISE
     ),

@@ -1,7 +1,6 @@
 """The timelines of scopes, ops, modules and source lines, a built-in plugin."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 
 import attrs
 import numpy as np
@@ -37,7 +36,7 @@ STEPSCOPE_API = HOOK_API
 
 
 @attrs.frozen(eq=False)
-class Feed:
+class _Feed:
     """A tree of named nodes, and each kernel's leaf in it or NO_LINK."""
 
     leaf: Ints
@@ -45,14 +44,42 @@ class Feed:
     names: "pd.Series"
 
 
-def feeds_from_stats(events: pd.DataFrame, kernels: Ints) -> dict[str, Feed]:
+@hookimpl
+def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
+    """Only kernels feed them. With no device, XLA's ops on the host stand in for kernels."""
+    events = trace.events
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) if trace.devices else _host_ops(events))
+    if not len(kernels):
+        return
+    kernels = kernels[np.argsort(ints(events, "start_ns")[kernels], kind="stable")]
+    if "framework_op" in events:
+        feeds = _feeds_from_stats(events, kernels)
+    else:
+        feeds = _feeds_from_host(events, kernels, trace.terms)
+    entries = events[["start_ns", "end_ns", "step", "device"]].iloc[kernels]
+    entries["run"] = _runs_of(events, kernels)
+    for name, feed in feeds.items():
+        for device in trace.devices or (None,):
+            own = on_device(entries, device) & (feed.leaf != NO_LINK)
+            yield Timeline(name, device, _events(entries[own], feed.leaf[own], feed))
+
+
+def _host_ops(events: pd.DataFrame) -> Mask:
+    """Leave out those that hold others, as loops do."""
+    is_op = present(events, "xla_op") & has_role(events, Role.OPERATOR)
+    parent = ints(events, "parent")[is_op]
+    is_op[parent[parent != NO_LINK]] = False
+    return is_op
+
+
+def _feeds_from_stats(events: pd.DataFrame, kernels: Ints) -> dict[str, _Feed]:
     """For TensorFlow and JAX, whose kernels carry the names themselves."""
 
-    def feed(column: str, path_of: Callable[[str], Iterable[str]] = lambda name: [name]) -> Feed:
+    def feed(column: str, path_of: Callable[[str], Iterable[str]] = lambda name: [name]) -> _Feed:
         tree = PathTree()
         leaves = [tree.leaf(path_of(text)) for text in events[column].cat.categories]
         leaf = np.array([*leaves, NO_LINK])[codes(events, column)[kernels]]
-        return Feed(leaf, tree.parents, tree.names)
+        return _Feed(leaf, tree.parents, tree.names)
 
     return {
         "Name Scopes": feed("framework_op", scopes_of),
@@ -63,7 +90,7 @@ def feeds_from_stats(events: pd.DataFrame, kernels: Ints) -> dict[str, Feed]:
     }
 
 
-def feeds_from_host(events: pd.DataFrame, kernels: Ints, terms: Terms) -> dict[str, Feed]:
+def _feeds_from_host(events: pd.DataFrame, kernels: Ints, terms: Terms) -> dict[str, _Feed]:
     """For PyTorch. A node is an event around the launch, so two calls of one name stay apart."""
     launch = ints(events, "launch")[kernels]
     is_frame = has_role(events, Role.PYTHON_FRAME)
@@ -79,13 +106,13 @@ def feeds_from_host(events: pd.DataFrame, kernels: Ints, terms: Terms) -> dict[s
     }
 
 
-def _flat(leaf: Ints, names: "pd.Series") -> Feed:
+def _flat(leaf: Ints, names: "pd.Series") -> _Feed:
     used = np.unique(leaf[leaf != NO_LINK])
     position = np.where(leaf == NO_LINK, NO_LINK, np.searchsorted(used, leaf))
-    return Feed(position, np.full(len(used), NO_LINK), names.iloc[used])
+    return _Feed(position, np.full(len(used), NO_LINK), names.iloc[used])
 
 
-def _around(events: pd.DataFrame, launch: Ints, wanted: Mask) -> Feed:
+def _around(events: pd.DataFrame, launch: Ints, wanted: Mask) -> _Feed:
     """Nest the wanted events and the launches by time, since frames are in a tree of their own."""
     nodes, calls = np.flatnonzero(wanted), np.unique(launch[launch != NO_LINK])
     if not len(nodes) or not len(calls):
@@ -94,10 +121,10 @@ def _around(events: pd.DataFrame, launch: Ints, wanted: Mask) -> Feed:
     parent = nest(spans_of(events)[rows], ints(events, "line")[rows])
     parent = follow(nearest(parent, np.arange(len(rows)) < len(nodes)), parent)
     position = np.where(launch == NO_LINK, NO_LINK, len(nodes) + np.searchsorted(calls, launch))
-    return Feed(follow(parent, position), parent[: len(nodes)], events["name"].iloc[nodes])
+    return _Feed(follow(parent, position), parent[: len(nodes)], events["name"].iloc[nodes])
 
 
-def runs_of(events: pd.DataFrame, kernels: Ints) -> Ints:
+def _runs_of(events: pd.DataFrame, kernels: Ints) -> Ints:
     """Number the run of each kernel, or give NO_LINK outside modules. Kernels are in time order.
 
     The file's run id decides, else the host event that ran the module. Failing both, a run
@@ -119,33 +146,7 @@ def runs_of(events: pd.DataFrame, kernels: Ints) -> Ints:
     return np.where(table["xla_module"] < 0, NO_LINK, number)
 
 
-@hookimpl
-def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
-    """Only kernels feed them. With no device, XLA's ops on the host stand in for kernels."""
-    events = trace.events
-    kernels = np.flatnonzero(has_role(events, Role.KERNEL) if trace.devices else _host_ops(events))
-    if not len(kernels):
-        return
-    kernels = kernels[np.argsort(ints(events, "start_ns")[kernels], kind="stable")]
-    of_host = partial(feeds_from_host, terms=trace.terms)
-    feeds_of = feeds_from_stats if "framework_op" in events else of_host
-    entries = events[["start_ns", "end_ns", "step", "device"]].iloc[kernels]
-    entries["run"] = runs_of(events, kernels)
-    for name, feed in feeds_of(events, kernels).items():
-        for device in trace.devices or (None,):
-            own = on_device(entries, device) & (feed.leaf != NO_LINK)
-            yield Timeline(name, device, _events(entries[own], feed.leaf[own], feed))
-
-
-def _host_ops(events: pd.DataFrame) -> Mask:
-    """Leave out those that hold others, as loops do."""
-    is_op = present(events, "xla_op") & has_role(events, Role.OPERATOR)
-    parent = ints(events, "parent")[is_op]
-    is_op[parent[parent != NO_LINK]] = False
-    return is_op
-
-
-def _events(entries: pd.DataFrame, leaf: Ints, feed: Feed) -> pd.DataFrame:
+def _events(entries: pd.DataFrame, leaf: Ints, feed: _Feed) -> pd.DataFrame:
     """A new step or a new run of a module closes every level."""
     goes_on = (np.diff(ints(entries, "step")) == 0) & (np.diff(ints(entries, "run")) == 0)
     open_levels = np.where(np.r_[False, goes_on], ALL_LEVELS, 0)

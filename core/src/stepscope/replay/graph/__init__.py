@@ -12,7 +12,13 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, Role
 from stepscope.replay.graph.edges import Edges, Lags, lags_of
 from stepscope.replay.graph.streams import Streams, full_queue_edges, launch_edges
-from stepscope.replay.graph.syncs import blocking_edges, stream_wait_edges, sync_records
+from stepscope.replay.graph.syncs import (
+    blocking_edges,
+    polling_edges,
+    stream_wait_edges,
+    sync_records,
+    unrecorded_sync_edges,
+)
 from stepscope.replay.graph.threads import (
     Threads,
     helper_edges,
@@ -21,13 +27,12 @@ from stepscope.replay.graph.threads import (
     threads_of,
     waking_edges,
 )
-from stepscope.replay.graph.unrecorded_syncs import polling_edges, unrecorded_sync_edges
 from stepscope.replay.graph.windows import Windows, windows_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 
 @attrs.frozen(eq=False, repr=False)
-class CollectiveNodes:
+class Transfers:
     """Each collective's event, the node of the rank's arrival, and the interval that it takes.
 
     `hidden_ns` is how long a send was pending beside compute before that interval.
@@ -39,25 +44,12 @@ class CollectiveNodes:
     hidden_ns: Ints
 
 
-def transfers_of(events: pd.DataFrame, nodes: Nodes) -> CollectiveNodes:
-    rows = nodes.rows_among(communicates_on_device(events) | communicates_on_host(events))
-    interval, hidden_ns = nodes.longest_in(rows), np.zeros(len(rows), np.int64)
-    if (on_host := np.flatnonzero(interval < nodes.on_host)).size:
-        # A send that is pending while its thread computes is waited for at its end.
-        pending = on_host[nodes.inside(computing_operators(events))[interval[on_host]]]
-        filled = np.flatnonzero(nodes.lengths())
-        last = filled.searchsorted(nodes.end[rows[pending]], side="right") - 1
-        interval[pending] = filled[last]
-        hidden_ns[pending] = nodes.time[filled[last] - 1] - nodes.time[nodes.start[rows[pending]]]
-    return CollectiveNodes(rows, nodes.start[rows], interval, hidden_ns)
-
-
 @attrs.frozen(eq=False, repr=False)
 class Graph:
     nodes: Nodes
     edges: Edges
     lags: Lags
-    transfers: CollectiveNodes
+    transfers: Transfers
     windows: Windows
 
 
@@ -77,7 +69,7 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
         *helper_edges(events, nodes, threads),
         *host_collective_edges(events, nodes, threads, markers),
     )
-    return Graph(nodes, edges, lags_of(events, nodes, edges), transfers_of(events, nodes), windows)
+    return Graph(nodes, edges, lags_of(events, nodes, edges), _transfers_of(events, nodes), windows)
 
 
 def _edges_with_devices(trace: Trace, nodes: Nodes, threads: Threads) -> list[Edges]:
@@ -92,3 +84,16 @@ def _edges_with_devices(trace: Trace, nodes: Nodes, threads: Threads) -> list[Ed
         unrecorded_sync_edges(trace, nodes, streams),
         polling_edges(events, nodes, streams, threads.step),
     ]
+
+
+def _transfers_of(events: pd.DataFrame, nodes: Nodes) -> Transfers:
+    rows = nodes.rows_among(communicates_on_device(events) | communicates_on_host(events))
+    interval, hidden_ns = nodes.longest_in(rows), np.zeros(len(rows), np.int64)
+    if (on_host := np.flatnonzero(interval < nodes.on_host)).size:
+        # A send that is pending while its thread computes is waited for at its end.
+        pending = on_host[nodes.inside(computing_operators(events))[interval[on_host]]]
+        filled = np.flatnonzero(nodes.lengths())
+        last = filled.searchsorted(nodes.end[rows[pending]], side="right") - 1
+        interval[pending] = filled[last]
+        hidden_ns[pending] = nodes.time[filled[last] - 1] - nodes.time[nodes.start[rows[pending]]]
+    return Transfers(rows, nodes.start[rows], interval, hidden_ns)

@@ -10,11 +10,20 @@ from stepscope.analysis.collectives.calls import communicates_on_device
 from stepscope.analysis.transfers import blocking_frees, hold_up_their_calls
 from stepscope.formats.values import whole_number
 from stepscope.model.columns import among, has_role, ints, present, spans_of
+from stepscope.model.diagnostics import has_code
+from stepscope.model.host_time import PROMPTLY, PROMPTLY_NS, Silences
 from stepscope.model.links import match_ids
 from stepscope.model.nodes import Nodes
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import SYNC_ROLES, WITH_THE_HOST, Role
+from stepscope.model.vocabulary import (
+    CATEGORIES,
+    SYNC_ROLES,
+    TREE_ROLES,
+    WITH_THE_HOST,
+    EventType,
+    Role,
+)
 from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
 from stepscope.replay.graph.streams import Streams, Timetable
 from stepscope.spans.nesting import follow, holds_at
@@ -23,6 +32,7 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 _Pairs = tuple[Ints, Ints]
 # A wait is guessed only for the streams that were busy last, or hundreds would give too many edges.
 _MOST_STREAMS = 8
+_LONG_GAP_NS = 1_000_000
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -99,7 +109,7 @@ def blocking_edges(
         return
     events = trace.events
     calls = nodes.rows_among(has_role(events, *SYNC_ROLES) | blocking_frees(events, trace.terms))
-    yield _of_syncs(events, calls, nodes, streams, records.of(calls))
+    yield _sync_edges(events, calls, nodes, streams, records.of(calls))
     is_copy = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
     copies = np.flatnonzero(is_copy[streams.row] & (streams.launch != NO_LINK))
     table, call = events.take(streams.row[copies]), streams.launch[copies]
@@ -111,7 +121,7 @@ def blocking_edges(
     )
 
 
-def _of_syncs(
+def _sync_edges(
     events: pd.DataFrame, calls: Ints, nodes: Nodes, streams: Streams, known: SyncRecords
 ) -> Edges:
     spans = spans_of(events)[calls]
@@ -174,6 +184,88 @@ def _recorded_ns(events: pd.DataFrame, line: Ints, spans: Spans) -> Ints:
     return found
 
 
+def lacks_syncs(trace: Trace) -> bool:
+    """A profiler that records calls which launch nothing would have recorded a sync too."""
+    events = trace.events
+    if has_role(events, *SYNC_ROLES).any() or not has_role(events, Role.KERNEL).any():
+        return False
+    records_all = has_role(events, Role.RUNTIME_CALL, Role.QUERY, Role.EVENT_RECORD).any()
+    return not records_all or has_code(trace.diagnostics, "no_sync_calls")
+
+
+def polling_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams, step_thread: int) -> Edges:
+    """A silent thread that goes on promptly after a stream drained has waited for that stream.
+
+    Only the last work launched on it counts: on a busy device, some other always ends by chance.
+    """
+    if not streams.each:
+        return Edges.of(EdgeKind.SYNC, streams.row[:0], streams.row[:0])
+    silences = Silences.of(events, nodes, has_role(events, *TREE_ROLES), step_thread)
+    found = []
+    for stream in streams.each:
+        work = stream.launched.last_before(silences.spans.start)
+        at = np.flatnonzero(streams.ended_by(work, silences.spans.end))
+        at = at[silences.end_promptly(at, streams.spans.end[work[at]])]
+        found.append((at, work[at]))
+    at, work = map(np.concatenate, zip(*found, strict=True))
+    waits = silences.are_waits(at, streams.spans.end[work])
+    return Edges.of(EdgeKind.SYNC, streams.end_of(work[waits]), silences.node[at[waits]])
+
+
+def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges:
+    """Where the profiler records no syncs, less evidence is enough for a wait.
+
+    A thread waited if it goes on promptly after its own copy to the host. After a long interval
+    outside operators, it is also enough that a stream drained, or a program or graph ended.
+    """
+    events = trace.events
+    if not (streams.each and lacks_syncs(trace)):
+        return Edges.of(EdgeKind.SYNC, streams.row[:0], streams.row[:0])
+    is_read = among(events, "type", [EventType.DEVICE_TO_HOST])[streams.row]
+    reads = np.flatnonzero(is_read & (streams.launch != NO_LINK))
+    after_call = nodes.end[streams.launch[reads]]
+    # The interval after the call ends at the first later node of its thread.
+    of_reads = _next_instants(nodes, after_call)
+
+    length_ns = nodes.lengths()[: nodes.on_host]
+    computes = nodes.inside(has_role(events, Role.OPERATOR))[: nodes.on_host]
+    long = np.flatnonzero((length_ns >= _LONG_GAP_NS) & ~computes)
+    idle = nodes.intervals(long)
+    found = [(reads, of_reads), (_last_of_programs(streams).last_by(idle.end), long)]
+    found += [(stream.launched.last_before(idle.start), long) for stream in streams.each]
+    work, waiting = map(np.concatenate, zip(*found, strict=True))
+
+    has_own_cause = among(events, "type", [EventType.HOST_WAIT_INPUT, *CATEGORIES["compile"]])
+    has_own_cause |= has_role(events, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
+    has_own_cause |= has_role(events, Role.ALLOCATION)
+    real = (
+        (work != NO_LINK) & (waiting != NO_LINK) & ~holds_at(nodes.inside(has_own_cause), waiting)
+    )
+    work, waiting = work[real], waiting[real]
+    idle, ended_ns = nodes.intervals(waiting), streams.spans.end[work]
+    soon_ns = np.maximum(PROMPTLY_NS, PROMPTLY * (idle.end - idle.start))
+    waited = (idle.start < ended_ns) & (ended_ns <= idle.end) & (idle.end - ended_ns <= soon_ns)
+    waited &= (streams.issued_ns[work] <= idle.start) | (streams.launch[work] == NO_LINK)
+    return Edges.of(EdgeKind.SYNC, streams.end_of(work[waited]), waiting[waited])
+
+
+def _next_instants(nodes: Nodes, after: Ints) -> Ints:
+    found = np.full(len(after), NO_LINK)
+    chains = nodes.chain_of(after)
+    for chain in np.unique(chains):
+        own = nodes.of_chain(chain)
+        later = np.searchsorted(nodes.time[own], nodes.time[after[chains == chain]], side="right")
+        found[chains == chain] = np.where(later + own.start < own.stop, later + own.start, NO_LINK)
+    return found
+
+
+def _last_of_programs(streams: Streams) -> Timetable:
+    by_end = streams.ended.values
+    launch = pd.Index(follow(streams.launch, by_end))
+    is_last = launch.duplicated() & ~launch.duplicated(keep="last") & (launch != NO_LINK)
+    return Timetable(streams.ended.instants[is_last], by_end[is_last])
+
+
 def stream_wait_edges(
     events: pd.DataFrame, nodes: Nodes, streams: Streams, records: SyncRecords
 ) -> Iterator[Edges]:
@@ -192,23 +284,29 @@ def stream_wait_edges(
             waiting[asked] = launched.first_from(called_ns[asked])
 
     guessed = ~known.names_event & (waiting != NO_LINK)
-    found = [(known.awaited, waiting), _guessed(streams, waiting[guessed], called_ns[guessed])]
+    found = [
+        (known.awaited, waiting),
+        _guessed_waits(streams, waiting[guessed], called_ns[guessed]),
+    ]
     if not len(calls):  # recorded or not, a collective waits for the work that makes its input
         waiting = np.flatnonzero(
             communicates_on_device(events)[streams.row] & (streams.launch != NO_LINK)
         )
-        found.append(_guessed(streams, waiting, streams.issued_ns[waiting]))
+        found.append(_guessed_waits(streams, waiting, streams.issued_ns[waiting]))
     sources, targets = map(np.concatenate, zip(*found, strict=True))
     apart = (sources != NO_LINK) & (targets != NO_LINK)
     apart &= streams.chain[sources] != streams.chain[targets]
     sources, targets = sources[apart], targets[apart]
-    for source, target in ((sources, targets), _of_late_starts(events, streams, sources, targets)):
+    for source, target in (
+        (sources, targets),
+        _late_start_waits(events, streams, sources, targets),
+    ):
         pairs = pd.unique(source * len(streams.row) + target)
         source, target = np.divmod(pairs, len(streams.row))
         yield Edges.of(EdgeKind.STREAM_WAIT, streams.end_of(source), streams.start_of(target))
 
 
-def _guessed(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
+def _guessed_waits(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
     """On each stream, take the last work that was launched before the call and ended in time."""
     shape = len(waiting), min(len(streams.each), _MOST_STREAMS)
     sources, ended_ns = np.full(shape, NO_LINK), np.full(shape, np.iinfo(np.int64).min)
@@ -223,7 +321,9 @@ def _guessed(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
     return sources.ravel(), np.repeat(waiting, shape[1])
 
 
-def _of_late_starts(events: pd.DataFrame, streams: Streams, sources: Ints, targets: Ints) -> _Pairs:
+def _late_start_waits(
+    events: pd.DataFrame, streams: Streams, sources: Ints, targets: Ints
+) -> _Pairs:
     """Wait calls may not be recorded. Then a late start shows the wait, if work ended just then."""
     start_ns, never = streams.spans.start, np.iinfo(np.int64).min
     follows = np.r_[False, np.diff(streams.chain) == 0]

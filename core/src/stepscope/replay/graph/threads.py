@@ -25,7 +25,7 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 _NEARLY_AS_LONG = 0.8
 
-OTHERWISE_ENGAGED = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
+_OTHERWISE_ENGAGED = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
 
 # An end is often recorded after the thread has resumed. Up to this share of the gap is in time.
 _RECORDED_LATE = 0.25
@@ -76,7 +76,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
     if len(markers):
         step = int(np.bincount(of_markers).argmax())
     else:
-        step = _main(nodes, runs_backward, launches | (count(is_operator) > 0))
+        step = _main_thread(nodes, runs_backward, launches | (count(is_operator) > 0))
 
     marking = np.union1d(of_markers, [step])
     is_other = ~np.isin(np.arange(len(first)), marking)
@@ -88,7 +88,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
     return Threads(step, marking, np.flatnonzero(is_engine), np.flatnonzero(launches))
 
 
-def _main(nodes: Nodes, runs_backward: Mask, computes: Mask) -> int:
+def _main_thread(nodes: Nodes, runs_backward: Mask, computes: Mask) -> int:
     """With no markers, it is the busiest of the threads that are there nearly throughout."""
     if not len(runs_backward):
         return NO_LINK
@@ -130,7 +130,7 @@ def helper_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Iterat
     if not len(threads.helpers):
         return
     step = nodes.of_chain(threads.step)
-    is_engaged = nodes.inside(has_role(events, *OTHERWISE_ENGAGED))
+    is_engaged = nodes.inside(has_role(events, *_OTHERWISE_ENGAGED))
     in_operator = nodes.inside(has_role(events, *OPERATOR_ROLES))
     is_busy = is_engaged | in_operator
     for helper in threads.helpers:
@@ -196,7 +196,7 @@ def _gaps(events: pd.DataFrame, nodes: Nodes, threads: Threads, operators: Mask)
     step = nodes.of_chain(threads.step)
     may_wait = ~nodes.inside(operators)
     may_wait |= nodes.inside(has_role(events, Role.COLLECTIVE_OPERATOR))
-    may_wait &= ~nodes.inside(has_role(events, *OTHERWISE_ENGAGED))
+    may_wait &= ~nodes.inside(has_role(events, *_OTHERWISE_ENGAGED))
     gaps: Ints = np.flatnonzero(may_wait[step]) + step.start
     return gaps[nodes.time[gaps] > nodes.intervals(gaps).start]
 

@@ -11,7 +11,16 @@ from stepscope.model.nodes import Nodes
 from stepscope.model.trace import Trace, complete
 from stepscope.replay.graph.threads import Threads
 from stepscope.spans.nesting import holds_at
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+
+
+@attrs.frozen(eq=False, repr=False)
+class Rebuilt:
+    """`closer` is the node that ends each window, `after_ns` before its end, or NO_LINK."""
+
+    duration_ns: Ints
+    closer: Ints
+    after_ns: Ints
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -24,10 +33,44 @@ class Windows:
 
     step: Ints
     spans: Spans
-    openers: pd.DataFrame
-    closers: pd.DataFrame
+    openers: Ints
+    closers: Ints
     complete: Mask
     has_lost: bool
+
+    def renumbered(self, kept: Ints) -> "Windows":
+        openers, closers = (
+            np.stack([position, np.searchsorted(kept, node)])
+            for position, node in (self.openers, self.closers)
+        )
+        return attrs.evolve(self, openers=openers, closers=closers)
+
+    def rebuilt(self, time: Ints, shift: Floats) -> Rebuilt:
+        new_time, measured = np.append(time + np.rint(shift).astype(np.int64), 0), self.spans
+        time = np.append(time, 0)
+        opened, opener = (self._last(self.openers, -one) for one in (time, new_time))
+        closed, closer = (self._last(self.closers, one) for one in (time, new_time))
+        # Where the window before held this one up, only its own nodes tell its own bounds.
+        before_ns = np.r_[measured.start[:1] - 1, measured.end[:-1]]
+        start, end = (
+            np.where((edge > before_ns) | (node == NO_LINK), edge, np.minimum(edge, time[node]))
+            for edge, node in ((measured.start, opened), (measured.end, closed))
+        )
+        start_shift, end_shift = new_time[opener] - time[opened], new_time[closer] - time[closed]
+        # A step with no node of its own moves as a whole, with the one before.
+        known = np.maximum.accumulate(np.where(closer == NO_LINK, 0, np.arange(len(closer))))
+        end_shift = end_shift[known]
+        start = start + np.where((opener == NO_LINK) | (closer == NO_LINK), end_shift, start_shift)
+        windows = Spans(start, np.maximum(start, end + end_shift)).in_turn()
+        return Rebuilt(windows.end - windows.start, closer, windows.end - new_time[closer])
+
+    def _last(self, table: Ints, values: Ints) -> Ints:
+        """Return for each step its node with the highest value, or NO_LINK."""
+        position, node = table[:, np.lexsort((values[table[1]], table[0]))]
+        is_last = np.diff(position, append=NO_LINK) != 0
+        found = np.full(len(self.step), NO_LINK)
+        found[position[is_last]] = node[is_last]
+        return found
 
 
 def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> Windows:
@@ -61,11 +104,12 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
             openers = pd.concat([pd.DataFrame(own), openers[openers["position"] != first]])
     closers = placed(np.r_[on_host, work], nodes.end)
     closers = closers[nodes.time[closers["node"]] <= spans.end[closers["position"]]]
-    return Windows(
-        steps,
-        spans,
-        openers.groupby(["position", "chain"], as_index=False).min(),
-        closers.groupby(["position", "chain"], as_index=False).max(),
-        complete(trace),
-        has_lost_steps(trace.diagnostics),
+    opening, closing = (
+        np.stack([ints(table, "position"), ints(table, "node")])
+        for table in (
+            openers.groupby(["position", "chain"], as_index=False).min(),
+            closers.groupby(["position", "chain"], as_index=False).max(),
+        )
     )
+    has_lost = has_lost_steps(trace.diagnostics)
+    return Windows(steps, spans, opening, closing, complete(trace), has_lost)

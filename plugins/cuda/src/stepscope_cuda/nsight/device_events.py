@@ -6,12 +6,12 @@ import pandas as pd
 
 from stepscope_cuda.nsight.database import ID_SPAN, Database
 
-KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
-GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
-COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
-FILLS = "CUPTI_ACTIVITY_KIND_MEMSET"
+_KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+_GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+_COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
+_FILLS = "CUPTI_ACTIVITY_KIND_MEMSET"
 SYNCS = "CUPTI_ACTIVITY_KIND_SYNCHRONIZATION"
-WORK_TABLES = (KERNELS, GRAPHS, COPIES, FILLS)
+WORK_TABLES = (_KERNELS, _GRAPHS, _COPIES, _FILLS)
 WHOLE_GRAPH = "CUDA graph "
 
 _COMMON = {
@@ -46,7 +46,7 @@ def _kernels(database: Database) -> pd.DataFrame:
     sizes = {f"{size}{axis}": f"{size}{axis}" for size in ("grid", "block") for axis in "XYZ"}
     rows = _read(
         database,
-        KERNELS,
+        _KERNELS,
         "kernel",
         demangledName="name",
         shortName="short",
@@ -66,14 +66,14 @@ def _kernels(database: Database) -> pd.DataFrame:
 
 
 def _graphs(database: Database) -> pd.DataFrame:
-    rows = _read(database, GRAPHS, "kernel", graphId="graph id")
+    rows = _read(database, _GRAPHS, "kernel", graphId="graph id")
     return rows.assign(name=WHOLE_GRAPH + rows["graph id"].fillna(0).astype("str"))
 
 
 def _copies(database: Database) -> pd.DataFrame:
     rows = _read(
         database,
-        COPIES,
+        _COPIES,
         "gpu_memcpy",
         bytes="bytes",
         copyKind="way",
@@ -90,7 +90,7 @@ def _copies(database: Database) -> pd.DataFrame:
 
 def _fills(database: Database) -> pd.DataFrame:
     rows = _read(
-        database, FILLS, "gpu_memset", bytes="bytes", memKind="of", graphNodeId="graph node id"
+        database, _FILLS, "gpu_memset", bytes="bytes", memKind="of", graphNodeId="graph node id"
     )
     memory = _named(rows.pop("of"), _MEMORIES)
     return rows.assign(name="Memset (" + memory + ")")

@@ -21,31 +21,6 @@ _ADVICE = {
 }
 
 
-def ranks_of(database: Database) -> dict[int, Header]:
-    """Map the processes, in the order of their GPUs, to their places in the job.
-
-    They are those that used a GPU, or else those that called CUDA, or else those with ranges.
-    """
-    owners = [owner for _, owner in sorted(_users(database, WORK_TABLES, "globalPid"))]
-    for table in (CALLS, RANGES):
-        owners = owners or [owner for _, owner in sorted(_users(database, [table], "globalTid"))]
-    if not owners and any(
-        database.count(table) for table in WORK_TABLES if table in database.columns
-    ):
-        owners = [0]
-    if not owners:
-        raise TraceError(
-            f"{database.path}: this Nsight Systems export has no CUDA or NVTX events. "
-            "Record with --trace=cuda,nvtx."
-        )
-    return places_of(database, list(dict.fromkeys(owners)))
-
-
-def _users(database: Database, tables: Sequence[str], column: str) -> set[tuple[int, int]]:
-    found = (database.rows(table, ["deviceId", column], distinct=True) for table in tables)
-    return {(device or 0, id // ID_SPAN) for rows in found for device, id in rows if id is not None}
-
-
 def read_processes(database: Database, fields: Sequence[EventField]) -> list[RawTrace]:
     ranks = ranks_of(database)
     tables = [*device_events(database), *host_events(database)]
@@ -74,6 +49,31 @@ def read_processes(database: Database, fields: Sequence[EventField]) -> list[Raw
         raw = attrs.evolve(raw, rank=place.rank, world_size=place.world_size)
         traces.append(attrs.evolve(raw, diagnostics=found, advice=_ADVICE))
     return traces
+
+
+def ranks_of(database: Database) -> dict[int, Header]:
+    """Map the processes, in the order of their GPUs, to their places in the job.
+
+    They are those that used a GPU, or else those that called CUDA, or else those with ranges.
+    """
+    owners = [owner for _, owner in sorted(_users(database, WORK_TABLES, "globalPid"))]
+    for table in (CALLS, RANGES):
+        owners = owners or [owner for _, owner in sorted(_users(database, [table], "globalTid"))]
+    if not owners and any(
+        database.count(table) for table in WORK_TABLES if table in database.columns
+    ):
+        owners = [0]
+    if not owners:
+        raise TraceError(
+            f"{database.path}: this Nsight Systems export has no CUDA or NVTX events. "
+            "Record with --trace=cuda,nvtx."
+        )
+    return places_of(database, list(dict.fromkeys(owners)))
+
+
+def _users(database: Database, tables: Sequence[str], column: str) -> set[tuple[int, int]]:
+    found = (database.rows(table, ["deviceId", column], distinct=True) for table in tables)
+    return {(device or 0, id // ID_SPAN) for rows in found for device, id in rows if id is not None}
 
 
 def _read_events(

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from stepscope.builtin.pytorch.costs.attention import ATTENTION_MODELS
 from stepscope.builtin.pytorch.costs.convolution import CONVOLUTION_MODELS
-from stepscope.builtin.pytorch.costs.elementwise import ELEMENTWISE_MODELS, MOVEMENT_MODELS
+from stepscope.builtin.pytorch.costs.elementwise import ELEMENTWISE_MODELS
 from stepscope.builtin.pytorch.costs.matmul import MATMUL_MODELS
 from stepscope.builtin.pytorch.costs.operands import Model, Operands
-from stepscope.builtin.pytorch.costs.reduction import NORMALISATION_MODELS, REDUCTION_MODELS
+from stepscope.builtin.pytorch.costs.reduction import REDUCTION_MODELS
 from stepscope.hooks.declarations import Cost, OperatorCall
 from stepscope.hooks.specs import HOOK_API, hookimpl
 
@@ -16,13 +16,11 @@ STEPSCOPE_NAME = "stepscope.costs"  # a name that no earlier plugin will have
 STEPSCOPE_API = HOOK_API
 
 # Each key is a regular expression for a whole operator name. The first match wins.
-MODELS = {
+_MODELS = {
     **MATMUL_MODELS,
     **CONVOLUTION_MODELS,
     **ATTENTION_MODELS,
-    **NORMALISATION_MODELS,
     **ELEMENTWISE_MODELS,
-    **MOVEMENT_MODELS,
     **REDUCTION_MODELS,
 }
 
@@ -40,4 +38,4 @@ def stepscope_operator_costs(call: OperatorCall) -> Cost | None:
 
 @lru_cache(maxsize=4096)
 def _model_for(name: str) -> Model | None:
-    return next((model for names, model in MODELS.items() if re.fullmatch(names, name)), None)
+    return next((model for names, model in _MODELS.items() if re.fullmatch(names, name)), None)

@@ -15,7 +15,7 @@ from stepscope.builtin.pytorch.costs.operands import (
 )
 from stepscope.hooks.declarations import Cost
 
-SDPA = "aten::_scaled_dot_product_"
+_SDPA = "aten::_scaled_dot_product_"
 
 
 @attrs.frozen
@@ -42,25 +42,8 @@ class Band:
         return _triangle(side) - _triangle(diagonal) - past_keys
 
 
-def band(
-    queries: int, keys: int, *, before: int | None, after: int | None, bottom_right: bool
-) -> Band:
-    """Return the band that reaches so many keys either side of the diagonal. None is all."""
-    diagonal = keys - queries if bottom_right else 0
-    return Band(
-        queries,
-        keys,
-        lowest=-queries if before is None else diagonal - before,
-        highest=keys if after is None else diagonal + after,
-    )
-
-
-def _triangle(side: int) -> int:
-    return max(side, 0) * (side + 1) // 2
-
-
 @attrs.frozen(kw_only=True)
-class Signature:
+class _Signature:
     """Inputs move between versions, so places count from dropout_p, always the first float."""
 
     sequence_axis: int
@@ -75,54 +58,24 @@ class Signature:
     reads: int | None = None
 
 
-def _dropout_at(operands: Operands) -> int:
-    floats = (index for index in range(len(operands)) if type(operands.value(index)) is float)
-    return next(floats, len(operands))
+_SIGNATURES = {
+    f"{_SDPA}flash_attention(_backward)?": _Signature(sequence_axis=2, bottom_right=True),
+    rf"{_SDPA}\w+_attention_(for_cpu|overrideable)(_backward)?": _Signature(sequence_axis=2),
+    rf"{_SDPA}\w+_attention(_backward)?": _Signature(sequence_axis=2, statistics_at=-1),
+    "aten::_flash_attention_(for|back)ward": _Signature(
+        sequence_axis=1, bottom_right=True, window_at=(4, 5)
+    ),
+    "aten::_efficient_attention_(for|back)ward": _Signature(
+        sequence_axis=1, statistics_at=2, numbered_mask=True
+    ),
+    "aten::_[a-z]+_attention_(for|back)ward": _Signature(sequence_axis=2, statistics_at=-1),
+    "flash_attn::_flash_attn_(varlen_)?(for|back)ward": _Signature(
+        sequence_axis=1, bottom_right=True, window_at=(3, 3), reads=6
+    ),
+}
 
 
-def _mask(operands: Operands, signature: Signature, backward: bool) -> Band | None:
-    query, key = operands.tensor(backward), operands.tensor(backward + 1)
-    lengths = query.shape[signature.sequence_axis], key.shape[signature.sequence_axis]
-    dropout_at = _dropout_at(operands)
-    later = operands.call.values[dropout_at:]
-    if signature.numbered_mask:
-        kind, *window = [value for value in later if type(value) is int] or [-1]
-        if kind not in (0, 1, 2) or any(window):
-            return None
-        return band(*lengths, before=None, after=0 if kind else None, bottom_right=kind == 2)
-    causal = next((value for value in later if isinstance(value, bool)), None)
-    if causal is None:
-        return None
-    before = after = None
-    if signature.window_at:
-        scales = 3 if query.dtype == FP8 else 0  # The quantised form has three more inputs.
-        window_at = dropout_at + signature.window_at[backward] + scales
-        sides = operands.integer(window_at), operands.integer(window_at + 1)
-        before, after = (None if side is None or side < 0 else side for side in sides)
-    after = 0 if causal else after
-    return band(*lengths, before=before, after=after, bottom_right=signature.bottom_right)
-
-
-def _written(operands: Operands, signature: Signature, backward: bool) -> list[Tensor]:
-    query, key, value = (operands.tensor(backward + index) for index in range(3))
-    dropout_at = _dropout_at(operands)
-    if not backward:
-        dtype = BF16 if query.dtype == FP8 else query.dtype
-        output = Tensor((*query.shape[:-1], value.shape[-1]), dtype)
-        if signature.statistics_at and not operands.flag(dropout_at + signature.statistics_at):
-            return [output]
-        return [output, Tensor(query.shape[:-1], accumulator(query.dtype))]
-    if signature.numbered_mask:
-        of_bias = operands.flag(dropout_at + 4)
-    else:
-        of_bias = any(
-            (operands.flags(index) or ())[3:] == (True,) for index in range(len(operands))
-        )
-    bias = operands.tensors(4, 5) if of_bias else []
-    return [tensor.dense() for tensor in (query, key, value, *bias)]
-
-
-def _attention(operands: Operands, *, signature: Signature) -> Cost:
+def _attention(operands: Operands, *, signature: _Signature) -> Cost:
     backward = operands.call.name.endswith("backward")
     query, key, value = (operands.tensor(backward + index) for index in range(3))
     require(3 <= len(query.shape) == len(key.shape) == len(value.shape) <= 4)
@@ -154,21 +107,70 @@ def _attention(operands: Operands, *, signature: Signature) -> Cost:
     return cost_of(flops, [query, *seen, *others], query.dtype)
 
 
-SIGNATURES = {
-    f"{SDPA}flash_attention(_backward)?": Signature(sequence_axis=2, bottom_right=True),
-    rf"{SDPA}\w+_attention_(for_cpu|overrideable)(_backward)?": Signature(sequence_axis=2),
-    rf"{SDPA}\w+_attention(_backward)?": Signature(sequence_axis=2, statistics_at=-1),
-    "aten::_flash_attention_(for|back)ward": Signature(
-        sequence_axis=1, bottom_right=True, window_at=(4, 5)
-    ),
-    "aten::_efficient_attention_(for|back)ward": Signature(
-        sequence_axis=1, statistics_at=2, numbered_mask=True
-    ),
-    "aten::_[a-z]+_attention_(for|back)ward": Signature(sequence_axis=2, statistics_at=-1),
-    "flash_attn::_flash_attn_(varlen_)?(for|back)ward": Signature(
-        sequence_axis=1, bottom_right=True, window_at=(3, 3), reads=6
-    ),
-}
+def _mask(operands: Operands, signature: _Signature, backward: bool) -> Band | None:
+    query, key = operands.tensor(backward), operands.tensor(backward + 1)
+    lengths = query.shape[signature.sequence_axis], key.shape[signature.sequence_axis]
+    dropout_at = _dropout_at(operands)
+    later = operands.call.values[dropout_at:]
+    if signature.numbered_mask:
+        kind, *window = [value for value in later if type(value) is int] or [-1]
+        if kind not in (0, 1, 2) or any(window):
+            return None
+        return band(*lengths, before=None, after=0 if kind else None, bottom_right=kind == 2)
+    causal = next((value for value in later if isinstance(value, bool)), None)
+    if causal is None:
+        return None
+    before = after = None
+    if signature.window_at:
+        scales = 3 if query.dtype == FP8 else 0  # The quantised form has three more inputs.
+        window_at = dropout_at + signature.window_at[backward] + scales
+        sides = operands.integer(window_at), operands.integer(window_at + 1)
+        before, after = (None if side is None or side < 0 else side for side in sides)
+    after = 0 if causal else after
+    return band(*lengths, before=before, after=after, bottom_right=signature.bottom_right)
+
+
+def band(
+    queries: int, keys: int, *, before: int | None, after: int | None, bottom_right: bool
+) -> Band:
+    """Return the band that reaches so many keys either side of the diagonal. None is all."""
+    diagonal = keys - queries if bottom_right else 0
+    return Band(
+        queries,
+        keys,
+        lowest=-queries if before is None else diagonal - before,
+        highest=keys if after is None else diagonal + after,
+    )
+
+
+def _triangle(side: int) -> int:
+    return max(side, 0) * (side + 1) // 2
+
+
+def _dropout_at(operands: Operands) -> int:
+    floats = (index for index in range(len(operands)) if type(operands.value(index)) is float)
+    return next(floats, len(operands))
+
+
+def _written(operands: Operands, signature: _Signature, backward: bool) -> list[Tensor]:
+    query, key, value = (operands.tensor(backward + index) for index in range(3))
+    dropout_at = _dropout_at(operands)
+    if not backward:
+        dtype = BF16 if query.dtype == FP8 else query.dtype
+        output = Tensor((*query.shape[:-1], value.shape[-1]), dtype)
+        if signature.statistics_at and not operands.flag(dropout_at + signature.statistics_at):
+            return [output]
+        return [output, Tensor(query.shape[:-1], accumulator(query.dtype))]
+    if signature.numbered_mask:
+        of_bias = operands.flag(dropout_at + 4)
+    else:
+        of_bias = any(
+            (operands.flags(index) or ())[3:] == (True,) for index in range(len(operands))
+        )
+    bias = operands.tensors(4, 5) if of_bias else []
+    return [tensor.dense() for tensor in (query, key, value, *bias)]
+
+
 ATTENTION_MODELS: dict[str, Model] = {
-    names: partial(_attention, signature=signature) for names, signature in SIGNATURES.items()
+    names: partial(_attention, signature=signature) for names, signature in _SIGNATURES.items()
 }

@@ -17,14 +17,14 @@ from stepscope.builtin.pytorch.costs.operands import (
 from stepscope.hooks.declarations import Cost
 
 # The order of the settings that follow the tensors.
-GENERAL = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
-BACKEND = ("padding", "stride", "dilation", "groups")
-BACKEND_TRANSPOSED = ("padding", "output_padding", "stride", "dilation", "groups")
-BACKEND_FUSED = ("stride", "padding", "dilation", "groups")
+_GENERAL = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+_BACKEND = ("padding", "stride", "dilation", "groups")
+_BACKEND_TRANSPOSED = ("padding", "output_padding", "stride", "dilation", "groups")
+_BACKEND_FUSED = ("stride", "padding", "dilation", "groups")
 
 
 @attrs.frozen
-class Geometry:
+class _Geometry:
     """A convolution's settings by name. The first of them is always its first list."""
 
     operands: Operands
@@ -74,7 +74,7 @@ def _forward(operands: Operands, *, order: tuple[str, ...]) -> Cost:
     lists = [index for index in range(len(operands)) if operands.integers(index) is not None]
     if not lists:
         return cost_of(None, [UNSIZED], image.dtype)
-    settings = Geometry(operands, {name: lists[0] + place for place, name in enumerate(order)})
+    settings = _Geometry(operands, {name: lists[0] + place for place, name in enumerate(order)})
     output = Tensor(settings.output_shape(image.shape, weight.shape), image.dtype)
     flops = _one_pass((image if settings.transposed() else output).shape, weight.shape)
     return cost_of(flops, [*operands.tensors(0, lists[0]), output], image.dtype)
@@ -124,10 +124,10 @@ def _unsized_gradient(operands: Operands) -> Cost:
 
 
 CONVOLUTION_MODELS: dict[str, Model] = {
-    "aten::(_?convolution|convolution_overrideable)": partial(_forward, order=GENERAL),
-    r"aten::\w+_convolution": partial(_forward, order=BACKEND),
-    r"aten::\w+_convolution_transpose": partial(_forward, order=BACKEND_TRANSPOSED),
-    r"aten::\w+_convolution(_add)?_relu": partial(_forward, order=BACKEND_FUSED),
+    "aten::(_?convolution|convolution_overrideable)": partial(_forward, order=_GENERAL),
+    r"aten::\w+_convolution": partial(_forward, order=_BACKEND),
+    r"aten::\w+_convolution_transpose": partial(_forward, order=_BACKEND_TRANSPOSED),
+    r"aten::\w+_convolution(_add)?_relu": partial(_forward, order=_BACKEND_FUSED),
     "aten::convolution_backward": partial(_backward, transposed_at=7),
     "aten::convolution_backward_overrideable": partial(_backward, transposed_at=6),
     r"aten::\w+_convolution(_transpose)?_backward": _backend_backward,

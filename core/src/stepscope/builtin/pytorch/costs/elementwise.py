@@ -29,10 +29,85 @@ from stepscope.builtin.pytorch.costs.operands import (
 from stepscope.hooks.declarations import Cost
 
 # What a Python number makes of tensors of a lower kind, by its class or its old type name.
-NUMBER_TYPES = {"bool": BOOL, "int": INT64, "float": FP32, "double": FP32}
+_NUMBER_TYPES = {"bool": BOOL, "int": INT64, "float": FP32, "double": FP32}
 
 
-def broadcast(shapes: Iterable[Shape]) -> Shape:
+class _OutputType(Enum):
+    """The output's type, given the type that the operands are promoted to."""
+
+    SAME = auto()
+    FLOATING = auto()
+    REAL = auto()
+    TRUTH = auto()
+
+
+@attrs.frozen
+class _Formula:
+    """The first `arity` inputs are the operands. A tensor after them is `out=`."""
+
+    names: str
+    arity: int
+    flops: int
+    result: _OutputType = _OutputType.SAME
+    # Which operands decide the type, if not all of them.
+    typed: range | None = None
+
+
+_FORMULAS = (
+    _Formula("neg|sign|sgn|floor|ceil|round|trunc|frac|bitwise_not|nan_to_num", 1, 1),
+    _Formula("abs", 1, 1, _OutputType.REAL),
+    _Formula(
+        "exp|exp2|expm1|log|log2|log10|log1p|sqrt|rsqrt|reciprocal", 1, 1, _OutputType.FLOATING
+    ),
+    _Formula("a?(sin|cos|tan)h?|erf|erfc|erfinv|lgamma", 1, 1, _OutputType.FLOATING),
+    _Formula("isnan|isposinf|isneginf|signbit|logical_not", 1, 1, _OutputType.TRUTH),
+    _Formula("add|sub|mul|pow|remainder|fmod|floor_divide", 2, 1),
+    _Formula("maximum|minimum|fmax|fmin|clamp_min|clamp_max", 2, 1),
+    _Formula("bitwise_(and|or|xor|left_shift|right_shift)", 2, 1),
+    _Formula("div|atan2|copysign|hypot", 2, 1, _OutputType.FLOATING),
+    _Formula("eq|ne|lt|le|gt|ge|logical_(and|or|xor)", 2, 1, _OutputType.TRUTH),
+    _Formula("clamp", 3, 2),
+    _Formula("lerp|addcmul|addcdiv", 3, 3),
+    _Formula("where", 3, 0, typed=range(1, 3)),
+    _Formula("masked_fill", 3, 0, typed=range(1)),
+    _Formula("relu|threshold", 1, 1),
+    _Formula("leaky_relu|hardtanh", 1, 2),
+    _Formula("sigmoid", 1, 4, _OutputType.FLOATING),
+    _Formula("elu|softplus|hardsigmoid", 1, 4),
+    _Formula("silu|gelu|mish|hardswish", 1, 5),
+    _Formula("(threshold|leaky_relu|hardtanh|hardsigmoid)_backward", 2, 2),
+    _Formula("(sigmoid|tanh)_backward", 2, 3),
+    _Formula("(softplus|hardswish)_backward", 2, 5),
+    _Formula("(silu|gelu|mish)_backward", 2, 10),
+    _Formula("native_dropout_backward|_masked_scale", 2, 2),
+)
+
+
+def _elementwise(operands: Operands, *, formula: _Formula) -> Cost | None:
+    if operands.call.name == "aten::where" and len(operands) == 1:
+        return None  # This form is another name for nonzero.
+    read = _in_memory(operands.tensors(0, formula.arity))
+    require(read and len(operands) >= formula.arity)
+    shape = _broadcast(tensor.shape for tensor in read)
+    common = _common_type(operands, formula.typed or range(formula.arity))
+    in_place = operands.call.name.endswith("_")
+    target = operands.tensor(0) if in_place else operands.out(formula.arity)
+    dtype = target.dtype if target else _output_type(operands, formula, common)
+    return cost_of(formula.flops * prod(shape), [*read, Tensor(shape, dtype)], common)
+
+
+def _output_type(operands: Operands, formula: _Formula, common: DType | None) -> DType | None:
+    if formula.result == _OutputType.TRUTH:
+        return BOOL
+    if common and formula.result == _OutputType.REAL and common.kind == NumberKind.COMPLEX:
+        return DType(NumberKind.FLOATING, common.size // 2)
+    if common and formula.result == _OutputType.FLOATING and common.kind < NumberKind.FLOATING:
+        # A division's rounding_mode is not recorded, and decides whether integers stay so.
+        return None if len(operands) > formula.arity else FP32
+    return common
+
+
+def _broadcast(shapes: Iterable[Shape]) -> Shape:
     result = []
     for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         stretched = set(sizes) - {1}
@@ -41,15 +116,15 @@ def broadcast(shapes: Iterable[Shape]) -> Shape:
     return tuple(result[::-1])
 
 
-def in_memory(tensors: list[Tensor]) -> list[Tensor]:
+def _in_memory(tensors: list[Tensor]) -> list[Tensor]:
     """Leave out Python numbers, which are recorded as 64-bit tensors with no dimensions."""
     return [each for each in tensors if each.shape or each.dtype not in (FP64, INT64)] or tensors
 
 
-def common_type(operands: Operands, indices: range) -> DType | None:
+def _common_type(operands: Operands, indices: range) -> DType | None:
     """Tensors with dimensions decide. Those without, then numbers, can only raise the kind."""
     recorded = operands.tensors(indices.start, indices.stop)
-    tensors = in_memory(recorded)
+    tensors = _in_memory(recorded)
     result = None
     for has_dimensions in (True, False):
         dtypes = [each.dtype for each in tensors if bool(each.shape) == has_dimensions]
@@ -68,81 +143,8 @@ def common_type(operands: Operands, indices: range) -> DType | None:
 
 
 def _number_type(operands: Operands, index: int) -> DType | None:
-    by_name = NUMBER_TYPES.get(str(operands.type_name(index)).lower())
-    return by_name or NUMBER_TYPES.get(type(operands.value(index)).__name__)
-
-
-class Result(Enum):
-    """The output's type, given the type that the operands are promoted to."""
-
-    SAME = auto()
-    FLOATING = auto()
-    REAL = auto()
-    TRUTH = auto()
-
-
-@attrs.frozen
-class Formula:
-    """The first `arity` inputs are the operands. A tensor after them is `out=`."""
-
-    names: str
-    arity: int
-    flops: int
-    result: Result = Result.SAME
-    # Which operands decide the type, if not all of them.
-    typed: range | None = None
-
-
-FORMULAS = (
-    Formula("neg|sign|sgn|floor|ceil|round|trunc|frac|bitwise_not|nan_to_num", 1, 1),
-    Formula("abs", 1, 1, Result.REAL),
-    Formula("exp|exp2|expm1|log|log2|log10|log1p|sqrt|rsqrt|reciprocal", 1, 1, Result.FLOATING),
-    Formula("a?(sin|cos|tan)h?|erf|erfc|erfinv|lgamma", 1, 1, Result.FLOATING),
-    Formula("isnan|isposinf|isneginf|signbit|logical_not", 1, 1, Result.TRUTH),
-    Formula("add|sub|mul|pow|remainder|fmod|floor_divide", 2, 1),
-    Formula("maximum|minimum|fmax|fmin|clamp_min|clamp_max", 2, 1),
-    Formula("bitwise_(and|or|xor|left_shift|right_shift)", 2, 1),
-    Formula("div|atan2|copysign|hypot", 2, 1, Result.FLOATING),
-    Formula("eq|ne|lt|le|gt|ge|logical_(and|or|xor)", 2, 1, Result.TRUTH),
-    Formula("clamp", 3, 2),
-    Formula("lerp|addcmul|addcdiv", 3, 3),
-    Formula("where", 3, 0, typed=range(1, 3)),
-    Formula("masked_fill", 3, 0, typed=range(1)),
-    Formula("relu|threshold", 1, 1),
-    Formula("leaky_relu|hardtanh", 1, 2),
-    Formula("sigmoid", 1, 4, Result.FLOATING),
-    Formula("elu|softplus|hardsigmoid", 1, 4),
-    Formula("silu|gelu|mish|hardswish", 1, 5),
-    Formula("(threshold|leaky_relu|hardtanh|hardsigmoid)_backward", 2, 2),
-    Formula("(sigmoid|tanh)_backward", 2, 3),
-    Formula("(softplus|hardswish)_backward", 2, 5),
-    Formula("(silu|gelu|mish)_backward", 2, 10),
-    Formula("native_dropout_backward|_masked_scale", 2, 2),
-)
-
-
-def _output_type(operands: Operands, formula: Formula, common: DType | None) -> DType | None:
-    if formula.result == Result.TRUTH:
-        return BOOL
-    if common and formula.result == Result.REAL and common.kind == NumberKind.COMPLEX:
-        return DType(NumberKind.FLOATING, common.size // 2)
-    if common and formula.result == Result.FLOATING and common.kind < NumberKind.FLOATING:
-        # A division's rounding_mode is not recorded, and decides whether integers stay so.
-        return None if len(operands) > formula.arity else FP32
-    return common
-
-
-def _elementwise(operands: Operands, *, formula: Formula) -> Cost | None:
-    if operands.call.name == "aten::where" and len(operands) == 1:
-        return None  # This form is another name for nonzero.
-    read = in_memory(operands.tensors(0, formula.arity))
-    require(read and len(operands) >= formula.arity)
-    shape = broadcast(tensor.shape for tensor in read)
-    common = common_type(operands, formula.typed or range(formula.arity))
-    in_place = operands.call.name.endswith("_")
-    target = operands.tensor(0) if in_place else operands.out(formula.arity)
-    dtype = target.dtype if target else _output_type(operands, formula, common)
-    return cost_of(formula.flops * prod(shape), [*read, Tensor(shape, dtype)], common)
+    by_name = _NUMBER_TYPES.get(str(operands.type_name(index)).lower())
+    return by_name or _NUMBER_TYPES.get(type(operands.value(index)).__name__)
 
 
 def _dropout(operands: Operands) -> Cost:
@@ -153,17 +155,6 @@ def _dropout(operands: Operands) -> Cost:
 def _for_each(operands: Operands, *, flops: int) -> Cost:
     """A list of tensors is recorded without its element types."""
     return cost_of(flops * sum(map(prod, operands.listed_shapes(0))), [UNSIZED], None)
-
-
-ELEMENTWISE_MODELS: dict[str, Model] = {
-    **{f"aten::({each.names})_?": partial(_elementwise, formula=each) for each in FORMULAS},
-    **{
-        f"aten::_foreach_({each.names})_?": partial(_for_each, flops=each.flops)
-        for each in FORMULAS
-    },
-    "aten::_foreach_norm": partial(_for_each, flops=2),
-    "aten::(native|_fused)_dropout": _dropout,
-}
 
 
 def _copy(operands: Operands) -> Cost:
@@ -185,7 +176,14 @@ def _concatenate(operands: Operands) -> Cost:
     return cost_of(0, [whole, whole], out.dtype)
 
 
-MOVEMENT_MODELS: dict[str, Model] = {
+ELEMENTWISE_MODELS: dict[str, Model] = {
+    **{f"aten::({each.names})_?": partial(_elementwise, formula=each) for each in _FORMULAS},
+    **{
+        f"aten::_foreach_({each.names})_?": partial(_for_each, flops=each.flops)
+        for each in _FORMULAS
+    },
+    "aten::_foreach_norm": partial(_for_each, flops=2),
+    "aten::(native|_fused)_dropout": _dropout,
     "aten::copy_": _copy,
     "aten::(fill|zero)_": _fill,
     "aten::_?cat": _concatenate,

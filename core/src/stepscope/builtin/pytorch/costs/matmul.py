@@ -15,10 +15,10 @@ from stepscope.builtin.pytorch.costs.operands import (
 from stepscope.hooks.declarations import Cost
 
 # A list of tensors is recorded without types, but each ScalingType recipe has only one.
-SCALE_TYPES = {0: FP32, 1: FP32, 2: FP8, 3: FP8, 4: FP32, 5: FP32}
+_SCALE_TYPES = {0: FP32, 1: FP32, 2: FP8, 3: FP8, 4: FP32, 5: FP32}
 # A group with no rows never reads its matrix. With fewer rows than this to a group, as in
 # decoding, that is too likely for the traffic to be told.
-ROWS_THAT_FILL_A_GROUP = 32
+_ROWS_THAT_FILL_A_GROUP = 32
 
 
 def _multiply(left: Tensor, right: Tensor) -> tuple[int, Shape]:
@@ -59,7 +59,7 @@ def _listed_scales(operands: Operands) -> list[Tensor]:
         if recipes is None:
             return [UNSIZED]
         for shape, recipe in zip(operands.listed_shapes(index), recipes, strict=True):
-            scales.append(Tensor(shape, SCALE_TYPES.get(recipe)))
+            scales.append(Tensor(shape, _SCALE_TYPES.get(recipe)))
     return scales
 
 
@@ -91,7 +91,7 @@ def _grouped(operands: Operands, *, offsets_at: int, type_at: int, listed: bool 
     else:
         flops, shape = _multiply(*(Tensor(side.shape[-2:], side.dtype) for side in (left, right)))
         stacked, split = (right, shape[0]) if len(right.shape) == 3 else (left, shape[1])
-        if split < ROWS_THAT_FILL_A_GROUP * stacked.shape[0]:
+        if split < _ROWS_THAT_FILL_A_GROUP * stacked.shape[0]:
             read.append(UNSIZED)
     scaled = offsets_at > 2
     dtype = operands.dtype(type_at, BF16 if scaled else left.dtype)

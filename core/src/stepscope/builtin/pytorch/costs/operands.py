@@ -12,12 +12,12 @@ from stepscope.hooks.declarations import Cost, OperatorCall
 Shape = tuple[int, ...]
 
 # PyTorch's own sizes are 64-bit, so anything larger comes from a damaged trace.
-TOO_LARGE = 2**63
+_TOO_LARGE = 2**63
 
-MAX_RANK = 64
+_MAX_RANK = 64
 # An input that is None has no type. The last three are how traces from 2021 say Scalar.
-SCALAR_TYPES = {"Scalar", "Int", "Double", "Bool"}
-OTHER_TYPES = {"", "None", "ScalarList", "TensorList", "GenericList", "String", "Device"}
+_SCALAR_TYPES = {"Scalar", "Int", "Double", "Bool"}
+_OTHER_TYPES = {"", "None", "ScalarList", "TensorList", "GenericList", "String", "Device"}
 
 
 @attrs.frozen
@@ -61,20 +61,9 @@ def cost_of(flops: int | None, moved: Iterable[Tensor | None], dtype: DType | No
     return Cost(_credible(flops), _credible(traffic), dtype.precision if dtype else None)
 
 
-def _credible(count: int | None) -> int | None:
-    return count if count is not None and count < TOO_LARGE else None
-
-
 def require(condition: object) -> None:
     if not condition:
         raise ValueError("the inputs do not fit the operator")
-
-
-def as_shape(sizes: object) -> Shape:
-    if not isinstance(sizes, list | tuple) or len(sizes) > MAX_RANK:
-        raise ValueError("not a list of sizes")
-    require(all(type(size) is int and 0 <= size < TOO_LARGE for size in sizes))
-    return tuple(sizes)
 
 
 @attrs.frozen
@@ -95,16 +84,16 @@ class Operands:
         name = self.type_name(index)
         if name is None:
             return bool(_entry(self.call.shapes, index))
-        return name not in SCALAR_TYPES and name not in OTHER_TYPES
+        return name not in _SCALAR_TYPES and name not in _OTHER_TYPES
 
     def is_scalar(self, index: int) -> bool:
-        return self.type_name(index) in SCALAR_TYPES
+        return self.type_name(index) in _SCALAR_TYPES
 
     def tensor(self, index: int) -> Tensor:
         name = self.type_name(index)
         require(name is None or self.is_tensor(index))
-        shape = as_shape(_entry(self.call.shapes, index))
-        strides = as_shape(_entry(self.call.strides, index)) if self.call.strides else ()
+        shape = _as_shape(_entry(self.call.shapes, index))
+        strides = _as_shape(_entry(self.call.strides, index)) if self.call.strides else ()
         # A sparse tensor is recorded with its dense shape and no strides.
         require(not self.call.strides or len(strides) == len(shape))
         return Tensor(shape, BY_NAME.get(name or ""), strides)
@@ -125,7 +114,7 @@ class Operands:
         """Return the shapes in a list of tensors. A long list is recorded as empty."""
         shapes = _entry(self.call.shapes, index)
         require(isinstance(shapes, list | tuple) and shapes)
-        return [as_shape(shape) for shape in shapes]
+        return [_as_shape(shape) for shape in shapes]
 
     def value(self, index: int) -> Any:
         return _entry(self.call.values, index)
@@ -160,6 +149,17 @@ class Operands:
 
 # A model answers None for a form of its operator that only dispatches to others.
 Model = Callable[[Operands], Cost | None]
+
+
+def _credible(count: int | None) -> int | None:
+    return count if count is not None and count < _TOO_LARGE else None
+
+
+def _as_shape(sizes: object) -> Shape:
+    if not isinstance(sizes, list | tuple) or len(sizes) > _MAX_RANK:
+        raise ValueError("not a list of sizes")
+    require(all(type(size) is int and 0 <= size < _TOO_LARGE for size in sizes))
+    return tuple(sizes)
 
 
 def _entry(field: tuple[Any, ...], index: int) -> Any:

@@ -17,16 +17,16 @@ from stepscope.builtin.pytorch.costs.operands import (
 from stepscope.hooks.declarations import Cost
 from stepscope.model.vocabulary import Precision
 
-STANDARDISE = 7  # Mean 1, variance 3, then divide, scale and shift.
-APPLY_STATISTICS = 4  # Subtract, divide, scale and shift.
-ROOT_MEAN_SQUARE = 4  # Square, add, divide and scale.
-PARAMETER_GRADIENTS = 4
-SOFTMAX = 5  # Maximum, subtract, exponential, add and divide.
-SOFTMAX_GRADIENT = 4
+_STANDARDISE = 7  # Mean 1, variance 3, then divide, scale and shift.
+_APPLY_STATISTICS = 4  # Subtract, divide, scale and shift.
+_ROOT_MEAN_SQUARE = 4  # Square, add, divide and scale.
+_PARAMETER_GRADIENTS = 4
+_SOFTMAX = 5  # Maximum, subtract, exponential, add and divide.
+_SOFTMAX_GRADIENT = 4
 
 
 @attrs.frozen
-class Reduction:
+class _Reduction:
     flops: int
     # Each output's type. None stands for the input's, or the one that is asked for.
     outputs: tuple[DType | None, ...] = (None,)
@@ -37,23 +37,20 @@ class Reduction:
     dims_at: int = 1
 
 
-def _kept(operands: Operands, shape: Shape, dims_at: int) -> Shape | None:
-    """Return the sizes of the axes that are not reduced. keepdim changes no size in bytes."""
-    if operands.call.values and operands.type_name(dims_at) == "":
-        return ()
-    dim = operands.integer(dims_at)
-    dims = operands.integers(dims_at) if dim is None else (dim,)
-    if dims is None:
-        return None
-    if not dims:
-        return shape if operands.call.name in ("aten::any", "aten::all") else ()
-    rank = max(len(shape), 1)
-    require(all(-rank <= dim < rank for dim in dims))
-    reduced = {dim % rank for dim in dims}
-    return tuple(size for axis, size in enumerate(shape) if axis not in reduced)
+_REDUCTIONS = {
+    "sum|nansum|mean|prod": _Reduction(1, accumulates=True),
+    "amax|amin": _Reduction(1),
+    "max|min": _Reduction(1, indexed=True),
+    "argmax|argmin": _Reduction(1, outputs=(INT64,)),
+    "any|all": _Reduction(1, outputs=(BOOL,)),
+    "aminmax": _Reduction(2, outputs=(None, None)),
+    "norm|linalg_vector_norm": _Reduction(2, accumulates=True, dims_at=2),
+    "var|std": _Reduction(4),
+    "var_mean|std_mean": _Reduction(4, outputs=(None, None)),
+}
 
 
-def _reduce(operands: Operands, *, reduction: Reduction) -> Cost | None:
+def _reduce(operands: Operands, *, reduction: _Reduction) -> Cost | None:
     if reduction.indexed and operands.is_tensor(1):
         return None  # The maximum of two tensors dispatches to an elementwise operator.
     data, outs = operands.tensor(0), operands.tensors(1)
@@ -73,20 +70,20 @@ def _reduce(operands: Operands, *, reduction: Reduction) -> Cost | None:
     return cost_of(reduction.flops * data.elements, [data, *written], data.dtype)
 
 
-REDUCTIONS = {
-    "sum|nansum|mean|prod": Reduction(1, accumulates=True),
-    "amax|amin": Reduction(1),
-    "max|min": Reduction(1, indexed=True),
-    "argmax|argmin": Reduction(1, outputs=(INT64,)),
-    "any|all": Reduction(1, outputs=(BOOL,)),
-    "aminmax": Reduction(2, outputs=(None, None)),
-    "norm|linalg_vector_norm": Reduction(2, accumulates=True, dims_at=2),
-    "var|std": Reduction(4),
-    "var_mean|std_mean": Reduction(4, outputs=(None, None)),
-}
-REDUCTION_MODELS: dict[str, Model] = {
-    f"aten::({names})": partial(_reduce, reduction=each) for names, each in REDUCTIONS.items()
-}
+def _kept(operands: Operands, shape: Shape, dims_at: int) -> Shape | None:
+    """Return the sizes of the axes that are not reduced. keepdim changes no size in bytes."""
+    if operands.call.values and operands.type_name(dims_at) == "":
+        return ()
+    dim = operands.integer(dims_at)
+    dims = operands.integers(dims_at) if dim is None else (dim,)
+    if dims is None:
+        return None
+    if not dims:
+        return shape if operands.call.name in ("aten::any", "aten::all") else ()
+    rank = max(len(shape), 1)
+    require(all(-rank <= dim < rank for dim in dims))
+    reduced = {dim % rank for dim in dims}
+    return tuple(size for axis, size in enumerate(shape) if axis not in reduced)
 
 
 def _over_last_axes(operands: Operands, *, flops: int, statistics: int, inputs: int) -> Cost:
@@ -101,7 +98,7 @@ def _group_norm(operands: Operands) -> Cost:
     data = operands.tensor(0)
     groups = Tensor((*data.shape[:1], max(operands.integer(6) or 1, 1)), data.dtype)
     moved = [*operands.tensors(0, 3), data.dense(), groups, groups]
-    return cost_of(STANDARDISE * data.elements, moved, data.dtype)
+    return cost_of(_STANDARDISE * data.elements, moved, data.dtype)
 
 
 def _batch_norm(operands: Operands, *, training: bool | None = None) -> Cost:
@@ -114,7 +111,7 @@ def _batch_norm(operands: Operands, *, training: bool | None = None) -> Cost:
     if training:
         saved = Tensor(data.shape[1:2], accumulator(data.dtype))
         moved += [*operands.tensors(3, 5), saved, saved]
-    each = STANDARDISE if training else APPLY_STATISTICS
+    each = _STANDARDISE if training else _APPLY_STATISTICS
     return cost_of(None if training is None else each * data.elements, moved, data.dtype)
 
 
@@ -134,7 +131,7 @@ def _backward(
         return cost_of(None, [UNSIZED], data.dtype)
     like = zip(map(operands.optional, (1, *parameters)), wanted, strict=True)
     gradients = [tensor.dense() for tensor, needed in like if tensor and needed]
-    each = flops if wanted[0] else PARAMETER_GRADIENTS
+    each = flops if wanted[0] else _PARAMETER_GRADIENTS
     return cost_of(each * data.elements, [*map(operands.optional, reads), *gradients], data.dtype)
 
 
@@ -144,7 +141,7 @@ def _softmax(operands: Operands) -> Cost:
     if dtype and dtype.precision == Precision.FP16:
         half_to_float = operands.flag(2)
         dtype = None if half_to_float is None else FP32 if half_to_float else dtype
-    return cost_of(SOFTMAX * data.elements, [data, Tensor(data.shape, dtype)], data.dtype)
+    return cost_of(_SOFTMAX * data.elements, [data, Tensor(data.shape, dtype)], data.dtype)
 
 
 def _softmax_backward(operands: Operands) -> Cost:
@@ -152,16 +149,17 @@ def _softmax_backward(operands: Operands) -> Cost:
     # Old versions pass the input itself where new ones pass its type.
     data = operands.optional(3) or Tensor(output.shape, operands.dtype(3, None))
     moved = [gradient, output, data.dense()]
-    return cost_of(SOFTMAX_GRADIENT * output.elements, moved, gradient.dtype)
+    return cost_of(_SOFTMAX_GRADIENT * output.elements, moved, gradient.dtype)
 
 
-_standardise_backward = partial(_backward, flops=2 * STANDARDISE)
+_standardise_backward = partial(_backward, flops=2 * _STANDARDISE)
 _batch_norm_backward = partial(_standardise_backward, reads=(0, 1, 2, 5, 6), parameters=(2, 2))
 
-NORMALISATION_MODELS: dict[str, Model] = {
-    "aten::native_layer_norm": partial(_over_last_axes, flops=STANDARDISE, statistics=2, inputs=4),
+REDUCTION_MODELS: dict[str, Model] = {
+    **{f"aten::({names})": partial(_reduce, reduction=each) for names, each in _REDUCTIONS.items()},
+    "aten::native_layer_norm": partial(_over_last_axes, flops=_STANDARDISE, statistics=2, inputs=4),
     "aten::_fused_rms_norm": partial(
-        _over_last_axes, flops=ROOT_MEAN_SQUARE, statistics=1, inputs=3
+        _over_last_axes, flops=_ROOT_MEAN_SQUARE, statistics=1, inputs=3
     ),
     "aten::native_group_norm": _group_norm,
     r"aten::(\w+_batch_norm|_native_batch_norm_legit(_functional)?)": _batch_norm,
@@ -173,7 +171,7 @@ NORMALISATION_MODELS: dict[str, Model] = {
         _standardise_backward, reads=(0, 1, 3, 4, 5), parameters=(5, 6), mask_at=7
     ),
     "aten::_fused_rms_norm_backward": partial(
-        _backward, flops=2 * ROOT_MEAN_SQUARE, reads=(0, 1, 3, 4), parameters=(4,), mask_at=5
+        _backward, flops=2 * _ROOT_MEAN_SQUARE, reads=(0, 1, 3, 4), parameters=(4,), mask_at=5
     ),
     "aten::native_group_norm_backward": partial(
         _standardise_backward, reads=(0, 1, 2, 3, 4), parameters=(4, 4), mask_at=9

@@ -12,51 +12,6 @@ from stepscope.replay.skeleton import MEASURED, Skeleton, Timing
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 
 
-def ordered(is_first: Mask, source: Ints, target: Ints) -> tuple[Ints, Ints]:
-    """Return the edges so that each follows all that lead to its source, and those left out.
-
-    Nodes are numbered along their chains. An edge across chains that closes a cycle is left out.
-    """
-    by_target = np.argsort(target, kind="stable")
-    edges_up_to = np.searchsorted(target[by_target], np.arange(len(is_first) + 1))
-    bounds = edges_up_to[np.r_[np.flatnonzero(is_first), len(is_first)]].tolist()
-    # An edge is ready once the chain of its source has got past that source's own edges.
-    needs_chain = (np.cumsum(is_first) - 1)[source[by_target]].tolist()
-    needs_edge = edges_up_to[source[by_target] + 1].tolist()
-    reached, is_waiting = bounds[:-1], [False] * len(bounds)
-    runs, cyclic = [], []
-    for root, root_goal in enumerate(bounds[1:]):
-        stack = [(root, root_goal)]
-        while stack:
-            chain, goal = stack[-1]
-            is_waiting[chain], edge = True, (begun := reached[chain])
-            while edge < goal and reached[needs_chain[edge]] >= needs_edge[edge]:
-                reached[chain] = edge = edge + 1
-            runs.append((begun, edge))
-            if edge >= goal:
-                is_waiting[stack.pop()[0]] = False
-            elif is_waiting[needs_chain[edge]]:
-                cyclic.append(edge)
-                reached[chain] += 1
-            else:
-                stack.append((needs_chain[edge], needs_edge[edge]))
-    begin, end = np.array(runs, np.int64).reshape(-1, 2).T
-    count = end - begin
-    order = np.repeat(end - np.cumsum(count), count) + np.arange(count.sum())
-    return by_target[order], by_target[np.array(cyclic, np.int64)]
-
-
-def longest_paths(size: int, source: Ints, target: Ints, weight: Floats) -> Floats:
-    """The edges are in order. A node that has none starts at 0."""
-    start = np.zeros(size)
-    start[target] = -np.inf
-    found = start.tolist()
-    for before, after, added in zip(source.data, target.data, weight.data, strict=True):
-        if (reach := found[before] + added) > found[after]:
-            found[after] = reach
-    return np.array(found)
-
-
 @attrs.frozen(eq=False, repr=False)
 class JobGraph:
     """The nodes of each rank in turn, and then one for the last arrival at each collective.
@@ -101,7 +56,7 @@ class JobGraph:
             return weight
         is_cut = np.zeros(self.size, bool)
         for one, first in zip(self.skeletons.values(), self.first_node, strict=False):
-            windows = one.bounds.spans[np.isin(one.bounds.step, self.cut_steps)]
+            windows = one.windows.spans[np.isin(one.windows.step, self.cut_steps)]
             is_cut[first : first + len(one.time)] = windows.containing(one.time - 1) != NO_LINK
         measured = self._scaled([one.timings[MEASURED] for one in self.skeletons.values()])
         weight = np.where(is_cut[self.target], measured, weight)
@@ -144,15 +99,10 @@ def joined(skeletons: Mapping[int, Skeleton], calls: pd.DataFrame | None) -> Job
     )
     met, numbers = pd.factorize(meetings["collective"])
     met = met + first_node[-1]
-    source, target = (
-        np.concatenate(
-            [*(getattr(one, end) + at for one, at in zip(parts, first_node, strict=False)), *added]
-        )
-        for end, added in (
-            ("source", (ints(meetings, "arrival"), met)),
-            ("target", (met, ints(meetings, "interval"))),
-        )
-    )
+    sources = (one.source + at for one, at in zip(parts, first_node, strict=False))
+    targets = (one.target + at for one, at in zip(parts, first_node, strict=False))
+    source = np.concatenate([*sources, ints(meetings, "arrival"), met])
+    target = np.concatenate([*targets, met, ints(meetings, "interval")])
 
     first_transfer = np.cumsum([0, *(len(one.transfers["row"]) for one in parts)])
     tentative = _stacked([one.tentative for one in parts], edge=first_edge, transfer=first_transfer)
@@ -161,7 +111,7 @@ def joined(skeletons: Mapping[int, Skeleton], calls: pd.DataFrame | None) -> Job
     holding = np.delete(np.arange(len(source)), refuted)
     is_first = np.r_[*(one.is_first for one in parts), np.ones(len(numbers), bool)]
     order, cyclic = (
-        holding[edges] for edges in ordered(is_first, source[holding], target[holding])
+        holding[edges] for edges in _ordered(is_first, source[holding], target[holding])
     )
     graph = JobGraph(
         *(skeletons, first_node, first_edge, len(is_first), source, target, meetings),
@@ -173,6 +123,40 @@ def joined(skeletons: Mapping[int, Skeleton], calls: pd.DataFrame | None) -> Job
         cycles=len(cyclic),
     )
     return _with_new_binding_edges(graph, target[np.r_[refuted, cyclic]])
+
+
+def _ordered(is_first: Mask, source: Ints, target: Ints) -> tuple[Ints, Ints]:
+    """Return the edges so that each follows all that lead to its source, and those left out.
+
+    Nodes are numbered along their chains. An edge across chains that closes a cycle is left out.
+    """
+    by_target = np.argsort(target, kind="stable")
+    edges_up_to = np.searchsorted(target[by_target], np.arange(len(is_first) + 1))
+    bounds = edges_up_to[np.r_[np.flatnonzero(is_first), len(is_first)]].tolist()
+    # An edge is ready once the chain of its source has got past that source's own edges.
+    needs_chain = (np.cumsum(is_first) - 1)[source[by_target]].tolist()
+    needs_edge = edges_up_to[source[by_target] + 1].tolist()
+    reached, is_waiting = bounds[:-1], [False] * len(bounds)
+    runs, cyclic = [], []
+    for root, root_goal in enumerate(bounds[1:]):
+        stack = [(root, root_goal)]
+        while stack:
+            chain, goal = stack[-1]
+            is_waiting[chain], edge = True, (begun := reached[chain])
+            while edge < goal and reached[needs_chain[edge]] >= needs_edge[edge]:
+                reached[chain] = edge = edge + 1
+            runs.append((begun, edge))
+            if edge >= goal:
+                is_waiting[stack.pop()[0]] = False
+            elif is_waiting[needs_chain[edge]]:
+                cyclic.append(edge)
+                reached[chain] += 1
+            else:
+                stack.append((needs_chain[edge], needs_edge[edge]))
+    begin, end = np.array(runs, np.int64).reshape(-1, 2).T
+    count = end - begin
+    order = np.repeat(end - np.cumsum(count), count) + np.arange(count.sum())
+    return by_target[order], by_target[np.array(cyclic, np.int64)]
 
 
 def _cut_steps(calls: pd.DataFrame) -> Ints:
