@@ -28,7 +28,7 @@ _COLUMNS = {
 
 @attrs.frozen(eq=False, repr=False)
 class Diff:
-    """`table` has the step first, and then each kind with its largest change first."""
+    """Two runs compared. `table` has the step's row, then each kind, largest change first."""
 
     base: Side
     new: Side
@@ -40,7 +40,7 @@ class Diff:
 
     @property
     def diagnostics(self) -> pd.DataFrame:
-        """Those of both sides. Each message starts with the side that it is about."""
+        """The diagnostics of both sides. Each message starts with the name of its side."""
         sides = {"base": self.base.diagnostics, "new": self.new.diagnostics}
         return pd.concat(
             [rows.assign(message=f"{side}: " + rows["message"]) for side, rows in sides.items()],
@@ -103,7 +103,7 @@ def _margin(base: "pd.Series[float]", new: "pd.Series[float]") -> float:
 
 
 def _part_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-    """What one side lacks took no time there, unless it recorded nothing of that kind."""
+    """Compare the parts. A missing part took no time, unless its side recorded none of its kind."""
     keys = ["kind", "name"]
     base, new = (
         one.reindex(columns=[*keys, "time_ns", "calls", "includes"]) for one in (base, new)
@@ -117,7 +117,7 @@ def _part_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
         table[f"{side}_ns"] = both[f"time_ns_{side}"].mask(lacks, 0)
         table[f"{side}_calls"] = both[f"calls_{side}"].mask(lacks, 0)
         table.loc[lacks, "status"] = status
-    # An operator that both run has not appeared, only because its work on the device has.
+    # If both sides run an operator on the host, its device work has neither appeared nor gone.
     on_host = table.loc[(table["kind"] == ON_HOST) & table["status"].isna(), "name"]
     table.loc[(table["kind"] == ON_DEVICE) & table["name"].isin(on_host), "status"] = None
     included = both[["includes_base", "includes_new"]].to_numpy()
@@ -128,9 +128,10 @@ def _part_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
 
 
 def _lined_up(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """Each vendor has its own operators under a shared one, such as those of a convolution.
+    """Regroup the parts of `own` so that they compare with another vendor's.
 
-    An operator that the other side lacks counts under the nearest around it that both have.
+    Each vendor has its own operators inside a shared one, such as a convolution. An operator that
+    the other side lacks counts under the nearest enclosing operator that both have.
     """
     operators = own[own["kind"] == ON_HOST]
     inside = dict(zip(operators["name"], operators["inside"], strict=True))

@@ -1,4 +1,4 @@
-"""The `findings` table."""
+"""The `findings` table: each rank's proposals, replayed on the whole job and ranked by gain."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property, partial
@@ -32,7 +32,7 @@ class _Replay:
     scope: Scope
 
     def steps(self, scenario: str, not_awaited: Collection[int] = ()) -> pd.DataFrame:
-        """Return the steps with a change's gain in a run that the profiler does not hold up."""
+        """Return the steps under a scenario. Gains exclude the profiler's own overhead."""
         changed = replayed(self.graph, scenario, (), not_awaited, otherwise=UNPROFILED)
         steps = changed.steps(self.scope)
         steps["predicted_ns"] += self._of_profiler_ns
@@ -76,7 +76,7 @@ def findings(job: Job) -> Result:
 
 
 def _why_it_may_be_waiting(job: Job, graph: JobGraph) -> str | None:
-    """Return why the time in collectives cannot be taken for their transfer, if it cannot."""
+    """Return why time in collectives may be waiting and not transfer, or None if it is known."""
     if (matched := matched_in(job)) is None:
         looks = partial(communication.seems_to_wait, scope=job.scope)
         (waits,) = job.revisit(dict.fromkeys(job.by_rank, looks)).values()
@@ -89,6 +89,7 @@ def _why_it_may_be_waiting(job: Job, graph: JobGraph) -> str | None:
 
 
 def _finding_row(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
+    """Yield one code's finding, if any, with the evidence of the asked or the worst rank."""
     found: dict[int, Candidate] = {
         rank: share.candidates[code]
         for rank, share in job.by_rank.items()
@@ -117,7 +118,7 @@ def _finding_row(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
 
 
 def _gains_only_at_first(candidate: Candidate, steps: pd.DataFrame) -> bool:
-    """A recording may begin with an idle device. What later steps hide is then exposed once."""
+    """Tell whether a recurring cost gains only in the first step, when the device starts idle."""
     first_ns, later_ns = candidate.times_ns[:1].sum(), candidate.times_ns[1:]
     later = steps[steps.duplicated("rank")]
     recurs = len(later) > 0 and len(later_ns) > 0 and 2 * later_ns.mean() >= first_ns
@@ -125,7 +126,7 @@ def _gains_only_at_first(candidate: Candidate, steps: pd.DataFrame) -> bool:
 
 
 def _straggler_row(job: Job, replay: _Replay) -> Iterator[_Row]:
-    """The gain is that of the other ranks, if no collective waited for the stragglers."""
+    """Yield the straggler finding, if any. Its gain is the other ranks', had they not waited."""
     if (matched := matched_in(job)) is None:
         return
     table = job.result(STRAGGLERS)
@@ -162,6 +163,7 @@ def _straggler_row(job: Job, replay: _Replay) -> Iterator[_Row]:
 
 
 def _gain(steps: pd.DataFrame) -> tuple[int, float]:
+    """Return the mean gain per step in ns, and as a share of the measured time."""
     measured_ns = steps["measured_ns"].sum()
     gain_ns = measured_ns - steps["predicted_ns"].sum()
     return round(gain_ns / max(len(steps), 1)), gain_ns / max(measured_ns, 1)

@@ -1,4 +1,4 @@
-"""Gathers one rank's possible findings, ours and those of plugins, as scenarios of its graph."""
+"""One rank's possible findings, ours and those of plugins, each as a scenario of its graph."""
 
 import attrs
 import numpy as np
@@ -23,7 +23,7 @@ INFLATED = "Recording Python stacks (with_stack) inflates host time, and so this
 
 @attrs.frozen
 class Candidate:
-    """A finding without its gain. `times_ns` is what its events take in each step on this rank."""
+    """A finding before its replay. `times_ns` is the time of its events in each step."""
 
     evidence: str
     fix: str
@@ -41,10 +41,11 @@ class RankProposals:
 
 
 def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankProposals:
+    """Gather one rank's proposals. For each code, the first plugin's wins over a built-in one."""
     subject = Subject(trace, scope, explains)
     proposals: dict[str, Proposal] = {}
     worded: dict[str, str] = {}
-    # A built-in plugin words a fix only where neither another plugin nor the finding does.
+    # Fixes from built-in plugins. Another plugin's words, or the finding's own, outrank them.
     general: dict[str, str] = {}
     built_in = {one.name for one in scope.hooks.statuses if one.origin == BUILT_IN and one.hooks}
     for plugin, answers in scope.hooks.findings(trace):
@@ -68,12 +69,12 @@ def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankPropo
         )
         for code, one in proposals.items()
     }
-    # The job runs without the profiler, so hiding that one's own time gains nothing.
+    # Real runs have no profiler, so every scenario removes its overhead, which counts as no gain.
     of_profiler = np.flatnonzero(shows_cause(trace, "profiler"))
     unprofiled = [Change(of_profiler, 0)] if len(of_profiler) else []
     scenarios = {code: [one.change, *unprofiled] for code, one in proposals.items()}
     scenarios |= {UNPROFILED: unprofiled} if unprofiled else {}
-    # No name here keeps the graph, so that the skeleton can free parts of it.
+    # The graph is not held in a variable, so that `skeleton_of` can free parts of it.
     skeleton = skeleton_of(graph_for(trace, [one.change for one in proposals.values()]), scenarios)
     of_stragglers = (general | worded)["straggler"]
     return RankProposals(skeleton, candidates, of_stragglers, inferred_syncs(trace))

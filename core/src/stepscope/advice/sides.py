@@ -31,16 +31,13 @@ _KEYS = ["kind", "name", "inside", "step"]
 
 @attrs.frozen(eq=False, repr=False)
 class Side:
-    """`by_rank` has the rows of `steps` that are compared, and `rank_parts` what each is made of.
-
-    `left_out` has the ranks that are not compared, as the other side lacks them.
-    """
+    """One of the two runs in a diff."""
 
     files: pd.DataFrame
-    by_rank: pd.DataFrame
-    rank_parts: pd.DataFrame
+    by_rank: pd.DataFrame  # the rows of the `steps` table that are compared
+    rank_parts: pd.DataFrame  # the time and calls of each family and operator, by rank and step
     diagnostics: pd.DataFrame
-    left_out: tuple[int, ...] = ()
+    left_out: tuple[int, ...] = ()  # the ranks that are not compared, as the other side lacks them
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -50,10 +47,7 @@ class Side:
 
     @cached_property
     def parts(self) -> pd.DataFrame:
-        """The `time_ns` and `calls` in a mean step of each `kind` and `name`.
-
-        `inside` is the operator that it is mostly in.
-        """
+        """`time_ns` and `calls` per mean step by `kind` and `name`. `inside` is the main caller."""
         steps = self.by_rank[["rank", "step"]].drop_duplicates()
         amounts = ["time_ns", "calls"]
         groups = self.rank_parts.merge(steps).groupby(["rank", *_KEYS[:-1]], dropna=False)
@@ -93,7 +87,7 @@ def side_of(session: Session, selection: Selection) -> Side:
 
 
 def comparable(base: Side, new: Side) -> tuple[Side, Side]:
-    """Leave out of each side what the other has lost, or the loss would read as a change."""
+    """Drop from each side the ranks and steps that the other lost, which would read as a change."""
     return _limited_to(base, new), _limited_to(new, base)
 
 
@@ -111,7 +105,7 @@ def _limited_to(own: Side, other: Side) -> Side:
 
 
 def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
-    """Return the time and the calls in each step, those on a device as a mean over the devices."""
+    """Return the time and calls of each family and operator by step, as means over the devices."""
     tree, devices = call_tree(trace), trace.counted_devices
     counts = present(tree.work, "step") & scope.holds(tree.work)
     counts &= np.isin(ints(tree.work, "device"), devices)
@@ -119,7 +113,7 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
     family = work["family"].astype("str").fillna("unknown")
     family = family.where(has_role(work, Role.KERNEL), work["role"].astype("str"))
     tables = [work[["step"]].assign(kind=FAMILY, name=family, time_ns=work["duration_ns"], calls=1)]
-    # Of a trace without operators, nothing is known by operator.
+    # A device's trace with no operators gets no rows by operator.
     if has_role(tree.nodes, *OPERATOR_ROLES).any() or not trace.devices:
         tables += _operators(trace, tree, counts, scope)
     rows = pd.concat(tables).reindex(columns=[*_KEYS, "time_ns", "calls"])
@@ -130,7 +124,7 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 
 def _operators(trace: Trace, tree: CallTree, work_counts: Mask, scope: Scope) -> list[pd.DataFrame]:
-    """An operator's host time includes its runtime calls, whose names differ between vendors."""
+    """Return the rows by operator. Host time includes runtime calls, whose names vary by vendor."""
     owner, name = owners(tree), codes(tree.nodes, "name")
     inside = follow(owner, tree.parent)
     inside[follow(name, inside) == name] = NO_LINK
@@ -157,7 +151,7 @@ def _operators(trace: Trace, tree: CallTree, work_counts: Mask, scope: Scope) ->
 
 
 def _host_times(trace: Trace, tree: CallTree) -> Ints:
-    """A call that waited for a backlog did so before the first window."""
+    """Return each node's own host time, minus any wait for a backlog before the first step."""
     host_ns = tree.host_self_ns
     if len(trace.steps) and has_code(trace.diagnostics, BACKLOG):
         early_ns = ints(trace.steps, "start_ns")[0] - ints(tree.nodes, "start_ns")

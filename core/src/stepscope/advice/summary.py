@@ -26,20 +26,17 @@ _OUTLYING_SHARE = 0.1
 
 @attrs.frozen(eq=False, repr=False)
 class Summary:
-    """`operators` and `kernels` are summed over ranks, largest `time_ns` first.
-
-    `steps` and `idle` have only the rows that count in a mean. A single rank has no `stragglers`.
-    """
+    """The tables behind a summary, and the figures that are derived from them."""
 
     files: pd.DataFrame
-    steps: pd.DataFrame
+    steps: pd.DataFrame  # only the rows that count in a mean
     devices: pd.DataFrame
-    idle: pd.DataFrame
-    operators: pd.DataFrame
-    kernels: pd.DataFrame
+    idle: pd.DataFrame  # likewise
+    operators: pd.DataFrame  # summed over ranks, largest `time_ns` first
+    kernels: pd.DataFrame  # likewise
     diagnostics: pd.DataFrame
     findings: pd.DataFrame
-    stragglers: pd.DataFrame | None
+    stragglers: pd.DataFrame | None  # None for a single rank
 
     @property
     def has_timeline(self) -> bool:
@@ -52,7 +49,7 @@ class Summary:
 
     @property
     def incomplete_steps(self) -> int:
-        """How many steps of a rank count in no mean."""
+        """How many of a rank's steps are left out of the means."""
         counted = self.windows["rank"].value_counts()
         return int(self.files["steps"].max() - max(counted, default=0))
 
@@ -103,7 +100,7 @@ def summarize(session: Session, selection: Selection, *, with_evidence: bool = T
     return session.remember(
         ("summary", selection, with_evidence),
         compute,
-        # The cause may be gone next time, as with a network's file system.
+        # Do not cache a failed read. It may work next time, as on a network file system.
         is_final=lambda summary: not (summary.diagnostics["code"] == "unreadable_rank").any(),
     )
 
@@ -111,7 +108,7 @@ def summarize(session: Session, selection: Selection, *, with_evidence: bool = T
 def summary_requests(
     session: Session, selection: Selection, findings: Analysis = FINDINGS
 ) -> dict[str, Request]:
-    """The findings take longest, so the larger tables are computed beside them."""
+    """Request the summary's tables. The large ones run beside the findings, which take longest."""
     return {
         "files": Request(FILES),
         "kernel totals": Request(KERNEL_TOTALS, aside=True),
@@ -134,7 +131,7 @@ def steps_in_the_mean(counted: pd.DataFrame, files: pd.DataFrame) -> pd.DataFram
 
 
 def summary_of(results: Results) -> Summary:
-    """`results` has at least the tables of `summary_requests`."""
+    """Build the summary from results that have at least the tables of `summary_requests`."""
     tables = results.tables
     files, devices = tables["files"], tables["devices"]
     steps = steps_in_the_mean(tables["counted steps"], files)

@@ -1,4 +1,4 @@
-"""Our own tables. They are imported when they are asked for, as a summary needs few."""
+"""The list of our own tables. It is imported on demand, as a summary needs few of them."""
 
 from stepscope.advice.findings import FINDINGS
 from stepscope.analysis.tables.annotations import ANNOTATIONS

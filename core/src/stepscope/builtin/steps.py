@@ -14,7 +14,7 @@ STEPSCOPE_API = HOOK_API
 
 @hookimpl
 def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
-    """Give each device its device markers. With no device, give the host the windows."""
+    """Yield each device's step markers as a timeline, or the host's windows if there is none."""
     if not trace.devices:
         yield Timeline("Steps", None, trace.steps)
         return

@@ -12,32 +12,23 @@ from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 
 @attrs.frozen(eq=False, repr=False)
 class Change:
-    """Events take `factor` times as long, with all that is nested in them but the `spared` ones.
-
-    The factor is one number, or one for each row. If it `unblocks` them, the calls no longer wait
-    for the device. One for the `whole_host` needs no rows. Its `stalls` change even where they
-    lie in a spared call.
-    """
+    """Makes the events in `rows`, and the host time nested in them, take `factor` times as long."""
 
     rows: Ints
-    factor: float | Floats
-    spared: Ints | None = None
-    unblocks: bool = False
-    whole_host: bool = False
-    stalls: Ints | None = None
+    factor: float | Floats  # one for all rows, or one for each
+    spared: Ints | None = None  # nested events that keep their length
+    unblocks: bool = False  # the scaled calls no longer wait for the device
+    whole_host: bool = False  # scale all host time that is not spared, with no need for rows
+    stalls: Ints | None = None  # overhead records that are scaled even inside a spared call
 
 
 @attrs.frozen(eq=False, repr=False)
 class Shifts:
-    """What each step through the graph adds to the shift, which is new time less measured time.
+    """What a scenario adds to the shift (new time minus measured time) on each part of a graph."""
 
-    `along` is summed from the first node, so that a stretch of a chain is one difference.
-    `across` is for the edges, and `pace` is the factor of the intervals that were asked for.
-    """
-
-    along: Floats
-    across: Floats
-    pace: Floats
+    along: Floats  # a running sum over the nodes, so a stretch of a chain is one difference
+    across: Floats  # for each edge
+    pace: Floats  # the scale factor of each interval that was `asked` for
 
 
 def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
@@ -63,7 +54,7 @@ def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
 
 
 def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, Mask]]:
-    """Yield each factor with the host's intervals that it applies to. None has two."""
+    """Yield each factor of a change, with the host intervals that it scales. None overlap."""
     nodes, transfers = graph.nodes, graph.transfers
     end = nodes.end[change.rows]
     on_host = (end != NO_LINK) & (end < nodes.on_host)
@@ -81,7 +72,7 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, 
     for factor in np.unique(np.broadcast_to(change.factor, len(end))[on_host]):
         chosen = np.zeros(len(nodes.end), bool)
         chosen[change.rows[on_host & (change.factor == factor)]] = True
-        # A send may lie around whatever its thread does until it waits.
+        # A pending send spans its thread's other work, so only its wait is scaled.
         transferring = transfers.interval[chosen[transfers.row]]
         chosen[transfers.row] = False
         scaled = nodes.inside(chosen)

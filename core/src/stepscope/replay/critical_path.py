@@ -40,9 +40,9 @@ TIMELINE = "Critical Path"
 
 
 def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Result:
-    """Return the chain that set the length of each rank's steps, or its time by a key.
+    """Return the chain of events that set the length of each step, or its time summed `by` a key.
 
-    The chain adds up to the step. It leads to another rank where a collective waited for that.
+    The chain adds up to the step. It crosses to another rank where a collective waited for it.
     """
     replayed, caveats = replay_job(job, on_rank)
     ranks = job.selected_ranks
@@ -63,9 +63,9 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Re
 def traced(
     job: Job, replayed: Replayed, scale: Given, ranks: Collection[int], keys: list[str] | None
 ) -> pd.DataFrame:
-    """Return the path's `time_ns` by rank, labels and `keys`, or for None its pieces.
+    """Return the critical path's `time_ns` by rank, labels and `keys`, or unsummed if None.
 
-    Sums over steps are of the complete ones. Only the ranks that the paths run on are read again.
+    Sums over steps leave out incomplete steps. Only the ranks on a path are loaded again.
     """
     each_step = keys is None or "step" in keys
     steps = replayed.every_step(job.scope) if each_step else replayed.steps(job.scope)
@@ -84,6 +84,7 @@ def traced(
 def _unfolded(
     hops: pd.DataFrame, scale: Given, is_scaled: bool, keys: list[str] | None, trace: Trace
 ) -> pd.DataFrame:
+    """Rebuild one rank's full graph, and expand the hops on that rank into labelled pieces."""
     changes = changes_of(trace, scales_of(scale))
     graph = graph_for(trace, changes)
     pieces = pieces_of(graph, changes if is_scaled else (), hops)
@@ -117,14 +118,14 @@ def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
 
 
 def names_on(chain: pd.DataFrame) -> "pd.Series[str]":
-    """Name each piece, with its rank if the path has left its own."""
+    """Return the name of each piece of a chain, prefixed with its rank if that is another."""
     elsewhere = "rank " + chain["on_rank"].astype("str") + ": "
     prefix = elsewhere.where(chain["on_rank"] != chain["rank"], "")
     return prefix + chain["name"].fillna(chain["category"])
 
 
 def marked(trace: AnyTrace, chains: pd.DataFrame) -> AnyTrace:
-    """Add the trace's own chain to the host's plane, in place of any from an earlier export."""
+    """Return the trace with its critical path as a host timeline, replacing any earlier one."""
     chain = chains[chains["rank"] == trace.rank]
     earlier = [
         one for plane in trace.planes for one in plane.lines if one.derived and one.name == TIMELINE

@@ -1,4 +1,4 @@
-"""Joins the skeletons of all ranks at their collectives."""
+"""The graph of a whole job: the skeletons of all ranks, joined at their collectives."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -16,12 +16,8 @@ from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 class JobGraph:
     """The nodes of each rank in turn, and then one for the last arrival at each collective.
 
-    The edges of each rank are followed by an arrival for each of the `meetings`, which are the
-    matched transfers, and then by a departure for each. `order` has the edges that hold.
-    `partial` has the `step` of each transfer that may be a wait for a rank that is not at hand.
-    `cut_steps` are those that some rank has not recorded whole. They replay as measured, or that
-    rank would fall behind the others and hold up the steps that follow.
-    `given_back` is the slack that a node's edges lose because its binding edge did not hold.
+    The edges of each rank are followed by an arrival edge for each meeting, then a departure edge.
+    `cut_steps` replay as measured, or the rank that lacks part of one would hold up later steps.
     """
 
     skeletons: Mapping[int, Skeleton]
@@ -30,27 +26,27 @@ class JobGraph:
     size: int
     source: Ints
     target: Ints
-    meetings: pd.DataFrame
+    meetings: pd.DataFrame  # a row for each rank's part in a matched collective
     tentative_gaps: Ints
-    order: Ints
+    order: Ints  # the edges that hold, in dependency order
     unmatched: int
-    partial: "pd.Series[int]"
-    cut_steps: Ints
+    partial: "pd.Series[int]"  # the step of each transfer that may be a wait for a missing rank
+    cut_steps: Ints  # the steps that some rank has not recorded whole
     cycles: int
-    given_back: Floats | None = None
+    given_back: Floats | None = None  # slack taken off a node's edges if its binding edge fell
 
     @property
     def arrivals(self) -> slice:
         return slice(self.first_edge[-1], self.first_edge[-1] + len(self.meetings))
 
     def changes_partial(self, scenarios: Mapping[int, str], steps: Collection[int]) -> bool:
-        """Tell whether the ranks' scenarios scale what may be no transfer, in these steps."""
+        """Tell whether the scenarios scale a transfer in `steps` that may really be a wait."""
         timings = (self.skeletons[rank].timings[name] for rank, name in scenarios.items())
         pace = np.concatenate([one.transfer_pace for one in timings])
         return bool((pace[self.partial.index[self.partial.isin(steps)]] != 1).any())
 
     def weights(self, timings: Sequence[Timing]) -> Floats:
-        """A wait is slack, from a rank's arrival to the last one. Only the transfer is scaled."""
+        """Return the shift that each edge adds. In a collective, only the transfer is scaled."""
         weight = self._scaled(timings)
         if not len(self.cut_steps):
             return weight
@@ -80,7 +76,7 @@ class JobGraph:
 
 
 def joined(skeletons: Mapping[int, Skeleton], calls: pd.DataFrame | None) -> JobGraph:
-    """`calls` are the matched collectives, if there are several ranks."""
+    """Join the ranks' skeletons. `calls` are the matched collectives, or None for one rank."""
     parts = list(skeletons.values())
     first_node = np.cumsum([0, *(len(one.time) for one in parts)])
     first_edge = np.cumsum([0, *(len(one.source) for one in parts)])
@@ -126,7 +122,7 @@ def joined(skeletons: Mapping[int, Skeleton], calls: pd.DataFrame | None) -> Job
 
 
 def _ordered(is_first: Mask, source: Ints, target: Ints) -> tuple[Ints, Ints]:
-    """Return the edges so that each follows all that lead to its source, and those left out.
+    """Sort the edges so that each follows all edges into its source. Return the cyclic ones too.
 
     Nodes are numbered along their chains. An edge across chains that closes a cycle is left out.
     """
@@ -160,12 +156,13 @@ def _ordered(is_first: Mask, source: Ints, target: Ints) -> tuple[Ints, Ints]:
 
 
 def _cut_steps(calls: pd.DataFrame) -> Ints:
-    """If no step is whole on all ranks, each rank's own steps are all there is to go by."""
+    """Return the steps that some rank has not recorded whole, or none if that is all of them."""
     cut = cut_steps(calls)
     return cut[:0] if calls["step"][calls["complete"]].isin(cut).all() else cut
 
 
 def _stacked(tables: Sequence[Mapping[str, Ints]], **offsets: Ints) -> pd.DataFrame:
+    """Concatenate the ranks' tables, adding each rank's offset to the named columns."""
     table = pd.DataFrame({key: np.concatenate([one[key] for one in tables]) for key in tables[0]})
     lengths = [len(next(iter(one.values()))) for one in tables]
     return table.assign(
@@ -174,7 +171,7 @@ def _stacked(tables: Sequence[Mapping[str, Ints]], **offsets: Ints) -> pd.DataFr
 
 
 def _with_waits(transfers: pd.DataFrame, calls: pd.DataFrame | None) -> pd.DataFrame:
-    """A collective that is matched on no other rank is all transfer."""
+    """Add the matched waits to the transfers. An unmatched collective is all transfer."""
     columns = ["rank", "row", "collective", "step", "is_partial"]
     columns += ["wait_ns", "early_ns", "transfer_ns"]
     known = pd.DataFrame(columns=columns) if calls is None else calls[columns]
@@ -189,7 +186,7 @@ def _with_waits(transfers: pd.DataFrame, calls: pd.DataFrame | None) -> pd.DataF
 
 
 def _with_new_binding_edges(graph: JobGraph, bereft: Ints) -> JobGraph:
-    """Of the edges that a node has left, the one with the least slack becomes binding."""
+    """Where a node in `bereft` lost an edge, make the remaining one with least slack binding."""
     if not len(bereft):
         return graph
     weight = graph.weights([one.timings[MEASURED] for one in graph.skeletons.values()])

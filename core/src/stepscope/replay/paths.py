@@ -1,4 +1,7 @@
-"""Follows a replayed job's binding edges back from the end of each step, and labels the pieces."""
+"""The critical path: the binding edges back from each step's end, cut into labelled pieces.
+
+A node's binding edge is the one that decides its time in the replay.
+"""
 
 from collections.abc import Sequence
 
@@ -29,12 +32,12 @@ for _name, _types in CATEGORIES.items():
 
 
 def hops_of(replayed: Replayed, chosen: pd.DataFrame) -> pd.DataFrame:
-    """Return the edges on the path of each chosen `rank` and `step`, with the rank each is `on`.
+    """Return the hops of each chosen `rank` and `step`: the skeleton edges on its critical path.
 
-    Times count back from the window's end, so that no two clocks are compared. An edge begins at
-    `begun_ns`, and covers the part from `from_ns` to `to_ns` that no later edge has. `edge` is
-    of the rank's skeleton, or NO_LINK for time that no edge covers. Of a transfer, or of a gap
-    that turned out to be no wait, that skeleton does not know the length: the edge `is_whole`.
+    Times count back from the window's end, so that no two clocks are compared. A hop begins at
+    `begun_ns`, and covers `from_ns` to `to_ns`, which no later hop does. `edge` is in the skeleton
+    of the rank that it is `on`, or NO_LINK for time that no edge covers. A hop `is_whole` if only
+    the job knows its length, as with a transfer or a tentative wait.
     """
     graph = replayed.graph
     binding, length = _binding(replayed).tolist(), _lengths(replayed).tolist()
@@ -63,7 +66,7 @@ def hops_of(replayed: Replayed, chosen: pd.DataFrame) -> pd.DataFrame:
 
 
 def _binding(replayed: Replayed) -> Ints:
-    """Of edges that tie, the first counts, which keeps the path on its chain and its rank."""
+    """Return each node's binding edge. The first of a tie wins, which keeps to chain and rank."""
     graph, shift = replayed.graph, replayed.shift
     edges = graph.order
     edges = edges[shift[graph.source[edges]] + replayed.weight[edges] >= shift[graph.target[edges]]]
@@ -73,6 +76,7 @@ def _binding(replayed: Replayed) -> Ints:
 
 
 def _lengths(replayed: Replayed) -> Floats:
+    """Return how long each edge of the job takes in the replay."""
     graph, meetings = replayed.graph, replayed.graph.meetings
     time = np.concatenate([one.time for one in graph.skeletons.values()])
     own, wait_ns = slice(graph.first_edge[-1]), ints(meetings, "early_ns")
@@ -98,9 +102,9 @@ def _on_their_ranks(replayed: Replayed, hops: pd.DataFrame) -> pd.DataFrame:
 
 
 def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd.DataFrame:
-    """Return the pieces of each `hop`, which tile it, from `from_ns` to `to_ns` back in time.
+    """Expand each `hop` into pieces of the full graph, from `from_ns` to `to_ns` back in time.
 
-    A piece is the interval of its `node`, or if it `is_lag` an edge that ends there.
+    A piece is the interval of its `node`, or if it `is_lag`, the lag of an edge into that node.
     """
     nodes, edges, lags = graph.nodes, graph.edges, graph.lags
     cut, shifts = contraction_of(graph), shifts_of(graph, changes, lags.pacer)
@@ -124,7 +128,7 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
     paced_ns = lags.paced_ns[crossed] * shifts.pace[crossed]
 
     def stretch(hop: Ints, first: Ints, last: Ints, back_ns: Floats) -> pd.DataFrame:
-        """Only what the hop covers is unfolded, as a chain may run through all steps."""
+        """Return a chain's pieces within each hop only, as a chain may run through all steps."""
         top = clock[last] + back_ns
         seen = (
             np.clip(top - end[hop], clock[first], clock[last]) for end in (window.end, window.start)
@@ -158,7 +162,7 @@ def _pieces(
 
 
 def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:
-    """After a negative lag, what the later pieces cover is not counted again."""
+    """Trim the pieces so that they cover each hop exactly once, even after a negative lag."""
     hop = ints(pieces, "hop")
     reach = pieces.groupby("hop")["to_ns"].cummax().to_numpy()
     to_ns = np.rint(reach.clip(window.start[hop], window.end[hop])).astype(np.int64)
@@ -214,7 +218,7 @@ def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
 
 
 def _types_of(events: pd.DataFrame, rows: Ints) -> Ints:
-    """Return the highest type around each event, but for what `HostTime` takes from those."""
+    """Return the event type that the breakdown counts each row as, by the rules of `HostTime`."""
     parent, own = ints(events, "parent"), ints(events, "type", 0)
     types = follow(ancestor_highest(parent, own), rows)
     if (communicates := communicates_on_host(events)).any():

@@ -1,4 +1,4 @@
-"""Reads `WHAT=FACTOR`, finds the events that it stands for, and suggests near matches."""
+"""The `--scale WHAT=FACTOR` option: its syntax, the events it selects, and near matches."""
 
 import difflib
 import math
@@ -36,7 +36,7 @@ CATEGORY, FAMILY, NAME, UNDER, FRAME = "", "family", "name", "under", "frame"
 FORMS = f"a category, {SYNCS}, family:NAME, name:REGEX, under:REGEX or frame:REGEX"
 _FAMILIES = [family.value for family in Family]
 
-# Where the host's events of several scaled categories nest, the first counts, as in the breakdown.
+# Where host events of several scaled categories nest, the first here wins, as in the breakdown.
 _BY_PRIORITY = ("input", "host_prepare", "device_collectives", "compile", "host_compute")
 _NO_HOST_COMPUTE = ("input", "compile")
 
@@ -112,6 +112,7 @@ def changes_of(trace: Trace, scales: Sequence[Scale]) -> list[Change]:
 
 
 def _change(trace: Trace, scale: Scale, scaled: Sequence[str]) -> Change:
+    """Return the change for one scale. `scaled` has all the categories that are being scaled."""
     events, spared = trace.events, None
     is_stall = stalls(events) & has_role(events, Role.OVERHEAD)
     own = np.flatnonzero(is_stall & among(events, "type", CATEGORIES.get(scale.what, ())))
@@ -138,7 +139,7 @@ def selected(trace: Trace, scale: Scale) -> Mask:
     if scale.kind == UNDER:
         return _launched_under(trace, scale.value)
     if scale.kind == FAMILY:
-        # A faster product shortens its kernel and not its operator, unless that does the work.
+        # A family scales kernels and not their operators, unless the trace has no device.
         found = among(events, "family", [scale.value]) & (is_work if trace.devices else on_host)
         if scale.value == Family.COLLECTIVE:
             return (found & is_work) | communicates_on_host(events)
@@ -182,7 +183,7 @@ def _launched_under(trace: Trace, pattern: str) -> Mask:
 
 
 def near_matches(trace: Trace, scale: Scale) -> list[str]:
-    """Return WHATs that do match in this trace, the most alike first."""
+    """Return other WHATs that do match events in this trace, the most alike first."""
     if scale.kind in (CATEGORY, FAMILY):
         values = CATEGORIES if scale.kind == CATEGORY else _FAMILIES
         others = [Scale(scale.kind, value, 0) for value in values]
@@ -196,7 +197,7 @@ def near_matches(trace: Trace, scale: Scale) -> list[str]:
 
 
 def _alike(pattern: str, names: "pd.Series[int]") -> list[str]:
-    """A kernel's name is long, so its words are compared, and suggested, on their own."""
+    """Return the words in `names` that are most like the pattern. Whole names are too long."""
     words = {
         word.lower(): word
         for name in map(str, names.index)

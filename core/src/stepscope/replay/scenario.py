@@ -1,4 +1,4 @@
-"""The steps that `whatif` and `critical-path` share: scale each rank, and replay the job."""
+"""The replay of a job under a scenario, which is a set of changes, and the caveats on its gain."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -54,26 +54,26 @@ _MUCH_OF_A_STEP = 0.05
 
 @attrs.frozen(eq=False, repr=False)
 class ScaledRank:
-    """`misses` has near matches for each WHAT that matched nothing on this rank."""
+    """One rank's part in `whatif` or `critical-path`."""
 
     skeleton: Skeleton
-    misses: dict[str, list[str]]
+    misses: dict[str, list[str]]  # near matches for each WHAT that matched nothing on this rank
     notes: tuple[Diagnostic, ...]
     knows_devices: bool
 
 
 @attrs.frozen(eq=False, repr=False)
 class Replayed:
-    """`scenarios` has the one that each rank ran."""
+    """A job after a replay: each edge's weight, each node's shift, and each rank's new windows."""
 
     graph: JobGraph
-    scenarios: dict[int, str]
+    scenarios: dict[int, str]  # the name of the scenario that each rank ran
     weight: Floats
     shift: Floats
     windows: dict[int, Rebuilt]
 
     def steps(self, scope: Scope) -> pd.DataFrame:
-        """Return the rows of `every_step` that count in a gain."""
+        """Return the complete steps of `every_step`, which are those that count in a gain."""
         table = self.every_step(scope)
         return table[table.pop("complete")]
 
@@ -89,6 +89,7 @@ def check_scales(_: object, scale: Given, **__: object) -> None:
 
 
 def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
+    """Apply the `--scale` options to one rank, and return its skeleton for the job's replay."""
     scales = scales_of(scale)
     changes = changes_of(trace, scales)
     misses = {
@@ -106,7 +107,7 @@ def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
 
 
 def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
-    """A Python frame is in the graph only if it is to be scaled."""
+    """Build a rank's graph, with the Python frames that the changes scale."""
     wanted = np.zeros(len(trace.events), bool)
     for change in changes:
         wanted[change.rows] = True
@@ -123,6 +124,7 @@ def job_graph(job: Job, skeletons: dict[int, Skeleton]) -> JobGraph:
 
 
 def replay_job(job: Job, on_rank: int | Sequence[int] | None) -> tuple[Replayed, list[Diagnostic]]:
+    """Replay the scales on `on_rank`, or on all ranks. Raise if one matches no event there."""
     shares: dict[int, ScaledRank] = job.by_rank
     ranks = [] if on_rank is None else np.atleast_1d(on_rank).tolist()
     if not all(isinstance(rank, int) for rank in ranks):
@@ -150,9 +152,9 @@ def replayed(
     not_awaited: Collection[int] = (),
     otherwise: str = MEASURED,
 ) -> Replayed:
-    """Replay a scenario on these ranks or on all. Collectives go ahead without `not_awaited`.
+    """Replay a scenario on `on_ranks`, or on all. No collective waits for ranks `not_awaited`.
 
-    A rank that lacks the scenario runs the one `otherwise`, if it has that.
+    Any other rank, or one that lacks the scenario, runs `otherwise` if it can, or as measured.
     """
     scenarios = {
         rank: scenario
@@ -178,7 +180,7 @@ def replayed(
 
 
 def _longest_paths(size: int, source: Ints, target: Ints, weight: Floats) -> Floats:
-    """The edges are in order. A node that has none starts at 0."""
+    """Return the longest path to each node, given edges in dependency order. Roots are at 0."""
     start = np.zeros(size)
     start[target] = -np.inf
     found = start.tolist()

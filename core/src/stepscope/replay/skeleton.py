@@ -16,12 +16,13 @@ from stepscope.replay.graph.edges import EdgeKind
 from stepscope.replay.graph.windows import Windows
 from stepscope.spans.sets import Floats, Ints, Mask, Spans
 
+# The name of the scenario that changes nothing.
 MEASURED = ""
 
 
 @attrs.frozen(eq=False, repr=False)
 class Timing:
-    """One scenario: each edge's weight, and the factor of each transfer and each tentative gap."""
+    """One scenario on a skeleton: edge weights, and the factors of transfers and tentative gaps."""
 
     weight: Floats
     transfer_pace: Floats
@@ -30,45 +31,38 @@ class Timing:
 
 @attrs.frozen(eq=False, repr=False)
 class Skeleton:
-    """Edges along chains come first, in order. `into` gives that of each node, if it has one.
-
-    `transfers` has the columns of the graph's, with `length_ns` and `duration_ns`. `tentative`
-    has the `edge` of each supposed wait for a host collective, its `transfer` and its `overlap_ns`.
-    `stalled_ns` is for each step the time that no edge explains.
-    """
+    """A rank's reduced graph. Its edges along chains come first, in order."""
 
     time: Ints
     is_first: Mask
     source: Ints
     target: Ints
-    transfers: Mapping[str, Ints]
-    tentative: Mapping[str, Ints]
+    transfers: Mapping[str, Ints]  # the fields of `Transfers`, `length_ns` and `duration_ns`
+    tentative: Mapping[str, Ints]  # unconfirmed waits: their `edge`, `transfer` and `overlap_ns`
     windows: Windows
-    stalled_ns: Ints
+    stalled_ns: Ints  # the time in each step that no edge explains
     timings: Mapping[str, Timing]
 
     @property
     def into(self) -> Ints:
+        """The edge along its chain into each node, if the node is not its chain's first."""
         return np.cumsum(~self.is_first) - 1
 
 
 @attrs.frozen(eq=False, repr=False)
 class Contraction:
-    """`edges` of the graph, in groups that begin at `firsts` and each become one edge.
-
-    Each runs from its `anchor` along a chain, across, and along a chain to its `goal`.
-    """
+    """How a graph maps to its skeleton: which nodes are kept, and which edges merge into one."""
 
     graph: Graph
     kept: Ints
-    inner: Ints
-    edges: Ints
-    firsts: Ints
-    anchor: Ints
-    goal: Ints
+    inner: Ints  # positions in `kept` of the nodes that are not the first of their chain
+    edges: Ints  # the graph's edges, in groups that each become one edge
+    firsts: Ints  # where each group begins
+    anchor: Ints  # the kept node at or before each edge's source
+    goal: Ints  # the kept node at or after each edge's target
 
     def weights(self, shifts: Shifts) -> tuple[Floats, Floats]:
-        """Return those of the edges along chains, and those of `edges`."""
+        """Return the weights of the edges along chains, and those of `edges`."""
         along, edges = shifts.along, self.graph.edges
         leaving = along[edges.source[self.edges]] - along[self.anchor]
         arriving = along[self.goal] - along[edges.target[self.edges]]
@@ -80,6 +74,7 @@ class Contraction:
 
 
 def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skeleton:
+    """Reduce a rank's graph, and work out its edges' weights under each named scenario."""
     nodes, transfers, windows = graph.nodes, graph.transfers, graph.windows
     cut = contraction_of(graph)
 
@@ -97,7 +92,7 @@ def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skel
     overlap_ns -= np.maximum(busy.start[transfer], idle.start)
 
     time = nodes.time[cut.kept]
-    # The scenarios need the most memory, and only the number of the times.
+    # Memory peaks in the scenarios, which need only the count of nodes. So free the times.
     nodes = attrs.evolve(nodes, time=np.broadcast_to(0, len(nodes)))
     cut = attrs.evolve(cut, graph=(graph := attrs.evolve(graph, nodes=nodes)))
 
@@ -129,7 +124,7 @@ def skeleton_of(graph: Graph, scenarios: Mapping[str, Sequence[Change]]) -> Skel
 def contraction_of(graph: Graph) -> Contraction:
     nodes, edges, transfers = graph.nodes, graph.edges, graph.transfers
     is_tentative = edges.are(EdgeKind.HOST_COLLECTIVE)
-    # The job changes the edges into these, so each interval must stay an edge of its own.
+    # Joining the ranks reweights the edges into these intervals, so each must stay its own edge.
     patched = np.r_[transfers.interval, edges.target[is_tentative]]
     is_kept = np.zeros(len(nodes), bool)
     is_kept[np.r_[nodes.first, patched, edges.target]] = True

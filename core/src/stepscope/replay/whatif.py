@@ -24,9 +24,9 @@ _TIMES = ["measured_ns", "predicted_ns", "unexplained_ns"]
 def whatif(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Result:
     """Return each rank's mean step, as measured and as predicted, and what would limit it next.
 
-    The `limit` is the category with the most time on the predicted run's critical path. A change
-    to collectives that lack a rank has no prediction, as their transfer is not known. Nor has any
-    change, if a device's work is not known or the files are of different runs.
+    The `limit` is the category with the most time on the predicted critical path. There is no
+    prediction if the change scales collectives that lack a rank, whose transfer is unknown, if a
+    device's work is unknown, or if the files are of different runs.
     """
     replayed, caveats = replay_job(job, on_rank)
     steps = replayed.steps(job.scope) if by == "rank" else replayed.every_step(job.scope)

@@ -13,7 +13,7 @@ _HOST_MEMORY = ("pageable", "pinned")
 
 
 def with_copies_named(raw: RawTrace) -> RawTrace:
-    """PyTorch's cupti_monitor calls every copy `Memcpy`. Give each the name that Kineto would."""
+    """Give copies the names that Kineto would. PyTorch's cupti_monitor calls them all `Memcpy`."""
     events = raw.events
     if _UNNAMED not in events["name"].cat.categories:
         return raw

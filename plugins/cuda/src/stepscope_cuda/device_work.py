@@ -32,8 +32,8 @@ _FAMILIES = (
     _kernel(r"^[^(<]*(linearize_index|bounds_check_indices)", Family.EMBEDDING),
 )
 
-# In tensor-core names the letter is the accumulator and the digits are the instruction's shape,
-# which with no other hint gives the inputs. An nvjet name spells the input type first.
+# In a tensor-core name such as s1688, the letter is the accumulator's type and the digits are the
+# instruction's shape, which implies the input type. An nvjet name spells the input type first.
 _PRECISIONS = (
     _kernel(r"^nvjet_(sm\d+_)?t", Precision.BF16),
     _kernel(r"^nvjet_(sm\d+_)?h", Precision.FP16),
@@ -47,7 +47,7 @@ _PRECISIONS = (
 
 KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
 
-# Asked first. Libraries also have helpers that run beside their tensor-core kernels.
+# Checked before ON_TENSOR_CORES, as a library's helper kernels have names like its main ones.
 ON_PLAIN_CORES = re.compile(
     r"^[^(<]*(_ffma_|(?<![a-z])[sd]gemm|_scudnn_|gemv|gemmSN|splitKreduce|epilogue::impl|"
     r"combine|Combine|dot_do_o|convert_dq|init_device_workspace)|^[^(]*_simt_"

@@ -71,7 +71,7 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
 
 @hookimpl
 def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
-    """Give calls today's category, copies their names, and a sync with no stream a null one."""
+    """Rename the old category of calls, name the copies, and null the stream id for "none"."""
     events = raw.events
     current = {name: name for name in events["category"].cat.categories}
     current["runtime"] = "cuda_runtime"

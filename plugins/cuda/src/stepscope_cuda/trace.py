@@ -7,7 +7,7 @@ from stepscope_cuda.device_work import ON_PLAIN_CORES, ON_TENSOR_CORES
 
 _HOPPER = 9  # its compute capability
 _HOPPER_OR_LATER = re.compile(r"\bG?[HB][1-9]0+\b")
-# These take no attributes, and so cannot ask for a programmatic dependent launch.
+# These calls take no launch attributes, so they cannot ask for a programmatic dependent launch.
 _PLAIN_LAUNCH = re.compile(r"cu(da)?Launch((Cooperative)?Kernel)?(_v\d+|_ptsz)*")
 
 
@@ -22,7 +22,10 @@ class CudaTrace(Trace):
         return f"{name} ({multiprocessors} SMs)" if name and multiprocessors else name
 
     def may_start_early(self, device: int, call: str | None) -> bool:
-        """From Hopper on, a programmatic dependent launch lets it."""
+        """Tell whether a kernel may start before the previous one on its stream has ended.
+
+        A programmatic dependent launch allows that, from Hopper on.
+        """
         if _PLAIN_LAUNCH.fullmatch(call or ""):
             return False
         known = self.device_properties.get(device, {})

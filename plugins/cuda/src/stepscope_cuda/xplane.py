@@ -11,7 +11,10 @@ XPLANE_RULES = (
 
 
 def xplane_claim(raw: RawTrace) -> Claim | None:
-    """Old files and converted JSON name no vendor, so there a kernel's details must tell."""
+    """Claim an XPlane file whose GPUs are NVIDIA's.
+
+    Old files and converted JSON name no vendor, so there the first kernel's details decide.
+    """
     if not any("/device:GPU:" in name for name in raw.plane_names.values()):
         return None
     vendors = {str(one.get("device_vendor", "")) for one in raw.device_properties.values()} - {""}

@@ -31,7 +31,8 @@ _MI325X = (
 # Drivers give both cards one name, so only the count of CUs tells them apart.
 _EITHER_MI250 = "AMD Instinct MI250X ?/ ?MI250"
 
-# Anchored, so that "A or B" matches nothing. A partition has its card's name and fewer CUs.
+# The patterns are anchored, so that an ambiguous "A or B" matches nothing. Nor does a partition,
+# which has its card's name but fewer CUs.
 SPECS = (
     DeviceSpec(
         "MI210",

@@ -11,8 +11,9 @@ _MI300X_CUS, _MI300X_GIB = 304, 192
 
 class RocmTrace(Trace):
     def describe_device(self, device: int) -> str | None:
-        # Work may carry the number of its HSA agent, which counts CPUs too, and the list of
-        # devices does not. So the number picks no entry, and any listed model may be the one.
+        # Work may carry the number of its HSA agent, which counts CPUs too, while the list of
+        # devices counts only GPUs. Then the number cannot index the list, so name every listed
+        # model.
         is_ordinal = any("device_vendor" in one for one in self.device_properties.values())
         listed = self.device_properties.values()
         candidates = [self.device_properties.get(device, {})] if is_ordinal else listed

@@ -1,4 +1,4 @@
-"""Makes copies and fills of the runtime's own kernels, and completes them from their calls."""
+"""Copies and fills, which HIP's runtime may run as kernels of its own (blits)."""
 
 import attrs
 import pandas as pd
@@ -12,6 +12,7 @@ _DIRECTIONS = {"0": " (HtoH)", "1": " (HtoD)", "2": " (DtoH)"}
 
 
 def with_transfers_described(raw: RawTrace) -> RawTrace:
+    """Turn blit kernels into copies and fills. Take missing sizes and directions from the calls."""
     events = raw.events
     names = events["name"].cat.categories
     category, is_blit = events["category"], pd.Series(False, events.index)
@@ -34,7 +35,7 @@ def with_transfers_described(raw: RawTrace) -> RawTrace:
 
 
 def _call_args(raw: RawTrace, copies: pd.DataFrame) -> pd.DataFrame:
-    """Return the `size` and `kind` given to the call of each copy that has a call to itself."""
+    """Return the `size` and `kind` args of each copy's call, unless copies share that call."""
     events = raw.events
     wanted = copies["correlation"].dropna().drop_duplicates(keep=False)
     calls = events.loc[events["category"].isin(CALL_CATEGORIES), "correlation"]

@@ -1,4 +1,4 @@
-"""Ties each op to its kind, to the run of its module, and to the host call that enqueued that."""
+"""What each TPU op is: its kind, the module run that it is in, and the call that enqueued that."""
 
 import re
 
@@ -33,7 +33,7 @@ def with_ops_described(raw: RawTrace) -> RawTrace:
         ),
         xla_op=_overwritten(events["xla_op"], events.loc[is_op, "name"]),
         xla_module=_overwritten(events["xla_module"], module_of_op.map(modules["name"])),
-        # A run is known by the row of its module.
+        # The id of a run is the row of its module's event.
         xla_run=of_module.fillna(pd.Series(modules.index, modules.index, "Int64")),
         correlation=of_module.map(launches)
         .astype("Int64")
@@ -68,7 +68,7 @@ def _kind(name: str, hlo_category: str, instruction: str) -> str:
 def _module_rows(
     ops: pd.DataFrame, modules: pd.DataFrame, plane: "pd.Series[int]"
 ) -> "pd.Series[int]":
-    """Map each op that has one to the row of the module run in which it starts."""
+    """Map each op to the row of the module run in which it starts. Other ops are left out."""
 
     def timed(table: pd.DataFrame) -> pd.DataFrame:
         rows = table[["start_ns", "end_ns"]].assign(plane=plane[table.index], row=table.index)
@@ -105,7 +105,7 @@ def _launch_rows(raw: RawTrace, modules: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _with_roots(events: pd.DataFrame, plane: "pd.Series[int]") -> pd.DataFrame:
-    """Offer the recorded steps as roots, or else the module runs.
+    """Mark the events that step detection starts from: recorded steps, or else module runs.
 
     The n-th event of one name is the same step on every core.
     """

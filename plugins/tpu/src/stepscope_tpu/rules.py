@@ -1,4 +1,4 @@
-"""What a core's events are. Categories start as the names of their lines, in lower case."""
+"""The rules for a TPU core's events. A category starts as the line's name in lower case."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""A core records its modules and ops itself, so these timelines follow its record."""
+"""The timelines of XLA modules, ops and launches, from what each TPU core recorded itself."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ def timelines_of(trace: Trace) -> Iterator[Timeline]:
     categories = events["category"].cat.categories
     is_op = events["category"].isin(categories[categories.str.startswith(rules.OP)])
     is_module = events["category"].isin(rules.MODULE_LINES)
-    # Modules and loops are no work, so they have the step of their ops and not of their time.
+    # Modules and loops are not work, so they take the step of their ops, whenever they ran.
     work = events[is_op & (events["category"] != rules.OP + rules.CONTROL_FLOW)]
     step_of_run = work.groupby("xla_run")["step"].first()
     events["step"] = events["xla_run"].map(step_of_run).astype("Int64").fillna(events["step"])
@@ -27,7 +27,7 @@ def timelines_of(trace: Trace) -> Iterator[Timeline]:
 
 
 def _ops(ops: pd.DataFrame, device: int) -> Timeline:
-    """Give each loop or branch a level, above the ops that it ran."""
+    """Return the `XLA Ops` timeline, with each loop or branch a level above the ops that it ran."""
     builder = TimelineBuilder("XLA Ops", device)
     around: list[tuple[tuple[str, int], int]] = []
     ordered = ops.sort_values(["start_ns", "end_ns"], ascending=[True, False])

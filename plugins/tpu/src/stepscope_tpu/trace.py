@@ -2,7 +2,7 @@
 
 from stepscope import Trace
 
-# A profile's one figure for compute is that of the matrix units in bfloat16.
+# A profile records only one compute peak: that of the matrix units in bfloat16.
 _STATS = {"bf16": "peak_teraflops_per_second", "gbps": "peak_hbm_bw_gigabytes_per_second"}
 
 

@@ -94,7 +94,10 @@ def _inner_driver_calls(events: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def _waits_as_calls(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, int]:
-    """Move host waits from process -1 to their own thread, unless a driver call is there too."""
+    """Move host waits from process -1 to their own thread.
+
+    A wait that is also recorded as a driver call is dropped. Return the events and that count.
+    """
     waits = events[(events["category"] == "xpu_sync") & _named(events, HOST_SYNC)]
     if waits.empty:
         return events, 0

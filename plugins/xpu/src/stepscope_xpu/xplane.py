@@ -5,7 +5,7 @@ import numpy as np
 
 from stepscope import RawTrace
 
-# The reader gives an event that it does not know the name of its line, in lower case.
+# The XPlane reader uses a line's name, in lower case, as the category of unknown events.
 _QUEUE = "xpu queue"
 _HOST_CALLS = "host runtime call"
 _COPY = r"(?i)memcpy|MemoryCopy|[MHDS]2[MHDS]\b"
@@ -17,7 +17,10 @@ def has_queue_lines(raw: RawTrace) -> bool:
 
 
 def with_categories(raw: RawTrace) -> RawTrace:
-    """All that is on a queue is work. The host's calls sit on the device's plane, but are not."""
+    """Categorise a queue's events as kernels, copies or fills, and the host's calls as runtime.
+
+    The host's calls are recorded on the device's plane, but are not device work.
+    """
     events = raw.events
     category, name = events["category"], events["name"]
     on_queue = category.str.startswith(_QUEUE)

@@ -1,4 +1,4 @@
-"""`exposed_communication`."""
+"""The finding `exposed_communication`: collectives that compute does not hide."""
 
 import numpy as np
 
@@ -28,9 +28,9 @@ def exposed_communication(subject: Subject) -> Proposal | None:
 
 
 def seems_to_wait(trace: Trace, scope: Scope) -> bool:
-    """Tell whether one rank of a larger job, seen alone, may only have waited for the others.
+    """Tell whether the collectives of a lone rank may be mostly waits for the missing ranks.
 
-    It may, unless the recorded sizes account for most of the time in its collectives.
+    They may, unless their recorded sizes account for at least half of their time.
     """
     calls = collective_calls(trace)
     if max(world_size(trace) or 0, *calls["group_size"].dropna().unique(), 0) < 2:

@@ -1,4 +1,4 @@
-"""`launch_bound` and `optimizer`: many small pieces of work, which the host issues one by one."""
+"""The findings `launch_bound` and `optimizer`: the host issues many small pieces of work."""
 
 import numpy as np
 
@@ -21,10 +21,10 @@ from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.wording import duration
 
-# The host spends longer than this between two launches only on work of its own.
+# A longer time between two launches is the host's own work, and not dispatch.
 _LONGEST_DISPATCH_NS = 2_000_000
 _MANY_PIECES = 10
-# A fused optimiser passes over its state once, where others do so several times.
+# A fused optimiser's share of the time: it passes over its state once, and not several times.
 _FUSED_SHARE = 0.5
 _INTERRUPTIONS = (
     *(*SYNC_ROLES, Role.BLOCKING_COPY, Role.ALLOCATION, Role.FREE),
@@ -33,7 +33,7 @@ _INTERRUPTIONS = (
 
 
 def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | None:
-    """Operators and launch calls go together, but not what has a finding of its own."""
+    """Propose to take out operators' and launches' host time, except what other findings cover."""
     events, spans = subject.events, subject.spans
     interrupts = has_role(events, *_INTERRUPTIONS) | among(events, "type", CATEGORIES["compile"])
     interrupts |= stalls(events)
@@ -78,9 +78,10 @@ def _launch_evidence(
 
 
 def _starved(subject: Subject, interrupts: Mask) -> tuple[Ints, Ints]:
-    """Return the kernels that an idle device waited for, though the host was only issuing work.
+    """Return the kernels that an idle device waited for while the host dispatched, and the waits.
 
-    After a sync a device is idle too, but then no graph would help.
+    Idle time after one of `interrupts`, such as a sync, is left out: faster launches would not
+    help.
     """
     events, spans = subject.events, subject.spans
     work = np.flatnonzero(has_role(events, *WORK_ROLES))
@@ -107,6 +108,7 @@ def _starved(subject: Subject, interrupts: Mask) -> tuple[Ints, Ints]:
 
 
 def unfused_optimizer(subject: Subject) -> Proposal | None:
+    """Propose to fuse an optimiser step that runs many small kernels or operators."""
     events, spans = subject.events, subject.spans
     is_step = _optimizer_steps(subject)
     steps = spans[is_step].union()

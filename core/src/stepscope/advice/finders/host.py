@@ -1,4 +1,4 @@
-"""What holds up the host: `input`, `pageable_copy`, `host_sync`, `compile`, `allocation`, `gc`."""
+"""Findings on the host: `input`, `pageable_copy`, `host_sync`, `compile`, `allocation`, `gc`."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Mask
 from stepscope.support.wording import size
 
-# A shorter copy to the host fetches a value, and costs through its sync.
+# A shorter copy to the host only fetches a value. Its cost is the sync, which `host_sync` covers.
 _BULK_NS = 100_000
 _MINOR_SHARE = 0.25
 _OFFLOADING_FIX = (
@@ -39,7 +39,7 @@ _STALLS = {
 
 
 def slow_input(subject: Subject) -> Proposal | None:
-    """Where the input is little but pageable copies, `pageable_copy` says it better."""
+    """Propose to take out input time, unless it is mostly copies that `pageable_copy` covers."""
     events = subject.events
     is_input = among(events, "type", CATEGORIES["input"])
     is_copy, is_pageable = among(events, "type", [EventType.HOST_TO_DEVICE]), _pageable(subject)
@@ -60,6 +60,7 @@ def slow_input(subject: Subject) -> Proposal | None:
 
 
 def pageable_copies(subject: Subject) -> Proposal | None:
+    """Propose to take out copies to or from pageable memory, with their calls and syncs."""
     events, spans = subject.events, subject.spans
     is_read = among(events, "type", [EventType.DEVICE_TO_HOST])
     is_copy = _pageable(subject) & ~(is_read & (spans.end - spans.start < _BULK_NS))
@@ -123,6 +124,7 @@ def host_stalls(subject: Subject) -> list[Proposal | None]:
 
 
 def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
+    """Propose to take out one cause of stalls. The cause is also the finding's code."""
     chosen = shows_cause(subject.trace, cause)
     if not subject.is_much(time_ns := subject.time_of(chosen), in_turn=True):
         return None

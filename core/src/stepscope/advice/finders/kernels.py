@@ -1,4 +1,4 @@
-"""`precision` and `below_roof`: kernels that the device could run faster."""
+"""The findings `precision` and `below_roof`: kernels that the device could run faster."""
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ _EVENTS_RATED = 100_000
 
 
 def wide_precision(subject: Subject) -> Proposal | None:
+    """Propose to run the FP32 and TF32 matrix kernels in 16 bits."""
     events, trace = subject.events, subject.trace
     is_wide = has_role(events, Role.KERNEL) & among(events, "family", MATRIX_FAMILIES)
     is_wide &= among(events, "precision", [Precision.FP32, Precision.TF32])
@@ -54,6 +55,7 @@ def wide_precision(subject: Subject) -> Proposal | None:
 
 
 def _ratio(spec: DeviceSpec | None, wide: Precision) -> float | None:
+    """Return a kernel's time in 16 bits as a share of its time in `wide`, or None if unknown."""
     peaks = spec.tflops if spec else {}
     narrow = peaks.get(Precision.BF16) or peaks.get(Precision.FP16)
     own = peaks.get(wide) or peaks.get(Precision.FP32)
@@ -61,7 +63,7 @@ def _ratio(spec: DeviceSpec | None, wide: Precision) -> float | None:
 
 
 def below_roof(subject: Subject) -> Proposal | None:
-    """A long trace is rated on its last steps. Kernels alike in name and inputs share a rating."""
+    """Propose to speed up to the roofline the kernels that run far below it."""
     events, trace, hooks = subject.events, subject.trace, subject.scope.hooks
     has_costs = (present(events, "input_shapes") | present(events, "xla_op")).any()
     is_long = subject.spans.end - subject.spans.start >= _SHORTEST_NS / 4
@@ -102,6 +104,7 @@ def below_roof(subject: Subject) -> Proposal | None:
 
 
 def _sample(subject: Subject) -> Ints:
+    """Return the events to rate: those of the last steps, up to about `_EVENTS_RATED`."""
     step = ints(subject.events, "step")
     counts = pd.Series(step[subject.in_steps]).value_counts().sort_index(ascending=False)
     chosen = counts.index[counts.cumsum() - counts < _EVENTS_RATED]
@@ -109,7 +112,7 @@ def _sample(subject: Subject) -> Ints:
 
 
 def _kinds(subject: Subject, work: Ints) -> Ints:
-    """Number work by its name, and by the name and the shapes of its operator."""
+    """Number work by its name and its operator's name and shapes. Each kind shares one rating."""
     events, operator = subject.events, subject.operators_of(work)
     name, names = codes(events, "name"), len(events["name"].cat.categories) + 1
     shapes = follow(codes(events, "input_shapes"), operator).astype(np.int64)

@@ -1,4 +1,4 @@
-"""The trace that findings are sought in, and the words for their evidence."""
+"""What all finders share: the trace that they examine, and the proposal that they return."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -24,25 +24,27 @@ _NAME_WIDTH = 60
 
 @attrs.frozen(eq=False, repr=False)
 class Proposal:
-    """`is_overhead` marks a gain in the host's own time, which the profiler inflates."""
+    """A possible finding: its evidence, and the change whose replay gives its gain."""
 
     code: str
     evidence: str
     change: Change
     upper_bound: bool = attrs.field(default=True, kw_only=True)
     caveat: str = attrs.field(default="", kw_only=True)
-    is_overhead: bool = attrs.field(default=False, kw_only=True)
+    is_overhead: bool = attrs.field(default=False, kw_only=True)  # the profiler inflates the gain
     fix: str = attrs.field(default="", kw_only=True)
 
 
 @attrs.frozen(eq=False, repr=False)
 class Subject:
+    """One rank's trace, with the measures of its mean step and the wording for evidence."""
+
     trace: Trace
     scope: Scope
     explains: bool = True
 
     def evidence(self, worded: Callable[[], str]) -> str:
-        """Finding the culprit often takes longer than finding the gain."""
+        """Return `worded()` only if evidence is wanted. It often costs more than the gain."""
         return worded() if self.explains else ""
 
     @cached_property
@@ -73,7 +75,7 @@ class Subject:
         return self.a_step(self.spans[chosen].covered_within(self.windows).sum())
 
     def by_step(self, chosen: Mask | Ints) -> Ints:
-        """Add up the events of each step. A host that runs ahead has them in an earlier window."""
+        """Sum durations by each event's step, not its time, as the host may run a step ahead."""
         steps = pd.Index(ints(self.steps, "step"))
         position = steps.get_indexer(pd.Index(self.events["step"].array[chosen]))
         return sum_by(position, self.spans.end[chosen] - self.spans.start[chosen], len(steps))
@@ -84,10 +86,11 @@ class Subject:
         return f"{count:,.0f}" if count >= 9.5 else f"{count:.2g}"
 
     def a_step(self, total: float) -> float:
+        """Return a total's mean per step."""
         return float(total) / max(len(self.windows), 1)
 
     def is_much(self, time_ns: float, *, in_turn: bool = False) -> bool:
-        """If the ranks can stall `in_turn`, each one's small share holds up all of them."""
+        """Tell whether a time could be a finding. Stalls that ranks take `in_turn` add up."""
         most_ns = time_ns * (self.scope.ranks if in_turn else 1)
         return time_ns > 0 and most_ns >= LEAST_SHARE * self.a_step(self.windows.covered())
 
@@ -128,7 +131,7 @@ def placed(name: object, operator: object, source: object) -> str:
 
 
 def brief(name: str) -> str:
-    """A path keeps its end, and a name its beginning."""
+    """Shorten a name for a sentence. A path keeps its end, and any other name its beginning."""
     name = short_name(name)
     if len(name) <= _NAME_WIDTH:
         return name

@@ -1,4 +1,4 @@
-"""The generic vendor: what all vendors share. It answers after the trace's own vendor."""
+"""The generic vendor: the roles, terms and fixes that all share. It answers after a trace's own."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ STEPSCOPE_API = HOOK_API
 
 _copy = partial(Rule, category="gpu_memcpy")
 _overhead = partial(Rule, category="overhead")
-# A kind that the profiler has no name for may be anything, and XLA's marks take no one's time.
+# Not counted as the profiler's time: kinds that it cannot name, and XLA's marks, which take none.
 _NOT_KNOWN_AS_OVERHEAD = r"<?[Uu]nknown|Unrecognized|ThreadpoolListener::|end: "
 # The functions through which compilers are entered. All that they call is part of compiling.
 _COMPILERS = {

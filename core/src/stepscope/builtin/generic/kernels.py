@@ -10,8 +10,8 @@ _RETURN_TYPE = r"(?:std::enable_if<.*?>::type )?"
 # The function's name and template arguments, up to its call arguments.
 _TEMPLATE = rf"^{_RETURN_TYPE}(?:\(anonymous namespace\)|[^(])*"
 
-# A library may keep the norm that follows its collective in the same namespace. In a mangled
-# name, the next part's length stands for the two colons.
+# Excludes a norm kernel that shares a namespace with a library's collectives. In a mangled name,
+# the length of the next part stands in place of the two colons.
 _HOLDS_NO_NORM = (
     r"(?!((?:\(anonymous namespace\)|<unnamed>|[^<(])*::\w*|\d+(rms|layer)_?)norm(?!al))"
 )
@@ -28,7 +28,7 @@ _COMMUNICATION = (
 
 
 def _named(words: str, family: Family) -> Rule:
-    """Match in the function's own name. Its template and call arguments often mislead."""
+    """Return a rule that matches only the function's own name, as its arguments often mislead."""
     return _kernel(
         rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family
     )
@@ -95,6 +95,7 @@ _FAMILIES = (
 KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
 
 
+# Weaker hints, which the generic plugin offers as `Term.LIKELY_FAMILY` and not as rules.
 GUESSES = (
     # Eigen runs every TensorFlow expression through one kernel.
     Rule(r"EigenMetaKernel.*TensorReductionOp", Family.REDUCTION),

@@ -14,7 +14,7 @@ from stepscope.model.vocabulary import EventType, Family, Precision, Role
 STEPSCOPE_NAME = "stepscope.pytorch"
 STEPSCOPE_API = HOOK_API
 
-# Older traces record annotations as operators, so these go by name in both categories.
+# Older traces record annotations as operators, so these rules match in both categories.
 _host = partial(Rule, category="cpu_op|user_annotation")
 _aten = r"^aten::_?(\w+_)?"
 _NUMBERED_STEP = r"^ProfilerStep#\d+$"

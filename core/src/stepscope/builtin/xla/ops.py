@@ -37,7 +37,7 @@ STEPSCOPE_API = HOOK_API
 
 @attrs.frozen(eq=False)
 class _Feed:
-    """A tree of named nodes, and each kernel's leaf in it or NO_LINK."""
+    """The input of one timeline: a tree of named nodes, and each kernel's leaf in it or NO_LINK."""
 
     leaf: Ints
     parents: Ints
@@ -46,7 +46,7 @@ class _Feed:
 
 @hookimpl
 def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
-    """Only kernels feed them. With no device, XLA's ops on the host stand in for kernels."""
+    """Yield timelines that group the kernels. With no device, XLA's host ops count as kernels."""
     events = trace.events
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) if trace.devices else _host_ops(events))
     if not len(kernels):
@@ -65,7 +65,7 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
 
 
 def _host_ops(events: pd.DataFrame) -> Mask:
-    """Leave out those that hold others, as loops do."""
+    """Return XLA's ops on the host, without those that contain other ops, as loops do."""
     is_op = present(events, "xla_op") & has_role(events, Role.OPERATOR)
     parent = ints(events, "parent")[is_op]
     is_op[parent[parent != NO_LINK]] = False
@@ -73,7 +73,7 @@ def _host_ops(events: pd.DataFrame) -> Mask:
 
 
 def _feeds_from_stats(events: pd.DataFrame, kernels: Ints) -> dict[str, _Feed]:
-    """For TensorFlow and JAX, whose kernels carry the names themselves."""
+    """Return the feeds for TensorFlow and JAX, whose kernels record their own scope and op."""
 
     def feed(column: str, path_of: Callable[[str], Iterable[str]] = lambda name: [name]) -> _Feed:
         tree = PathTree()
@@ -91,7 +91,7 @@ def _feeds_from_stats(events: pd.DataFrame, kernels: Ints) -> dict[str, _Feed]:
 
 
 def _feeds_from_host(events: pd.DataFrame, kernels: Ints, terms: Terms) -> dict[str, _Feed]:
-    """For PyTorch. A node is an event around the launch, so two calls of one name stay apart."""
+    """Return the feeds for PyTorch, from the events around each launch. Each call stays apart."""
     launch = ints(events, "launch")[kernels]
     is_frame = has_role(events, Role.PYTHON_FRAME)
     is_scope = has_role(events, *ANNOTATION_ROLES) | module_frames(events, terms)
@@ -113,7 +113,7 @@ def _flat(leaf: Ints, names: "pd.Series") -> _Feed:
 
 
 def _around(events: pd.DataFrame, launch: Ints, wanted: Mask) -> _Feed:
-    """Nest the wanted events and the launches by time, since frames are in a tree of their own."""
+    """Return the tree of wanted events around the launches. It nests by time, to include frames."""
     nodes, calls = np.flatnonzero(wanted), np.unique(launch[launch != NO_LINK])
     if not len(nodes) or not len(calls):
         return _flat(np.full(len(launch), NO_LINK), events["name"])
@@ -125,10 +125,10 @@ def _around(events: pd.DataFrame, launch: Ints, wanted: Mask) -> _Feed:
 
 
 def _runs_of(events: pd.DataFrame, kernels: Ints) -> Ints:
-    """Number the run of each kernel, or give NO_LINK outside modules. Kernels are in time order.
+    """Return which run of its XLA module each kernel, in time order, belongs to, or NO_LINK.
 
-    The file's run id decides, else the host event that ran the module. Failing both, a run
-    starts whenever the module's first kernel comes again.
+    The file's run id decides, else the host event that ran the module. Failing both, a run starts
+    whenever the module's first kernel comes again.
     """
     if "xla_module" not in events:
         return np.full(len(kernels), NO_LINK)
@@ -147,7 +147,7 @@ def _runs_of(events: pd.DataFrame, kernels: Ints) -> Ints:
 
 
 def _events(entries: pd.DataFrame, leaf: Ints, feed: _Feed) -> pd.DataFrame:
-    """A new step or a new run of a module closes every level."""
+    """Merge consecutive kernels into a timeline's events. A new step or run ends all of them."""
     goes_on = (np.diff(ints(entries, "step")) == 0) & (np.diff(ints(entries, "run")) == 0)
     open_levels = np.where(np.r_[False, goes_on], ALL_LEVELS, 0)
     return stacked_events(entries, leaf, feed.parents, feed.names, open_levels)

@@ -1,4 +1,8 @@
-"""One rank's dependency graph. docs/internals/replay-graph.md has its rules."""
+"""One rank's dependency graph. docs/internals/replay-graph.md has its rules.
+
+A node is the start or the end of an event, and a chain is the nodes of one thread or stream. A
+node's interval is the time since the node before it on its chain. Edges link the chains.
+"""
 
 import attrs
 import numpy as np
@@ -33,15 +37,12 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 @attrs.frozen(eq=False, repr=False)
 class Transfers:
-    """Each collective's event, the node of the rank's arrival, and the interval that it takes.
+    """Where a rank's collectives lie in its graph."""
 
-    `hidden_ns` is how long a send was pending beside compute before that interval.
-    """
-
-    row: Ints
-    arrival: Ints
-    interval: Ints
-    hidden_ns: Ints
+    row: Ints  # the collective's event
+    arrival: Ints  # the node at which this rank joins it
+    interval: Ints  # the node whose interval holds the wait and the transfer
+    hidden_ns: Ints  # how long a send was pending beside compute before that interval
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -54,7 +55,7 @@ class Graph:
 
 
 def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
-    """Python frames are left out, but for those in `frames`, of compilers or that mark steps."""
+    """Build a rank's graph. Its only Python frames are `frames`, step markers and compilers'."""
     events, markers = trace.events, marker_rows(trace)
     extra = np.zeros(len(events), bool) if frames is None else frames.copy()
     extra[markers] = True

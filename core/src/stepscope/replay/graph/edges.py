@@ -1,4 +1,4 @@
-"""The edges between chains, and their lags. An edge says: not before that node, plus a lag."""
+"""The edges between threads and streams. Each makes its target wait for its source plus a lag."""
 
 from enum import IntEnum, auto
 
@@ -11,13 +11,14 @@ from stepscope.model.nodes import Nodes
 from stepscope.model.vocabulary import SYNC_ROLES
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
 
-# No usual lag is taken to be longer. A longer one has a cause.
+# The cap on an edge's usual lag. A longer lag is taken to have a cause.
 SHORT_NS = 20_000
 # A longer lag that has no known cause is reported.
 LARGE_NS = 100_000
 
+# An edge counts toward the usual lag of its kind only where it was the last by this much.
 _CLEARLY_LAST_NS = 10_000
-# Every edge but the binding one gets at least this, so that the critical path has no ties.
+# The least slack of an edge that is not binding, so that the critical path has no ties.
 _HAIR_NS = 2.0**-10
 
 
@@ -34,12 +35,10 @@ class EdgeKind(IntEnum):
 
 @attrs.frozen(eq=False, repr=False)
 class Edges:
-    """`unblocked_ns` is how long the target's interval takes with no wait, where that is known."""
-
     source: Ints
     target: Ints
     kind: Ints
-    unblocked_ns: Ints
+    unblocked_ns: Ints  # how long the target's interval takes with no wait, or 0 if unknown
 
     def __len__(self) -> int:
         return len(self.source)
@@ -51,7 +50,7 @@ class Edges:
     def of(
         cls, kind: EdgeKind, source: Ints, target: Ints, unblocked_ns: Ints | int = 0
     ) -> "Edges":
-        """Pairs with NO_LINK are left out."""
+        """Return edges of one kind, leaving out the pairs in which either node is NO_LINK."""
         real = (source != NO_LINK) & (target != NO_LINK)
         return cls(
             source[real].astype(np.int32),
@@ -68,21 +67,16 @@ class Edges:
 
 @attrs.frozen(eq=False, repr=False)
 class Lags:
-    """`slack` is that of the edges, and `own_slack` that of the intervals in `junctions`.
+    """A graph's measured times, split into waiting (slack) and time that a change can scale."""
 
-    `scalable_ns` is each interval less its waiting. `paced_ns` is the part of an edge's lag that
-    the host spent in the interval `pacer`, and that is scaled with it. `unexplained` has the
-    nodes that were later than any edge accounts for, and `stalls` the time that they lost.
-    """
-
-    slack: Floats
-    junctions: Ints
-    own_slack: Floats
-    scalable_ns: Ints
-    pacer: Ints
-    paced_ns: Ints
-    unexplained: Ints
-    stalls: Spans
+    slack: Floats  # of each edge
+    junctions: Ints  # the nodes that an edge leads into, apart from the first of a chain
+    own_slack: Floats  # of each junction, against the node before it on its chain
+    scalable_ns: Ints  # each node's interval, minus its waiting
+    pacer: Ints  # for each edge, the interval whose scale factor applies to `paced_ns`
+    paced_ns: Ints  # the part of each edge's lag that is work and not latency
+    unexplained: Ints  # the nodes that came later than any edge accounts for
+    stalls: Spans  # the time that those nodes lost
 
 
 def lags_of(events: pd.DataFrame, nodes: Nodes, edges: Edges) -> Lags:
@@ -110,11 +104,15 @@ def lags_of(events: pd.DataFrame, nodes: Nodes, edges: Edges) -> Lags:
 
 
 def _slack(nodes: Nodes, edges: Edges, lag_ns: Ints) -> tuple[Ints, Floats, Floats]:
-    """Slack is a lag less the usual one of its kind. Into each node, the least was binding."""
+    """Return the junctions, the slack of each edge, and each junction's slack on its own chain.
+
+    Slack is a lag minus the usual lag of its kind. The edge with the least slack into a node is the
+    binding one, which the node really waited for, and its slack is set to 0.
+    """
     junctions, example = np.unique(edges.target, return_index=True)
     is_inner = ~nodes.is_first(junctions)
     junctions, example = junctions[is_inner], example[is_inner]
-    # The order of a stream is one kind. That of a thread has a kind for each way to wait.
+    # The usual lag along a chain is pooled: once for all streams, and per kind of wait on threads.
     own_kind = np.where(junctions < nodes.on_host, -edges.kind[example], 0)
     kind, target = np.r_[edges.kind, own_kind], np.r_[edges.target, junctions]
     lag_ns = np.r_[lag_ns, nodes.time[junctions] - nodes.time[junctions - 1]]
@@ -148,9 +146,9 @@ def _slack(nodes: Nodes, edges: Edges, lag_ns: Ints) -> tuple[Ints, Floats, Floa
 def _paced(
     events: pd.DataFrame, nodes: Nodes, edges: Edges, kept_ns: Ints, scalable_ns: Ints
 ) -> tuple[Ints, Ints]:
-    """A thread runs Python before it wakes another, and after its wait is over.
+    """Return `pacer` and `paced_ns`: the part of each edge's lag that scales with an interval.
 
-    And a slow launch, such as that of a graph, holds back its work.
+    That is Python run before waking a thread or after a wait, or a slow launch, as of a graph.
     """
     pacer = np.where(edges.are(EdgeKind.WAKING), edges.source + 1, edges.target)
     on_host: Mask = edges.are(EdgeKind.WAKING, EdgeKind.HELPER, EdgeKind.HOST_COLLECTIVE)

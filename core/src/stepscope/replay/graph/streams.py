@@ -20,7 +20,7 @@ _TIMES_AS_LONG, _TIMES_AS_LONG_AT_THE_PEAK = 3, 1.25
 
 @attrs.frozen(eq=False, repr=False)
 class Timetable:
-    """Values, each with an instant."""
+    """Values sorted by an instant, for look-ups by time. A miss gives NO_LINK."""
 
     instants: Ints
     values: Ints
@@ -42,12 +42,12 @@ class Timetable:
 
 @attrs.frozen(eq=False, repr=False)
 class Stream:
-    """Its timetables give positions in `Streams`. `launched` gives the one that runs last."""
+    """One stream's work, as positions in `Streams`."""
 
     chain: int
     device: int
-    launched: Timetable
-    ended: Timetable
+    launched: Timetable  # by launch time: of all work launched so far, that which runs last
+    ended: Timetable  # by end time
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -100,7 +100,7 @@ class Streams:
         return np.where(self.ended_by(work, spans.start), NO_LINK, work)
 
     def by_thread(self, lines: Ints) -> Iterator[tuple[Mask, Timetable]]:
-        """Yield which of the lines are each thread, and the work that it launched."""
+        """Yield for each thread a mask of its entries in `lines`, and the work it launched."""
         for line in np.unique(lines):
             own = np.flatnonzero(self.thread == line)
             yield lines == line, Timetable.of(self.issued_ns[own], own)
@@ -120,7 +120,7 @@ class Streams:
 
 
 def launch_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
-    """Work follows the start of its call, or the end of the last overhead that held the call up."""
+    """Link work to the start of its launch call, or to the end of the last overhead in the call."""
     source = follow(nodes.start, streams.launch)
     if len(stalls := nodes.rows_among(has_role(events, Role.OVERHEAD))):
         last = pd.Series(nodes.end[stalls]).groupby(events["parent"].to_numpy()[stalls]).max()
@@ -131,7 +131,8 @@ def launch_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
 
 
 def full_queue_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
-    """Records and stream waits take a place in the queue too, so they can be held up as well."""
+    """Link each call that waited for room in the launch queue to the work that made room."""
+    # Event records and stream waits take a place in the queue too.
     enqueues = has_role(events, Role.EVENT_RECORD, Role.STREAM_WAIT)
     enqueues[streams.launch[streams.launch != NO_LINK]] = True
     calls = nodes.rows_among(enqueues)
@@ -148,7 +149,7 @@ def full_queue_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Ed
     usual_ns = free_ns.groupby(codes(events, "name")[calls]).transform("median")
     usual_ns = usual_ns.fillna(free_ns.median())
     freeing = streams.ended_last_during(spans)
-    # A slow call can wait for less than that. Then it ends right after the work that made room.
+    # At the queue's peak, a smaller slowdown counts if the call ends right after some work does.
     is_freed = (pending >= pending.max() - 1) & ~streams.ended_by(freeing, spans.end - SHORT_NS)
     least_ns = usual_ns * np.where(is_freed, _TIMES_AS_LONG_AT_THE_PEAK, _TIMES_AS_LONG)
     blocked = np.flatnonzero(is_recorded | (is_full & (duration_ns >= least_ns)))
@@ -161,7 +162,7 @@ def full_queue_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Ed
 
 
 def _pending(streams: Streams, instants: Ints) -> Ints:
-    """Count the launches begun before each instant whose work has not ended. A graph is one."""
+    """Count the unfinished launches at each instant. A graph launch counts once."""
     linked = np.flatnonzero(streams.launch != NO_LINK)
     linked = linked[~pd.Index(streams.launch[linked]).duplicated(keep="last")]
     begun = np.searchsorted(np.sort(streams.issued_ns[linked]), instants)

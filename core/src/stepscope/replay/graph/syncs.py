@@ -1,4 +1,4 @@
-"""Recorded waits for the device: by the host's syncs, frees and copies, and by other streams."""
+"""The edges for waits on device work: by the host, recorded or inferred, and by other streams."""
 
 from collections.abc import Iterator
 
@@ -37,16 +37,13 @@ _LONG_GAP_NS = 1_000_000
 
 @attrs.frozen(eq=False, repr=False)
 class SyncRecords:
-    """For each `call` that has a record: the chain of its stream, and the work that it awaits.
-
-    `chain` is NO_LINK for a stream with no work. `awaited` is known if it `names_event`.
-    """
+    """What the profiler's sync records say about the sync and stream-wait calls in `call`."""
 
     call: Ints
-    chain: Ints
+    chain: Ints  # the stream that the record names, or NO_LINK if that has no work
     names_stream: Mask
     names_event: Mask
-    awaited: Ints
+    awaited: Ints  # the work that the call waits for, known only if `names_event`
 
     def of(self, calls: Ints) -> "SyncRecords":
         """Return a row for each of these calls. One with no record names nothing."""
@@ -92,7 +89,7 @@ def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
 
 
 def _awaited_event(args: dict[str, object], terms: Terms) -> tuple[int, int]:
-    """Return the stream, and the correlation id of the call that recorded the event on it."""
+    """Return the awaited event's stream, and the correlation id of the call that recorded it."""
     ids = (value for key, value in args.items() if terms.search(Term.AWAITED_EVENT, key))
     stream, event = map(
         whole_number, (terms.value(Term.AWAITED_STREAM_ARGS, args), next(ids, None))
@@ -105,6 +102,7 @@ def _awaited_event(args: dict[str, object], terms: Terms) -> tuple[int, int]:
 def blocking_edges(
     trace: Trace, nodes: Nodes, streams: Streams, records: SyncRecords
 ) -> Iterator[Edges]:
+    """Yield the edges from device work to the syncs, frees and blocking copies that await it."""
     if not streams.each:
         return
     events = trace.events
@@ -124,13 +122,14 @@ def blocking_edges(
 def _sync_edges(
     events: pd.DataFrame, calls: Ints, nodes: Nodes, streams: Streams, known: SyncRecords
 ) -> Edges:
+    """Link each sync or free in `calls` to the work that it waited for."""
     spans = spans_of(events)[calls]
     call, work = map(
         np.concatenate, zip(*_awaited_work(events, calls, streams, known), strict=True)
     )
     call, work = call[work != NO_LINK], work[work != NO_LINK]
-    # Other work is the cause only of a wait that these do not explain: on a busy device, some
-    # always ends by chance.
+    # Blame the last work to end during a call only if the awaited work does not explain the wait.
+    # On a busy device, some work always ends then by chance.
     explained_ns = np.full(len(calls), np.iinfo(np.int64).min)
     np.maximum.at(explained_ns, call, streams.spans.end[work])
     is_open = np.maximum(explained_ns, spans.start) < spans.end - SHORT_NS
@@ -146,7 +145,7 @@ def _sync_edges(
 def _awaited_work(
     events: pd.DataFrame, calls: Ints, streams: Streams, known: SyncRecords
 ) -> Iterator[tuple[Ints, Ints]]:
-    """Yield positions among the calls, and work that each waits for."""
+    """Yield pairs of arrays: positions in `calls`, and the work that each of those waits for."""
     own, spans = events[["role", "line"]].take(calls), spans_of(events)[calls]
     line, in_time_ns = ints(own, "line"), spans.end + SHORT_NS  # the two clocks differ a little
     latest = streams.last_launched_by(line, spans.start)
@@ -157,7 +156,7 @@ def _awaited_work(
         work = stream.launched.last_before(spans.start[of_device])
         is_its = follow(streams.device, latest[of_device]) == stream.device
         waits = is_its | streams.ended_by(work, in_time_ns[of_device])
-        # What the sync before has waited for needs no second edge, but for the thread's last work.
+        # Skip work that the thread's previous sync awaited, unless it is the thread's last launch.
         is_new = np.diff(work, prepend=NO_LINK) != 0
         is_new[1:] |= (np.diff(line[of_device]) != 0) | ~waits[:-1]
         waits &= is_new | (work == latest[of_device])
@@ -185,7 +184,10 @@ def _recorded_ns(events: pd.DataFrame, line: Ints, spans: Spans) -> Ints:
 
 
 def lacks_syncs(trace: Trace) -> bool:
-    """A profiler that records calls which launch nothing would have recorded a sync too."""
+    """Tell whether the profiler that recorded a trace leaves sync calls out.
+
+    A trace with no syncs but with other calls that launch nothing is taken to be complete.
+    """
     events = trace.events
     if has_role(events, *SYNC_ROLES).any() or not has_role(events, Role.KERNEL).any():
         return False
@@ -194,9 +196,9 @@ def lacks_syncs(trace: Trace) -> bool:
 
 
 def polling_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams, step_thread: int) -> Edges:
-    """A silent thread that goes on promptly after a stream drained has waited for that stream.
+    """Link a silent thread to a stream if it resumes promptly after that stream runs empty.
 
-    Only the last work launched on it counts: on a busy device, some other always ends by chance.
+    Only a stream's last launch counts: on a busy device, some other work always ends by chance.
     """
     if not streams.each:
         return Edges.of(EdgeKind.SYNC, streams.row[:0], streams.row[:0])
@@ -213,10 +215,10 @@ def polling_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams, step_thr
 
 
 def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges:
-    """Where the profiler records no syncs, less evidence is enough for a wait.
+    """Infer the host's waits from timing alone, if the profiler records no syncs.
 
-    A thread waited if it goes on promptly after its own copy to the host. After a long interval
-    outside operators, it is also enough that a stream drained, or a program or graph ended.
+    A thread waited if it resumes promptly after its own copy to the host. After a long interval
+    outside operators, it is also enough that a stream ran empty, or a program or graph ended.
     """
     events = trace.events
     if not (streams.each and lacks_syncs(trace)):
@@ -250,6 +252,7 @@ def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges
 
 
 def _next_instants(nodes: Nodes, after: Ints) -> Ints:
+    """Return for each node the first one on its chain with a later time, or NO_LINK."""
     found = np.full(len(after), NO_LINK)
     chains = nodes.chain_of(after)
     for chain in np.unique(chains):
@@ -260,6 +263,7 @@ def _next_instants(nodes: Nodes, after: Ints) -> Ints:
 
 
 def _last_of_programs(streams: Streams) -> Timetable:
+    """Return by end time the last work of each call that launched several, as a graph does."""
     by_end = streams.ended.values
     launch = pd.Index(follow(streams.launch, by_end))
     is_last = launch.duplicated() & ~launch.duplicated(keep="last") & (launch != NO_LINK)
@@ -269,6 +273,7 @@ def _last_of_programs(streams: Streams) -> Timetable:
 def stream_wait_edges(
     events: pd.DataFrame, nodes: Nodes, streams: Streams, records: SyncRecords
 ) -> Iterator[Edges]:
+    """Yield the edges by which work waits for another stream, from records, calls or timing."""
     if len(streams.each) < 2:
         return
     calls = nodes.rows_among(has_role(events, Role.STREAM_WAIT))
@@ -307,7 +312,7 @@ def stream_wait_edges(
 
 
 def _guessed_waits(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
-    """On each stream, take the last work that was launched before the call and ended in time."""
+    """Pair waiting work with each other stream's last work to be launched and end in time."""
     shape = len(waiting), min(len(streams.each), _MOST_STREAMS)
     sources, ended_ns = np.full(shape, NO_LINK), np.full(shape, np.iinfo(np.int64).min)
     device, chain = streams.device[waiting], streams.chain[waiting]
@@ -324,7 +329,7 @@ def _guessed_waits(streams: Streams, waiting: Ints, called_ns: Ints) -> _Pairs:
 def _late_start_waits(
     events: pd.DataFrame, streams: Streams, sources: Ints, targets: Ints
 ) -> _Pairs:
-    """Wait calls may not be recorded. Then a late start shows the wait, if work ended just then."""
+    """Infer unrecorded waits: work started late, just as work on another stream ended."""
     start_ns, never = streams.spans.start, np.iinfo(np.int64).min
     follows = np.r_[False, np.diff(streams.chain) == 0]
     ready_ns = np.maximum(

@@ -1,4 +1,4 @@
-"""The thread that runs the steps, the threads that work for it, and its waits for them."""
+"""The step thread, the threads that work for it, and the edges between them."""
 
 from collections.abc import Iterator
 
@@ -27,22 +27,18 @@ _NEARLY_AS_LONG = 0.8
 
 _OTHERWISE_ENGAGED = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
 
-# An end is often recorded after the thread has resumed. Up to this share of the gap is in time.
+# A collective's end is often recorded after the thread has resumed. Allow this share of the gap.
 _RECORDED_LATE = 0.25
 
 
 @attrs.frozen(eq=False, repr=False)
 class Threads:
-    """Chains. `marking` are all that hold markers, and `step` is the main one, or NO_LINK.
+    """The host threads by their part in a step, each as the number of its chain."""
 
-    The step thread waits for `engines`, which run the backward pass or a compiled program. It
-    may wait for `launchers`, the other threads that launch kernels.
-    """
-
-    step: int
-    marking: Ints
-    engines: Ints
-    launchers: Ints
+    step: int  # the main thread with step markers, or NO_LINK
+    marking: Ints  # all threads with step markers
+    engines: Ints  # run the backward pass or a compiled program while the step thread waits
+    launchers: Ints  # the other threads that launch kernels, for which it may wait
 
     @property
     def helpers(self) -> Ints:
@@ -89,7 +85,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
 
 
 def _main_thread(nodes: Nodes, runs_backward: Mask, computes: Mask) -> int:
-    """With no markers, it is the busiest of the threads that are there nearly throughout."""
+    """Pick a step thread without markers: the busiest of those that span nearly the whole run."""
     if not len(runs_backward):
         return NO_LINK
     bounds = np.r_[nodes.first[: len(runs_backward)], nodes.on_host]
@@ -100,9 +96,9 @@ def _main_thread(nodes: Nodes, runs_backward: Mask, computes: Mask) -> int:
 
 
 def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
-    """Another thread's gap ends after the last instant that the step thread had in it.
+    """Link the end of each gap on another thread to the step thread's last node in that gap.
 
-    A helper wakes threads too, but in a short gap its instant is taken for chance.
+    A helper thread can be the waker too, but not in a short gap, where its node may be chance.
     """
     is_gap = ~nodes.inside(present(events, "type"))[: nodes.on_host]
     for chain in threads.marking[threads.marking != NO_LINK]:
@@ -123,9 +119,9 @@ def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
 
 
 def helper_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Iterator[Edges]:
-    """A gap on the step thread ends after the work that an engine finishes in it.
+    """Link the end of each gap on the step thread to the helper's work that finished in it.
 
-    In an operator's own time, or for a mere launcher, that work must have begun there too.
+    If the gap is inside an operator, or the helper is a launcher, the work must begin in it too.
     """
     if not len(threads.helpers):
         return
@@ -158,10 +154,10 @@ def _stretches(is_busy: Mask) -> tuple[Ints, Ints]:
 def host_collective_edges(
     events: pd.DataFrame, nodes: Nodes, threads: Threads, markers: Ints
 ) -> Iterator[Edges]:
-    """A gap that ends together with a collective is the wait for it.
+    """Link each host collective to the gap in which the step thread waited for it.
 
-    Failing that, it is the gap that the collective overlaps most. That edge is tentative: the
-    overlap must be half the transfer, which only all ranks together tell.
+    That is the gap that ends with it, or else the gap that it overlaps most. The second edge is
+    tentative: the overlap must be half the transfer, which is known only once ranks are joined.
     """
     rows = nodes.rows_among(has_role(events, Role.HOST_COLLECTIVE))
     rows = rows[~np.isin(nodes.chain_of(nodes.start[rows]), threads.marking)]
@@ -181,7 +177,7 @@ def host_collective_edges(
         EdgeKind.HOST_COLLECTIVE, nodes.end[rows], np.where(most > together, most, NO_LINK)
     )
 
-    # Where a hidden one was waited for is unknown, but it was before its step ended.
+    # The wait for a collective that compute hides is not seen, but came before the step's end.
     hidden = rows[nodes.intervals(long).covered_within(spans) == 0]
     own = markers[nodes.chain_of(nodes.end[markers]) == threads.step]
     closing = follow(
@@ -193,6 +189,7 @@ def host_collective_edges(
 
 
 def _gaps(events: pd.DataFrame, nodes: Nodes, threads: Threads, operators: Mask) -> Ints:
+    """Return the step thread's intervals in which it may be waiting for a host collective."""
     step = nodes.of_chain(threads.step)
     may_wait = ~nodes.inside(operators)
     may_wait |= nodes.inside(has_role(events, Role.COLLECTIVE_OPERATOR))
@@ -202,6 +199,7 @@ def _gaps(events: pd.DataFrame, nodes: Nodes, threads: Threads, operators: Mask)
 
 
 def _ending_with(nodes: Nodes, gaps: Ints, spans: Spans) -> Ints:
+    """Return for each span the gap that ends promptly with it, or NO_LINK."""
     last = follow(gaps, np.searchsorted(nodes.intervals(gaps).start, spans.end - LARGE_NS) - 1)
     idle = nodes.intervals(last.clip(min=0))
     lag_ns = idle.end - spans.end

@@ -1,4 +1,4 @@
-"""The nodes that bound each step's window, so that it can be rebuilt."""
+"""The nodes that bound each step's window, and the windows that a replay makes of them."""
 
 import attrs
 import numpy as np
@@ -16,29 +16,26 @@ from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
 
 @attrs.frozen(eq=False, repr=False)
 class Rebuilt:
-    """`closer` is the node that ends each window, `after_ns` before its end, or NO_LINK."""
+    """A rank's step windows after a replay."""
 
     duration_ns: Ints
-    closer: Ints
-    after_ns: Ints
+    closer: Ints  # the last node of each window, or NO_LINK
+    after_ns: Ints  # the time from that node to the window's end
 
 
 @attrs.frozen(eq=False, repr=False)
 class Windows:
-    """A step opens with the first of its openers, and closes with the last of its closers.
-
-    Both tables have the `position` of the step, and the `node`. A rank that `has_lost` steps may
-    lack some that the other ranks have.
-    """
+    """A rank's measured steps. Each opens with its first opener and closes with its last closer."""
 
     step: Ints
     spans: Spans
-    openers: Ints
-    closers: Ints
+    openers: Ints  # two rows: positions in `step`, and nodes
+    closers: Ints  # likewise
     complete: Mask
-    has_lost: bool
+    has_lost: bool  # whether the rank may lack steps that other ranks have
 
     def renumbered(self, kept: Ints) -> "Windows":
+        """Return the windows with each node replaced by its position in `kept`."""
         openers, closers = (
             np.stack([position, np.searchsorted(kept, node)])
             for position, node in (self.openers, self.closers)
@@ -46,11 +43,12 @@ class Windows:
         return attrs.evolve(self, openers=openers, closers=closers)
 
     def rebuilt(self, time: Ints, shift: Floats) -> Rebuilt:
+        """Return the windows after each node has moved from `time` by `shift`."""
         new_time, measured = np.append(time + np.rint(shift).astype(np.int64), 0), self.spans
         time = np.append(time, 0)
         opened, opener = (self._last(self.openers, -one) for one in (time, new_time))
         closed, closer = (self._last(self.closers, one) for one in (time, new_time))
-        # Where the window before held this one up, only its own nodes tell its own bounds.
+        # If the previous window pushed a bound later, take it from this step's own nodes.
         before_ns = np.r_[measured.start[:1] - 1, measured.end[:-1]]
         start, end = (
             np.where((edge > before_ns) | (node == NO_LINK), edge, np.minimum(edge, time[node]))
@@ -96,7 +94,7 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
 
     openers = placed(on_host if len(markers) else np.r_[on_host, work], nodes.start)
     if len(steps) and has_code(trace.diagnostics, BACKLOG):
-        # The first step then opens with the work that waited, whatever the host did before.
+        # With a backlog, the first step opens with the queued work, whatever the host did before.
         every = nodes.start[nodes.row[nodes.on_host :: 2]]
         first = placed(work, nodes.start)["position"].min()
         if pd.notna(first) and len(waited := every[nodes.time[every] == spans.start[first]]):

@@ -34,7 +34,7 @@ class Database:
     def rows(
         self, table: str, numbers: Sequence[str], texts: Sequence[str] = (), distinct: bool = False
     ) -> list[tuple[Any, ...]]:
-        """Return a small table. A missing one is empty, and a missing column null."""
+        """Return the rows of a small table. A missing table is empty, and a missing column null."""
         if table not in self.columns:
             return []
         select = "SELECT DISTINCT" if distinct else "SELECT"
@@ -54,7 +54,7 @@ class Database:
     def frame(
         self, table: str, numbers: Mapping[str, str], texts: Mapping[str, str]
     ) -> pd.DataFrame:
-        """Like `rows`, for a large table. The mappings give each column its new name."""
+        """Return a large table as a DataFrame. The mappings give each column its new name."""
         kinds = dict.fromkeys(numbers.values(), pa.int64())
         row = pa.struct(kinds | dict.fromkeys(texts.values(), pa.large_string()))
         batches = []
@@ -72,7 +72,7 @@ class Database:
         return frame
 
     def texts(self, ids: "pd.Series[int]") -> "pd.Series[str]":
-        """Look ids up in the table of strings, which can hold far more than the events use."""
+        """Return the strings with these ids. Only those are read, as the table can be huge."""
         found = {}
         for number in ids.dropna().unique().tolist():
             if "StringIds" not in self.columns:  # a view of that name could compute for ever
@@ -95,7 +95,7 @@ def _wrong_type(table: str) -> sqlite3.DataError:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Database | None]:
-    """Give None for any other database. Other profilers write SQLite too."""
+    """Open an export read-only. Yield None for another SQLite file, such as another profiler's."""
     # `immutable` keeps SQLite from locking the file, or making a journal beside it.
     address = f"{source.as_file().absolute().as_uri()}?mode=ro&immutable=1"
     try:

@@ -23,7 +23,7 @@ _COMMON = {
     "streamId": "stream",
     "correlationId": "correlation",
 }
-# Older exports do not have the tables that name these numbers. From 11, memory is unified.
+# The names of CUPTI's enum values, which older exports lack. Ways from 11 on are unified memory.
 _WAYS = "Unknown HtoD DtoH HtoA AtoH AtoA AtoD DtoA DtoD HtoH PtoP HtoD DtoH DtoD"
 _MEMORIES = ("Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static")
 _SYNCS = ("Unknown Sync", "Event Sync", "Stream Wait Event", "Stream Sync", "Context Sync")
@@ -98,7 +98,7 @@ def _fills(database: Database) -> pd.DataFrame:
 
 def _syncs(database: Database, work: list[pd.DataFrame]) -> pd.DataFrame:
     rows = _read(database, SYNCS, "cuda_sync", syncType="type", eventId="wait_on_cuda_event_id")
-    # The table has device 0 for every GPU, so the context must tell.
+    # The table says device 0 for every GPU, so take the device of the work in the same context.
     keys = ["owner", "context"]
     homes = pd.concat([table[[*keys, "device"]] for table in work]).drop_duplicates(keys)
     device = rows[keys].merge(homes, how="left")["device"].fillna(rows["device"])

@@ -24,7 +24,10 @@ _NUMBERS = {
 
 
 def with_facts(raw: RawTrace, database: Database, owner: int) -> RawTrace:
-    """The file also has the job's environment, which may hold secrets and is never kept."""
+    """Return the trace with its thread names, version, devices and base time.
+
+    The export also has the job's environment, which may hold secrets and is never kept.
+    """
     named = database.frame("ThreadNames", {"globalTid": "id", "nameId": "name"}, {})
     named = named[(named["id"] // ID_SPAN).isin([owner])].dropna()
     names = dict(zip(named["id"] % ID_SPAN, database.texts(named["name"]), strict=True))
@@ -50,7 +53,7 @@ def with_facts(raw: RawTrace, database: Database, owner: int) -> RawTrace:
 
 
 def _devices(database: Database, pid: int) -> dict[int, Mapping[str, Any]]:
-    """A process numbers the GPUs that are visible to it, which need not be all."""
+    """Return the GPUs' properties, under the numbers that this process gives to those it sees."""
     gpus = {
         gpu: {
             key: value
@@ -78,7 +81,7 @@ def unread_tables(database: Database) -> Diagnostic:
 
 
 def messages(database: Database, owner: int) -> Diagnostic:
-    """Nsight warns of much that changes no result here, such as missing scheduling data."""
+    """Return the profiler's errors and its warnings of lost data. Others change no result here."""
     rows = database.rows("DIAGNOSTIC_EVENT", ["severity", "globalPid"], ["text"])
     serious = [
         str(text)

@@ -1,4 +1,4 @@
-"""Makes a trace of each process. Ids and steps mean something only within one."""
+"""One trace for each process of an export, as ids and steps are valid only within a process."""
 
 from collections.abc import Sequence
 
@@ -52,9 +52,10 @@ def read_processes(database: Database, fields: Sequence[EventField]) -> list[Raw
 
 
 def ranks_of(database: Database) -> dict[int, Header]:
-    """Map the processes, in the order of their GPUs, to their places in the job.
+    """Return the rank and world size of each process, in the order of their GPUs.
 
-    They are those that used a GPU, or else those that called CUDA, or else those with ranges.
+    The processes are those that used a GPU. Failing that, they are those that called CUDA, or else
+    those with NVTX ranges.
     """
     owners = [owner for _, owner in sorted(_users(database, WORK_TABLES, "globalPid"))]
     for table in (CALLS, RANGES):
@@ -82,7 +83,7 @@ def _read_events(
     last_ns = pd.concat([table[edge] for table in tables for edge in ("start_ns", "end_ns")]).max()
     valid = []
     for table in tables:
-        # As in PyTorch's traces, what was still open lasts to the end.
+        # As in PyTorch's traces, an event that was still open lasts to the end of the recording.
         still_open = table["end_ns"].isna()
         table = table.assign(
             end_ns=table["end_ns"].fillna(last_ns),

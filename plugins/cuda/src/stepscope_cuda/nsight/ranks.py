@@ -1,4 +1,4 @@
-"""Finds the rank of each process, wherever an export tells it."""
+"""The rank of each process, from MPI, the environment, NCCL's communicators or names."""
 
 import json
 import re
@@ -32,7 +32,11 @@ _RANK_AS_NAME = re.compile(r"(?i)\[?(?:mpi |global[ _])?rank[ _:=#-]*(\d{1,9})\]
 
 
 def places_of(database: Database, owners: Sequence[int]) -> dict[int, Header]:
-    """Take the first source that gives each process a rank of its own, or else MPI's for some."""
+    """Return the rank and world size of each process in `owners`, where the export tells them.
+
+    The first source that gives every process a distinct rank wins. MPI's ranks are trusted even if
+    they cover only some processes.
+    """
     sources: list[Callable[[Database], Iterator[_Statement]]] = [_of_mpi]
     if len(owners) == 1:
         sources.append(lambda database: _of_environment(database, owners[0]))
@@ -45,6 +49,7 @@ def places_of(database: Database, owners: Sequence[int]) -> dict[int, Header]:
 
 
 def _unanimous(statements: Iterator[_Statement], owners: Sequence[int]) -> dict[int, Header]:
+    """Return the rank of each process whose valid statements all agree."""
     stated: defaultdict[int, set[Header]] = defaultdict(set)
     for owner, rank, size in statements:
         if owner in owners and 0 <= rank < (size or 2**31) <= 2**31:
@@ -59,7 +64,7 @@ def _of_mpi(database: Database) -> Iterator[_Statement]:
 
 
 def _of_environment(database: Database, owner: int) -> Iterator[_Statement]:
-    """It is the launched command's, and may hold secrets, so only these numbers are taken."""
+    """Yield the rank in the launched command's environment. The rest may be secret: skip it."""
     values = {
         variable: int(number)
         for table in ("TARGET_INFO_SYSTEM_ENV", "META_DATA_CAPTURE")
@@ -75,7 +80,7 @@ def _of_environment(database: Database, owner: int) -> Iterator[_Statement]:
 
 
 def _of_communicators(database: Database) -> Iterator[_Statement]:
-    """NCCL marks the making of each communicator. The largest is taken as the whole job's."""
+    """Return the ranks in NCCL's largest communicator, which is taken to span the whole job."""
     made = [*_in_binary_payloads(database), *_in_json_payloads(database)]
     largest = max((size for _, _, size in made), default=0)
     return (one for one in made if one[2] == largest > 1)
@@ -107,7 +112,7 @@ def _in_json_payloads(database: Database) -> Iterator[tuple[int, int, int]]:
 
 
 def _of_names(database: Database) -> Iterator[_Statement]:
-    """A thread, a process or a range may be named as in `Rank 3`."""
+    """Yield the ranks in names such as `Rank 3`, of a thread, a process or an NVTX range."""
     threads = database.frame("ThreadNames", {"globalTid": "id", "nameId": "name"}, {}).dropna()
     named = [
         *zip(threads["id"] // ID_SPAN, database.texts(threads["name"]), strict=True),

@@ -12,7 +12,7 @@ WRITER_KEY = "writer"
 WRITER = "unitrace"
 
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
-# Older versions name their processes last, so the first events may have to tell.
+# What marks a file as unitrace's. Older versions name their processes last, so events count too.
 _SIGNS = re.compile(
     rb'"name"\s*:\s*"(RANK \d+ )?HOST<|"cat"\s*:\s*"(gpu_op"|(CL_)?Flow_[HD]2[HD]_)|'
     rb'"cat": "cpu_op", "ts": [\d.]+, "dur": [\d.]+, "id": '
@@ -68,7 +68,11 @@ def _rank(process: str) -> int | None:
 
 
 def _trace(raw: RawTrace, rank: int | None) -> RawTrace:
-    """A device keeps its number, unless it is a tile (#0.1) or two devices have the same."""
+    """Return one rank's trace in PyTorch's form.
+
+    Devices keep their recorded numbers. If one is a tile (#0.1) or two share a number, all are
+    numbered anew in the order of their names.
+    """
     on_device = raw.events.loc[raw.events["category"] == "gpu_op", "line"].unique()
     names = {pid: raw.plane_names.get(pid, "") for pid in (raw.lines[n].process for n in on_device)}
     matches = {pid: _PROCESS.match(names[pid]) for pid in sorted(names, key=names.__getitem__)}

@@ -1,4 +1,4 @@
-"""unitrace has two categories, and links by flows. This gives PyTorch's categories and ids."""
+"""Turns unitrace's two categories and its flows into PyTorch's categories and correlation ids."""
 
 import re
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ _SUBMITS = r"zeCommand\w*(Append|Execute)|clEnqueue"
 
 def as_pytorch_events(events: pd.DataFrame, device_lines: Iterable[int]) -> pd.DataFrame:
     is_flow = events["category"] == "flow_start"
-    # Those that start on a device lead back to the host's waits.
+    # Flows that start on a device lead to the host's waits, and are not launches.
     flows = events[is_flow & ~events["line"].isin(device_lines)]
     events = events[~is_flow].drop(columns="flow_id").reset_index(drop=True)
     is_command = events["category"] == "gpu_op"
@@ -51,7 +51,10 @@ def as_pytorch_events(events: pd.DataFrame, device_lines: Iterable[int]) -> pd.D
 
 
 def _describe(category: str, name: str) -> tuple[str | int | None, ...]:
-    """The size leaves the name, so that a kernel is one row whatever it was launched on."""
+    """Return the category, name, bytes, full name, grid and block of one kind of event.
+
+    The size is cut from the name, so that all launches of a kernel share a row in the tables.
+    """
     if category == "cpu_op":
         return _first_match(_HOST_CATEGORIES, name), name.removeprefix("PyTorch::"), *[None] * 4
     if category != "gpu_op" or not (parts := _COMMAND.fullmatch(name)):
@@ -69,9 +72,9 @@ def _first_match(categories: dict[str, str], name: str) -> str:
 def _correlations(
     events: pd.DataFrame, is_command: "pd.Series[bool]", flows: pd.DataFrame
 ) -> "pd.Series[int]":
-    """A flow starts with its call, and has its command's id. One call may submit many commands.
+    """Return a correlation id for each command and the call that submitted it: the call's row.
 
-    So both get the call's row as their correlation.
+    A flow starts with the call and has the command's id. One call may submit many commands.
     """
     names = events["name"].cat.categories
     calls = events[~is_command & events["name"].isin(names[names.str.match(_SUBMITS)])]

@@ -44,7 +44,10 @@ class Band:
 
 @attrs.frozen(kw_only=True)
 class _Signature:
-    """Inputs move between versions, so places count from dropout_p, always the first float."""
+    """Where an attention operator has its inputs.
+
+    Positions vary between versions, so they count from dropout_p, which is the first float.
+    """
 
     sequence_axis: int
     bottom_right: bool = False
@@ -108,6 +111,7 @@ def _attention(operands: Operands, *, signature: _Signature) -> Cost:
 
 
 def _mask(operands: Operands, signature: _Signature, backward: bool) -> Band | None:
+    """Return the pairs that a call attends to, or None if its inputs do not tell."""
     query, key = operands.tensor(backward), operands.tensor(backward + 1)
     lengths = query.shape[signature.sequence_axis], key.shape[signature.sequence_axis]
     dropout_at = _dropout_at(operands)
@@ -133,7 +137,7 @@ def _mask(operands: Operands, signature: _Signature, backward: bool) -> Band | N
 def band(
     queries: int, keys: int, *, before: int | None, after: int | None, bottom_right: bool
 ) -> Band:
-    """Return the band that reaches so many keys either side of the diagonal. None is all."""
+    """Return the mask from `before` to `after` keys around the diagonal. None is no limit."""
     diagonal = keys - queries if bottom_right else 0
     return Band(
         queries,

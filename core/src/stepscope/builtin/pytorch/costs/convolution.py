@@ -25,7 +25,7 @@ _BACKEND_FUSED = ("stride", "padding", "dilation", "groups")
 
 @attrs.frozen
 class _Geometry:
-    """A convolution's settings by name. The first of them is always its first list."""
+    """A convolution's settings, such as its stride, looked up by name among its inputs."""
 
     operands: Operands
     positions: dict[str, int]
@@ -63,7 +63,7 @@ class _Geometry:
 
 
 def _one_pass(narrow_side: Shape, weight: Shape) -> int:
-    """The kernel sits once at each place of the output, or of the input if transposed."""
+    """Return the FLOPs of one pass. `narrow_side` is the output, or the input if transposed."""
     require(len(narrow_side) == len(weight) > 2 and narrow_side[1] == weight[0])
     return 2 * narrow_side[0] * prod(narrow_side[2:]) * prod(weight)
 
@@ -112,8 +112,8 @@ def _backend_backward(operands: Operands) -> Cost | None:
     return _gradients(gradient, image, weight, "transpose" in operands.call.name, wanted)
 
 
-# The operators for a single gradient were removed before the profiler recorded lists, and it
-# is a list that gives their result's size.
+# These operators were removed before the profiler recorded lists. A list gives the size of their
+# result, so their traffic is unknown.
 def _input_gradient(operands: Operands) -> Cost:
     gradient, weight = operands.tensor(1), operands.tensor(2)
     return cost_of(_one_pass(gradient.shape, weight.shape), [UNSIZED], gradient.dtype)

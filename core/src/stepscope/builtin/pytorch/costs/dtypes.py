@@ -8,7 +8,7 @@ from stepscope.model.vocabulary import Precision
 
 
 class NumberKind(IntEnum):
-    """In the order in which mixed inputs are promoted."""
+    """The kinds of number, in the order in which mixed inputs are promoted."""
 
     BOOL = auto()
     INTEGER = auto()
@@ -18,7 +18,7 @@ class NumberKind(IntEnum):
 
 @attrs.frozen
 class DType:
-    """`size` is in bytes. `packed` is how many numbers one element holds."""
+    """An element type. `size` is in bytes, and `packed` is how many numbers one element holds."""
 
     kind: NumberKind
     size: int

@@ -28,7 +28,7 @@ from stepscope.builtin.pytorch.costs.operands import (
 )
 from stepscope.hooks.declarations import Cost
 
-# What a Python number makes of tensors of a lower kind, by its class or its old type name.
+# The type that a Python number promotes tensors to, by its class or its name in old traces.
 _NUMBER_TYPES = {"bool": BOOL, "int": INT64, "float": FP32, "double": FP32}
 
 
@@ -43,7 +43,7 @@ class _OutputType(Enum):
 
 @attrs.frozen
 class _Formula:
-    """The first `arity` inputs are the operands. A tensor after them is `out=`."""
+    """The cost of some operators. The first `arity` inputs are operands, and then comes `out=`."""
 
     names: str
     arity: int
@@ -122,7 +122,7 @@ def _in_memory(tensors: list[Tensor]) -> list[Tensor]:
 
 
 def _common_type(operands: Operands, indices: range) -> DType | None:
-    """Tensors with dimensions decide. Those without, then numbers, can only raise the kind."""
+    """Return the promoted type. Dimensionless tensors, then numbers, can only raise its kind."""
     recorded = operands.tensors(indices.start, indices.stop)
     tensors = _in_memory(recorded)
     result = None
@@ -153,7 +153,7 @@ def _dropout(operands: Operands) -> Cost:
 
 
 def _for_each(operands: Operands, *, flops: int) -> Cost:
-    """A list of tensors is recorded without its element types."""
+    """Count FLOPs only, as a list of tensors is recorded without its element types."""
     return cost_of(flops * sum(map(prod, operands.listed_shapes(0))), [UNSIZED], None)
 
 
@@ -168,7 +168,7 @@ def _fill(operands: Operands) -> Cost:
 
 
 def _concatenate(operands: Operands) -> Cost:
-    """A list of tensors is recorded without types, so only an `out=` tensor tells the size."""
+    """Take the traffic from the `out=` tensor, as the input list is recorded without types."""
     out = operands.out(2)
     if out is None:
         return Cost(0, None)

@@ -14,10 +14,10 @@ from stepscope.builtin.pytorch.costs.operands import (
 )
 from stepscope.hooks.declarations import Cost
 
-# A list of tensors is recorded without types, but each ScalingType recipe has only one.
+# The type of the scales for each ScalingType. A list of tensors is recorded without types.
 _SCALE_TYPES = {0: FP32, 1: FP32, 2: FP8, 3: FP8, 4: FP32, 5: FP32}
-# A group with no rows never reads its matrix. With fewer rows than this to a group, as in
-# decoding, that is too likely for the traffic to be told.
+# An empty group never reads its matrix. With fewer rows per group than this, as in decoding, empty
+# groups are likely, so the traffic is unknown.
 _ROWS_THAT_FILL_A_GROUP = 32
 
 
@@ -79,7 +79,7 @@ def _scaled(operands: Operands, *, listed: bool) -> Cost:
 
 
 def _grouped(operands: Operands, *, offsets_at: int, type_at: int, listed: bool = False) -> Cost:
-    """The offsets' values are not recorded, so they are taken to cover the whole operand."""
+    """Cost a grouped product. Its offsets are not recorded, so assume that they cover all rows."""
     left, right = operands.tensor(0), operands.tensor(1)
     require({len(left.shape), len(right.shape)} <= {2, 3})
     require(not listed or operands.integers(type_at + 1) in (None, (), (-1, -2)))

@@ -1,4 +1,4 @@
-"""A call's inputs, as far as a trace knows them. A model that gets a ValueError has no answer."""
+"""A call's recorded inputs, for the cost models. Missing or unfit inputs raise a ValueError."""
 
 from collections.abc import Callable, Iterable
 from math import prod
@@ -22,7 +22,7 @@ _OTHER_TYPES = {"", "None", "ScalarList", "TensorList", "GenericList", "String",
 
 @attrs.frozen
 class Tensor:
-    """`dtype` is None and `strides` is empty where they were not recorded."""
+    """A tensor's layout. `dtype` is None and `strides` is empty where they were not recorded."""
 
     shape: Shape
     dtype: DType | None
@@ -48,12 +48,12 @@ class Tensor:
         return Tensor(self.shape, self.dtype)
 
 
-# Stands for traffic that is known to happen, but not how much of it.
+# Stands for traffic of unknown size.
 UNSIZED = Tensor((), None)
 
 
 def cost_of(flops: int | None, moved: Iterable[Tensor | None], dtype: DType | None) -> Cost:
-    """Return the cost of computing on `dtype` and moving each tensor once. None is no tensor."""
+    """Return the cost of computing in `dtype` and moving each tensor once. Nones are skipped."""
     sizes = [tensor.bytes for tensor in moved if tensor is not None]
     traffic = None if None in sizes else sum(filter(None, sizes))
     if flops and dtype and dtype.kind == NumberKind.COMPLEX:
@@ -80,7 +80,7 @@ class Operands:
         return name.removeprefix("struct ") if isinstance(name, str) else None
 
     def is_tensor(self, index: int) -> bool:
-        """Without types, a tensor with no dimensions looks like any other input."""
+        """Tell whether an input is a tensor. Without recorded types, one with no axes is missed."""
         name = self.type_name(index)
         if name is None:
             return bool(_entry(self.call.shapes, index))

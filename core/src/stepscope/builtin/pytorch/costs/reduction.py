@@ -123,7 +123,7 @@ def _backward(
     parameters: tuple[int, ...],
     mask_at: int | None,
 ) -> Cost:
-    """`parameters` are the inputs that the gradients after the first are shaped like."""
+    """Cost a norm's backward pass. Weight and bias gradients are shaped like `parameters`."""
     data = operands.tensor(1)
     require(operands.tensor(0).shape == data.shape)
     wanted = (True, True, True) if mask_at is None else operands.flags(mask_at)
