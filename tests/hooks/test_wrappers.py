@@ -131,3 +131,51 @@ def test_a_hook_under_another_name_is_asked_only_when_its_plugin_is(launched):
 
     assert families(70) == ["matmul"]
     assert families(30) != ["matmul"]
+
+
+def test_a_wrapper_that_does_not_yield_once_is_named(launched):
+    def twice(self):
+        yield
+        yield
+
+    with pytest.raises(PluginError, match="'outer' failed in stepscope_detect_vendor"):
+        launched.load(registry=only(wrapping(detect_vendor=twice), claiming(70)))
+
+
+def test_with_every_claim_dropped_the_vendor_is_generic(launched):
+    def drop_all(self):
+        yield
+        return []
+
+    registry = only(wrapping(detect_vendor=drop_all), claiming(70))
+
+    assert launched.load(registry=registry).vendor == "generic"
+
+
+def test_plugins_that_give_the_same_object_keep_their_own_names(launched):
+    def watch(self):
+        return (yield)
+
+    claim = Claim(70, "shared")
+    first, second = (plugin(name, detect_vendor=lambda self: claim) for name in ("one", "two"))
+    registry = only(wrapping(detect_vendor=watch), first, second)
+
+    assert launched.load(registry=registry).vendor == "one"
+
+
+def test_a_hook_may_give_its_argument_a_default(launched):
+    def detect(self, raw=None):
+        return Claim(70, "mine")
+
+    assert launched.load(registry=only(plugin("mine", detect_vendor=detect))).vendor == "mine"
+
+
+def test_a_plugin_with_two_functions_for_a_hook_gives_each_answer_once():
+    @hookimpl(specname="stepscope_analyses")
+    def stepscope_more(self):
+        return []
+
+    base = type(plugin("mine", analyses=lambda self: []))
+    registry = only(type("Mine", (base,), {"stepscope_more": stepscope_more})())
+
+    assert registry.hooks.analyses(["mine"]) == [("mine", []), ("mine", [])]

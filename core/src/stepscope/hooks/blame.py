@@ -47,6 +47,8 @@ _MANY: dict[str, type] = {
     "stepscope_device_specs": DeviceSpec,
 }
 
+_Answers = list[tuple[str, Any]]
+
 
 class SourceUsedUpError(PluginError):
     """A reader declined a file of which it had already taken a part."""
@@ -57,7 +59,7 @@ class _Call:
     """One call of a hook: the plugins that are asked, or None for all, and what they answered."""
 
     asked: Collection[str] | None
-    answers: list[tuple[str, Any]] = attrs.field(factory=list)
+    answers: _Answers = attrs.field(factory=list)
 
 
 _CALL: ContextVar[_Call] = ContextVar("call")
@@ -86,19 +88,19 @@ def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
     """Return the function for pluggy to call in place of the plugin's own."""
     plugin, function = implementation.plugin_name, implementation.function
 
-    def wrap(*arguments: object) -> Generator[None, Any, Any]:
+    def wrap(*arguments: object, **keywords: object) -> Generator[None, Any, Any]:
         with blaming(plugin, hook):
-            return (yield from function(*arguments))  # type: ignore[misc]
+            return (yield from function(*arguments, **keywords))  # type: ignore[misc]
 
-    def answer(*arguments: object) -> object:
+    def answer(*arguments: object, **keywords: object) -> object:
         call = _CALL.get()
         if call.asked is not None and plugin not in call.asked:
             return None
         with blaming(plugin, hook):
-            if (value := function(*arguments)) is not None:
+            if (value := function(*arguments, **keywords)) is not None:
                 call.answers.append((plugin, value := _checked(hook, value)))
                 return value
-        for source in arguments:
+        for source in (*arguments, *keywords.values()):
             if isinstance(source, Source) and not source.is_untouched:
                 raise SourceUsedUpError(
                     f"the plugin {plugin!r} took from the chunks of {source.path} and then "
@@ -111,32 +113,35 @@ def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
 
 def answers_of(
     hook: pluggy.HookCaller, asked: Collection[str] | None, **arguments: object
-) -> list[tuple[str, Any]]:
+) -> _Answers:
     """Call the hook, and return each answer with its plugin's name. Wrappers always take part."""
+    wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
     token = _CALL.set(call := _Call(asked))
     try:
-        result = hook(**arguments)
+        if not wrappers:
+            hook(**arguments)
+            return call.answers
+        with blaming(" or ".join(wrappers), hook.name):
+            result = hook(**arguments)
+            values = [result] if hook.spec and hook.spec.opts["firstresult"] else list(result)
+            named = _with_authors(values, call.answers, wrappers[-1])
+            return [(name, _checked(hook.name, one)) for name, one in named if one is not None]
     finally:
         _CALL.reset(token)
-    wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
-    if not wrappers:
-        return call.answers
-    with blaming(" or ".join(wrappers), hook.name):
-        values = [result] if hook.spec and hook.spec.opts["firstresult"] else list(result)
-        authors = _authors(values, call.answers, wrappers[-1])
-        return [
-            (author, _checked(hook.name, value))
-            for author, value in zip(authors, values, strict=True)
-            if value is not None
-        ]
 
 
-def _authors(values: list[object], answers: list[tuple[str, Any]], wrapper: str) -> list[str]:
-    """An answer that a wrapper replaced stays its plugin's. One that it added is its own."""
-    kept = {id(value): plugin for plugin, value in answers}
+def _with_authors(values: list[object], answers: _Answers, wrapper: str) -> _Answers:
+    """Name the plugin behind each value that the wrappers returned.
+
+    A value that no plugin gave is credited to a plugin whose answer is gone, else to the wrapper.
+    """
     left = set(map(id, values))
     replaced = (plugin for plugin, value in answers if id(value) not in left)
-    return [kept.get(id(value)) or next(replaced, wrapper) for value in values]
+    unchanged, named = list(answers), []
+    for value in values:  # two plugins may give the same object
+        at = next((at for at, (_, given) in enumerate(unchanged) if given is value), None)
+        named.append((next(replaced, wrapper), value) if at is None else unchanged.pop(at))
+    return named
 
 
 def _checked(hook: str, answer: object) -> object:

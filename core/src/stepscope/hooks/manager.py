@@ -127,7 +127,8 @@ class Hooks:
     def _register(self, plugin: object, name: str) -> None:
         self._manager.register(plugin, name)
         self._terms = None
-        for hook in self._manager.get_hookcallers(plugin) or ():
+        # Older versions of pluggy list a hook once for each function that implements it.
+        for hook in set(self._manager.get_hookcallers(plugin) or ()):
             for one in hook.get_hookimpls():
                 if one.plugin is plugin:
                     one.function = guarded(hook.name, one)  # type: ignore[misc]

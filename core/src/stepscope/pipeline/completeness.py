@@ -8,6 +8,7 @@ from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.raw import RawTrace
+from stepscope.model.stored import StoredTrace
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
@@ -107,15 +108,10 @@ def _usual_wait_ns(events: pd.DataFrame, work: Ints, later: Spans) -> float:
 
 
 def incomplete_steps(
-    events: pd.DataFrame,
-    steps: pd.DataFrame,
-    markers: pd.DataFrame,
-    raw: RawTrace,
-    damage: tuple[Diagnostic, ...],
-    terms: Terms,
+    events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
 ) -> tuple[frozenset[int], list[Diagnostic]]:
-    """Return their numbers. `markers` are the host's, and `damage` is the file's."""
-    lost = _lost_parts(events, steps, markers, raw, damage, terms) | _ran_too_late(events, steps)
+    """Return their numbers."""
+    lost = _lost_parts(events, steps, markers, raw, terms) | _ran_too_late(events, steps)
     is_stub = len(markers) > 0 and not lost[-1:].any() and _ends_early(events, markers, raw, terms)
     complete = ~lost
     complete[-1:] &= not is_stub
@@ -257,13 +253,9 @@ def _only_reads_values(issued: pd.DataFrame, terms: Terms) -> bool:
 
 
 def _lost_parts(
-    events: pd.DataFrame,
-    steps: pd.DataFrame,
-    markers: pd.DataFrame,
-    raw: RawTrace,
-    damage: tuple[Diagnostic, ...],
-    terms: Terms,
+    events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
 ) -> Mask:
+    damage = raw.manifest.diagnostics if isinstance(raw, StoredTrace) else raw.diagnostics
     codes = {one.code for one in damage if ALL_EVENTS_READ not in one.message}
     is_xplane, lost = "root" in events, np.zeros(len(steps), bool)
     if "truncated" in codes and not is_xplane and _has_its_ending(events):

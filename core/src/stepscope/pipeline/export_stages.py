@@ -5,8 +5,6 @@ planes, steps and diagnostics. One that the algebra has edited stores its classi
 links too. The rest is worked out by the stages of a recording.
 """
 
-from functools import partial
-
 import attrs
 import numpy as np
 import pandas as pd
@@ -66,7 +64,7 @@ def export_stages(stored: StoredTrace, settings: Settings) -> list[Stage]:
         (_restore_marker_roles, not finds_steps and not is_edited),
         (_regroup_serving_steps, not finds_steps and is_unjudged),
         (stages.infer_from_links, True),
-        (partial(stages.judge_steps, damage=manifest.diagnostics), finds_steps or is_unjudged),
+        (stages.judge_steps, finds_steps or is_unjudged),
         (stages.assemble, True),
         (_keep_what_still_holds, True),
         # A timeline that the algebra took out stays out.

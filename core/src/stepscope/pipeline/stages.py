@@ -10,7 +10,6 @@ from stepscope.hooks.blame import blaming
 from stepscope.hooks.rules import UserRule
 from stepscope.model.columns import concatenate
 from stepscope.model.counting import idle_device_note
-from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.overruns import overrun_warning
 from stepscope.pipeline.captured_graphs import with_captured_families, with_captures
 from stepscope.pipeline.checks import check, optional_data
@@ -110,12 +109,11 @@ def infer_from_links(draft: Draft) -> None:
     draft.of_links += found
 
 
-def judge_steps(draft: Draft, damage: tuple[Diagnostic, ...] | None = None) -> None:
+def judge_steps(draft: Draft) -> None:
     """Leave out the backlog, and find the incomplete steps from what the file has lost."""
-    damage = draft.raw.diagnostics if damage is None else damage
     draft.steps, backlog = without_backlog(draft.events, draft.steps)
     draft.incomplete_steps, found = incomplete_steps(
-        draft.events, draft.steps, draft.markers, draft.raw, damage, draft.terms
+        draft.events, draft.steps, draft.markers, draft.raw, draft.terms
     )
     draft.of_steps += [backlog, *found]
 
@@ -155,7 +153,7 @@ def assemble(draft: Draft) -> None:
             markers=draft.markers,
             args=raw.args,
         )
-        draft.trace = attrs.evolve(trace, diagnostics=(*diagnostics, overrun_warning(trace)))
+        draft.trace = attrs.evolve(trace, diagnostics=(*trace.diagnostics, overrun_warning(trace)))
     draft.raw, draft.events = attrs.evolve(raw, events=pd.DataFrame()), pd.DataFrame()
 
 

@@ -98,7 +98,7 @@ def claims_on(raw: RawTrace, hooks: Hooks) -> dict[str, Claim]:
 
 def strongest(claims: dict[str, Claim]) -> str:
     """Of equal claims, that of the plugin asked first wins."""
-    return max(claims, key=lambda plugin: claims[plugin].strength)
+    return max(claims, key=lambda plugin: claims[plugin].strength, default=GENERIC)
 
 
 def stored_vendor(raw: RawTrace, hooks: Hooks) -> str | None:
