@@ -37,8 +37,8 @@ class Option:
 class Scope:
     """What an analysis is asked for: one `rank` or all, and a half-open range of `steps` or all.
 
-    `hooks` asks the plugins. `ranks` is how many ranks have a trace. `is_job` says that there
-    are several, or that there should be and their files are lost.
+    `hooks` calls the plugins. `ranks` counts the ranks that have a trace. `is_job` is true if there
+    are several, or if the files of other ranks are lost.
     """
 
     hooks: "Hooks"
@@ -61,11 +61,11 @@ class Scope:
 
 @attrs.frozen(eq=False, repr=False)
 class Job:
-    """What `reduce` gets. `by_rank` has what `compute` gave on each rank that could be read.
+    """The input of `reduce`. `by_rank` has the result of `compute` on each readable rank.
 
-    `result` gives the result of an analysis that this one `uses`, for all ranks. `diagnostics`
-    has those found so far, with the columns of that table. `revisit` applies a function to each
-    of some ranks, which it may have to read again.
+    `result` returns the result, for all ranks, of an analysis that this one `uses`. `diagnostics`
+    is the table of those found so far. `revisit` takes a function for each of some ranks and
+    applies it to that rank's trace, which may have to be read again.
     """
 
     scope: Scope
@@ -85,7 +85,7 @@ class Job:
 
 @attrs.frozen(eq=False, repr=False)
 class Result:
-    """What `reduce` gives if it has diagnostics of its own, about the job as a whole."""
+    """What `reduce` returns to give diagnostics about the whole job along with its value."""
 
     value: Any
     diagnostics: Iterable[Diagnostic] = ()
@@ -113,7 +113,7 @@ class Analysis:
     uses: "Uses | Callable[[Scope], Uses]" = attrs.field(default=(), kw_only=True)
     # Every rank is read, and a selected rank only picks among the rows.
     compares_ranks: bool = attrs.field(default=False, kw_only=True)
-    # The least that it needs: derived timelines too, the recorded events, or only their totals.
+    # What the trace must have: derived timelines, the recorded events, or only their totals.
     reads: Literal["timelines", "events", "totals"] = attrs.field(
         default="timelines",
         validator=attrs.validators.in_(("timelines", "events", "totals")),

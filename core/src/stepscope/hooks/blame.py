@@ -1,6 +1,6 @@
-"""Stands between pluggy and a plugin, so that each answer and each fault has the plugin's name.
+"""Guards each call of a plugin, so that every answer and every error has the plugin's name.
 
-pluggy gives a hook's answers as a bare list, and lets an error through as it is.
+pluggy itself returns a hook's answers as a bare list, and lets errors through unchanged.
 """
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
@@ -65,27 +65,27 @@ class _Call:
 _CALL: ContextVar[_Call] = ContextVar("call")
 
 
-@contextmanager
-def blaming(plugin: str, place: str) -> Iterator[None]:
-    """Turn an error into one that names the plugin, unless it already names a file or a plugin."""
+def answers_of(
+    hook: pluggy.HookCaller, asked: Collection[str] | None, **arguments: object
+) -> _Answers:
+    """Call a hook on the `asked` plugins and on all wrappers. Return each plugin and its answer."""
+    wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
+    token = _CALL.set(call := _Call(asked))
     try:
-        yield
-    except (TraceError, PluginError):
-        raise
-    except (Exception, SystemExit) as error:
-        raise PluginError(f"the plugin {plugin!r} failed in {place}: {cause(error)}") from error
-
-
-def cause(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
-
-
-def is_wrapper(implementation: pluggy.HookImpl) -> bool:
-    return implementation.wrapper or implementation.hookwrapper
+        if not wrappers:
+            hook(**arguments)
+            return call.answers
+        with blaming(" or ".join(wrappers), hook.name):
+            result = hook(**arguments)
+            values = [result] if hook.spec and hook.spec.opts["firstresult"] else list(result)
+            named = _with_authors(values, call.answers, wrappers[-1])
+            return [(name, _checked(hook.name, one)) for name, one in named if one is not None]
+    finally:
+        _CALL.reset(token)
 
 
 def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
-    """Return the function for pluggy to call in place of the plugin's own."""
+    """Return a stand-in for a plugin's hook function, which checks and records its answer."""
     plugin, function = implementation.plugin_name, implementation.function
 
     def wrap(*arguments: object, **keywords: object) -> Generator[None, Any, Any]:
@@ -111,23 +111,23 @@ def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
     return wrap if is_wrapper(implementation) else answer
 
 
-def answers_of(
-    hook: pluggy.HookCaller, asked: Collection[str] | None, **arguments: object
-) -> _Answers:
-    """Call the hook, and return each answer with its plugin's name. Wrappers always take part."""
-    wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
-    token = _CALL.set(call := _Call(asked))
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def is_wrapper(implementation: pluggy.HookImpl) -> bool:
+    return implementation.wrapper or implementation.hookwrapper
+
+
+@contextmanager
+def blaming(plugin: str, place: str) -> Iterator[None]:
+    """Turn an error into one that names the plugin, unless it already names a file or a plugin."""
     try:
-        if not wrappers:
-            hook(**arguments)
-            return call.answers
-        with blaming(" or ".join(wrappers), hook.name):
-            result = hook(**arguments)
-            values = [result] if hook.spec and hook.spec.opts["firstresult"] else list(result)
-            named = _with_authors(values, call.answers, wrappers[-1])
-            return [(name, _checked(hook.name, one)) for name, one in named if one is not None]
-    finally:
-        _CALL.reset(token)
+        yield
+    except (TraceError, PluginError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise PluginError(f"the plugin {plugin!r} failed in {place}: {cause(error)}") from error
 
 
 def _with_authors(values: list[object], answers: _Answers, wrapper: str) -> _Answers:

@@ -41,8 +41,8 @@ class Source:
     head: bytes
     chunks: Iterator[bytes]
     _make_file: Callable[[], Path] | None = attrs.field(default=None, kw_only=True)
-    # How many processes may decode it, a file that holds its content uncompressed, and what to
-    # tell how many bytes of that file have been read.
+    # For decoding in parallel: up to `jobs` processes may read `plain`, a file with the content
+    # uncompressed. Call `tell` to report the bytes read from it.
     jobs: int = attrs.field(default=1, kw_only=True)
     plain: Path | None = attrs.field(default=None, kw_only=True)
     tell: Callable[[int], object] = attrs.field(default=lambda _: None, kw_only=True)
@@ -63,7 +63,7 @@ class Source:
 
 @attrs.frozen
 class Header:
-    """A file's place in its job, as far as its metadata tells."""
+    """A file's rank and its job's size, as far as its metadata tells."""
 
     rank: int | None = None
     world_size: int | None = None
@@ -92,10 +92,10 @@ class Timeline:
 
 @attrs.frozen(eq=False)
 class Finding:
-    """A possible gain. The replay measures it, with the `events` taking `factor` times as long.
+    """A possible gain, which the replay measures by making `events` take `factor` times as long.
 
-    `events` is a truth value for each row of `Trace.events`, and `factor` one number or one for
-    each chosen event. `upper_bound` says that the factor is the least that these events allow.
+    `events` is a mask over `Trace.events`, and `factor` is one number or one for each chosen event.
+    `upper_bound` says that no lower factor is possible, so the gain is a best case.
     """
 
     code: str
@@ -108,7 +108,7 @@ class Finding:
 
 @attrs.frozen
 class Fix:
-    """Words for the fix of the finding with this code, in place of its own."""
+    """Advice that replaces the `fix` of the finding with this code."""
 
     code: str
     text: str
@@ -130,10 +130,10 @@ def _by_precision(
 
 @attrs.frozen
 class DeviceSpec:
-    """The peaks of one device as a trace counts devices, which may be a part of a card.
+    """A device's peak rates. If the trace counts parts of a card as devices, give one part's.
 
-    It applies where the regular expression `matches` is found in `Trace.describe_device`.
-    `tflops` has the highest dense peak for each precision, in 10^12 operations a second.
+    It applies where the regular expression `matches` is found in `Trace.describe_device`. `tflops`
+    has the highest dense peak for each precision, in 10^12 operations a second.
     """
 
     name: str
@@ -168,7 +168,7 @@ class OperatorCall:
 
 @attrs.frozen
 class Cost:
-    """The least that one call must compute and move. What cannot be told is None.
+    """The fewest FLOPs and bytes that one operator call needs, each None if unknown.
 
     A multiply-add is two FLOPs. `precision` is that of the inputs that are computed on.
     """

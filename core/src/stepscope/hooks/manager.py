@@ -46,7 +46,7 @@ Only = Collection[str] | None
 
 @attrs.frozen
 class PluginStatus:
-    """A plugin that was found. `problem` says why it is off, if it is: a fault, or `disabled`."""
+    """A plugin that was found. If it is faulty or `disabled`, `problem` says why it is off."""
 
     name: str
     origin: str
@@ -66,7 +66,7 @@ class Hooks:
         self.statuses: list[PluginStatus] = []
 
     def __reduce__(self) -> tuple[object, ...]:
-        # A worker takes these plugins and no others, whatever is installed there.
+        # A worker process gets exactly these plugins, whatever is installed there.
         plugins = self._manager.list_name_plugin()
         packed = {name: self._entries.get(name) or _packed(name, one) for name, one in plugins}
         return Hooks, (), (packed, self.statuses)
@@ -176,7 +176,7 @@ class Hooks:
         return self._first("trace_class", [vendor]) or Trace
 
     def classify_events(self, kinds: pd.DataFrame, only: Only) -> Answers[pd.DataFrame]:
-        """The generic vendor's answer comes last, even after a hook that is marked `trylast`."""
+        """Return each plugin's classification, the generic one last even after `trylast` hooks."""
         answers = self._ask("classify_events", only, kinds=kinds)
         return sorted(answers, key=lambda answer: answer[0] == GENERIC)
 
@@ -186,7 +186,7 @@ class Hooks:
             for _, answer in self._ask("terms"):
                 for term, more in answer.items():
                     known = words.get(term, {})
-                    words[term] = known | more | known  # the first place and the first meaning
+                    words[term] = known | more | known  # a word keeps its first meaning
             self._terms = Terms(words)
         return self._terms
 
@@ -215,33 +215,23 @@ class Hooks:
         return sample
 
 
-def _listed(answer: _Answer | list[_Answer]) -> list[_Answer]:
-    return answer if isinstance(answer, list) else [answer]
-
-
-def _packed(name: str, plugin: object) -> bytes:
-    try:
-        content: bytes = cloudpickle.dumps(plugin)
-    except Exception as error:
-        raise StepscopeError(
-            f"the plugin {name!r} cannot be sent to a worker: {cause(error)}. Give it as a "
-            "module, or use threads."
-        ) from None
-    return content
-
-
 def name_of(plugin: object, entry_name: str | None = None) -> str:
     fallback = entry_name or getattr(plugin, "__name__", type(plugin).__name__)
     return str(getattr(plugin, "STEPSCOPE_NAME", fallback))
 
 
-def _new_manager() -> pluggy.PluginManager:
-    manager = pluggy.PluginManager(specs.PROJECT)
-    manager.add_hookspecs(specs)
-    return manager
+def unmarked_hooks(plugin: object) -> list[str]:
+    manager = _new_manager()
+    named = [name for name in vars(specs) if name.startswith("stepscope_")]
+    return [
+        name
+        for name in named
+        if hasattr(plugin, name) and manager.parse_hookimpl_opts(plugin, name) is None
+    ]
 
 
 def _problem(plugin: object) -> str | None:
+    """Return why a plugin cannot be registered, or None."""
     api = getattr(plugin, "STEPSCOPE_API", None)
     if api is None:
         return f"it does not state its hook API: set STEPSCOPE_API = {specs.HOOK_API}"
@@ -259,11 +249,22 @@ def _problem(plugin: object) -> str | None:
     return None
 
 
-def unmarked_hooks(plugin: object) -> list[str]:
-    manager = _new_manager()
-    named = [name for name in vars(specs) if name.startswith("stepscope_")]
-    return [
-        name
-        for name in named
-        if hasattr(plugin, name) and manager.parse_hookimpl_opts(plugin, name) is None
-    ]
+def _new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager(specs.PROJECT)
+    manager.add_hookspecs(specs)
+    return manager
+
+
+def _listed(answer: _Answer | list[_Answer]) -> list[_Answer]:
+    return answer if isinstance(answer, list) else [answer]
+
+
+def _packed(name: str, plugin: object) -> bytes:
+    try:
+        content: bytes = cloudpickle.dumps(plugin)
+    except Exception as error:
+        raise StepscopeError(
+            f"the plugin {name!r} cannot be sent to a worker: {cause(error)}. Give it as a "
+            "module, or use threads."
+        ) from None
+    return content

@@ -66,7 +66,7 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
 
 @attrs.frozen
 class UserRule:
-    """`label` names the rule in messages. `answers` maps columns to their values."""
+    """One rule of a rules file. `label` names it in messages, and `answers` is by column."""
 
     label: str
     name: re.Pattern[str] | None
@@ -88,10 +88,6 @@ def read_rules(path: Path) -> list[UserRule]:
     return parse_rules(content, path)
 
 
-def as_content(rules: Iterable[UserRule]) -> dict[str, Any]:
-    return {"version": FORMAT_VERSION, "rule": [rule.as_written for rule in rules]}
-
-
 def parse_rules(content: dict[str, Any], path: Path) -> list[UserRule]:
     version = content.get("version", 1)
     if type(version) is not int or version < 1:
@@ -107,6 +103,10 @@ def parse_rules(content: dict[str, Any], path: Path) -> list[UserRule]:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise StepscopeError(f"{path}: start each rule with a line [[rule]].")
     return [_rule(path, number, table) for number, table in enumerate(tables, 1)]
+
+
+def as_content(rules: Iterable[UserRule]) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, "rule": [rule.as_written for rule in rules]}
 
 
 def _rule(path: Path, number: int, table: dict[str, Any]) -> UserRule:

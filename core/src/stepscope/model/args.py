@@ -19,50 +19,8 @@ from stepscope.support.errors import TraceError
 Args = dict[str, Any]
 _MOST_DIGITS = 300
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-
-
 # Much of a trace passes through this, so speed counts for more than size.
 _ZSTD = pa.Codec("zstd", -1)
-
-
-def as_plain(value: Any) -> object:
-    """NumPy's values become plain ones, and whatever else JSON lacks becomes text."""
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
-
-
-def as_json(value: object) -> bytes:
-    return msgspec.json.encode(value, enc_hook=as_plain)
-
-
-def records_of(table: pd.DataFrame) -> list[Args]:
-    """Return each row's values by column, without the missing ones."""
-    records: list[Args] = [{} for _ in range(len(table))]
-    for column, values in table.reset_index(drop=True).items():
-        values = values.dropna()
-        for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
-            records[row][str(column)] = value
-    return records
-
-
-@attrs.frozen
-class Packed:
-    """Bytes that are kept compressed. The cache maps a view, where it would copy bytes."""
-
-    size: int
-    compressed: memoryview = attrs.field(converter=memoryview, repr=False)
-
-    @classmethod
-    def of(cls, content: bytes) -> "Packed":
-        return cls(len(content), _ZSTD.compress(content, asbytes=True))
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        """A view cannot be pickled as it is."""
-        as_sent = PickleBuffer if int(protocol) >= 5 else bytes
-        return Packed, (self.size, as_sent(self.compressed))
-
-    def unpack(self) -> bytes:
-        content: bytes = _ZSTD.decompress(self.compressed, self.size, asbytes=True)
-        return content
 
 
 class ArgBlock(Protocol):
@@ -75,8 +33,82 @@ class ArgBlock(Protocol):
 
 
 @attrs.frozen
+class ArgStore:
+    """The args of all events, as records numbered from 0 like the events' `record` column."""
+
+    blocks: tuple[ArgBlock, ...] = ()
+
+    def __len__(self) -> int:
+        return sum(block.records for block in self.blocks)
+
+    def extended(self, args: Sequence[Mapping[str, Any]]) -> "ArgStore":
+        """Return a store with one more record for each mapping."""
+        return ArgStore((*self.blocks, JsonBlock.of(args)))
+
+    def get(self, records: Ints) -> list[Args]:
+        found: list[Args] = [{} for _ in records]
+        for positions, unpacked in self._unpacked(records):
+            for position, args in zip(positions.tolist(), unpacked, strict=True):
+                found[position] = args
+        return found
+
+    def distinct(self, records: Ints, keys: Sequence[str]) -> tuple[Ints, pd.DataFrame]:
+        """Return each record's row in a table of the distinct values of `keys`, and that table.
+
+        A missing arg is None. One block is unpacked at a time, so this suits millions of records.
+        """
+        row_of: defaultdict[bytes, int] = defaultdict(count().__next__)
+        rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
+        encode = msgspec.json.Encoder(enc_hook=as_plain).encode
+        for positions, unpacked in self._unpacked(records):
+            rows[positions] = [row_of[encode([*map(args.get, keys)])] for args in unpacked]
+        values = msgspec.json.decode(b"[%s]" % b",".join(row_of))
+        return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
+
+    def numbered(self, records: Ints) -> Ints:
+        """Return a number for each record, the same for equal args, and 0 for no args."""
+        number_of: defaultdict[bytes, int] = defaultdict(count().__next__)
+        numbers = np.full(len(records), number_of[b"{}"], np.int32)
+        encode = msgspec.json.Encoder(enc_hook=as_plain, order="sorted").encode
+        for positions, unpacked in self._unpacked(records):
+            numbers[positions] = [number_of[encode(args)] for args in unpacked]
+        return numbers
+
+    def _unpacked(self, records: Ints) -> Iterator[tuple[Ints, list[Args]]]:
+        """Yield, block by block, positions in `records` and the args of those records."""
+        firsts = np.cumsum([0, *(block.records for block in self.blocks)])
+        order = np.argsort(records, kind="stable")
+        order = order[records[order] != NO_LINK]
+        bounds = np.searchsorted(records[order], firsts)
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            asked = order[bounds[number] : bounds[number + 1]]
+            yield asked, self.blocks[number].get((records[asked] - firsts[number]).tolist())
+
+
+@attrs.frozen
+class Packed:
+    """Compressed bytes, held as a memoryview so that the cache can map them without a copy."""
+
+    size: int
+    compressed: memoryview = attrs.field(converter=memoryview, repr=False)
+
+    @classmethod
+    def of(cls, content: bytes) -> "Packed":
+        return cls(len(content), _ZSTD.compress(content, asbytes=True))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        # A memoryview cannot be pickled as it is.
+        as_sent = PickleBuffer if int(protocol) >= 5 else bytes
+        return Packed, (self.size, as_sent(self.compressed))
+
+    def unpack(self) -> bytes:
+        content: bytes = _ZSTD.decompress(self.compressed, self.size, asbytes=True)
+        return content
+
+
+@attrs.frozen
 class JsonBlock:
-    """`content` has the length of each record's JSON, and then those texts. One may be empty."""
+    """Args as JSON. `content` has each record's length, then their texts, which may be empty."""
 
     records: int
     content: Packed
@@ -104,7 +136,7 @@ class JsonBlock:
 
 
 def _has_long_number(text: bytes) -> bool:
-    """An integer that no float can hold would fail wherever it is used as a quantity."""
+    """Whether the text may hold an integer too big for a float, which breaks arithmetic on it."""
     return b"0" * _MOST_DIGITS in text.translate(_DIGITS_AS_ZERO)
 
 
@@ -116,7 +148,7 @@ def _decoded(args: bytes) -> Any:
 
 
 def _decoded_slowly(args: bytes) -> Any:
-    # Reading the file passed over these values, and so did not check their range or depth.
+    # The reader skipped these values, so their range and depth have not been checked.
     try:
         return json.loads(args, parse_int=_integer)
     except RecursionError:
@@ -129,7 +161,7 @@ def _integer(digits: str) -> int | float:
 
 @attrs.frozen
 class TableBlock:
-    """Rows of a table, in Arrow's compressed form. Making JSON of each would be far slower."""
+    """Args as the rows of a compressed Arrow table, which is far faster to make than JSON."""
 
     records: int
     content: bytes = attrs.field(repr=False)
@@ -158,54 +190,20 @@ def _suits_arrow(dtype: Any) -> bool:
     return is_number or isinstance(dtype, pd.StringDtype | pd.CategoricalDtype)
 
 
-@attrs.frozen
-class ArgStore:
-    """Records numbered from 0. An event's `record` column holds its number."""
+def as_plain(value: Any) -> object:
+    """Make a value fit for JSON: NumPy values become Python's, and anything else text."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
-    blocks: tuple[ArgBlock, ...] = ()
 
-    def __len__(self) -> int:
-        return sum(block.records for block in self.blocks)
+def as_json(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=as_plain)
 
-    def extended(self, args: Sequence[Mapping[str, Any]]) -> "ArgStore":
-        """Return a store with one more record for each mapping."""
-        return ArgStore((*self.blocks, JsonBlock.of(args)))
 
-    def get(self, records: Ints) -> list[Args]:
-        found: list[Args] = [{} for _ in records]
-        for positions, unpacked in self._unpacked(records):
-            for position, args in zip(positions.tolist(), unpacked, strict=True):
-                found[position] = args
-        return found
-
-    def distinct(self, records: Ints, keys: Sequence[str]) -> tuple[Ints, pd.DataFrame]:
-        """Return a row number for each record, and the distinct values of these args as rows.
-
-        A missing arg is None. No object outlives its block, so this suits millions of records.
-        """
-        row_of: defaultdict[bytes, int] = defaultdict(count().__next__)
-        rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
-        encode = msgspec.json.Encoder(enc_hook=as_plain).encode
-        for positions, unpacked in self._unpacked(records):
-            rows[positions] = [row_of[encode([*map(args.get, keys)])] for args in unpacked]
-        values = msgspec.json.decode(b"[%s]" % b",".join(row_of))
-        return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
-
-    def numbered(self, records: Ints) -> Ints:
-        """Return a number for each record, which those with equal args share."""
-        number_of: defaultdict[bytes, int] = defaultdict(count().__next__)
-        numbers = np.full(len(records), number_of[b"{}"], np.int32)
-        encode = msgspec.json.Encoder(enc_hook=as_plain, order="sorted").encode
-        for positions, unpacked in self._unpacked(records):
-            numbers[positions] = [number_of[encode(args)] for args in unpacked]
-        return numbers
-
-    def _unpacked(self, records: Ints) -> Iterator[tuple[Ints, list[Args]]]:
-        """Yield positions among the records and their args, unpacking each block once."""
-        firsts = np.cumsum([0, *(block.records for block in self.blocks)])
-        order = np.argsort(records, kind="stable")
-        order = order[records[order] != NO_LINK]
-        bounds = np.searchsorted(records[order], firsts)
-        for number in np.flatnonzero(np.diff(bounds)).tolist():
-            asked = order[bounds[number] : bounds[number + 1]]
-            yield asked, self.blocks[number].get((records[asked] - firsts[number]).tolist())
+def records_of(table: pd.DataFrame) -> list[Args]:
+    """Return each row's values by column, without the missing ones."""
+    records: list[Args] = [{} for _ in range(len(table))]
+    for column, values in table.reset_index(drop=True).items():
+        values = values.dropna()
+        for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
+            records[row][str(column)] = value
+    return records

@@ -1,6 +1,6 @@
-"""The calls that a replayed kernel was captured under, which it carries as text.
+"""The call stack under which a replayed graph's kernel was captured.
 
-The text is a JSON list, outermost call first. Exports store it, so its form is fixed.
+The kernel holds it as a JSON list, outermost call first. Exports store that, so its form is fixed.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ CAPTURED_CALLS = "captured_calls"
 
 
 class CapturedCall(msgspec.Struct, omit_defaults=True):
-    """`id` tells two calls of one capture apart."""
+    """One call of such a stack. `id` tells apart the calls of one capture."""
 
     id: int
     name: str
@@ -32,7 +32,7 @@ class CapturedCall(msgspec.Struct, omit_defaults=True):
 
 @attrs.frozen(eq=False)
 class Template:
-    """The calls of some texts as one tree. `leaves` has each text's innermost call, or NO_LINK."""
+    """Several stacks merged into a tree. `leaves` has each stack's innermost call, or NO_LINK."""
 
     calls: pd.DataFrame
     args: list[Args]
@@ -45,6 +45,7 @@ def as_text(calls: Sequence[CapturedCall]) -> str:
 
 
 def template_of(texts: Iterable[str], with_modules: bool) -> Template:
+    """Merge stacks, given as text, into one tree. Python frames stay only `with_modules`."""
     place_of: dict[tuple[int, int, str], int] = {}
     calls: list[CapturedCall] = []
     leaves = []

@@ -97,9 +97,8 @@ def _runs(rising: list[int]) -> list[tuple[int, int]]:
 def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:
     """Return in which rows of a categorical column the pattern is found."""
     search = re.compile(pattern).search
-    return among(
-        table, column, (text for text in table[column].cat.categories.tolist() if search(text))
-    )
+    texts = table[column].cat.categories.tolist()
+    return among(table, column, (text for text in texts if search(text)))
 
 
 def named(table: pd.DataFrame, is_wanted: Callable[[str], object]) -> Mask:
@@ -108,10 +107,10 @@ def named(table: pd.DataFrame, is_wanted: Callable[[str], object]) -> Mask:
 
 
 def present(table: pd.DataFrame, column: str) -> Mask:
-    """Return which rows have a value. None has, if the column is missing."""
-    return (
-        ~np.asarray(table[column].array.isna()) if column in table else np.zeros(len(table), bool)
-    )
+    """Return which rows have a value in the column. If the column is missing, none has."""
+    if column not in table:
+        return np.zeros(len(table), bool)
+    return ~np.asarray(table[column].array.isna())
 
 
 def weights(events: pd.DataFrame) -> Ints:
@@ -166,7 +165,7 @@ def texts_of(table: pd.DataFrame, column: str, rows: Ints) -> "pd.Categorical":
 
 
 def mapped(texts: "pd.Series", change: Callable[[str], str | None]) -> "pd.Series":
-    """Change a categorical's texts, each distinct one once."""
+    """Return a categorical with `change` applied, once for each distinct text."""
     changed = map(change, texts.cat.categories)
     return texts_at(texts.cat.codes.to_numpy(), changed).set_axis(texts.index)
 
@@ -177,7 +176,7 @@ def mapped_pairs(
     look_up: Callable[[Any, Any], Sequence[str | None]],
     columns: Sequence[str],
 ) -> pd.DataFrame:
-    """Return categorical texts for the rows that have both values, asking once for each pair."""
+    """Return `look_up(first, second)` by row as categoricals, calling it once per distinct pair."""
     pairs = pd.DataFrame({"first": first, "second": second}).dropna()
     found = [look_up(*pair) for pair in pairs.drop_duplicates().to_numpy()]
     table = pd.DataFrame(found, columns=list(columns), dtype="str").astype("category")
@@ -200,7 +199,7 @@ def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
 
 
 def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
-    """Return these rows, numbered from 0. An orphan gets its nearest ancestor that is left."""
+    """Return these rows, renumbered. A parent that is dropped gives way to its nearest kept one."""
     new_row = np.full(len(events), NO_LINK, np.int32)
     new_row[rows] = np.arange(len(rows))
     links = {column: ints(events, column)[rows] for column in LINKS if column in events}
@@ -212,7 +211,7 @@ def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
 def concatenate(tables: list[Columns]) -> pd.DataFrame:
     """Join tables, emptying them column by column so that the memory does not double.
 
-    A column has the type of the first table with it. Where a table lacks it, it is empty.
+    A column takes its dtype from the first table that has it, and is empty where a table lacks it.
     """
     lengths = [len(table["start_ns"]) for table in tables]
     joined = {}

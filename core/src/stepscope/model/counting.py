@@ -9,9 +9,9 @@ from stepscope.model.diagnostics import Diagnostic, has_code
 from stepscope.model.vocabulary import WORK_ROLES
 from stepscope.spans.sets import Mask
 
-CUT_OFF_STEPS = "cut_off_steps"
-OF_INCOMPLETE_STEPS = ("incomplete_step", CUT_OFF_STEPS)
-# In the message of `truncated`, this says that only what follows the events is lost.
+_CUT_OFF_STEPS = "cut_off_steps"
+OF_INCOMPLETE_STEPS = ("incomplete_step", _CUT_OFF_STEPS)
+# A `truncated` message has this sentence if the file was cut after its last event.
 ALL_EVENTS_READ = "All events were read."
 _LEAST_SHARE_OF_THE_BUSIEST = 0.01
 
@@ -38,15 +38,15 @@ def idle_device_note(events: pd.DataFrame, devices: Iterable[int]) -> Diagnostic
 
 
 def has_lost_steps(diagnostics: Iterable[Diagnostic]) -> bool:
-    """Whether the file may have lost steps, in part or whole, that the job's other ranks have."""
-    return has_code(diagnostics, CUT_OFF_STEPS)
+    """Whether the file may have lost steps, or parts of steps, that other ranks have."""
+    return has_code(diagnostics, _CUT_OFF_STEPS)
 
 
 def kept_by_every_rank(steps: pd.DataFrame, lost_ranks: Collection[int]) -> Mask:
-    """Return which rows, each a `rank` and `step`, are of a step that is `complete` in the job.
+    """Return which rows of `steps` are `complete`, and complete too on each of `lost_ranks`.
 
-    A step that one rank has lost would count the other ranks alone. A rank with no complete step
-    is as good as missing, and takes no step from the others.
+    The mean of a step that one rank has lost would cover only the other ranks. A rank with no
+    complete step counts as missing, and so excludes no step.
     """
     kept: Mask = steps["complete"].to_numpy(bool, copy=True)
     for _, own in steps[kept & steps["rank"].isin(lost_ranks)].groupby("rank")["step"]:

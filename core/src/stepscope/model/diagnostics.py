@@ -21,7 +21,7 @@ REPAIRED_OR_LOST = LOST | {
 }
 UNKNOWN_DEVICE_WORK = "unknown_device_work"
 BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
-# These notes say what a right result leaves out, so they are shown beside every one.
+# These notes say what the results leave out on purpose, so every table shows them.
 LEFT_OUT = (BACKLOG, IDLE_DEVICE)
 _COLUMNS = {"rank": "Int64", "code": "str", "severity": "str", "count": "int64", "message": "str"}
 
@@ -51,10 +51,7 @@ def has_code(diagnostics: Iterable[Diagnostic], *codes: str) -> bool:
 def as_table(
     of_the_job: Iterable[Diagnostic], *by_rank: Mapping[int, Iterable[Diagnostic]]
 ) -> pd.DataFrame:
-    """Return a row for each that occurred: the job's, with no rank, and then each rank's.
-
-    Among those of one rank, warnings come first.
-    """
+    """Return a row per diagnostic that occurred: the job's, then each rank's, warnings first."""
     groups = [(None, of_the_job), *(pair for some in by_rank for pair in some.items())]
     rows = [
         (rank, one.code, "warning" if one.warning else "note", one.count, one.message)
@@ -65,6 +62,6 @@ def as_table(
 
 
 def shown(diagnostics: pd.DataFrame, notes: Collection[str] = ()) -> pd.DataFrame:
-    """Return the warnings, the notes on what a mean leaves out, and those with these codes."""
+    """Return the rows to show with a table: warnings, and notes in LEFT_OUT or in `notes`."""
     is_wanted = diagnostics["code"].isin([*notes, *LEFT_OUT])
     return diagnostics[(diagnostics["severity"] == "warning") | is_wanted]

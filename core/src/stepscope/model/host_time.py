@@ -1,7 +1,7 @@
-"""How long the host's events count for their type, and the waits that no call shows.
+"""The time for which each host event counts, and the waits that no call records.
 
-Communication counts only where nothing computes beside it. And a call or an operator loses the
-time that the profiler recorded as something else, such as loading a kernel.
+Host communication counts only while nothing computes. A call or an operator does not count during a
+stall that the profiler recorded, such as the loading of a kernel.
 """
 
 import attrs
@@ -23,82 +23,19 @@ from stepscope.model.vocabulary import (
 from stepscope.spans.nesting import nearest, subtree_sums
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
-# A thread goes on promptly if it does so within this time, or within this share of its silence.
+# A thread resumes promptly after an event if within this time, or this share of its silence.
 PROMPTLY_NS, PROMPTLY = 100_000, 0.03
 SHORTEST_WAIT_NS = 200_000
 _LATEST_SHARE = 0.15
 _LONG_NS, _LONG_IN_AN_OPERATOR_NS, _VERY_LONG_NS = 2_000_000, 5_000_000, 10_000_000
 _OFTEN, _RARE = 3, 5
 _OWN_CAUSES = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE_COLLECTION)
-
 _STALLED = (*CATEGORIES["host_compute"], EventType.HOST_PREPARE)
 
 
 @attrs.frozen(eq=False, repr=False)
-class Silences:
-    """The long intervals of host threads in which nothing starts or ends, by their `node`.
-
-    Those between two events of the same names are at one `place` in the program.
-    """
-
-    node: Ints
-    spans: Spans
-    place: Ints
-    in_operator: Mask
-
-    @classmethod
-    def of(cls, events: pd.DataFrame, nodes: Nodes, around: Mask, chain: int = -1) -> "Silences":
-        """Take those inside the events `around`, and all of one `chain`."""
-        node = np.flatnonzero(nodes.lengths()[: nodes.on_host] >= SHORTEST_WAIT_NS)
-        spans = spans_of(events)
-        is_long = spans.end - spans.start >= SHORTEST_WAIT_NS  # no other lies around a silence
-        has_own_cause = has_role(events, *_OWN_CAUSES, Role.OVERHEAD)
-        has_own_cause |= among(events, "type", [EventType.HOST_COMPILE, EventType.HOST_WAIT_INPUT])
-        has_own_cause |= has_role(events, Role.OPERATOR) & present(events, "family")  # it computes
-        node = node[~nodes.lie_in(node, has_own_cause & is_long)]
-        node = node[nodes.lie_in(node, around & is_long) | (nodes.chain_of(node) == chain)]
-        name, is_marker = codes(events, "name"), has_role(events, Role.STEP_MARKER)
-        before, after = (
-            np.where(is_marker[rows], 0, name[rows].astype(np.int64) + 1)
-            for rows in (nodes.row[node - 1], nodes.row[node])
-        )
-        place, _ = pd.factorize(before << 32 | after)
-        in_operator = nodes.lie_in(node, has_role(events, Role.OPERATOR) & is_long)
-        return cls(node, nodes.intervals(node), place, in_operator)
-
-    def end_promptly(self, at: Ints, ended_ns: Ints) -> Mask:
-        """Return whether the silences in these positions end promptly after these instants."""
-        spans = self.spans[at]
-        length_ns = spans.end - spans.start
-        soon_ns = np.clip(PROMPTLY_NS, PROMPTLY * length_ns, _LATEST_SHARE * length_ns)
-        found: Mask = abs(spans.end - ended_ns) <= soon_ns
-        return found
-
-    def are_waits(self, at: Ints, ended_ns: Ints) -> Mask:
-        """Return which of these pairs of a silence and an end are no chance.
-
-        At least half the silences of a place must end promptly, and those must be three or more
-        or last 2 ms together. In an operator, which may well compute, they must last 5 ms. One of
-        10 ms that ends within 100 µs needs only a fifth of its place to end promptly.
-        """
-        is_prompt = self.end_promptly(at, ended_ns)
-        length_ns, hits = self.spans.end - self.spans.start, np.unique(at[is_prompt])
-        count = np.bincount(self.place[hits], minlength=len(self.place))
-        total_ns = np.bincount(self.place[hits], length_ns[hits], minlength=len(self.place))
-        silences = np.bincount(self.place, minlength=len(self.place))
-        is_usual = 2 * count >= silences
-        place = self.place[at]
-        least_ns = np.where(self.in_operator[at], _LONG_IN_AN_OPERATOR_NS, _LONG_NS)
-        recurs = is_usual[place] & ((count[place] >= _OFTEN) | (total_ns[place] >= least_ns))
-        is_long = (length_ns[at] >= _VERY_LONG_NS) & (_RARE * count >= silences)[place]
-        is_long &= abs(self.spans.end[at] - ended_ns) <= PROMPTLY_NS
-        found: Mask = is_prompt & (recurs | is_long)
-        return found
-
-
-@attrs.frozen(eq=False, repr=False)
 class HostTime:
-    """Each of the `losses` is some events, and the time that they lose. No event is in two."""
+    """The events' spans, and `losses`: disjoint groups of events, each with the time it loses."""
 
     recorded: Spans
     losses: tuple[tuple[Mask, Spans], ...]
@@ -116,7 +53,7 @@ class HostTime:
         return cls(spans, tuple(losses))
 
     def spans(self, chosen: Mask) -> Spans:
-        """Return the time in which one of these events counts."""
+        """Return the time in which any of the chosen events counts."""
         found = self.recorded[:0]
         for losers, lost in self.losses:
             if (own := chosen & losers).any():
@@ -135,7 +72,7 @@ class HostTime:
 
 
 def stalls(events: pd.DataFrame) -> Mask:
-    """Return the profiler's records of what held up the host: loading, itself, or a full queue."""
+    """Return the records of host stalls: loading kernels, profiler overhead or a full queue."""
     found = has_role(events, *STALL_ROLES)
     return found & present(events, "type") if found.any() else found
 
@@ -153,7 +90,7 @@ def stages_for_host(events: pd.DataFrame) -> Mask:
 
 
 def host_transfers(events: pd.DataFrame) -> Mask:
-    """Return the host's communication without the calls that only enqueue a device's."""
+    """Return the host's communication events, except those that only enqueue a device's."""
     found = communicates_on_host(events)
     if found.any():
         parent = ints(events, "parent")
@@ -166,7 +103,7 @@ def host_transfers(events: pd.DataFrame) -> Mask:
 
 
 def computing_operators(events: pd.DataFrame) -> Mask:
-    """Return the operators but for those that issue a collective or carry one out."""
+    """Return the operators, except those that issue or carry out a collective."""
     parent, communicates = ints(events, "parent"), communicates_on_host(events)
     issues = has_role(events, *COLLECTIVE_ROLES) | communicates
     around = subtree_sums(parent, issues.astype(np.int64)) > 0
@@ -177,8 +114,9 @@ def computing_operators(events: pd.DataFrame) -> Mask:
 
 
 def _on_workers(events: pd.DataFrame, communicates: Mask) -> Mask:
-    """A send on the thread that issued it lies around whatever that thread does next."""
+    """Return the outermost communication events of threads with no steps or collective calls."""
     line = ints(events, "line")
+    # A send on the thread that issued it encloses whatever that thread does next.
     issuers = np.unique(line[has_role(events, Role.COLLECTIVE_OPERATOR, Role.STEP_MARKER)])
     found: Mask = communicates & (ints(events, "parent") == NO_LINK)
     found[found] = ~np.isin(line[found], issuers)
@@ -194,7 +132,7 @@ def computing_time(events: pd.DataFrame) -> Spans:
 
 
 def operator_time(events: pd.DataFrame, operators: Mask) -> Spans:
-    """Return when one of these operators runs, and does not wait for a collective."""
+    """Return when any of these operators runs, less their waits for a collective."""
     spans = spans_of(events)
     on_host = spans[operators].union()
     workers = spans[_on_workers(events, communicates_on_host(events))]
@@ -210,8 +148,70 @@ def operator_time(events: pd.DataFrame, operators: Mask) -> Spans:
     return on_host
 
 
+@attrs.frozen(eq=False, repr=False)
+class Silences:
+    """The long intervals in which nothing starts or ends on a host thread. Each ends at a `node`.
+
+    Silences between events of the same two names share a `place` in the program.
+    """
+
+    node: Ints
+    spans: Spans
+    place: Ints
+    in_operator: Mask
+
+    @classmethod
+    def of(cls, events: pd.DataFrame, nodes: Nodes, around: Mask, chain: int = -1) -> "Silences":
+        """Find the unexplained silences inside the events `around`, or on the thread `chain`."""
+        node = np.flatnonzero(nodes.lengths()[: nodes.on_host] >= SHORTEST_WAIT_NS)
+        spans = spans_of(events)
+        is_long = spans.end - spans.start >= SHORTEST_WAIT_NS  # only these can contain a silence
+        has_own_cause = has_role(events, *_OWN_CAUSES, Role.OVERHEAD)
+        has_own_cause |= among(events, "type", [EventType.HOST_COMPILE, EventType.HOST_WAIT_INPUT])
+        has_own_cause |= has_role(events, Role.OPERATOR) & present(events, "family")  # it computes
+        node = node[~nodes.lie_in(node, has_own_cause & is_long)]
+        node = node[nodes.lie_in(node, around & is_long) | (nodes.chain_of(node) == chain)]
+        name, is_marker = codes(events, "name"), has_role(events, Role.STEP_MARKER)
+        before, after = (
+            np.where(is_marker[rows], 0, name[rows].astype(np.int64) + 1)
+            for rows in (nodes.row[node - 1], nodes.row[node])
+        )
+        place, _ = pd.factorize(before << 32 | after)
+        in_operator = nodes.lie_in(node, has_role(events, Role.OPERATOR) & is_long)
+        return cls(node, nodes.intervals(node), place, in_operator)
+
+    def end_promptly(self, at: Ints, ended_ns: Ints) -> Mask:
+        """Return whether each of the silences `at` ends close to its instant in `ended_ns`."""
+        spans = self.spans[at]
+        length_ns = spans.end - spans.start
+        soon_ns = np.clip(PROMPTLY_NS, PROMPTLY * length_ns, _LATEST_SHARE * length_ns)
+        found: Mask = abs(spans.end - ended_ns) <= soon_ns
+        return found
+
+    def are_waits(self, at: Ints, ended_ns: Ints) -> Mask:
+        """Return which silences `at` waited for the event that ends at `ended_ns`.
+
+        To rule out chance, half the silences at that place must end promptly, and those must be
+        three or more, or last 2 ms in all (5 ms in an operator, which may be computing). For a
+        silence of 10 ms or more that ends within 100 µs, a fifth of them is enough.
+        """
+        is_prompt = self.end_promptly(at, ended_ns)
+        length_ns, hits = self.spans.end - self.spans.start, np.unique(at[is_prompt])
+        count = np.bincount(self.place[hits], minlength=len(self.place))
+        total_ns = np.bincount(self.place[hits], length_ns[hits], minlength=len(self.place))
+        silences = np.bincount(self.place, minlength=len(self.place))
+        is_usual = 2 * count >= silences
+        place = self.place[at]
+        least_ns = np.where(self.in_operator[at], _LONG_IN_AN_OPERATOR_NS, _LONG_NS)
+        recurs = is_usual[place] & ((count[place] >= _OFTEN) | (total_ns[place] >= least_ns))
+        is_long = (length_ns[at] >= _VERY_LONG_NS) & (_RARE * count >= silences)[place]
+        is_long &= abs(self.spans.end[at] - ended_ns) <= PROMPTLY_NS
+        found: Mask = is_prompt & (recurs | is_long)
+        return found
+
+
 def collective_waits(events: pd.DataFrame, nodes: Nodes, operators: Mask) -> tuple[Ints, Ints]:
-    """Return collectives of worker threads, and the intervals in operators that waited for them."""
+    """Return the worker threads' collectives that an operator waited for, and each wait's node."""
     rows = nodes.rows_among(_on_workers(events, has_role(events, Role.HOST_COLLECTIVE)))
     rows = rows[np.argsort(ints(events, "end_ns")[rows], kind="stable")]
     spans, silences = spans_of(events)[rows], Silences.of(events, nodes, operators)
@@ -219,7 +219,7 @@ def collective_waits(events: pd.DataFrame, nodes: Nodes, operators: Mask) -> tup
     after = np.searchsorted(spans.end, silences.spans.end)
     position, at = np.r_[after - 1, after], np.tile(np.arange(len(after)), 2)
     at, position = (one[(position >= 0) & (position < len(rows))] for one in (at, position))
-    # One that began late in the silence is not why the thread was still.
+    # A collective that began in the second half of the silence did not cause it.
     middle_ns = (silences.spans.start + (silences.spans.end - silences.spans.start) // 2)[at]
     at, position = (one[spans.start[position] < middle_ns] for one in (at, position))
     waits = silences.are_waits(at, spans.end[position])

@@ -1,4 +1,4 @@
-"""Matches events that share an id."""
+"""Matches events by id: launches with their work, and producers with their consumers."""
 
 import numpy as np
 import pandas as pd
@@ -7,18 +7,18 @@ from stepscope.model.columns import has_role, ints, present
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
-# The column that numbers the process of each call. Only a file with several has it.
+# The column with each call's process. It exists only if calls come from several processes.
 PROCESS = "process_number"
-# An id that so many events have on both sides is a constant, and links nothing.
+# An id shared by this many producers and this many consumers is a constant, and links nothing.
 _CROWD = 64
 
 
 def match_ids(
     wanted: Ints, wanted_ids: Ints, offered: Ints, offered_ids: Ints, start_ns: Ints
 ) -> tuple[Ints, int]:
-    """Return for each wanted row the offered row with its id, and how many had a choice.
+    """Return the offered row with each wanted row's id, and how many ids matched several rows.
 
-    Among several it is the last to start before the wanted row, else the first.
+    Of several matches, take the last to start before the wanted row, or else the first.
     """
     # Ids mostly count up, so sorting them is faster than hashing.
     order = np.argsort(offered_ids, kind="stable")
@@ -47,7 +47,7 @@ def launches_without_work(events: pd.DataFrame) -> Mask:
     launch, ids = ints(events, "launch"), ints(events, "correlation")
     found = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
     calls, fruitful = np.flatnonzero(found), launch[launch != NO_LINK]
-    # By id, since a driver call inside a runtime call shares its kernel. Each process has its own.
+    # Match by process and id, as a driver call shares the kernel of the runtime call around it.
     if PROCESS in events:
         process = ints(events, PROCESS) + 1
         ids = pd.factorize(ids)[0] * (process.max(initial=0) + 1) + process

@@ -26,14 +26,14 @@ def collector_frames(events: pd.DataFrame, terms: Terms) -> Mask:
 
 
 def has_call_stacks(events: pd.DataFrame, args: ArgStore, terms: Terms) -> bool:
-    """Whether operators have their frames as an arg, judged by a few of them."""
+    """Whether operators have their Python stack as an arg, judged from a sample of them."""
     records = ints(events, "record")[has_role(events, Role.OPERATOR)]
     some = args.get(records[:: len(records) // 16 + 1])
     return any(terms.value(Term.CALL_STACK_ARGS, one) for one in some)
 
 
 def has_place(frame: str, terms: Terms) -> bool:
-    """Built-in functions and modules have no file and line."""
+    """Whether a Python frame names a file and line. Built-in functions and modules do not."""
     return terms.search(Term.FRAME_PATH, frame) is not None
 
 
@@ -53,7 +53,7 @@ def scopes_of(name: str) -> list[str]:
 
 
 def type_of(name: str) -> str:
-    """Return the stated type, or else the last part of the path without its number."""
+    """Return an op's type: what follows `:`, else its path's last part without the number."""
     path, stated = _split(name)
     return stated or re.sub(r"([_.]\d+)+$", "", path.rpartition("/")[2]) or name
 
@@ -72,13 +72,12 @@ def names_its_op(events: pd.DataFrame) -> Mask:
 
 
 def op_types(events: pd.DataFrame) -> "pd.Series":
-    """Return the type of each event's framework op, else of its XLA op. It needs those columns."""
+    """Return the type of each event's `framework_op`, or else of its `xla_op`."""
+    framework_op = events["framework_op"]
     of_xla = mapped(events["xla_op"], lambda name: type_of(innermost(name)))
     # An op that only rearranges an argument is named after the argument, with no path.
-    stated = mapped(
-        events["framework_op"], lambda op: type_of(op) if re.search("[/:]", op) else None
-    )
-    return first_present(stated, of_xla, events["framework_op"])
+    stated = mapped(framework_op, lambda op: type_of(op) if re.search("[/:]", op) else None)
+    return first_present(stated, of_xla, framework_op)
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -15,10 +15,10 @@ _SPINS = 8
 
 @attrs.frozen(eq=False, repr=False)
 class Nodes:
-    """A chain is the nodes of one thread or stream. Threads come first.
+    """A node for the start and the end of each event, in a chain for each thread, then stream.
 
-    A node also stands for its interval: the time since the one before it on its chain.
-    `start` and `end` give each event's nodes, or NO_LINK. `first` has each chain's first node.
+    A node also stands for its interval: the time since the node before it on its chain. `start` and
+    `end` give each event's nodes, or NO_LINK. `first` has each chain's first node.
     """
 
     time: Ints
@@ -46,7 +46,7 @@ class Nodes:
         return Spans(self.time[nodes - ~self.is_first(nodes)], self.time[nodes])
 
     def lengths(self) -> Ints:
-        """Return that of every interval."""
+        """Return the length of every node's interval."""
         length_ns = np.zeros(len(self), np.int64)
         np.subtract(self.time[1:], self.time[:-1], out=length_ns[1:])
         length_ns[self.first] = 0
@@ -65,7 +65,7 @@ class Nodes:
         return np.cumsum(depth, out=depth)[:-1] > 0
 
     def lie_in(self, nodes: Ints, wanted: Mask) -> Mask:
-        """Return `inside` for these intervals alone, which are in order."""
+        """Return which intervals of these sorted nodes lie in one of the wanted events."""
         rows = self.rows_among(wanted)
         start, end = self.start[rows], self.end[rows]
         first, past = np.searchsorted(nodes, start + 1), np.searchsorted(nodes, end + 1)
@@ -75,7 +75,7 @@ class Nodes:
         return found
 
     def longest_in(self, rows: Ints) -> Ints:
-        """Return each event's longest interval, which is where it waits if it does."""
+        """Return the node of each event's longest interval, where any wait is taken to be."""
         start, found = self.start[rows], self.end[rows].astype(np.int64)
         parted = np.flatnonzero(found - start > 1)
         count = (found - start)[parted]
@@ -86,22 +86,12 @@ class Nodes:
         return found
 
 
-def lines_of(events: pd.DataFrame) -> Ints:
-    """Return each event's line. A record of overhead counts on that of the call that it held up."""
-    line: Ints = events["line"].to_numpy()
-    rows = np.flatnonzero(has_role(events, Role.OVERHEAD))
-    parent = events["parent"].to_numpy()[rows]
-    if (is_placed := parent != NO_LINK).any():
-        line = line.copy()
-        line[rows[is_placed]] = line[parent[is_placed]]
-    return line
-
-
 def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
-    """Threads that only poll are left out, unless they have one of the `extra` events."""
+    """Return the nodes of the threads and streams, with the `extra` host events included."""
     spans, line = spans_of(events), lines_of(events)
     is_host = on_device(events, None)
     in_threads = (has_role(events, *TREE_ROLES) | extra) & is_host
+    # Threads that only poll are left out, unless they have an extra event.
     acts = in_threads & (extra | ~has_role(events, Role.QUERY, Role.RUNTIME_CALL))
     in_threads &= (np.bincount(line[acts], minlength=line.max(initial=0) + 1) > 0)[line]
     in_threads[_spinning(events, in_threads & ~extra)] = False
@@ -125,15 +115,23 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
             nodes = nodes + first[-1]
             time[nodes], row[nodes], of_event[rows] = instants, rows, nodes
         first.append(first[-1] + 2 * len(rows))
-        del own, at, nodes, instants  # before those of the next line are made
+        del own, at, nodes, instants  # free these before the next line's arrays are made
     return Nodes(time, row, start, end, np.array(first[:-1], np.int64), on_host)
 
 
-def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
-    """Return the queries of the loops that ask again and again whether work has ended.
+def lines_of(events: pd.DataFrame) -> Ints:
+    """Return each event's line. Profiler overhead takes the line of the call that it held up."""
+    line: Ints = events["line"].to_numpy()
+    rows = np.flatnonzero(has_role(events, Role.OVERHEAD))
+    parent = events["parent"].to_numpy()[rows]
+    if (is_placed := parent != NO_LINK).any():
+        line = line.copy()
+        line[rows[is_placed]] = line[parent[is_placed]]
+    return line
 
-    Such a loop is one wait, and so must be one interval.
-    """
+
+def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
+    """Return the queries of polling loops. Such a loop is one wait, so it must be one interval."""
     queries = np.flatnonzero(has_role(events, Role.QUERY) & offered)
     if len(queries) < _SPINS:
         return queries[:0]
@@ -155,7 +153,8 @@ def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
 
 
 def _in_time_order(spans: Spans) -> tuple[Spans, Spans]:
-    """At one instant, events end, then empty ones come and go, then others start."""
+    """Return the spans, and the positions of their starts and ends along a thread."""
+    # At one instant, ends come first, then empty events, then starts.
     is_empty = spans.end == spans.start
     key = np.r_[spans.start, spans.end]
     key -= key.min()
@@ -168,6 +167,6 @@ def _in_time_order(spans: Spans) -> tuple[Spans, Spans]:
 
 
 def _in_turn(spans: Spans) -> tuple[Spans, Spans]:
-    """Time that work shares with earlier work on its stream would otherwise be scaled twice."""
+    """Return a stream's spans without overlaps, which a replay would scale twice, and positions."""
     position = 2 * np.arange(len(spans))
     return spans.in_turn(), Spans(position, position + 1)

@@ -16,12 +16,13 @@ _NORMAL_NS_AROUND_ANOTHER = 5_000
 
 
 def overruns(trace: Trace) -> Mask:
-    """The branches of one graph may share a stream, and a compiled loop holds its body."""
+    """Return which device events end far past the start of the next on their stream."""
     events = trace.events
     found = np.zeros(len(events), bool)
     if trace.is_aggregated:
         return found
     has_id = present(events, "correlation")
+    # Exempt a compiled loop, which holds its body, and a graph's branches, which share one id.
     rows = np.flatnonzero(has_role(events, *WORK_ROLES) & (has_id | ~present(events, "xla_op")))
     start_ns, end_ns, line = (ints(events, name)[rows] for name in ("start_ns", "end_ns", "line"))
     order = np.lexsort((end_ns, start_ns, line))
@@ -37,8 +38,20 @@ def overruns(trace: Trace) -> Mask:
     return found
 
 
+def overrun_warning(trace: Trace) -> Diagnostic:
+    events, found = trace.events, overruns(trace)
+    names = ", ".join(shortened(name, 40) for name in events["name"][found].unique()[:3])
+    return Diagnostic(
+        "overrunning_work",
+        found.sum(),
+        f"Device events run far past the start of the next on their stream ({names}), so their "
+        "ends are suspect. Busy time counts the overlap once, and the totals of their kernels and "
+        "operators do not. The tables kernels and launches flag them.",
+    )
+
+
 def _are_allowed(trace: Trace, ahead: Ints, early: Ints) -> Mask:
-    """Return for each pair whether its vendor lets the second start before the first has ended."""
+    """Return for each pair whether the vendor lets `early` start before `ahead` has ended."""
     events = trace.events
     call = texts_of(events, "name", ints(events, "launch")[early])
     launches = pd.DataFrame({"device": ints(events, "device")[early], "call": call})
@@ -50,15 +63,3 @@ def _are_allowed(trace: Trace, ahead: Ints, early: Ints) -> Mask:
     is_kernel = has_role(events, Role.KERNEL)
     allowed: Mask = np.array(answers, bool)[kinds.ngroup()] & is_kernel[ahead] & is_kernel[early]
     return allowed
-
-
-def overrun_warning(trace: Trace) -> Diagnostic:
-    events, found = trace.events, overruns(trace)
-    names = ", ".join(shortened(name, 40) for name in events["name"][found].unique()[:3])
-    return Diagnostic(
-        "overrunning_work",
-        found.sum(),
-        f"Device events run far past the start of the next on their stream ({names}), so their "
-        "ends are suspect. Busy time counts the overlap once, and the totals of their kernels and "
-        "operators do not. The tables kernels and launches flag them.",
-    )

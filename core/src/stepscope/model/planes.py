@@ -20,7 +20,7 @@ class Line:
 
 @attrs.frozen
 class Plane:
-    """One device, or the host if `device` is None. It has the file's name for it, if any."""
+    """One device, or the host if `device` is None. `name` is the file's own, if it has one."""
 
     device: int | None
     lines: tuple[Line, ...] = ()

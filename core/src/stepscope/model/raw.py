@@ -10,29 +10,10 @@ import pandas as pd
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import CLASSIFICATION, among, codes, with_codes
 from stepscope.model.diagnostics import Diagnostic, occurred
-from stepscope.model.vocabulary import CATEGORIES, EventType
+from stepscope.model.vocabulary import KERNEL_TYPES
 
-# Each holds the names of its vocabulary's members, in lower case.
+# The columns in which the input may state its own classification, as names in lower case.
 GIVEN_COLUMNS = {column: f"given_{column}" for column in CLASSIFICATION}
-_KERNEL_TYPES = (*CATEGORIES["device_compute"], EventType.DEVICE_COLLECTIVES)
-
-
-def names_in(column: str) -> pd.Index:
-    return pd.Index([member.name.lower() for member in CLASSIFICATION[column]], dtype="str")
-
-
-def with_given_first(events: pd.DataFrame) -> pd.DataFrame:
-    """Put what was given in place of the plugins' answers, and drop types that no longer follow."""
-    for column in ("role", "family", "precision", "type"):
-        if (name := GIVEN_COLUMNS[column]) not in events:
-            continue
-        by_code = np.r_[names_in(column).get_indexer(events[name].cat.categories), -1]
-        given, own = by_code[codes(events, name)], codes(events, column)
-        changed = (given >= 0) & (given != own)
-        outdated = changed if column == "role" else changed & among(events, "type", _KERNEL_TYPES)
-        events = with_codes(events, "type", np.where(outdated, -1, codes(events, "type")))
-        events = with_codes(events, column, np.where(changed, given, own))
-    return events
 
 
 @attrs.frozen
@@ -70,3 +51,21 @@ class RawTrace:
     def args_of(self, rows: Iterable[int]) -> list[dict[str, Any]]:
         """Return all the args of the events in these rows. Ask for many at once."""
         return self.args.get(self.events["record"].to_numpy()[np.fromiter(rows, np.int64)])
+
+
+def names_in(column: str) -> pd.Index:
+    return pd.Index([member.name.lower() for member in CLASSIFICATION[column]], dtype="str")
+
+
+def with_given_first(events: pd.DataFrame) -> pd.DataFrame:
+    """Let the input's own classification outrank the plugins', and clear the types it outdates."""
+    for column in ("role", "family", "precision", "type"):
+        if (name := GIVEN_COLUMNS[column]) not in events:
+            continue
+        by_code = np.r_[names_in(column).get_indexer(events[name].cat.categories), -1]
+        given, own = by_code[codes(events, name)], codes(events, column)
+        changed = (given >= 0) & (given != own)
+        outdated = changed if column == "role" else changed & among(events, "type", KERNEL_TYPES)
+        events = with_codes(events, "type", np.where(outdated, -1, codes(events, "type")))
+        events = with_codes(events, column, np.where(changed, given, own))
+    return events

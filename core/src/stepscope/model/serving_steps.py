@@ -1,4 +1,4 @@
-"""What the markers of a serving engine say, and which work belongs to each."""
+"""The steps of a serving engine: each marker's batch, and the work that belongs to it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -33,11 +33,11 @@ def are_serving(names: "pd.Series[str]", batch_of: BatchOf) -> bool:
 
 
 def targets_of(names: "pd.Series[str]", batch_of: BatchOf) -> Ints:
-    """Return for each marker, in time order, the position of the one whose step it is part of.
+    """Return for each marker, in time order, the position of its step's main marker.
 
-    In speculative decoding, a draft model's passes are part of the target model's step. A
-    recording begins between two steps, so the drafts that it begins with tell how many come
-    before a step's own pass. The others come after it.
+    In speculative decoding, a draft model's passes belong to a step of the target model. A
+    recording begins between steps, so if it opens with n drafts, the n drafts before each target
+    pass belong to it. Other drafts belong to the target pass before them.
     """
     phases = {name: batch.phase for name in names.unique() if (batch := batch_of(name))}
     is_draft = np.array([phases.get(name, "").startswith("draft") for name in names], bool)
@@ -71,7 +71,7 @@ def with_later_launches(events: pd.DataFrame, marks: Spans) -> Spans:
 def _pauses(events: pd.DataFrame, marks: Spans, kernels: Ints) -> Ints:
     """Return when the server began each wait for a request.
 
-    A pause was the step's own if kernels of a tenth of its length follow before the next marker.
+    A gap is no such wait if kernels lasting a tenth of its length follow before the next marker.
     """
     spans, launch = spans_of(events), ints(events, "launch")
     kernels = kernels[np.argsort(spans.start[launch[kernels]], kind="stable")]

@@ -13,7 +13,7 @@ from stepscope.model.host_time import HostTime
 from stepscope.model.vocabulary import WORK_ROLES, EventType, Role
 from stepscope.spans.sets import Spans, sweep
 
-TRANSFER_TYPES = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_DEVICE, EventType.DEVICE_TO_HOST)
+_TRANSFER_TYPES = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_DEVICE, EventType.DEVICE_TO_HOST)
 
 
 class MarkerKind(StrEnum):
@@ -76,7 +76,7 @@ def _by_device(found: Mapping[int, Iterable[Collective]]) -> Mapping[int, tuple[
 
 
 def _by_direction(found: Mapping[EventType, Transfers]) -> Mapping[EventType, Transfers]:
-    return MappingProxyType({way: found.get(way, Transfers()) for way in TRANSFER_TYPES})
+    return MappingProxyType({way: found.get(way, Transfers()) for way in _TRANSFER_TYPES})
 
 
 @attrs.frozen(repr=False)
@@ -118,7 +118,7 @@ class StepDetails:
         return attrs.evolve(self, spans=spans)
 
     def combine(self, other: "StepDetails") -> "StepDetails":
-        """Add the same step from another device. The host's spans, which both hold, stay single."""
+        """Merge in the same step from another device. Host spans that both have count once."""
         return StepDetails(
             self.name or other.name,
             self.markers + other.markers,
@@ -127,7 +127,7 @@ class StepDetails:
                 device: self.collectives.get(device, ()) + other.collectives.get(device, ())
                 for device in {*self.collectives, *other.collectives}
             },
-            {way: self.transfers[way] + other.transfers[way] for way in TRANSFER_TYPES},
+            {way: self.transfers[way] + other.transfers[way] for way in _TRANSFER_TYPES},
         )
 
     def __repr__(self) -> str:
@@ -149,16 +149,6 @@ class StepDetails:
                     f"  {way.name} copies: {copies.count:,}, {copies.time_ns:,} ns, {size}"
                 )
         return "\n".join(lines)
-
-
-def _longest(markers: Iterable[StepMarker]) -> Span | None:
-    spans = (Span(marker.start_ns, marker.end_ns) for marker in markers)
-    return max(spans, key=lambda span: span.duration_ns, default=None)
-
-
-def _count_and_time(spans: Iterable[TypedSpan | Collective]) -> str:
-    durations = [span.end_ns - span.start_ns for span in spans]
-    return f"{len(durations):,}, {sum(durations):,} ns"
 
 
 class StepMap(Mapping[int, StepDetails]):
@@ -217,7 +207,7 @@ def assemble_steps(
 
 
 def device_markers(events: pd.DataFrame) -> pd.DataFrame:
-    """Return the `start_ns` and `end_ns` of the work of each `device` and `step`."""
+    """Return when the work of each `device` and `step` starts and ends."""
     work = events.loc[events["role"].isin(WORK_ROLES), ["device", "step", "start_ns", "end_ns"]]
     own = work.groupby(["device", "step"])
     return pd.concat([own["start_ns"].min(), own["end_ns"].max()], axis=1).reset_index()
@@ -238,7 +228,7 @@ def _details(name: str, events: pd.DataFrame, host_markers: pd.DataFrame) -> Ste
             int(kernels["device"].iloc[0]): map(Collective, *_times(kernels), kernels["name"])
             for _, kernels in collectives.groupby("device")
         },
-        {way: _transfers(copies[copies["type"] == way]) for way in TRANSFER_TYPES},
+        {way: _transfers(copies[copies["type"] == way]) for way in _TRANSFER_TYPES},
     )
 
 
@@ -249,3 +239,13 @@ def _times(table: pd.DataFrame) -> tuple[list[int], list[int]]:
 def _transfers(copies: pd.DataFrame) -> Transfers:
     size = None if copies["bytes"].hasnans else int(copies["bytes"].sum())
     return Transfers(len(copies), size, int((copies["end_ns"] - copies["start_ns"]).sum()))
+
+
+def _longest(markers: Iterable[StepMarker]) -> Span | None:
+    spans = (Span(marker.start_ns, marker.end_ns) for marker in markers)
+    return max(spans, key=lambda span: span.duration_ns, default=None)
+
+
+def _count_and_time(spans: Iterable[TypedSpan | Collective]) -> str:
+    durations = [span.end_ns - span.start_ns for span in spans]
+    return f"{len(durations):,}, {sum(durations):,} ns"

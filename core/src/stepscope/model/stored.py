@@ -16,16 +16,16 @@ FORMAT_VERSION = 1
 MANIFEST_KEY = "stepscopeExport"
 # In a trace's metadata, this holds the user's rules, in the form of a rules file.
 RULES_KEY = "stepscopeRules"
-# In the `distributedInfo` of a further replica, this holds the rank at which that replica starts.
+# In the `distributedInfo` of each replica but the first, this holds the replica's first rank.
 REPLICA_KEY = "stepscopeFirstRank"
 # In an XPlane export, this starts the name of each stat that holds a column.
 COLUMN_PREFIX = "stepscope."
-# In an XPlane export, this describes a stat whose text is the JSON of a list or the like.
+# In an XPlane export, a stat with this description holds JSON text, such as a list.
 JSON_STAT = "json"
 # The columns that every format has a place for, and those that are worked out again on reading.
 NATIVE_COLUMNS = ("start_ns", "end_ns", "name", "record")
 COMPUTED_COLUMNS = ("device", "role", "type", "family", "precision", "parent", "launch", "flow")
-# An edited trace stores these too. Links are the `row` of their target.
+# The export of an edited trace stores these too. A link holds the `row` of its target.
 EDITED_COLUMNS = ("role", "type", "family", "precision", "parent", "launch", "row")
 STEP_COLUMNS = {"step": "int64", "name": "str", "start_ns": "int64", "end_ns": "int64"}
 
@@ -45,13 +45,13 @@ class RankManifest:
     steps: list[tuple[int, str, int, int]]
     markers: list[tuple[int, str, int, int, str]]
     edited: bool = False
-    # Where an export lacks this, its steps are judged when it is read.
+    # If an export lacks this list, its incomplete steps are found when it is read.
     incomplete_steps: list[int] | None = None
 
 
 @attrs.frozen
 class Manifest:
-    """The times of all events in the file count from `base_time_ns`."""
+    """What an export says of itself and its ranks. Event times count from `base_time_ns`."""
 
     version: int
     base_time_ns: int

@@ -18,12 +18,12 @@ from stepscope.model.columns import among
 from stepscope.spans.sets import Ints, Mask
 
 _PLAIN = "value"
-# One word, several, or several that each have a meaning.
+# A plugin's words for a term: one, several, or a mapping from each word to its meaning.
 Words = str | Iterable[str] | Mapping[str, str | int | None]
 
 
 class Term(StrEnum):
-    """The words of `..._ARGS` and `..._SIZES` are exact names. All others are patterns."""
+    """A thing to recognise. `..._ARGS` and `..._SIZES` take exact names, the others patterns."""
 
     NUMBERED_STEP = auto()
     DERIVED_LINE = auto()
@@ -99,21 +99,8 @@ class Term(StrEnum):
     MESSAGE_SIZES = auto()
 
 
+# The patterns of these terms must have a capturing group.
 _GROUPED = (Term.FRAME_PATH, Term.TRANSFORMED_SCOPE, Term.DEVICE_ALLOCATOR, Term.PEER_IN_NAME)
-
-
-def with_meanings(term: Term, words: Words) -> dict[str, Any]:
-    """Return each word with its meaning or None. Raise if a word is not fit for the term."""
-    listed = [words] if isinstance(words, str) else words
-    found = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
-    for word, meaning in found.items():
-        if not (isinstance(word, str) and isinstance(meaning, str | int | None)):
-            raise TypeError(f"{term.name} takes text, not {word!r:.60}: {meaning!r:.60}")
-        if term.endswith("_sizes") and not isinstance(meaning, int):
-            raise TypeError(f"{term.name} takes a number of bytes for {word!r}")
-        if not term.endswith(("_args", "_sizes")) and re.compile(word).groups < (term in _GROUPED):
-            raise ValueError(f"{term.name} needs a group in {word!r}")
-    return found
 
 
 @attrs.frozen(eq=False)
@@ -144,20 +131,34 @@ class Terms:
         return among(table, "name", (name for one in searches for name in filter(one, names)))
 
     def value(self, term: Term, args: Args) -> Any:
-        """Return the first of the term's args that an event has, or None."""
+        """Return the value of the first of the term's args that is in `args`, or None."""
         return next((args[key] for key in self[term] if key in args), None)
 
     def read(self, term: Term, args: Args) -> Args:
-        """Return those of the term's args that an event has, each under its meaning."""
+        """Return the term's args that are in `args`, each keyed by its meaning."""
         return {field: args[key] for key, field in reversed([*self[term].items()]) if key in args}
 
     def distinct(
         self, term: Term, store: ArgStore, records: Ints, fields: Sequence[str] = (_PLAIN,)
     ) -> tuple[Ints, pd.DataFrame]:
-        """As `ArgStore.distinct`, with a column for each meaning, or else one, `value`."""
+        """Like `ArgStore.distinct` for the term's args, with a column per meaning in `fields`."""
         row, values = store.distinct(records, list(self[term]))
         table = pd.DataFrame(np.full((len(values), len(fields)), None), columns=list(fields))
         for key, field in reversed([*self[term].items()]):
             if (column := field or _PLAIN) in fields:
                 table[column] = values[key].where(values[key].notna(), table[column])
         return row, table
+
+
+def with_meanings(term: Term, words: Words) -> dict[str, Any]:
+    """Return each word with its meaning or None. Raise if a word is not fit for the term."""
+    listed = [words] if isinstance(words, str) else words
+    found = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
+    for word, meaning in found.items():
+        if not (isinstance(word, str) and isinstance(meaning, str | int | None)):
+            raise TypeError(f"{term.name} takes text, not {word!r:.60}: {meaning!r:.60}")
+        if term.endswith("_sizes") and not isinstance(meaning, int):
+            raise TypeError(f"{term.name} takes a number of bytes for {word!r}")
+        if not term.endswith(("_args", "_sizes")) and re.compile(word).groups < (term in _GROUPED):
+            raise ValueError(f"{term.name} needs a group in {word!r}")
+    return found

@@ -23,44 +23,9 @@ from stepscope.support.markup import render
 TEMPLATES = Path(__file__).parent
 
 
-def context_of(
-    events: pd.DataFrame, left_out: Mask, windows: Spans, planes: tuple[Plane, ...]
-) -> tuple[list[Columns], tuple[Plane, ...]]:
-    """Return what was active in the windows among the events left out, as spans of a type.
-
-    A host that runs ahead is already in the next step while the device finishes this one.
-    """
-    spans, types = spans_of(events), ints(events, "type")
-    typed = np.flatnonzero(left_out & (types > 0))
-    typed = typed[windows.covered_within(spans[typed]) > 0]
-    rows, spans = HostTime.of(events).pieces(typed)
-    parts = []
-    for device in dict.fromkeys(plane.device for plane in planes):
-        if not (here := on_device(events, device)[rows]).any():
-            continue
-        flat, winner = sweep(spans[here], types[rows[here]])
-        flat, winner = flat[winner != GAP], winner[winner != GAP]
-        line = Line(next_line_id(planes), "Other steps")
-        planes = with_line(planes, device, line)
-        table = pd.DataFrame(
-            {
-                "start_ns": flat.start.clip(min=windows.start.min()),
-                "end_ns": flat.end.clip(max=windows.end.max()),
-                "name": pd.Series(winner).map({one.value: one.name for one in EventType}),
-                "category": CONTEXT,
-                "line": line.id,
-                "device": device,
-                "role": Role.CONTEXT.value,
-                "type": winner,
-            }
-        )
-        parts.append(dict(table.items()))
-    return parts, planes
-
-
 @attrs.frozen(eq=False)
 class LoadedWith:
-    """The plugins that loaded a trace. They stay behind when it is pickled."""
+    """The plugins that loaded a trace. Pickling drops them: it gives None."""
 
     hooks: Any
 
@@ -101,9 +66,8 @@ class Trace:
         )
 
     def _repr_html_(self) -> str:
-        return render(
-            TEMPLATES, "trace.html", trace=self, lines=self._events["line"].value_counts()
-        )
+        lines = self._events["line"].value_counts()
+        return render(TEMPLATES, "trace.html", trace=self, lines=lines)
 
     @property
     def events(self) -> pd.DataFrame:
@@ -122,18 +86,18 @@ class Trace:
 
     @property
     def counted_devices(self) -> tuple[int, ...]:
-        """Those that count in a mean: all but the ones that did almost nothing."""
+        """The devices that count in a mean: all but those that did almost nothing."""
         idle = idle_devices(self._events, self.devices)
         return tuple(device for device in self.devices if device not in idle)
 
     @property
     def is_aggregated(self) -> bool:
-        """Whether it holds totals by call path, and so has no real times."""
+        """Whether the trace holds totals by call path, and so has no real times."""
         return "occurrences" in self._events
 
     @property
     def is_as_recorded(self) -> bool:
-        """Whether it is from the profiler's own file, and unchanged by the algebra."""
+        """Whether the trace is from the profiler's own file, and unchanged by the algebra."""
         return not (self.edited or self.exported)
 
     @property
@@ -162,8 +126,7 @@ class Trace:
         return None
 
     def may_start_early(self, device: int, call: str | None) -> bool:
-        """Return whether a kernel that this call launches may start before the one ahead of it
-        on its stream has ended. `call` is None if the launch is not recorded."""
+        """Whether kernels from `call` (None if unrecorded) may overlap the one ahead of them."""
         return False
 
     def recorded_peaks(self, device: int) -> dict[str, float]:
@@ -198,7 +161,7 @@ class Trace:
         """Return a trace of the steps with `start <= step < stop`, and their events."""
         kept = in_step_range(self._events, start, stop).to_numpy(bool)
         steps = self._steps[in_step_range(self._steps, start, stop)].reset_index(drop=True)
-        context, planes = context_of(self._events, ~kept, spans_of(steps), self.planes)
+        context, planes = _context_of(self._events, ~kept, spans_of(steps), self.planes)
         own = take(self._events, np.flatnonzero(kept))
         return attrs.evolve(
             self,
@@ -225,3 +188,38 @@ def in_step_range(table: pd.DataFrame, start: int | None, stop: int | None) -> "
     if stop is not None:
         selected &= step < stop
     return selected
+
+
+def _context_of(
+    events: pd.DataFrame, left_out: Mask, windows: Spans, planes: tuple[Plane, ...]
+) -> tuple[list[Columns], tuple[Plane, ...]]:
+    """Return typed spans for what the events left out did in the windows, and the new planes.
+
+    They matter as a host that runs ahead is in the next step while the device finishes this one.
+    """
+    spans, types = spans_of(events), ints(events, "type")
+    typed = np.flatnonzero(left_out & (types > 0))
+    typed = typed[windows.covered_within(spans[typed]) > 0]
+    rows, spans = HostTime.of(events).pieces(typed)
+    parts = []
+    for device in dict.fromkeys(plane.device for plane in planes):
+        if not (here := on_device(events, device)[rows]).any():
+            continue
+        flat, winner = sweep(spans[here], types[rows[here]])
+        flat, winner = flat[winner != GAP], winner[winner != GAP]
+        line = Line(next_line_id(planes), "Other steps")
+        planes = with_line(planes, device, line)
+        table = pd.DataFrame(
+            {
+                "start_ns": flat.start.clip(min=windows.start.min()),
+                "end_ns": flat.end.clip(max=windows.end.max()),
+                "name": pd.Series(winner).map({one.value: one.name for one in EventType}),
+                "category": CONTEXT,
+                "line": line.id,
+                "device": device,
+                "role": Role.CONTEXT.value,
+                "type": winner,
+            }
+        )
+        parts.append(dict(table.items()))
+    return parts, planes

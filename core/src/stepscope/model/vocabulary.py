@@ -2,11 +2,11 @@
 
 from enum import IntEnum, StrEnum, auto
 
-CONTEXT = "other_steps"  # the category of that role
+CONTEXT = "other_steps"  # the category of the events with Role.CONTEXT
 
 
 class EventType(IntEnum):
-    """The value is the priority: where events overlap, the instant goes to the highest."""
+    """How time is spent. Where events overlap, the type with the highest value gets the time."""
 
     UNKNOWN_TIME = 0
     HOST_COMPUTE = 10
@@ -46,6 +46,7 @@ CATEGORIES = {
     "other": (EventType.UNKNOWN_TIME,),
 }
 
+KERNEL_TYPES = (*CATEGORIES["device_compute"], EventType.DEVICE_COLLECTIVES)
 WITH_THE_HOST = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_HOST, EventType.HOST_TO_HOST)
 
 

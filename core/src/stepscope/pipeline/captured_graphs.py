@@ -1,4 +1,4 @@
-"""Gives the work of replayed graphs the calls under which it was captured."""
+"""Gives the kernels of a replayed graph their operators, from a trace of the graph's capture."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,12 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore, records_of
-from stepscope.model.captured_calls import (
-    CAPTURED_CALLS,
-    CapturedCall,
-    as_text,
-    template_of,
-)
+from stepscope.model.captured_calls import CAPTURED_CALLS, CapturedCall, as_text, template_of
 from stepscope.model.columns import (
     among,
     codes,
@@ -44,21 +39,16 @@ from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 _INPUTS = ["input_shapes", "input_types"]
-
+# The diagnostics that depend on which captures are given.
 CODES = ("graph_replay", "capture_mismatch", "capture_unverified")
-_TAKEN_OVER = {
-    CAPTURED_CALLS: "calls",
-    "input_shapes": "input_shapes",
-    "input_types": "input_types",
-}
 
 
 @attrs.frozen(eq=False)
 class CapturedGraph:
-    """`launches` are in order. Each tells if it `is_kernel`, the `kernel` if that is known, its
-    `calls` as text, and the row, name, family and inputs of its innermost `operator`.
+    """One graph's launches, in order. If it `forks`, its branches may run in any order.
 
-    A graph that `forks` has branches that may run in any order.
+    A launch has `is_kernel`, the `kernel` name if known, its call stack as text, and the row, name,
+    family and inputs of its innermost `operator`.
     """
 
     launches: pd.DataFrame
@@ -73,7 +63,12 @@ class GraphCapture:
     damage: tuple[Diagnostic, ...] = ()
 
 
+class _MismatchError(Exception):
+    """A replay fits no captured graph. The text says why, and ends a diagnostic's message."""
+
+
 def capture_of(trace: Trace) -> GraphCapture:
+    """Return the graphs that were captured while this trace was recorded."""
     events = trace.events
     start_ns = ints(events, "start_ns")
     operator = nearest(ints(events, "parent"), has_role(events, *OPERATOR_ROLES))
@@ -105,7 +100,7 @@ def _capturing(events: pd.DataFrame) -> list[tuple[int, int]]:
 
 
 def _recorded(trace: Trace, inside: Mask) -> pd.DataFrame:
-    """Any thread may launch into a graph. A launch that had work of its own went elsewhere."""
+    """Return a capture's launches, from any thread. A launch that ran work was not captured."""
     events = trace.events
     is_launch = has_role(events, *LAUNCH_ROLES)
     outermost = is_launch & ~holds_at(is_launch, ints(events, "parent"))
@@ -119,8 +114,9 @@ def _recorded(trace: Trace, inside: Mask) -> pd.DataFrame:
 
 
 def _as_in_the_warm_up(events: pd.DataFrame, inside: Mask, operator: Ints) -> pd.DataFrame:
-    """Some profilers record no launch during a capture. An operator is then expected to run
-    the work that it last ran with the same inputs, which the kernels' names will prove or refute.
+    """Guess the launches of a capture in which the profiler recorded none.
+
+    Each operator is taken to launch what it last did with the same inputs. Names are checked later.
     """
     keys = ["name", *_INPUTS]
     of_work = follow(operator, ints(events, "launch"))
@@ -146,11 +142,10 @@ def _described(trace: Trace, launches: pd.DataFrame, inside: Mask, operator: Int
         kept = {key: args[key] for key in keys if key in args}
         call_of[row] = msgspec.convert({"id": row, **known, "args": kept}, CapturedCall)
     own = np.where(holds_at(inside, operator[rows]), operator[rows], NO_LINK)
-    of_operator = (
-        events[["name", "family", *_INPUTS]].reindex(own).astype("str").reset_index(drop=True)
-    )
+    of_operator = events[["name", "family", *_INPUTS]].reindex(own).astype("str")
     texts = [as_text([call_of[row] for row in chain]) for chain in chains]
-    return launches.join(of_operator).assign(operator=own, calls=texts)
+    launches = launches.join(of_operator.reset_index(drop=True))
+    return launches.assign(operator=own, **{CAPTURED_CALLS: texts})
 
 
 def _chains(trace: Trace, rows: Ints, inside: Mask) -> list[list[int]]:
@@ -173,19 +168,91 @@ def _chains(trace: Trace, rows: Ints, inside: Mask) -> list[list[int]]:
     ]
 
 
-class MismatchError(Exception):
-    """Its text completes a diagnostic."""
+def with_captures(
+    events: pd.DataFrame, args: ArgStore, captures: Sequence[GraphCapture], rank: int, terms: Terms
+) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    """Give replayed work the calls and inputs of its captured launches."""
+    # Ranks may capture different graphs, so prefer this rank's own.
+    captures = [one for one in captures if one.rank == rank] or captures
+    graphs = [graph for capture in captures for graph in capture.graphs]
+    forks = any(graph.forks for graph in graphs)
+    replays = _replays(events, args, list(terms[Term.GRAPH_NODE_ARGS]) if forks else [])
+    matched: list[pd.DataFrame] = []
+    position = np.full(len(events), NO_LINK)
+    reasons, unmatched, unverified = [], 0, 0
+    for rows in replays:
+        try:
+            launches = _match(events.iloc[rows[0]], args, graphs, terms)
+        except _MismatchError as error:
+            reasons.append(str(error))
+            unmatched += len(rows)
+        else:
+            position[rows] = sum(map(len, matched)) + np.arange(len(launches))
+            matched.append(launches)
+            unverified += 0 if launches["kernel"].notna().any() else len(rows)
+    if matched:
+        found = pd.concat(matched)
+        for column in (CAPTURED_CALLS, *_INPUTS):
+            texts = texts_at(position, found[column])
+            events = events.assign(**{column: first_present(texts, events.get(column, texts))})
+    files = ", ".join(dict.fromkeys(one.source for one in captures))
+    return events, [
+        *(found for one in captures for found in one.damage),
+        Diagnostic(
+            "capture_mismatch",
+            unmatched if replays else 1,
+            f"Replays do not match {files}, and get no operators from it: "
+            f"{reasons[0] if reasons else 'the trace replays no graph'}.",
+        ),
+        Diagnostic(
+            "capture_unverified",
+            unverified,
+            "Replays match their capture in the number and kinds of their work, but it names no "
+            "kernels to check. A capture at another batch size would match too, with wrong shapes.",
+        ),
+    ]
 
 
-def match(
+def with_captured_families(events: pd.DataFrame) -> pd.DataFrame:
+    """Give a replayed kernel with no family the nearest one in its captured call stack."""
+    family = codes(events, "family").copy()
+    is_replayed = present(events, CAPTURED_CALLS) & has_role(events, Role.KERNEL)
+    rows = np.flatnonzero(is_replayed & (family < 0))
+    if not len(rows):
+        return events
+    template = template_of(events[CAPTURED_CALLS].cat.categories, with_modules=False)
+    of_call = codes_for("family", template.calls["family"])
+    leaf = template.leaves[codes(events, CAPTURED_CALLS)[rows]]
+    family[rows] = follow(of_call, follow(nearest(template.parent, of_call >= 0), leaf))
+    return with_codes(events, "family", family)
+
+
+def _replays(events: pd.DataFrame, args: ArgStore, node_args: list[str]) -> list[Ints]:
+    """Group the replays that ran the same work in one order. A group is a matrix of event rows."""
+    launch = ints(events, "launch")
+    is_replayed = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch)
+    rows = np.flatnonzero(is_replayed & has_role(events, *WORK_ROLES))
+    spans = spans_of(events)[rows]
+    rows = rows[np.lexsort((spans.end, spans.start, launch[rows]))]
+    kinds = codes(events, "name").astype(np.int64)
+    if node_args:
+        node, _ = args.distinct(ints(events, "record")[rows], node_args)
+        kinds[rows] += node.astype(np.int64) << 32
+    alike: dict[bytes, list[Ints]] = {}
+    for replay in np.split(rows, np.flatnonzero(np.diff(launch[rows])) + 1) if len(rows) else ():
+        alike.setdefault(kinds[replay].tobytes(), []).append(replay)
+    return [np.array(replays) for replays in alike.values()]
+
+
+def _match(
     work: pd.DataFrame, args: ArgStore, graphs: Sequence[CapturedGraph], terms: Terms
 ) -> pd.DataFrame:
-    """Return the captured launch of each piece of work, which is in order of its start."""
+    """Return the captured launch of each event of one replay. `work` is in order of start."""
     if not graphs:
-        raise MismatchError("it has no launches between the begin and the end of a capture")
+        raise _MismatchError("it has no launches between the begin and the end of a capture")
     if not (candidates := [graph for graph in graphs if len(graph.launches) == len(work)]):
         nearest = min((len(graph.launches) for graph in graphs), key=lambda n: abs(n - len(work)))
-        raise MismatchError(
+        raise _MismatchError(
             f"a replay has {len(work):,} device events, and the nearest graph {nearest:,} launches"
         )
     fits, errors = [], []
@@ -194,15 +261,13 @@ def match(
             launches = graph.launches.iloc[_order(work, args, graph, terms)]
             _verify(work, launches, terms)
             fits.append(launches)
-        except MismatchError as error:
+        except _MismatchError as error:
             errors.append(error)
     if not fits:
         raise errors[0]
-    first, *others = (
-        one[["name", "input_shapes", "input_types"]].reset_index(drop=True) for one in fits
-    )
+    first, *others = (one[["name", *_INPUTS]].reset_index(drop=True) for one in fits)
     if not all(map(first.equals, others)):
-        raise MismatchError(
+        raise _MismatchError(
             f"{len(fits)} graphs with different operators or inputs fit one replay, so give only "
             "the capture of the one that ran"
         )
@@ -210,14 +275,14 @@ def match(
 
 
 def _order(work: pd.DataFrame, args: ArgStore, graph: CapturedGraph, terms: Terms) -> Ints:
-    """The branches of a graph need not start in the order in which they were captured."""
+    """Return the position in the capture of each replayed event. Branches may change the order."""
     if not graph.forks:
         return np.arange(len(work))
     nodes = [terms.value(Term.GRAPH_NODE_ARGS, one) for one in args.get(ints(work, "record"))]
     if all(isinstance(node, int) for node in nodes) and len(set(nodes)) == len(nodes):
         return np.argsort(np.argsort(np.array(nodes, object)))
     if graph.launches["kernel"].isna().all():
-        raise MismatchError(
+        raise _MismatchError(
             "the graph has branches, and neither node ids nor kernel names tell their order"
         )
     # The n-th kernel of a name is that name's n-th launch.
@@ -240,7 +305,7 @@ def _verify(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
         first = int(wrong.argmax())
         kind = "a kernel" if launches["is_kernel"].iloc[first] else "a copy or fill"
         expected = kind if pd.isna(name := captured.iloc[first]) else f"{name!r:.80}"
-        raise MismatchError(
+        raise _MismatchError(
             f"device event {first + 1} of a replay is {names[first]!r:.80}, where the capture has "
             f"{expected}"
         )
@@ -249,13 +314,14 @@ def _verify(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
 
 
 def _verify_families(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
-    """A few products do run as plain kernels, such as those of vectors."""
+    """Raise if too many kernels, matched without names, do not suit their operator's family."""
     is_matrix = among(work, "family", MATRIX_FAMILIES)
     is_plain = present(work, "family") & ~is_matrix
+    # A few products, such as those of vectors, do run as plain kernels.
     products = launches.assign(is_plain=is_plain)
     products = products[products["family"].isin([Family.MATMUL, Family.CONVOLUTION])]
     if (share := products.groupby("operator")["is_plain"].all().mean()) > 0.25:
-        raise MismatchError(
+        raise _MismatchError(
             f"{share:.0%} of its matrix products and convolutions would get no kernel of that kind"
         )
     is_heavy = is_matrix | among(work, "family", [Family.COLLECTIVE])
@@ -266,81 +332,4 @@ def _verify_families(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -
     if (is_heavy & misplaced).sum() > 0.1 * is_heavy.sum():
         first = int((is_heavy & misplaced).argmax())
         kernel, operator = work["name"].iloc[first], launches["name"].iloc[first]
-        raise MismatchError(f"the kernel {kernel!r:.80} would go to {operator!r:.80}")
-
-
-def with_captures(
-    events: pd.DataFrame, args: ArgStore, captures: Sequence[GraphCapture], rank: int, terms: Terms
-) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    """Ranks may differ, so a rank's own captures are taken if there are any."""
-    captures = [one for one in captures if one.rank == rank] or captures
-    graphs = [graph for capture in captures for graph in capture.graphs]
-    forks = any(graph.forks for graph in graphs)
-    replays = _replays(events, args, list(terms[Term.GRAPH_NODE_ARGS]) if forks else [])
-    matched: list[pd.DataFrame] = []
-    position = np.full(len(events), NO_LINK)
-    reasons, unmatched, unverified = [], 0, 0
-    for rows in replays:
-        try:
-            launches = match(events.iloc[rows[0]], args, graphs, terms)
-        except MismatchError as error:
-            reasons.append(str(error))
-            unmatched += len(rows)
-        else:
-            position[rows] = sum(map(len, matched)) + np.arange(len(launches))
-            matched.append(launches)
-            unverified += 0 if launches["kernel"].notna().any() else len(rows)
-    if matched:
-        found = pd.concat(matched)
-        for column, source in _TAKEN_OVER.items():
-            texts = texts_at(position, found[source])
-            events = events.assign(**{column: first_present(texts, events.get(column, texts))})
-    files = ", ".join(dict.fromkeys(one.source for one in captures))
-    return events, [
-        *(found for one in captures for found in one.damage),
-        Diagnostic(
-            "capture_mismatch",
-            unmatched if replays else 1,
-            f"Replays do not match {files}, and get no operators from it: "
-            f"{reasons[0] if reasons else 'the trace replays no graph'}.",
-        ),
-        Diagnostic(
-            "capture_unverified",
-            unverified,
-            "Replays match their capture in the number and kinds of their work, but it names no "
-            "kernels to check. A capture at another batch size would match too, with wrong shapes.",
-        ),
-    ]
-
-
-def with_captured_families(events: pd.DataFrame) -> pd.DataFrame:
-    """A replayed kernel that no rule knows takes the family of its nearest captured call."""
-    family = codes(events, "family").copy()
-    rows = np.flatnonzero(
-        present(events, CAPTURED_CALLS) & has_role(events, Role.KERNEL) & (family < 0)
-    )
-    if not len(rows):
-        return events
-    template = template_of(events[CAPTURED_CALLS].cat.categories, with_modules=False)
-    of_call = codes_for("family", template.calls["family"])
-    leaf = template.leaves[codes(events, CAPTURED_CALLS)[rows]]
-    family[rows] = follow(of_call, follow(nearest(template.parent, of_call >= 0), leaf))
-    return with_codes(events, "family", family)
-
-
-def _replays(events: pd.DataFrame, args: ArgStore, node_args: list[str]) -> list[Ints]:
-    """Return for each distinct order of work its replays, as a matrix of rows."""
-    launch = ints(events, "launch")
-    is_replayed = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch)
-    rows = np.flatnonzero(is_replayed & has_role(events, *WORK_ROLES))
-    rows = rows[
-        np.lexsort((ints(events, "end_ns")[rows], ints(events, "start_ns")[rows], launch[rows]))
-    ]
-    kinds = codes(events, "name").astype(np.int64)
-    if node_args:
-        node, _ = args.distinct(ints(events, "record")[rows], node_args)
-        kinds[rows] += node.astype(np.int64) << 32
-    alike: dict[bytes, list[Ints]] = {}
-    for replay in np.split(rows, np.flatnonzero(np.diff(launch[rows])) + 1) if len(rows) else ():
-        alike.setdefault(kinds[replay].tobytes(), []).append(replay)
-    return [np.array(replays) for replays in alike.values()]
+        raise _MismatchError(f"the kernel {kernel!r:.80} would go to {operator!r:.80}")

@@ -1,4 +1,4 @@
-"""Says which of the data that only some tables need was not recorded."""
+"""The diagnostics of a finished trace: what was not recorded, linked, classified or in a step."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from stepscope.hooks.manager import GENERIC
 from stepscope.model.args import ArgStore
 from stepscope.model.captured_calls import CAPTURED_CALLS
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
-from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.names import has_call_stacks, names_its_op
 from stepscope.model.terms import Term, Terms
@@ -51,13 +51,40 @@ def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagno
     ]
 
 
+def optional_data(events: pd.DataFrame, args: ArgStore, terms: Terms) -> list[Diagnostic]:
+    is_memory = has_role(events, Role.MEMORY)
+    return [
+        Diagnostic(
+            "no_stacks",
+            not (has_role(events, Role.PYTHON_FRAME).any() or has_call_stacks(events, args, terms)),
+            "Python stacks were not recorded, so no source line is known.",
+            warning=False,
+        ),
+        Diagnostic(
+            "no_memory_events", not is_memory.any(), "Allocations were not recorded.", warning=False
+        ),
+        Diagnostic(
+            "no_counters",
+            not has_role(events, Role.COUNTER).any(),
+            "Hardware counters were not recorded.",
+            warning=False,
+        ),
+        Diagnostic(
+            "out_of_memory",
+            is_memory.any() and (is_memory & terms.rows(events, Term.OUT_OF_MEMORY)).sum(),
+            "Allocations failed for lack of memory. They count in no total.",
+            warning=False,
+        ),
+    ]
+
+
 def _not_recorded(events: pd.DataFrame, is_work: Mask, vendor: str) -> list[Diagnostic]:
     is_operator = has_role(events, *OPERATOR_ROLES)
     launches = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH).any()
     unknown_work = _off_the_threads(events) if vendor == GENERIC and not is_work.any() else 0
     return [
         Diagnostic(
-            "unknown_device_work",
+            UNKNOWN_DEVICE_WORK,
             unknown_work,
             "Events that no rule knows lie on lines of their own, and may be a device's work. So "
             "device time is not known, these results cover the host only, and no finding is given.",
@@ -177,30 +204,3 @@ def _share(events: pd.DataFrame, part: Mask, whole: Mask) -> str:
     part_ns, whole_ns = (np.sum(spans.end[rows] - spans.start[rows]) for rows in (part, whole))
     share = part_ns / max(whole_ns, 1)
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"
-
-
-def optional_data(events: pd.DataFrame, args: ArgStore, terms: Terms) -> list[Diagnostic]:
-    is_memory = has_role(events, Role.MEMORY)
-    return [
-        Diagnostic(
-            "no_stacks",
-            not (has_role(events, Role.PYTHON_FRAME).any() or has_call_stacks(events, args, terms)),
-            "Python stacks were not recorded, so no source line is known.",
-            warning=False,
-        ),
-        Diagnostic(
-            "no_memory_events", not is_memory.any(), "Allocations were not recorded.", warning=False
-        ),
-        Diagnostic(
-            "no_counters",
-            not has_role(events, Role.COUNTER).any(),
-            "Hardware counters were not recorded.",
-            warning=False,
-        ),
-        Diagnostic(
-            "out_of_memory",
-            is_memory.any() and (is_memory & terms.rows(events, Term.OUT_OF_MEMORY)).sum(),
-            "Allocations failed for lack of memory. They count in no total.",
-            warning=False,
-        ),
-    ]

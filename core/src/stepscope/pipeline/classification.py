@@ -37,9 +37,9 @@ from stepscope.model.raw import RawTrace, with_given_first
 from stepscope.model.stored import RULES_KEY
 from stepscope.model.vocabulary import (
     CALL_ROLES,
-    CATEGORIES,
     DEVICE_ROLES,
     HOST_ROLES,
+    KERNEL_TYPES,
     TREE_ROLES,
     WORK_ROLES,
     EventType,
@@ -50,18 +50,13 @@ from stepscope.support.errors import PluginError
 from stepscope.support.wording import listed
 
 _SCOPES = tuple(role for role in TREE_ROLES if role not in CALL_ROLES)
-_KERNEL_TYPES = (*CATEGORIES["device_compute"], EventType.DEVICE_COLLECTIVES)
 _EITHER_SIDE = (EventType.HOST_TO_DEVICE, EventType.HOST_TO_HOST, EventType.UNKNOWN_TIME)
 
 SymbolResolver = Callable[[str, str], str | None]
 
 
-def distinct_kinds(events: pd.DataFrame) -> pd.DataFrame:
-    return _factorize(events)[1]
-
-
 def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.DataFrame:
-    """Add the classification columns. For each, the first of `plugins` to answer counts."""
+    """Add the classification columns from `plugins`. For each, the first answer counts."""
     kind_of_event, kinds = _factorize(events)
     answers = hooks.classify_events(kinds, plugins)
     columns = {}
@@ -74,10 +69,14 @@ def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.D
     return with_given_first(events.assign(**columns))
 
 
+def distinct_kinds(events: pd.DataFrame) -> pd.DataFrame:
+    return _factorize(events)[1]
+
+
 def with_families_of_ops(
     events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]
 ) -> pd.DataFrame:
-    """Give a kernel that names its own op the family of that op, unless it has one."""
+    """Give each kernel that has no family, but names its op, the family of that op."""
     family = codes(events, "family").copy()
     rows = np.flatnonzero(has_role(events, Role.KERNEL) & names_its_op(events) & (family < 0))
     if not len(rows):
@@ -85,6 +84,19 @@ def with_families_of_ops(
     ops = pd.DataFrame({"name": op_types(events).array.take(rows), "category": "cpu_op"})
     family[rows] = codes(classify(ops.astype("category"), hooks, plugins), "family")
     return with_codes(events, "family", family)
+
+
+def resolve_symbols(events: pd.DataFrame, resolver: SymbolResolver) -> pd.DataFrame:
+    """Set `framework_op` from the resolver, asked once per module and op. None keeps the name."""
+    if "xla_op" not in events:
+        return events
+    resolved = mapped_pairs(
+        events["xla_module"],
+        events["xla_op"],
+        lambda module, op: [resolver(without_program_id(module), innermost(op))],
+        ["name"],
+    )
+    return events.assign(framework_op=first_present(resolved["name"], events["framework_op"]))
 
 
 def _factorize(events: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
@@ -115,10 +127,7 @@ def with_user_rules(
     stored: Sequence[UserRule],
     is_edited: bool,
 ) -> tuple[pd.DataFrame, RawTrace]:
-    """Apply the rules given, and then those `stored` in an export.
-
-    They all join the metadata, so that an export of this trace keeps them.
-    """
+    """Apply the rules given and then an export's own, and keep all in the metadata for exports."""
     rules = [*given, *stored]
     if not rules:
         return events, raw
@@ -147,7 +156,7 @@ def with_user_rules(
 def _apply(
     events: pd.DataFrame, rules: Sequence[UserRule], *, keep_types: bool
 ) -> tuple[pd.DataFrame, list[list[str]]]:
-    """For each field the first match wins. Also tell, for each rule, what of it was no use."""
+    """Apply the rules, the first match winning per field. Also list each rule's unused parts."""
     matches = [_matches(events, rule) for rule in rules]
     decided = [False] * len(rules)
     idle: list[list[str]] = [[] for _ in rules]
@@ -167,9 +176,9 @@ def _apply(
         changed[column] = values != codes(events, column)
         events = with_codes(events, column, values)
 
-    # A type that followed from what has changed must follow again.
+    # Clear the types that followed from a role, family or precision that has now changed.
     recomputed = changed["family"] | changed["precision"] | (not keep_types)
-    outdated = changed["role"] | (recomputed & among(events, "type", _KERNEL_TYPES))
+    outdated = changed["role"] | (recomputed & among(events, "type", KERNEL_TYPES))
     types = np.where(outdated & ~given["type"], -1, codes(events, "type"))
     unused = [idle[n] if decided[n] else [rule.label] for n, rule in enumerate(rules)]
     return with_codes(events, "type", types), unused
@@ -181,16 +190,15 @@ def _matches(events: pd.DataFrame, rule: UserRule) -> Mask:
         rows &= matching(events, "name", rule.name)
     if rule.category:
         categories = events["category"].cat.categories
-        rows &= among(
-            events, "category", (one for one in categories if rule.category.fullmatch(one))
-        )
+        wanted = [one for one in categories if rule.category.fullmatch(one)]
+        rows &= among(events, "category", wanted)
     return rows
 
 
 def _in_scope(events: pd.DataFrame, rule: UserRule, column: str, answer: Enum) -> Mask:
-    """One name may be a host annotation, its copy on a stream, a Python frame and a kernel.
+    """Return the events for which a rule's answer makes sense.
 
-    An answer goes only to those for which it makes sense, or it would double or move work.
+    An annotation, its copy on a stream and a kernel may share a name, and must not all become work.
     """
     if column == "precision":
         return has_role(events, Role.KERNEL)
@@ -212,7 +220,7 @@ def _in_scope(events: pd.DataFrame, rule: UserRule, column: str, answer: Enum) -
 
 
 def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
-    """Add the `device` column, and give each plane lines of its own. Only work makes a device."""
+    """Add the `device` column, and return the planes. A process is a device only if it has work."""
     lines, raw_line = raw.lines, ints(events, "line")
     working = np.unique(raw_line[has_role(events, *WORK_ROLES)])
     device_of = _number_devices({lines[line].process for line in working})
@@ -229,14 +237,14 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
         found[line.process if on_device else None].append(Line(number, name, thread=line.thread))
     planes = []
     for process in (None, *sorted(device_of, key=device_of.__getitem__)):
-        plane = Plane(None if process is None else device_of[process], tuple(found[process]))
-        planes.append(attrs.evolve(plane, name=raw.plane_names.get(process, plane.name)))
+        own = None if process is None else device_of[process]
+        planes.append(Plane(own, tuple(found[process]), raw.plane_names.get(process, "")))
     placed = events.assign(line=line_id, device=nullable(device, device == NO_LINK))
     return _with_processes(placed, raw, raw_line), tuple(planes)
 
 
 def _with_processes(events: pd.DataFrame, raw: RawTrace, raw_line: Ints) -> pd.DataFrame:
-    """The host's plane does not tell processes apart, but their ids mean nothing to each other."""
+    """Add each call's process if there are several, as each has its own correlation ids."""
     is_call = has_role(events, *CALL_ROLES)
     numbers, _ = pd.factorize(pd.Index([line.process for line in raw.lines], dtype=object))
     if len(pd.unique(numbers[raw_line[is_call]])) < 2:
@@ -254,16 +262,3 @@ def _number_devices(processes: set[int | str]) -> dict[int | str, int]:
     for process in sorted(processes - numbers.keys(), key=str):
         numbers[process] = max(numbers.values(), default=-1) + 1
     return numbers
-
-
-def resolve_symbols(events: pd.DataFrame, resolver: SymbolResolver) -> pd.DataFrame:
-    """Ask once for each module and op. Where the answer is None, the file's name stays."""
-    if "xla_op" not in events:
-        return events
-    resolved = mapped_pairs(
-        events["xla_module"],
-        events["xla_op"],
-        lambda module, op: [resolver(without_program_id(module), innermost(op))],
-        ["name"],
-    )
-    return events.assign(framework_op=first_present(resolved["name"], events["framework_op"]))

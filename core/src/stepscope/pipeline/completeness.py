@@ -1,4 +1,4 @@
-"""Finds what is no part of a steady step: the backlog before the first, and incomplete steps."""
+"""Finds the incomplete steps: those with lost events, and a stub after the loop's last step."""
 
 import numpy as np
 import pandas as pd
@@ -25,12 +25,7 @@ from stepscope.model.vocabulary import (
 from stepscope.pipeline.markers import trailing_numbers
 from stepscope.spans.nesting import follow, nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.wording import counted, duration
-
-_LONG_WAIT_NS = 1_000_000
-# Beside a backlog, a side stream may run a little. And a wait that is a sliver of the time before
-# it is more likely a slow start than the very end of a backlog.
-_LITTLE = 0.1
+from stepscope.support.wording import counted
 
 _LIGHT_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.DATA_MOVEMENT, Family.INDEXING)
 # Leaving the loop and stopping the profiler takes some tens of microseconds.
@@ -38,79 +33,10 @@ _LONGEST_STUB_NS = 5_000_000
 _FAR_LESS = 10
 
 
-def without_backlog(events: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
-    """Start the first window where the first work of a stream stopped waiting, if it waited long.
-
-    A host that runs ahead has work queued when the recording begins. The trace lacks that work.
-    Steps that launch nothing are passed over.
-    """
-    windows, left_out_ns = spans_of(steps), 0
-    start_ns = windows.start.copy()
-    work = np.flatnonzero(has_role(events, *WORK_ROLES, Role.CONTEXT) & present(events, "device"))
-    launching = events["step"].take(work[events["launch"].to_numpy()[work] != NO_LINK]).unique()
-    for first in np.flatnonzero(steps["step"].isin(launching))[:1]:
-        ends_ns = _ends_of_backlogs(events, work, windows[first:])
-        left_out_ns = int(ends_ns.max(initial=start_ns[first]) - start_ns[first])
-        start_ns[first] += left_out_ns
-    return steps.assign(start_ns=start_ns), Diagnostic(
-        "backlog",
-        left_out_ns > 0,
-        f"The first {duration(left_out_ns)} are left out of the first step. Its work was launched "
-        "and waited that long while the device showed nothing, so the device was still busy with "
-        "work from before the recording.",
-        warning=False,
-    )
-
-
-def _ends_of_backlogs(events: pd.DataFrame, work: Ints, windows: Spans) -> Ints:
-    spans, (begun_ns, ended_ns) = spans_of(events), (windows.start[0], windows.end[0])
-    early = work[spans.start[work] < ended_ns]
-    rows, waits = _waits(events, early, begun_ns)
-    is_first = ~events["line"].take(rows).duplicated().to_numpy()
-    waits = waits[is_first & (waits.end - waits.start > _LONG_WAIT_NS)]
-    if not len(waits):
-        return waits.end
-
-    overhead = spans[has_role(events, Role.OVERHEAD) & present(events, "type")]
-    waited_ns = waits.end - waits.start - overhead.covered_within(waits)
-    so_far = Spans(np.full(len(waits), begun_ns), waits.end)
-    computed_ns = spans[early[has_role(events, Role.KERNEL)[early]]].covered_within(so_far)
-    drained_ns = spans.end[has_role(events, Role.DEVICE_SYNC)].min(initial=ended_ns)
-    is_backlog = (waited_ns > _LONG_WAIT_NS) & (drained_ns > waits.end - _LONG_WAIT_NS)
-    is_backlog &= computed_ns <= _LITTLE * waited_ns
-    is_backlog &= waited_ns >= _LITTLE * (so_far.end - so_far.start)
-    is_backlog &= waited_ns > 2 * _usual_wait_ns(events, work, windows[1:])
-    found: Ints = waits.end[is_backlog]
-    return found
-
-
-def _waits(events: pd.DataFrame, work: Ints, begun_ns: int) -> tuple[Ints, Spans]:
-    """Return the work in order, and when each waited while none of the rank's devices ran any.
-
-    A slow call is no wait, and work with no launch has none.
-    """
-    spans = spans_of(events)
-    work = work[np.argsort(spans.start[work], kind="stable")]
-    launch, start_ns = ints(events, "launch")[work], spans.start[work]
-    shown_ns = np.maximum.accumulate(np.r_[begun_ns, spans.end[work]])[:-1]
-    since_ns = np.where(launch == NO_LINK, start_ns, np.maximum(spans.end[launch], shown_ns))
-    return work, Spans(np.minimum(since_ns, start_ns), start_ns)
-
-
-def _usual_wait_ns(events: pd.DataFrame, work: Ints, later: Spans) -> float:
-    """Return the median of each later step's longest wait. A wait that recurs is no backlog."""
-    if not len(later):
-        return 0
-    _, waits = _waits(events, work, later.start[0])
-    longest_ns = np.zeros(len(later) + 1, np.int64)
-    np.maximum.at(longest_ns, later.containing(waits.end), waits.end - waits.start)
-    return float(np.median(longest_ns[:-1]))
-
-
 def incomplete_steps(
     events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
 ) -> tuple[frozenset[int], list[Diagnostic]]:
-    """Return their numbers."""
+    """Return the numbers of the incomplete steps, and why they are. `markers` are the host's."""
     lost = _lost_parts(events, steps, markers, raw, terms) | _ran_too_late(events, steps)
     is_stub = len(markers) > 0 and not lost[-1:].any() and _ends_early(events, markers, raw, terms)
     complete = ~lost
@@ -132,7 +58,103 @@ def incomplete_steps(
     ]
 
 
+def _lost_parts(
+    events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
+) -> Mask:
+    """Return the steps that may lack events, if the file was cut short or events were dropped."""
+    damage = raw.manifest.diagnostics if isinstance(raw, StoredTrace) else raw.diagnostics
+    codes = {one.code for one in damage if ALL_EVENTS_READ not in one.message}
+    is_xplane, lost = "root" in events, np.zeros(len(steps), bool)
+    if "truncated" in codes and not is_xplane and _has_its_ending(events):
+        codes.remove("truncated")
+    if not codes & {"truncated", "dropped_events", "event_cap"}:
+        return lost
+    if "event_cap" in codes:  # the converter keeps the events that start first
+        lost |= ints(steps, "end_ns") > ints(events, "start_ns").max()
+    if "truncated" in codes and is_xplane:  # whole planes are lost
+        lost |= not (has_role(events, *WORK_ROLES).any() and has_role(events, *HOST_ROLES).any())
+    elif "truncated" in codes:
+        lost |= _past_the_cut(events, steps, markers)
+    return lost | _lacks_a_counterpart(events, steps, bool(raw.device_properties), terms)
+
+
+def _has_its_ending(events: pd.DataFrame) -> bool:
+    """Whether the file has the span of the whole recording, which PyTorch writes last."""
+    record, is_ending = ints(events, "record"), among(events, "category", ["trace"])
+    return bool((record[is_ending] > record[_last_written(events)]).any())
+
+
+def _past_the_cut(events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame) -> Mask:
+    """Return the steps that end after a truncated file's last event, as lines are in time order."""
+    last = _last_written(events)
+    end_ns = steps["end_ns"]
+    if not present(events, "device")[last] and len(markers):
+        end_ns = steps["step"].map(markers.groupby("step")["end_ns"].max())
+    found: Mask = (end_ns > ints(events, "start_ns")[last]).to_numpy(bool)
+    return found
+
+
+def _last_written(events: pd.DataFrame) -> int:
+    timed = has_role(events, *HOST_ROLES, *WORK_ROLES, Role.MEMORY)
+    return int(np.where(timed, ints(events, "record"), NO_LINK - 1).argmax())
+
+
+def _lacks_a_counterpart(
+    events: pd.DataFrame, steps: pd.DataFrame, lists_devices: bool, terms: Terms
+) -> Mask:
+    """Return the steps that lost a thread or stream, as calls or work lack their other half."""
+    position = pd.Index(steps["step"]).get_indexer(events["step"].array)
+
+    def count(chosen: Mask) -> Ints:
+        return sum_by(position, chosen.astype(np.int8), len(steps))
+
+    is_work = has_role(events, *WORK_ROLES)
+    if not (lists_devices or is_work.any() or has_role(events, *LAUNCH_ROLES).any()):
+        issues = has_role(events, Role.COLLECTIVE_OPERATOR)
+        issues &= terms.rows(events, Term.ISSUES_A_COLLECTIVE)
+        return count(has_role(events, Role.HOST_COLLECTIVE)) < count(issues)
+    start_ns, is_linked = ints(events, "start_ns"), ints(events, "launch") != NO_LINK
+    unlinked = is_work & ~is_linked & present(events, "correlation")
+    if is_linked.any():  # work from before the recording has no launch either
+        unlinked &= start_ns > start_ns[is_linked].min()
+    orphans = unlinked | launches_without_work(events) | _operators_without_calls(events)
+    lacking: Mask = (count(is_work) == 0) | (count(orphans) > 0)
+    return lacking
+
+
+def _operators_without_calls(events: pd.DataFrame) -> Mask:
+    """Return matrix operators with no call, and the operators of a thread with none in a step."""
+    # A thread's calls are written together with their work, and so are lost with it.
+    is_operator, is_call = has_role(events, Role.OPERATOR), has_role(events, *CALL_ROLES)
+    parent = ints(events, "parent")
+    is_product = is_operator & among(events, "family", MATRIX_FAMILIES)
+    is_product &= follow(nearest(parent, is_product), parent) == NO_LINK
+    place = events.groupby(["line", "step"], dropna=False).ngroup().to_numpy()
+    is_silent = is_operator & ~np.isin(place, place[is_call])
+    found: Mask = is_silent | (is_product & (subtree_sums(parent, is_call.astype(np.int64)) == 0))
+    return found
+
+
+def _ran_too_late(events: pd.DataFrame, steps: pd.DataFrame) -> Mask:
+    """Return the steps that lack much of their work, as the recording stopped before it ran."""
+    start_ns, launch = ints(events, "start_ns"), events["launch"].to_numpy()
+    fruitful = launch[launch != NO_LINK]
+    if len(steps) < 2 or not len(fruitful) or has_role(events, Role.CAPTURE_BEGIN).any():
+        return np.zeros(len(steps), bool)
+    is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
+    is_late = is_launch & (start_ns > ints(events, "end_ns")[fruitful].max())
+    if not is_late.any():
+        return np.zeros(len(steps), bool)
+    late, launches = (
+        events["step"][chosen].value_counts().reindex(steps["step"], fill_value=0).to_numpy()
+        for chosen in (is_late, is_launch)
+    )
+    found: Mask = _FAR_LESS * late > launches
+    return found
+
+
 def _ends_early(events: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms) -> bool:
+    """Whether the last step's marker is flagged as unfinished, or is a stub."""
     marks = spans_of(markers)
     marking = np.flatnonzero(ints(events, "end_ns") == marks.end.max())
     marking = marking[np.isin(ints(events, "start_ns")[marking], marks.start)]
@@ -146,10 +168,9 @@ def _ends_early(events: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, term
 
 
 def _is_stub(events: pd.DataFrame, marks: Spans, terms: Terms) -> bool:
-    """PyTorch opens a marker at each prof.step(), and closes the last one when it stops.
+    """Whether the last marker holds only what followed the loop, such as a print of the loss.
 
-    If the loop has ended by then, that step holds only what followed the loop. That may be the
-    loader finding its end, a print of the loss, and the profiler's own sync.
+    PyTorch opens a marker at each prof.step(), even the last, and closes it when it stops.
     """
     spans = spans_of(events)
     # A first step that compiles has many more events than a whole step without that.
@@ -180,18 +201,17 @@ def _is_stub(events: pd.DataFrame, marks: Spans, terms: Terms) -> bool:
 
 
 def _falls_short(steps: pd.DataFrame) -> bool:
+    """Whether the second of two steps has so much less than the first that it may be a stub."""
     before, last = steps.iloc[0], steps.iloc[1]
     is_fewer = not before["events"] or 2 * last["events"] < before["events"]
     return bool(is_fewer or (before["products"] and not last["products"]))
 
 
 def _contents(events: pd.DataFrame, marks: Spans, aside: Spans) -> pd.DataFrame:
-    """Count what each marker issued: all `events`, the matrix `products`, and the `optimisers`.
-
-    Kernels of an `unknown` family may be products too.
-    """
+    """Count each marker's `events`, matrix `products`, `optimisers` and `unknown` kernels."""
     rows, position = _issued_in(events, marks, aside)
     issued = events[["role", "family"]].take(rows)
+    # A kernel of unknown family may be a product too.
     kinds = {
         "events": np.ones(len(rows), bool),
         "products": among(issued, "family", MATRIX_FAMILIES) | has_role(issued, Role.GRAPH_LAUNCH),
@@ -218,7 +238,7 @@ def _issued_in(events: pd.DataFrame, marks: Spans, aside: Spans) -> tuple[Ints, 
 def _holds_nothing(
     events: pd.DataFrame, mark: Spans, aside: Spans, own_ns: int, terms: Terms
 ) -> bool:
-    """Whether a marker with none to compare it with holds only what a stub does."""
+    """Whether a marker holds no real work, for when no other step is there to compare with."""
     spans = spans_of(events)
     recording_ends = spans.end[among(events, "category", ["trace"])]
     if own_ns > _LONGEST_STUB_NS and not (abs(recording_ends - mark.end) < _LONGEST_STUB_NS).any():
@@ -235,115 +255,13 @@ def _holds_nothing(
 
 
 def _only_reads_values(issued: pd.DataFrame, terms: Terms) -> bool:
-    """Whether these read a value, such as the last loss, after a few light operators."""
+    """Whether the events only read a value, such as the last loss, after light operators."""
     is_operator, reads = has_role(issued, *OPERATOR_ROLES), terms.rows(issued, Term.READS_A_VALUE)
     is_light = among(issued, "family", _LIGHT_FAMILIES)
     is_builtin = terms.rows(issued, Term.OWN_OPERATOR, Term.SAVES_A_TENSOR)
     is_light |= is_operator & ~present(issued, "family") & is_builtin
-    spans = spans_of(issued)
-    # With a device, an operator may wait for it for any time.
-    computes = has_role(issued, Role.KERNEL) | (
-        is_operator & ~has_role(issued, *LAUNCH_ROLES).any()
-    )
-    return bool(
-        reads.any()
-        and is_light[is_operator | has_role(issued, Role.KERNEL)].all()
-        and spans[computes].covered() <= _LONGEST_STUB_NS
-    )
-
-
-def _lost_parts(
-    events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
-) -> Mask:
-    damage = raw.manifest.diagnostics if isinstance(raw, StoredTrace) else raw.diagnostics
-    codes = {one.code for one in damage if ALL_EVENTS_READ not in one.message}
-    is_xplane, lost = "root" in events, np.zeros(len(steps), bool)
-    if "truncated" in codes and not is_xplane and _has_its_ending(events):
-        codes.remove("truncated")
-    if not codes & {"truncated", "dropped_events", "event_cap"}:
-        return lost
-    if "event_cap" in codes:  # the converter keeps the events that start first
-        lost |= ints(steps, "end_ns") > ints(events, "start_ns").max()
-    if "truncated" in codes and is_xplane:  # whole planes are lost
-        lost |= not (has_role(events, *WORK_ROLES).any() and has_role(events, *HOST_ROLES).any())
-    elif "truncated" in codes:
-        lost |= _past_the_cut(events, steps, markers)
-    return lost | _lacks_a_counterpart(events, steps, bool(raw.device_properties), terms)
-
-
-def _ran_too_late(events: pd.DataFrame, steps: pd.DataFrame) -> Mask:
-    """A recording that stops while the device is behind lacks the work of its last launches."""
-    start_ns, launch = ints(events, "start_ns"), events["launch"].to_numpy()
-    fruitful = launch[launch != NO_LINK]
-    if len(steps) < 2 or not len(fruitful) or has_role(events, Role.CAPTURE_BEGIN).any():
-        return np.zeros(len(steps), bool)
-    is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
-    is_late = is_launch & (start_ns > ints(events, "end_ns")[fruitful].max())
-    if not is_late.any():
-        return np.zeros(len(steps), bool)
-    late, launches = (
-        events["step"][chosen].value_counts().reindex(steps["step"], fill_value=0).to_numpy()
-        for chosen in (is_late, is_launch)
-    )
-    found: Mask = _FAR_LESS * late > launches
-    return found
-
-
-def _last_written(events: pd.DataFrame) -> int:
-    timed = has_role(events, *HOST_ROLES, *WORK_ROLES, Role.MEMORY)
-    return int(np.where(timed, ints(events, "record"), NO_LINK - 1).argmax())
-
-
-def _has_its_ending(events: pd.DataFrame) -> bool:
-    """PyTorch writes the span of the whole recording after all that happened in it."""
-    record, is_ending = ints(events, "record"), among(events, "category", ["trace"])
-    return bool((record[is_ending] > record[_last_written(events)]).any())
-
-
-def _past_the_cut(events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame) -> Mask:
-    """Each thread and stream is written in order of time, so one lacks all from the cut on."""
-    last = _last_written(events)
-    end_ns = steps["end_ns"]
-    if not present(events, "device")[last] and len(markers):
-        end_ns = steps["step"].map(markers.groupby("step")["end_ns"].max())
-    found: Mask = (end_ns > ints(events, "start_ns")[last]).to_numpy(bool)
-    return found
-
-
-def _lacks_a_counterpart(
-    events: pd.DataFrame, steps: pd.DataFrame, lists_devices: bool, terms: Terms
-) -> Mask:
-    """Whole threads and streams may be lost, which shows in the events that they belonged to."""
-    position = pd.Index(steps["step"]).get_indexer(events["step"].array)
-
-    def count(chosen: Mask) -> Ints:
-        return sum_by(position, chosen.astype(np.int8), len(steps))
-
-    is_work = has_role(events, *WORK_ROLES)
-    if not (lists_devices or is_work.any() or has_role(events, *LAUNCH_ROLES).any()):
-        issues = has_role(events, Role.COLLECTIVE_OPERATOR) & terms.rows(
-            events, Term.ISSUES_A_COLLECTIVE
-        )
-        return count(has_role(events, Role.HOST_COLLECTIVE)) < count(issues)
-    start_ns, is_linked = ints(events, "start_ns"), ints(events, "launch") != NO_LINK
-    unlinked = is_work & ~is_linked & present(events, "correlation")
-    if is_linked.any():  # work from before the recording has no launch either
-        unlinked &= start_ns > start_ns[is_linked].min()
-    orphans = unlinked | launches_without_work(events) | _operators_without_calls(events)
-    lacking: Mask = (count(is_work) == 0) | (count(orphans) > 0)
-    return lacking
-
-
-def _operators_without_calls(events: pd.DataFrame) -> Mask:
-    """A thread's calls are written together with their work, and so are lost with it.
-
-    Return the matrix operators that made no call, and all of a thread that made none in its step.
-    """
-    is_operator, is_call = has_role(events, Role.OPERATOR), has_role(events, *CALL_ROLES)
-    parent = ints(events, "parent")
-    is_product = is_operator & among(events, "family", MATRIX_FAMILIES)
-    is_product &= follow(nearest(parent, is_product), parent) == NO_LINK
-    place = events.groupby(["line", "step"], dropna=False).ngroup().to_numpy()
-    is_silent = is_operator & ~np.isin(place, place[is_call])
-    found: Mask = is_silent | (is_product & (subtree_sums(parent, is_call.astype(np.int64)) == 0))
-    return found
+    is_kernel = has_role(issued, Role.KERNEL)
+    # If work was launched, operators may just be waiting for it, so only kernels are timed.
+    computes = is_kernel | (is_operator & ~has_role(issued, *LAUNCH_ROLES).any())
+    is_short = spans_of(issued)[computes].covered() <= _LONGEST_STUB_NS
+    return bool(reads.any() and is_light[is_operator | is_kernel].all() and is_short)

@@ -33,17 +33,17 @@ class Settings:
 
     @property
     def finds_steps(self) -> bool:
-        """Whether they change what marks a step, so that an export's steps no longer hold."""
+        """Whether these settings change the step markers, so that an export's steps are void."""
         marks = any(rule.answers.get("role") == Role.STEP_MARKER for rule in self.rules)
         return marks or self.step_marker is not None
 
 
 @attrs.define(eq=False, repr=False)
 class Draft:
-    """It alone holds the event table, so each stage's table is freed when the next replaces it.
+    """A trace under construction. `rank` is used only if the file states none.
 
-    `rank` counts if the file states none. The table starts in `raw`, is worked on as `events`,
-    and ends in `trace`.
+    The event table starts in `raw`, is worked on as `events`, and ends in `trace`. Only the draft
+    holds it, so a stage's table is freed when the next stage replaces it.
     """
 
     path: Path
@@ -64,7 +64,7 @@ class Draft:
 
     @property
     def classifiers(self) -> list[str]:
-        """The plugins that classify its events, in order."""
+        """The plugins that classify the events, in order."""
         return [self.vendor, GENERIC]
 
     @property

@@ -1,8 +1,7 @@
 """The stages that make a trace of one of our own exports.
 
-An export may hold only a part of a trace, so it stores what cannot be worked out again from that:
-planes, steps and diagnostics. One that the algebra has edited stores its classification and
-links too. The rest is worked out by the stages of a recording.
+An export may hold only part of a trace, so it stores its planes, steps and diagnostics, and if it
+was edited, its classification and links. The stages of a recording work out the rest.
 """
 
 import attrs
@@ -41,14 +40,14 @@ _OF_CLASSIFICATION = {"no_plugin", "unknown_category", UNKNOWN_DEVICE_WORK, "unu
 def stages_for(draft: Draft) -> list[Stage]:
     """Return all the stages from the draft's raw trace to its finished trace."""
     if isinstance(draft.raw, StoredTrace):
-        return export_stages(draft.raw, draft.settings)
+        return _export_stages(draft.raw, draft.settings)
     return [*stages.recording_stages(), stages.derive_timelines]
 
 
-def export_stages(stored: StoredTrace, settings: Settings) -> list[Stage]:
+def _export_stages(stored: StoredTrace, settings: Settings) -> list[Stage]:
     manifest, finds_steps = stored.manifest, settings.finds_steps
     is_edited = manifest.edited
-    # Format version 1 need not list the incomplete steps. They are then judged on reading.
+    # An export need not list its incomplete steps. They are then found as for a recording.
     is_unjudged = manifest.incomplete_steps is None and not is_edited
     wanted: list[tuple[Stage, bool]] = [
         (_restore_vendor, True),
@@ -79,7 +78,7 @@ def _stored(draft: Draft) -> StoredTrace:
 
 
 def _restore_vendor(draft: Draft) -> None:
-    """An export has no quirks left of its own vendor, but another vendor may find some."""
+    """Pick the vendor, and normalise again unless it is the one that the export keeps."""
     kept, forced = stored_vendor(draft.raw, draft.hooks), draft.settings.vendor
     draft.vendor = forced or kept or strongest(claims_on(draft.raw, draft.hooks))
     if draft.vendor != kept:
@@ -106,7 +105,7 @@ def _restore_classification(draft: Draft) -> None:
 
 
 def _apply_rules(draft: Draft) -> None:
-    """The rules that it was made with apply again, unless it stores what they did."""
+    """Apply the user's rules, and the export's own unless it is edited and has their results."""
     is_edited, kept = _stored(draft).manifest.edited, draft.raw.metadata.get(RULES_KEY)
     rules = parse_rules(kept, draft.path) if isinstance(kept, dict) and not is_edited else ()
     stages.apply_user_rules(draft, rules, is_edited)
@@ -141,7 +140,7 @@ def _restore_marker_roles(draft: Draft) -> None:
 
 
 def _regroup_serving_steps(draft: Draft) -> None:
-    """An unjudged export has serving steps that end with their markers, without the sampling."""
+    """Stretch serving steps over their sampling, if the export lists no incomplete steps."""
     batch_of = draft.hooks.describe_batch
     if not are_serving(draft.markers["name"], batch_of):
         return
@@ -170,6 +169,7 @@ def _keep_what_still_holds(draft: Draft) -> None:
 
 
 def _after_a_change(draft: Draft) -> list[Diagnostic]:
+    """Return this load's diagnostics, and the stored ones that the new settings leave true."""
     found, kept = draft.trace.diagnostics, _stored(draft).manifest.diagnostics
     outdated = _OF_CLASSIFICATION | {one.code for one in found}
     if draft.settings.captures:
@@ -180,7 +180,7 @@ def _after_a_change(draft: Draft) -> list[Diagnostic]:
 
 
 def _as_stored(draft: Draft) -> list[Diagnostic]:
-    """An export that does not list its incomplete steps gets what this load found of them."""
+    """Return the stored diagnostics, with new ones on steps if incomplete steps were not stored."""
     manifest = _stored(draft).manifest
     if manifest.incomplete_steps is not None:
         return [*draft.raw.diagnostics, *manifest.diagnostics]

@@ -1,4 +1,4 @@
-"""Fills in, after linking, what an event's own name did not tell."""
+"""Infers the roles, families, precisions and types that names did not tell, from the links."""
 
 from functools import cache, partial
 
@@ -77,9 +77,9 @@ def infer(events: pd.DataFrame, terms: Terms) -> tuple[pd.DataFrame, list[Diagno
 
 
 def _copy_calls_that_do_not_block(events: pd.DataFrame) -> Ints:
-    """A blocking call does not wait for a copy between device memories, unless its times show it.
+    """Return the blocking copy calls that did not wait, as is usual from device to device.
 
-    They do where a runtime waits after all, or takes the host's pinned memory for the device's.
+    Their times decide, since a runtime may wait anyway, or report pinned memory as the device's.
     """
     launch, start_ns, end_ns = (ints(events, name) for name in ("launch", "start_ns", "end_ns"))
     copies = np.flatnonzero(among(events, "type", [EventType.DEVICE_TO_DEVICE]))
@@ -98,18 +98,18 @@ def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
     family = codes(events, "family").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
     family[kernels] = follow(family, _around_launch(events, kernels, family >= 0))
-    # This says what the work is for, which tells more than the innermost operator does.
+    # An optimiser's family outranks the innermost operator's: it says what the work is for.
     inside = _around_launch(events, kernels, among(events, "family", [Family.OPTIMISER])) != NO_LINK
     events = with_codes(events, "family", family)
     return with_value(events, "family", kernels[inside], Family.OPTIMISER)
 
 
 def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame, terms: Terms) -> pd.DataFrame:
-    """Give the family `collective` to the work that carries one out, whatever it is called.
+    """Give the family `collective` to the work that carries out a collective, whatever its name.
 
-    That is every copy under a collective, and the kernels that it launches itself. Kernels of
-    the operators inside it compute, unless they only copy or nothing tells what they do. In a
-    fused operator, only copies and signals communicate. `by_name` has the rules' families.
+    That is every copy under a collective, and the kernels that it launches directly. Kernels of
+    operators inside it compute, unless they only copy or have no family. In a fused operator, only
+    copies and signals communicate. `by_name` has the families from the rules alone.
     """
     is_mark = has_role(events, *COLLECTIVE_ROLES)
     if not is_mark.any():
@@ -136,10 +136,7 @@ def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame, terms: Term
 
 
 def _with_renamed_messages(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
-    """`dist.record_comm` gives any title to the host's send or receive.
-
-    It is still the one annotation that begins inside the operator and outlasts it.
-    """
+    """Mark as host collectives the sends and receives that `dist.record_comm` has renamed."""
     operators = np.flatnonzero(terms.rows(events, Term.MESSAGE_OPERATOR))
     if not len(operators):
         return events
@@ -148,9 +145,9 @@ def _with_renamed_messages(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     starts = Spans(spans.start[titles], spans.start[titles])
     operator = enclosing_among(operators, spans, line, starts, line[titles])
     titles, operator = titles[operator != NO_LINK], operator[operator != NO_LINK]
-    crosses = (spans.start[titles] > spans.start[operator]) & (
-        spans.end[titles] > spans.end[operator]
-    )
+    # Whatever its title, that annotation begins inside the operator and outlasts it.
+    inner, outer = spans[titles], spans[operator]
+    crosses = (inner.start > outer.start) & (inner.end > outer.end)
     return with_value(events, "role", titles[crosses], Role.HOST_COLLECTIVE)
 
 
@@ -165,7 +162,7 @@ def _guess_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
 
 
 def _inherit_precision(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
-    """Take the first floating-point or 8-bit input, of the kernel or else of its operator."""
+    """Give a kernel with no precision that of its first typed input, or else its operator's."""
     precision = codes(events, "precision").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (precision < 0))
     operator = _around_launch(events, kernels, has_role(events, *OPERATOR_ROLES))
@@ -192,13 +189,13 @@ def _derive_types(events: pd.DataFrame, untyped: Mask) -> pd.DataFrame:
 
 
 def _with_collective_copies(events: pd.DataFrame) -> pd.DataFrame:
-    """A copy's type is its direction, unless it is communication. `copy_direction` then has it."""
+    """Type the copies of collectives as such, and keep their direction in `copy_direction`."""
     copies = has_role(events, Role.COPY) & among(events, "family", [Family.COLLECTIVE])
     copies &= ~among(events, "type", [EventType.DEVICE_COLLECTIVES])
     if not copies.any():
         return events
     ways = (EventType(one).name.lower() for one in DTYPES["type"].categories)
-    events = events.assign(
-        copy_direction=texts_at(np.where(copies, codes(events, "type"), -1), ways)
+    direction = texts_at(np.where(copies, codes(events, "type"), -1), ways)
+    return with_value(
+        events.assign(copy_direction=direction), "type", copies, EventType.DEVICE_COLLECTIVES
     )
-    return with_value(events, "type", copies, EventType.DEVICE_COLLECTIVES)

@@ -1,7 +1,4 @@
-"""Links host events to their parents, and device work to the calls that launched it.
-
-Device events do not name their process, so it is worked out for each device.
-"""
+"""Links host events to their parents, and device work to the calls that launched it."""
 
 from collections.abc import Iterator
 
@@ -63,20 +60,20 @@ def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _as_entered(events: pd.DataFrame, wanted: Mask) -> Ints:
-    """Equal spans are common at microsecond resolution. Ids count up as operators are entered,
-    and a call is always innermost."""
+    """Return the wanted rows in order of entry, which decides how equal spans nest."""
     is_call = has_role(events, *CALL_ROLES)
     others = np.flatnonzero(wanted & ~is_call)
+    # Ids count up as operators are entered, and a call is always innermost.
     entered = ints(events[["external_id"]].take(others), "external_id", _LAST)
     rows = others[np.argsort(entered, kind="stable")], np.flatnonzero(wanted & is_call)
     return np.concatenate(rows, dtype=np.int32)
 
 
 def link_stalls(events: pd.DataFrame) -> pd.DataFrame:
-    """Give each record as `parent` the call, or else the operator, that holds most of it.
+    """Give each stall as `parent` the call, or else the operator, that holds most of it.
 
-    If the host went on starting operators and launches meanwhile, the record is of a thread in
-    the background. It then loses its type, as it does if the host is not recorded.
+    A stall loses its type if no call holds it and the host kept starting operators or launches, as
+    it is then on a background thread. It does too if the host is not recorded.
     """
     rows = np.flatnonzero(stalls(events))
     if not len(rows):
@@ -99,6 +96,7 @@ def link_stalls(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _holding(spans: Spans, offered: Mask, records: Spans) -> Ints:
+    """Return for each record the offered event that covers at least half of it, or NO_LINK."""
     rows = np.flatnonzero(offered)
     rows = rows[records.covered_within(spans[rows]) > 0]
     best = follow(rows, spans[rows].most_overlapping(records))
@@ -107,8 +105,37 @@ def _holding(spans: Spans, offered: Mask, records: Spans) -> Ints:
     return np.where(2 * shared_ns >= records.end - records.start, best, NO_LINK)
 
 
-def within_processes(events: pd.DataFrame, work: Ints, calls: Ints, found: Ints) -> Ints:
-    """Correct the calls that were `found` for the work by id and time alone."""
+def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    """Add `launch`, by correlation id. All the work of a replayed graph shares one call."""
+    correlation, start_ns = ints(events, "correlation"), ints(events, "start_ns")
+    has_id = events["correlation"].notna().to_numpy()
+    is_call = has_role(events, *CALL_ROLES) & has_id
+    calls = np.flatnonzero(is_call)
+    # A runtime call and the driver call inside it are one launch.
+    around = ints(events, "parent")[calls]
+    inner = (around != NO_LINK) & is_call[around] & (correlation[around] == correlation[calls])
+    calls = calls[~inner]
+    work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
+
+    launch = np.full(len(events), NO_LINK, np.int32)
+    launch[work], ambiguous = match_ids(
+        work, correlation[work], calls, correlation[calls], start_ns
+    )
+    if ambiguous:
+        launch[work] = _within_processes(events, work, calls, launch[work])
+    return events.assign(launch=launch), [
+        Diagnostic(
+            "ambiguous_links",
+            ambiguous,
+            "Device events share their correlation id with several calls, as when traces are "
+            "merged. Each is linked within the process that seems to use its device, else to the "
+            "latest call before it. Load the original files instead.",
+        )
+    ]
+
+
+def _within_processes(events: pd.DataFrame, work: Ints, calls: Ints, found: Ints) -> Ints:
+    """Correct the launches `found` by id and time alone, where several processes share ids."""
     if PROCESS not in events:
         return found
     ids, start_ns = ints(events, "correlation"), ints(events, "start_ns")
@@ -121,10 +148,10 @@ def within_processes(events: pd.DataFrame, work: Ints, calls: Ints, found: Ints)
 
 
 def _owners(events: pd.DataFrame, work: Ints, calls: Ints) -> Iterator[tuple[int, int]]:
-    """Yield each device that one process has to itself, with that process.
+    """Yield each device that only one process uses, with that process.
 
-    It is the one whose calls can have launched most of the work. Among equals it is the one with
-    the fewest devices so far, and then the first in the file.
+    Device events name no process, so take the one whose calls match most of them. On a tie, take
+    the one with the fewest devices so far, and then the first in the file.
     """
     pairs = _table(events, work, "device").merge(
         _table(events, calls, PROCESS), on="id", suffixes=("", "_of_call")
@@ -144,12 +171,13 @@ def _owners(events: pd.DataFrame, work: Ints, calls: Ints) -> Iterator[tuple[int
 
 
 def _shared_devices(pairs: pd.DataFrame) -> set[int]:
-    """A plain launch has one piece of work, so several under its id are of several processes."""
+    """Return the devices that several processes use."""
+    # A plain launch has one device event, so several with one id are from several processes.
     plain = pairs[~pairs["is_graph_of_call"]].groupby(["device", "id"])
     counts = plain[["row", PROCESS]].nunique()
     colliding = counts[counts[PROCESS] > 1]
     repeated = (colliding["row"] > 1).groupby("device").mean()
-    # So is work of which no one process has nearly all the ids.
+    # A device is also shared if devices are too few and no process has 90% of its work's ids.
     explained = pairs.groupby(["device", PROCESS])["row"].nunique().groupby("device").max()
     share = explained / pairs.groupby("device")["row"].nunique()
     alone = pairs["device"].nunique() < pairs[PROCESS].nunique()
@@ -157,7 +185,7 @@ def _shared_devices(pairs: pd.DataFrame) -> set[int]:
 
 
 def _paired_in_order(events: pd.DataFrame, work: Ints, calls: Ints, found: Ints) -> Ints:
-    """Where an id has as much work as calls, the nth in the file belongs to the nth."""
+    """Pair work and calls in the file's order, for each id that has equally many of both."""
     sides = []
     for rows in (work, calls):
         table = _table(events, rows, "line")
@@ -181,32 +209,3 @@ def _table(events: pd.DataFrame, rows: Ints, place: str) -> pd.DataFrame:
             place: ints(events, place)[rows],
         }
     )
-
-
-def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    """Add `launch`, by correlation id. All the work of a replayed graph shares one call."""
-    correlation, start_ns = ints(events, "correlation"), ints(events, "start_ns")
-    has_id = events["correlation"].notna().to_numpy()
-    is_call = has_role(events, *CALL_ROLES) & has_id
-    calls = np.flatnonzero(is_call)
-    # A runtime call and the driver call inside it are one launch.
-    around = ints(events, "parent")[calls]
-    inner = (around != NO_LINK) & is_call[around] & (correlation[around] == correlation[calls])
-    calls = calls[~inner]
-    work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
-
-    launch = np.full(len(events), NO_LINK, np.int32)
-    launch[work], ambiguous = match_ids(
-        work, correlation[work], calls, correlation[calls], start_ns
-    )
-    if ambiguous:
-        launch[work] = within_processes(events, work, calls, launch[work])
-    return events.assign(launch=launch), [
-        Diagnostic(
-            "ambiguous_links",
-            ambiguous,
-            "Device events share their correlation id with several calls, as when traces are "
-            "merged. Each is linked within the process that seems to use its device, else to the "
-            "latest call before it. Load the original files instead.",
-        )
-    ]

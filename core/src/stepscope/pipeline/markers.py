@@ -23,13 +23,7 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.serving_steps import BatchOf, are_serving, targets_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.terms import Term, Terms
-from stepscope.model.vocabulary import (
-    ANNOTATION_ROLES,
-    HOST_ROLES,
-    WORK_ROLES,
-    EventType,
-    Role,
-)
+from stepscope.model.vocabulary import ANNOTATION_ROLES, HOST_ROLES, WORK_ROLES, EventType, Role
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
@@ -40,10 +34,10 @@ _COLUMNS = ["step", "name", "start_ns", "end_ns"]
 
 @attrs.frozen(eq=False)
 class Markers:
-    """`table` has the `step`, `name`, `start_ns` and `end_ns` of each step, in time order.
+    """The step markers. `table` has each one's `step`, `name`, `start_ns` and `end_ns`, in order.
 
-    `grouped` has, for each event that a step's root reaches, that step's position in the table.
-    `parts` has the markers themselves, if a step has several.
+    `grouped` has the position in `table` of each event that is linked to a step's root event.
+    `parts` has the single markers, if a step has several.
     """
 
     kind: MarkerKind
@@ -61,7 +55,7 @@ class Markers:
 def choose_markers(
     events: pd.DataFrame, pattern: re.Pattern[str] | None, source: str, hooks: Hooks
 ) -> tuple[pd.DataFrame, Markers]:
-    """Take the user's pattern, else the numbered steps, else the outermost serving marker."""
+    """Choose the user's pattern, else numbered steps, else the outermost serving markers."""
     numbered = hooks.terms().rows(events, Term.NUMBERED_STEP)
     named = numbered if pattern is None else matching(events, "name", pattern)
     chosen = named & has_role(events, *HOST_ROLES)
@@ -102,20 +96,13 @@ def with_drafts_joined(
 
 
 def with_marker_roles(events: pd.DataFrame, rows: Ints, terms: Terms) -> pd.DataFrame:
-    """Annotations in these rows become step markers. Other markers become annotations."""
+    """Make the annotations in `rows` step markers, and other unnumbered markers annotations."""
     others = has_role(events, Role.STEP_MARKER) & ~terms.rows(events, Term.NUMBERED_STEP)
     events = with_value(events, "role", others, Role.ANNOTATION)
     promoted = rows[has_role(events, Role.ANNOTATION)[rows]]
     types = codes(events, "type").copy()
     types[promoted[among(events, "type", [EventType.HOST_COMPUTE])[promoted]]] = -1
     return with_value(with_codes(events, "type", types), "role", promoted, Role.STEP_MARKER)
-
-
-def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    table = found.astype({"name": "str"}).sort_values(["start_ns", "end_ns"], ignore_index=True)
-    if is_numbered and not table["name"].is_unique:
-        table = _join_copies(table)
-    return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
 
 
 def trailing_numbers(names: Iterable[str]) -> list[int]:
@@ -125,10 +112,10 @@ def trailing_numbers(names: Iterable[str]) -> list[int]:
 def number_steps(
     table: pd.DataFrame, numbers: list[int], *, expected: bool = True, may_overlap: bool = False
 ) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    """Take the markers' own numbers if all have one and they rise. `table` is in time order.
+    """Number the steps by their markers' own numbers if all have one and they rise, else from 0.
 
-    If they `may_overlap`, as the work of neighbouring steps does, only one that lies wholly
-    inside an earlier one is worth a warning.
+    `table` is in time order. With `may_overlap`, as for the work of neighbouring steps, only a
+    marker that lies wholly inside an earlier one gives a warning.
     """
     usable = len(numbers) == len(table) and bool((np.diff(numbers) > 0).all())
     table = table.reset_index(drop=True).assign(step=numbers if usable else range(len(table)))
@@ -147,6 +134,13 @@ def number_steps(
             "The time that they share counts for the earlier step.",
         ),
     ]
+
+
+def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    table = found.astype({"name": "str"}).sort_values(["start_ns", "end_ns"], ignore_index=True)
+    if is_numbered and not table["name"].is_unique:
+        table = _join_copies(table)
+    return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
 
 
 def _join_copies(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,8 +1,4 @@
-"""Asks the readers for a file's events, and brings them into the form the stages rely on.
-
-SGLang's merge turns the pid 4000 into `[TP01] 4000` or `[TP01-DP00-PP02] 4000`, and keeps the
-metadata of the first rank only.
-"""
+"""Asks the readers for a file's raw traces, one per rank, in the form that the stages rely on."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -42,106 +38,6 @@ _REQUIRED = {
 }
 
 
-def has_labels(head: bytes) -> bool:
-    return _LABELLED_IN_JSON.search(head) is not None
-
-
-def split_by_labels(raw: RawTrace) -> list[RawTrace]:
-    """Return a trace for each label, with its processes and devices under their own ids."""
-    apart = [_taken_apart(line.process) for line in raw.lines]
-    labels = [label for label, _ in apart]
-    if not any(labels) or raw.events.empty or isinstance(raw, StoredTrace):
-        return [raw]
-    lines = tuple(
-        attrs.evolve(line, process=process)
-        for line, (_, process) in zip(raw.lines, apart, strict=True)
-    )
-    line_of_event, used = ints(raw.events, "line"), sorted(set(labels) - {""})
-    places = _places([_axes_of(label) for label in used], raw)
-    (first, _), *_ = ordered = sorted(zip(used, places, strict=True), key=lambda one: sum(one[1]))
-    label_of_line = np.array([label or first for label in labels])
-    traces: list[RawTrace] = []
-    host, taken = 1, set[int | str]()
-    for label, (start, rank) in ordered:
-        events = raw.events[(label_of_line == label)[line_of_event]].reset_index(drop=True)
-        for name in events.select_dtypes("category"):
-            events[name] = events[name].cat.remove_unused_categories()
-        # A host's ranks follow each other, and a device's number comes again only on the next.
-        working = events["line"][among(events, "category", ["kernel"])].unique()
-        devices = {lines[line].process for line in working}
-        host, taken = (host + 1, devices) if taken & devices else (host, taken | devices)
-        metadata = (
-            _of_another_rank(raw.metadata, rank) if traces or raw.rank != rank else raw.metadata
-        )
-        if host > 1:
-            metadata = {**metadata, "host_name": f"(host {host} of the merged file)"}
-        traces.append(
-            attrs.evolve(
-                raw,
-                events=events,
-                lines=lines,
-                rank=start + rank,
-                world_size=raw.world_size and start + raw.world_size,
-                metadata=metadata,
-            )
-        )
-    return traces
-
-
-def _taken_apart(process: int | str) -> tuple[str, int | str]:
-    found = _LABELLED.fullmatch(process) if isinstance(process, str) else None
-    return (found["label"], identifier(found["process"])) if found else ("", process)
-
-
-def _axes_of(label: str) -> dict[str, int]:
-    return {axis.lower(): int(number) for axis, number in re.findall(_AXIS, label, re.IGNORECASE)}
-
-
-def _places(labels: Sequence[Mapping[str, int]], raw: RawTrace) -> list[tuple[int, int]]:
-    """Return for each label the first rank of its replica, and its rank within that.
-
-    Each pipeline stage has a run of tensor-parallel ranks. DP and EP only divide those, unless
-    TP's numbers repeat: then each DP is a replica.
-    """
-    tensor, stage, data = ([one.get(axis, 0) for one in labels] for axis in ("tp", "pp", "dp"))
-    width = max(max(tensor) + 1, (raw.world_size or 0) // (max(stage) + 1))
-    ranks = [one.get("rank", stage[at] * width + tensor[at]) for at, one in enumerate(labels)]
-    if len(set(ranks)) == len(labels):
-        return [(0, rank) for rank in ranks]
-    size = max(max(ranks) + 1, raw.world_size or 0)
-    is_one_job = (raw.world_size or 0) >= len(labels)
-    if len(set(zip(data, ranks, strict=True))) == len(labels) and not is_one_job:
-        return [(replica * size, rank) for replica, rank in zip(data, ranks, strict=True)]
-    keys = [[one.get(axis, 0) for axis in ("pp", "dp", "ep", "tp")] for one in labels]
-    order = sorted(range(len(labels)), key=keys.__getitem__)
-    return [(0, order.index(at)) for at in range(len(labels))]
-
-
-def _of_another_rank(metadata: Mapping[str, Any], rank: int) -> dict[str, Any]:
-    """The first rank's subgroups need not be this one's."""
-    own = {key: value for key, value in metadata.items() if key != "trace_id"}
-    if isinstance(job := own.get("distributedInfo"), dict):
-        own["distributedInfo"] = {**job, "rank": rank}
-        groups = job.get("pg_config")
-        if isinstance(groups, list) and not all(_may_hold(group, rank) for group in groups):
-            del own["distributedInfo"]["pg_config"]
-    return own
-
-
-def _may_hold(group: object, rank: int) -> bool:
-    """A group of all ranks lists none."""
-    members = group.get("ranks") if isinstance(group, dict) else None
-    return not isinstance(members, list) or not members or rank in members
-
-
-def event_fields(hooks: Hooks) -> list[EventField]:
-    # The generic vendor is asked last, yet its args must come first within a column.
-    answers = reversed(hooks.event_fields())
-    declared = [(plugin, field) for plugin, answer in answers for field in answer]
-    _check_fields(declared)
-    return list(dict.fromkeys(field for _, field in declared))
-
-
 def read(
     given: Path | OpenFile, hooks: Hooks, progress: Progress | None, jobs: int = 1
 ) -> list[RawTrace]:
@@ -151,23 +47,12 @@ def read(
         if not (traces := hooks.read_trace(source, fields)):
             raise _unknown_format(source, hooks)
         raws = [_summable(standardise(raw, fields, reader), source.path) for reader, raw in traces]
-        return [one for raw in raws for one in split_by_labels(raw)]
-
-
-def _summable(raw: RawTrace, path: Path) -> RawTrace:
-    """Sums of durations would wrap around in 64 bits."""
-    starts, ends = (ints(raw.events, side).sum(dtype=float) for side in ("start_ns", "end_ns"))
-    if ends - starts >= LATEST_NS:
-        raise TraceError(
-            f"{path}: its events last over a century together, so its times are damaged. "
-            "Copy it again, or record again."
-        )
-    return raw
+        return [one for raw in raws for one in _split_by_labels(raw)]
 
 
 def read_headers(path: Path, hooks: Hooks) -> list[Header]:
     with open_source(path) as source:
-        headers = [] if has_labels(source.head) else hooks.read_header(source)
+        headers = [] if _LABELLED_IN_JSON.search(source.head) else hooks.read_header(source)
     return headers or list(map(header_of, read(path, hooks, None)))
 
 
@@ -175,6 +60,14 @@ def header_of(raw: RawTrace) -> Header:
     if isinstance(raw, StoredTrace):
         return export.header_of(raw.manifest)
     return Header(raw.rank, raw.world_size)
+
+
+def event_fields(hooks: Hooks) -> list[EventField]:
+    # The generic vendor is asked last, yet its args must come first within a column.
+    answers = reversed(hooks.event_fields())
+    declared = [(plugin, field) for plugin, answer in answers for field in answer]
+    _check_fields(declared)
+    return list(dict.fromkeys(field for _, field in declared))
 
 
 def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrace:
@@ -230,6 +123,17 @@ def _check_fields(declared: list[tuple[str, EventField]]) -> None:
                 )
 
 
+def _summable(raw: RawTrace, path: Path) -> RawTrace:
+    """Return the trace, or raise if the sum of its durations could overflow 64 bits."""
+    starts, ends = (ints(raw.events, side).sum(dtype=float) for side in ("start_ns", "end_ns"))
+    if ends - starts >= LATEST_NS:
+        raise TraceError(
+            f"{path}: its events last over a century together, so its times are damaged. "
+            "Copy it again, or record again."
+        )
+    return raw
+
+
 def _unknown_format(source: Source, hooks: Hooks) -> TraceError:
     if known := look_alike(source.path, source.head):
         return known
@@ -246,3 +150,94 @@ def _unknown_format(source: Source, hooks: Hooks) -> TraceError:
         "the .xplane.pb of TensorFlow or JAX, plain or compressed. "
         f"Other formats need their vendor's plugin{f', and these are off: {off}' if off else ''}."
     )
+
+
+def _split_by_labels(raw: RawTrace) -> list[RawTrace]:
+    """Split a file that SGLang merged into a trace for each rank. Other files stay whole.
+
+    The merge labels a pid, so 4000 becomes `[TP01] 4000`, and keeps only the first rank's metadata.
+    """
+    apart = [_taken_apart(line.process) for line in raw.lines]
+    labels = [label for label, _ in apart]
+    if not any(labels) or raw.events.empty or isinstance(raw, StoredTrace):
+        return [raw]
+    lines = tuple(
+        attrs.evolve(line, process=process)
+        for line, (_, process) in zip(raw.lines, apart, strict=True)
+    )
+    line_of_event, used = ints(raw.events, "line"), sorted(set(labels) - {""})
+    places = _places([_axes_of(label) for label in used], raw)
+    (first, _), *_ = ordered = sorted(zip(used, places, strict=True), key=lambda one: sum(one[1]))
+    label_of_line = np.array([label or first for label in labels])
+    traces: list[RawTrace] = []
+    host, taken = 1, set[int | str]()
+    for label, (start, rank) in ordered:
+        events = raw.events[(label_of_line == label)[line_of_event]].reset_index(drop=True)
+        for name in events.select_dtypes("category"):
+            events[name] = events[name].cat.remove_unused_categories()
+        # The ranks of a host are consecutive, so a repeated device number starts the next host.
+        working = events["line"][among(events, "category", ["kernel"])].unique()
+        devices = {lines[line].process for line in working}
+        host, taken = (host + 1, devices) if taken & devices else (host, taken | devices)
+        metadata = (
+            _of_another_rank(raw.metadata, rank) if traces or raw.rank != rank else raw.metadata
+        )
+        if host > 1:
+            metadata = {**metadata, "host_name": f"(host {host} of the merged file)"}
+        traces.append(
+            attrs.evolve(
+                raw,
+                events=events,
+                lines=lines,
+                rank=start + rank,
+                world_size=raw.world_size and start + raw.world_size,
+                metadata=metadata,
+            )
+        )
+    return traces
+
+
+def _taken_apart(process: int | str) -> tuple[str, int | str]:
+    found = _LABELLED.fullmatch(process) if isinstance(process, str) else None
+    return (found["label"], identifier(found["process"])) if found else ("", process)
+
+
+def _axes_of(label: str) -> dict[str, int]:
+    return {axis.lower(): int(number) for axis, number in re.findall(_AXIS, label, re.IGNORECASE)}
+
+
+def _places(labels: Sequence[Mapping[str, int]], raw: RawTrace) -> list[tuple[int, int]]:
+    """Return for each label the first rank of its replica, and its rank within that replica.
+
+    Each pipeline stage (PP) has a run of tensor-parallel (TP) ranks. DP and EP only subdivide
+    those, unless TP numbers repeat: then each DP number is a replica.
+    """
+    tensor, stage, data = ([one.get(axis, 0) for one in labels] for axis in ("tp", "pp", "dp"))
+    width = max(max(tensor) + 1, (raw.world_size or 0) // (max(stage) + 1))
+    ranks = [one.get("rank", stage[at] * width + tensor[at]) for at, one in enumerate(labels)]
+    if len(set(ranks)) == len(labels):
+        return [(0, rank) for rank in ranks]
+    size = max(max(ranks) + 1, raw.world_size or 0)
+    is_one_job = (raw.world_size or 0) >= len(labels)
+    if len(set(zip(data, ranks, strict=True))) == len(labels) and not is_one_job:
+        return [(replica * size, rank) for replica, rank in zip(data, ranks, strict=True)]
+    keys = [[one.get(axis, 0) for axis in ("pp", "dp", "ep", "tp")] for one in labels]
+    order = sorted(range(len(labels)), key=keys.__getitem__)
+    return [(0, order.index(at)) for at in range(len(labels))]
+
+
+def _of_another_rank(metadata: Mapping[str, Any], rank: int) -> dict[str, Any]:
+    """Adapt the first rank's metadata to `rank`. Its process groups go if any lacks that rank."""
+    own = {key: value for key, value in metadata.items() if key != "trace_id"}
+    if isinstance(job := own.get("distributedInfo"), dict):
+        own["distributedInfo"] = {**job, "rank": rank}
+        groups = job.get("pg_config")
+        if isinstance(groups, list) and not all(_may_hold(group, rank) for group in groups):
+            del own["distributedInfo"]["pg_config"]
+    return own
+
+
+def _may_hold(group: object, rank: int) -> bool:
+    """Whether a process group may include the rank. A group of all ranks lists no members."""
+    members = group.get("ranks") if isinstance(group, dict) else None
+    return not isinstance(members, list) or not members or rank in members

@@ -11,6 +11,7 @@ from stepscope.hooks.rules import UserRule
 from stepscope.model.columns import concatenate
 from stepscope.model.counting import idle_device_note
 from stepscope.model.overruns import overrun_warning
+from stepscope.pipeline.backlog import without_backlog
 from stepscope.pipeline.captured_graphs import with_captured_families, with_captures
 from stepscope.pipeline.checks import check, optional_data
 from stepscope.pipeline.classification import (
@@ -20,7 +21,7 @@ from stepscope.pipeline.classification import (
     with_families_of_ops,
     with_user_rules,
 )
-from stepscope.pipeline.completeness import incomplete_steps, without_backlog
+from stepscope.pipeline.completeness import incomplete_steps
 from stepscope.pipeline.draft import Draft, Stage
 from stepscope.pipeline.inference import infer
 from stepscope.pipeline.linking import link_launches, link_parents, link_stalls
@@ -48,7 +49,7 @@ def recording_stages() -> list[Stage]:
 
 
 def pick_vendor(draft: Draft) -> None:
-    """The vendor is picked after reading, because vendors share formats and categories."""
+    """Pick the vendor and remove its quirks. The reader cannot, as vendors share formats."""
     draft.vendor, draft.raw = normalised(draft.raw, draft.hooks, draft.settings.vendor)
     if draft.raw.events.empty:
         raise TraceError(
@@ -110,7 +111,7 @@ def infer_from_links(draft: Draft) -> None:
 
 
 def judge_steps(draft: Draft) -> None:
-    """Leave out the backlog, and find the incomplete steps from what the file has lost."""
+    """Leave the backlog out of the first step, and find the incomplete steps."""
     draft.steps, backlog = without_backlog(draft.events, draft.steps)
     draft.incomplete_steps, found = incomplete_steps(
         draft.events, draft.steps, draft.markers, draft.raw, draft.terms
@@ -158,9 +159,10 @@ def assemble(draft: Draft) -> None:
 
 
 def derive_timelines(draft: Draft) -> None:
-    """The table grows column by column, as holding the old one too would double the memory."""
+    """Add the plugins' timelines to the trace."""
     only = [STEPS_PLUGIN] if draft.settings.steps_only else None
     planes, parts, args = derived(draft.trace, draft.hooks, only)
+    # Let go of the old table first, as holding it beside the new would double the memory.
     columns = dict(draft.trace.events.items())
     draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
     draft.trace = attrs.evolve(draft.trace, events=concatenate([columns, *parts]))

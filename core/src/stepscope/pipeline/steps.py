@@ -25,26 +25,74 @@ _WHAT_OPENS_A_STEP = {
 }
 
 
-def spread(label: Ints, source: Ints, target: Ints) -> Ints:
-    """Give each node the lowest label among those that reach it, its own included, or NO_LINK."""
-    label = np.where(label == NO_LINK, _UNREACHED, label)
-    order = np.argsort(source, kind="stable")
-    source, target = source[order], target[order]
-    first_edge = np.searchsorted(source, np.arange(len(label) + 1))
-    changed = np.flatnonzero(label != _UNREACHED)
-    while len(changed):
-        first, count = first_edge[changed], first_edge[changed + 1] - first_edge[changed]
-        edges = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
-        edges = edges[label[source[edges]] < label[target[edges]]]
-        np.minimum.at(label, target[edges], label[source[edges]])
-        changed = np.unique(target[edges])
-    return np.where(label == _UNREACHED, NO_LINK, label)
+def group_into_steps(
+    events: pd.DataFrame, markers: Markers, batch_of: BatchOf
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the events with `step`, and the steps with their windows.
+
+    Device work belongs to the step in which it was launched. Work with no launch record
+    belongs to the window in which it starts, and does not stretch that window. Nor does the work
+    of a device that did almost nothing.
+    """
+    devices = events["device"].dropna().unique().tolist()
+    spans, marks = spans_of(events), spans_of(markers.table)
+    is_work = has_role(events, *WORK_ROLES)
+    launch = ints(events, "launch")
+    is_explicit = markers.kind == MarkerKind.EXPLICIT_HOST
+    is_serving = is_explicit and are_serving(markers.table["name"], batch_of)
+    position = (with_later_launches(events, marks) if is_serving else marks).containing(spans.start)
+    if (grouped := markers.grouped) is not None:
+        position = np.where(grouped == NO_LINK, position, grouped)
+    if markers.kind == MarkerKind.DEVICE:
+        stretches = is_work
+    else:
+        stretches = launch != NO_LINK
+        position[stretches] = position[launch[stretches]]
+    if grouped is not None:
+        reached = is_work & (grouped != NO_LINK)
+        position[reached] = grouped[reached]
+        stretches = stretches | reached
+        if markers.kind == MarkerKind.IMPLICIT_HOST:
+            # An implicit marker only spans its own events, so it does not own other launches.
+            others = stretches & ~reached
+            position[others] = _between_reached(events, reached, others, position)
+            position[launch[others]] = position[others]
+
+    if markers.kind == MarkerKind.DEVICE:  # a call then belongs to the step of its work
+        position[launch[launch != NO_LINK]] = position[launch != NO_LINK]
+
+    counts = stretches
+    if idle := idle_devices(events, devices):
+        counts = stretches & ~np.isin(ints(events, "device"), idle)
+    windows = marks.as_windows(position[counts], spans.end[counts])
+
+    unlinked = is_work & ~stretches
+    position[unlinked] = windows.containing(spans.start[unlinked])
+    step = nullable(ints(markers.table, "step")[position], position == NO_LINK)
+    return events.assign(step=step), markers.table.assign(
+        start_ns=windows.start, end_ns=windows.end
+    )
+
+
+def _between_reached(events: pd.DataFrame, reached: Mask, others: Mask, position: Ints) -> Ints:
+    """Return the step of each of `others`: the one whose work on that device is under way."""
+    own = events.loc[reached, ["device", "start_ns", "end_ns"]].assign(position=position[reached])
+    device, start_ns = ints(events, "device")[others], ints(events, "start_ns")[others]
+    found = np.full(len(device), NO_LINK)
+    for number, work in own.groupby("device"):
+        steps = work.groupby("position").agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
+        inside = spans_of(steps).containing(start_ns[device == number])
+        found[device == number] = follow(steps.index.to_numpy(), inside)
+    return found
 
 
 def group_by_roots(
     events: pd.DataFrame, pattern: re.Pattern[str] | None, terms: Terms
 ) -> tuple[pd.DataFrame, Markers] | None:
-    """Give each event to the first root that reaches it. Return None if there are no roots."""
+    """Find the steps from root events, such as the runs of a graph. Without roots, return None.
+
+    An event belongs to the first root that reaches it through parent, launch and producer links.
+    """
     if "root" not in events:
         return None
     is_root, kind = _choose_roots(events, pattern, terms)
@@ -55,7 +103,7 @@ def group_by_roots(
     group, stated = _seeds(events, roots, use_keys=pattern is None)
     own_group = group[roots]
     source, target = _edges(events)
-    group = spread(group, source[~stated[target]], target[~stated[target]])
+    group = _spread(group, source[~stated[target]], target[~stated[target]])
     # A group whose first root was reached from an earlier one becomes part of that.
     group = follow(group[roots], group)
     roots = roots[group[roots] == own_group]
@@ -101,7 +149,7 @@ def _choose_roots(
 
 
 def _seeds(events: pd.DataFrame, roots: Ints, use_keys: bool) -> tuple[Ints, Mask]:
-    """Number the roots in order. Events with a root's `step_key` are stated to be in its group."""
+    """Return each root's group number, and which other events join a group by their `step_key`."""
     group = np.full(len(events), NO_LINK, np.int32)
     group[roots] = np.arange(len(roots))
     keyed = present(events, "step_key") & use_keys
@@ -123,6 +171,22 @@ def _edges(events: pd.DataFrame) -> tuple[Ints, Ints]:
     return np.concatenate(sources), np.concatenate(targets)
 
 
+def _spread(label: Ints, source: Ints, target: Ints) -> Ints:
+    """Give each node the lowest label that reaches it along the edges, or else NO_LINK."""
+    label = np.where(label == NO_LINK, _UNREACHED, label)
+    order = np.argsort(source, kind="stable")
+    source, target = source[order], target[order]
+    first_edge = np.searchsorted(source, np.arange(len(label) + 1))
+    changed = np.flatnonzero(label != _UNREACHED)
+    while len(changed):
+        first, count = first_edge[changed], first_edge[changed + 1] - first_edge[changed]
+        edges = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
+        edges = edges[label[source[edges]] < label[target[edges]]]
+        np.minimum.at(label, target[edges], label[source[edges]])
+        changed = np.unique(target[edges])
+    return np.where(label == _UNREACHED, NO_LINK, label)
+
+
 def _with_work_inside(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
     spans, device = spans_of(events), ints(events, "device")
     work = np.flatnonzero(has_role(events, *WORK_ROLES))
@@ -135,7 +199,7 @@ def _with_work_inside(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
 
 
 def _with_waits_before(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
-    """A loop such as Keras's fetches its batch and then runs the graph, with no link between."""
+    """Put each unlinked wait for input, as in Keras's loop, into the group of the next root."""
     spans = spans_of(events)
     waits = np.flatnonzero(has_role(events, Role.DATA_LOADER) & (group == NO_LINK))
     roots = roots[np.argsort(spans.start[roots])]
@@ -162,64 +226,3 @@ def _marker_table(
     if kind == MarkerKind.EXPLICIT_HOST:
         name = (name + " " + number.astype("str")).where(number.notna(), name)
     return table.assign(name=name, number=number).sort_values(["start_ns", "end_ns"])
-
-
-def group_into_steps(
-    events: pd.DataFrame, markers: Markers, batch_of: BatchOf
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the events with `step`, and the steps with their windows.
-
-    Device work belongs to the step in which it was launched. Work with no launch record
-    belongs to the window in which it starts, and does not stretch that window. Nor does the work
-    of a device that did almost nothing.
-    """
-    devices = events["device"].dropna().unique().tolist()
-    spans, marks = spans_of(events), spans_of(markers.table)
-    is_work = has_role(events, *WORK_ROLES)
-    launch = ints(events, "launch")
-    is_explicit = markers.kind == MarkerKind.EXPLICIT_HOST
-    is_serving = is_explicit and are_serving(markers.table["name"], batch_of)
-    position = (with_later_launches(events, marks) if is_serving else marks).containing(spans.start)
-    if (grouped := markers.grouped) is not None:
-        position = np.where(grouped == NO_LINK, position, grouped)
-    if markers.kind == MarkerKind.DEVICE:
-        stretches = is_work
-    else:
-        stretches = launch != NO_LINK
-        position[stretches] = position[launch[stretches]]
-    if grouped is not None:
-        reached = is_work & (grouped != NO_LINK)
-        position[reached] = grouped[reached]
-        stretches = stretches | reached
-        if markers.kind == MarkerKind.IMPLICIT_HOST:
-            # Such a marker says only when its own events ran. Other launches then are not its.
-            others = stretches & ~reached
-            position[others] = _between_reached(events, reached, others, position)
-            position[launch[others]] = position[others]
-
-    if markers.kind == MarkerKind.DEVICE:  # a call then belongs to the step of its work
-        position[launch[launch != NO_LINK]] = position[launch != NO_LINK]
-
-    counts = stretches
-    if idle := idle_devices(events, devices):
-        counts = stretches & ~np.isin(ints(events, "device"), idle)
-    windows = marks.as_windows(position[counts], spans.end[counts])
-
-    unlinked = is_work & ~stretches
-    position[unlinked] = windows.containing(spans.start[unlinked])
-    step = nullable(ints(markers.table, "step")[position], position == NO_LINK)
-    return events.assign(step=step), markers.table.assign(
-        start_ns=windows.start, end_ns=windows.end
-    )
-
-
-def _between_reached(events: pd.DataFrame, reached: Mask, others: Mask, position: Ints) -> Ints:
-    """Give other work to the step whose own work on that device is under way, if any."""
-    own = events.loc[reached, ["device", "start_ns", "end_ns"]].assign(position=position[reached])
-    device, start_ns = ints(events, "device")[others], ints(events, "start_ns")[others]
-    found = np.full(len(device), NO_LINK)
-    for number, work in own.groupby("device"):
-        steps = work.groupby("position").agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
-        inside = spans_of(steps).containing(start_ns[device == number])
-        found[device == number] = follow(steps.index.to_numpy(), inside)
-    return found

@@ -1,7 +1,4 @@
-"""Derived timelines: building one, and adding those of the plugins to a trace as lines.
-
-They summarise work, and are never work themselves.
-"""
+"""Derived timelines, which summarise work: building them, and adding them to a trace as lines."""
 
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -33,56 +30,15 @@ _ENTRY = {
     "leaf": "int64",
     "open_levels": "int64",
 }
-
 _REQUIRED = ["name", "start_ns", "end_ns"]
 _OPTIONAL = ["level", "step"]
 
 
-class PathTree:
-    def __init__(self) -> None:
-        self._nodes: dict[tuple[int, Label], int] = {}
-
-    def nodes(self, path: Iterable[Label]) -> list[int]:
-        """Return the node of each level, adding those that are new."""
-        found = [NO_LINK]
-        for label in path:
-            found.append(self._nodes.setdefault((found[-1], label), len(self._nodes)))
-        return found[1:]
-
-    def leaf(self, path: Iterable[Label]) -> int:
-        return (self.nodes(path) or [NO_LINK])[-1]
-
-    @property
-    def parents(self) -> Ints:
-        return np.array([parent for parent, _ in self._nodes], np.int64)
-
-    @property
-    def names(self) -> "pd.Series":
-        names = [label if isinstance(label, str) else label[0] for _, label in self._nodes]
-        return pd.Series(names, dtype="str").astype("category")
-
-
-def stacked_events(
-    entries: pd.DataFrame, leaf: Ints, parents: Ints, names: "pd.Series", open_levels: Ints
-) -> pd.DataFrame:
-    """Return the events of a timeline. `entries` has `start_ns`, `end_ns` and `step`, in order."""
-    stacked = stack(spans_of(entries), leaf, parents, open_levels)
-    return pd.DataFrame(
-        {
-            "name": categorical(names.cat.codes.to_numpy()[stacked.node], names.cat.categories),
-            "start_ns": stacked.spans.start,
-            "end_ns": stacked.spans.end,
-            "level": stacked.level.astype(np.int16),
-            "step": entries["step"].array.take(stacked.entry),
-        }
-    )
-
-
 class TimelineBuilder:
-    """A timeline in which a child never outgrows its parent.
+    """Builds a nested timeline, in which a child never outgrows its parent.
 
-    Whenever an event starts here, the `dependents` are closed. So add to this builder first, and
-    give it every span that they get.
+    Whenever an event starts here, the open events of the `dependents` are closed. So add to this
+    builder first, and give it every span that they get.
     """
 
     def __init__(
@@ -136,6 +92,48 @@ class TimelineBuilder:
         return Timeline(self._name, self._device, events)
 
 
+class PathTree:
+    """Numbers the nodes of a tree that is given as paths of labels from its root."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[int, Label], int] = {}
+
+    def nodes(self, path: Iterable[Label]) -> list[int]:
+        """Return the node of each level, adding those that are new."""
+        found = [NO_LINK]
+        for label in path:
+            found.append(self._nodes.setdefault((found[-1], label), len(self._nodes)))
+        return found[1:]
+
+    def leaf(self, path: Iterable[Label]) -> int:
+        return (self.nodes(path) or [NO_LINK])[-1]
+
+    @property
+    def parents(self) -> Ints:
+        return np.array([parent for parent, _ in self._nodes], np.int64)
+
+    @property
+    def names(self) -> "pd.Series":
+        names = [label if isinstance(label, str) else label[0] for _, label in self._nodes]
+        return pd.Series(names, dtype="str").astype("category")
+
+
+def stacked_events(
+    entries: pd.DataFrame, leaf: Ints, parents: Ints, names: "pd.Series", open_levels: Ints
+) -> pd.DataFrame:
+    """Return the events of a timeline. `entries` has `start_ns`, `end_ns` and `step`, in order."""
+    stacked = stack(spans_of(entries), leaf, parents, open_levels)
+    return pd.DataFrame(
+        {
+            "name": categorical(names.cat.codes.to_numpy()[stacked.node], names.cat.categories),
+            "start_ns": stacked.spans.start,
+            "end_ns": stacked.spans.end,
+            "level": stacked.level.astype(np.int16),
+            "step": entries["step"].array.take(stacked.entry),
+        }
+    )
+
+
 def summarize_launches(trace: Trace, calls: "pd.Series[bool]") -> list[Timeline]:
     """Summarise, for each device and step, the marked rows of `trace.events` that launched work.
 
@@ -177,15 +175,14 @@ def with_timeline(trace: AnyTrace, timeline: Timeline) -> AnyTrace:
 def derived(
     trace: Trace, hooks: Hooks, only: Sequence[str] | None
 ) -> tuple[tuple[Plane, ...], list[Columns], ArgStore]:
-    """Ask the plugins in `only`, or all. Return the planes and args with the timelines added, and
-    their events. Of timelines with one name on one plane, that of the plugin asked first counts.
-    """
+    """Ask the plugins in `only`, or all, for timelines. Return the new planes, events and args."""
     planes, args = trace.planes, trace.arg_store
     taken = {(plane.device, line.name) for plane in planes for line in plane.lines if line.derived}
     chosen: list[Timeline] = []
     for plugin, timelines in hooks.derive_timelines(trace, only):
         for timeline in timelines:
             _validate(timeline, trace, plugin)
+        # Of timelines with one name on one plane, that of the plugin asked first counts.
         own = [one for one in timelines if len(one.events) and (one.device, one.name) not in taken]
         taken |= {(one.device, one.name) for one in own}
         chosen = own + chosen  # built-ins are asked last, and their lines go first

@@ -93,9 +93,7 @@ def normalize_timestamps(trace: AnyTrace, start_time_ns: int | None = None) -> A
     shift_ns = trace.base_time_ns - base_ns
 
     def shifted(table: pd.DataFrame) -> pd.DataFrame:
-        return table.assign(
-            start_ns=table["start_ns"] + shift_ns, end_ns=table["end_ns"] + shift_ns
-        )
+        return table.assign(**{edge: table[edge] + shift_ns for edge in ("start_ns", "end_ns")})
 
     return attrs.evolve(
         trace,
@@ -197,7 +195,7 @@ def _merge_two(first: AnyTrace, second: Trace) -> AnyTrace:
 
 
 def _suffix(first: Trace, second: Trace) -> str:
-    """Return what tells the second's planes from the first's, if they are another process's."""
+    """Return what to add to the second trace's plane names if it is of another rank or host."""
     if first.rank != second.rank:
         return f" [rank {second.rank}]"
     ours, theirs = (trace.metadata.get("hostnames") for trace in (first, second))
@@ -209,7 +207,7 @@ def _identity(line: Line) -> Line:
 
 
 def _first_free_step(first: Trace, second: Trace) -> int:
-    """Return what to add to the second's numbers: nothing, if equal numbers are the same step."""
+    """Return the offset for the second trace's steps: 0 if equal numbers mean the same step."""
     both = first.steps.merge(second.steps, on="step")
     overlap = (both["start_ns_x"] <= both["end_ns_y"]) & (both["start_ns_y"] <= both["end_ns_x"])
     if both.empty or overlap.any():
@@ -226,7 +224,7 @@ def _joint_windows(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_distinct_ids(first: pd.DataFrame, second: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
-    """Renumber the second's ids where the first uses one of them too."""
+    """Return both event tables, with the second's ids renumbered if they clash with the first's."""
     for group in _LOCAL_IDS:
         if not (columns := [name for name in group if name in first and name in second]):
             continue

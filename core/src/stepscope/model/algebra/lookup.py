@@ -64,7 +64,7 @@ def containing_event(trace: Trace, line: Line, start_ns: int, end_ns: int) -> in
 def overlapping_event(trace: Trace, line: Line, start_ns: int, end_ns: int) -> int | None:
     """Return the row of the event on the line that shares most time with the span, or None.
 
-    Among equals it is the innermost.
+    On a tie it is the innermost.
     """
     spans = spans_of(trace.events)
     shared = np.minimum(spans.end, end_ns) - np.maximum(spans.start, start_ns)

@@ -109,9 +109,9 @@ def _keep(trace: AnyTrace, kept: Mask) -> AnyTrace:
 
 
 def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
-    """Return one plane, or all, as a flame graph: each event's length is the total of its path.
+    """Return one plane, or all, as a flame graph: an event for each call path, of its total time.
 
-    It has `occurrences`, `min_ns` and `self_ns`, and `parent` says whose child it is.
+    Each event has `occurrences`, `min_ns`, `self_ns` and its `parent`.
     """
     if plane is not None:
         wanted = plane_of(trace, plane)
@@ -155,7 +155,7 @@ def aggregate(trace: AnyTrace, plane: Plane | str | None = None) -> AnyTrace:
 
 
 def _parents(events: pd.DataFrame, tree: Ints) -> Ints:
-    """Nest by time. Of two equal events, the one that was the parent stays so."""
+    """Return each event's parent by containment. Of two equal spans, the old parent is outer."""
     order = np.argsort(depths(ints(events, "parent")) + ints(events, "level"), kind="stable")
     parent = np.empty(len(events), np.int64)
     parent[order] = nest_among(order, spans_of(events), tree)

@@ -1,0 +1,81 @@
+"""Leaves the backlog out of the first step: device work that was queued before the recording.
+
+The trace lacks that work, so it shows only as a long wait before a stream's first recorded work.
+"""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.model.columns import has_role, ints, present, spans_of
+from stepscope.model.diagnostics import BACKLOG, Diagnostic
+from stepscope.model.vocabulary import WORK_ROLES, Role
+from stepscope.spans.sets import NO_LINK, Ints, Spans
+from stepscope.support.wording import duration
+
+_LONG_WAIT_NS = 1_000_000
+# During a backlog, side streams may compute for this share of the wait. A wait under this share
+# of the step so far is more likely a slow start than the end of a backlog.
+_LITTLE = 0.1
+
+
+def without_backlog(events: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
+    """Start the first step that launches work where the backlog ends, if there is one."""
+    windows, left_out_ns = spans_of(steps), 0
+    start_ns = windows.start.copy()
+    work = np.flatnonzero(has_role(events, *WORK_ROLES, Role.CONTEXT) & present(events, "device"))
+    launching = events["step"].take(work[events["launch"].to_numpy()[work] != NO_LINK]).unique()
+    for first in np.flatnonzero(steps["step"].isin(launching))[:1]:
+        ends_ns = _ends_of_backlogs(events, work, windows[first:])
+        left_out_ns = int(ends_ns.max(initial=start_ns[first]) - start_ns[first])
+        start_ns[first] += left_out_ns
+    return steps.assign(start_ns=start_ns), Diagnostic(
+        BACKLOG,
+        left_out_ns > 0,
+        f"The first {duration(left_out_ns)} are left out of the first step. Its work was launched "
+        "and waited that long while the device showed nothing, so the device was still busy with "
+        "work from before the recording.",
+        warning=False,
+    )
+
+
+def _ends_of_backlogs(events: pd.DataFrame, work: Ints, windows: Spans) -> Ints:
+    """Return when each stream's first work started, where it had waited behind a backlog."""
+    spans, (begun_ns, ended_ns) = spans_of(events), (windows.start[0], windows.end[0])
+    early = work[spans.start[work] < ended_ns]
+    rows, waits = _waits(events, early, begun_ns)
+    is_first = ~events["line"].take(rows).duplicated().to_numpy()
+    waits = waits[is_first & (waits.end - waits.start > _LONG_WAIT_NS)]
+    if not len(waits):
+        return waits.end
+
+    overhead = spans[has_role(events, Role.OVERHEAD) & present(events, "type")]
+    waited_ns = waits.end - waits.start - overhead.covered_within(waits)
+    so_far = Spans(np.full(len(waits), begun_ns), waits.end)
+    computed_ns = spans[early[has_role(events, Role.KERNEL)[early]]].covered_within(so_far)
+    drained_ns = spans.end[has_role(events, Role.DEVICE_SYNC)].min(initial=ended_ns)
+    is_backlog = (waited_ns > _LONG_WAIT_NS) & (drained_ns > waits.end - _LONG_WAIT_NS)
+    is_backlog &= computed_ns <= _LITTLE * waited_ns
+    is_backlog &= waited_ns >= _LITTLE * (so_far.end - so_far.start)
+    is_backlog &= waited_ns > 2 * _usual_wait_ns(events, work, windows[1:])
+    found: Ints = waits.end[is_backlog]
+    return found
+
+
+def _waits(events: pd.DataFrame, work: Ints, begun_ns: int) -> tuple[Ints, Spans]:
+    """Return the work by start, and each one's wait after its launch call with no device busy."""
+    spans = spans_of(events)
+    work = work[np.argsort(spans.start[work], kind="stable")]
+    launch, start_ns = ints(events, "launch")[work], spans.start[work]
+    shown_ns = np.maximum.accumulate(np.r_[begun_ns, spans.end[work]])[:-1]
+    since_ns = np.where(launch == NO_LINK, start_ns, np.maximum(spans.end[launch], shown_ns))
+    return work, Spans(np.minimum(since_ns, start_ns), start_ns)
+
+
+def _usual_wait_ns(events: pd.DataFrame, work: Ints, later: Spans) -> float:
+    """Return the median of the later steps' longest waits. A wait that recurs is no backlog."""
+    if not len(later):
+        return 0
+    _, waits = _waits(events, work, later.start[0])
+    longest_ns = np.zeros(len(later) + 1, np.int64)
+    np.maximum.at(longest_ns, later.containing(waits.end), waits.end - waits.start)
+    return float(np.median(longest_ns[:-1]))
