@@ -1,4 +1,4 @@
-"""The host's calls as one tree, with each piece of device work hung on a node of it."""
+"""The tree of the host's calls and the device work that they launch, and their source lines."""
 
 import attrs
 import numpy as np
@@ -18,69 +18,30 @@ from stepscope.model.columns import (
     texts_of,
     weights,
 )
-from stepscope.model.names import (
-    has_call_stacks,
-    has_place,
-    is_users,
-    names_its_op,
-    op_types,
-)
+from stepscope.model.names import has_call_stacks, has_place, is_users, names_its_op, op_types
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, TREE_ROLES, WORK_ROLES, Role
 from stepscope.spans.nesting import climb, depths, enclosing, follow, nearest, nest_among, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
-_WORK_COLUMNS = [
-    "name",
-    "role",
-    "type",
-    "family",
-    "precision",
-    "device",
-    "step",
-    "launch",
-    "record",
-]
-
-OF_ITS_OP = ("framework_op", "input_shapes", "input_types")
-
+_WORK_COLUMNS = ["name", "role", "type", "family", "precision", "device", "step", "launch"]
+_OP_COLUMNS = ("framework_op", "input_shapes", "input_types")
 _NODE_COLUMNS = ["name", "role", "family", "input_shapes", "input_types", "line", "step", "record"]
-
-
-def work_of(trace: Trace, *more: str) -> pd.DataFrame:
-    """Return the work by row, with its `duration_ns`, and with those of `more` that exist.
-
-    Where a file names no stream, the line's own id stands for it.
-    """
-    events = trace.events
-    columns = [
-        *_WORK_COLUMNS,
-        "start_ns",
-        "end_ns",
-        "line",
-        "stream",
-        *filter(events.__contains__, more),
-    ]
-    work = events.loc[has_role(events, *WORK_ROLES), columns]
-    work["duration_ns"] = ints(work, "end_ns") - ints(work, "start_ns")
-    if not work["stream"].hasnans:
-        return work
-    own_ids = {
-        line.id: line.thread if isinstance(line.thread, int) and abs(line.thread) < 2**63 else None
-        for plane in trace.planes
-        for line in plane.lines
-    }
-    of_line = pd.Series(own_ids, dtype="Int64").reindex(ints(work, "line")).set_axis(work.index)
-    return work.assign(stream=work["stream"].fillna(of_line))
 
 
 @attrs.frozen(eq=False, repr=False)
 class CallTree:
-    """`node_of_work` is where each row of `work` was launched, or NO_LINK.
+    """The host's calls as a tree, with the device work that each one launched.
 
-    An operator that did not run on the host, as it was compiled or replayed, is a node too. It
-    takes no time, and has no `row` in the trace.
+    `nodes` has a row for each operator, annotation and runtime call, with its `name`, `role`,
+    `step`, `start_ns`, `end_ns` and its `row` in the trace. `work` has the device's kernels, copies
+    and fills, indexed as in the trace, with their `duration_ns`. `args` holds the args of both, by
+    their `record`.
+
+    A node is a position in `nodes`, and NO_LINK (-1) means none. `parent` has each node's parent,
+    and `node_of_work` the node that launched each row of `work`. An operator that never ran on the
+    host, because it was compiled or replayed, is a node with no duration and no `row`.
     """
 
     nodes: pd.DataFrame
@@ -96,26 +57,28 @@ class CallTree:
 
     @property
     def host_self_ns(self) -> Ints:
+        """Each node's duration, less that of its children."""
         # Children that overlap each other can add up to more than their parent.
         own: Ints = (self.host_ns - sum_by(self.parent, self.host_ns, len(self.nodes))).clip(min=0)
         return own
 
     def innermost(self, wanted: Mask) -> Ints:
-        """Return for each node the closest wanted one, itself included, or NO_LINK."""
+        """Return each node's closest `wanted` ancestor, counting the node itself, or NO_LINK."""
         return nearest(self.parent, wanted)
 
     def outermost(self, wanted: Mask) -> Ints:
-        """Return for each node the furthest wanted one, itself included, or NO_LINK."""
+        """Return each node's furthest `wanted` ancestor, counting the node itself, or NO_LINK."""
         return self.innermost(wanted & (follow(self.innermost(wanted), self.parent) == NO_LINK))
 
     def around_work(self, chosen: Ints) -> Ints:
-        """Return for each piece of work the node chosen for the one that launched it."""
+        """Return `chosen[node]` for the node that launched each row of `work`, or NO_LINK."""
         return follow(chosen, self.node_of_work)
 
     def operators_of_work(self) -> Ints:
         return self.around_work(self.innermost(has_role(self.nodes, *OPERATOR_ROLES)))
 
     def work_with_operators(self) -> pd.DataFrame:
+        """Return `work` with `operator`, the name of the innermost operator around each launch."""
         return self.work.assign(operator=self.names(self.operators_of_work()))
 
     def names(self, nodes: Ints) -> "pd.Categorical":
@@ -127,28 +90,82 @@ class CallTree:
         return np.asarray(pd.Index(own[own != NO_LINK]).get_indexer(pd.Index(rows)))
 
 
-def with_compiled_ops(tree: CallTree) -> CallTree:
-    """Each device event that names its own op, and has none on the host, is a call of it."""
+def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> CallTree:
+    """Return the tree of the trace's operators, annotations and runtime calls.
+
+    `frames` is a mask of the Python frames among the events that should be nodes too.
+    `work_columns` names further columns of the events to keep in the tree's `work`.
+    """
+    events = trace.events
+    in_tree = has_role(events, *TREE_ROLES)
+    in_tree = in_tree if frames is None else in_tree | frames
+    optional = events.columns.intersection(["framework_op"])
+    nodes = events.loc[in_tree, [*_NODE_COLUMNS, "start_ns", "end_ns", *optional]]
+    nodes = nodes.assign(row=nodes.index.to_numpy(np.int32), weight=weights(events)[in_tree])
+    nodes = nodes.reset_index(drop=True)
+    node_of_row = np.where(in_tree, np.cumsum(in_tree, dtype=np.int32) - 1, NO_LINK)
+    parent = follow(node_of_row, ints(events, "parent")[in_tree])
+    if frames is not None and frames.any():
+        parent = _nested_together(nodes, parent)
+    work = work_of(trace, CAPTURED_CALLS, "xla_op", *_OP_COLUMNS, *work_columns)
+    node_of_work = follow(node_of_row, ints(work, "launch"))
+    tree = CallTree(nodes, parent, work, node_of_work, trace.arg_store, trace.terms)
+    return _with_compiled_ops(_with_captured_calls(tree, frames is not None))
+
+
+def _nested_together(nodes: pd.DataFrame, parent: Ints) -> Ints:
+    """Return each node's parent, with Python frames nested among the other calls."""
+    # Where two spans are equal, a frame goes outside an operator, and a parent stays the parent.
+    order = np.lexsort((depths(parent), ~has_role(nodes, Role.PYTHON_FRAME)))
+    together = np.empty_like(parent)
+    together[order] = nest_among(order, spans_of(nodes), ints(nodes, "line"))
+    return together
+
+
+def work_of(trace: Trace, *more: str) -> pd.DataFrame:
+    """Return the device's kernels, copies and fills, with `duration_ns`, indexed as in the trace.
+
+    `more` names further columns to keep, if the trace has them. Where a file names no stream, the
+    thread id of the event's line serves as its `stream`.
+    """
+    events = trace.events
+    optional = [column for column in more if column in events]
+    columns = [*_WORK_COLUMNS, "record", "start_ns", "end_ns", "line", "stream", *optional]
+    work = events.loc[has_role(events, *WORK_ROLES), columns]
+    work["duration_ns"] = ints(work, "end_ns") - ints(work, "start_ns")
+    if not work["stream"].hasnans:
+        return work
+    own_ids = {
+        line.id: line.thread if isinstance(line.thread, int) and abs(line.thread) < 2**63 else None
+        for plane in trace.planes
+        for line in plane.lines
+    }
+    of_line = pd.Series(own_ids, dtype="Int64").reindex(ints(work, "line")).set_axis(work.index)
+    return work.assign(stream=work["stream"].fillna(of_line))
+
+
+def _with_compiled_ops(tree: CallTree) -> CallTree:
+    """Add an operator node for each device event that names its op and has none on the host."""
     if not (named := names_its_op(tree.work)).any():
         return tree
     own = np.flatnonzero(named & (tree.operators_of_work() == NO_LINK))
     ops = tree.work.iloc[own]
-    calls = ops[[*OF_ITS_OP, "family", "record"]].assign(
+    calls = ops[[*_OP_COLUMNS, "family", "record"]].assign(
         name=op_types(ops), role=Role.OPERATOR.value
     )
     every = np.arange(len(own))
     return _grafted(tree, calls, np.full(len(own), NO_LINK), own, own, every)
 
 
-def with_captured_calls(tree: CallTree, with_modules: bool) -> CallTree:
-    """Repeat the calls of a graph's capture once for each replay."""
+def _with_captured_calls(tree: CallTree, with_modules: bool) -> CallTree:
+    """Add the calls that were made while a graph was captured, once for each replay of it."""
     own = np.flatnonzero(present(tree.work, CAPTURED_CALLS))
     if not len(own):
         return tree
     template = template_of(tree.work[CAPTURED_CALLS].cat.categories, with_modules)
     leaf = template.leaves[codes(tree.work, CAPTURED_CALLS)[own]]
     own, leaf = own[leaf != NO_LINK], leaf[leaf != NO_LINK]
-    # A call in one replay is known by the row of the launch and its place in the template.
+    # A replayed call's key combines the row of the replay's launch and its place in the template.
     size = len(template.parent)
     replay = (ints(tree.work, "launch")[own] + 1) * size
     keys, example = _with_ancestors(replay, leaf, template)
@@ -161,7 +178,7 @@ def with_captured_calls(tree: CallTree, with_modules: bool) -> CallTree:
 
 
 def _with_ancestors(replay: Ints, place: Ints, template: Template) -> tuple[Ints, Ints]:
-    """Return the distinct keys in order, and for each the position of some work under it."""
+    """Return the sorted keys of these calls and their ancestors, and some work under each key."""
     keys, examples = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     pending = np.arange(len(place))
     while len(pending):
@@ -177,7 +194,11 @@ def _with_ancestors(replay: Ints, place: Ints, template: Template) -> tuple[Ints
 def _grafted(
     tree: CallTree, calls: pd.DataFrame, parent: Ints, example: Ints, moved: Ints, onto: Ints
 ) -> CallTree:
-    """Add calls at the time of the launch of their `example` work, and move work onto them."""
+    """Return the tree with `calls` added as nodes that take no time.
+
+    Each call has a `parent` among `calls`, or NO_LINK, and is placed at the launch of its `example`
+    work. The work at the positions `moved` becomes the work of the calls `onto`.
+    """
     first, work = len(tree.nodes), tree.work.iloc[example]
     launch = tree.node_of_work[example]
     host = follow(tree.innermost(~has_role(tree.nodes, *CALL_ROLES)), launch)
@@ -201,37 +222,8 @@ def _grafted(
     )
 
 
-def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> CallTree:
-    """Return the tree of operators, annotations and calls, with these Python frames nested in."""
-    events = trace.events
-    in_tree = has_role(events, *TREE_ROLES)
-    in_tree = in_tree if frames is None else in_tree | frames
-    nodes = events.loc[
-        in_tree,
-        [*_NODE_COLUMNS, "start_ns", "end_ns", *events.columns.intersection(["framework_op"])],
-    ]
-    nodes = nodes.assign(row=nodes.index.to_numpy(np.int32), weight=weights(events)[in_tree])
-    nodes = nodes.reset_index(drop=True)
-    node_of_row = np.where(in_tree, np.cumsum(in_tree, dtype=np.int32) - 1, NO_LINK)
-    parent = follow(node_of_row, ints(events, "parent")[in_tree])
-    if frames is not None and frames.any():
-        parent = _nested_together(nodes, parent)
-    work = work_of(trace, CAPTURED_CALLS, "xla_op", *OF_ITS_OP, *work_columns)
-    node_of_work = follow(node_of_row, ints(work, "launch"))
-    tree = CallTree(nodes, parent, work, node_of_work, trace.arg_store, trace.terms)
-    return with_compiled_ops(with_captured_calls(tree, frames is not None))
-
-
-def _nested_together(nodes: pd.DataFrame, parent: Ints) -> Ints:
-    """Of equal spans, a frame holds an operator, and a parent stays the parent."""
-    order = np.lexsort((depths(parent), ~has_role(nodes, Role.PYTHON_FRAME)))
-    together = np.empty_like(parent)
-    together[order] = nest_among(order, spans_of(nodes), ints(nodes, "line"))
-    return together
-
-
 def sources_of(trace: Trace, rows: Ints) -> "pd.Series":
-    """Return the source of each of these host events, null for NO_LINK."""
+    """Return the Python source line that made each of these host events, null for NO_LINK."""
     events = trace.events
     spans = spans_of(events)
     # Frames and operators are timed apart, and may disagree at the edges.
@@ -242,7 +234,7 @@ def sources_of(trace: Trace, rows: Ints) -> "pd.Series":
 
 
 def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
-    """Return the innermost frame around each span that is the user's, else any with a file."""
+    """Return the innermost user frame around each span, or else the innermost with a file name."""
     events = trace.events
     frames = events.loc[has_role(events, Role.PYTHON_FRAME), ["name", "line", "start_ns", "end_ns"]]
     frames["name"] = frames["name"].cat.remove_unused_categories()
@@ -256,7 +248,7 @@ def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
 
 
 def _from_call_stacks(trace: Trace, rows: Ints) -> "pd.Series":
-    """Before 2022, `with_stack` gave each operator its frames as text, innermost first."""
+    """Return sources from the stack that `with_stack` put in each operator's args before 2022."""
     events, terms = trace.events, trace.terms
     if not has_call_stacks(events, trace.arg_store, terms):
         return texts_at(np.full(len(rows), NO_LINK), [])

@@ -1,4 +1,4 @@
-"""What the roofline rests on: a device's peaks, and what each operator call cost and took."""
+"""The inputs of the roofline: a device's peak rates, and each operator call's cost and time."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,8 @@ from stepscope.support.errors import StepscopeError
 
 _BANDWIDTH = "gbps"
 EXAMPLE = "bf16=989,tf32=494,fp32=67,gbps=3350"
-# Several times today's fastest device, and under what an old one has in GFLOP/s or MB/s.
+# Limits that catch a wrong unit. Each is several times the peak of today's fastest device, and
+# below the figure that an old device has in GFLOP/s or MB/s.
 _HIGHEST: dict[str, int] = {
     **dict.fromkeys((Precision.FP64, Precision.FP32), 4_000),
     **dict.fromkeys((Precision.TF32, Precision.FP16, Precision.BF16), 30_000),
@@ -50,7 +51,7 @@ def specs_of(trace: Trace, given: str, hooks: Hooks) -> dict[int | None, DeviceS
 
 
 def _spec_for(trace: Trace, device: int, hooks: Hooks) -> DeviceSpec | None:
-    """The peaks that the file states outrank those of a plugin's entry, which adds the rest."""
+    """Return a device's peaks: those that the trace records, completed by a plugin's spec."""
     with blaming(trace.vendor, "describe_device"):
         model = trace.describe_device(device)
     with blaming(trace.vendor, "recorded_peaks"):
@@ -67,7 +68,7 @@ def _spec_for(trace: Trace, device: int, hooks: Hooks) -> DeviceSpec | None:
 
 
 def given_spec(text: str, hooks: Hooks) -> DeviceSpec:
-    """Read the name of a known device, or peaks such as those of EXAMPLE."""
+    """Return the spec that the user gave: a known device's name, or peaks as in EXAMPLE."""
     if "=" not in text:
         return _named(text, hooks.device_specs())
     try:
@@ -111,9 +112,10 @@ def _check_units(spec: DeviceSpec) -> None:
 
 
 def _named(text: str, known: list[DeviceSpec]) -> DeviceSpec:
-    """Take an entry's name, some whole words of it with the model, or the name in a trace.
+    """Return the known device that `text` names, in full or as a trace does.
 
-    A part of a word is another device: the v5 is not the v5e, nor the MI300 the MI300X.
+    Some of the name's words are enough if they include the model number. Only whole words match:
+    the v5 is not the v5e, nor the MI300 the MI300X.
     """
     wanted = _words(text)
     alike = [one for one in known if wanted and set(wanted) <= set(_words(one.name))]
@@ -137,9 +139,10 @@ def _words(name: str) -> list[str]:
 
 
 def rated_calls(tree: CallTree, hooks: Hooks, on_host: bool) -> pd.DataFrame:
-    """Return the outermost calls with a cost, and the innermost others that have device work.
+    """Return the FLOPs, bytes and time of the operator calls to rate, indexed by node.
 
-    The index is the node. `time_ns` is null for a call whose work is not all in the trace.
+    These are the outermost calls with a known cost. Other device work counts for its innermost
+    operator. `time_ns` is null for a call whose work is not all in the trace.
     """
     nodes, work = tree.nodes, tree.work
     is_operator = has_role(nodes, *OPERATOR_ROLES)
@@ -152,15 +155,9 @@ def rated_calls(tree: CallTree, hooks: Hooks, on_host: bool) -> pd.DataFrame:
     def having(chosen: Mask) -> Mask:
         return sum_by(of_work, chosen.astype(np.int8), len(nodes)) > 0
 
-    is_copy = has_role(work, Role.COPY)
-    off_the_chip = among(work, "family", [Family.COLLECTIVE]) | (
-        is_copy
-        & (
-            among(work, "type", WITH_THE_HOST)
-            | tree.terms.rows(work, Term.PEER_COPY)
-            | present(work, "xla_op")
-        )
-    )
+    is_transfer = among(work, "type", WITH_THE_HOST) | tree.terms.rows(work, Term.PEER_COPY)
+    is_transfer = has_role(work, Role.COPY) & (is_transfer | present(work, "xla_op"))
+    off_the_chip = among(work, "family", [Family.COLLECTIVE]) | is_transfer
     has_work, is_rated = having(~off_the_chip), outermost == np.arange(len(nodes))
     rows = np.flatnonzero(has_work | (is_rated & ~having(off_the_chip) & ~_stopped_early(tree)))
     device = np.full(len(nodes) + 1, NO_LINK)
@@ -172,17 +169,15 @@ def rated_calls(tree: CallTree, hooks: Hooks, on_host: bool) -> pd.DataFrame:
     table = nodes[["name", "input_shapes", "input_types", "step", "weight"]].iloc[rows]
     cost = costs.iloc[np.where(is_rated[rows], kind[rows], -1)].set_axis(rows)
     of_kernels = _main_precisions(tree, of_work).reindex(rows)
-    reduced = (cost["precision"] == Precision.FP32) & having(
-        among(work, "precision", [Precision.TF32])
-    )[rows]
+    has_tf32 = having(among(work, "precision", [Precision.TF32]))[rows]
+    reduced = (cost["precision"] == Precision.FP32) & has_tf32
+    time_ns = pd.Series((tree.host_ns if on_host else work_ns)[rows], rows, "Int64")
     return table.assign(
         flops=cost["flops"],
         bytes=cost["bytes"],
         precision=cost["precision"].fillna(of_kernels).mask(reduced, Precision.TF32.value),
         device=pd.Series(device[rows], rows, "Int64").where(has_work[rows]),
-        time_ns=pd.Series((tree.host_ns if on_host else work_ns)[rows], rows, "Int64").where(
-            whole[rows] | on_host
-        ),
+        time_ns=time_ns.where(whole[rows] | on_host),
         is_matrix=among(nodes, "family", MATRIX_FAMILIES)[rows],
         shortcut=having(tree.terms.rows(work, Term.SHORTCUT_KERNEL))[rows]
         & among(nodes, "family", [Family.CONVOLUTION])[rows],
@@ -190,7 +185,7 @@ def rated_calls(tree: CallTree, hooks: Hooks, on_host: bool) -> pd.DataFrame:
 
 
 def _costs(tree: CallTree, is_operator: Mask, hooks: Hooks) -> tuple[Ints, pd.DataFrame]:
-    """Return a kind for each node and the cost of each kind. The last kind has none."""
+    """Return each node's row in a table of distinct costs, and that table. Row -1 is no cost."""
     nodes = np.flatnonzero(
         is_operator & (present(tree.nodes, "input_shapes") | ("framework_op" in tree.nodes))
     )
@@ -222,18 +217,20 @@ def _costs(tree: CallTree, is_operator: Mask, hooks: Hooks) -> tuple[Ints, pd.Da
 
 
 def _stated_cost(args: dict[str, object], terms: Terms) -> Cost | None:
-    """A compiler may record the cost itself. For an op that it cannot see into, it writes zero."""
+    """Return the cost that a compiler recorded in an op's args, if it did."""
     stated = terms.read(Term.COST_ARGS, args)
     if "bytes" not in stated:
         return None
     flops = whole_number(stated.get("needed_flops") or stated.get("flops", 0))
+    # A compiler writes zero FLOPs for an op that it cannot see into.
     is_opaque = not flops and terms.search(Term.OPAQUE_OP, str(stated.get("kind")))
     return Cost(None if is_opaque else flops, whole_number(stated["bytes"]))
 
 
 def _without_dispatchers(tree: CallTree, has_cost: Mask) -> Mask:
-    """Autocast and tensor subclasses call an operator again, with its real inputs."""
+    """Return `has_cost` without the calls that only dispatch to an operator of the same name."""
     name = codes(tree.nodes, "name")
+    # Autocast and tensor subclasses do that, and only the inner call has the real inputs.
     above = follow(tree.innermost(has_cost), tree.parent)
     owns = has_cost.copy()
     owns[above[has_cost & (above != NO_LINK) & (name == name[above])]] = False
@@ -241,8 +238,10 @@ def _without_dispatchers(tree: CallTree, has_cost: Mask) -> Mask:
 
 
 def _stopped_early(tree: CallTree) -> Mask:
-    """A checkpoint stops once it has saved its last tensor. If that is the input of a product,
-    the product is recorded, with nothing in it but the saving, and never runs.
+    """Return which matrix products and convolutions were recorded but never ran.
+
+    A checkpoint's recomputation stops once it has saved its last tensor. If that tensor is the
+    input of a product, the product is recorded with nothing in it but the saving.
     """
     size = len(tree.nodes)
     saves = tree.terms.rows(tree.nodes, Term.SAVES_A_TENSOR)
@@ -254,7 +253,7 @@ def _stopped_early(tree: CallTree) -> Mask:
 
 
 def _has_launched(tree: CallTree) -> Mask:
-    """A driver call inside a runtime call shares its work."""
+    """Return which nodes launched work. A driver call shares the work of its runtime call."""
     launched = np.zeros(len(tree.nodes) + 1, bool)
     launched[tree.node_of_work] = True
     launched[-1] = False

@@ -1,4 +1,4 @@
-"""Cuts each device's idle time into pieces, and finds the causes of each."""
+"""Each device's idle time, cut into pieces and split by cause."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 _HOST_WORK = [one for one in CATEGORIES["host_compute"] if one != EventType.HOST_RUNTIME]
-# In order of priority. Each has the roles and the types of the host events that show it.
+# The host's causes by priority, each with the roles and the types of the events that show it.
 _ON_HOST = {
     "input": ((Role.DATA_LOADER,), CATEGORIES["input"]),
     "compile": ((), CATEGORIES["compile"]),
@@ -43,10 +43,10 @@ _NEVER = np.iinfo(np.int64).max
 
 @attrs.frozen(eq=False, repr=False)
 class IdleTime:
-    """The parts of one device's gaps that lie in one window each, in time order.
+    """One device's idle time, as `pieces` in time order. A piece is a gap's part in one window.
 
-    `gap` numbers the gaps, `window` is a position among the windows, `before` and `after` are
-    rows of work or NO_LINK, and `by_cause` has a column for each of CAUSES.
+    For each piece, `gap` and `window` number its gap and window, `before` and `after` are the rows
+    of the work around the gap or NO_LINK, and `by_cause` has its time under each of CAUSES.
     """
 
     device: int
@@ -58,24 +58,15 @@ class IdleTime:
     by_cause: Ints
 
 
-def shows_cause(trace: Trace, cause: str) -> Mask:
-    events = trace.events
-    if cause == "profiler":
-        return has_role(events, Role.OVERHEAD) & among(events, "type", CATEGORIES["other"])
-    roles, types = _ON_HOST[cause]
-    found = (has_role(events, *roles) | among(events, "type", types)) & on_device(events, None)
-    return found | collector_frames(events, trace.terms) if cause == "gc" else found
-
-
 def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
-    """`windows` are in order and do not overlap."""
+    """Yield each device's idle time inside `windows`, which are in order and do not overlap."""
     events = trace.events
     if not trace.devices:
         return
     spans, launch = spans_of(events), ints(events, "launch")
     active = _active_so_far(trace)
     has_host = has_role(events, *TREE_ROLES).any()
-    # What is left of the work of steps that were cut away still keeps the device busy.
+    # Work that is left over from steps that were cut away still keeps the device busy.
     is_busy = has_role(events, *WORK_ROLES) | (
         has_role(events, Role.CONTEXT) & ~among(events, "type", [EventType.DEVICE_WAIT_DEVICE])
     )
@@ -92,21 +83,32 @@ def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
         yield IdleTime(device, pieces, gap, window, follow(rows, ends_last[gap]), after, by_cause)
 
 
+def shows_cause(trace: Trace, cause: str) -> Mask:
+    """Return which events are evidence of this one of HOST_CAUSES."""
+    events = trace.events
+    if cause == "profiler":
+        return has_role(events, Role.OVERHEAD) & among(events, "type", CATEGORIES["other"])
+    roles, types = _ON_HOST[cause]
+    found = (has_role(events, *roles) | among(events, "type", types)) & on_device(events, None)
+    return found | collector_frames(events, trace.terms) if cause == "gc" else found
+
+
 def _active_so_far(trace: Trace) -> list[Spans]:
-    """Return for each of the host's causes when it, or one that outranks it, is active."""
+    """Return for each of HOST_CAUSES the time in which it or a cause above it is active."""
     events = trace.events
     spans = spans_of(events)
     unions = [spans[:0]]
     for cause in HOST_CAUSES:
         own = spans[shows_cause(trace, cause)]
         if cause == "host_collective" and len(own):
+            # A collective does not hold up the device while the threads that feed it compute.
             own = own.union().without(_launchers_computing(events))[0]
         unions.append(unions[-1].joined(own).union())
     return unions[1:]
 
 
 def _launchers_computing(events: pd.DataFrame) -> Spans:
-    """A collective does not hold up the device while the threads that feed it run operators."""
+    """Return the time in which the threads that launch device work run computing operators."""
     line, launch = ints(events, "line"), ints(events, "launch")
     feeds = np.isin(line, np.unique(line[launch[launch != NO_LINK]]))
     return operator_time(events, computing_operators(events) & feeds)

@@ -1,4 +1,4 @@
-"""From the args that the profiler records with an operator to the call that they describe."""
+"""The `OperatorCall` that an operator's recorded shapes, types, values and strides describe."""
 
 import json
 from collections.abc import Mapping
@@ -7,14 +7,14 @@ from typing import Any
 
 from stepscope.hooks.declarations import OperatorCall
 
-TRUTH_VALUES = {"True": True, "False": False}
+_TRUTH_VALUES = {"True": True, "False": False}
 
 
 def call_of(name: str, inputs: Mapping[str, Any]) -> OperatorCall:
-    """Return the call that an event's `Term.INPUT_ARGS` describe, given by their meanings.
+    """Return the call that `inputs` describe. They are an event's `Term.INPUT_ARGS`, by meaning.
 
-    A field that is missing or malformed is left empty, and so is one that does not have an
-    entry for each input, since its entries could belong to any of them.
+    A field that is missing or malformed is left empty. So is a field without an entry for each
+    input, since its entries could belong to any of them.
     """
     shapes = _entries(inputs.get("shapes"), list)
 
@@ -52,4 +52,4 @@ def _scalar(text: str) -> float | None:
     for parse in (int, float):
         with suppress(ValueError):
             return parse(text)
-    return TRUTH_VALUES.get(text)
+    return _TRUTH_VALUES.get(text)

@@ -1,4 +1,4 @@
-"""Tells the backward pass from the forward pass, and links the two."""
+"""The forward and backward pass: which operators belong to each, and how the two link up."""
 
 import attrs
 import numpy as np
@@ -32,14 +32,13 @@ def backward_operators(tree: CallTree) -> Mask:
 
 
 def autograd_threads(tree: CallTree, is_backward: Mask) -> tuple[Mask, int]:
-    """Return which nodes lie on the engine's own threads, and the line that waits for those."""
+    """Return which nodes run on autograd's own threads, and the line that waits for them."""
     line = ints(tree.nodes, "line")
     counted = has_role(tree.nodes, *OPERATOR_ROLES) & (line != NO_LINK)
     inside = tree.innermost(is_backward) != NO_LINK
     lines = line.max(initial=0) + 2
-    backward, others = (
-        np.bincount(line[counted & part], None, lines) for part in (inside, ~inside)
-    )
+    backward = np.bincount(line[counted & inside], minlength=lines)
+    others = np.bincount(line[counted & ~inside], minlength=lines)
     is_own = backward > 2 * others
     steps = np.bincount(line[has_role(tree.nodes, Role.STEP_MARKER)], None, lines)
     caller = int((steps if steps.any() else others).argmax())
@@ -48,9 +47,9 @@ def autograd_threads(tree: CallTree, is_backward: Mask) -> tuple[Mask, int]:
 
 
 def joined_across_threads(tree: CallTree) -> CallTree:
-    """Hang what the engine's threads ran under the call that waited for it.
+    """Return the tree with the calls of autograd's threads under the call that waited for them.
 
-    Host times then no longer nest, so this serves device time only.
+    Host times then no longer nest, so use the result for device time only.
     """
     on_own_thread, caller = autograd_threads(tree, backward_operators(tree))
     spans, line = spans_of(tree.nodes), ints(tree.nodes, "line")
@@ -64,7 +63,7 @@ def joined_across_threads(tree: CallTree) -> CallTree:
 
 @attrs.frozen(eq=False, repr=False)
 class Sequences:
-    """Autograd's number for each node, and its own number for the forward thread, or NO_LINK."""
+    """Each node's autograd sequence number, and autograd's id of its forward thread, or NO_LINK."""
 
     number: Ints
     thread: Ints
@@ -82,10 +81,10 @@ class Sequences:
 
 
 def recomputing(tree: CallTree, is_backward: Mask, sequences: Sequences) -> Mask:
-    """Return the forward operators inside the backward pass.
+    """Return which nodes are forward operators that run again inside the backward pass.
 
-    A library's operator gets a sequence number only while gradients are enabled. A custom
-    function always gets one, so it counts only beside such an operator.
+    A library operator gets a sequence number only while gradients are enabled, so a number shows a
+    recomputation. A custom function always gets one, so it counts only beside such an operator.
     """
     around = tree.innermost(is_backward)
     numbered: Mask = (sequences.number != NO_LINK) & (sequences.thread <= 0) & ~is_backward
@@ -96,9 +95,10 @@ def recomputing(tree: CallTree, is_backward: Mask, sequences: Sequences) -> Mask
 
 
 def forward_operators(tree: CallTree, is_backward: Mask, sequences: Sequences) -> Ints:
-    """Return for each backward operator the forward one that made it, or NO_LINK.
+    """Return the forward operator that each backward operator differentiates, or NO_LINK.
 
-    Operators share a number until one of them makes a node, so the last one is the maker.
+    Forward operators share a sequence number until one of them adds a node to the autograd graph,
+    so the last with the backward operator's number is taken.
     """
     numbered = sequences.number != NO_LINK
     wanted = np.flatnonzero(numbered & is_backward)
@@ -118,15 +118,14 @@ def forward_operators(tree: CallTree, is_backward: Mask, sequences: Sequences) -
 
 
 def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) -> dict[int, int]:
-    """Find the line of each of autograd's threads, which the trace does not state.
+    """Return the line of each of autograd's thread ids, which the trace does not state.
 
-    Each counts its own sequence. A line fits where it has the same number earlier, and better
-    where the names and the devices agree too. Equal fits go by the order of first use.
+    Each thread counts its own sequence numbers. A line scores for each of the thread's numbers that
+    it used earlier, and more if name and device agree too. Ties go by the order of first use.
     """
     device = np.full(len(tree.nodes) + 1, NO_LINK)
-    device[tree.around_work(tree.innermost(sequences.number != NO_LINK))] = ints(
-        tree.work, "device"
-    )
+    owner = tree.around_work(tree.innermost(sequences.number != NO_LINK))
+    device[owner] = ints(tree.work, "device")
     stems = mapped(
         tree.nodes["name"], lambda name: tree.terms.without(Term.AROUND_STEM, name).lower()
     )
@@ -137,10 +136,9 @@ def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) 
     pairs = pairs[pairs["start_ns"] <= pairs["start_ns_later"]]
     same_device = (pairs["device"] == pairs["device_later"]) & (pairs["device"] != NO_LINK)
     pairs = pairs.assign(fit=1 + (pairs["stem"] == pairs["stem_later"]) + same_device)
-    by_number = pairs.groupby(["thread_later", "line", "number"]).agg(
-        {"fit": "max", "start_ns": "min"}
-    )
-    fits = by_number.groupby(["thread_later", "line"]).agg({"fit": "sum", "start_ns": "min"})
+    keys = ["thread_later", "line"]
+    by_number = pairs.groupby([*keys, "number"]).agg({"fit": "max", "start_ns": "min"})
+    fits = by_number.groupby(keys).agg({"fit": "sum", "start_ns": "min"})
     fits = fits[fits["fit"] == fits.groupby("thread_later")["fit"].transform("max")]
     found: dict[int, int] = {}
     for _, best in fits.reset_index().sort_values("start_ns").groupby("thread_later"):
@@ -151,7 +149,7 @@ def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) 
 
 
 def modules_of(op: str, terms: Terms) -> tuple[str, ...]:
-    """Return the op's scopes as the forward pass has them."""
+    """Return the name scopes of an op that are modules, named as in the forward pass."""
     scopes = (_unwrapped(scope, terms) for scope in scopes_of(op))
     return tuple(scope for scope in scopes if not terms.search(Term.NO_MODULE_SCOPE, scope))
 

@@ -1,4 +1,4 @@
-"""Small helpers that give the tables one look."""
+"""Helpers that sort, type and finish the tables, so that they all look alike."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from stepscope.model.trace import Trace
 
 
 def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """Return a `combine` that sorts by those of the columns that the table has."""
+    """Return a `combine` that sorts by these columns, descending. Absent columns are ignored."""
 
     def combine(table: pd.DataFrame) -> pd.DataFrame:
         by = [column for column in columns if column in table]
@@ -29,11 +29,11 @@ def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
 
 
 def with_device_times(table: pd.DataFrame, columns: list[str], trace: Trace) -> pd.DataFrame:
-    """Make the columns null if the trace has no device events."""
+    """Return the table with these columns as nullable integers, null if there is no device."""
     table = table if trace.devices else table.assign(**dict.fromkeys(columns))
     return table.astype(dict.fromkeys(columns, "Int64"))
 
 
 def percentile(groups: "pd.api.typing.SeriesGroupBy[Any, Any]", share: float) -> "pd.Series[int]":
-    """Interpolate linearly, as NumPy does, and round to whole nanoseconds."""
+    """Return each group's quantile `share`, interpolated linearly and rounded to an integer."""
     return groups.quantile(share).round().astype("Int64")

@@ -1,18 +1,10 @@
-"""What kind of copy each one is, and which calls wait for the device without being syncs."""
+"""The direction and host memory of copies, and the copies and frees that block the host."""
 
 import pandas as pd
 
 from stepscope.formats.values import as_text
 from stepscope.hooks.blame import blaming
-from stepscope.model.columns import (
-    among,
-    codes,
-    first_present,
-    has_role,
-    ints,
-    mapped,
-    texts_at,
-)
+from stepscope.model.columns import among, codes, first_present, has_role, ints, mapped, texts_at
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WITH_THE_HOST, EventType, Role
@@ -26,7 +18,7 @@ def directions(copies: pd.DataFrame) -> "pd.Series":
 
 
 def host_memories(trace: Trace, copies: pd.DataFrame) -> "pd.Series":
-    """Return `pageable` or `pinned`, and null if it is not recorded or the host has no part."""
+    """Return each copy's host memory, `pageable` or `pinned`. It is null if unknown or unused."""
     texts = [copies["name"].cat.remove_unused_categories()]
     if "xla_op" in copies:  # XPlane has it in a stat
         records = ints(copies, "record")
@@ -38,9 +30,10 @@ def host_memories(trace: Trace, copies: pd.DataFrame) -> "pd.Series":
 
 
 def hold_up_their_calls(trace: Trace, copies: pd.DataFrame, returned_ns: Ints) -> Mask:
-    """With pageable memory it is enough that the copy began before its call returned.
+    """Return which copies blocked their launch calls, which returned at `returned_ns`.
 
-    If the kind of memory is not recorded, the copy must have ended.
+    A copy with pageable memory did if it began before its call returned. If the kind of memory is
+    not recorded, the copy must also have ended by then.
     """
     memory = host_memories(trace, copies)
     began = (memory == "pageable").to_numpy() & (ints(copies, "start_ns") < returned_ns)

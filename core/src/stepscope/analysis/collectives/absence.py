@@ -1,4 +1,4 @@
-"""What cannot be compared, as a rank is missing, cut off or of another run, and why."""
+"""Why ranks cannot be compared, such as a missing file, and the diagnostics that say so."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -15,9 +15,11 @@ _FAR_APART_NS = 60 * 10**9
 
 @attrs.frozen
 class Absence:
-    """`silent` ranks have a file, but no matched collective in a complete step.
+    """Which ranks of a job are missing from the comparison of its collectives, and why.
 
-    Ranks `of_other_groups` may as well be on another clock.
+    `lacks_files` is set if some rank has no readable file. `silent` ranks have a file, but no
+    matched collective in a complete step. Ranks `of_other_runs` did not run with the rest. Ranks
+    `of_other_groups` are in another process group or on another clock, which look alike.
     """
 
     NO_COMMON_STEP: ClassVar[str] = "the ranks have no complete step in common"
@@ -29,22 +31,21 @@ class Absence:
 
     @property
     def conflict(self) -> str | None:
-        """Why even the ranks that are at hand cannot be compared."""
+        """Why even the ranks that have files cannot be compared, or None if they can."""
         if self.of_other_runs:
             return "the files are not of one run"
         return "process groups cannot be told from clock offsets" if self.of_other_groups else None
 
     @property
     def reason(self) -> str | None:
+        """The main reason why not all ranks can be compared, or None if they can."""
         if self.conflict:
             return self.conflict
         if self.lacks_files:
             return "not every rank has a readable file"
-        return (
-            f"no complete step of rank {self.silent[0]} has a matched collective"
-            if self.silent
-            else None
-        )
+        if self.silent:
+            return f"no complete step of rank {self.silent[0]} has a matched collective"
+        return None
 
 
 def absence_of(
@@ -54,7 +55,7 @@ def absence_of(
     of_other_runs: Sequence[int],
     of_other_groups: Sequence[int],
 ) -> Absence:
-    """One rank's file that was given alone is no job, and lacks nothing."""
+    """Return which ranks are absent. A file that was given alone is not a job, and lacks none."""
     size = max(calls["world"].to_numpy().max(initial=0), max(ranks, default=0) + 1)
     lacks_files = 1 < len(ranks) < size or has_lost_ranks
     heard = calls["rank"][calls["complete"] & calls["collective"].notna()]
@@ -67,7 +68,7 @@ def absence_of(
 def with_gaps(calls: pd.DataFrame, absence: Absence) -> pd.DataFrame:
     """Add `is_partial` and `in_cut_step` to the matched calls.
 
-    A single call that a file lost is neither. The other calls of that step still compare.
+    A single call that a file lost sets neither, as the other calls of its step can be compared.
     """
     is_absent = absence.reason is not None
     callers = calls.groupby("kind")["rank"].transform("nunique").clip(lower=2 - is_absent)
@@ -106,7 +107,7 @@ def caveats(
         f"The files are not of one run: rank {min(absence.of_other_runs, default=0)} did not run "
         "in step with the others. Waits and stragglers are not known. Give the files of one run.",
     )
-    if not absence.conflict:  # which is then the cause of these
+    if not absence.conflict:  # a conflict already explains why calls are unmatched
         yield from _of_unmatched(calls, ranks)
         yield from _of_partly_matched(calls)
     strangers = sharing_no_step(calls)

@@ -1,4 +1,4 @@
-"""Finds one rank's collectives, and gives them in the small form that travels to be matched.
+"""One rank's collective calls, as a small table that a worker sends back to be matched.
 
 | Column | Holds |
 |---|---|
@@ -63,119 +63,16 @@ _ANY_HOST = (None, "", "localhost")
 
 
 @attrs.frozen(eq=False, repr=False)
-class CollectiveRows:
-    """Rows of the events. A root is the host's event that stands for one call of a collective.
+class _CollectiveRows:
+    """Where the collectives are among the events. A root is the host event of one whole call.
 
-    `calls` has the first `row` of each one's work, its `root` or NO_LINK, where and when it was
-    issued, the span of its work, and as `paused_ns` the part of that span which a fused operator
-    left to compute. `marks` has each host event under a root, outermost first.
+    `calls` has each call's first `row` of work, its `root` or NO_LINK, where and when it was
+    issued, its span and its `paused_ns`. `marks` has the host events under each root, outermost
+    first.
     """
 
     calls: pd.DataFrame
     marks: pd.DataFrame
-
-
-def communicates_on_device(events: pd.DataFrame) -> Mask:
-    return has_role(events, *WORK_ROLES) & among(events, "type", [EventType.DEVICE_COLLECTIVES])
-
-
-def locate(events: pd.DataFrame, terms: Terms) -> CollectiveRows:
-    parent, launch = ints(events, "parent"), ints(events, "launch")
-    is_mark = has_role(events, *COLLECTIVE_ROLES)
-    is_operator = has_role(events, Role.COLLECTIVE_OPERATOR)
-    is_operator &= ~terms.rows(events, Term.COLLECTIVE_RECORD)
-    # A send that is not waited for at once lies around whatever its thread does next.
-    lingers = _host_messages(events, np.flatnonzero(is_operator), terms)
-    wraps = is_mark & ~lingers
-    outermost = nearest(parent, wraps & (follow(nearest(parent, wraps), parent) == NO_LINK))
-    root = nearest(parent, is_operator)
-    root = np.where(root == NO_LINK, outermost, root)
-
-    work = _carriers(events, outermost, terms)
-    in_graph = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch[work])
-    work_root = np.where(in_graph, NO_LINK, follow(root, launch[work]))
-    issuer = np.where(launch[work] == NO_LINK, work, launch[work])
-
-    is_host = communicates_on_host(events)
-    covers = (is_host & ~lingers) | has_role(events, Role.COLLECTIVE_ANNOTATION)
-    host = np.flatnonzero(is_host & (follow(nearest(parent, covers), parent) == NO_LINK))
-    host = host[~np.isin(root[host], work_root[work_root != NO_LINK])]
-    host_root = _started_in(events, host, np.flatnonzero(is_operator))
-
-    marks = np.flatnonzero(is_mark & ~is_host)
-    marks = marks[np.argsort(ints(events, "start_ns")[marks], kind="stable")]
-    computes = has_role(events, Role.KERNEL) & ~communicates_on_device(events)
-    fused = np.intersect1d(follow(root, launch[computes]), work_root[work_root != NO_LINK])
-    return CollectiveRows(
-        _calls(events, np.r_[work, host], np.r_[work_root, host_root], np.r_[issuer, host], fused),
-        pd.DataFrame({"row": marks, "root": root[marks]}),
-    )
-
-
-def _carriers(events: pd.DataFrame, outermost: Ints, terms: Terms) -> Ints:
-    """Return the device work that carries collectives out.
-
-    Copies do so unless they only stage the data, for a kernel or for the host to send.
-    """
-    rows = np.flatnonzero(communicates_on_device(events))
-    work = events.take(rows)
-    is_copy = has_role(work, Role.COPY)
-    if not is_copy.any():
-        return rows
-    call = follow(outermost, ints(work, "launch"))
-    moves_data = ~is_copy & ~named(work, partial(terms.search, Term.SIGNAL_KERNEL))
-    stages = np.isin(call, call[moves_data & (call != NO_LINK)]) | stages_for_host(work)
-    return rows[~(is_copy & stages)]
-
-
-def _host_messages(events: pd.DataFrame, operators: Ints, terms: Terms) -> Mask:
-    """One that was given another title is known by the operator in which it starts."""
-    found = has_role(events, Role.HOST_COLLECTIVE)
-    rows = np.flatnonzero(found)
-    operator = _started_in(events, rows, operators)
-    titles = events[["name"]].take(np.where(operator == NO_LINK, rows, operator))
-    found[rows] = named(titles, lambda name: operation_in(name, terms) in MESSAGES)
-    return found
-
-
-def _started_in(events: pd.DataFrame, rows: Ints, operators: Ints) -> Ints:
-    spans, line = spans_of(events), ints(events, "line")
-    starts = Spans(spans.start[rows], spans.start[rows])
-    return enclosing_among(operators, spans, line, starts, line[rows])
-
-
-def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: Ints) -> pd.DataFrame:
-    """The work that one root launched on one device is one call. Calls are in issue order."""
-    spans, device = spans_of(events), ints(events, "device")[rows]
-    parts = pd.DataFrame(
-        {
-            "row": rows,
-            "root": root,
-            "device": device,
-            "line": ints(events, "line")[issuer],
-            "issued_ns": spans.start[issuer],
-            "start_ns": spans.start[rows],
-            "end_ns": spans.end[rows],
-            "call": np.where((root == NO_LINK) | (device == NO_LINK), rows, root),
-        }
-    ).sort_values(["issued_ns", "start_ns"], kind="stable")
-    whole = parts.groupby(["call", "device"])
-    parts = parts.assign(
-        start_ns=whole["start_ns"].transform("min"),
-        end_ns=whole["end_ns"].transform("max"),
-        paused_ns=_gaps(parts[parts["root"].isin(fused)]).reindex(parts.index, fill_value=0),
-    )
-    return parts.drop_duplicates(["call", "device"], ignore_index=True).drop(columns="call")
-
-
-def _gaps(parts: pd.DataFrame) -> "pd.Series[int]":
-    """Return for each part the time within its call's span in which none of that call's runs."""
-    parts = parts.sort_values("start_ns", kind="stable")
-    call = parts.groupby(["call", "device"]).ngroup()
-    done_ns = parts["end_ns"].groupby(call).cummax()
-    earlier_ns = done_ns.groupby(call).shift(fill_value=np.iinfo(np.int64).max)
-    gap_ns = parts["start_ns"] - earlier_ns.clip(upper=parts["start_ns"])
-    return gap_ns.groupby(call).transform("sum")
 
 
 def collective_calls(trace: Trace) -> pd.DataFrame:
@@ -184,7 +81,7 @@ def collective_calls(trace: Trace) -> pd.DataFrame:
     communicates = communicates_on_device(events) | communicates_on_host(events)
     if trace.is_aggregated or not communicates.any():  # totals have no times to match
         events = events.iloc[:0]
-    located, known = locate(events, trace.terms), groups_of(trace)
+    located, known = _locate(events, trace.terms), groups_of(trace)
     calls = located.calls
     described = pd.DataFrame(
         _described(trace, located, known), columns=list(_DESCRIBED), dtype=object
@@ -211,23 +108,127 @@ def collective_calls(trace: Trace) -> pd.DataFrame:
     )
 
 
+def communicates_on_device(events: pd.DataFrame) -> Mask:
+    return has_role(events, *WORK_ROLES) & among(events, "type", [EventType.DEVICE_COLLECTIVES])
+
+
 def _step_starts(trace: Trace) -> "pd.Series[int]":
-    """A window may be put off by the device's work, so the host's own marker comes first."""
+    """Return each step's start, by the host's marker if any: device work can delay a window."""
     starts = pd.concat([trace.host_markers, trace.steps]).groupby("step")["start_ns"].first()
     return starts.astype("Int64")
 
 
 def _clock_of(trace: Trace) -> str | None:
-    """An export's ranks may be of any hosts, so only a recording is on one clock as a file."""
+    """Return a name for the rank's clock: its host, or else the file that it was recorded in."""
     hosts = trace.metadata.get("hostnames") or [trace.metadata.get("host_name")]
     if isinstance(hosts, list) and len(hosts) == 1 and hosts[0] not in _ANY_HOST:
         return f"host {encodable(hosts[0])}"
+    # An export may hold ranks of any hosts, so only an original recording counts as one clock.
     is_file = not trace.source.startswith("<")  # such as <bytes>
     return f"file {encodable(trace.source)}" if is_file and trace.is_as_recorded else None
 
 
+def _locate(events: pd.DataFrame, terms: Terms) -> _CollectiveRows:
+    parent, launch = ints(events, "parent"), ints(events, "launch")
+    is_mark = has_role(events, *COLLECTIVE_ROLES)
+    is_operator = has_role(events, Role.COLLECTIVE_OPERATOR)
+    is_operator &= ~terms.rows(events, Term.COLLECTIVE_RECORD)
+    # A send that is not awaited at once encloses whatever its thread does next.
+    lingers = _host_messages(events, np.flatnonzero(is_operator), terms)
+    wraps = is_mark & ~lingers
+    outermost = nearest(parent, wraps & (follow(nearest(parent, wraps), parent) == NO_LINK))
+    root = nearest(parent, is_operator)
+    root = np.where(root == NO_LINK, outermost, root)
+
+    work = _carriers(events, outermost, terms)
+    in_graph = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch[work])
+    work_root = np.where(in_graph, NO_LINK, follow(root, launch[work]))
+    issuer = np.where(launch[work] == NO_LINK, work, launch[work])
+
+    is_host = communicates_on_host(events)
+    covers = (is_host & ~lingers) | has_role(events, Role.COLLECTIVE_ANNOTATION)
+    host = np.flatnonzero(is_host & (follow(nearest(parent, covers), parent) == NO_LINK))
+    host = host[~np.isin(root[host], work_root[work_root != NO_LINK])]
+    host_root = _started_in(events, host, np.flatnonzero(is_operator))
+
+    marks = np.flatnonzero(is_mark & ~is_host)
+    marks = marks[np.argsort(ints(events, "start_ns")[marks], kind="stable")]
+    computes = has_role(events, Role.KERNEL) & ~communicates_on_device(events)
+    fused = np.intersect1d(follow(root, launch[computes]), work_root[work_root != NO_LINK])
+    return _CollectiveRows(
+        _calls(events, np.r_[work, host], np.r_[work_root, host_root], np.r_[issuer, host], fused),
+        pd.DataFrame({"row": marks, "root": root[marks]}),
+    )
+
+
+def _carriers(events: pd.DataFrame, outermost: Ints, terms: Terms) -> Ints:
+    """Return the rows of the device work that carries out collectives.
+
+    A copy is left out if it only stages the data, for a kernel or for the host to send.
+    """
+    rows = np.flatnonzero(communicates_on_device(events))
+    work = events.take(rows)
+    is_copy = has_role(work, Role.COPY)
+    if not is_copy.any():
+        return rows
+    call = follow(outermost, ints(work, "launch"))
+    moves_data = ~is_copy & ~named(work, partial(terms.search, Term.SIGNAL_KERNEL))
+    stages = np.isin(call, call[moves_data & (call != NO_LINK)]) | stages_for_host(work)
+    return rows[~(is_copy & stages)]
+
+
+def _host_messages(events: pd.DataFrame, operators: Ints, terms: Terms) -> Mask:
+    """Return which events are host sends or receives, going by their operator's name if any."""
+    found = has_role(events, Role.HOST_COLLECTIVE)
+    rows = np.flatnonzero(found)
+    operator = _started_in(events, rows, operators)
+    titles = events[["name"]].take(np.where(operator == NO_LINK, rows, operator))
+    found[rows] = named(titles, lambda name: operation_in(name, terms) in MESSAGES)
+    return found
+
+
+def _started_in(events: pd.DataFrame, rows: Ints, operators: Ints) -> Ints:
+    spans, line = spans_of(events), ints(events, "line")
+    starts = Spans(spans.start[rows], spans.start[rows])
+    return enclosing_among(operators, spans, line, starts, line[rows])
+
+
+def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: Ints) -> pd.DataFrame:
+    """Return the calls in issue order. All work that one root launched on one device is a call."""
+    spans, device = spans_of(events), ints(events, "device")[rows]
+    parts = pd.DataFrame(
+        {
+            "row": rows,
+            "root": root,
+            "device": device,
+            "line": ints(events, "line")[issuer],
+            "issued_ns": spans.start[issuer],
+            "start_ns": spans.start[rows],
+            "end_ns": spans.end[rows],
+            "call": np.where((root == NO_LINK) | (device == NO_LINK), rows, root),
+        }
+    ).sort_values(["issued_ns", "start_ns"], kind="stable")
+    whole = parts.groupby(["call", "device"])
+    parts = parts.assign(
+        start_ns=whole["start_ns"].transform("min"),
+        end_ns=whole["end_ns"].transform("max"),
+        paused_ns=_gaps(parts[parts["root"].isin(fused)]).reindex(parts.index, fill_value=0),
+    )
+    return parts.drop_duplicates(["call", "device"], ignore_index=True).drop(columns="call")
+
+
+def _gaps(parts: pd.DataFrame) -> "pd.Series[int]":
+    """Return for each part the time in its call's span in which no part of that call runs."""
+    parts = parts.sort_values("start_ns", kind="stable")
+    call = parts.groupby(["call", "device"]).ngroup()
+    done_ns = parts["end_ns"].groupby(call).cummax()
+    earlier_ns = done_ns.groupby(call).shift(fill_value=np.iinfo(np.int64).max)
+    gap_ns = parts["start_ns"] - earlier_ns.clip(upper=parts["start_ns"])
+    return gap_ns.groupby(call).transform("sum")
+
+
 def _described(
-    trace: Trace, located: CollectiveRows, known: Sequence[ProcessGroup]
+    trace: Trace, located: _CollectiveRows, known: Sequence[ProcessGroup]
 ) -> Iterator[tuple[object, ...]]:
     calls, marks = located.calls, located.marks
     witnesses = _witnesses(trace, np.r_[ints(calls, "row"), ints(marks, "row")])
@@ -235,13 +236,12 @@ def _described(
     for root, witness in zip(marks["root"].tolist(), witnesses[len(calls) :], strict=True):
         under[root].append(witness)
     only, of_line = only_group(known), _groups_of_lines(trace, calls, known)
-    # A further replica names its peers as it numbered them itself.
+    # Each replica numbers its peers from its own first rank.
     rank = trace.rank - first_rank_of_replica(trace)
     describe = partial(facts_of, assumed=only, known=known, terms=trace.terms)
     batched = _batched(trace, located, under, describe)
-    for at, (root, line) in enumerate(
-        zip(calls["root"].tolist(), calls["line"].tolist(), strict=True)
-    ):
+    roots, lines = calls["root"].tolist(), calls["line"].tolist()
+    for at, (root, line) in enumerate(zip(roots, lines, strict=True)):
         facts = describe([*under[root], witnesses[at]], assumed=of_line.get(line, only))
         parts = batched[at] if facts.name in (None, *MESSAGES) else []
         if facts.name in ("send", "recv"):
@@ -276,16 +276,17 @@ def _groups_of_lines(
 
 def _batched(
     trace: Trace,
-    located: CollectiveRows,
+    located: _CollectiveRows,
     under: dict[int, list[Witness]],
     describe: Callable[[Sequence[Witness]], CollectiveFacts],
 ) -> defaultdict[int, list[CollectiveFacts]]:
-    """A send or receive that launched nothing is carried out by its thread's next call."""
+    """Return by call the sends and receives that launched no work, and are batched into it."""
     calls, found = located.calls, defaultdict(list)
     idle = np.setdiff1d(ints(located.marks, "root"), ints(calls, "root"))
     facts = pd.Series([describe(under[root]) for root in idle], idle, object)
     facts = facts[[one.name in ("send", "recv") for one in facts]]
     if len(facts):
+        # The next call on the same thread carries them out.
         sent = trace.events.loc[facts.index, ["line", "start_ns"]].astype("int64")
         carried = pd.merge_asof(
             sent.assign(facts=facts).sort_values("start_ns"),

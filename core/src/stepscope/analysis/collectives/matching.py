@@ -1,4 +1,4 @@
-"""Matches the collectives of all ranks, and splits each one's time into waiting and transfer."""
+"""The collectives of all ranks, matched, with each call's time split into wait and transfer."""
 
 from collections.abc import Sequence
 
@@ -38,11 +38,17 @@ from stepscope.spans.sets import NO_LINK, Ints
 
 @attrs.frozen(eq=False, repr=False)
 class MatchedCollectives:
-    """`calls` gains `collective`, `ranks`, `duration_ns`, `wait_ns` and `transfer_ns`.
+    """Every rank's collective calls, matched with each other: the result of MATCHED_COLLECTIVES.
 
-    `early_ns` is the part of the wait before the last rank arrived, which is all but for a send.
-    It also gains `is_partial`, where those times rest on a call that is not at hand, and
-    `in_cut_step`, where that is because another rank lacks the call's step or part of it.
+    `ranks` are the ranks that have a file. `offsets` has their clocks' offsets, indexed by rank, as
+    in the `clocks` table. `absence` says whether and why some ranks cannot be compared.
+
+    `calls` has a row for each call on each `rank`, with its `step`, `name`, `bytes`, `start_ns`,
+    `end_ns` and `duration_ns`. The calls of one collective share a number in `collective`, which is
+    null for an unmatched call, and `ranks` counts them. A duration splits into `wait_ns` and
+    `transfer_ns`. `early_ns` is the wait before the last rank arrived: all of it, except in a send.
+    `is_partial` marks times that depend on a missing call, and `in_cut_step` marks the calls of a
+    step that another rank has not recorded whole.
     """
 
     ranks: Sequence[int]
@@ -52,18 +58,18 @@ class MatchedCollectives:
 
     @property
     def replicas(self) -> "pd.Series[int]":
-        """For each rank, the lowest one of its replica. Most jobs are one replica."""
+        """The lowest rank of each rank's replica, indexed by rank. Most jobs are one replica."""
         return replicas_of(self.calls)
 
     def without_cut_steps(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Return the rows whose `step` every rank has recorded whole."""
+        """Return the rows of `table` whose `step` every rank has recorded whole."""
         return table[~table["step"].isin(cut_steps(self.calls))]
 
 
 def match(
     calls: pd.DataFrame, ranks: Sequence[int], has_lost_ranks: bool = False
 ) -> MatchedCollectives:
-    """`calls` holds the `collective_calls` of each rank in turn, with `rank`."""
+    """Match `calls`, which holds each rank's `collective_calls` in turn, with a `rank` column."""
     calls = with_kinds(calls)
     ordered = by_order(calls)
     if (subgroup := subgroups(calls, ordered)).any():
@@ -84,7 +90,7 @@ def match(
 
 
 def matched_in(job: Job) -> MatchedCollectives | None:
-    """Return them for an analysis that uses them only in a job. One rank alone has none."""
+    """Return the job's matched collectives, or None if one rank is analysed alone."""
     return job.result(MATCHED_COLLECTIVES) if job.scope.is_job else None
 
 
@@ -95,7 +101,7 @@ def _matched(job: Job) -> Result:
 
 
 def _checked(calls: pd.DataFrame, collective: Ints) -> tuple[Ints, pd.DataFrame]:
-    """Return the matches by order as the clocks bear them out, and the clocks' offsets."""
+    """Check the matches by order against the times. Return them corrected, and the offsets."""
     offsets = clock_offsets(calls, collective)
     if is_guess := _leaves_ranks_apart(calls, offsets):
         # Plain order may be off by a lost call, but gives a first guess of the clocks.
@@ -117,16 +123,16 @@ def _checked(calls: pd.DataFrame, collective: Ints) -> tuple[Ints, pd.DataFrame]
 
 
 def _leaves_ranks_apart(calls: pd.DataFrame, offsets: pd.DataFrame) -> bool:
-    """Tell whether ranks that call one kind have no offset from each other."""
+    """Return whether some ranks call the same kind, yet no offset links their clocks."""
     callers = calls[["kind", "rank"]].drop_duplicates()
     reference = callers["rank"].map(offsets["reference"]).fillna(callers["rank"])
     return bool((reference.groupby(callers["kind"]).nunique() > 1).any())
 
 
 def _of_other_steps(calls: pd.DataFrame, offsets: pd.DataFrame) -> list[int]:
-    """Return the ranks for which neither step numbers nor clocks say that they ran with another.
+    """Return the ranks that share no step number with another, and are over half a step off.
 
-    Steps are alike, so those of another time would match too, as a clock that is off by steps.
+    Steps are alike, so steps from another time would match too, and look like a clock offset.
     """
     strangers = offsets.index.intersection(sharing_no_step(calls))
     if strangers.empty:
@@ -166,8 +172,8 @@ def _with_times(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
 def _host_messages(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
     """Return `transfer_ns` and `early_ns` of the host's messages between ranks on one clock.
 
-    A send is recorded until the program waits for it, which may be long after it arrived. So the
-    two do not end together, and the transfer is the time in which both are under way.
+    A send is recorded until the program waits for it, which may be long after it arrived. So send
+    and receive do not end together, and the transfer is the time in which both are under way.
     """
     chosen = calls["messages"].notna() & calls["device"].isna() & (collective != NO_LINK)
     rows = calls[chosen & calls["clock"].notna()]

@@ -1,8 +1,4 @@
-"""Estimates how far each rank's clock is ahead, from the ends or the rhythm of collectives.
-
-Order is off if a rank loses one call in every step, or if ranks record different spans and no
-steps. The uneven distances between the ends of collectives still fit in only one place.
-"""
+"""The offset of each rank's clock, estimated from when its collectives end."""
 
 from typing import NamedTuple
 
@@ -15,7 +11,7 @@ from stepscope.spans.sets import NO_LINK, Ints
 
 _DEVIATIONS = 3
 _ENOUGH_FOR_A_SPREAD = 5
-
+# A refit tries _CANDIDATES partners for each of _PROBES calls, and scores each on _SAMPLES calls.
 _FEWEST_CALLS = 5
 _SAMPLES = 16
 _PROBES = 2
@@ -23,11 +19,19 @@ _CANDIDATES = 256
 _CLEARLY = 3
 
 
+class _Fit(NamedTuple):
+    """A correction to an offset, and how far the ends miss the anchor's with and without it."""
+
+    ahead_ns: int
+    miss_ns: int
+    missed_ns: int
+
+
 def clock_offsets(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
     """Return `reference`, `offset_ns`, `uncertainty_ns` and `collectives`, indexed by rank.
 
-    The reference is the lowest rank that collectives or a shared clock link a rank to. One with
-    none has no row. Ranks that share a clock have one offset, from the calls of them all.
+    A rank's reference is the lowest rank that collectives or a shared clock link it to. A rank with
+    no link has no row. Ranks that share a clock get one offset, from the calls of them all.
     """
     leader = clock_leaders(calls)
     ends = pd.DataFrame(
@@ -39,7 +43,7 @@ def clock_offsets(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
             "tight": calls["name"].isin(SYNCHRONISING),
         }
     )[collective != NO_LINK]
-    # A broadcast or a message ends less evenly, so it serves only where nothing else links.
+    # Broadcasts and messages end less evenly, so they count only where nothing else links ranks.
     apart = ends["rank"].map(_references(ends[ends["tight"]])).fillna(ends["rank"])
     ends = ends[ends["tight"] | (apart.groupby(ends["collective"]).transform("nunique") > 1)]
     ends["shortest_ns"] = ends.groupby("collective")["duration_ns"].transform("min")
@@ -55,14 +59,14 @@ def clock_offsets(calls: pd.DataFrame, collective: Ints) -> pd.DataFrame:
 
 
 def clock_leaders(calls: pd.DataFrame) -> "pd.Series[int]":
-    """Return for each rank the lowest one that has the same clock."""
+    """Return for each rank the lowest rank that has the same clock."""
     ranks = calls[["rank", "clock"]].drop_duplicates("rank").set_index("rank", drop=False)
     lowest = ranks.groupby("clock")["rank"].transform("min")
     return lowest.fillna(ranks["rank"]).astype("int64").rename_axis(None)
 
 
 def replicas_of(calls: pd.DataFrame) -> "pd.Series[int]":
-    """Return for each rank the lowest one of its replica. Most jobs are one replica."""
+    """Return for each rank the lowest rank of its replica."""
     if not calls["replica"].any():
         return pd.Series(0, calls["rank"].unique())
     return _references(calls.loc[calls["collective"].notna(), ["rank", "collective"]])
@@ -71,11 +75,11 @@ def replicas_of(calls: pd.DataFrame) -> "pd.Series[int]":
 def against_anchors(
     calls: pd.DataFrame, collective: Ints, anchors: "pd.Series[int] | None" = None
 ) -> pd.DataFrame:
-    """Set each matched call against that of its `anchor`, by default its collective's lowest rank.
+    """Compare each matched synchronising call with the same collective's call on an anchor rank.
 
-    `ahead_ns` is how much later it ends. The two overlap if the rank's clock is ahead of the
-    anchor's by between `least_ns` and `most_ns`. `shorter_ns` is the shorter one's duration.
-    Only the kinds that all ranks leave together are listed.
+    The `anchor` is by default the collective's lowest rank. `ahead_ns` is how much later the call
+    ends than the anchor's. The two overlap if the rank's clock is ahead of the anchor's by between
+    `least_ns` and `most_ns`. `shorter_ns` is the shorter of their durations.
     """
     base_ns = since_first_base(calls)
     rows = calls[["rank"]].assign(
@@ -105,12 +109,14 @@ def against_anchors(
 
 
 def since_first_base(calls: pd.DataFrame) -> Ints:
+    """Return what to add to each call's times to count them from the first call's base time."""
     base_ns = ints(calls, "base_ns")
     since_ns: Ints = base_ns - base_ns[:1].sum()
     return since_ns
 
 
 def _references(ends: pd.DataFrame) -> "pd.Series[int]":
+    """Return for each rank the lowest rank that a chain of shared collectives links it to."""
     lowest = ends["rank"]
     while True:
         in_collective = lowest.groupby(ends["collective"]).transform("min")
@@ -121,7 +127,7 @@ def _references(ends: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _neighbours(ends: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
-    """Return the offsets of the ranks that share a collective with a known one."""
+    """Return the offsets of the ranks that share a collective with a rank whose offset is known."""
     is_known = ends["rank"].isin(known.index)
     anchors = ends[is_known].join(known, on="rank").sort_values("uncertainty_ns", kind="stable")
     anchors = anchors.drop_duplicates("collective").set_index("collective")
@@ -145,16 +151,12 @@ def _neighbours(ends: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-class _Fit(NamedTuple):
-    """How far a rank is still ahead, and how far its ends miss the anchor's, then and before."""
-
-    ahead_ns: int
-    miss_ns: int
-    missed_ns: int
-
-
 def refitted(calls: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows of `offsets` that are clearly wrong, with better values."""
+    """Return the rows of `offsets` that are clearly wrong, with better values.
+
+    Matching by order is off if a rank loses a call in every step, or if ranks record different
+    spans and no steps. The uneven intervals between the calls' ends still fit at only one offset.
+    """
     rows = calls[["rank", "kind", "channel"]].assign(
         end_ns=calls["end_ns"] + since_first_base(calls),
         duration_ns=calls["end_ns"] - calls["start_ns"],
@@ -177,8 +179,8 @@ def refitted(calls: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
             fit = _better_fit(end_ns[own] - guess_ns, kind[own], true_ns, kind[anchor])
             if fit is None:
                 continue
-            # Calls that alternate can fit closer by chance, one call on. Ends that already lie
-            # within a call of each other give way only to clocks that agree better.
+            # Alternating calls can fit better by chance when shifted by one call. So if the ends
+            # already agree within half a call, take only a fit that brings the clocks closer.
             apart_ns = guess_ns - known["offset_ns"]
             fits = 2 * fit.missed_ns < min(np.median(duration_ns[one]) for one in (own, anchor))
             if not (fits and abs(apart_ns) < abs(apart_ns + fit.ahead_ns)):

@@ -1,4 +1,4 @@
-"""Finds the calls of different ranks that are one collective: by their order, then by time."""
+"""The pairing of different ranks' calls into collectives: first by order, then by time."""
 
 import re
 from collections import defaultdict
@@ -11,59 +11,21 @@ from stepscope.analysis.collectives.offsets import against_anchors, clock_leader
 from stepscope.model.columns import ints
 from stepscope.spans.sets import NO_LINK, Ints
 
-_OPEN = re.compile(r"\d+(?:\|\d+)+")
-
+_SEVERAL_PEERS = re.compile(r"\d+(?:\|\d+)+")
 _KINDS = ["kind", "reference"]
 
 
-def with_peers(calls: pd.DataFrame) -> "pd.Series[str]":
-    """Return the `messages`, each with one rank or `?` at either end."""
-    messages = _with_likely_peers(calls)
-    unknown = messages.str.contains("?", regex=False)
-    ranks = calls["rank"][unknown].unique()
-    # If only two ranks of a whole job have unknown peers, those are each other.
-    if len(ranks) != 2 or calls["rank"].nunique() < calls["world"].max():
-        return messages
-    peers = ranks.sum() - calls["rank"][unknown]
-    filled = [
-        ",".join(sorted(text.replace("?", str(peer)).split(",")))
-        for text, peer in zip(messages[unknown], peers, strict=True)
-    ]
-    return messages.mask(unknown, pd.Series(filled, peers.index, "str"))
-
-
-def _with_likely_peers(calls: pd.DataFrame) -> "pd.Series[str]":
-    """Of several possible peers, take the one whose own file allows the message."""
-    distinct = calls[["rank", "messages"]].dropna().drop_duplicates()
-    allowed_by: defaultdict[str, set[int]] = defaultdict(set)
-    for rank, text in distinct.itertuples(index=False):
-        for message in text.split(","):
-            for reading in _readings(message):
-                allowed_by[reading].add(rank)
-
-    def settled(message: str) -> str:
-        agreed = [one for one in _readings(message) if len(allowed_by[one]) == 2]
-        return agreed[0] if len(agreed) == 1 else _OPEN.sub("?", message)
-
-    texts = {text: ",".join(sorted(map(settled, text.split(",")))) for text in distinct["messages"]}
-    return calls["messages"].map(texts).astype("str")
-
-
-def _readings(message: str) -> list[str]:
-    sources, destinations = (end.split("|") for end in message.split(">"))
-    return [f"{source}>{destination}" for source in sources for destination in destinations]
-
-
 def with_kinds(calls: pd.DataFrame) -> pd.DataFrame:
-    """Add `kind`, which calls share if they can be one collective, and `limit`, its most ranks.
+    """Add the columns that say which calls can be one collective.
 
-    The kinds of one `channel` are called by the same ranks.
+    Such calls have the same `kind`, and `limit` is the most ranks that can take part. Kinds with
+    the same `channel` are called by the same ranks. A `numbered` call has a sequence number.
     """
-    messages = with_peers(calls)
+    messages = _with_peers(calls)
     is_message = messages.notna()
     name = calls["name"].mask(is_message, "")
     facts = calls[["group_key", "sequence", "signature"]]
-    # What one rank does not record tells nothing about the others either.
+    # A fact that one rank does not record cannot be compared, so it is dropped for all ranks.
     on_rank = facts.notna().groupby([name, calls["rank"]]).transform("any")
     facts = facts.where(on_rank.groupby(name).transform("all"))
     numbered = facts["sequence"].notna()
@@ -83,15 +45,55 @@ def with_kinds(calls: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _with_peers(calls: pd.DataFrame) -> "pd.Series[str]":
+    """Return the calls' `messages` with each end settled to one rank, or to `?` if unknown."""
+    messages = _with_likely_peers(calls)
+    unknown = messages.str.contains("?", regex=False)
+    ranks = calls["rank"][unknown].unique()
+    # If only two ranks of a whole job have unknown peers, they are each other's peers.
+    if len(ranks) != 2 or calls["rank"].nunique() < calls["world"].max():
+        return messages
+    peers = ranks.sum() - calls["rank"][unknown]
+    filled = [
+        ",".join(sorted(text.replace("?", str(peer)).split(",")))
+        for text, peer in zip(messages[unknown], peers, strict=True)
+    ]
+    return messages.mask(unknown, pd.Series(filled, peers.index, "str"))
+
+
+def _with_likely_peers(calls: pd.DataFrame) -> "pd.Series[str]":
+    """Settle an end such as `1|3` to the one peer whose own file allows the message, or to `?`."""
+    distinct = calls[["rank", "messages"]].dropna().drop_duplicates()
+    allowed_by: defaultdict[str, set[int]] = defaultdict(set)
+    for rank, text in distinct.itertuples(index=False):
+        for message in text.split(","):
+            for reading in _readings(message):
+                allowed_by[reading].add(rank)
+
+    def settled(message: str) -> str:
+        agreed = [one for one in _readings(message) if len(allowed_by[one]) == 2]
+        return agreed[0] if len(agreed) == 1 else _SEVERAL_PEERS.sub("?", message)
+
+    texts = {text: ",".join(sorted(map(settled, text.split(",")))) for text in distinct["messages"]}
+    return calls["messages"].map(texts).astype("str")
+
+
+def _readings(message: str) -> list[str]:
+    sources, destinations = (end.split("|") for end in message.split(">"))
+    return [f"{source}>{destination}" for source in sources for destination in destinations]
+
+
 def split_kinds(calls: pd.DataFrame, subgroup: Ints) -> pd.DataFrame:
+    """Renumber `kind` and `channel`, so that calls of different subgroups cannot match."""
     keys = calls[["kind", "channel"]].assign(subgroup=subgroup)
     return calls.assign(**{key: _numbers(keys[[key, "subgroup"]]) for key in ("kind", "channel")})
 
 
 def by_order(calls: pd.DataFrame, *, in_steps: bool = True, even: bool = True) -> Ints:
-    """Number the collectives: the nth calls of a kind are one.
+    """Return each call's collective by order: the ranks' nth calls of a kind are one collective.
 
-    With `even`, that holds only among ranks that have equally many, as one may have lost a call.
+    With `in_steps`, counting restarts in each step. With `even`, only ranks with equally many calls
+    are matched, since a rank with fewer may have lost one.
     """
     step = np.where(calls["numbered"], NO_LINK, ints(calls, "step")) if in_steps else NO_LINK
     keys = calls[["kind"]].assign(step=step)
@@ -101,9 +103,9 @@ def by_order(calls: pd.DataFrame, *, in_steps: bool = True, even: bool = True) -
 
 
 def plausible(calls: pd.DataFrame, collective: Ints) -> Ints:
-    """Return NO_LINK for a call that is alone, or among more ranks than its group has."""
+    """Return `collective`, with NO_LINK where it has one rank, or more ranks than its group."""
     size = np.bincount(collective + 1)[collective + 1]
-    # A bare exchange is of all with all only if all have it. Otherwise its peers are not known.
+    # An exchange with no recorded peers is matched only if every rank has it.
     is_bare = (calls["name"] == "send_recv") & calls["messages"].isna()
     least = np.where(is_bare, calls["rank"].nunique(), 0).clip(min=2)
     return np.where((least <= size) & (size <= ints(calls, "limit")), collective, NO_LINK)
@@ -114,7 +116,7 @@ def _numbers(keys: pd.DataFrame) -> Ints:
 
 
 def corrected(calls: pd.DataFrame, collective: Ints, offsets: pd.DataFrame) -> Ints:
-    """Undo matches that cannot have run together, and place the calls that order could not."""
+    """Undo the matches whose calls cannot have run together, and match the rest by end time."""
     rows = _aligned(calls, offsets).assign(collective=lambda rows: collective[rows.index])
     apart = _apart(rows[rows["tight"] & (rows["collective"] != NO_LINK)])
     rows.loc[apart, "collective"] = NO_LINK
@@ -124,7 +126,7 @@ def corrected(calls: pd.DataFrame, collective: Ints, offsets: pd.DataFrame) -> I
 
 
 def on_shared_clocks(calls: pd.DataFrame, collective: Ints, offsets: pd.DataFrame) -> Ints:
-    """Place by time the calls of a rank that order has out of step with one on its own clock."""
+    """Match a rank again by time if most of its calls miss their partners on the same clock."""
     if (leader := clock_leaders(calls)).is_unique:
         return collective
     pairs = against_anchors(calls, collective)
@@ -134,12 +136,13 @@ def on_shared_clocks(calls: pd.DataFrame, collective: Ints, offsets: pd.DataFram
     if not is_adrift.any():
         return collective
     placed = corrected(calls, np.where(is_adrift, NO_LINK, collective), offsets)
-    # Devices stamp their times a little apart. Short calls then overlap in no order at all.
+    # Devices stamp their times a little apart, so short calls may overlap in no order at all. Keep
+    # the matches by order unless time places most of the calls.
     return placed if (placed[is_adrift] != NO_LINK).mean() > 1 / 2 else collective
 
 
 def _aligned(calls: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
-    """A sequence number needs no check."""
+    """Return the calls with clock offsets removed, but for those matched by sequence number."""
     rows = calls[["rank", "kind", "start_ns", "end_ns"]].assign(
         base_ns=since_first_base(calls), tight=calls["name"].isin(SYNCHRONISING)
     )
@@ -151,8 +154,9 @@ def _aligned(calls: pd.DataFrame, offsets: pd.DataFrame) -> pd.DataFrame:
 
 
 def _apart(rows: pd.DataFrame) -> pd.Index:
-    """Medians, so that one bad record does not undo the match of a thousand ranks."""
+    """Return the calls that ran too far from the rest of their collective to be a part of it."""
     together = rows.groupby("collective")
+    # Medians, so that one bad record does not undo the match of a thousand ranks.
     start_ns = together["start_ns"].transform("quantile", 0.5, interpolation="higher")
     end_ns = together["end_ns"].transform("quantile", 0.5, interpolation="lower")
     margin_ns = END_MARGIN_NS + 3 * together["uncertainty_ns"].transform("max")
@@ -161,7 +165,10 @@ def _apart(rows: pd.DataFrame) -> pd.Index:
 
 
 def _completed(rows: pd.DataFrame, unused: int) -> Ints:
-    """The anchors of a kind are the calls of the rank that has most. Others join their matches."""
+    """Return each row's collective, after joining stray calls to the nearest anchor's.
+
+    The anchors of a kind are the calls of the rank that has the most of them.
+    """
     count = rows.groupby([*_KINDS, "rank"])["rank"].transform("size")
     fullest = rows.loc[count.groupby([rows[key] for key in _KINDS]).transform("idxmax"), "rank"]
     is_anchor = rows["rank"] == fullest.to_numpy()
@@ -175,7 +182,7 @@ def _completed(rows: pd.DataFrame, unused: int) -> Ints:
 
 
 def _nearest(rows: pd.DataFrame, anchors: pd.DataFrame) -> pd.DataFrame:
-    """Give each row the collective of the anchor that ends nearest, if the two overlap.
+    """Give each row the collective of the anchor that ends nearest to it, if the two overlap.
 
     The closest pairs come first.
     """

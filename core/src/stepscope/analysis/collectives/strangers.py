@@ -1,4 +1,4 @@
-"""Finds ranks that did not run together: those of another run, or of another process group."""
+"""Ranks that did not run together: those of another run, or of another process group."""
 
 from collections import defaultdict
 
@@ -9,16 +9,15 @@ from stepscope.analysis.collectives.facts import END_MARGIN_NS, SYNCHRONISING
 from stepscope.analysis.collectives.offsets import against_anchors, clock_offsets, since_first_base
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 
-# At the best offset, some calls of any two runs fit. Of three, that is the middle one.
+# The share of calls that can fit by chance, at the best offset between two different runs.
 _CHANCE = 1 / 3
 _GAP_NS = 1_000_000
 _DRIFT = 2e-4  # of clocks, as a share of the time
 _OTHER_PACE = 0.2
-_FEWEST_FOR_TWO_GROUPS = 4
-
 _FEWEST_COLLECTIVES = 3
 _FEWEST_RANKS = 2
-# The ends of one collective lie this close, or within a part of its transfer.
+_FEWEST_FOR_TWO_GROUPS = 2 * _FEWEST_RANKS
+# The calls of one collective end within this time, or within this part of its transfer.
 _TOGETHER_NS, _PART = 100_000, 1 / 4
 _DEVIATIONS = 3
 _FEWEST_FOR_A_RHYTHM, _CLEARLY = 5, 10
@@ -27,9 +26,9 @@ _FEWEST_FOR_A_RHYTHM, _CLEARLY = 5, 10
 def strangers_in(
     calls: pd.DataFrame, ordered: Ints, collective: Ints, offsets: pd.DataFrame
 ) -> tuple[list[int], list[int]]:
-    """Return the ranks of another run, and those that may only be of another process group.
+    """Return the ranks of another run, and the ranks that may just be in another process group.
 
-    `ordered` has the matches by order alone, and `collective` those that the clocks bore out.
+    `ordered` has the matches by order alone, and `collective` the matches that the times confirm.
     """
     of_runs = _of_another_size(calls) | _at_another_time(calls) | _at_another_pace(calls, ordered)
     fitting = _fitting(calls, ordered, collective, offsets)
@@ -42,20 +41,20 @@ def strangers_in(
     of_groups = set(unsure.index[unsure <= _CHANCE].difference(sure.index).tolist())
 
     def fewer(found: set[int]) -> list[int]:
-        """Ranks are set against the lowest, which may itself be the stranger."""
+        """Return the smaller side. Ranks are compared with the lowest, which may be the odd one."""
         return sorted(found if 2 * len(found) <= len(ranks) else ranks - found)
 
     return (fewer(of_runs), []) if of_runs else ([], fewer(of_groups))
 
 
 def _of_another_size(calls: pd.DataFrame) -> set[int]:
-    """Return the ranks that state another size for the job. Further replicas may have any."""
+    """Return the ranks of the first replica whose world size differs from its lowest rank's."""
     stated = calls[(calls["world"] > 0) & (calls["replica"] == 0)].groupby("rank")["world"].first()
     return set(stated.index[stated != stated.head(1).sum()].tolist())
 
 
 def _at_another_time(calls: pd.DataFrame) -> set[int]:
-    """Return the ranks that share a clock and steps with another, but none of those steps' time."""
+    """Return the ranks that share a clock with another, but ran the same steps at another time."""
     base_ns = since_first_base(calls)
     rows = calls[["clock", "step", "rank"]].assign(
         start_ns=calls["step_start_ns"] + base_ns, end_ns=calls["end_ns"] + base_ns
@@ -71,9 +70,9 @@ def _at_another_time(calls: pd.DataFrame) -> set[int]:
 
 
 def _at_another_pace(calls: pd.DataFrame, ordered: Ints) -> set[int]:
-    """Return the ranks on the far side of messages that go both ways, yet drift apart.
+    """Return the ranks that exchange messages both ways with a lower rank, yet drift from it.
 
-    A message need not end at one time on both ranks, but neither rank can keep gaining.
+    A message need not end at the same time on both ranks, but neither rank can keep gaining.
     """
     rows = calls[["rank", "step", "messages", "end_ns"]].assign(collective=ordered)
     rows = rows[(ordered != NO_LINK) & rows["messages"].notna() & calls["complete"]]
@@ -93,7 +92,7 @@ def _at_another_pace(calls: pd.DataFrame, ordered: Ints) -> set[int]:
 def _fitting(
     calls: pd.DataFrame, ordered: Ints, collective: Ints, offsets: pd.DataFrame
 ) -> "pd.Series[bool]":
-    """Tell for each call that order matched whether it ran and ended with one of that rank."""
+    """Return for each call matched by order whether it overlaps and ends with its anchor's call."""
     pairs = expected = against_anchors(calls, ordered)
     if not np.array_equal(ordered, collective):
         pairs = against_anchors(calls, collective, expected["anchor"])
@@ -113,16 +112,16 @@ def _fitting(
 
 
 def subgroups(calls: pd.DataFrame, collective: Ints) -> Ints:
-    """Number the sets of ranks that each kind falls into. One that holds together has only 0."""
+    """Return each call's subgroup, where no group is recorded and the ranks' ends drift apart."""
     rows = calls[["kind", "rank"]].assign(
         collective=collective,
-        # Small enough to stay exact as floats.
+        # Count from each rank's first end, so that the times stay exact as floats.
         end_ns=calls["end_ns"] - calls.groupby("rank")["end_ns"].transform("min"),
     )
     rows = rows[calls["group_key"].isna() & calls["name"].isin(SYNCHRONISING)]
     found = np.zeros(len(calls), np.int64)
     for _, own in rows.groupby("kind"):
-        if (ranks := own["rank"].nunique()) < 2 * _FEWEST_RANKS:  # too few for two sets
+        if (ranks := own["rank"].nunique()) < _FEWEST_FOR_TWO_GROUPS:
             continue
         matched = own[own["collective"] != NO_LINK]
         ends = matched.pivot_table("end_ns", "collective", "rank", "first").dropna()
@@ -132,7 +131,7 @@ def subgroups(calls: pd.DataFrame, collective: Ints) -> Ints:
 
 
 def _sets(ends_ns: Ints) -> Ints:
-    """`ends_ns` has a column for each rank. Clocks may differ, so only the spread is compared."""
+    """Number the sets of ranks whose ends keep a steady distance. Each rank is a column."""
     found = np.full(ends_ns.shape[1], NO_LINK)
     while len(left := np.flatnonzero(found == NO_LINK)):
         ahead_ns = ends_ns[:, left] - ends_ns[:, left[:1]]
@@ -144,16 +143,16 @@ def _sets(ends_ns: Ints) -> Ints:
 
 
 def groups_or_clocks(calls: pd.DataFrame, collective: Ints) -> tuple[Ints, list[int]]:
-    """Number the sets of ranks that end a kind at an even distance from each other.
+    """Return each call's subgroup, where sets of ranks end their calls a steady distance apart.
 
-    They are two groups, or one group on two clocks. Where the clocks explain it, the kind holds
-    together and has only 0. Also return the ranks that were parted with no evidence either way.
+    Such sets are two groups, or one group on two clocks, in which case all are in subgroup 0. Also
+    return the ranks that were split off with no evidence either way.
     """
     found = np.zeros(len(calls), np.int64)
     is_tight = calls["name"].isin(SYNCHRONISING).to_numpy() & (collective != NO_LINK)
     is_bare = is_tight & calls["group_key"].isna().to_numpy()
     ranks, world = calls["rank"].nunique(), calls["world"].to_numpy().max(initial=0)
-    if not is_bare.any() or max(ranks, world) < 2 * _FEWEST_RANKS:
+    if not is_bare.any() or max(ranks, world) < _FEWEST_FOR_TWO_GROUPS:
         return found, []
     fewest = 1 if world > ranks else _FEWEST_RANKS  # the others of a group may have no file
     rows, _ = _on_known_clocks(calls, collective, is_tight & ~is_bare)
@@ -180,11 +179,11 @@ def groups_or_clocks(calls: pd.DataFrame, collective: Ints) -> tuple[Ints, list[
 def _on_known_clocks(
     calls: pd.DataFrame, collective: Ints, is_sure: Mask
 ) -> tuple[pd.DataFrame, "pd.Series[int]"]:
-    """Take out the offsets that the sure matches show. Also return each rank's reference."""
+    """Return the calls less the offsets that the `is_sure` matches give, and the references."""
     offsets = clock_offsets(calls, np.where(is_sure, collective, NO_LINK))
     ranks = pd.Index(calls["rank"].unique())
     offset_ns = calls["rank"].map(offsets["offset_ns"].reindex(ranks, fill_value=0))
-    # From the first call, so that they stay exact as floats.
+    # Count from the first call, so that the times stay exact as floats.
     shift_ns = since_first_base(calls) - offset_ns - calls["end_ns"].iloc[0]
     rows = calls[["kind", "rank"]].assign(
         collective=collective,
@@ -196,7 +195,7 @@ def _on_known_clocks(
 
 
 def _ending_together(rows: pd.DataFrame) -> "pd.Series[int]":
-    """Number by rank the sets whose calls of one kind end at one time, as the clocks stand."""
+    """Return each rank's set, where the ranks of a set end their calls at the same time."""
     ends = rows.pivot(index="collective", columns="rank", values="end_ns")
     ends_ns, found = ends.dropna().to_numpy(), np.full(ends.shape[1], NO_LINK)
     if not len(ends_ns):
@@ -213,7 +212,7 @@ def _ending_together(rows: pd.DataFrame) -> "pd.Series[int]":
 def _are_groups(
     rows: pd.DataFrame, sets: "pd.Series[int]", reference: "pd.Series[int]"
 ) -> list[bool | None]:
-    """Tell for each set after the first whether it is another group, or None if it may be."""
+    """Return for each set after the first whether it is another group, or None if not known."""
     times = rows.groupby([rows["rank"].map(sets), "collective"])[["end_ns", "step_start_ns"]]
     ends, starts = (
         times.median()[name].unstack(0).dropna() for name in ("end_ns", "step_start_ns")
@@ -225,11 +224,11 @@ def _are_groups(
         ahead_ns, begun_ns = ((one[other] - one[0]).to_numpy() for one in (ends, starts))
         offset_ns = np.median(ahead_ns)
         if np.median(np.abs(begun_ns)) < _PART * abs(offset_ns):
-            return True  # the steps begin together as the clocks stand
+            return True  # the steps begin together, so the clocks agree
         keeps_rhythm = _CLEARLY * _spread(ahead_ns) < rhythm_ns
         if reference[sets.index[sets == other]].isin(reference[sets.index[sets == 0]]).any():
             return not (keeps_rhythm and abs(offset_ns) <= END_MARGIN_NS)
-        # A clock moves the steps too, and the groups of one job are in a step at the same time.
+        # A clock offset shifts the steps too, and two groups of one job are never a step apart.
         moves_steps = np.median(np.abs(begun_ns - offset_ns)) < _PART * abs(offset_ns)
         return False if moves_steps or keeps_rhythm or abs(offset_ns) > step_ns else None
 

@@ -1,4 +1,4 @@
-"""The `annotations` table."""
+"""The `annotations` table: host and device time in the ranges that the user named."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def annotations(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return the host time of each annotation, and the device time of the work launched in it.
 
     The backward pass counts for the annotation that waits for it, although it runs on another
-    thread. An annotation inside one of its own name adds a call and no time.
+    thread. An annotation inside another of the same name adds a call, but no time.
     """
     tree = joined_across_threads(call_tree(trace))
     is_annotation = has_role(tree.nodes, *ANNOTATION_ROLES)
@@ -29,7 +29,7 @@ def annotations(trace: Trace, scope: Scope) -> pd.DataFrame:
     position = np.where(is_annotation, np.cumsum(is_annotation) - 1, NO_LINK)
     around = follow(position, tree.innermost(is_annotation))
     parent = follow(around, tree.parent[is_annotation])
-    counts = ~_inside_its_like(codes(found, "name"), parent)
+    counts = ~_inside_same_name(codes(found, "name"), parent)
 
     work_ns = ints(tree.work, "duration_ns") * scope.holds(tree.work)
     own_ns = sum_by(tree.around_work(around), work_ns, len(found))
@@ -44,7 +44,7 @@ def annotations(trace: Trace, scope: Scope) -> pd.DataFrame:
     return finished(with_device_times(table, ["device_total_ns", "device_self_ns"], trace))
 
 
-def _inside_its_like(name: Ints, parent: Ints) -> Mask:
+def _inside_same_name(name: Ints, parent: Ints) -> Mask:
     found = np.zeros(len(name), bool)
     pending = np.flatnonzero(parent != NO_LINK)
     ancestor = parent[pending]

@@ -1,21 +1,17 @@
-"""The `clocks` table, and traces put on one clock."""
+"""The `clocks` table, and the shifts that put the ranks' traces on one clock."""
 
 from collections.abc import Iterable, Mapping
 
 import attrs
 import pandas as pd
 
-from stepscope.analysis.collectives.matching import (
-    MATCHED_COLLECTIVES,
-    MatchedCollectives,
-    match,
-)
+from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, MatchedCollectives, match
 from stepscope.hooks.analysis import Analysis, Job, stacked
 from stepscope.model.trace import Trace
 
 
 def clocks(job: Job) -> pd.DataFrame:
-    """Return how far each rank's clock is ahead of its reference's, from all steps.
+    """Return how far each rank's clock is ahead of its reference rank's, judged from all steps.
 
     A rank that shares no collective and no clock with another has nulls.
     """
@@ -26,9 +22,9 @@ def clocks(job: Job) -> pd.DataFrame:
 
 
 def shifts_of(calls: Mapping[int, pd.DataFrame]) -> dict[int, int]:
-    """Return what to add to the clocks that are off, from each rank's `collective_calls`.
+    """Return the time to add to each rank's clock, given each rank's `collective_calls`.
 
-    An offset within its uncertainty is no evidence that two clocks differ.
+    A rank whose offset is within its uncertainty is left out, as its clock may be right.
     """
     if len(calls) < 2:
         return {}

@@ -1,12 +1,9 @@
-"""The `collectives` table."""
+"""The `collectives` table: each collective's size, wait, transfer time and bandwidth."""
 
 import pandas as pd
 
 from stepscope.analysis.collectives.facts import bus_factor
-from stepscope.analysis.collectives.matching import (
-    MATCHED_COLLECTIVES,
-    MatchedCollectives,
-)
+from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, MatchedCollectives
 from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Job, Option
 
@@ -26,7 +23,7 @@ def collectives(job: Job, by: str) -> pd.DataFrame:
     calls = selected_calls(job)
     if by == "name":
         return finished(totals_by_name(calls))
-    calls = _as_known(calls)
+    calls = _without_partial_times(calls)
     return finished(_with_bandwidths(calls, calls["bytes"], calls["transfer_ns"]), _COLUMNS)
 
 
@@ -36,11 +33,14 @@ def selected_calls(job: Job) -> pd.DataFrame:
 
 
 def totals_by_name(calls: pd.DataFrame) -> pd.DataFrame:
-    """Bytes are those of the calls whose size is recorded, and bandwidths need the transfer too.
+    """Return each rank's totals by collective name and process group.
 
-    Calls in a step that another rank lacks are left out, unless all are.
+    Bytes count the calls whose size is recorded, and bandwidths those whose transfer is known too.
+    Calls in a step that another rank lacks are left out, unless that is all of them.
     """
-    calls = _as_known(calls if calls["in_cut_step"].all() else calls[~calls["in_cut_step"]])
+    calls = _without_partial_times(
+        calls if calls["in_cut_step"].all() else calls[~calls["in_cut_step"]]
+    )
     is_rated = calls["bytes"].notna() & calls["transfer_ns"].notna()
     calls = calls.assign(
         rated_ns=calls["transfer_ns"].where(is_rated), rated_bytes=calls["bytes"].where(is_rated)
@@ -53,7 +53,7 @@ def totals_by_name(calls: pd.DataFrame) -> pd.DataFrame:
     return _with_bandwidths(table, table.pop("rated_bytes"), table.pop("rated_ns"))
 
 
-def _as_known(calls: pd.DataFrame) -> pd.DataFrame:
+def _without_partial_times(calls: pd.DataFrame) -> pd.DataFrame:
     is_partial = calls["is_partial"]
     return calls.assign(
         wait_ns=calls["wait_ns"].mask(is_partial),

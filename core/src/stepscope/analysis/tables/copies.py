@@ -1,4 +1,4 @@
-"""The `copies` table."""
+"""The `copies` table: the count, size and bandwidth of memory copies."""
 
 from collections.abc import Iterator
 

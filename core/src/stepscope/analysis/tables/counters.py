@@ -1,4 +1,4 @@
-"""The `counters` table."""
+"""The `counters` table: statistics of the hardware counters that the profiler sampled."""
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ def _samples(trace: Trace, names: "pd.Series[str]") -> pd.DataFrame:
     name = np.repeat(args.index.to_numpy(), len(args.columns))
     counter = np.tile(args.columns.to_numpy(), len(args))
     value = pd.to_numeric(pd.Series(args.to_numpy().ravel()), errors="coerce").astype("float64")
-    # A counter that is a track of its own has its name, and a value with no key.
+    # A counter with a track of its own has one value with no key, so the event's name is used.
     texts = {"name": name, "counter": np.where(counter == "", name, counter)}
     return pd.DataFrame(texts, dtype="str").assign(value=value)[np.isfinite(value)]
 

@@ -1,4 +1,4 @@
-"""The `devices` table."""
+"""The `devices` table: each device's model, and its busy and communication time."""
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ _COLUMNS = {
 
 
 def devices(trace: Trace) -> pd.DataFrame:
-    """Return each device's busy and communication time, as unions.
+    """Return each device's busy and communication time. Overlapping work counts once.
 
     Exposed communication is the part with no compute beside it. Fills are compute; copies are not.
     """
@@ -36,17 +36,9 @@ def devices(trace: Trace) -> pd.DataFrame:
         hidden_ns = spans[work & is_compute].covered_within(communication).sum()
         with blaming(trace.vendor, "describe_device"):
             model = trace.describe_device(device)
-        rows.append(
-            (
-                device,
-                trace.vendor,
-                model,
-                weight[work].sum(),
-                spans[work].covered(),
-                communication.covered(),
-                communication.covered() - hidden_ns,
-            )
-        )
+        total_ns = communication.covered()
+        times = spans[work].covered(), total_ns, total_ns - hidden_ns
+        rows.append((device, trace.vendor, model, weight[work].sum(), *times))
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 

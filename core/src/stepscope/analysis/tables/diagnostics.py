@@ -1,4 +1,4 @@
-"""The `diagnostics` table."""
+"""The `diagnostics` table: what is missing, skipped or suspect in the traces."""
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ def diagnostics(job: Job) -> pd.DataFrame:
 
 
 def _uses(scope: Scope) -> Uses:
-    """Matching the collectives of several ranks shows further problems."""
+    """Ask for matched collectives if there are several ranks, as matching finds more problems."""
     return [MATCHED_COLLECTIVES] if scope.ranks > 1 and scope.rank is None else []
 
 

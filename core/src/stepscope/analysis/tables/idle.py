@@ -18,10 +18,10 @@ _LINKS = ["before", "after"]
 
 
 def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
-    """Return the time in the windows in which a device did no work, by cause.
+    """Return the time in each step's window in which a device did no work, by cause.
 
-    A cause that took no time has no row. `share` is of the windows' length. The totals by cause
-    are of the complete steps.
+    A cause that took no time has no row. `share` is a share of the windows' length. The totals by
+    cause cover only the complete steps.
     """
     steps = trace.steps[scope.holds(trace.steps)] if by == "step" else scope.counted(trace)
     windows = spans_of(steps)
@@ -46,21 +46,11 @@ def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     return finished(table.iloc[np.lexsort((-idle_ns, device, window))])
 
 
-IDLE = Analysis(
-    "idle",
-    "Why each device was idle in each step.",
-    idle,
-    options=(Option("by", "A row for each step, or totals.", "step", choices=("step", "cause")),),
-    needs=("no_sync_calls", "gaps_in_replays"),
-    reads="events",
-)
-
-
 def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return each stretch in which a device did no work, with its main cause.
 
-    Only time inside the windows counts, so the durations add up to the idle time. A gap that
-    reaches over several steps is listed in the one that has most of it.
+    Only time inside the steps' windows counts, so the durations add up to the idle time. A gap that
+    reaches over several steps is listed in the step that has most of it.
     """
     events, steps = trace.events, trace.steps[scope.holds(trace.steps)]
     parts = [_joined(found, ints(steps, "step")) for found in idle_time(trace, spans_of(steps))]
@@ -74,7 +64,7 @@ def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
     last_launch = follow(ints(events, "launch"), ints(table, "before"))
     on_thread = np.select([culprit >= 0, next_launch >= 0], [culprit, next_launch], last_launch)
     line = follow(ints(events, "line"), on_thread)
-    # With no one event to blame, take what lasted through the middle half of the gap.
+    # If no event of the cause fills half the gap, name the call that spans its middle half.
     quarter = (spans.end - spans.start) // 4
     middle = Spans(spans.start + quarter, spans.end - quarter)
     host = np.flatnonzero(has_role(events, *TREE_ROLES) & ~has_role(events, Role.STEP_MARKER))
@@ -92,7 +82,7 @@ def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 
 def _joined(idle: IdleTime, step_numbers: Ints) -> Ints:
-    """Join the pieces of each gap, into the columns of _NUMBERS and _LINKS."""
+    """Return a row for each gap, summed over its pieces, with the columns _NUMBERS and _LINKS."""
     _, first, count = np.unique(idle.gap, return_index=True, return_counts=True)
     longest = np.lexsort((idle.pieces.start - idle.pieces.end, idle.gap))[first]
     by_cause = np.add.reduceat(idle.by_cause, first)
@@ -125,6 +115,16 @@ def _overlaps(spans: Spans, rows: Ints, gaps: Spans) -> Ints:
     start, end = follow(spans.start, rows), follow(spans.end, rows)
     overlap: Ints = np.minimum(end, gaps.end) - np.maximum(start, gaps.start)
     return overlap
+
+
+IDLE = Analysis(
+    "idle",
+    "Why each device was idle in each step.",
+    idle,
+    options=(Option("by", "A row for each step, or totals.", "step", choices=("step", "cause")),),
+    needs=("no_sync_calls", "gaps_in_replays"),
+    reads="events",
+)
 
 
 GAPS = Analysis(

@@ -1,4 +1,4 @@
-"""The `kernels` table."""
+"""The `kernels` table: time by kernel name or family, with operators and launch shapes."""
 
 import re
 from collections.abc import Sequence
@@ -20,56 +20,14 @@ from stepscope.spans.nesting import follow, sum_by
 from stepscope.spans.sets import Ints
 
 _DETAIL = re.compile(r"(\w+):([\d.,]+)")
-COLUMNS = {
+_SHAPE_COLUMNS = {
     "grid": "str",
     "block": "str",
     "registers": "Int64",
     "shared_memory_bytes": "Int64",
     "occupancy": "float64",
 }
-
 _OPERATORS_LISTED = 3
-
-
-def launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
-    """Take each from a reader's own column, else the kernel's args, else those of its launch."""
-    table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
-    for column in kernels.columns.intersection(["grid", "block"]):
-        table[column] = kernels[column].astype("str").fillna(table[column])
-    lacking = table.index[table["grid"].isna()]
-    calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
-    return table.fillna(_recorded(trace, calls).set_axis(lacking))
-
-
-def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
-    fields = [*COLUMNS, "warps", "details"]
-    row, values = trace.terms.distinct(Term.LAUNCH_ARGS, trace.arg_store, records, fields)
-    shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
-    table = pd.DataFrame(shapes, columns=list(COLUMNS))
-    for column, dtype in COLUMNS.items():
-        if dtype != "str":
-            number = pd.to_numeric(table[column], errors="coerce").astype("float64")
-            table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
-    return table.astype(COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
-
-
-def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:
-    grid, block, registers, shared, occupancy, warps, details = recorded
-    if details:
-        parts = dict(_DETAIL.findall(str(details))).items()
-        meant = [(terms.meaning(Term.LAUNCH_DETAIL, key), value) for key, value in parts]
-        sizes = [value for column, value in meant if column == "shared_memory_bytes"]
-        grid, block, registers, _, occupancy = map(dict(meant).get, COLUMNS)
-        shared = sum(float(size) for size in sizes if size.isdecimal()) if sizes else None
-    # Where the profiler cannot estimate it, it writes zero. Only a tiny kernel really rounds so.
-    if str(occupancy) in ("0", "0.0") and not (isinstance(warps, int | float) and warps < 1):
-        occupancy = None
-    return _dimensions(grid), _dimensions(block), registers, shared, occupancy
-
-
-def _dimensions(value: object) -> str | None:
-    sizes = re.findall(r"\d+", str(value))
-    return f"[{', '.join(sizes)}]" if sizes else None
 
 
 def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
@@ -83,28 +41,25 @@ def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     found["tensor_cores"] = _uses_tensor_cores(trace, found)
     if by == "family":
         return finished(_by_family(found))
-    shapes = launch_shapes(trace, found)
+    shapes = _launch_shapes(trace, found)
     found = found.drop(columns=shapes.columns, errors="ignore").join(shapes)
     rated_ns = found["duration_ns"].where(found["occupancy"].notna())
     sums = found[["kernel"]].assign(rated=rated_ns, part=rated_ns * found["occupancy"])
     sums = sums.groupby("kernel").sum()
-    table = _totals(found).join(
-        [
-            _spread(found),
-            _operators(found),
-            _main(found, ["grid", "block", "registers", "shared_memory_bytes"]),
-            (sums["part"] / sums["rated"]).to_frame("occupancy"),
-            _main(found, ["tensor_cores"]),
-            found.assign(overruns=overruns(trace)[found.index])
-            .groupby("kernel")[["overruns"]]
-            .sum(),
-        ]
-    )
-    return finished(table)
+    overran = found[["kernel"]].assign(overruns=overruns(trace)[found.index])
+    details = [
+        _spread(found),
+        _operators(found),
+        _main(found, ["grid", "block", "registers", "shared_memory_bytes"]),
+        (sums["part"] / sums["rated"]).to_frame("occupancy"),
+        _main(found, ["tensor_cores"]),
+        overran.groupby("kernel").sum(),
+    ]
+    return finished(_totals(found).join(details))
 
 
 def kernel_totals(trace: Trace, scope: Scope) -> pd.DataFrame:
-    """Return the first columns of the table, which take far less time."""
+    """Return only each kernel's name, family, precision, calls and time, which is much faster."""
     return finished(_totals(_kernels(work_of(trace, "occurrences"), scope)))
 
 
@@ -156,7 +111,7 @@ def _operators(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def _spread(found: pd.DataFrame) -> pd.DataFrame:
-    """An aggregated trace has none."""
+    """Return the spread of each kernel's durations. It is empty for an aggregated trace."""
     times = found.groupby("kernel")["duration_ns"]
     table = pd.DataFrame(
         {
@@ -170,8 +125,51 @@ def _spread(found: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[:0] if "occurrences" in found else table
 
 
+def _launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return each kernel's launch shape, from the reader's columns, its args or its launch's."""
+    table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
+    for column in kernels.columns.intersection(["grid", "block"]):
+        table[column] = kernels[column].astype("str").fillna(table[column])
+    lacking = table.index[table["grid"].isna()]
+    calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
+    return table.fillna(_recorded(trace, calls).set_axis(lacking))
+
+
+def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
+    fields = [*_SHAPE_COLUMNS, "warps", "details"]
+    row, values = trace.terms.distinct(Term.LAUNCH_ARGS, trace.arg_store, records, fields)
+    shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
+    table = pd.DataFrame(shapes, columns=list(_SHAPE_COLUMNS))
+    for column, dtype in _SHAPE_COLUMNS.items():
+        if dtype != "str":
+            number = pd.to_numeric(table[column], errors="coerce").astype("float64")
+            table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
+    return (
+        table.astype(_SHAPE_COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
+    )
+
+
+def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:
+    grid, block, registers, shared, occupancy, warps, details = recorded
+    if details:
+        parts = dict(_DETAIL.findall(str(details))).items()
+        meant = [(terms.meaning(Term.LAUNCH_DETAIL, key), value) for key, value in parts]
+        sizes = [value for column, value in meant if column == "shared_memory_bytes"]
+        grid, block, registers, _, occupancy = map(dict(meant).get, _SHAPE_COLUMNS)
+        shared = sum(float(size) for size in sizes if size.isdecimal()) if sizes else None
+    # The profiler writes zero if it cannot estimate occupancy. Only a tiny kernel rounds to zero.
+    if str(occupancy) in ("0", "0.0") and not (isinstance(warps, int | float) and warps < 1):
+        occupancy = None
+    return _dimensions(grid), _dimensions(block), registers, shared, occupancy
+
+
+def _dimensions(value: object) -> str | None:
+    sizes = re.findall(r"\d+", str(value))
+    return f"[{', '.join(sizes)}]" if sizes else None
+
+
 def _uses_tensor_cores(trace: Trace, found: pd.DataFrame) -> "pd.Series[bool]":
-    """Only matrix kernels can, so the family settles what the vendor cannot tell."""
+    """Ask the vendor which kernels use tensor cores. If it cannot tell, only matrix kernels may."""
     names = found["name"].cat.remove_unused_categories().to_frame()
     with blaming(trace.vendor, "uses_tensor_cores"):
         answers = pd.array([*map(trace.uses_tensor_cores, names["name"].cat.categories)], "boolean")
@@ -181,7 +179,7 @@ def _uses_tensor_cores(trace: Trace, found: pd.DataFrame) -> "pd.Series[bool]":
 
 
 def _by_family(found: pd.DataFrame) -> pd.DataFrame:
-    """The share on tensor cores is of the time for which that is known."""
+    """Return totals by family. `tensor_core_share` is of the time in which their use is known."""
     known_ns = found["duration_ns"].where(found["tensor_cores"].notna(), 0)
     found = found.assign(
         known_ns=known_ns, tensor_ns=known_ns * found["tensor_cores"].fillna(False)

@@ -18,8 +18,8 @@ _STREAM = ["device", "stream"]
 def launches(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     """Return each device event with the call that launched it, null if none is recorded.
 
-    The delay runs from the end of the call to the start of the work, and is zero if the work
-    starts first. A call that launches many, such as a graph's, is compared with all of them.
+    The delay runs from the end of the call to the start of the work, and is zero if the work starts
+    first. `shorter_than_call` compares a call with all the work that it launched, as for a graph.
     """
     events, work = trace.events, call_tree(trace).work_with_operators()
     spans = spans_of(events)
@@ -60,16 +60,6 @@ def _by_name(table: pd.DataFrame) -> pd.DataFrame:
     return found.reset_index()
 
 
-LAUNCHES = Analysis(
-    "launches",
-    "Each device event's launch call, and the delay until it ran.",
-    launches,
-    options=(Option("by", "A row for each event, or name.", "event", choices=("event", "name")),),
-    combine=largest_first("events"),
-    reads="events",
-)
-
-
 def queue(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     """Return how many launches were outstanding on each stream, from each change to the next.
 
@@ -87,12 +77,8 @@ def queue(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     table = changes.groupby([*_STREAM, "start_ns"], dropna=False, as_index=False).sum()
     # Each stream ends at zero, so one running sum serves all.
     table["outstanding"] = table.pop("change").cumsum()
-    next_ns = (
-        table["start_ns"]
-        .astype("Int64")
-        .groupby([table[one] for one in _STREAM], dropna=False)
-        .shift(-1)
-    )
+    stream = [table[column] for column in _STREAM]
+    next_ns = table["start_ns"].astype("Int64").groupby(stream, dropna=False).shift(-1)
     window = spans_of(trace.steps).containing(ints(table, "start_ns"))
     table.insert(2, "step", nullable(follow(ints(trace.steps, "step"), window), window == NO_LINK))
     table.insert(4, "duration_ns", (next_ns - table["start_ns"]).fillna(0).astype("int64"))
@@ -104,11 +90,10 @@ def queue(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
 
 
 def _inside(table: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
-    """Cut the levels to the windows, each of which begins with the level that it inherits."""
+    """Cut the rows to the steps' windows, so that each step starts with the queue it inherits."""
     start_ns = ints(table, "start_ns")
-    parts, row, window = Spans(start_ns, start_ns + ints(table, "duration_ns")).split_by(
-        spans_of(steps)
-    )
+    levels = Spans(start_ns, start_ns + ints(table, "duration_ns"))
+    parts, row, window = levels.split_by(spans_of(steps))
     return table.iloc[row].assign(
         step=pd.array(ints(steps, "step")[window], "Int64"),
         start_ns=parts.start,
@@ -127,6 +112,16 @@ def _by_stream(table: pd.DataFrame, windows_ns: int) -> pd.DataFrame:
         "empty_share": (windows_ns - sums["filled"].sum()) / windows_ns,
     }
     return pd.DataFrame(found).reset_index()
+
+
+LAUNCHES = Analysis(
+    "launches",
+    "Each device event's launch call, and the delay until it ran.",
+    launches,
+    options=(Option("by", "A row for each event, or name.", "event", choices=("event", "name")),),
+    combine=largest_first("events"),
+    reads="events",
+)
 
 
 QUEUE = Analysis(

@@ -1,4 +1,4 @@
-"""The `memory` table, in its four views."""
+"""The `memory` table: allocations over time, the peak, and the blocks that made up the peak."""
 
 from collections.abc import Iterator
 
@@ -17,41 +17,64 @@ from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, enclosing_among
 from stepscope.spans.sets import NO_LINK, Mask, Spans
 
-POOL = ["device", "allocator"]
+_POOL = ["device", "allocator"]
 _NUMBERS = ["bytes", "allocated_bytes", "reserved_bytes", "address", "order"]
 _PLACE = ["device_type", "device", "allocator", "index"]
+_EARLIER = "(before the recording)"
+_UNTRACKED = "(no addresses recorded)"
 
-EARLIER = "(before the recording)"
-UNTRACKED = "(no addresses recorded)"
+
+def memory(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
+    """Return each allocator's memory use, with rows as `by` chooses.
+
+    `time` has the totals after each event, `peak` the peak in the selected steps, `alive` the
+    blocks that were alive at that peak, and `operator` the allocations of each operator.
+    """
+    found = _allocations_of(trace)
+    selected = scope.holds(found)
+    if by == "time":
+        columns = ["step", "start_ns", "bytes", "allocated_bytes", "reserved_bytes", "relative"]
+        return finished(found[selected], [*_POOL, *columns])
+    found["operator"] = _operators(trace, found)
+    peaks = _peaks(_with_resting_pools(found, selected, trace.steps[scope.holds(trace.steps)]))
+    if by == "peak":
+        source = sources_of(trace, np.where(peaks["operator"].isna(), NO_LINK, peaks["row"]))
+        totals = ["peak_bytes", "reserved_bytes", "peak_reserved_bytes"]
+        ends = ["first_bytes", "last_bytes"]
+        columns = [*totals, *ends, "step", "start_ns", "operator", "source", "relative"]
+        return finished(peaks.assign(source=source.array), [*_POOL, *columns])
+    alive = _alive_at(found, peaks)
+    if by == "alive":
+        return finished(_blocks(trace, found[alive], peaks))
+    return finished(_by_operator(found.assign(alive=alive), selected))
 
 
-def allocations_of(trace: Trace) -> pd.DataFrame:
-    """Return the events by pool and then in time order, each with its `row` in the trace.
+def _allocations_of(trace: Trace) -> pd.DataFrame:
+    """Return the allocations and frees by pool and time, each with its `row` in the trace.
 
-    `bytes` is negative for a free. Where the totals were not recorded, they are counted from the
-    start of the recording, and `relative` is set.
+    A pool is one allocator on one device. `bytes` is negative for a free. Totals that were not
+    recorded are counted from the start of the recording, and `relative` is set.
     """
     events, terms = trace.events, trace.terms
     wanted = has_role(events, Role.MEMORY) & ~terms.rows(events, Term.OUT_OF_MEMORY)
-    found = events.loc[wanted, ["name", "line", "step", "start_ns", "record"]].reset_index(
-        names="row"
-    )
+    found = events.loc[wanted, ["name", "line", "step", "start_ns", "record"]]
+    found = found.reset_index(names="row")
     fields = [*_NUMBERS, *_PLACE, "op"]
     row, values = terms.distinct(Term.MEMORY_ARGS, trace.arg_store, ints(found, "record"), fields)
     numbers = {column: integers_in(values, [column]) for column in _NUMBERS}
     described = _pools(values[_PLACE], terms).assign(**numbers, op=values["op"].astype("str"))
     table = found.join(described.iloc[row].reset_index(drop=True)).dropna(subset="allocator")
-    table = table.sort_values([*POOL, "start_ns", "order", "row"], ignore_index=True)
+    table = table.sort_values([*_POOL, "start_ns", "order", "row"], ignore_index=True)
 
     frees = terms.rows(table, Term.DEALLOCATION)
-    pools = table.groupby(POOL, dropna=False)
+    pools = table.groupby(_POOL, dropna=False)
     size = table["bytes"].mask(frees, -table["bytes"]).fillna(pools["allocated_bytes"].diff())
     table = table.assign(bytes=size.fillna(0), pool=pools.ngroup())
     counted = table.groupby("pool")["bytes"].cumsum()
     return table.assign(
         relative=table["allocated_bytes"].isna(),
         allocated_bytes=table["allocated_bytes"].fillna(counted),
-        # The host's allocator has no pool, and writes zero.
+        # The host's allocator reserves nothing, and writes zero.
         reserved_bytes=table["reserved_bytes"].where(table["device"].notna()),
     )
 
@@ -59,9 +82,8 @@ def allocations_of(trace: Trace) -> pd.DataFrame:
 def _pools(places: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     place = places.astype("str").groupby(_PLACE, dropna=False, sort=False).ngroup()
     pools = [_pool(terms, *one) for one in places[~place.duplicated()].to_numpy()]
-    table = pd.DataFrame(pools, columns=POOL, dtype=object).astype(
-        {"device": "Int64", "allocator": "str"}
-    )
+    dtypes = {"device": "Int64", "allocator": "str"}
+    table = pd.DataFrame(pools, columns=_POOL, dtype=object).astype(dtypes)
     return table.iloc[place.to_numpy(np.int64)].reset_index(drop=True)
 
 
@@ -82,36 +104,8 @@ def _pool(
     return _device(index), None if index is None else "device"
 
 
-def memory(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
-    """Return each allocator's totals after each event, its peak, the blocks that were alive at
-    the peak, or the allocations of each operator. The peak is that of the selected steps.
-    """
-    found = allocations_of(trace)
-    selected = scope.holds(found)
-    if by == "time":
-        columns = ["step", "start_ns", "bytes", "allocated_bytes", "reserved_bytes", "relative"]
-        return finished(found[selected], [*POOL, *columns])
-    found["operator"] = _operators(trace, found)
-    peaks = _peaks(_with_resting_pools(found, selected, trace.steps[scope.holds(trace.steps)]))
-    if by == "peak":
-        source = sources_of(trace, np.where(peaks["operator"].isna(), NO_LINK, peaks["row"]))
-        totals = [
-            "peak_bytes",
-            "reserved_bytes",
-            "peak_reserved_bytes",
-            "first_bytes",
-            "last_bytes",
-        ]
-        columns = [*totals, "step", "start_ns", "operator", "source", "relative"]
-        return finished(peaks.assign(source=source.array), [*POOL, *columns])
-    alive = _alive_at(found, peaks)
-    if by == "alive":
-        return finished(_blocks(trace, found[alive], peaks))
-    return finished(_by_operator(found.assign(alive=alive), selected))
-
-
 def _operators(trace: Trace, found: pd.DataFrame) -> "pd.Series[str]":
-    """Take the innermost operator that does more than allocate, if there is one."""
+    """Return each event's innermost operator, preferring one that does more than allocate."""
     events = trace.events
     is_operator = has_role(events, *OPERATOR_ROLES)
     rows, at = np.flatnonzero(is_operator), Spans(ints(found, "start_ns"), ints(found, "start_ns"))
@@ -123,7 +117,7 @@ def _operators(trace: Trace, found: pd.DataFrame) -> "pd.Series[str]":
 
 
 def _with_resting_pools(found: pd.DataFrame, selected: Mask, steps: pd.DataFrame) -> pd.DataFrame:
-    """A pool with no event in the selected steps stays as its last event left it."""
+    """Return the selected events, plus the last earlier event of each pool with none selected."""
     earlier = found[
         (found["start_ns"] < steps["start_ns"].min()) & ~found["pool"].isin(found["pool"][selected])
     ]
@@ -132,7 +126,7 @@ def _with_resting_pools(found: pd.DataFrame, selected: Mask, steps: pd.DataFrame
 
 
 def _peaks(found: pd.DataFrame) -> pd.DataFrame:
-    """Return each pool's first event at its peak. `last` is the last position that led up to it."""
+    """Return the event at which each pool first peaks. `last` is the last event that counts."""
     pools = found.groupby("pool")
     peaks = found.loc[pools["allocated_bytes"].idxmax()].reset_index(names="last").set_index("pool")
     first = found.drop_duplicates("pool").reset_index(names="last").set_index("pool")
@@ -150,7 +144,7 @@ def _peaks(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def _alive_at(found: pd.DataFrame, peaks: pd.DataFrame) -> Mask:
-    """A block is alive if its allocation is the last event at its address, up to the peak."""
+    """Return which allocations are alive at the peak: the last event so far at their address."""
     last = found["pool"].map(peaks["last"]).fillna(NO_LINK)
     so_far = found[(found.index <= last) & found["address"].notna()]
     latest = so_far.drop_duplicates(["pool", "address"], keep="last")
@@ -158,27 +152,27 @@ def _alive_at(found: pd.DataFrame, peaks: pd.DataFrame) -> Mask:
 
 
 def _blocks(trace: Trace, alive: pd.DataFrame, peaks: pd.DataFrame) -> pd.DataFrame:
-    """One more row holds the rest of the peak, so that each pool's rows add up to it."""
+    """Return the blocks alive at the peak, and a row for the rest, so that they add up to it."""
     known = alive.groupby("pool")["bytes"].sum().reindex(peaks.index, fill_value=0)
-    rest = peaks[[*POOL, "relative"]].assign(
-        operator=np.where(peaks["address"].isna(), UNTRACKED, EARLIER),
+    rest = peaks[[*_POOL, "relative"]].assign(
+        operator=np.where(peaks["address"].isna(), _UNTRACKED, _EARLIER),
         bytes=peaks["peak_bytes"] - known,
     )
     blocks = alive.assign(source=sources_of(trace, ints(alive, "row")).array)
-    blocks = blocks[[*POOL, "operator", "bytes", "step", "start_ns", "source", "relative"]]
+    blocks = blocks[[*_POOL, "operator", "bytes", "step", "start_ns", "source", "relative"]]
     table = pd.concat([blocks.astype({"start_ns": "Int64"}), rest[rest["bytes"] > 0]])
     return largest_first("bytes")(table.astype({"operator": "str"}))
 
 
 def _by_operator(found: pd.DataFrame, selected: Mask) -> pd.DataFrame:
     size = found["bytes"] * selected
-    parts = found[[*POOL, "operator"]].assign(
+    parts = found[[*_POOL, "operator"]].assign(
         allocations=(size > 0).astype("int64"),
         allocated_bytes=size.clip(lower=0),
         freed_bytes=-size.clip(upper=0),
         at_peak_bytes=(found["bytes"] * found["alive"]).where(found["address"].notna()),
     )
-    groups = parts[selected | found["alive"]].groupby([*POOL, "operator"], dropna=False)
+    groups = parts[selected | found["alive"]].groupby([*_POOL, "operator"], dropna=False)
     table = groups.sum(min_count=1).assign(largest_bytes=groups["allocated_bytes"].max())
     return largest_first("allocated_bytes")(table.reset_index())
 

@@ -1,4 +1,4 @@
-"""The `modules` table."""
+"""The `modules` table: host and device time by the model's modules, as a tree."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,94 +29,22 @@ from stepscope.spans.nesting import depths, follow, paths, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 PASSES = ("forward", "backward", "recomputation")
-Path = tuple[str, ...]
-
+_Path = tuple[str, ...]
 _Tree = dict[str, "_Tree"]
 
 
 @attrs.frozen(eq=False, repr=False)
-class Credit:
-    """For each node, a position in `paths` or NO_LINK, one in PASSES, and the calls that it is."""
+class _Credit:
+    """The module and the pass that each node of the tree counts for.
 
-    paths: list[Path]
+    `path` is a position in `paths`, or NO_LINK, and `which_pass` a position in PASSES. `calls` is
+    the number of module calls that the node stands for.
+    """
+
+    paths: list[_Path]
     path: Ints
     which_pass: Ints
     calls: Ints
-
-
-def credit_of(tree: CallTree) -> Credit:
-    """The tree's only Python frames are those of modules."""
-    if present(tree.nodes, "framework_op").any():
-        return _by_name_scopes(tree)
-    is_module = has_role(tree.nodes, Role.PYTHON_FRAME)
-    is_backward = backward_operators(tree)
-    wanted = has_role(tree.nodes, *OPERATOR_ROLES) & (is_module.any() and is_backward.any())
-    sequences = Sequences.of(tree, wanted)
-    in_backward = tree.innermost(is_backward) != NO_LINK
-    again = recomputing(tree, is_backward, sequences) | (is_module & in_backward)
-    own_pass = np.select([is_backward, again], [1, 2], 0)
-    which_pass = follow(own_pass, tree.innermost(own_pass > 0)).clip(min=0)
-
-    forward = forward_operators(tree, is_backward, sequences)
-    found: list[Path] = []
-    path = np.full(len(forward), NO_LINK)
-    module = tree.innermost(is_module)
-    _add_paths(tree, is_module & ~in_backward, np.full(len(path), NO_LINK), found, path)
-    needed_by = follow(path, follow(module, follow(forward, tree.outermost(is_backward))))
-    _add_paths(tree, is_module & in_backward, needed_by, found, path, reruns=True)
-    path[is_backward] = follow(follow(path, module), forward[is_backward])
-    path = follow(path, tree.innermost(is_module | is_backward))
-    return Credit(found, path, which_pass, ints(tree.nodes, "weight") * (is_module & ~in_backward))
-
-
-def _add_paths(
-    tree: CallTree, wanted: Mask, near: Ints, found: list[Path], path: Ints, *, reruns: bool = False
-) -> None:
-    """Append the paths of these modules to `found`, in the order of their calls, and fill `path`.
-
-    A rerun has no callers around it. Of the places of its first runs, it takes the one closest
-    to the path `near`.
-    """
-    nodes = np.flatnonzero(wanted)
-    nodes = nodes[np.lexsort((depths(tree.parent)[nodes], ints(tree.nodes, "start_ns")[nodes]))]
-    position = np.full(len(wanted), NO_LINK)
-    position[nodes] = np.arange(len(nodes))
-    parent = follow(position, follow(tree.innermost(wanted), tree.parent[nodes]))
-    kind = codes(tree.nodes, "name")[nodes].astype(np.int64) * (len(found) + 1) + near[nodes] + 1
-    number, examples = paths(parent, kind)
-    path[nodes] = len(found) + np.argsort(np.argsort(examples))[number]
-    homes: dict[str, list[Path]] = {}
-    for one in found if reruns else ():
-        homes.setdefault(one[-1], []).append(one)
-    examples = np.sort(examples)
-    for example, frame in zip(examples, tree.names(nodes[examples]), strict=True):
-        name = tree.terms.without(Term.MODULE_FRAME, frame)
-        if parent[example] != NO_LINK:
-            found.append((*found[path[nodes[parent[example]]]], name))
-        else:
-            target = () if near[nodes[example]] == NO_LINK else found[near[nodes[example]]]
-            found.append(max(homes.get(name, [(name,)]), key=partial(_shared_length, target)))
-
-
-def _shared_length(first: Path, second: Path) -> int:
-    return sum(takewhile(bool, map(eq, first, second)))
-
-
-def _by_name_scopes(tree: CallTree) -> Credit:
-    nodes = tree.nodes
-    op = follow(codes(nodes, "framework_op"), tree.innermost(present(nodes, "framework_op")))
-    in_order = op[np.argsort(ints(nodes, "start_ns"), kind="stable")]
-    used, first = np.unique(in_order[in_order != NO_LINK], return_index=True)
-    used = used[np.argsort(first)]
-    position = np.full(len(nodes["framework_op"].cat.categories), NO_LINK)
-    position[used] = np.arange(len(used))
-    names = nodes["framework_op"].cat.categories[used]
-    phases = (tree.terms.meaning(Term.OP_PHASE, name) for name in names)
-    passes = [PASSES.index(phase) if phase in PASSES else 0 for phase in phases]
-    path = follow(position, op)
-    which_pass = follow(np.array(passes, np.int64), path).clip(min=0)
-    found = [modules_of(name, tree.terms) for name in names]
-    return Credit(found, path, which_pass, np.zeros(len(nodes), np.int64))
 
 
 def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
@@ -127,13 +55,12 @@ def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
     time in modules if there is no device.
     """
     tree = call_tree(trace, module_frames(trace.events, trace.terms))
-    credit = credit_of(tree)
+    credit = _credit_of(tree)
     paths = list(_depth_first(credit.paths))
     row_of = {path: row for row, path in enumerate(paths)}
     parent = np.array([row_of.get(path[:-1], NO_LINK) for path in paths], np.int64)
-    row = follow(
-        np.array([row_of.get(path, NO_LINK) for path in credit.paths], np.int64), credit.path
-    )
+    rows = np.array([row_of.get(path, NO_LINK) for path in credit.paths], np.int64)
+    row = follow(rows, credit.path)
 
     selected = scope.holds(tree.nodes)
     work_ns = ints(tree.work, "duration_ns") * scope.holds(tree.work)
@@ -168,19 +95,100 @@ def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
     return finished(with_device_times(table, list(table.filter(like="device_").columns), trace))
 
 
-def _depth_first(paths: list[Path]) -> Iterator[Path]:
-    """Yield the paths and all their beginnings."""
+def _depth_first(paths: list[_Path]) -> Iterator[_Path]:
+    """Yield the paths and all their prefixes, each parent before its children."""
     root: _Tree = {}
     for path in paths:
         node = root
         for name in path:
             node = node.setdefault(name, {})
-    waiting: list[tuple[Path, _Tree]] = [((), root)]
+    waiting: list[tuple[_Path, _Tree]] = [((), root)]
     while waiting:
         path, children = waiting.pop()
         waiting += [((*path, name), below) for name, below in reversed(children.items())]
         if path:
             yield path
+
+
+def _credit_of(tree: CallTree) -> _Credit:
+    """Return the module and pass that each node counts for. All frames must be modules' frames."""
+    if present(tree.nodes, "framework_op").any():
+        return _by_name_scopes(tree)
+    is_module = has_role(tree.nodes, Role.PYTHON_FRAME)
+    is_backward = backward_operators(tree)
+    wanted = has_role(tree.nodes, *OPERATOR_ROLES) & (is_module.any() and is_backward.any())
+    sequences = Sequences.of(tree, wanted)
+    in_backward = tree.innermost(is_backward) != NO_LINK
+    again = recomputing(tree, is_backward, sequences) | (is_module & in_backward)
+    own_pass = np.select([is_backward, again], [1, 2], 0)
+    which_pass = follow(own_pass, tree.innermost(own_pass > 0)).clip(min=0)
+
+    forward = forward_operators(tree, is_backward, sequences)
+    found: list[_Path] = []
+    path = np.full(len(forward), NO_LINK)
+    module = tree.innermost(is_module)
+    _add_paths(tree, is_module & ~in_backward, np.full(len(path), NO_LINK), found, path)
+    needed_by = follow(path, follow(module, follow(forward, tree.outermost(is_backward))))
+    _add_paths(tree, is_module & in_backward, needed_by, found, path, reruns=True)
+    path[is_backward] = follow(follow(path, module), forward[is_backward])
+    path = follow(path, tree.innermost(is_module | is_backward))
+    return _Credit(found, path, which_pass, ints(tree.nodes, "weight") * (is_module & ~in_backward))
+
+
+def _add_paths(
+    tree: CallTree,
+    wanted: Mask,
+    near: Ints,
+    found: list[_Path],
+    path: Ints,
+    *,
+    reruns: bool = False,
+) -> None:
+    """Append the `wanted` modules' paths to `found` in call order, and set their `path`.
+
+    A module that is rerun in the backward pass has no parent modules around it. Of the paths that
+    it had in the forward pass, it takes the one closest to the path `near`.
+    """
+    nodes = np.flatnonzero(wanted)
+    nodes = nodes[np.lexsort((depths(tree.parent)[nodes], ints(tree.nodes, "start_ns")[nodes]))]
+    position = np.full(len(wanted), NO_LINK)
+    position[nodes] = np.arange(len(nodes))
+    parent = follow(position, follow(tree.innermost(wanted), tree.parent[nodes]))
+    kind = codes(tree.nodes, "name")[nodes].astype(np.int64) * (len(found) + 1) + near[nodes] + 1
+    number, examples = paths(parent, kind)
+    path[nodes] = len(found) + np.argsort(np.argsort(examples))[number]
+    homes: dict[str, list[_Path]] = {}
+    for one in found if reruns else ():
+        homes.setdefault(one[-1], []).append(one)
+    examples = np.sort(examples)
+    for example, frame in zip(examples, tree.names(nodes[examples]), strict=True):
+        name = tree.terms.without(Term.MODULE_FRAME, frame)
+        if parent[example] != NO_LINK:
+            found.append((*found[path[nodes[parent[example]]]], name))
+        else:
+            target = () if near[nodes[example]] == NO_LINK else found[near[nodes[example]]]
+            found.append(max(homes.get(name, [(name,)]), key=partial(_shared_length, target)))
+
+
+def _shared_length(first: _Path, second: _Path) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
+
+
+def _by_name_scopes(tree: CallTree) -> _Credit:
+    nodes = tree.nodes
+    op = follow(codes(nodes, "framework_op"), tree.innermost(present(nodes, "framework_op")))
+    in_order = op[np.argsort(ints(nodes, "start_ns"), kind="stable")]
+    used, first = np.unique(in_order[in_order != NO_LINK], return_index=True)
+    used = used[np.argsort(first)]
+    position = np.full(len(nodes["framework_op"].cat.categories), NO_LINK)
+    position[used] = np.arange(len(used))
+    names = nodes["framework_op"].cat.categories[used]
+    phases = (tree.terms.meaning(Term.OP_PHASE, name) for name in names)
+    passes = [PASSES.index(phase) if phase in PASSES else 0 for phase in phases]
+    path = follow(position, op)
+    which_pass = follow(np.array(passes, np.int64), path).clip(min=0)
+    found = [modules_of(name, tree.terms) for name in names]
+    return _Credit(found, path, which_pass, np.zeros(len(nodes), np.int64))
 
 
 def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:

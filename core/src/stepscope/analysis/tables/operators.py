@@ -1,4 +1,4 @@
-"""The `operators` table, which agrees with PyTorch's `key_averages()`, and its four pies."""
+"""The `operators` table, which agrees with PyTorch's `key_averages()`, and its pie charts."""
 
 import numpy as np
 import pandas as pd
@@ -9,18 +9,14 @@ from stepscope.hooks.analysis import Analysis, Option
 from stepscope.model.columns import codes, has_role, ints, mapped, weights
 from stepscope.model.names import without_step_numbers
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import (
-    ANNOTATION_ROLES,
-    CALL_ROLES,
-    OPERATOR_ROLES,
-    Role,
-)
+from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 UNATTRIBUTED = "(unattributed)"
-HOST_TIMES = ["host_total_ns", "host_self_ns"]
-DEVICE_TIMES = ["device_total_ns", "device_self_ns"]
+PIES = ("device_total", "device_self", "host_total", "host_self")
+_HOST_TIMES = ["host_total_ns", "host_self_ns"]
+_DEVICE_TIMES = ["device_total_ns", "device_self_ns"]
 
 _KINDS = {
     "operator": OPERATOR_ROLES,
@@ -29,8 +25,6 @@ _KINDS = {
     "runtime": CALL_ROLES,
 }
 _KIND_OF_ROLE = {role.value: kind for kind, roles in _KINDS.items() for role in roles}
-
-PIES = ("device_total", "device_self", "host_total", "host_self")
 
 
 def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
@@ -44,18 +38,15 @@ def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
     work_ns, owner = ints(tree.work, "duration_ns"), tree.around_work(owners(tree))
     table = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape)
     if (lost := owner == NO_LINK).any():
-        row = {
-            "name": UNATTRIBUTED,
-            "kind": "unattributed",
-            "calls": weights(tree.work)[lost].sum(),
-        }
-        row |= dict.fromkeys(HOST_TIMES, 0) | dict.fromkeys(DEVICE_TIMES, work_ns[lost].sum())
+        calls = weights(tree.work)[lost].sum()
+        row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": calls}
+        row |= dict.fromkeys(_HOST_TIMES, 0) | dict.fromkeys(_DEVICE_TIMES, work_ns[lost].sum())
         table = pd.concat([table, pd.DataFrame([row])], ignore_index=True)
-    return with_device_times(table, DEVICE_TIMES, trace)
+    return with_device_times(table, _DEVICE_TIMES, trace)
 
 
 def owners(tree: CallTree) -> Ints:
-    """Return for each node the one that owns the device work launched there."""
+    """Return the owner of the work launched at each node: its operator, else its annotation."""
     operator = tree.innermost(has_role(tree.nodes, *OPERATOR_ROLES))
     annotation = tree.innermost(has_role(tree.nodes, *ANNOTATION_ROLES))
     return np.where(operator != NO_LINK, operator, annotation)
@@ -85,7 +76,7 @@ def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
 
 
 def dispatched_again(name: Ints, parent: Ints) -> Mask:
-    """An only child with its parent's name is the same call."""
+    """Return which nodes only repeat their parent's call, as an only child of the same name."""
     children = sum_by(parent, np.ones_like(parent), len(parent))
     again: Mask = (parent != NO_LINK) & (children[parent] == 1) & (name[parent] == name)
     return again
@@ -110,6 +101,19 @@ def _largest_first(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values([*times, *ties], ascending=[False, False, *[True] * len(ties)])
 
 
+def slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
+    """Return the `name`, any `input_shapes` and the `time_ns` of a pie, summed over ranks.
+
+    Steps, runtime calls and rows with no time are left out. The largest slice comes first.
+    """
+    keys = [column for column in ("name", "input_shapes") if column in operators]
+    rows = operators[~operators["kind"].isin(["step", "runtime"])]
+    table = rows.groupby(keys, dropna=False, as_index=False)[["calls", f"{pie}_ns"]].sum()
+    table.columns = pd.Index([*keys, "calls", "time_ns"])
+    table = table[table["time_ns"] > 0]
+    return table.sort_values("time_ns", ascending=False, kind="stable", ignore_index=True)
+
+
 OPERATORS = Analysis(
     "operators",
     "Host and device time by operator, total and self.",
@@ -118,16 +122,3 @@ OPERATORS = Analysis(
     combine=_largest_first,
     reads="totals",
 )
-
-
-def slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
-    """Return the `name`, any `input_shapes` and the `time_ns` of a pie, summed over ranks.
-
-    Steps and runtime calls are left out. Rows are positive, largest first.
-    """
-    keys = [column for column in ("name", "input_shapes") if column in operators]
-    rows = operators[~operators["kind"].isin(["step", "runtime"])]
-    table = rows.groupby(keys, dropna=False, as_index=False)[["calls", f"{pie}_ns"]].sum()
-    table.columns = pd.Index([*keys, "calls", "time_ns"])
-    table = table[table["time_ns"] > 0]
-    return table.sort_values("time_ns", ascending=False, kind="stable", ignore_index=True)

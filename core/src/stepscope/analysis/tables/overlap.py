@@ -1,4 +1,4 @@
-"""The `overlap` table."""
+"""The `overlap` table: how much communication runs while compute does."""
 
 from collections.abc import Iterator
 
@@ -19,13 +19,14 @@ from stepscope.spans.sets import Spans
 def overlap(trace: Trace, **_: object) -> pd.DataFrame:
     """Return the communication in each step's window, and how much of it compute hides.
 
-    A device's is hidden by its own compute. The host's has no `device`, and is hidden by the
-    compute of any device or operator.
+    A device's communication is hidden by that device's compute. The host's has a null `device`, and
+    is hidden by the compute of any device or operator.
     """
     windows, tables = spans_of(trace.steps), []
     for device, communication, compute in _sides(trace):
         total_ns = communication.covered_within(windows)
-        exposed_ns = _beyond(communication, compute, windows)
+        either_ns = communication.joined(compute).covered_within(windows)
+        exposed_ns = either_ns - compute.covered_within(windows)
         table = {
             "step": trace.steps["step"],
             "device": pd.array([device] * len(windows), "Int64"),
@@ -40,11 +41,8 @@ def overlap(trace: Trace, **_: object) -> pd.DataFrame:
     return finished(pd.concat(tables).sort_values("step", kind="stable"))
 
 
-def _beyond(spans: Spans, others: Spans, windows: Spans) -> "np.typing.NDArray[np.int64]":
-    return np.subtract(spans.joined(others).covered_within(windows), others.covered_within(windows))
-
-
 def _sides(trace: Trace) -> Iterator[tuple[int | None, Spans, Spans]]:
+    """Yield each device, and then None for the host, with its communication and its compute."""
     events, spans = trace.events, spans_of(trace.events)
     on_devices = communicates_on_device(events)
     computes = has_role(events, *WORK_ROLES) & among(events, "type", CATEGORIES["device_compute"])

@@ -1,4 +1,4 @@
-"""The `phases` table."""
+"""The `phases` table: each step's time in the forward pass, backward pass and optimiser."""
 
 import re
 from functools import partial
@@ -8,12 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
-from stepscope.analysis.passes import (
-    Sequences,
-    autograd_threads,
-    backward_operators,
-    recomputing,
-)
+from stepscope.analysis.passes import Sequences, autograd_threads, backward_operators, recomputing
 from stepscope.analysis.tabulation import finished, with_device_times
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
@@ -44,15 +39,15 @@ _PHASE_OF_WORD = {
     **dict.fromkeys(("recompute", "recomputation"), _RECOMPUTATION),
     **dict.fromkeys(("optimizer", "optimiser", "optim"), _OPTIMISER),
 }
-# A name with one of these mentions a pass without being it.
+# A name with one of these words, such as `before_forward`, mentions a pass but is not one.
 _BESIDE_A_PASS = {"register", "before", "after", "no", "feed"}
 
 
 def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return each step's host and device time in the forward and backward pass and the optimiser.
 
-    Device time is the sum over the work launched in the phase. Host time is that in operators
-    and runtime calls, and all of the optimiser's and the loader's.
+    Device time is the sum over the work launched in the phase. Host time is the time in operators
+    and runtime calls, plus all of the time in the optimiser and the data loader.
     """
     tree = call_tree(trace)
     nodes, work, host_ns = tree.nodes, tree.work, tree.host_self_ns
@@ -60,7 +55,7 @@ def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
     own = _own_phases(tree)
     marked = _inherited(tree, own)
     told = _with_labels(tree, own, marked)
-    phase = np.where(told == NO_LINK, _untold(tree, marked, told), told)
+    phase = np.where(told == NO_LINK, _default_phases(tree, marked, told), told)
     is_blind = has_role(nodes, Role.GRAPH_LAUNCH) | ~has_role(nodes, *OPERATOR_ROLES).any()
     of_work = np.r_[np.where(is_blind & (told == NO_LINK), _UNKNOWN, phase), _UNKNOWN]
     of_work = of_work[tree.node_of_work]
@@ -83,14 +78,13 @@ def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 
 def _without_pending_collectives(tree: CallTree) -> CallTree:
-    """A send may outlast the pass that began it. What runs meanwhile is not a part of it."""
+    """Move the calls that ran during a host collective out of it: a send may outlast its pass."""
     is_pending = has_role(tree.nodes, Role.HOST_COLLECTIVE)
     if not (is_inside := holds_at(is_pending, tree.parent) & ~is_pending).any():
         return tree
     rows, parent = np.flatnonzero(~is_pending), tree.parent.copy()
-    parent[is_inside] = nest_among(rows, spans_of(tree.nodes), ints(tree.nodes, "line"))[
-        is_inside[rows]
-    ]
+    nested = nest_among(rows, spans_of(tree.nodes), ints(tree.nodes, "line"))
+    parent[is_inside] = nested[is_inside[rows]]
     return attrs.evolve(tree, parent=parent)
 
 
@@ -100,7 +94,7 @@ def _inherited(tree: CallTree, own: Ints) -> Ints:
 
 
 def _own_phases(tree: CallTree) -> Ints:
-    """Return the phase that the framework's own record of each node tells, or NO_LINK."""
+    """Return the phase that the framework itself records for each node, or NO_LINK."""
     nodes = tree.nodes
     is_backward = backward_operators(tree)
     is_operator = has_role(nodes, *OPERATOR_ROLES)
@@ -119,10 +113,11 @@ def _own_phases(tree: CallTree) -> Ints:
 
 
 def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
-    """Add to `marked` what annotations such as `Backward 3` tell.
+    """Return the phases in `marked`, completed by the user's labels, such as `Backward 3`.
 
-    Inside the backward pass or the loader they tell nothing: a checkpoint runs forward code there.
-    Inside the optimiser they do, as its closure may run both passes.
+    Labels inside the backward pass or the data loader are ignored, as a checkpoint runs forward
+    code in the backward pass. Labels inside the optimiser count, as its closure may run both
+    passes.
     """
     nodes = tree.nodes
     is_free = (own == NO_LINK) & np.isin(marked, [NO_LINK, _OPTIMISER])
@@ -130,7 +125,7 @@ def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
     told = _inherited(tree, np.where(is_free, label, own))
     if (own == _BACKWARD).any() or not (label == _BACKWARD).any():
         return told
-    # With no operators, only the time shows that autograd's thread works for a backward label.
+    # With no backward operators, a launching thread's calls during a backward label are backward.
     spans, line = spans_of(nodes), ints(nodes, "line")
     launching = np.setdiff1d(line[has_role(nodes, Role.LAUNCH)], line[label == _FORWARD])
     aside = np.flatnonzero((told == NO_LINK) & np.isin(line, launching))
@@ -142,8 +137,9 @@ def _with_labels(tree: CallTree, own: Ints, marked: Ints) -> Ints:
 
 
 def _labels(nodes: pd.DataFrame, terms: Terms) -> Ints:
-    """Older traces record annotations as operators, of which only the plainest names count."""
+    """Return the phase that each node's name gives, or NO_LINK."""
     found = np.full(len(nodes), NO_LINK)
+    # Older traces record annotations as operators. Those count only if named by the phase alone.
     for role in (Role.ANNOTATION, Role.OPERATOR):
         rows = has_role(nodes, role)
         name, distinct = pd.factorize(codes(nodes, "name")[rows])
@@ -156,7 +152,8 @@ def _labels(nodes: pd.DataFrame, terms: Terms) -> Ints:
 
 
 def _with_split_passes(names: list[str], labels: list[int]) -> list[int]:
-    """B3 may be a block and `weights` a load, so they count only beside the other passes."""
+    """Add labels such as `B3` and `weights`. They count only if other passes are labelled too."""
+    # On its own, `B3` may be a block of the model, and `weights` the loading of weights.
     initials = {name: found[1] for name in names if (found := _INITIAL.fullmatch(name))}
     told: dict[str, int] = {}
     if {"F", "B"} <= set(initials.values()):
@@ -180,7 +177,7 @@ def _label(name: str, terms: Terms, *, alone: bool) -> int:
 
 
 def _named(tree: CallTree) -> Ints:
-    """Return the phase that the name of each node's framework op tells, or NO_LINK."""
+    """Return the phase that each node's framework op has in its name, or NO_LINK."""
     nodes = tree.nodes
     if "framework_op" not in nodes:
         return np.full(len(nodes), NO_LINK)
@@ -188,11 +185,11 @@ def _named(tree: CallTree) -> Ints:
     return follow(pd.Index(_NAMES).get_indexer(pd.Index([*told])), codes(nodes, "framework_op"))
 
 
-def _untold(tree: CallTree, marked: Ints, told: Ints) -> Ints:
-    """Return the phase of what nothing marks or labels, which is mostly the forward pass.
+def _default_phases(tree: CallTree, marked: Ints, told: Ints) -> Ints:
+    """Return the phase for nodes that nothing marks or labels, which is mostly forward.
 
-    What follows a step's backward pass is not, such as clipping. Nor is a message between the
-    stages of a pipeline, which may as well hold gradients.
+    What follows a step's backward pass, such as gradient clipping, is `other`. So is a message
+    between the stages of a pipeline, which may hold either activations or gradients.
     """
     nodes = tree.nodes
     if present(nodes, "framework_op").any():
@@ -207,7 +204,7 @@ def _untold(tree: CallTree, marked: Ints, told: Ints) -> Ints:
     trains = last_ns.notna().to_numpy()
     in_operator = tree.innermost(has_role(nodes, Role.OPERATOR)) != NO_LINK
     phase = np.where(is_late | (trains & _in_messages(tree) & ~in_operator), _OTHER, _FORWARD)
-    # A sync between the passes waits for the one that launched last.
+    # A sync between the passes belongs to the pass that launched work last.
     order = np.argsort(ints(nodes, "start_ns"), kind="stable")
     launched = pd.Series(np.where(told == NO_LINK, phase, told)[order], order)
     launched = launched.where(has_role(nodes, *LAUNCH_ROLES)[order]).ffill().sort_index()
@@ -216,7 +213,7 @@ def _untold(tree: CallTree, marked: Ints, told: Ints) -> Ints:
 
 
 def _in_messages(tree: CallTree) -> Mask:
-    """Find the sends and receives, and their calls. A batch may hold collectives instead."""
+    """Return which nodes lie in a send or receive, except batches that may hold collectives."""
     is_message = has_role(tree.nodes, *COLLECTIVE_ROLES) & tree.terms.rows(tree.nodes, Term.MESSAGE)
     message = tree.innermost(is_message)
     batches = tree.around_work(message)[tree.terms.rows(tree.work, Term.GROUP_KERNEL)]

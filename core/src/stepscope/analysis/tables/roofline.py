@@ -1,4 +1,4 @@
-"""The `roofline` table."""
+"""The `roofline` table: how near each operator came to the device's peak rates."""
 
 from collections.abc import Iterator, Mapping
 
@@ -18,8 +18,8 @@ from stepscope.spans.sets import Ints
 
 _KEYS = ["name", "input_shapes", "input_types", "precision", "device"]
 _SUMS = ["time_ns", "flops", "bytes"]
-FROM_CACHE, ABOVE_ROOF, SHORTCUT = "cache", "above_compute_roof", "fewer_flops"
-AT_LEAST, NO_PEAK = "at_least", "no_peak"
+_FROM_CACHE, _ABOVE_ROOF, _SHORTCUT = "cache", "above_compute_roof", "fewer_flops"
+_AT_LEAST, _NO_PEAK = "at_least", "no_peak"
 
 
 def roofline(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
@@ -35,8 +35,8 @@ def roofline(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
 def roofline_of(
     calls: pd.DataFrame, trace: Trace, device_spec: str, hooks: Hooks
 ) -> tuple[pd.DataFrame, Ints]:
-    """Return the table of these rated calls, and the row in which each counts."""
-    # Calls of which a figure is unknown stay apart, so that no sum lacks a part.
+    """Return the roofline table of these `rated_calls`, and the row that each call counts in."""
+    # Calls with an unknown time, FLOPs or bytes get rows of their own, so that no sum is partial.
     unknown = [calls[column].isna().rename(f"no_{column}") for column in _SUMS]
     groups = calls.groupby([*_KEYS, "is_matrix", "shortcut", *unknown], dropna=False)
     table = groups[_SUMS].sum(min_count=1)
@@ -63,19 +63,19 @@ def _rated(table: pd.DataFrame, specs: list[DeviceSpec | None]) -> pd.DataFrame:
     ]
     peak, lowest, bandwidth = np.array(peaks, np.float64).reshape(-1, 3).T
     memory_ns = size / bandwidth
-    # With no peak for its precision, a call is still known to be memory bound if it is so at any.
+    # With no peak for its precision, a call is memory bound if it is so even at the lowest peak.
     at_worst_ns = flops / lowest / 1e3
     compute_ns = (flops / peak / 1e3).fillna(at_worst_ns.where(at_worst_ns <= memory_ns))
     compute_ns = compute_ns.mask(table["shortcut"])
-    # A product is seldom memory bound, so its FLOPs alone say something.
+    # A matrix product is seldom memory bound, so its FLOPs give a share even with unknown bytes.
     by_flops = table["is_matrix"] & size.isna() & compute_ns.notna()
     share = np.maximum(compute_ns, memory_ns.mask(by_flops, 0)) / time_ns
     notes = {
-        SHORTCUT: table["shortcut"],
-        ABOVE_ROOF: compute_ns > time_ns,
-        FROM_CACHE: share > 1,
-        AT_LEAST: by_flops,
-        NO_PEAK: memory_ns.notna() & flops.notna() & compute_ns.isna(),
+        _SHORTCUT: table["shortcut"],
+        _ABOVE_ROOF: compute_ns > time_ns,
+        _FROM_CACHE: share > 1,
+        _AT_LEAST: by_flops,
+        _NO_PEAK: memory_ns.notna() & flops.notna() & compute_ns.isna(),
     }
     bounds = {"compute": compute_ns > memory_ns, "memory": compute_ns <= memory_ns}
     return pd.DataFrame(
@@ -92,9 +92,8 @@ def _rated(table: pd.DataFrame, specs: list[DeviceSpec | None]) -> pd.DataFrame:
 
 
 def _first_that_holds(tests: Mapping[str, npt.ArrayLike]) -> "pd.Series[str]":
-    return pd.Series(
-        np.select([np.asarray(test, bool) for test in tests.values()], list(tests), ""), dtype="str"
-    ).replace("", None)
+    first = np.select([np.asarray(test, bool) for test in tests.values()], list(tests), "")
+    return pd.Series(first, dtype="str").replace("", None)
 
 
 def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
@@ -110,13 +109,13 @@ def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
     )
     yield Diagnostic(
         "no_device_spec",
-        (rateable["device_spec"].isna() | (rateable["note"] == NO_PEAK)).sum(),
+        (rateable["device_spec"].isna() | (rateable["note"] == _NO_PEAK)).sum(),
         "No plugin knows the peaks of this device, or of this precision on it, so these rows have "
         f"no share of the roof. Name a known device or give its peaks: --device-spec {EXAMPLE}",
     )
     yield Diagnostic(
         "above_compute_roof",
-        (table["note"] == ABOVE_ROOF).sum(),
+        (table["note"] == _ABOVE_ROOF).sum(),
         "Rows ran faster than the device can compute, so their FLOPs, their precision or the "
         "device's peaks are wrong. FP32 may have run as TF32.",
     )

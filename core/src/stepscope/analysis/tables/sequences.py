@@ -1,4 +1,4 @@
-"""The `sequences` table."""
+"""The `sequences` table: runs of kernels that recur, as candidates for fusion."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from stepscope.model.vocabulary import MATRIX_FAMILIES, Family, Role
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
-SEPARATOR = " -> "
+_SEPARATOR = " -> "
 _LONGEST = 8
 _CANDIDATES = 400
 _COLUMNS = {
@@ -30,8 +30,8 @@ _COLUMNS = {
 def sequences(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return the runs of kernels that recur on a stream, as candidates for fusion.
 
-    `fusable_ns` is the time of all but the longest kernel of each run. The candidates with the
-    most of it choose first, and no kernel is counted twice.
+    `fusable_ns` is the time of all but the longest kernel of each run. No kernel is counted twice:
+    where sequences overlap, the one with the most fusable time gets the kernel.
     """
     tree = call_tree(trace)
     work = tree.work_with_operators()[scope.holds(tree.work)]
@@ -44,25 +44,19 @@ def sequences(trace: Trace, scope: Scope) -> pd.DataFrame:
         if len(runs := runs[_apart(runs[:, 0], runs.shape[1])]) > 1:
             taken[runs] = True
             first = work.iloc[runs[0]]
-            operators = SEPARATOR.join(first["operator"].astype("str").fillna("?"))
-            rows.append(
-                (
-                    SEPARATOR.join(first["name"]),
-                    operators if first["operator"].notna().any() else None,
-                    runs.shape[1],
-                    len(runs),
-                    time_ns[runs].sum(),
-                    _fusable(time_ns[runs]).sum(),
-                )
-            )
+            has_operators = first["operator"].notna().any()
+            operators = _SEPARATOR.join(first["operator"].astype("str").fillna("?"))
+            names = _SEPARATOR.join(first["name"]), operators if has_operators else None
+            times = time_ns[runs].sum(), _fusable(time_ns[runs]).sum()
+            rows.append((*names, runs.shape[1], len(runs), *times))
     return finished(pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS))
 
 
 def _recurring(work: pd.DataFrame) -> Iterator[tuple[Ints, Ints]]:
-    """Yield for each length the runs, as rows of positions, and the number of each one's kind.
+    """Yield for each length all runs, as rows of positions in `work`, and each run's kind.
 
-    A matrix kernel can only lead a run. Copies, collectives and the end of a step end one, and
-    so does a pair of neighbours that it already has.
+    Runs of one kind have the same kernel names. A matrix kernel can only be first in a run. A run
+    ends at a copy, a collective or the end of a step, and before it repeats a pair of neighbours.
     """
     name = codes(work, "name").astype(np.int64)
     leads = has_role(work, Role.KERNEL) & ~among(work, "family", [Family.COLLECTIVE])
@@ -83,7 +77,7 @@ def _recurring(work: pd.DataFrame) -> Iterator[tuple[Ints, Ints]]:
 
 
 def _best(runs: Ints, kind: Ints, time_ns: Ints) -> Iterator[tuple[int, Ints]]:
-    """Yield the fusable time and the runs of the kinds that have the most."""
+    """Yield the fusable time and the runs of each recurring kind, for the best _CANDIDATES."""
     order = np.argsort(kind, kind="stable")
     runs, kind = runs[order], kind[order]
     counted = _apart(kind * 2 * len(time_ns) + runs[:, 0], runs.shape[1])
@@ -101,7 +95,7 @@ def _fusable(time_ns: Ints) -> Ints:
 
 
 def _apart(start: Ints, length: int) -> Mask:
-    """Choose from the left among rising starts, so that no two runs overlap."""
+    """Return which runs to keep so that none overlap, earliest first. `start` is ascending."""
     chosen: Mask = np.r_[np.diff(start, prepend=start[:1] - length) >= length, True]
     jump = np.r_[np.searchsorted(start, start + length), len(start)]
     while not chosen[reached := jump[chosen]].all():

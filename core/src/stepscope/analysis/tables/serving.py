@@ -1,4 +1,4 @@
-"""The `serving` table."""
+"""The `serving` table: the prefill and decode steps of an inference engine."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -19,7 +19,7 @@ from stepscope.spans.sets import NO_LINK
 
 
 def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
-    """Return the engine's complete steps by phase, with percentiles of their windows."""
+    """Return the engine's complete steps by phase, with percentiles of their durations."""
     batch_of = cache(scope.hooks.describe_batch)
     steps = _passes(trace, batch_of)
     steps = steps[scope.holds(steps)].reset_index(drop=True)
@@ -51,9 +51,10 @@ def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
 
 
 def _passes(trace: Trace, batch_of: BatchOf) -> pd.DataFrame:
-    """Return the engine's markers with their windows, and the step that each lies in.
+    """Return the name and window of each of the engine's steps, and the trace's step it lies in.
 
-    They are the trace's steps, unless another pattern defines those or they hold drafts.
+    The two kinds of step are the same, unless another pattern defines the trace's steps, or those
+    hold the draft passes of speculative decoding.
     """
     events, steps = trace.events, trace.steps
     if are_serving(steps["name"], batch_of) and len(trace.host_markers) <= len(steps):
@@ -68,12 +69,10 @@ def _passes(trace: Trace, batch_of: BatchOf) -> pd.DataFrame:
     issued_ns = ints(events, "start_ns")[ints(work, "launch")]
     own = with_later_launches(events, marks).containing(issued_ns)
     windows = marks.as_windows(own, ints(work, "end_ns"))
-    # The first step may begin after a backlog.
+    # The first step's window may begin late, after a backlog of earlier work.
     begun_ns = found["step"].map(steps.set_index("step")["start_ns"]).astype("Int64")
-    start_ns = begun_ns.to_numpy(np.int64, na_value=windows.start[0]).clip(
-        windows.start, windows.end
-    )
-    table = table.assign(start_ns=start_ns, end_ns=windows.end)
+    start_ns = begun_ns.to_numpy(np.int64, na_value=windows.start[0])
+    table = table.assign(start_ns=start_ns.clip(windows.start, windows.end), end_ns=windows.end)
     return table[~table["step"].isin(trace.incomplete_steps)]
 
 

@@ -24,8 +24,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>$)")
 def stacks(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     """Return each stack of calls, outermost first and joined by `;`, with its self time.
 
-    By device time a stack ends in the work, and the stacks add up to all of it. By host time it
-    starts with the thread. `auto` is the device's if there is one.
+    By device time, a stack ends in the device event, and the stacks add up to all device work. By
+    host time, a stack starts with its thread. `auto` means device time if the trace has a device.
     """
     tree = call_tree(trace, has_role(trace.events, Role.PYTHON_FRAME))
     if by == "device" or (by == "auto" and trace.devices):
@@ -43,23 +43,21 @@ def _on_device(tree: CallTree, scope: Scope) -> tuple[list[str], Ints]:
     sums = work.groupby(["path", "name"], as_index=False)[["duration_ns"]].sum()
     texts.append("(unattributed);")
     pairs = zip(sums["path"], sums["name"], strict=True)
-    return [texts[path] + _frame(name, tree.terms) for path, name in pairs], ints(
-        sums, "duration_ns"
-    )
+    folded = [texts[path] + _frame(name, tree.terms) for path, name in pairs]
+    return folded, ints(sums, "duration_ns")
 
 
 def _on_host(tree: CallTree, trace: Trace, scope: Scope) -> tuple[list[str], Ints]:
     names = {line.id: line.name for plane in trace.planes for line in plane.lines}
     line, lines = pd.factorize(ints(tree.nodes, "line"))
-    path, texts = _folded(
-        tree, line, [_frame(names.get(one, ""), tree.terms) + ";" for one in lines.tolist()]
-    )
+    threads = [_frame(names.get(one, ""), tree.terms) + ";" for one in lines.tolist()]
+    path, texts = _folded(tree, line, threads)
     time_ns = sum_by(path, tree.host_self_ns * scope.holds(tree.nodes), len(texts))
     return [text.removesuffix(";") for text in texts], time_ns
 
 
 def _folded(tree: CallTree, root: Ints, roots: list[str]) -> tuple[Ints, list[str]]:
-    """Return each node's path, and each path's text, which ends in a separator."""
+    """Return the number of each node's stack, and the text of each stack, which ends in `;`."""
     frames = mapped(tree.nodes["name"], partial(_frame, terms=tree.terms))
     if "framework_op" in tree.nodes:
         scoped = mapped(tree.nodes["framework_op"], partial(_scoped, terms=tree.terms))
@@ -68,9 +66,8 @@ def _folded(tree: CallTree, root: Ints, roots: list[str]) -> tuple[Ints, list[st
     path, examples = paths(tree.parent, kind * len(roots) + root)
     names, texts = frames.cat.categories.tolist(), list[str]()
     for above, node in zip(follow(path, tree.parent[examples]), examples, strict=True):
-        texts.append(
-            f"{roots[root[node]] if above == NO_LINK else texts[above]}{names[kind[node]]};"
-        )
+        prefix = roots[root[node]] if above == NO_LINK else texts[above]
+        texts.append(f"{prefix}{names[kind[node]]};")
     return path, texts
 
 

@@ -1,4 +1,4 @@
-"""The `steps` table."""
+"""The `steps` table: each step's time, broken down into categories."""
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ def steps(trace: Trace) -> pd.DataFrame:
     return table
 
 
-def counted_steps(trace: Trace) -> pd.DataFrame:
+def _counted_steps(trace: Trace) -> pd.DataFrame:
     table = _on_devices(trace, trace.counted_devices)
     return table[table["complete"]]
 
@@ -54,9 +54,10 @@ def _on_devices(trace: Trace, devices: tuple[int, ...]) -> pd.DataFrame:
 
 
 def _launches_without_work(trace: Trace, step: "pd.Series[int]") -> "pd.Series[int]":
-    """A launch does not tell its device, so all of a step's rows have the one count."""
+    """Return for each row the number of its step's launches that have no recorded work."""
     if not trace.devices or trace.is_aggregated:
         return pd.Series(index=step.index, dtype="Int64")
+    # A launch does not name its device, so all devices get the same count.
     counts = trace.events["step"][launches_without_work(trace.events)].value_counts()
     return step.map(counts).fillna(0).astype("Int64")
 
@@ -88,7 +89,7 @@ def _breakdown(trace: Trace, device: int | None, time_ns: dict[EventType, Ints])
 
 
 def _on_bytes(trace: Trace, device: int | None, windows: Spans) -> Ints:
-    """Return the part of the 16-bit compute that is on 8 bits or fewer."""
+    """Return the part of the 16-bit compute time whose precision is 8 bits or fewer."""
     events = trace.events
     narrowest = events.loc[among(events, "precision", BYTE_PRECISIONS), ["type", "device", *_TIMES]]
     is_own = among(narrowest, "type", [EventType.DEVICE_COMPUTE_16]) & on_device(narrowest, device)
@@ -101,7 +102,7 @@ STEPS = Analysis(
 COUNTED_STEPS = Analysis(
     "counted steps",
     "The rows of `steps` that count in a mean.",
-    counted_steps,
+    _counted_steps,
     per_step=True,
     reads="totals",
 )

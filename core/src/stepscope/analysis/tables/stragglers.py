@@ -1,4 +1,4 @@
-"""The `stragglers` table. The late rank is the one that waits least in its collectives.
+"""The `stragglers` table: which rank is late, that is, waits least in its collectives.
 
 It imports only public names, as a plugin would, and so serves as an example of a table over ranks.
 """
@@ -12,7 +12,6 @@ from stepscope import COUNTED_STEPS, MATCHED_COLLECTIVES, Analysis, Job, Matched
 _Ints = npt.NDArray[np.int64]
 
 _PLACE = ["rank", "step", "slot"]
-
 # Exposed communication is left out: the late rank has less of it, by as much as it is late.
 _PARTS = {
     "input": ["input_ns"],
@@ -25,35 +24,67 @@ _EXPLAINS_A_DELAY = 0.25
 _EXPLAINS_A_PART = 0.5
 
 _NOTHING_MATCHED = "no collective is matched across ranks"
-# In a balanced job the ranks take turns, and single steps reach 8%.
+# A rank is late in a step from this share of it. In a balanced job, single steps reach 8%.
 _LATE_SHARE = 0.1
 _NEAR_THE_LARGEST = 0.9
-# How much of a straggler's delay an absent rank may have come later still.
+# A straggler stands if an absent rank can have been later by at most this share of its delay.
 _HIDDEN_SHARE = 0.25
 
 
-def _lateness_by_step(calls: pd.DataFrame) -> pd.DataFrame:
-    """Return `lateness_ns`, with its sign, and `wait_ns` for each rank and step with a match.
+def stragglers(job: Job, by: str) -> pd.DataFrame:
+    """Return the delay that each rank caused, and how its steps differ from the others'.
 
-    Of a rank with several devices, it is the mean over those.
+    Only the steps that are complete on all ranks count. A rank that cannot be judged has nulls, and
+    `reason` says why.
+    """
+    matched: MatchedCollectives = job.result(MATCHED_COLLECTIVES)
+    steps, operators = job.result(COUNTED_STEPS), job.result("operators")
+    compared = matched.without_cut_steps(steps).iloc[: 0 if matched.absence.conflict else None]
+    replica = matched.replicas
+    by_step = _as_far_as_known(matched, _by_step(matched, compared, replica), replica)
+    if by == "step":
+        return by_step.sort_values(["step", "lateness_ns"], ascending=[True, False])
+    table = _by_rank(by_step, replica).reindex(pd.Index(matched.ranks, name="rank"))
+    counts = ["steps", "late_steps", "latest_steps"]
+    table[counts] = table[counts].fillna(0).astype("int64")
+    mean_delay_ns = (table["delay_caused_ns"] / table["steps"])[table["is_straggler"].fillna(False)]
+    table = table.join(_differences(compared, steps, operators, mean_delay_ns)).reset_index()
+    reason = pd.Series(_reason(matched, compared) or _NOTHING_MATCHED, table.index, "str")
+    table["reason"] = reason.where(table["is_straggler"].isna())
+    return table.sort_values("delay_caused_ns", ascending=False, kind="stable")
+
+
+def _by_step(
+    matched: MatchedCollectives, steps: pd.DataFrame, replica: "pd.Series[int]"
+) -> pd.DataFrame:
+    windows = steps.drop_duplicates(["rank", "step"])[["rank", "step", "duration_ns"]]
+    table = windows.merge(_lateness_by_step(matched.calls).astype({"step": "int64"}))
+    lateness_ns = table["lateness_ns"]
+    is_positive = lateness_ns > 0
+    latest_ns = lateness_ns.groupby([table["step"], table["rank"].map(replica)]).transform("max")
+    return table.assign(
+        delay_caused_ns=lateness_ns.clip(lower=0),
+        is_late=is_positive & (lateness_ns >= _LATE_SHARE * table["duration_ns"]),
+        is_latest=is_positive & (lateness_ns == latest_ns),
+    )
+
+
+def _lateness_by_step(calls: pd.DataFrame) -> pd.DataFrame:
+    """Return `lateness_ns` and `wait_ns` for each rank and step that has a matched collective.
+
+    Lateness is how much shorter a rank's calls are than the median of the other ranks', and may be
+    negative. A rank with several devices gets the mean over its devices.
     """
     queue = calls.groupby(["rank", "slot", "channel", "messages"], dropna=False).ngroup()
     in_turn_ns = _in_turn(calls["start_ns"], calls["end_ns"], queue)
     rows = calls.assign(queue=queue, duration_ns=(in_turn_ns - calls["paused_ns"]).clip(lower=0))
     rows = rows[rows["collective"].notna()]
-    duration_ns, collective = (
-        rows["duration_ns"].to_numpy(np.int64),
-        rows["collective"].to_numpy(np.int64),
-    )
-    sums = (
-        rows.assign(
-            lateness_ns=median_of_others(duration_ns, collective) - duration_ns,
-            wait_ns=duration_ns - rows.groupby("collective")["duration_ns"].transform("min"),
-        )
-        .groupby(_PLACE)[["lateness_ns", "wait_ns"]]
-        .sum()
-    )
-    sums = sums.assign(lateness_ns=_without_echoes(sums["lateness_ns"], rows)).reset_index()
+    duration_ns = rows["duration_ns"].to_numpy(np.int64)
+    others_ns = median_of_others(duration_ns, rows["collective"].to_numpy(np.int64))
+    shortest_ns = rows.groupby("collective")["duration_ns"].transform("min")
+    times = rows.assign(lateness_ns=others_ns - duration_ns, wait_ns=duration_ns - shortest_ns)
+    sums = times.groupby(_PLACE)[["lateness_ns", "wait_ns"]].sum()
+    sums = sums.assign(lateness_ns=_counted_once(sums["lateness_ns"], rows)).reset_index()
     means = sums.groupby(["rank", "step", sums["slot"] < 0])[["lateness_ns", "wait_ns"]].mean()
     return means.groupby(["rank", "step"]).sum().round().astype("int64").reset_index()
 
@@ -68,10 +99,11 @@ def median_of_others(values: _Ints, group: _Ints) -> _Ints:
     return found
 
 
-def _without_echoes(lateness_ns: "pd.Series[int]", rows: pd.DataFrame) -> "pd.Series[int]":
-    """A rank that meets several groups or peers is late in each, for one delay.
+def _counted_once(lateness_ns: "pd.Series[int]", rows: pd.DataFrame) -> "pd.Series[int]":
+    """Return the lateness, capped for the ranks that have several process groups or peers.
 
-    That cannot exceed the longest time for which any rank waited, less its own.
+    One slow step makes a rank late in every group that it belongs to. To count that delay once, its
+    lateness is capped at the longest wait on any rank minus its own wait.
     """
     rows = rows.sort_values("start_ns", kind="stable")
     arrived_ns = rows["end_ns"] - rows["transfer_ns"] - rows["paused_ns"]
@@ -85,10 +117,57 @@ def _without_echoes(lateness_ns: "pd.Series[int]", rows: pd.DataFrame) -> "pd.Se
 def _in_turn(
     start_ns: "pd.Series[int]", end_ns: "pd.Series[int]", queue: "pd.Series[int]"
 ) -> "pd.Series[int]":
-    """Two calls of a queue that wait side by side have waited once, not twice."""
+    """Return each call's duration, less the time that earlier calls of its queue already cover."""
     end_ns = end_ns.groupby(queue).cummax()
     free_ns = end_ns.groupby(queue).shift(fill_value=np.iinfo(np.int64).min)
     return end_ns - start_ns.where(start_ns > free_ns, free_ns)
+
+
+def _by_rank(by_step: pd.DataFrame, replica: "pd.Series[int]") -> pd.DataFrame:
+    groups = by_step.groupby("rank")
+    sums = groups[["delay_caused_ns", "duration_ns", "wait_ns", "is_late", "is_latest"]].sum()
+    delay_ns, count = sums["delay_caused_ns"], groups.size()
+    largest_ns = delay_ns.groupby(replica.reindex(delay_ns.index)).transform("max")
+    is_straggler = (sums["is_late"] > count / 2) & (delay_ns >= _NEAR_THE_LARGEST * largest_ns)
+    return pd.DataFrame(
+        {
+            "is_straggler": is_straggler.astype("boolean"),
+            "delay_caused_ns": delay_ns.astype("Int64"),
+            "delay_share": delay_ns / sums["duration_ns"],
+            "wait_ns": sums["wait_ns"].astype("Int64"),
+            "steps": count,
+            "late_steps": sums["is_late"],
+            "latest_steps": sums["is_latest"],
+        }
+    )
+
+
+def _as_far_as_known(
+    matched: MatchedCollectives, by_step: pd.DataFrame, replica: "pd.Series[int]"
+) -> pd.DataFrame:
+    """Return `by_step` without the ranks that cannot be judged because another rank is absent.
+
+    All ranks stay if there are stragglers and their calls with the absent rank were short. The
+    absent rank cannot then have been much later than they were.
+    """
+    calls = matched.calls[matched.calls["is_partial"] & matched.calls["step"].isin(by_step["step"])]
+    hidden_ns = calls.groupby("rank")["transfer_ns"].sum()
+    judged = _by_rank(by_step, replica)
+    delay_ns = judged["delay_caused_ns"][judged["is_straggler"]]
+    is_last = hidden_ns.reindex(delay_ns.index, fill_value=0) <= _HIDDEN_SHARE * delay_ns
+    if len(is_last) and is_last.all():
+        return by_step
+    in_doubt = matched.ranks if matched.absence.lacks_files else hidden_ns.index
+    return by_step[~by_step["rank"].isin(in_doubt)]
+
+
+def _reason(matched: MatchedCollectives, compared: pd.DataFrame) -> str | None:
+    absence = matched.absence
+    if absence.conflict or absence.lacks_files:
+        return absence.reason
+    if compared.empty and len(matched.calls):
+        return absence.NO_COMMON_STEP
+    return absence.reason if matched.calls["collective"].notna().any() else None
 
 
 def _differences(
@@ -97,11 +176,11 @@ def _differences(
     operators: pd.DataFrame,
     delay_ns: "pd.Series[float]",
 ) -> pd.DataFrame:
-    """Return by rank the extra time of each part, against the median of the other ranks.
+    """Return by rank the extra time in each of _PARTS, over the median of the other ranks.
 
-    The ranks that have a `delay_ns` for each step also get a `cause` and an `operator`, if
-    one explains enough of it. `compared` has those of the `steps` that all ranks have, whereas
-    `operators` are sums over each rank's own.
+    The stragglers, whose mean delay per step is `delay_ns`, also get a `cause` and an `operator` if
+    one explains enough of it. `compared` has the `steps` that all ranks share, whereas `operators`
+    has sums over all of a rank's own steps.
     """
     parts = pd.DataFrame({part: compared[columns].sum(axis=1) for part, columns in _PARTS.items()})
     extra = _above_others(parts.groupby(compared["rank"]).mean())
@@ -131,94 +210,13 @@ def _above_others(means: pd.DataFrame) -> pd.DataFrame:
 def _excess(
     steps: pd.DataFrame, operators: pd.DataFrame, column: str, rank: int
 ) -> "pd.Series[float]":
-    """Return for each of the rank's operators its time in a step, less the others' median."""
+    """Return the time per step of each of the rank's operators, less the other ranks' median."""
     named = operators[operators["kind"].isin(["operator", "annotation"])]
     named = named[named["name"].isin(named["name"][named["rank"] == rank])]
     counts = steps.groupby("rank")["step"].agg("size" if column.startswith("device") else "nunique")
     times = named.pivot_table(column, "name", "rank", "sum", fill_value=0).astype("float64")
     times = times.reindex(columns=counts.index, fill_value=0) / counts
     return times[rank] - times.drop(columns=rank).median(axis=1)
-
-
-def stragglers(job: Job, by: str) -> pd.DataFrame:
-    """Return the delay that each rank caused, and how its steps differ from the others'.
-
-    Only the steps that are complete on all ranks count. A rank that cannot be judged has nulls, and
-    the `reason`.
-    """
-    matched: MatchedCollectives = job.result(MATCHED_COLLECTIVES)
-    steps, operators = job.result(COUNTED_STEPS), job.result("operators")
-    compared = matched.without_cut_steps(steps).iloc[: 0 if matched.absence.conflict else None]
-    replica = matched.replicas
-    by_step = _as_far_as_known(matched, _by_step(matched, compared, replica), replica)
-    if by == "step":
-        return by_step.sort_values(["step", "lateness_ns"], ascending=[True, False])
-    table = _by_rank(by_step, replica).reindex(pd.Index(matched.ranks, name="rank"))
-    counts = ["steps", "late_steps", "latest_steps"]
-    table[counts] = table[counts].fillna(0).astype("int64")
-    mean_delay_ns = (table["delay_caused_ns"] / table["steps"])[table["is_straggler"].fillna(False)]
-    table = table.join(_differences(compared, steps, operators, mean_delay_ns)).reset_index()
-    reason = pd.Series(_reason(matched, compared) or _NOTHING_MATCHED, table.index, "str")
-    table["reason"] = reason.where(table["is_straggler"].isna())
-    return table.sort_values("delay_caused_ns", ascending=False, kind="stable")
-
-
-def _as_far_as_known(
-    matched: MatchedCollectives, by_step: pd.DataFrame, replica: "pd.Series[int]"
-) -> pd.DataFrame:
-    """With a rank absent, only a straggler that itself waited for nobody settles the matter."""
-    calls = matched.calls[matched.calls["is_partial"] & matched.calls["step"].isin(by_step["step"])]
-    hidden_ns = calls.groupby("rank")["transfer_ns"].sum()
-    judged = _by_rank(by_step, replica)
-    delay_ns = judged["delay_caused_ns"][judged["is_straggler"]]
-    is_last = hidden_ns.reindex(delay_ns.index, fill_value=0) <= _HIDDEN_SHARE * delay_ns
-    if len(is_last) and is_last.all():
-        return by_step
-    in_doubt = matched.ranks if matched.absence.lacks_files else hidden_ns.index
-    return by_step[~by_step["rank"].isin(in_doubt)]
-
-
-def _reason(matched: MatchedCollectives, compared: pd.DataFrame) -> str | None:
-    absence = matched.absence
-    if absence.conflict or absence.lacks_files:
-        return absence.reason
-    if compared.empty and len(matched.calls):
-        return absence.NO_COMMON_STEP
-    return absence.reason if matched.calls["collective"].notna().any() else None
-
-
-def _by_step(
-    matched: MatchedCollectives, steps: pd.DataFrame, replica: "pd.Series[int]"
-) -> pd.DataFrame:
-    windows = steps.drop_duplicates(["rank", "step"])[["rank", "step", "duration_ns"]]
-    table = windows.merge(_lateness_by_step(matched.calls).astype({"step": "int64"}))
-    lateness_ns = table["lateness_ns"]
-    is_positive = lateness_ns > 0
-    latest_ns = lateness_ns.groupby([table["step"], table["rank"].map(replica)]).transform("max")
-    return table.assign(
-        delay_caused_ns=lateness_ns.clip(lower=0),
-        is_late=is_positive & (lateness_ns >= _LATE_SHARE * table["duration_ns"]),
-        is_latest=is_positive & (lateness_ns == latest_ns),
-    )
-
-
-def _by_rank(by_step: pd.DataFrame, replica: "pd.Series[int]") -> pd.DataFrame:
-    groups = by_step.groupby("rank")
-    sums = groups[["delay_caused_ns", "duration_ns", "wait_ns", "is_late", "is_latest"]].sum()
-    delay_ns, count = sums["delay_caused_ns"], groups.size()
-    largest_ns = delay_ns.groupby(replica.reindex(delay_ns.index)).transform("max")
-    is_straggler = (sums["is_late"] > count / 2) & (delay_ns >= _NEAR_THE_LARGEST * largest_ns)
-    return pd.DataFrame(
-        {
-            "is_straggler": is_straggler.astype("boolean"),
-            "delay_caused_ns": delay_ns.astype("Int64"),
-            "delay_share": delay_ns / sums["duration_ns"],
-            "wait_ns": sums["wait_ns"].astype("Int64"),
-            "steps": count,
-            "late_steps": sums["is_late"],
-            "latest_steps": sums["is_latest"],
-        }
-    )
 
 
 STRAGGLERS = Analysis(

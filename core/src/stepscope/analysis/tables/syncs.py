@@ -1,4 +1,4 @@
-"""The `syncs` table."""
+"""The `syncs` table: the calls in which the host waited for the device."""
 
 from collections.abc import Iterator
 
@@ -28,8 +28,8 @@ _KEYS = ["name", "kind", "operator", "inner_operator", "annotation", "source"]
 def syncs(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return the calls that blocked the host, by the operator and the source that made them.
 
-    They are syncs, frees, blocking copies, and other copies that held up their call. A blocking
-    call inside another is a part of that one.
+    They are syncs, frees, blocking copies, and asynchronous copies that blocked all the same. Of
+    nested blocking calls, only the outermost counts.
     """
     tree = call_tree(trace)
     nodes = tree.nodes
@@ -53,7 +53,7 @@ def syncs(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 
 def _held_up(trace: Trace, tree: CallTree) -> Mask:
-    """Find the calls that waited for their own copy, although they are meant to return at once."""
+    """Return which asynchronous copy calls waited for their copy instead of returning at once."""
     work = tree.work
     copies = work[has_role(work, Role.COPY) & among(work, "type", WITH_THE_HOST)]
     call = tree.nodes_of(ints(copies, "launch"))
@@ -64,7 +64,7 @@ def _held_up(trace: Trace, tree: CallTree) -> Mask:
 
 
 def _entry_points(tree: CallTree) -> Ints:
-    """Return for each operator the outermost of the run of one namespace that it ends.
+    """Return for each operator the outermost one reached without leaving its namespace.
 
     That is what the program called: `aten::item`, and not `aten::_local_scalar_dense`.
     """

@@ -1,4 +1,4 @@
-"""The `timelines` table."""
+"""The `timelines` table: the events that stepscope derived from the recorded ones."""
 
 import pandas as pd
 
