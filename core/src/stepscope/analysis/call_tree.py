@@ -75,6 +75,7 @@ class CallTree:
         return follow(chosen, self.node_of_work)
 
     def operators_of_work(self) -> Ints:
+        """Return the innermost operator around the launch of each row of `work`, or NO_LINK."""
         return self.around_work(self.innermost(has_role(self.nodes, *OPERATOR_ROLES)))
 
     def work_with_operators(self) -> pd.DataFrame:

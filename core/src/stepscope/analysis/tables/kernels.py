@@ -11,13 +11,13 @@ from stepscope.analysis.call_tree import call_tree, work_of
 from stepscope.analysis.tabulation import finished, percentile
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.hooks.blame import blaming
-from stepscope.model.columns import among, categorical, codes, has_role, ints, weights
+from stepscope.model.columns import among, codes, has_role, ints, weights
 from stepscope.model.overruns import overruns
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.spans.nesting import follow, sum_by
-from stepscope.spans.sets import Ints
+from stepscope.spans.sets import NO_LINK, Ints
 
 _DETAIL = re.compile(r"(\w+):([\d.,]+)")
 _SHAPE_COLUMNS = {
@@ -47,7 +47,7 @@ def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     sums = found[["kernel"]].assign(rated=rated_ns, part=rated_ns * found["occupancy"])
     sums = sums.groupby("kernel").sum()
     overran = found[["kernel"]].assign(overruns=overruns(trace)[found.index])
-    details = [
+    details: list[pd.DataFrame | pd.Series] = [
         _spread(found),
         _operators(found),
         _main(found, ["grid", "block", "registers", "shared_memory_bytes"]),
@@ -78,30 +78,33 @@ def _totals(found: pd.DataFrame) -> pd.DataFrame:
         }
     )
     for column in ("precision", "family"):
-        table.insert(1, column, _longest(found, column).reindex(table.index))
+        table.insert(1, column, _main(found, [column])[column].reindex(table.index))
     return table.assign(mean_ns=(table["total_ns"] / table["calls"]).round().astype("int64"))
 
 
-def _longest(found: pd.DataFrame, column: str) -> "pd.Series":
-    """Return what `_main` does for a classification, in a fraction of the time."""
-    known, code = found[column].cat.categories, codes(found, column)
-    pair = found["kernel"].to_numpy(np.int64) * len(known) + code
-    pair_of_row, pairs = pd.factorize(pair[code >= 0])
-    time_ns = sum_by(pair_of_row, ints(found, "duration_ns")[code >= 0], len(pairs))
-    kernel, chosen = np.divmod(pairs[np.lexsort((pairs, time_ns))], len(known))
-    is_longest = ~pd.Index(kernel).duplicated(keep="last")
-    return categorical(chosen[is_longest], known).set_axis(kernel[is_longest])
+def _main(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Return for each kernel the values of the columns that account for most of its time."""
+    return _by_time(found, columns).drop_duplicates("kernel").set_index("kernel")[columns]
 
 
 def _by_time(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """Return each name's recorded values of the columns, the one with the most time first."""
-    known = found.dropna(subset=columns, how="all")
-    sums = known.groupby(["kernel", *columns], dropna=False, as_index=False)[["duration_ns"]].sum()
-    return sums.sort_values("duration_ns", kind="stable").iloc[::-1]
+    """Return one call for each kernel and recorded value of the columns, most total time first."""
+    value = _value_numbers(found[columns])
+    rows = np.flatnonzero(value != NO_LINK)
+    pair = found["kernel"].to_numpy(np.int64) * (int(value.max(initial=0)) + 1) + value
+    pair_of_row, pairs = pd.factorize(pair[rows])
+    time_ns = sum_by(pair_of_row, ints(found, "duration_ns")[rows], len(pairs))
+    example = np.empty(len(pairs), np.int64)
+    example[pair_of_row] = rows
+    return found.iloc[example[np.lexsort((pairs, time_ns))[::-1]]]
 
 
-def _main(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    return _by_time(found, columns).drop_duplicates("kernel").set_index("kernel")[columns]
+def _value_numbers(values: pd.DataFrame) -> Ints:
+    """Number the distinct rows in sorted order, with NO_LINK for a row that is all null."""
+    if list(values.dtypes) == ["category"]:  # its codes are such numbers, and cost no time
+        return codes(values, values.columns[0])
+    number = values.groupby(list(values), dropna=False).ngroup()
+    return np.where(values.isna().all(axis=1), NO_LINK, number)
 
 
 def _operators(found: pd.DataFrame) -> pd.DataFrame:

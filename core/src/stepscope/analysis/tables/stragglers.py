@@ -24,10 +24,12 @@ _EXPLAINS_A_DELAY = 0.25
 _EXPLAINS_A_PART = 0.5
 
 _NOTHING_MATCHED = "no collective is matched across ranks"
-# A rank is late in a step from this share of it. In a balanced job, single steps reach 8%.
+# A rank is late in a step if its lateness is at least this share of the step. In a balanced job the
+# ranks take turns at being last, and single steps reach 8%.
 _LATE_SHARE = 0.1
 _NEAR_THE_LARGEST = 0.9
-# A straggler stands if an absent rank can have been later by at most this share of its delay.
+# An absent rank may have arrived after the straggler. The straggler is still named if the gap can
+# be at most this share of its delay.
 _HIDDEN_SHARE = 0.25
 
 
