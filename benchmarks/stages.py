@@ -19,8 +19,8 @@ AROUND_THE_LOAD = {
     ("formats.kineto", "gather"): "decode",
     ("session.reader", "read"): "build the table, drop broken events",
     ("session.runner", "_run_rank"): "seek findings, beside the tables",
-    ("advice.proposing", "graph_for"): "build the graph",
-    ("advice.proposing", "skeleton_of"): "replay",
+    ("advice.proposals", "graph_for"): "build the graph",
+    ("advice.proposals", "skeleton_of"): "replay",
 }
 seconds: Counter[str] = Counter()
 

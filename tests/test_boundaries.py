@@ -36,7 +36,6 @@ OWN_SYNTAX = {
     "hooks/manager.py": "the names of hooks",
     "pipeline/classification.py": "the names of event types",
     "pipeline/export_stages.py": "the codes of diagnostics",
-    "pipeline/reading.py": "the labels of ranks in a merged file",
     "model/serving_steps.py": "the phases of a Batch",
     "analysis/collectives/facts.py": "C++'s syntax",
     "analysis/costing.py": "the user's --device-spec",

@@ -196,6 +196,7 @@ def test_the_guide_quotes_the_example_plugin_and_its_tests_pass(tmp_path):
     assert re.search(r"= 1\d passed in ", result.stdout), result.stdout
 
 
+@pytest.mark.torch
 def test_the_examples_of_embedding_run(tmp_path, monkeypatch, capsys):
     pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)

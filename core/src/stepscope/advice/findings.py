@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.advice.finders import communication
 from stepscope.advice.finders.subject import LEAST_SHARE, brief
-from stepscope.advice.proposing import UNPROFILED, Candidate, RankProposals, proposals_of
+from stepscope.advice.proposals import UNPROFILED, Candidate, RankProposals, proposals_of
 from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched_in
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope

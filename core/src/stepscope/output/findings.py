@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stepscope.advice.finders.subject import LEAST_SHARE
-from stepscope.advice.proposing import INFLATED
+from stepscope.advice.proposals import INFLATED
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
 from stepscope.output.layout import plain, print_rows
 from stepscope.support.wording import duration, percent

@@ -14,13 +14,7 @@ from stepscope.model.overruns import overrun_warning
 from stepscope.pipeline.backlog import without_backlog
 from stepscope.pipeline.captured_graphs import with_captured_families, with_captures
 from stepscope.pipeline.checks import check, optional_data
-from stepscope.pipeline.classification import (
-    classify,
-    place,
-    resolve_symbols,
-    with_families_of_ops,
-    with_user_rules,
-)
+from stepscope.pipeline.classification import classify, place, resolve_symbols, with_families_of_ops
 from stepscope.pipeline.completeness import incomplete_steps
 from stepscope.pipeline.draft import Draft, Stage
 from stepscope.pipeline.inference import infer
@@ -28,6 +22,7 @@ from stepscope.pipeline.linking import link_launches, link_parents, link_stalls
 from stepscope.pipeline.markers import choose_markers
 from stepscope.pipeline.steps import group_by_roots, group_into_steps
 from stepscope.pipeline.timelines import STEPS_PLUGIN, derived
+from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import TraceError
 

@@ -76,7 +76,7 @@ def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankPropo
     scenarios |= {UNPROFILED: unprofiled} if unprofiled else {}
     # The graph is not held in a variable, so that `skeleton_of` can free parts of it.
     skeleton = skeleton_of(graph_for(trace, [one.change for one in proposals.values()]), scenarios)
-    of_stragglers = (general | worded)["straggler"]
+    of_stragglers = (general | worded).get("straggler", "")
     return RankProposals(skeleton, candidates, of_stragglers, inferred_syncs(trace))
 
 
