@@ -34,7 +34,7 @@ CUTS = {"startswith", "endswith", "removeprefix", "removesuffix", "partition", "
 OWN_SYNTAX = {
     "model/terms.py": "the names of terms",
     "hooks/manager.py": "the names of hooks",
-    "pipeline/classification.py": "the names of event types",
+    "pipeline/user_rules.py": "the names of event types",
     "pipeline/export_stages.py": "the codes of diagnostics",
     "model/serving_steps.py": "the phases of a Batch",
     "analysis/collectives/facts.py": "C++'s syntax",
