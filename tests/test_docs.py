@@ -11,7 +11,9 @@ from types import ModuleType
 import pytest
 
 import stepscope
+from made_up_plugins import only, plugin
 from places import RECORDINGS, ROOT
+from simulated_job import MS, SimulatedJob
 from simulation.dialects import as_cuda
 from simulation.run import Run
 from stepscope.hooks import specs
@@ -139,6 +141,24 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
     assert re.search(plugin.stepscope_device_specs()[0].matches, traces[0].describe_device(0))
 
 
+def test_the_examples_of_larger_tables_give_the_simulated_times(file, tmp_path):
+    exec(blocks("reference/analyses.md", "python"), names := {})
+    registry = only(plugin(analyses=lambda self: [names["BUSY"], names["WAITS"]]))
+    job = SimulatedJob(tmp_path / "job", 2)
+    for step in range(3):
+        with job.step(step):
+            job.compute(MS, {1: (step + 1) * MS})
+            job.collective()
+        file.step(step, 100 * step, 100 * step + 100)
+        file.run("aten::mm", 100 * step, 100 * step + 10, "gemm", 100 * step + 20, 100 * step + 50)
+
+    busy = stepscope.table("busy", file.load(registry=registry), steps=range(1, 3))
+    waits = stepscope.table("waits", job.load(), steps=range(1, 3), registry=registry)
+
+    assert rows(busy, "operator", "busy_ns") == [("aten::mm", 60)]
+    assert rows(waits, "rank", "wait_ns") == [(0, 5 * MS), (1, 0)]
+
+
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "logs").mkdir()
@@ -220,6 +240,7 @@ def test_every_operation_of_the_algebra_is_documented():
 
 def test_every_public_name_is_documented():
     text = page("reference/python.md") + page("reference/hooks.md")
+    text += page("reference/analyses.md")
 
     assert [name for name in stepscope.__all__ if not re.search(rf"`{name}\b", text)] == []
 

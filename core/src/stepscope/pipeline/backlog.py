@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import has_role, ints, present, spans_of
-from stepscope.model.diagnostics import BACKLOG, Diagnostic
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.vocabulary import WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Spans
 from stepscope.support.wording import duration
@@ -29,7 +29,7 @@ def without_backlog(events: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataF
         left_out_ns = int(ends_ns.max(initial=start_ns[first]) - start_ns[first])
         start_ns[first] += left_out_ns
     return steps.assign(start_ns=start_ns), Diagnostic(
-        BACKLOG,
+        "backlog",
         left_out_ns > 0,
         f"The first {duration(left_out_ns)} are left out of the first step. Its work was launched "
         "and waited that long while the device showed nothing, so the device was still busy with "

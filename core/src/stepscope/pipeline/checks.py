@@ -7,7 +7,7 @@ from stepscope.hooks.manager import GENERIC
 from stepscope.model.args import ArgStore
 from stepscope.model.captured_calls import CAPTURED_CALLS
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
-from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.names import has_call_stacks, names_its_op
 from stepscope.model.terms import Term, Terms
@@ -84,7 +84,7 @@ def _not_recorded(events: pd.DataFrame, is_work: Mask, vendor: str) -> list[Diag
     unknown_work = _off_the_threads(events) if vendor == GENERIC and not is_work.any() else 0
     return [
         Diagnostic(
-            UNKNOWN_DEVICE_WORK,
+            "unknown_device_work",
             unknown_work,
             "Events that no rule knows lie on lines of their own, and may be a device's work. So "
             "device time is not known, these results cover the host only, and no finding is given.",
