@@ -1,5 +1,6 @@
 """Traces are analysed with the plugins that loaded them, unless a call names others."""
 
+import copy
 import pickle
 
 import pytest
@@ -47,3 +48,10 @@ def test_a_trace_pickles_without_its_plugins(traces):
 
     assert copied.events.equals(traces[0].events)
     assert stepscope.table("findings", copied).empty
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_copy_of_a_collection_made_by_hand_still_has_the_tables(traces, copied):
+    steps = stepscope.table("steps", copied(TraceCollection(dict(traces))))
+
+    assert steps["duration_ns"].tolist() == [1000]

@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import inspect
+import operator
 
 import attrs
 import pandas as pd
@@ -127,6 +128,10 @@ def test_a_table_that_asks_for_the_scope_gets_the_whole_trace(file):
         return table_of(Analysis("mine", "", compute, **more), file.write(), steps=range(2, 3))
 
     assert rows(computed(plain), "steps") == [(1,)]
+    assert rows(
+        computed(lambda trace, scope="all": own_option(trace, scope)), "steps", "scope"
+    ) == [(1, "all")]
+    assert computed(operator.attrgetter("steps"))["step"].tolist() == [2]
     assert rows(computed(scoped), "steps", "held") == [(3, 1)]
     options = (Option("scope", "", "all"),)
     assert rows(computed(own_option, options=options), "steps", "scope") == [(1, "all")]

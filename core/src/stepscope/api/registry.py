@@ -14,7 +14,7 @@ from stepscope.hooks.analysis import Analysis
 from stepscope.hooks.declarations import Sample
 from stepscope.hooks.manager import BUILT_IN, GENERIC, GIVEN, Hooks, PluginStatus
 from stepscope.model.trace import Trace
-from stepscope.session.collection import NO_PLUGINS, Session, TraceCollection
+from stepscope.session.collection import Session, TraceCollection
 from stepscope.session.request import OWN_TABLES, offered
 from stepscope.support.errors import StepscopeError
 
@@ -93,7 +93,7 @@ def session_of(
         raise TypeError(f"{function}() takes what stepscope.load() returns, or one of its traces")
     session = traces.session
     hooks = registry.hooks if registry else session.hooks
-    if hooks is NO_PLUGINS:
+    if not hooks.statuses:  # the collection was put together by hand
         loaded = (one.loaded_with.hooks for one in session.in_memory.values() if one.loaded_with)
         hooks = next(loaded, None) or Registry().hooks
     return session.using(hooks, executor)

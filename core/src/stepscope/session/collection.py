@@ -20,9 +20,6 @@ from stepscope.support.markup import render
 Value = TypeVar("Value")
 Loader = Callable[[], Trace]
 
-# Stands for the plugins of a collection that was put together by hand.
-NO_PLUGINS = Hooks()
-
 
 @attrs.frozen
 class FileLoader:
@@ -53,7 +50,7 @@ class Session:
 
     ranks: Mapping[int, Trace | Loader]
     diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=occurred)
-    hooks: Hooks = NO_PLUGINS
+    hooks: Hooks = attrs.field(factory=Hooks)
     executor: Executor | None = None
     jobs: int = 1
     cache: Cache = NO_CACHE

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -186,7 +186,7 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
     if analysis.compute is None:
         return None
     lacks_events = trace.is_aggregated and analysis.reads == "events"
-    if "scope" not in arguments and "scope" in inspect.signature(analysis.compute).parameters:
+    if "scope" not in arguments and _asks_for_scope(analysis.compute):
         arguments["scope"] = scope
     elif not (analysis.per_step or analysis.reduce):
         trace = selected()
@@ -195,6 +195,13 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
         return value
     table = _as_table(value).iloc[: 0 if lacks_events else None]
     return table[scope.holds(table)] if analysis.per_step and scope.steps is not None else table
+
+
+def _asks_for_scope(compute: Callable[..., object]) -> bool:
+    """Return whether it has a parameter `scope`. One with a default is the function's own."""
+    with suppress(KeyError, ValueError):  # a function written in C may have no signature
+        return inspect.signature(compute).parameters["scope"].default is inspect.Parameter.empty
+    return False
 
 
 def _as_table(value: object) -> pd.DataFrame:
