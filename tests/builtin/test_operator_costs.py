@@ -420,7 +420,7 @@ X, ROW, CHANNEL = real(2, 4, 6), real(6), real(4)
 HALF, WHOLE, TRUTH = (real(2, 4, 6, dtype=each) for each in (BF16, torch.int32, torch.bool))
 STATISTIC, GROUPS, ALL = real(2, 4, 1), real(2, 2), [True] * 3
 
-# The operator, its inputs, and the FLOPs for each element of X that docs/costs.md gives.
+# The operator, its inputs, and the FLOPs for each element of X that docs/reference/costs.md gives.
 READ_AND_WRITE_ONCE = [
     (aten.native_layer_norm, [X, [6], ROW, ROW, 1e-5], 7),
     (aten.native_layer_norm, [X, [4, 6], None, None, 1e-5], 7),

@@ -37,7 +37,7 @@ class Skeleton:
     is_first: Mask
     source: Ints
     target: Ints
-    transfers: Mapping[str, Ints]  # the fields of `Transfers`, `length_ns` and `duration_ns`
+    transfers: Mapping[str, Ints]  # the fields of `CollectiveNodes`, `length_ns` and `duration_ns`
     tentative: Mapping[str, Ints]  # unconfirmed waits: their `edge`, `transfer` and `overlap_ns`
     windows: Windows
     stalled_ns: Ints  # the time in each step that no edge explains

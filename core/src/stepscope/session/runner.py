@@ -102,14 +102,14 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
         raise TraceError(unreadable[selection.rank].message)
     selection.check_steps({step for one in by_rank.values() for step in one.steps})
 
-    reduction = _Reduction(session, plan.scope, by_rank, unreadable)
+    reducer = _Reducer(session, plan.scope, by_rank, unreadable)
     for at, task in enumerate(plan.tasks):
-        reduction.finish(task, {rank: one.values[at] for rank, one in by_rank.items()})
+        reducer.finish(task, {rank: one.values[at] for rank, one in by_rank.items()})
     tables = {
-        key: reduction.table(task, selection.rank if compares else None)
+        key: reducer.table(task, selection.rank if compares else None)
         for key, task in wanted.items()
     }
-    return Results(requests, tables, reduction.diagnostics())
+    return Results(requests, tables, reducer.diagnostics())
 
 
 @attrs.frozen(eq=False)
@@ -222,7 +222,7 @@ def _attempt(request: Request, compute: Callable[[], Value]) -> Value | PluginEr
 
 
 @attrs.define
-class _Reduction:
+class _Reducer:
     """Reduces the ranks' values to each task's result, and gathers the diagnostics."""
 
     session: Session

@@ -42,7 +42,9 @@ def spread(
     futures: list[Future[list[Result]]] = []
     try:
         for batch in _batches(files):
-            futures.append(executor.submit(_perform, _Task(partial(_each, function, items[batch]))))
+            futures.append(
+                executor.submit(_perform, _SentCall(partial(_each, function, items[batch])))
+            )
         for future in as_completed(futures):
             future.result()  # the first error ends the wait
     except StepscopeError:
@@ -84,16 +86,18 @@ def _size_of(file: Path | None) -> int:
 
 
 @attrs.frozen(eq=False)
-class _Task:
+class _SentCall:
     """A call that is sent as bytes, so that a worker can report failing to unpickle it."""
 
     call: Callable[[], Any] | bytes
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Task, (self.call if isinstance(self.call, bytes) else cloudpickle.dumps(self.call),)
+        return _SentCall, (
+            self.call if isinstance(self.call, bytes) else cloudpickle.dumps(self.call),
+        )
 
 
-def _perform(task: _Task) -> Any:
+def _perform(task: _SentCall) -> Any:
     try:
         return (_unpacked(task.call) if isinstance(task.call, bytes) else task.call)()
     except WorkerError as error:

@@ -36,7 +36,7 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 
 @attrs.frozen(eq=False, repr=False)
-class Transfers:
+class CollectiveNodes:
     """Where a rank's collectives lie in its graph."""
 
     row: Ints  # the collective's event
@@ -50,7 +50,7 @@ class Graph:
     nodes: Nodes
     edges: Edges
     lags: Lags
-    transfers: Transfers
+    transfers: CollectiveNodes
     windows: Windows
 
 
@@ -87,7 +87,7 @@ def _edges_with_devices(trace: Trace, nodes: Nodes, threads: Threads) -> list[Ed
     ]
 
 
-def _transfers_of(events: pd.DataFrame, nodes: Nodes) -> Transfers:
+def _transfers_of(events: pd.DataFrame, nodes: Nodes) -> CollectiveNodes:
     rows = nodes.rows_among(communicates_on_device(events) | communicates_on_host(events))
     interval, hidden_ns = nodes.longest_in(rows), np.zeros(len(rows), np.int64)
     if (on_host := np.flatnonzero(interval < nodes.on_host)).size:
@@ -97,4 +97,4 @@ def _transfers_of(events: pd.DataFrame, nodes: Nodes) -> Transfers:
         last = filled.searchsorted(nodes.end[rows[pending]], side="right") - 1
         interval[pending] = filled[last]
         hidden_ns[pending] = nodes.time[filled[last] - 1] - nodes.time[nodes.start[rows[pending]]]
-    return Transfers(rows, nodes.start[rows], interval, hidden_ns)
+    return CollectiveNodes(rows, nodes.start[rows], interval, hidden_ns)
