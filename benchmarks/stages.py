@@ -39,12 +39,12 @@ def timed(stage: str, function: Callable[..., object]) -> Callable[..., object]:
 
 def time_the_stages() -> None:
     from stepscope.pipeline.draft import Draft
-    from stepscope.session.runner import _Reduction
+    from stepscope.session.runner import _Reducer
 
     for (module, name), stage in AROUND_THE_LOAD.items():
         home = import_module(f"stepscope.{module}")
         setattr(home, name, timed(stage, getattr(home, name)))
-    _Reduction.finish = timed("replay", _Reduction.finish)
+    _Reducer.finish = timed("replay", _Reducer.finish)
     after = Draft.after
     Draft.after = lambda draft, stages: after(draft, [timed(one.__name__, one) for one in stages])
 
