@@ -13,8 +13,12 @@ from stepscope.spans.sets import Mask
 _PARAMETERS = re.compile(r"\[.*\]")
 
 
+def without_step_number(name: str, terms: Terms) -> str:
+    return terms.meaning(Term.NUMBERED_STEP, name) or name
+
+
 def without_step_numbers(names: "pd.Series", terms: Terms) -> "pd.Series":
-    return mapped(names, lambda name: terms.meaning(Term.NUMBERED_STEP, name) or name)
+    return mapped(names, lambda name: without_step_number(name, terms))
 
 
 def module_frames(events: pd.DataFrame, terms: Terms) -> Mask:

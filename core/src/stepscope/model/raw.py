@@ -48,6 +48,11 @@ class RawTrace:
     plane_names: Mapping[int | str | None, str] = attrs.field(factory=dict, kw_only=True)
     advice: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
 
+    @property
+    def diagnostics_of_recording(self) -> tuple[Diagnostic, ...]:
+        """What was wrong with the profiler's own file."""
+        return self.diagnostics
+
     def args_of(self, rows: Iterable[int]) -> list[dict[str, Any]]:
         """Return all the args of the events in these rows. Ask for many at once."""
         return self.args.get(self.events["record"].to_numpy()[np.fromiter(rows, np.int64)])

@@ -69,6 +69,10 @@ class StoredTrace(RawTrace):
     manifest: RankManifest = attrs.field(kw_only=True)
 
     @property
+    def diagnostics_of_recording(self) -> tuple[Diagnostic, ...]:
+        return self.manifest.diagnostics
+
+    @property
     def steps(self) -> pd.DataFrame:
         return pd.DataFrame(self.manifest.steps, columns=list(STEP_COLUMNS)).astype(STEP_COLUMNS)
 

@@ -7,6 +7,7 @@ docs/reference/terms.md says what each term means.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -112,22 +113,35 @@ class Terms:
     def __getitem__(self, term: Term) -> Mapping[str, Any]:
         return self._words.get(term, {})
 
+    @cached_property
+    def _compiled(self) -> dict[Term, list[re.Pattern[str]]]:
+        return {}
+
+    def _patterns(self, term: Term) -> list[re.Pattern[str]]:
+        """Compile a term's words once, as they may be tried on a million names."""
+        if term not in self._compiled:
+            self._compiled[term] = list(map(re.compile, self[term]))
+        return self._compiled[term]
+
     def search(self, term: Term, text: str) -> re.Match[str] | None:
-        return next(filter(None, (re.search(word, text) for word in self[term])), None)
+        for pattern in self._patterns(term):
+            if found := pattern.search(text):
+                return found
+        return None
 
     def meaning(self, term: Term, text: str) -> Any:
         """Return the meaning of the first pattern that is found in the text, or None."""
         return self[term][found.re.pattern] if (found := self.search(term, text)) else None
 
     def without(self, term: Term, text: str) -> str:
-        for word in self[term]:
-            text = re.sub(word, "", text)
+        for pattern in self._patterns(term):
+            text = pattern.sub("", text)
         return text
 
     def rows(self, table: pd.DataFrame, *terms: Term) -> Mask:
         """Return the rows in whose `name` one of the terms is found."""
         names = table["name"].cat.categories.tolist()
-        searches = (re.compile(word).search for term in terms for word in self[term])
+        searches = (one.search for term in terms for one in self._patterns(term))
         return among(table, "name", (name for one in searches for name in filter(one, names)))
 
     def value(self, term: Term, args: Args) -> Any:
@@ -136,7 +150,8 @@ class Terms:
 
     def read(self, term: Term, args: Args) -> Args:
         """Return the term's args that are in `args`, each keyed by its meaning."""
-        return {field: args[key] for key, field in reversed([*self[term].items()]) if key in args}
+        words = self._words.get(term, {})
+        return {words[key]: args[key] for key in reversed(words) if key in args}
 
     def distinct(
         self, term: Term, store: ArgStore, records: Ints, fields: Sequence[str] = (_PLAIN,)

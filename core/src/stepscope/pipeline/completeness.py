@@ -8,7 +8,6 @@ from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.raw import RawTrace
-from stepscope.model.stored import StoredTrace
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
@@ -62,8 +61,7 @@ def _lost_parts(
     events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
 ) -> Mask:
     """Return the steps that may lack events, if the file was cut short or events were dropped."""
-    damage = raw.manifest.diagnostics if isinstance(raw, StoredTrace) else raw.diagnostics
-    codes = {one.code for one in damage if ALL_EVENTS_READ not in one.message}
+    codes = {one.code for one in raw.diagnostics_of_recording if ALL_EVENTS_READ not in one.message}
     is_xplane, lost = "root" in events, np.zeros(len(steps), bool)
     if "truncated" in codes and not is_xplane and _has_its_ending(events):
         codes.remove("truncated")

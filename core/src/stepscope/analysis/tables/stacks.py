@@ -11,8 +11,8 @@ from stepscope.analysis.passes import joined_across_threads
 from stepscope.analysis.tabulation import finished, largest_first
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.model.columns import codes, first_present, has_role, ints, mapped
-from stepscope.model.names import scopes_of, type_of
-from stepscope.model.terms import Term, Terms
+from stepscope.model.names import scopes_of, type_of, without_step_number
+from stepscope.model.terms import Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CALL_ROLES, Role
 from stepscope.spans.nesting import follow, paths, sum_by
@@ -72,7 +72,7 @@ def _folded(tree: CallTree, root: Ints, roots: list[str]) -> tuple[Ints, list[st
 
 
 def _frame(name: str, terms: Terms) -> str:
-    return _ADDRESS.sub("", terms.meaning(Term.NUMBERED_STEP, name) or name).replace(";", ",")
+    return _ADDRESS.sub("", without_step_number(name, terms)).replace(";", ",")
 
 
 def _scoped(op: str, terms: Terms) -> str:
