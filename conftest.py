@@ -24,6 +24,7 @@ NEEDS = ("browser", "shared", "torch")
 # Every test in these files gets the marker `slow`. In other files, the slow tests have their own.
 SLOW_FILES = {
     "plugins/cuda/tests/test_nsight_ranks.py",
+    "plugins/rocm/tests/test_rocprof.py",
     "plugins/xpu/tests/test_xpu_contract.py",
     "tests/advice/test_diff.py",
     "tests/analysis/test_absent_ranks.py",

@@ -13,6 +13,7 @@ from fuzzing import ROOT, simulated
 from fuzzing.mutations import change_json, change_parquet, change_protobuf, change_sqlite
 from fuzzing.values import damage_bytes
 from places import RECORDINGS, STORED_EXPORTS
+from rocprof_file import as_json, as_rocpd, training
 from simulation.dialects import KERNELS, as_cuda, as_new_xpu, as_old_xpu, as_rocm
 from simulation.run import Run
 from stepscope import algebra
@@ -22,6 +23,7 @@ _CHANGES = {
     ".json": change_json,
     ".xplane.pb": change_protobuf,
     ".sqlite": change_sqlite,
+    ".db": change_sqlite,
     ".parquet": change_parquet,
 }
 
@@ -83,6 +85,16 @@ def _nsight(folder: Path) -> list[Seed]:
     return [Seed(".sqlite", simulated.nsight_export(folder / "seed.sqlite", n)) for n in (1, 2)]
 
 
+def _rocprof(suffix: str, write: Callable[..., bytes]) -> list[Seed]:
+    ranks = [training(11 + n, n, environment={"RANK": str(n), "WORLD_SIZE": "2"}) for n in (0, 1)]
+    for process in ranks:
+        id = process.call("hsa_signal_store_screlease", 1122, 1124)
+        process.copy(0, 1, 64, 1800, 1850, id)
+        process.call("roctxProfilerPause", 1900, 1901)
+        process.counters.append({"dispatch_data": process.records["kernel_dispatch"][0]})
+    return [Seed(suffix, write(*ranks[:n])) for n in (1, 2)]
+
+
 def _exports(folder: Path, *suffixes: str) -> list[Seed]:
     job = stepscope.load(simulated.nsight_export(folder / "seed.sqlite", 2))
     (xla,) = stepscope.load(simulated.gpu_xplane()).values()
@@ -109,6 +121,8 @@ TARGETS: dict[str, Callable[[Path], list[Seed]]] = {
     "unitrace": _unitrace,
     "xplane": _xplane,
     "nsight": _nsight,
+    "rocprof": lambda folder: _rocprof(".json", as_json),
+    "rocpd": lambda folder: _rocprof(".db", as_rocpd),
     "exports": lambda folder: _exports(folder, ".json", ".xplane.pb", ".parquet"),
     "export-json": lambda folder: _exports(folder, ".json"),
     "export-xplane": lambda folder: _exports(folder, ".xplane.pb"),

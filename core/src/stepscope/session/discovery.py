@@ -32,9 +32,12 @@ _MADE_FROM_ONE = re.compile(
     r"(perfetto_trace|.*\.memory_profile)\.json(\.gz)?|.*\.SSTABLE|cache_version\.txt|"
     r".*\.(overview_page|input_pipeline|kernel_stats|tensorflow_stats|op_stats(_v\d+)?|hlo_proto)\.pb"
 )
+# A profiler that is asked for several formats writes one run under one stem.
+_BESIDE_A_DATABASE = re.compile(r"(.*_results)\.(json(\.\w+)?|pftrace|otf2)")
 
 _NAME_OF_A_TRACE = re.compile(
-    r"(?i)((rank|worker|trace).*\.json|\.xplane\.pb|\.sqlite)(\.\w+)?$|\.json\.(gz|bz2|xz|zst)$"
+    r"(?i)((rank|worker|trace).*\.json|\.xplane\.pb|\.sqlite|_results\.db)(\.\w+)?$"
+    r"|\.json\.(gz|bz2|xz|zst)$"
 )
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _KEY_OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo)"|"ph"\s*:\s*"\w"')
@@ -95,14 +98,14 @@ def without_duplicates(
     `files` maps each file to whether it was named. Named files stay, unless they repeat a profile.
     """
     profiles = {file for file in files if _PROFILE.fullmatch(file.name) and _has_content(file)}
-    copies = {file for file in files if _is_made_from(file, profiles)}
+    copies = {file for file in files if _is_made_from(file, profiles) or _has_twin(file, files)}
     others, found = _other_captures(files, wanted)
     kept = {file: files[file] for file in files if file not in copies and file.parent not in others}
     return kept, [
         Diagnostic(
             "companion_files",
             len(copies),
-            "Files that the profiler made from an .xplane.pb are not read, since that has it all.",
+            "Files that repeat an .xplane.pb or a database are not read, since that has it all.",
             warning=False,
         ),
         *found,
@@ -137,6 +140,12 @@ def _is_made_from(file: Path, profiles: Collection[Path]) -> bool:
         return any(file.parent in profile.parents for profile in profiles)
     converted = re.fullmatch(r"(.*)\.trace\.json(\.gz)?", file.name)
     return converted is not None and file.with_name(f"{converted[1]}.xplane.pb") in profiles
+
+
+def _has_twin(file: Path, files: Collection[Path]) -> bool:
+    stem = _BESIDE_A_DATABASE.fullmatch(file.name)
+    database = stem and file.with_name(f"{stem[1]}.db")
+    return database is not None and database in files and _has_content(database)
 
 
 def _skipped(

@@ -2,7 +2,7 @@
 
 from stepscope import Role, Rule
 
-CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime")
+CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime", "hip_runtime")
 HIP_CALL = r"_*hip[A-Z]"
 
 

@@ -44,6 +44,13 @@ _FAMILIES = (
     _kernel(r"rocprim.*(scan|partition|select|unique)", Family.SCAN),
     _kernel(r"rocprim.*reduce", Family.REDUCTION),
     _kernel(r"^[^(<]*rocrand", Family.RANDOM),
+    # PyTorch's helpers, which a trace with no operators has no other way to place.
+    _kernel(r"::cuCompute(Part)?Grad(GammaBeta|Input)<", Family.NORMALISATION),
+    _kernel(
+        r"::(compute_grad_weight\w*|sum_and_scatter|\w+_partials?_(per_)?segments?(_offset)?)<",
+        Family.EMBEDDING,
+    ),
+    _kernel(r"::lpnorm_cleanup<", Family.REDUCTION),
 )
 
 # After the indices, Tensile spells the type of the inputs first. MX marks reduced FP32.

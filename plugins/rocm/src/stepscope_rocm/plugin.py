@@ -1,5 +1,6 @@
 """The hooks of the ROCm plugin."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -7,9 +8,13 @@ import pandas as pd
 from stepscope import (
     Claim,
     DeviceSpec,
+    EventField,
+    Family,
     Fix,
+    Header,
     RawTrace,
     Sample,
+    Source,
     Term,
     Timeline,
     Trace,
@@ -20,6 +25,7 @@ from stepscope import (
 from stepscope_rocm.calls import CALL_CATEGORIES, CALL_RULES, HIP_CALL
 from stepscope_rocm.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_rocm.fixes import FIXES
+from stepscope_rocm.rocprof import FORMAT_KEY, read_output, read_output_header
 from stepscope_rocm.specs import SPECS
 from stepscope_rocm.trace import RocmTrace
 from stepscope_rocm.transfers import with_transfers_described
@@ -36,7 +42,19 @@ _VERSION_KEYS = (
 
 
 @hookimpl
+def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> list[RawTrace] | None:
+    return read_output(source, fields)
+
+
+@hookimpl
+def stepscope_read_header(source: Source) -> list[Header] | None:
+    return read_output_header(source)
+
+
+@hookimpl
 def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if FORMAT_KEY in raw.metadata:
+        return Claim(90, "rocprofv3 recorded it")
     devices = raw.device_properties.values()
     if any(str(device.get("device_vendor")).upper() == "AMD" for device in devices):
         return Claim(90, "its devices' vendor is AMD")
@@ -71,16 +89,20 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 
 
 @hookimpl
-def stepscope_terms() -> dict[Term, str | dict[str, str]]:
+def stepscope_terms() -> dict[Term, str | dict[str, str] | dict[str, Family]]:
     return {
         Term.QUEUED_FREE: r"Async",
         Term.PEER_COPY: r"PtoP",
         Term.AWAITED_STREAM_ARGS: "wait_on_stream",
         Term.AWAITED_EVENT: r"_event_record_corr_id$",
+        Term.LIKELY_FAMILY: {r"^[^(<]*rocprim[^(<]*::transform_kernel": Family.ELEMENTWISE},
         Term.SHORTCUT_KERNEL: r"(?i)Sp3AsmConv|ConvBinWino",
         Term.KERNEL_SUFFIX: r"\.kd$",
         Term.KERNEL_NAME_ARGS: "kernel",
-        Term.LAUNCH_ARGS: {"shared memory": "shared_memory_bytes"},
+        Term.LAUNCH_ARGS: {
+            "registers per thread": "registers",
+            "shared memory": "shared_memory_bytes",
+        },
     }
 
 
