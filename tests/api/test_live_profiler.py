@@ -65,3 +65,10 @@ def test_a_recording_that_cannot_be_analysed_does_not_stop_the_job():
         stepscope.trace_handler(stepmarker="missing")
     with pytest.raises(stepscope.StepscopeError, match="rules cannot be read"):
         stepscope.trace_handler(rules="missing.toml")
+
+
+def test_a_callback_that_fails_does_not_stop_the_job():
+    with pytest.warns(RuntimeWarning, match="skipped a recording: KeyError") as warned:
+        in_cycles(stepscope.trace_handler(callback=lambda traces: {}["missing"]))
+
+    assert sum(one.category is RuntimeWarning for one in warned) == 2

@@ -140,8 +140,8 @@ def trace_handler(
 
     It loads each recording with the `options` of `load` but `capture`, `executor`, `progress`,
     `jobs` and `cache`, and passes it to `callback`, which by default writes the summary to stderr.
-    With a `folder` it also keeps the recording there. One that cannot be kept or analysed
-    gives a warning, and the job goes on.
+    With a `folder` it also keeps the recording there. Any exception in keeping or analysing it,
+    or in `callback`, becomes a warning, and the job goes on.
     """
     if not isinstance(folder, str | os.PathLike | None):
         raise TypeError("write on_trace_ready=trace_handler(), with a folder or callback= if any")
@@ -155,8 +155,9 @@ def trace_handler(
             inputs = sort_inputs(profiler if root is None else _kept(profiler, root))
             traces = TraceCollection(open_session(inputs, FileReader(hooks), settings))
             (callback or _show)(traces)
-        except StepscopeError as error:
-            warnings.warn(f"stepscope skipped a recording: {error}", RuntimeWarning, stacklevel=2)
+        except Exception as error:  # no fault of ours or of the callback is worth a training job
+            cause = error if isinstance(error, StepscopeError) else repr(error)
+            warnings.warn(f"stepscope skipped a recording: {cause}", RuntimeWarning, stacklevel=2)
 
     return handle
 
