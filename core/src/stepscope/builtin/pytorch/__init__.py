@@ -22,6 +22,8 @@ _NUMBERED_STEP = r"^ProfilerStep#\d+$"
 RULES = (
     _host(_NUMBERED_STEP, Role.STEP_MARKER),
     _host(r"^enumerate\(Data(Loader|Pipe)\)#", Role.DATA_LOADER),
+    # Lightning's wait for a batch, whatever kind of iterable gives it.
+    _host(r"^\[pl\]\[profile\]\[\w+Loop\]\.\w+_next$", Role.DATA_LOADER),
     _host(r"^(gloo|mpi):(?!:)", Role.HOST_COLLECTIVE),
     _host(r"^(\wccl|ucc):(?!:)", Role.COLLECTIVE_ANNOTATION),
     _host(r"^record_param_comms$|^(c10d|_?c10d_functional|symm_mem)::", Role.COLLECTIVE_OPERATOR),
@@ -81,6 +83,8 @@ TERMS: dict[Term, Words] = {
         r"^(PP:)?\d+(SEND_|RECV_)?F\d*$": "forward",
         r"^(PP:)?\d+((SEND_|RECV_)?[BIW]|REDUCE_GRAD)\d*$": "backward",
         r"^(PP:)?\d+(UN|RE)SHARD\d*$": "other",
+        # Lightning runs the forward pass in the optimiser's closure.
+        r"^\[pl\]\[profile\].*\.training_step$": "forward",
     },
     Term.LABEL_ASIDE: r"no_sync",  # a backward pass under DDP's no_sync() is still one
     Term.OUT_OF_MEMORY: r"OutOfMemory",
