@@ -383,6 +383,16 @@ def test_a_record_with_a_value_of_the_wrong_form_is_left_out(process, value):
     assert said(traces)["count"]["malformed_events"] == 1
 
 
+def test_a_list_in_place_of_one_kernels_grid_harms_no_other_kernel(process):
+    process.kernel("a", 10, 20)
+    process.kernel("b", 30, 40)
+    process.records["kernel_dispatch"][0]["dispatch_info"]["grid_size"] = []
+
+    kernels = table("kernels", load(as_json(process))).set_index("name")
+
+    assert kernels["grid"]["b"] == "[1, 1, 1]"
+
+
 def test_a_message_that_is_not_utf8_loses_only_those_bytes(process):
     process.marker("caf?", 10, 20)
 

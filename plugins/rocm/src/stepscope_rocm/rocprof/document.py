@@ -69,7 +69,7 @@ class _Records:
         texts = [(column, pa.string()) for column in _COPY_ARGS.values()] if paths is _CALL else []
         self._type = pa.struct([*_struct_of(list(paths)), *texts])
         self._waiting: list[object] = []
-        self._batches: list[pa.Array] = []
+        self._batches = [pa.array([], self._type)]
 
     def add(self, record: object) -> None:
         if isinstance(record, dict):
@@ -88,20 +88,19 @@ class _Records:
         return as_frame(table).rename(columns=self._paths)
 
     def _pack(self) -> None:
-        try:
-            batch = pa.array(self._waiting, self._type)
-        except _WRONG_TYPE:
-            batch = pa.array([one for one in self._waiting if self._fits(one)], self._type)
-            self.malformed += len(self._waiting) - len(batch)
-        self._batches.append(batch)
+        self._convert(self._waiting)
         self._waiting.clear()
 
-    def _fits(self, record: object) -> bool:
+    def _convert(self, records: list[object]) -> None:
+        """Convert records to columns. If that fails, halve them until the faulty ones are alone."""
         try:
-            pa.array([record], self._type)
+            self._batches.append(pa.array(records, self._type))
         except _WRONG_TYPE:
-            return False
-        return True
+            if half := len(records) // 2:
+                self._convert(records[:half])
+                self._convert(records[half:])
+            else:
+                self.malformed += 1
 
 
 def _struct_of(paths: list[str]) -> pa.StructType:
