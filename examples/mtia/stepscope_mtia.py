@@ -39,10 +39,10 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 @ss.hookimpl
 def stepscope_normalize_events(raw: ss.RawTrace) -> ss.RawTrace:
     """Rules see only names, so put each copy's direction into its name."""
-    events = raw.events.astype({"name": "str"})
+    events = raw.events.astype({"name": ss.TEXT})
     rows = events.index[events["name"] == "dma_request"]
     args = pd.DataFrame(raw.args_of(rows), rows, ["direction", "size"])
-    events.loc[rows, "name"] = "dma_request " + args["direction"].astype("str").fillna("")
+    events.loc[rows, "name"] = "dma_request " + args["direction"].astype(ss.TEXT).fillna("")
     events.loc[rows, "bytes"] = args["size"].astype("Int64")
     return attrs.evolve(raw, events=events)
 
@@ -60,7 +60,7 @@ def waits_in(trace: ss.Trace) -> pd.DataFrame:
 @ss.hookimpl
 def stepscope_derive_timelines(trace: ss.Trace) -> list[ss.Timeline]:
     waits = waits_in(trace)
-    waits["name"] = "waits for stream " + waits["wait_on_stream"].astype("str")
+    waits["name"] = "waits for stream " + waits["wait_on_stream"].astype(ss.TEXT)
     columns = ["name", "start_ns", "end_ns", "step", "stream"]
     return [
         ss.Timeline("Stream Waits", device, waits.loc[waits["device"] == device, columns])

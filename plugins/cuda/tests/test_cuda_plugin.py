@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepscope import EventType, Registry, Role
+from stepscope import TEXT, EventType, Registry, Role
 from stepscope_cuda import CudaTrace
 from trace_file import column, counts, rows
 
@@ -102,7 +102,11 @@ def test_a_plain_word_gives_a_family_only_when_no_operator_does(file):
 
     families = file.load().events.query("role == 'kernel'")["family"]
 
-    assert families.astype("str").fillna("none").tolist() == ["optimiser", "elementwise", "none"]
+    assert families.astype(TEXT).fillna("none").tolist() == [
+        "optimiser",
+        "elementwise",
+        "none",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side, comparable
 from stepscope.model.vocabulary import CATEGORIES
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import listed
 
 # Student's t for a two-sided 95% interval, by degrees of freedom. It is nearly linear in 1/df.
@@ -20,9 +21,9 @@ STEP, CATEGORY = "step", "category"
 KINDS = (STEP, CATEGORY, FAMILY, ON_DEVICE, ON_HOST)
 APPEARED, GONE = "appeared", "gone"
 _COLUMNS = {
-    **{"kind": "str", "name": "str", "base_ns": "Int64", "new_ns": "Int64", "change_ns": "Int64"},
-    **{"change_share": "float64", "margin_ns": "Int64", "status": "str"},
-    **{"base_calls": "float64", "new_calls": "float64", "includes": "str"},
+    **{"kind": TEXT, "name": TEXT, "base_ns": "Int64", "new_ns": "Int64", "change_ns": "Int64"},
+    **{"change_share": "float64", "margin_ns": "Int64", "status": TEXT},
+    **{"base_calls": "float64", "new_calls": "float64", "includes": TEXT},
 }
 
 

@@ -15,11 +15,12 @@ from stepscope.hooks.analysis import Analysis, Job, Result, Scope
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.replay.job_graph import JobGraph
 from stepscope.replay.scenario import caveats, job_graph, replayed
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import counted, duration
 
 _COLUMNS = {
-    **{"rank": "int64", "code": "str", "gain_ns": "int64", "gain_share": "float64"},
-    **{"upper_bound": "bool", "evidence": "str", "fix": "str", "caveat": "str"},
+    **{"rank": "int64", "code": TEXT, "gain_ns": "int64", "gain_share": "float64"},
+    **{"upper_bound": "bool", "evidence": TEXT, "fix": TEXT, "caveat": TEXT},
 }
 _NAMED = 3
 _LITTLE = 0.1

@@ -24,6 +24,7 @@ from stepscope.session.runner import run
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import TEXT
 
 FAMILY, ON_DEVICE, ON_HOST = "family", "operator_device", "operator_host"
 _KEYS = ["kind", "name", "inside", "step"]
@@ -110,14 +111,14 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
     counts = present(tree.work, "step") & scope.holds(tree.work)
     counts &= np.isin(ints(tree.work, "device"), devices)
     work = tree.work[counts]
-    family = work["family"].astype("str").fillna("unknown")
-    family = family.where(has_role(work, Role.KERNEL), work["role"].astype("str"))
+    family = work["family"].astype(TEXT).fillna("unknown")
+    family = family.where(has_role(work, Role.KERNEL), work["role"].astype(TEXT))
     tables = [work[["step"]].assign(kind=FAMILY, name=family, time_ns=work["duration_ns"], calls=1)]
     # A device's trace with no operators gets no rows by operator.
     if has_role(tree.nodes, *OPERATOR_ROLES).any() or not trace.devices:
         tables += _operators(trace, tree, counts, scope)
     rows = pd.concat(tables).reindex(columns=[*_KEYS, "time_ns", "calls"])
-    rows = rows.astype({"kind": "str", "name": "str", "inside": "str", "step": "int64"})
+    rows = rows.astype({"kind": TEXT, "name": TEXT, "inside": TEXT, "step": "int64"})
     table = rows.groupby(_KEYS, dropna=False, as_index=False).sum()
     count = np.where(table["kind"] == ON_HOST, 1, max(len(devices), 1))
     return finished(table.assign(time_ns=table["time_ns"] / count, calls=table["calls"] / count))
@@ -132,7 +133,7 @@ def _operators(trace: Trace, tree: CallTree, work_counts: Mask, scope: Scope) ->
     def summed(of: Ints, steps: "pd.Series[int]", time_ns: Ints, calls: Ints) -> pd.DataFrame:
         names = {"name": tree.names(of), "inside": tree.names(follow(inside, of))}
         table = pd.DataFrame({**names, "step": steps.array, "time_ns": time_ns, "calls": calls})
-        return table.groupby(_KEYS[1:], dropna=False, as_index=False).sum()
+        return table.groupby(_KEYS[1:], dropna=False, as_index=False, observed=True).sum()
 
     is_call = (owner == np.arange(len(owner))) & ~dispatched_again(name, tree.parent)
     at = present(tree.nodes, "step") & scope.holds(tree.nodes) & (owner != NO_LINK)
@@ -146,7 +147,7 @@ def _operators(trace: Trace, tree: CallTree, work_counts: Mask, scope: Scope) ->
     return [
         on_host.assign(kind=ON_HOST),
         launching.assign(kind=ON_DEVICE, time_ns=0),
-        on_device.assign(kind=ON_DEVICE, name=on_device["name"].astype("str").fillna(UNATTRIBUTED)),
+        on_device.assign(kind=ON_DEVICE, name=on_device["name"].astype(TEXT).fillna(UNATTRIBUTED)),
     ]
 
 

@@ -27,6 +27,7 @@ from stepscope.model.vocabulary import (
 from stepscope.spans.nesting import follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import TEXT
 
 _BANDWIDTH = "gbps"
 EXAMPLE = "bf16=989,tf32=494,fp32=67,gbps=3350"
@@ -198,8 +199,8 @@ def _costs(tree: CallTree, is_operator: Mask, hooks: Hooks) -> tuple[Ints, pd.Da
         inputs.astype(np.int64) * len(names) + codes(tree.nodes, "name")[nodes]
     )
     recorded = [
-        {str(key): one for key, one in row.items() if one is not None}
-        for row in values.to_dict("records")
+        {str(key): one for key, one in zip(values, row, strict=True) if one is not None}
+        for row in values.to_numpy(object).tolist()
     ]
     found: list[Cost | None] = [
         _stated_cost(args := recorded[pair // len(names)], terms)
@@ -212,7 +213,7 @@ def _costs(tree: CallTree, is_operator: Mask, hooks: Hooks) -> tuple[Ints, pd.Da
         (False, None, None, None) if one is None else (True, one.flops, one.bytes, one.precision)
         for one in (*found, None)
     ]
-    dtypes = {"has_cost": "bool", "flops": "float64", "bytes": "float64", "precision": "str"}
+    dtypes = {"has_cost": "bool", "flops": "float64", "bytes": "float64", "precision": TEXT}
     return kind, pd.DataFrame(rows, columns=list(dtypes), dtype=object).astype(dtypes)
 
 
@@ -262,4 +263,4 @@ def _has_launched(tree: CallTree) -> Mask:
 
 def _main_precisions(tree: CallTree, of_work: Ints) -> "pd.Series[str]":
     work = tree.work.assign(node=of_work).dropna(subset="precision").sort_values("duration_ns")
-    return work.drop_duplicates("node", keep="last").set_index("node")["precision"].astype("str")
+    return work.drop_duplicates("node", keep="last").set_index("node")["precision"].astype(TEXT)

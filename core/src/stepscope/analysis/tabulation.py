@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from stepscope.model.trace import Trace
+from stepscope.support.pandas_versions import TEXT
 
 
 def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -24,7 +25,7 @@ def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
     table = table.reset_index(drop=True)
     for column, dtype in table.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype):
-            table[column] = table[column].astype("str")
+            table[column] = table[column].astype(TEXT)
     return table
 
 

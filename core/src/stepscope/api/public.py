@@ -48,11 +48,13 @@ from stepscope.pipeline.timelines import TimelineBuilder, summarize_launches
 from stepscope.session.collection import TraceCollection
 from stepscope.spans.sets import NO_LINK, Spans
 from stepscope.support.errors import PluginError, StepscopeError, StepscopeWarning, TraceError
+from stepscope.support.pandas_versions import TEXT
 
 __all__ = [
     "COUNTED_STEPS",
     "MATCHED_COLLECTIVES",
     "NO_LINK",
+    "TEXT",
     "Analysis",
     "Batch",
     "CallTree",

@@ -20,15 +20,16 @@ from stepscope.session.discovery import JobFiles, find_job
 from stepscope.session.inputs import sort_inputs
 from stepscope.session.reader import FileReader
 from stepscope.support.errors import PluginError
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import encodable
 
 _CLAIM_COLUMNS = {
     "rank": "int64",
-    "source": "str",
-    "plugin": "str",
+    "source": TEXT,
+    "plugin": TEXT,
     "chosen": "bool",
     "strength": "Int64",
-    "reason": "str",
+    "reason": TEXT,
 }
 
 
@@ -42,7 +43,7 @@ def plugins(disabled: list[str] | None, to: Destination) -> None:
         for one in statuses
     ]
     table = pd.DataFrame(rows, columns=["name", "origin", "loaded", "hooks", "problem"])
-    to.table(table.astype({"problem": "str"}))
+    to.table(table.astype({"problem": TEXT}))
 
 
 def claims(path: str, vendor: str | None, disabled: list[str] | None, to: Destination) -> None:

@@ -17,6 +17,7 @@ from stepscope.model.stored import COMPUTED_COLUMNS
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import Ints
 from stepscope.support.errors import TraceError
+from stepscope.support.pandas_versions import TEXT, concatenated
 
 FRAME_NAME = "<DataFrame>"
 
@@ -41,7 +42,7 @@ def read_table(
     tables = [tables] if isinstance(tables, pd.DataFrame) else tables
     own = [*_TIMES, *_LABELS, *_PLACE]
     args = [table.drop(columns=own).reset_index(drop=True) for table in tables]
-    events = pd.concat([table[own] for table in tables], ignore_index=True)
+    events = concatenated(table[own] for table in tables)
     by_place = events.groupby(_PLACE, sort=False, dropna=False, observed=True)
     places = events[_PLACE].drop_duplicates().itertuples(index=False)
     blocks = (
@@ -51,7 +52,7 @@ def read_table(
     )
     columns = {
         **{edge: events[edge].astype("int64") for edge in _TIMES},
-        **{label: events[label].astype("str").fillna("").astype("category") for label in _LABELS},
+        **{label: events[label].astype(TEXT).fillna("").astype("category") for label in _LABELS},
         "line": by_place.ngroup().astype("int32"),
         "record": np.arange(len(events), dtype=np.int32),
         **_promoted(args, fields),
@@ -155,7 +156,7 @@ def _codes_of(values: "pd.Series", column: str) -> Ints:
         for spellings in (names, DTYPES[column].categories)
         for code, spelling in enumerate(spellings)
     }
-    position, distinct = pd.factorize(values.astype("str"))
+    position, distinct = pd.factorize(values.astype(TEXT))
     found = [known.get(identifier(value.lower())) for value in distinct]
     if None in found:
         raise TraceError(
@@ -180,8 +181,8 @@ def _as_table(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.join(args[args.columns.difference(frame.columns)])
     if "device" in frame and frame["device"].dtype.kind not in "iuf":
         # PyTorch puts the kind of device and a colon before its number.
-        frame["device"] = frame["device"].astype("str").str.replace(r"^\w+:", "", regex=True)
-    category = frame["category"].astype("str").fillna("").astype("category")
+        frame["device"] = frame["device"].astype(TEXT).str.replace(r"^\w+:", "", regex=True)
+    category = frame["category"].astype(TEXT).fillna("").astype("category")
     return frame.assign(
         category=category.map(current_category),
         process=_first(frame, ["device", "process", "pid"], "host"),

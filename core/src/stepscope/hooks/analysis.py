@@ -10,6 +10,7 @@ import pandas as pd
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
+from stepscope.support.pandas_versions import concatenated
 
 if TYPE_CHECKING:
     from stepscope.hooks.manager import Hooks
@@ -133,7 +134,7 @@ Uses = Sequence[Analysis | str]
 
 
 def stacked(by_rank: Mapping[int, pd.DataFrame]) -> pd.DataFrame:
-    table = pd.concat(by_rank.values(), ignore_index=True)
+    table = concatenated(by_rank.values())
     if "rank" in table:
         del table["rank"]
     table.insert(0, "rank", np.repeat(list(by_rank), list(map(len, by_rank.values()))))

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import TraceError
+from stepscope.support.pandas_versions import TEXT
 
 Args = dict[str, Any]
 _MOST_DIGITS = 300
@@ -171,10 +172,10 @@ class TableBlock:
         if table.columns.empty or not all(map(_suits_arrow, table.dtypes)):
             return JsonBlock.of(records_of(table))
         columns = {
-            str(name): pa.array(values.astype("str") if values.dtype.kind == "O" else values)
+            str(name): pa.array(values.astype(TEXT) if values.dtype.kind == "O" else values)
             for name, values in table.items()
         }
-        batch, sink = pa.record_batch(columns), pa.BufferOutputStream()
+        batch, sink = pa.RecordBatch.from_pydict(columns), pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
             writer.write(batch)

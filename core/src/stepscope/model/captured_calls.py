@@ -14,6 +14,7 @@ import pandas as pd
 from stepscope.model.args import Args, as_json
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import TEXT
 
 CAPTURED_CALLS = "captured_calls"
 
@@ -59,7 +60,7 @@ def template_of(texts: Iterable[str], with_modules: bool) -> Template:
     columns = ["name", "role", "family", "input_shapes", "input_types"]
     table = [[getattr(call, column) for column in columns] for call in calls]
     return Template(
-        pd.DataFrame(table, columns=columns, dtype="str").astype("category"),
+        pd.DataFrame(table, columns=columns, dtype=TEXT).astype("category"),
         [call.args for call in calls],
         np.array([parent for parent, _, _ in place_of], np.int64),
         np.array(leaves, np.int64),

@@ -26,6 +26,7 @@ import pandas as pd
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import TEXT
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -155,7 +156,7 @@ def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
 
 def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":
     """Return `texts[positions]` as a categorical, null for -1. The texts may repeat or be None."""
-    code, distinct = pd.factorize(pd.Index([*texts, None], dtype="str"))
+    code, distinct = pd.factorize(pd.Index([*texts, None], dtype=TEXT))
     return categorical(code.astype(np.int32)[positions], distinct)
 
 
@@ -179,8 +180,8 @@ def mapped_pairs(
     """Return `look_up(first, second)` by row as categoricals, calling it once per distinct pair."""
     pairs = pd.DataFrame({"first": first, "second": second}).dropna()
     found = [look_up(*pair) for pair in pairs.drop_duplicates().to_numpy()]
-    table = pd.DataFrame(found, columns=list(columns), dtype="str").astype("category")
-    pair = pairs.groupby(["first", "second"], sort=False).ngroup().to_numpy()
+    table = pd.DataFrame(found, columns=list(columns), dtype=TEXT).astype("category")
+    pair = pairs.groupby(["first", "second"], sort=False, observed=True).ngroup().to_numpy()
     return table.take(pair).set_axis(pairs.index).reindex(first.index)
 
 
@@ -191,7 +192,7 @@ def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
         known = known.append(other.cat.categories.difference(known))
         new_code = np.r_[known.get_indexer(other.cat.categories), -1].astype(np.int32)
         chosen = np.where(chosen < 0, new_code[other.cat.codes.to_numpy()], chosen)
-    return categorical(chosen, known.astype("str")).set_axis(first.index)
+    return categorical(chosen, known.astype(TEXT)).set_axis(first.index)
 
 
 def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":

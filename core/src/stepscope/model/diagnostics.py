@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 import attrs
 import pandas as pd
 
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import encodable
 
 # The codes that mean a job lacks whole ranks, or files that may be ranks.
@@ -23,7 +24,7 @@ UNKNOWN_DEVICE_WORK = "unknown_device_work"
 BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
 # These notes say what the results leave out on purpose, so every table shows them.
 LEFT_OUT = (BACKLOG, IDLE_DEVICE)
-_COLUMNS = {"rank": "Int64", "code": "str", "severity": "str", "count": "int64", "message": "str"}
+_COLUMNS = {"rank": "Int64", "code": TEXT, "severity": TEXT, "count": "int64", "message": TEXT}
 
 
 @attrs.frozen

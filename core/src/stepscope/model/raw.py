@@ -11,6 +11,7 @@ from stepscope.model.args import ArgStore
 from stepscope.model.columns import CLASSIFICATION, among, codes, with_codes
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.model.vocabulary import KERNEL_TYPES
+from stepscope.support.pandas_versions import TEXT
 
 # The columns in which the input may state its own classification, as names in lower case.
 GIVEN_COLUMNS = {column: f"given_{column}" for column in CLASSIFICATION}
@@ -59,7 +60,8 @@ class RawTrace:
 
 
 def names_in(column: str) -> pd.Index:
-    return pd.Index([member.name.lower() for member in CLASSIFICATION[column]], dtype="str")
+    names: pd.Index = pd.Index([one.name.lower() for one in CLASSIFICATION[column]], dtype=TEXT)
+    return names
 
 
 def with_given_first(events: pd.DataFrame) -> pd.DataFrame:

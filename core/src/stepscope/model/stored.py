@@ -9,6 +9,7 @@ import pandas as pd
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Plane
 from stepscope.model.raw import RawTrace
+from stepscope.support.pandas_versions import TEXT
 
 # To change the meaning of what is stored, raise this, and add a migration and a file to
 # tests/data/exports. A new key of the manifest needs only a default.
@@ -27,7 +28,7 @@ NATIVE_COLUMNS = ("start_ns", "end_ns", "name", "record")
 COMPUTED_COLUMNS = ("device", "role", "type", "family", "precision", "parent", "launch", "flow")
 # The export of an edited trace stores these too. A link holds the `row` of its target.
 EDITED_COLUMNS = ("role", "type", "family", "precision", "parent", "launch", "row")
-STEP_COLUMNS = {"step": "int64", "name": "str", "start_ns": "int64", "end_ns": "int64"}
+STEP_COLUMNS = {"step": "int64", "name": TEXT, "start_ns": "int64", "end_ns": "int64"}
 
 
 @attrs.frozen
@@ -78,5 +79,5 @@ class StoredTrace(RawTrace):
 
     @property
     def markers(self) -> pd.DataFrame:
-        columns = STEP_COLUMNS | {"kind": "str"}
+        columns = STEP_COLUMNS | {"kind": TEXT}
         return pd.DataFrame(self.manifest.markers, columns=list(columns)).astype(columns)

@@ -19,6 +19,7 @@ from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import CONTEXT, EventType, Role
 from stepscope.spans.sets import GAP, Ints, Mask, Spans, sweep
 from stepscope.support.markup import render
+from stepscope.support.pandas_versions import TEXT, lent
 
 TEMPLATES = Path(__file__).parent
 
@@ -72,12 +73,12 @@ class Trace:
     @property
     def events(self) -> pd.DataFrame:
         """All events, indexed by row. Changing the result leaves the trace as it is."""
-        return self._events.copy(deep=False)
+        return lent(self._events)
 
     @property
     def steps(self) -> pd.DataFrame:
         """Each step's `step`, `name` and window from `start_ns` to `end_ns`, in time order."""
-        return self._steps.copy(deep=False)
+        return lent(self._steps)
 
     @property
     def devices(self) -> tuple[int, ...]:
@@ -148,7 +149,7 @@ class Trace:
         columns = ["device", "step", "level", "name", "start_ns", "end_ns"]
         events = self._events.loc[self._events["line"].isin(lines), columns]
         stats = pd.DataFrame(self.args(events.index), index=events.index)
-        return events.astype({"name": "str"}).join(stats).reset_index(drop=True)
+        return events.astype({"name": TEXT}).join(stats).reset_index(drop=True)
 
     def step_details(self, device: int | None = None) -> StepMap:
         """Return each step's details: the host's, with one device's or by default all."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import printable
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -42,7 +43,7 @@ def _to_parquet(table: pd.DataFrame) -> bytes:
 
 def _to_folded(stacks: pd.DataFrame) -> bytes:
     """Write a stack and its nanoseconds on each line. With several ranks, each is a root frame."""
-    roots = "rank " + stacks["rank"].astype("str") + ";" if stacks["rank"].nunique() > 1 else ""
+    roots = "rank " + stacks["rank"].astype(TEXT) + ";" if stacks["rank"].nunique() > 1 else ""
     lines = zip(roots + stacks["stack"], stacks["self_ns"], strict=True)
     return "".join(f"{printable(stack)} {time_ns}\n" for stack, time_ns in lines).encode()
 

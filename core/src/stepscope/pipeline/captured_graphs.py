@@ -37,6 +37,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import TEXT
 
 _INPUTS = ["input_shapes", "input_types"]
 # The diagnostics that depend on which captures are given.
@@ -107,7 +108,7 @@ def _recorded(trace: Trace, inside: Mask) -> pd.DataFrame:
     calls = events[inside & outermost & ~events.index.isin(events["launch"])]
     calls = calls.sort_values("start_ns", kind="stable")
     args = trace.args(calls.index)
-    names = pd.array([trace.terms.value(Term.KERNEL_NAME_ARGS, one) or None for one in args], "str")
+    names = pd.array([trace.terms.value(Term.KERNEL_NAME_ARGS, one) or None for one in args], TEXT)
     return pd.DataFrame(
         {"row": calls.index, "is_kernel": has_role(calls, Role.LAUNCH), "kernel": names}
     )
@@ -121,7 +122,7 @@ def _as_in_the_warm_up(events: pd.DataFrame, inside: Mask, operator: Ints) -> pd
     keys = ["name", *_INPUTS]
     of_work = follow(operator, ints(events, "launch"))
     work = events.assign(twin=of_work, is_kernel=has_role(events, Role.KERNEL))[of_work != NO_LINK]
-    work = work.assign(kernel=work["name"].astype("str").where(work["is_kernel"]))
+    work = work.assign(kernel=work["name"].astype(TEXT).where(work["is_kernel"]))
     twins = events.loc[np.unique(work["twin"])].sort_values("start_ns").dropna(subset=_INPUTS[:1])
     captured = events[inside & has_role(events, *OPERATOR_ROLES)]
     pairs = captured.reset_index(names="row")[["row", "end_ns", *keys]].merge(
@@ -142,7 +143,7 @@ def _described(trace: Trace, launches: pd.DataFrame, inside: Mask, operator: Int
         kept = {key: args[key] for key in keys if key in args}
         call_of[row] = msgspec.convert({"id": row, **known, "args": kept}, CapturedCall)
     own = np.where(holds_at(inside, operator[rows]), operator[rows], NO_LINK)
-    of_operator = events[["name", "family", *_INPUTS]].reindex(own).astype("str")
+    of_operator = events[["name", "family", *_INPUTS]].reindex(own).astype(TEXT)
     texts = [as_text([call_of[row] for row in chain]) for chain in chains]
     launches = launches.join(of_operator.reset_index(drop=True))
     return launches.assign(operator=own, **{CAPTURED_CALLS: texts})
@@ -286,7 +287,7 @@ def _order(work: pd.DataFrame, args: ArgStore, graph: CapturedGraph, terms: Term
             "the graph has branches, and neither node ids nor kernel names tell their order"
         )
     # The n-th kernel of a name is that name's n-th launch.
-    names = work["name"].astype("str").where(has_role(work, Role.KERNEL), "").to_numpy()
+    names = work["name"].astype(TEXT).where(has_role(work, Role.KERNEL), "").to_numpy()
     order = np.empty(len(work), np.int64)
     captured = graph.launches["kernel"].fillna("").to_numpy()
     order[np.argsort(names, kind="stable")] = np.argsort(captured, kind="stable")
@@ -295,8 +296,8 @@ def _order(work: pd.DataFrame, args: ArgStore, graph: CapturedGraph, terms: Term
 
 def _verify(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
     plain = partial(terms.without, Term.KERNEL_SUFFIX)
-    names = work["name"].astype("str").map(plain).to_numpy()
-    captured = launches["kernel"].map(plain, na_action="ignore").astype("str")
+    names = work["name"].astype(TEXT).map(plain).to_numpy()
+    captured = launches["kernel"].map(plain, na_action="ignore").astype(TEXT)
     # In a graph, the driver may run a copy or a fill as a kernel of its own.
     moves = ~has_role(work, Role.KERNEL) | terms.rows(work, Term.COPYING_KERNEL)
     wrong = moves == launches["is_kernel"].to_numpy()
@@ -304,7 +305,7 @@ def _verify(work: pd.DataFrame, launches: pd.DataFrame, terms: Terms) -> None:
     if wrong.any():
         first = int(wrong.argmax())
         kind = "a kernel" if launches["is_kernel"].iloc[first] else "a copy or fill"
-        expected = kind if pd.isna(name := captured.iloc[first]) else f"{name!r:.80}"
+        expected: str = kind if pd.isna(name := captured.iloc[first]) else f"{name!r:.80}"
         raise _MismatchError(
             f"device event {first + 1} of a replay is {names[first]!r:.80}, where the capture has "
             f"{expected}"

@@ -27,6 +27,7 @@ from stepscope.model.vocabulary import ANNOTATION_ROLES, HOST_ROLES, WORK_ROLES,
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import TEXT
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
@@ -137,7 +138,7 @@ def number_steps(
 
 
 def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    table = found.astype({"name": "str"}).sort_values(["start_ns", "end_ns"], ignore_index=True)
+    table = found.astype({"name": TEXT}).sort_values(["start_ns", "end_ns"], ignore_index=True)
     if is_numbered and not table["name"].is_unique:
         table = _join_copies(table)
     return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
@@ -156,6 +157,7 @@ def _whole_trace(events: pd.DataFrame) -> Markers:
     activity = has_role(events, *HOST_ROLES, *WORK_ROLES)
     spans = spans_of(events)[activity] if activity.any() else spans_of(events)
     table = pd.DataFrame([[0, "whole trace", spans.start.min(), spans.end.max()]], columns=_COLUMNS)
+    table = table.astype({"name": TEXT})
     diagnostic = Diagnostic(
         "no_steps",
         1,

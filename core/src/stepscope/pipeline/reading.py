@@ -20,6 +20,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
 from stepscope.spans.sets import NO_LINK
 from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.pandas_versions import TEXT
 
 _REQUIRED = {
     "start_ns": "int64",
@@ -72,13 +73,13 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
         for column, dtype in (dtypes | _REQUIRED).items():
             if column in events and events[column].dtype.name == dtype:
                 continue
-            values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else "str"))
+            values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else TEXT))
             events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
         if not events["line"].between(0, len(raw.lines) - 1).all():
             raise ValueError("an event's `line` is no position in `lines`")
         for label in ("name", "category"):
             if events[label].hasnans:
-                events[label] = events[label].astype("str").fillna("").astype("category")
+                events[label] = events[label].astype(TEXT).fillna("").astype("category")
         if not all(isinstance(one, Diagnostic) for one in raw.diagnostics):
             raise TypeError("its diagnostics must be Diagnostic objects")
         rank = None if raw.rank is None else int(raw.rank)

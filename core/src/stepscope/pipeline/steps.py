@@ -16,6 +16,7 @@ from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.markers import Markers, number_steps, trailing_numbers, with_marker_roles
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import TEXT
 
 _UNREACHED = np.iinfo(np.int32).max
 
@@ -122,7 +123,7 @@ def group_by_roots(
         table, _numbers(table, kind), expected=is_explicit, may_overlap=not is_explicit
     )
     if kind == MarkerKind.IMPLICIT_HOST:
-        numbered["name"] = numbered["step"].astype("str")
+        numbered["name"] = numbered["step"].astype(TEXT)
     unmarked = Diagnostic(
         "implicit_steps",
         len(table) if kind in _WHAT_OPENS_A_STEP else 0,
@@ -222,7 +223,7 @@ def _marker_table(
     table = times.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
     first = events.iloc[roots].groupby(group[roots]).first()
     number = first.get("step_number", pd.Series(index=first.index, dtype="Int64"))
-    name = first["name"].astype("str")
+    name = first["name"].astype(TEXT)
     if kind == MarkerKind.EXPLICIT_HOST:
-        name = (name + " " + number.astype("str")).where(number.notna(), name)
+        name = (name + " " + number.astype(TEXT)).where(number.notna(), name)
     return table.assign(name=name, number=number).sort_values(["start_ns", "end_ns"])

@@ -16,6 +16,7 @@ from stepscope.model.vocabulary import Role
 from stepscope.spans.nesting import stack
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import PluginError
+from stepscope.support.pandas_versions import TEXT
 
 # A name, or a name and a key. Two labels are the same only if both agree.
 Label = str | tuple[str, Hashable]
@@ -115,7 +116,7 @@ class PathTree:
     @property
     def names(self) -> "pd.Series":
         names = [label if isinstance(label, str) else label[0] for _, label in self._nodes]
-        return pd.Series(names, dtype="str").astype("category")
+        return pd.Series(names, dtype=TEXT).astype("category")
 
 
 def stacked_events(

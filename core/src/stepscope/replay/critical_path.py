@@ -25,9 +25,10 @@ from stepscope.replay.scenario import (
     replay_job,
     scaled_rank,
 )
+from stepscope.support.pandas_versions import TEXT
 
 _LABELS = ["on_rank", "category", "name", "operator", "is_work"]
-_TEXTS = dict.fromkeys(["category", "name", "operator"], "str")
+_TEXTS = dict.fromkeys(["category", "name", "operator"], TEXT)
 _VIEWS = {
     "name": ["on_rank", "category", "name"],
     "category": ["category"],
@@ -50,11 +51,11 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Re
         return Result(_chain(replayed, traced(job, replayed, scale, ranks, None)), caveats)
     pieces = traced(job, replayed, scale, ranks, ["step"] if by == "step" else [])
     whole = ["rank", "step"] if by == "step" else ["rank"]
-    pieces["share"] = pieces["time_ns"] / pieces.groupby(whole)["time_ns"].transform("sum")
+    pieces["whole_ns"] = pieces.groupby(whole)["time_ns"].transform("sum")
     pieces = pieces[pieces["is_work"]] if by == "kernel" else pieces
-    table = pieces.groupby(["rank", *_VIEWS[by]], dropna=False, as_index=False)[
-        ["time_ns", "share"]
-    ].sum()
+    groups = pieces.groupby(["rank", *_VIEWS[by]], dropna=False, as_index=False)
+    table = groups.agg({"time_ns": "sum", "whole_ns": "first"})
+    table["share"] = table["time_ns"] / table.pop("whole_ns")
     order = [*whole, "time_ns"]
     table = table.sort_values(order, ascending=[one != "time_ns" for one in order], kind="stable")
     return Result(finished(table), caveats)
@@ -93,7 +94,9 @@ def _unfolded(
     table["time_ns"] = pieces["to_ns"] - pieces["from_ns"]
     if keys is None:
         return table.assign(back_ns=pieces["to_ns"])
-    return table.groupby(["rank", *keys, *_LABELS], dropna=False, as_index=False)[["time_ns"]].sum()
+    return table.groupby(["rank", *keys, *_LABELS], dropna=False, as_index=False, observed=True)[
+        ["time_ns"]
+    ].sum()
 
 
 def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
@@ -119,7 +122,7 @@ def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
 
 def names_on(chain: pd.DataFrame) -> "pd.Series[str]":
     """Return the name of each piece of a chain, prefixed with its rank if that is another."""
-    elsewhere = "rank " + chain["on_rank"].astype("str") + ": "
+    elsewhere = "rank " + chain["on_rank"].astype(TEXT) + ": "
     prefix = elsewhere.where(chain["on_rank"] != chain["rank"], "")
     return prefix + chain["name"].fillna(chain["category"])
 

@@ -21,6 +21,7 @@ from stepscope.replay.scenario import Replayed
 from stepscope.replay.skeleton import contraction_of
 from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Spans
+from stepscope.support.pandas_versions import TEXT
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 
@@ -203,10 +204,10 @@ def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     row[waits & ~is_stall] = NO_LINK
 
     innermost = nearest(parent, has_role(events, *OPERATOR_ROLES))
-    operator = pd.Series(texts_of(events, "name", follow(innermost, row))).astype("str")
+    operator = pd.Series(texts_of(events, "name", follow(innermost, row))).astype(TEXT)
     if (launched := holds_at(nodes.start >= nodes.on_host, row)).any():
         of_work = call_tree(trace).work_with_operators()["operator"]
-        operator[launched] = of_work.loc[row[launched]].astype("str").to_numpy()
+        operator[launched] = of_work.loc[row[launched]].astype(TEXT).to_numpy()
     return pd.DataFrame(
         {
             "category": texts_at(category, _CATEGORIES),

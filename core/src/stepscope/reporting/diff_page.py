@@ -14,6 +14,7 @@ from stepscope.reporting.charts.steps import diff_charts
 from stepscope.reporting.document import document
 from stepscope.reporting.report_page import part_of, title_of
 from stepscope.reporting.sections import diagnostics
+from stepscope.support.pandas_versions import TEXT
 
 _COLUMNS = [
     *("name", "change_ns", "change_share", "base_ns", "new_ns", "margin_ns", "status", "remark"),
@@ -88,7 +89,7 @@ def _table(diff: Diff, kind: str) -> Iterator[Block]:
     rows = diff.table[diff.table["kind"] == kind]
     if len(rows):
         remarks = [note_on(row) or None for row in rows.to_dict("records")]
-        rows = rows.assign(remark=pd.Series(remarks, rows.index, "str"))
+        rows = rows.assign(remark=pd.Series(remarks, rows.index, TEXT))
         yield grid(
             f"{kind}-table", TITLES[kind], rows[_COLUMNS], labels=_LABELS, filters=kind != CATEGORY
         )

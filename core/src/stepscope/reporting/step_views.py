@@ -19,6 +19,7 @@ from stepscope.replay.critical_path import TIMELINE, critical_path, names_on
 from stepscope.replay.scenario import scaled_rank
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.markup import bytes_in_page, whole_name
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import counted
 
 _MEDIAN, _SLOWEST = "median", "slowest"
@@ -205,7 +206,7 @@ def _on_tracks(
     path = chain[["start_ns", "category"]].assign(
         name=names_on(chain), end_ns=chain["start_ns"] + chain["duration_ns"], track=_ON_THE_PATH
     )
-    texts = dict.fromkeys(["name", "category"], "str")
+    texts = dict.fromkeys(["name", "category"], TEXT)
     found = pd.concat([path.astype(texts), recorded.astype(texts)], ignore_index=True)
     return found.fillna({"name": ""}), _tracks(trace)
 
@@ -270,5 +271,5 @@ def _blocks(events: pd.DataFrame, span_ns: int) -> pd.DataFrame:
     )
     times = events.groupby([*keys, "category"], as_index=False)[["time_ns"]].sum()
     blocks["category"] = times.sort_values("time_ns").groupby(keys)["category"].last()
-    names = pd.Series([counted(one, "merged event") for one in blocks["merged"]], dtype="str")
+    names = pd.Series([counted(one, "merged event") for one in blocks["merged"]], dtype=TEXT)
     return blocks.reset_index().drop(columns="block").assign(name=names)

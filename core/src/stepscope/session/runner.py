@@ -22,6 +22,7 @@ from stepscope.model.trace import Trace
 from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection, request_for
 from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.pandas_versions import with_text_inferred
 from stepscope.support.processes import aside, can_fork
 
 Value = TypeVar("Value")
@@ -281,7 +282,7 @@ class _Reducer:
         combine = task.request.analysis.combine
         table = _as_table(_unless_failed(self._values[task]))
         table = table[table["rank"] == rank] if rank is not None and "rank" in table else table
-        return (combine(table) if combine else table).reset_index(drop=True)
+        return with_text_inferred((combine(table) if combine else table).reset_index(drop=True))
 
     def _revisit(self, functions: Mapping[int, Callable[[Trace], Any]]) -> dict[int, Any]:
         results, unreadable = self.session.apply(functions)

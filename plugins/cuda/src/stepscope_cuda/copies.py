@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import pandas as pd
 
-from stepscope import RawTrace
+from stepscope import TEXT, RawTrace
 
 _UNNAMED = "Memcpy"
 _HOST_MEMORY = ("pageable", "pinned")
@@ -18,7 +18,7 @@ def with_copies_named(raw: RawTrace) -> RawTrace:
     if _UNNAMED not in events["name"].cat.categories:
         return raw
     rows = events.index[(events["name"] == _UNNAMED) & (events["category"] == "gpu_memcpy")]
-    names = pd.Index([_name(args) for args in raw.args_of(rows)], dtype="str")
+    names = pd.Index([_name(args) for args in raw.args_of(rows)], dtype=TEXT)
     column = events["name"].cat.set_categories(events["name"].cat.categories.union(names.unique()))
     column.loc[rows] = names.to_numpy()
     return attrs.evolve(raw, events=events.assign(name=column))

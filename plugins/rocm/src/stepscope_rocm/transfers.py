@@ -3,7 +3,7 @@
 import attrs
 import pandas as pd
 
-from stepscope import RawTrace
+from stepscope import TEXT, RawTrace
 from stepscope_rocm.calls import CALL_CATEGORIES
 
 _CATEGORY_OF_BLIT = {"__amd_rocclr_copy": "gpu_memcpy", "__amd_rocclr_fill": "gpu_memset"}
@@ -18,14 +18,14 @@ def with_transfers_described(raw: RawTrace) -> RawTrace:
     category, is_blit = events["category"], pd.Series(False, events.index)
     for prefix, wanted in _CATEGORY_OF_BLIT.items():
         rows = (category == "kernel") & events["name"].isin(names[names.str.startswith(prefix)])
-        category = _with_texts(category, pd.Series(wanted, rows.index[rows], "str"))
+        category = _with_texts(category, pd.Series(wanted, rows.index[rows], TEXT))
         is_blit |= rows
 
     is_copy = category == "gpu_memcpy"
     asked = _call_args(raw, events[is_copy & (is_blit | events["bytes"].isna())])
-    size = pd.to_numeric(asked["size"].where(asked["size"].str.fullmatch(r"\d{1,15}")))
-    direction = asked["kind"].map(_DIRECTIONS)[is_blit].dropna().astype("str")
-    directed = events["name"][direction.index].astype("str") + direction
+    size = pd.to_numeric(asked["size"].where(asked["size"].str.fullmatch(r"\d{1,15}", na=False)))
+    direction = asked["kind"].map(_DIRECTIONS)[is_blit].dropna().astype(TEXT)
+    directed = events["name"][direction.index].astype(TEXT) + direction
     events = events.assign(
         category=category,
         name=_with_texts(events["name"], directed),
@@ -42,7 +42,7 @@ def _call_args(raw: RawTrace, copies: pd.DataFrame) -> pd.DataFrame:
     calls = calls[calls.isin(wanted)].drop_duplicates(keep=False)
     found = [(str(args.get("size")), str(args.get("kind"))) for args in raw.args_of(calls.index)]
     copy_rows = pd.Series(wanted.index, wanted.array).loc[calls.to_numpy("int64")].to_numpy()
-    return pd.DataFrame(found, copy_rows, ["size", "kind"], dtype="str")
+    return pd.DataFrame(found, copy_rows, ["size", "kind"], dtype=TEXT)
 
 
 def _with_texts(column: "pd.Series", texts: "pd.Series[str]") -> "pd.Series":

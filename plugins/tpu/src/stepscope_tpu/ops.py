@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope import RawTrace
+from stepscope import TEXT, RawTrace
 from stepscope_tpu import rules
 
 _ENQUEUE = r"DoEnqueue(Continuation)?Program"
@@ -26,10 +26,11 @@ def with_ops_described(raw: RawTrace) -> RawTrace:
     module_of_op = _module_rows(events[is_op], modules, plane)
     launches = _launch_rows(raw, modules[modules.index.isin(module_of_op)])
     of_module = module_of_op.reindex(events.index)
+    of_ops = _op_categories(events[is_op]).astype(TEXT)
     events = events.assign(
         category=_overwritten(
             events["category"],
-            pd.concat([_op_categories(events[is_op]), pd.Series(rules.LAUNCH, launches.unique())]),
+            pd.concat([of_ops, pd.Series(rules.LAUNCH, launches.unique(), TEXT)]),
         ),
         xla_op=_overwritten(events["xla_op"], events.loc[is_op, "name"]),
         xla_module=_overwritten(events["xla_module"], module_of_op.map(modules["name"])),
@@ -53,7 +54,7 @@ def _op_categories(ops: pd.DataFrame) -> "pd.Series":
     columns = ["name", "xla_category", "long_name"]
     kinds = ops[columns].drop_duplicates().astype(object).fillna("")
     categories = pd.Categorical([rules.OP + _kind(*row) for row in kinds.to_numpy()])
-    kind = ops.groupby(columns, sort=False, dropna=False).ngroup()
+    kind = ops.groupby(columns, sort=False, dropna=False, observed=True).ngroup()
     return pd.Series(categories.take(kind.to_numpy()), ops.index)
 
 
@@ -113,7 +114,7 @@ def _with_roots(events: pd.DataFrame, plane: "pd.Series[int]") -> pd.DataFrame:
     if marks.empty:
         marks = events[events["category"].isin(rules.MODULE_LINES)]
     marks = marks.sort_values("start_ns")
-    name = marks["name"].astype("str")
+    name = marks["name"].astype(TEXT)
     repeat = marks.groupby([plane[marks.index], name]).cumcount()
     # Negative, so as to differ from the ids of a file that is already grouped.
     key = (-1 - marks.groupby([name, repeat]).ngroup()).astype("Int64")

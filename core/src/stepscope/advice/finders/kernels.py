@@ -33,7 +33,7 @@ def wide_precision(subject: Subject) -> Proposal | None:
         return None
     specs = specs_of(trace, "", subject.scope.hooks)
     kinds = events.loc[is_wide, ["name", "precision", "device"]]
-    groups = kinds.groupby(list(kinds), dropna=False, sort=False)
+    groups = kinds.groupby(list(kinds), dropna=False, sort=False, observed=True)
     with blaming(trace.vendor, "uses_tensor_cores"):
         ratios = [
             _ratio(specs.get(device), Precision.TF32 if trace.uses_tensor_cores(name) else wide)

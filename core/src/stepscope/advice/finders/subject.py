@@ -117,7 +117,7 @@ class Subject:
                 "time_ns": self.spans.end[rows] - self.spans.start[rows],
             }
         )
-        groups = table.groupby(["name", "operator"], dropna=False)["time_ns"]
+        groups = table.groupby(["name", "operator"], dropna=False, observed=True)["time_ns"]
         worst = np.lexsort((table["time_ns"], groups.transform("sum")))[-1]
         row, launch = rows[worst], ints(self.events, "launch")[rows[worst]]
         (source,) = sources_of(self.trace, np.array([row if launch == NO_LINK else launch]))

@@ -166,7 +166,7 @@ def _of_unmatched(calls: pd.DataFrame, ranks: Sequence[int]) -> Iterator[Diagnos
         )
     elif len(unmatched):
         most = unmatched[["rank", "name"]].value_counts().reset_index().iloc[0]
-        no_peer = unmatched["messages"].str.contains("?", regex=False).any()
+        no_peer = unmatched["messages"].str.contains("?", na=False, regex=False).any()
         advice = " Messages name their peers with record_shapes=True." if no_peer else ""
         yield Diagnostic(
             "unmatched_collectives",

@@ -47,17 +47,18 @@ from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import COLLECTIVE_ROLES, WORK_ROLES, EventType, Role
 from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import encodable
 
 _DESCRIBED = {
-    "name": "str",
+    "name": TEXT,
     "bytes": "Int64",
-    "group": "str",
+    "group": TEXT,
     "group_size": "Int64",
-    "group_key": "str",
+    "group_key": TEXT,
     "sequence": "Int64",
     "signature": "Int64",
-    "messages": "str",
+    "messages": TEXT,
 }
 _ANY_HOST = (None, "", "localhost")
 
@@ -99,7 +100,7 @@ def collective_calls(trace: Trace) -> pd.DataFrame:
         paused_ns=calls["paused_ns"],
         complete=step.isin(steps["step"][complete(trace)]).astype(bool),
         step_start_ns=step.map(_step_starts(trace)).fillna(calls["start_ns"]).astype("int64"),
-        clock=pd.Series(_clock_of(trace), calls.index, "str"),
+        clock=pd.Series(_clock_of(trace), calls.index, TEXT),
         has_lost=has_lost_steps(trace.diagnostics),
         base_ns=np.int64(trace.base_time_ns),
         world=np.int64(world_size(trace) or 0),

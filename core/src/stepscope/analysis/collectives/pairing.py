@@ -10,6 +10,7 @@ from stepscope.analysis.collectives.facts import END_MARGIN_NS, SYNCHRONISING
 from stepscope.analysis.collectives.offsets import against_anchors, clock_leaders, since_first_base
 from stepscope.model.columns import ints
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import TEXT
 
 _SEVERAL_PEERS = re.compile(r"\d+(?:\|\d+)+")
 _KINDS = ["kind", "reference"]
@@ -48,7 +49,7 @@ def with_kinds(calls: pd.DataFrame) -> pd.DataFrame:
 def _with_peers(calls: pd.DataFrame) -> "pd.Series[str]":
     """Return the calls' `messages` with each end settled to one rank, or to `?` if unknown."""
     messages = _with_likely_peers(calls)
-    unknown = messages.str.contains("?", regex=False)
+    unknown = messages.str.contains("?", na=False, regex=False)
     ranks = calls["rank"][unknown].unique()
     # If only two ranks of a whole job have unknown peers, they are each other's peers.
     if len(ranks) != 2 or calls["rank"].nunique() < calls["world"].max():
@@ -58,7 +59,7 @@ def _with_peers(calls: pd.DataFrame) -> "pd.Series[str]":
         ",".join(sorted(text.replace("?", str(peer)).split(",")))
         for text, peer in zip(messages[unknown], peers, strict=True)
     ]
-    return messages.mask(unknown, pd.Series(filled, peers.index, "str"))
+    return messages.mask(unknown, pd.Series(filled, peers.index, TEXT))
 
 
 def _with_likely_peers(calls: pd.DataFrame) -> "pd.Series[str]":
@@ -75,7 +76,7 @@ def _with_likely_peers(calls: pd.DataFrame) -> "pd.Series[str]":
         return agreed[0] if len(agreed) == 1 else _SEVERAL_PEERS.sub("?", message)
 
     texts = {text: ",".join(sorted(map(settled, text.split(",")))) for text in distinct["messages"]}
-    return calls["messages"].map(texts).astype("str")
+    return calls["messages"].map(texts).astype(TEXT)
 
 
 def _readings(message: str) -> list[str]:

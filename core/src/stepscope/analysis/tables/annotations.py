@@ -40,7 +40,11 @@ def annotations(trace: Trace, scope: Scope) -> pd.DataFrame:
         device_total_ns=subtree_sums(parent, own_ns) * counts,
         device_self_ns=own_ns,
     )
-    table = found[selected | (found["device_total_ns"] > 0)].groupby("name", as_index=False).sum()
+    table = (
+        found[selected | (found["device_total_ns"] > 0)]
+        .groupby("name", as_index=False, observed=True)
+        .sum()
+    )
     return finished(with_device_times(table, ["device_total_ns", "device_self_ns"], trace))
 
 

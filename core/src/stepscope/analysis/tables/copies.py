@@ -28,7 +28,7 @@ def copies(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
         sized_ns=found["duration_ns"].where(found["bytes"].notna(), 0),
     )
     keys = ["device", "direction", "host_memory", *(["operator"] if by == "operator" else [])]
-    groups = found.groupby(keys, dropna=False)
+    groups = found.groupby(keys, dropna=False, observed=True)
     size = groups["bytes"].sum(min_count=1)
     sized_ns = groups["sized_ns"].sum()
     table = {

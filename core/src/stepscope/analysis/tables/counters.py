@@ -9,6 +9,7 @@ from stepscope.model.columns import has_role
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
+from stepscope.support.pandas_versions import TEXT
 
 _BATCH = 50_000
 
@@ -26,14 +27,14 @@ def counters(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 
 def _samples(trace: Trace, names: "pd.Series[str]") -> pd.DataFrame:
-    args = pd.DataFrame(trace.args(names.index), index=names.astype("str"), dtype=object)
+    args = pd.DataFrame(trace.args(names.index), index=names.astype(TEXT), dtype=object)
     args = args.loc[:, [not trace.terms.search(Term.NO_COUNTER, key) for key in args.columns]]
     name = np.repeat(args.index.to_numpy(), len(args.columns))
     counter = np.tile(args.columns.to_numpy(), len(args))
     value = pd.to_numeric(pd.Series(args.to_numpy().ravel()), errors="coerce").astype("float64")
     # A counter with a track of its own has one value with no key, so the event's name is used.
     texts = {"name": name, "counter": np.where(counter == "", name, counter)}
-    return pd.DataFrame(texts, dtype="str").assign(value=value)[np.isfinite(value)]
+    return pd.DataFrame(texts, dtype=TEXT).assign(value=value)[np.isfinite(value)]
 
 
 COUNTERS = Analysis(

@@ -7,11 +7,12 @@ from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, has_role, on_device, spans_of, weights
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, EventType
+from stepscope.support.pandas_versions import TEXT
 
 _COLUMNS = {
     "device": "int64",
-    "vendor": "str",
-    "name": "str",
+    "vendor": TEXT,
+    "name": TEXT,
     "events": "int64",
     "busy_ns": "int64",
     "communication_ns": "int64",

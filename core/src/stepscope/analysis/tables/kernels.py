@@ -18,11 +18,12 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.spans.nesting import follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import TEXT
 
 _DETAIL = re.compile(r"(\w+):([\d.,]+)")
 _SHAPE_COLUMNS = {
-    "grid": "str",
-    "block": "str",
+    "grid": TEXT,
+    "block": TEXT,
     "registers": "Int64",
     "shared_memory_bytes": "Int64",
     "occupancy": "float64",
@@ -109,8 +110,8 @@ def _value_numbers(values: pd.DataFrame) -> Ints:
 
 def _operators(found: pd.DataFrame) -> pd.DataFrame:
     main = _by_time(found, ["operator"]).groupby("kernel").head(_OPERATORS_LISTED)
-    listed = main.astype({"operator": "str"}).groupby("kernel")["operator"].agg(", ".join)
-    return listed.astype("str").to_frame("operators")
+    listed = main.astype({"operator": TEXT}).groupby("kernel")["operator"].agg(", ".join)
+    return listed.astype(TEXT).to_frame("operators")
 
 
 def _spread(found: pd.DataFrame) -> pd.DataFrame:
@@ -132,7 +133,7 @@ def _launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
     """Return each kernel's launch shape, from the reader's columns, its args or its launch's."""
     table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
     for column in kernels.columns.intersection(["grid", "block"]):
-        table[column] = kernels[column].astype("str").fillna(table[column])
+        table[column] = kernels[column].astype(TEXT).fillna(table[column])
     lacking = table.index[table["grid"].isna()]
     calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
     return table.fillna(_recorded(trace, calls).set_axis(lacking))
@@ -144,7 +145,7 @@ def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
     shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
     table = pd.DataFrame(shapes, columns=list(_SHAPE_COLUMNS))
     for column, dtype in _SHAPE_COLUMNS.items():
-        if dtype != "str":
+        if dtype != TEXT:
             number = pd.to_numeric(table[column], errors="coerce").astype("float64")
             table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
     return (
@@ -187,7 +188,7 @@ def _by_family(found: pd.DataFrame) -> pd.DataFrame:
     found = found.assign(
         known_ns=known_ns, tensor_ns=known_ns * found["tensor_cores"].fillna(False)
     )
-    groups = found.groupby("family", dropna=False)
+    groups = found.groupby("family", dropna=False, observed=True)
     sums = groups[["calls", "duration_ns", "known_ns", "tensor_ns"]].sum().astype("int64")
     table = {
         "kernels": groups["kernel"].nunique(),

@@ -44,7 +44,7 @@ def launches(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
 
 
 def _by_name(table: pd.DataFrame) -> pd.DataFrame:
-    groups = table.groupby(["name", "call"], dropna=False)
+    groups = table.groupby(["name", "call"], dropna=False, observed=True)
     found = pd.DataFrame(
         {
             "events": groups.size(),

@@ -16,6 +16,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, enclosing_among
 from stepscope.spans.sets import NO_LINK, Mask, Spans
+from stepscope.support.pandas_versions import TEXT
 
 _POOL = ["device", "allocator"]
 _NUMBERS = ["bytes", "allocated_bytes", "reserved_bytes", "address", "order"]
@@ -62,7 +63,7 @@ def _allocations_of(trace: Trace) -> pd.DataFrame:
     fields = [*_NUMBERS, *_PLACE, "op"]
     row, values = terms.distinct(Term.MEMORY_ARGS, trace.arg_store, ints(found, "record"), fields)
     numbers = {column: integers_in(values, [column]) for column in _NUMBERS}
-    described = _pools(values[_PLACE], terms).assign(**numbers, op=values["op"].astype("str"))
+    described = _pools(values[_PLACE], terms).assign(**numbers, op=values["op"].astype(TEXT))
     table = found.join(described.iloc[row].reset_index(drop=True)).dropna(subset="allocator")
     table = table.sort_values([*_POOL, "start_ns", "order", "row"], ignore_index=True)
 
@@ -80,9 +81,9 @@ def _allocations_of(trace: Trace) -> pd.DataFrame:
 
 
 def _pools(places: pd.DataFrame, terms: Terms) -> pd.DataFrame:
-    place = places.astype("str").groupby(_PLACE, dropna=False, sort=False).ngroup()
+    place = places.astype(TEXT).groupby(_PLACE, dropna=False, sort=False).ngroup()
     pools = [_pool(terms, *one) for one in places[~place.duplicated()].to_numpy()]
-    dtypes = {"device": "Int64", "allocator": "str"}
+    dtypes = {"device": "Int64", "allocator": TEXT}
     table = pd.DataFrame(pools, columns=_POOL, dtype=object).astype(dtypes)
     return table.iloc[place.to_numpy(np.int64)].reset_index(drop=True)
 
@@ -113,7 +114,7 @@ def _operators(trace: Trace, found: pd.DataFrame) -> "pd.Series[str]":
     does_more = is_operator & ~trace.terms.rows(events, Term.ONLY_ALLOCATES)
     outer = climb(ints(events, "parent"), does_more, inner)
     names = pd.Series(texts_of(events, "name", np.where(outer == NO_LINK, inner, outer)))
-    return names.astype("str").fillna(found["op"])
+    return names.astype(TEXT).fillna(found["op"])
 
 
 def _with_resting_pools(found: pd.DataFrame, selected: Mask, steps: pd.DataFrame) -> pd.DataFrame:
@@ -161,7 +162,7 @@ def _blocks(trace: Trace, alive: pd.DataFrame, peaks: pd.DataFrame) -> pd.DataFr
     blocks = alive.assign(source=sources_of(trace, ints(alive, "row")).array)
     blocks = blocks[[*_POOL, "operator", "bytes", "step", "start_ns", "source", "relative"]]
     table = pd.concat([blocks.astype({"start_ns": "Int64"}), rest[rest["bytes"] > 0]])
-    return largest_first("bytes")(table.astype({"operator": "str"}))
+    return largest_first("bytes")(table.astype({"operator": TEXT}))
 
 
 def _by_operator(found: pd.DataFrame, selected: Mask) -> pd.DataFrame:

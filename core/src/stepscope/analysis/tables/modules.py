@@ -27,6 +27,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import depths, follow, paths, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import TEXT
 
 PASSES = ("forward", "backward", "recomputation")
 _Path = tuple[str, ...]
@@ -74,8 +75,8 @@ def modules(trace: Trace, scope: Scope) -> pd.DataFrame:
 
     table = pd.DataFrame(
         {
-            "name": pd.Series([path[-1] for path in paths], dtype="str"),
-            "path": pd.Series(list(map("/".join, paths)), dtype="str"),
+            "name": pd.Series([path[-1] for path in paths], dtype=TEXT),
+            "path": pd.Series(list(map("/".join, paths)), dtype=TEXT),
             "depth": np.array([len(path) - 1 for path in paths], np.int64),
             "calls": pd.array(sum_by(row, credit.calls * selected, len(paths)), "Int64"),
             "device_self_ns": sum_by(row, own_ns["device"], len(paths)),

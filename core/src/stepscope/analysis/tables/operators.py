@@ -12,6 +12,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import TEXT
 
 UNATTRIBUTED = "(unattributed)"
 PIES = ("device_total", "device_self", "host_total", "host_self")
@@ -92,7 +93,7 @@ def _distinct(keys: "dict[str, pd.Series]", nodes: Ints) -> tuple[Ints, pd.DataF
     example = np.empty(len(distinct), np.int64)
     example[row] = nodes
     table = pd.DataFrame({key: values.array.take(example) for key, values in keys.items()})
-    return row.astype(np.int32), table.astype("str")
+    return row.astype(np.int32), table.astype(TEXT)
 
 
 def _largest_first(table: pd.DataFrame) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from stepscope.hooks.manager import Hooks
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.spans.sets import Ints
+from stepscope.support.pandas_versions import TEXT
 
 _KEYS = ["name", "input_shapes", "input_types", "precision", "device"]
 _SUMS = ["time_ns", "flops", "bytes"]
@@ -38,7 +39,7 @@ def roofline_of(
     """Return the roofline table of these `rated_calls`, and the row that each call counts in."""
     # Calls with an unknown time, FLOPs or bytes get rows of their own, so that no sum is partial.
     unknown = [calls[column].isna().rename(f"no_{column}") for column in _SUMS]
-    groups = calls.groupby([*_KEYS, "is_matrix", "shortcut", *unknown], dropna=False)
+    groups = calls.groupby([*_KEYS, "is_matrix", "shortcut", *unknown], dropna=False, observed=True)
     table = groups[_SUMS].sum(min_count=1)
     table.insert(0, "calls", groups["weight"].sum().astype("int64"))
     table = finished(table.reset_index())
@@ -86,14 +87,14 @@ def _rated(table: pd.DataFrame, specs: list[DeviceSpec | None]) -> pd.DataFrame:
             "bound": _first_that_holds(bounds),
             "roof_share": share,
             "note": _first_that_holds(notes),
-            "device_spec": pd.Series([one and one.name for one in specs], dtype="str"),
+            "device_spec": pd.Series([one and one.name for one in specs], dtype=TEXT),
         }
     )
 
 
 def _first_that_holds(tests: Mapping[str, npt.ArrayLike]) -> "pd.Series[str]":
     first = np.select([np.asarray(test, bool) for test in tests.values()], list(tests), "")
-    return pd.Series(first, dtype="str").replace("", None)
+    return pd.Series(first, dtype=TEXT).replace("", None)
 
 
 def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:

@@ -13,13 +13,14 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Family, Role
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import TEXT
 
 _SEPARATOR = " -> "
 _LONGEST = 8
 _CANDIDATES = 400
 _COLUMNS = {
-    "kernels": "str",
-    "operators": "str",
+    "kernels": TEXT,
+    "operators": TEXT,
     "length": "int64",
     "count": "int64",
     "total_ns": "int64",
@@ -45,7 +46,7 @@ def sequences(trace: Trace, scope: Scope) -> pd.DataFrame:
             taken[runs] = True
             first = work.iloc[runs[0]]
             has_operators = first["operator"].notna().any()
-            operators = _SEPARATOR.join(first["operator"].astype("str").fillna("?"))
+            operators = _SEPARATOR.join(first["operator"].astype(TEXT).fillna("?"))
             names = _SEPARATOR.join(first["name"]), operators if has_operators else None
             times = time_ns[runs].sum(), _fusable(time_ns[runs]).sum()
             rows.append((*names, runs.shape[1], len(runs), *times))

@@ -16,6 +16,7 @@ from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import Role
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK
+from stepscope.support.pandas_versions import TEXT
 
 
 def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
@@ -24,7 +25,7 @@ def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     steps = _passes(trace, batch_of)
     steps = steps[scope.holds(steps)].reset_index(drop=True)
     batches = pd.DataFrame(list(map(batch_of, steps["name"])), columns=Batch._fields, dtype=object)
-    table = batches.astype({"phase": "str", "batch_size": "Int64", "tokens": "Int64"}).assign(
+    table = batches.astype({"phase": TEXT, "batch_size": "Int64", "tokens": "Int64"}).assign(
         start_ns=steps["start_ns"], duration_ns=steps["end_ns"] - steps["start_ns"]
     )
     if by == "step":
@@ -35,7 +36,8 @@ def serving(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
         "min_batch_size": groups["batch_size"].min(),
         "max_batch_size": groups["batch_size"].max(),
     }
-    tokens, total_ns = groups["tokens"].sum(skipna=False), groups["duration_ns"].sum()
+    tokens = groups["tokens"].sum().where(groups["tokens"].count() == groups.size())
+    total_ns = groups["duration_ns"].sum()
     found = {
         "steps": groups.size(),
         **(sizes if by == "phase" else {}),
@@ -62,7 +64,7 @@ def _passes(trace: Trace, batch_of: BatchOf) -> pd.DataFrame:
     found = events[has_role(events, Role.ANNOTATION, Role.STEP_MARKER)]
     found = found[named(found, batch_of)]
     found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK].sort_values("start_ns")
-    table = pd.DataFrame({"step": found["step"], "name": found["name"].astype("str")})
+    table = pd.DataFrame({"step": found["step"], "name": found["name"].astype(TEXT)})
     if found.empty:
         return table.assign(start_ns=0, end_ns=0)
     marks, work = spans_of(found), work_of(trace).query(f"launch != {NO_LINK}")

@@ -17,6 +17,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CALL_ROLES, Role
 from stepscope.spans.nesting import follow, paths, sum_by
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import TEXT
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>$)")
 
@@ -32,7 +33,7 @@ def stacks(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
         texts, time_ns = _on_device(joined_across_threads(tree), scope)
     else:
         texts, time_ns = _on_host(tree, trace, scope)
-    table = pd.DataFrame({"stack": pd.Series(texts, dtype="str"), "self_ns": time_ns})
+    table = pd.DataFrame({"stack": pd.Series(texts, dtype=TEXT), "self_ns": time_ns})
     return finished(table[time_ns > 0].groupby("stack", as_index=False).sum())
 
 
@@ -40,7 +41,7 @@ def _on_device(tree: CallTree, scope: Scope) -> tuple[list[str], Ints]:
     path, texts = _folded(tree, np.zeros(len(tree.nodes), np.int64), [""])
     caller = tree.around_work(tree.innermost(~has_role(tree.nodes, *CALL_ROLES)))
     work = tree.work.assign(path=follow(path, caller))[scope.holds(tree.work)]
-    sums = work.groupby(["path", "name"], as_index=False)[["duration_ns"]].sum()
+    sums = work.groupby(["path", "name"], as_index=False, observed=True)[["duration_ns"]].sum()
     texts.append("(unattributed);")
     pairs = zip(sums["path"], sums["name"], strict=True)
     folded = [texts[path] + _frame(name, tree.terms) for path, name in pairs]

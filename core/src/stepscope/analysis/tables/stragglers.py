@@ -7,7 +7,15 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from stepscope import COUNTED_STEPS, MATCHED_COLLECTIVES, Analysis, Job, MatchedCollectives, Option
+from stepscope import (
+    COUNTED_STEPS,
+    MATCHED_COLLECTIVES,
+    TEXT,
+    Analysis,
+    Job,
+    MatchedCollectives,
+    Option,
+)
 
 _Ints = npt.NDArray[np.int64]
 
@@ -51,7 +59,7 @@ def stragglers(job: Job, by: str) -> pd.DataFrame:
     table[counts] = table[counts].fillna(0).astype("int64")
     mean_delay_ns = (table["delay_caused_ns"] / table["steps"])[table["is_straggler"].fillna(False)]
     table = table.join(_differences(compared, steps, operators, mean_delay_ns)).reset_index()
-    reason = pd.Series(_reason(matched, compared) or _NOTHING_MATCHED, table.index, "str")
+    reason = pd.Series(_reason(matched, compared) or _NOTHING_MATCHED, table.index, TEXT)
     table["reason"] = reason.where(table["is_straggler"].isna())
     return table.sort_values("delay_caused_ns", ascending=False, kind="stable")
 
@@ -196,9 +204,7 @@ def _differences(
             excess = _excess(steps, operators, _SELF_TIME[part], rank)
             if len(excess) and excess.max() >= _EXPLAINS_A_PART * extra_ns:
                 names[rank] = excess.idxmax()
-    return table.assign(
-        cause=pd.Series(causes, dtype="str"), operator=pd.Series(names, dtype="str")
-    )
+    return table.assign(cause=pd.Series(causes, dtype=TEXT), operator=pd.Series(names, dtype=TEXT))
 
 
 def _above_others(means: pd.DataFrame) -> pd.DataFrame:

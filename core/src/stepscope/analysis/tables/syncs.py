@@ -46,7 +46,7 @@ def syncs(trace: Trace, scope: Scope) -> pd.DataFrame:
         source=sources_of(trace, ints(calls, "row")),
         time_ns=tree.host_ns[found],
     )
-    table = calls.groupby(_KEYS, dropna=False, as_index=False).agg(
+    table = calls.groupby(_KEYS, dropna=False, as_index=False, observed=True).agg(
         calls=("weight", "sum"), total_ns=("time_ns", "sum"), max_ns=("time_ns", "max")
     )
     return finished(table.astype({"calls": "int64"}))

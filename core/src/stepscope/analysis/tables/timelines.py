@@ -6,6 +6,7 @@ from stepscope.hooks.analysis import Analysis
 from stepscope.model.columns import has_role
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
+from stepscope.support.pandas_versions import TEXT
 
 
 def timelines(trace: Trace) -> pd.DataFrame:
@@ -18,7 +19,7 @@ def timelines(trace: Trace) -> pd.DataFrame:
             "plane": derived["line"].map({line.id: plane.name for plane, line in lines}),
             "timeline": derived["line"].map({line.id: line.name for _, line in lines}),
             "level": derived["level"].astype("int64"),
-            "name": derived["name"].astype("str"),
+            "name": derived["name"].astype(TEXT),
             "step": derived["step"],
             "start_ns": derived["start_ns"],
             "duration_ns": derived["end_ns"] - derived["start_ns"],

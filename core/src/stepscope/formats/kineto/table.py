@@ -24,6 +24,7 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.nesting import nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import TEXT
 
 _BEGIN, _END = "B", "E"
 _MERGED_AT_ONCE = 1024
@@ -142,7 +143,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
 
 
 def _per_event(text_of_site: list[str], site: Ints) -> "pd.Series":
-    code_of_site, texts = pd.factorize(pd.Index(text_of_site, dtype="str"), sort=True)
+    code_of_site, texts = pd.factorize(pd.Index(text_of_site, dtype=TEXT), sort=True)
     return categorical(code_of_site.astype(np.int32)[site], texts)
 
 

@@ -18,6 +18,7 @@ from stepscope.model.stored import COMPUTED_COLUMNS, NATIVE_COLUMNS
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.spans.sets import NO_LINK
 from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import TEXT
 
 _NOT_STATS = (*NATIVE_COLUMNS, *COMPUTED_COLUMNS, "category", "line", "step", "level")
 
@@ -59,7 +60,7 @@ def set_stat(trace: AnyTrace, rows: int | Iterable[int], name: str, value: objec
             raise StepscopeError(
                 f"the stat {name!r} must be {'text' if is_text else 'an integer'}."
             )
-        column = events[name].astype("str" if is_text else "Int64").copy()
+        column = events[name].astype(TEXT if is_text else "Int64").copy()
         column.array[chosen] = value
         events[name] = column.astype("category") if is_text else column
     return attrs.evolve(trace, events=events, args=args.extended(changed), edited=True)

@@ -165,7 +165,9 @@ def _parents(events: pd.DataFrame, tree: Ints) -> Ints:
 def _paths(events: pd.DataFrame, parent: Ints) -> tuple[Ints, Ints]:
     """Return the number of each event's path, and for each path the row of one of its events."""
     kinds = events[["line", "category"]].assign(name=codes(events, "name"))
-    kind = kinds.groupby(["line", "category", "name"], sort=False).ngroup().to_numpy()
+    kind = (
+        kinds.groupby(["line", "category", "name"], sort=False, observed=True).ngroup().to_numpy()
+    )
     node, example = paths(parent, kind)
     by_line = np.argsort(ints(events, "line")[example], kind="stable")
     return np.argsort(by_line)[node], example[by_line]

@@ -17,6 +17,7 @@ from stepscope.reporting.charts.chart import (
     label,
     names_axis,
 )
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import duration, percent, shortened, time_unit
 
 _MOST_BARS, _FEW_BARS = 200, 6
@@ -66,7 +67,7 @@ def _steps_chart(by_step: pd.DataFrame, title: str, highest_ns: float | None = N
 def _runs_of(numbers: pd.Index, most: int) -> "tuple[pd.Series[str], int]":
     """Group sorted numbers into up to `most` runs. Return each one's label, and the run length."""
     length = -(-len(numbers) // most)
-    texts = pd.Series(numbers.astype("str"), numbers)
+    texts = pd.Series(numbers.astype(TEXT), numbers)
     runs = texts.groupby(np.arange(len(numbers)) // length)
     first, last = runs.transform("first"), runs.transform("last")
     return first.where(first == last, first + " to " + last), length
@@ -113,7 +114,7 @@ def heat_map(table: pd.DataFrame, column: str, title: str, measure: str) -> Char
     values = (cells / unit_ns).round(3).to_numpy()
     grid = {
         **{"type": "heatmap", "z": np.where(np.isnan(values), None, values).tolist()},  # type: ignore[call-overload]
-        **{"x": cells.columns.astype("str").tolist(), "y": cells.index.astype("str").tolist()},
+        **{"x": cells.columns.astype(TEXT).tolist(), "y": cells.index.astype(TEXT).tolist()},
         **{"colorscale": _SCALE, "zmin": 0, "hoverongaps": False},
         **dict.fromkeys(["xgap", "ygap"], 2 if max(cells.shape) <= 64 else 0),
         "colorbar": {

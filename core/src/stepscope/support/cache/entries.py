@@ -26,6 +26,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stepscope.support.cache.folder import Key
+from stepscope.support.pandas_versions import TEXT
 
 # A file holds the parts, their sizes, and then this: the number of parts and a checksum.
 _END = struct.Struct("<QI")
@@ -192,7 +193,7 @@ def _form_of_a_table_part(value: Any) -> _Form:
         case pd.Categorical():
             return "categorical", (value.codes, value.dtype)
         case pd.arrays.ArrowStringArray():
-            texts = pa.chunked_array(pa.array(value)).combine_chunks()
+            texts = value.__arrow_array__().combine_chunks()
             batch = pa.record_batch([texts], schema=_TEXTS)
             return "texts", (memoryview(batch.serialize()), value.dtype)
         case pd.arrays.IntegerArray() | pd.arrays.FloatingArray() | pd.arrays.BooleanArray():
@@ -209,8 +210,10 @@ def _form_of_a_table_part(value: Any) -> _Form:
             return "dtype", [value.str]
         case pd.CategoricalDtype():
             return "categories", (value.categories, value.ordered)
-        case pd.StringDtype():
-            return "text dtype", (value.storage, value.na_value is pd.NA)
+        case pd.StringDtype() if value == TEXT:
+            return "text dtype", ()
+        case pd.StringDtype() if value.na_value is pd.NA:
+            return "string dtype", [value.storage]
         case pd.api.extensions.ExtensionDtype() if value.construct_array_type() in _MASKED.values():
             return "masked dtype", [np.dtype(value.type)]
         case pd.api.typing.NAType():
@@ -304,7 +307,8 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "scalar": lambda array: array[()],
     "dtype": np.dtype,
     "categories": pd.CategoricalDtype,
-    "text dtype": lambda storage, has_na: pd.StringDtype(storage, pd.NA if has_na else np.nan),
+    "text dtype": lambda: TEXT,
+    "string dtype": pd.StringDtype,
     "masked dtype": lambda dtype: _masked(np.empty(0, dtype), np.empty(0, bool)).dtype,
     "NA": lambda: pd.NA,
 }

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from stepscope import Source, TraceError
+from stepscope import TEXT, Source, TraceError
 
 _BATCH = 10_000
 _MOST_ROW_BYTES = 64 * 2**20
@@ -67,7 +67,9 @@ class Database:
                     batches.append(pa.array(rows, row))
                 except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
                     raise _wrong_type(table) from None
-        whole = pa.Table.from_struct_array(pa.chunked_array(batches or [pa.array([], row)]))
+        whole = pa.Table.from_batches(
+            map(pa.RecordBatch.from_struct_array, batches), pa.schema(row)
+        )
         frame: pd.DataFrame = whole.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
         return frame
 
@@ -79,7 +81,7 @@ class Database:
                 raise sqlite3.DataError("it has no table StringIds")
             for (text,) in self.query("SELECT value FROM StringIds WHERE id = ?", number):
                 found[number] = str(text)
-        return ids.map(found).astype("str")
+        return ids.map(found).astype(TEXT)
 
     def count(self, table: str) -> int:
         quoted = table.replace('"', '""')

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from stepscope import TEXT
 from stepscope_cuda.nsight.database import ID_SPAN, Database
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
@@ -60,14 +61,14 @@ def _kernels(database: Database) -> pd.DataFrame:
     rows["name"] = database.texts(rows["name"].fillna(rows.pop("short"))).fillna("unknown")
     rows["shared memory"] = rows.pop("static") + rows.pop("dynamic")
     for size in ("grid", "block"):
-        x, y, z = (rows.pop(f"{size}{axis}").astype("str") for axis in "XYZ")
+        x, y, z = (rows.pop(f"{size}{axis}").astype(TEXT) for axis in "XYZ")
         rows[size] = ("[" + x + ", " + y + ", " + z + "]").astype("category")
     return rows
 
 
 def _graphs(database: Database) -> pd.DataFrame:
     rows = _read(database, _GRAPHS, "kernel", graphId="graph id")
-    return rows.assign(name=WHOLE_GRAPH + rows["graph id"].fillna(0).astype("str"))
+    return rows.assign(name=WHOLE_GRAPH + rows["graph id"].fillna(0).astype(TEXT))
 
 
 def _copies(database: Database) -> pd.DataFrame:
@@ -107,4 +108,4 @@ def _syncs(database: Database, work: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _named(numbers: "pd.Series[int]", names: Sequence[str]) -> "pd.Series[str]":
-    return numbers.map(dict(enumerate(names))).astype("str").fillna("Unknown")
+    return numbers.map(dict(enumerate(names))).astype(TEXT).fillna("Unknown")

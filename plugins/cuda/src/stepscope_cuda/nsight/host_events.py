@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from stepscope import TEXT
 from stepscope_cuda.nsight.database import ID_SPAN, Database
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
@@ -45,7 +46,8 @@ def _calls(database: Database) -> pd.DataFrame:
     # The suffix is the CUDA version that brought the call, as in cudaLaunchKernel_v7000.
     name = rows["name"].str.replace(r"_v\d{4,5}$", "", regex=True)
     return rows.assign(
-        name=name, category=np.where(name.str.match(r"cu[A-Z]"), "cuda_driver", "cuda_runtime")
+        name=name,
+        category=np.where(name.str.match(r"cu[A-Z]", na=False), "cuda_driver", "cuda_runtime"),
     )
 
 
@@ -77,5 +79,5 @@ def _ranges(database: Database) -> pd.DataFrame:
 
 def _parts(texts: "pd.Series[str]") -> pd.DataFrame:
     # With Arrow's own type the matching is not a Python loop, and a missing part is empty.
-    parts = texts.astype(pd.ArrowDtype(pa.large_string())).str.extract(_TORCH_RANGE).astype("str")
+    parts = texts.astype(pd.ArrowDtype(pa.large_string())).str.extract(_TORCH_RANGE).astype(TEXT)
     return parts.mask(parts == "").assign(name=parts["name"])

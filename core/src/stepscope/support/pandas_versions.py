@@ -1,0 +1,79 @@
+"""What makes pandas 2 give the tables that pandas 3 gives.
+
+pandas' options belong to the program that embeds the library, so only the command sets one.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_VERSION = tuple(int(part) for part in pd.__version__.split(".")[:2])
+_string_dtype: Any = pd.StringDtype
+
+# The dtype of text, whose null is NaN. pandas 3 calls it "str". To pandas 2 that name means
+# Python objects, and turns a null into the text "None" or "nan".
+TEXT: Any = (
+    _string_dtype("pyarrow", np.nan) if _VERSION >= (2, 3) else _string_dtype("pyarrow_numpy")
+)
+
+
+def with_text_inferred(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with `TEXT` for each column of objects that are all text or null."""
+    if _VERSION >= (3,):
+        return table
+    texts = [
+        name
+        for name, values in table.items()
+        if values.dtype == object and pd.api.types.infer_dtype(values) == "string"
+    ]
+    return table.astype(dict.fromkeys(texts, TEXT)) if texts else table
+
+
+def concatenated(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Return the tables' rows, numbered anew. Use it where a column's dtype may differ among them.
+
+    In choosing the common dtype, pandas 2 would leave out the parts that are empty or all null.
+    """
+    tables = list(tables)
+    if _VERSION < (3,) and (common := _common_dtypes(tables)):
+        tables = [one.astype({key: common[key] for key in one if key in common}) for one in tables]
+    return pd.concat(tables, ignore_index=True)
+
+
+def _common_dtypes(tables: list[pd.DataFrame]) -> dict[Hashable, Any]:
+    """Return the common dtype of each column that has more than one."""
+    found: defaultdict[Hashable, set[Any]] = defaultdict(set)
+    for table in tables:
+        for name, dtype in table.dtypes.items():
+            found[name].add(dtype)
+    return {
+        name: pd.concat([pd.Series(dtype=dtype) for dtype in dtypes]).dtype
+        for name, dtypes in found.items()
+        if len(dtypes) > 1
+    }
+
+
+def lent(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a copy for the caller of a property, who may change it and leave `table` as it is.
+
+    Without copy-on-write that takes a full copy. The core is spared it: it asks for a trace's
+    events hundreds of times, and changes no values in place.
+    """
+    if _copies_on_write():
+        return table.copy(deep=False)
+    caller = sys._getframe(2).f_globals.get("__name__")  # noqa: SLF001
+    return table.copy(deep=not str(caller).startswith("stepscope."))
+
+
+def _copies_on_write() -> bool:
+    return _VERSION >= (3,) or pd.get_option("mode.copy_on_write") is True
+
+
+def copy_on_write() -> None:
+    """Spare pandas 2 its copies of whole tables. Call this only in a process of our own."""
+    if not _copies_on_write():
+        pd.set_option("mode.copy_on_write", True)

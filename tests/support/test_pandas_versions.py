@@ -1,0 +1,66 @@
+"""These hold on every version of pandas. Most can fail only on pandas 2: see `make lowest`."""
+
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import stepscope
+from made_up_plugins import only, plugin
+from stepscope import TEXT
+from stepscope.support.pandas_versions import concatenated
+
+
+@pytest.fixture
+def trace(file):
+    file.run("aten::mm", 0, 10, "gemm", 20, 30)
+    return file.load()
+
+
+def test_a_null_stays_null_as_text():
+    texts = pd.Series(["a", None, float("nan"), 1], dtype=object).astype(TEXT)
+
+    assert texts.fillna("null").tolist() == ["a", "null", "null", "1"]
+    assert (texts == "a").tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("part", ["events", "steps"])
+def test_writing_into_a_traces_table_leaves_the_trace_as_it_is(trace, part):
+    table = getattr(trace, part)
+    before = table.copy()
+
+    table.loc[0, "start_ns"] = 999
+    table.loc[0, "step"] = 7
+    table["end_ns"] += 1
+
+    pd.testing.assert_frame_equal(getattr(trace, part), before)
+
+
+def test_a_plugins_table_has_text_where_it_gave_strings(trace):
+    rows = {"name": ["a", None], "mixed": ["a", 1]}
+    own = stepscope.Analysis("own", "A table.", lambda trace: pd.DataFrame(rows))
+
+    table = stepscope.table("own", trace, registry=only(plugin(analyses=lambda self: [own])))
+
+    assert table.dtypes.tolist() == ["int64", TEXT, object]
+
+
+def test_a_part_with_no_values_counts_towards_the_common_dtype():
+    numbers, nulls = pd.DataFrame({"a": [0.5]}), pd.DataFrame({"a": [None]}, dtype="Int64")
+
+    assert concatenated([numbers, nulls])["a"].dtype == "Float64"
+    assert concatenated([numbers, nulls.iloc[:0]])["a"].dtype == "Float64"
+
+
+def test_the_library_sets_no_option_of_pandas(file):
+    file.run("aten::mm", 0, 10, "gemm", 20, 30)
+    program = """
+import copy, sys
+from pandas._config.config import _global_config as options
+before = copy.deepcopy(options)
+import stepscope
+stepscope.summary(stepscope.load(sys.argv[1]))
+assert options == before
+"""
+    subprocess.run([sys.executable, "-c", program, file.write()], check=True)
