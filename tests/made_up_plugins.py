@@ -3,7 +3,7 @@
 from importlib import metadata
 from types import SimpleNamespace
 
-from stepscope import Claim, Registry, hookimpl
+from stepscope import Claim, Registry, Trace, hookimpl
 
 
 def plugin(name="acme", api=1, **hooks):
@@ -29,3 +29,11 @@ def install(monkeypatch, **loaders):
         for name, load in loaders.items()
     ]
     monkeypatch.setattr(metadata, "entry_points", lambda group: entries)
+
+
+def failures(result):
+    """Return what a trace's or a table's diagnostics say of plugins that were set aside."""
+    if isinstance(result, Trace):
+        return " ".join(one.message for one in result.diagnostics if one.code == "plugin_set_aside")
+    said = result.attrs["diagnostics"]
+    return " ".join(one["message"] for one in said if one["code"] == "plugin_set_aside")

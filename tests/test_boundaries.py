@@ -11,7 +11,7 @@ from places import ROOT
 CORE = ROOT / "core" / "src" / "stepscope"
 # The invented vendor of the plugin template has a call named copyAsync.
 VENDOR_WORD = re.compile(
-    r"(?i:cuda|cupti|cudnn|cublas|cutlass|nvidia|nvtx|nsight|[nrx]ccl|oneccl|xpu|sycl|rocm|"
+    r"(?i:cuda|cupti|cudnn|cublas|cutlass|nvidia|nvtx|nsight|[nrx]ccl|oneccl|xpu|sycl|rocm|ascend(?!ing)|hccl|aclnn|"
     r"(?<![a-z])(hip|tpu|amd|intel|mtia)(?![a-z])|"
     r"corr_id|wait_on_|\.kd\b|sp3asm|binwino|cf32|cijk|per SM|achieved occ|registers per|ptop\b)|"
     r"(?<!copy)Async(?![A-Za-z])"

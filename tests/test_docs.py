@@ -70,6 +70,8 @@ def links(path):
 def test_a_command_prints_what_its_page_shows(name, command, tmp_path, monkeypatch, capsysbinary):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RECORDINGS, tmp_path / RECORDINGS.relative_to(ROOT))
+    (tmp_path / "examples").mkdir()
+    shutil.copy(ROOT / "examples" / "quilt_plugin.py", tmp_path / "examples")
     for text, file in re.findall(r"(?s)```\w+\n(# (\w+\.\w+)\n.*?)```", page(name)):
         (tmp_path / file).write_text(text, encoding="utf-8")
     runs = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks(name, "console"))
@@ -135,6 +137,11 @@ def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
         plugin.stepscope_operator_costs(stepscope.OperatorCall("acme::square", ([2, 3],))).flops
         == 6
     )
+    assert traces[0].frameworks == ("acme",)
+    assert plugin.stepscope_describe_file(tmp_path / "acme_rank_3" / "a.csv").rank == 3
+    assert plugin.stepscope_commands()[0].run(traces) == 0
+    stepscope.report(traces, tmp_path / "report.html")
+    assert "Tiles in use" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert traces[0].terms.search(stepscope.Term.QUEUED_FREE, "acmeFreeLater")
     assert plugin.stepscope_describe_batch("acme_decode_8").batch_size == 8
     assert rows(found, "code", "gain_ns", "fix") == [("few_tiles", 400, "Double the batch.")]
@@ -199,8 +206,14 @@ def test_the_example_of_an_executor_runs(tmp_path, monkeypatch, capsys):
     assert re.search(r"\n0 +1 +True ", capsys.readouterr().out)
 
 
+def test_the_plugin_guide_quotes_all_the_code_of_its_example():
+    _, *quotes = re.findall(r"(?s)```python\n(.*?)```", page("guides/plugin.md"))
+
+    assert (ROOT / "examples" / "quilt_plugin.py").read_text().endswith("\n\n".join(quotes))
+
+
 def test_the_guide_quotes_the_example_plugin_and_its_tests_pass(tmp_path):
-    *quotes, tests = re.findall(r"(?s)```python\n(.*?)```", page("guides/plugin.md"))
+    *quotes, tests = re.findall(r"(?s)```python\n(.*?)```", page("guides/vendor.md"))
     example = ROOT / "examples" / "mtia"
     (tmp_path / "test_guide.py").write_text(tests)
 

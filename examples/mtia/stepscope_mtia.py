@@ -1,4 +1,4 @@
-"""Meta's MTIA accelerators. docs/guides/plugin.md walks through this file."""
+"""Meta's MTIA accelerators. docs/guides/vendor.md walks through this file."""
 
 import attrs
 import pandas as pd

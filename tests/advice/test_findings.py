@@ -1,11 +1,14 @@
 """Each fault is planted in a simulated step that is healthy without it."""
 
+import re
+
 import pytest
 
 import stepscope
+from made_up_plugins import failures
 from places import RECORDINGS
 from simulated_machine import Job
-from stepscope import Finding, Fix, PluginError, hookimpl
+from stepscope import Finding, Fix, hookimpl
 from trace_file import rows
 
 US, MS = 1000, 1_000_000
@@ -123,6 +126,20 @@ def test_a_planted_fault_is_the_first_finding(code):
 
 def test_a_fused_optimizer_is_not_told_to_fuse():
     assert "optimizer" not in set(findings(lambda host: optimizing(host, "FusedAdam"))["code"])
+
+
+def test_the_passes_in_an_optimizers_closure_are_not_its_time():
+    def with_closure(host):
+        start = host.now
+        yield from host.operators(20, host=100, device=100, kernel=GEMM)
+        host.busy("autograd::engine::evaluate_function: MmBackward0", 2000)
+        yield from host.operators(100, host=32, device=4, name="aten::add_", kernel="add")
+        host.record("user_annotation", "Optimizer.step#Adam.step", start)
+
+    (found,) = findings(with_closure).query("code == 'optimizer'").itertuples()
+
+    assert "runs 100 kernels" in found.evidence
+    assert found.gain_ns == pytest.approx(3.8 * MS, rel=0.1)
 
 
 def test_a_long_operator_that_launches_nothing_is_not_launch_overhead():
@@ -265,8 +282,9 @@ def test_a_plugin_adds_a_finding_and_rewords_a_fix(file):
 def test_a_faulty_finding_names_its_plugin(file, answer, said):
     file.operator("aten::mm", 0, 10)
 
-    with pytest.raises(PluginError, match=f"'mine' failed.*{said}"):
-        file.table("findings", registry=plugin(answer))
+    found = file.table("findings", registry=plugin(answer))
+
+    assert re.search(f"'mine' failed.*{said}", failures(found))
 
 
 def test_a_name_in_the_evidence_stays_text(file, command):

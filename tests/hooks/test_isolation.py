@@ -1,6 +1,7 @@
 """Faulty plugins, and the flags that choose among plugins."""
 
 import pickle
+import re
 import sys
 
 import attrs
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 import stepscope
-from made_up_plugins import claiming, install, only, plugin, problems
+from made_up_plugins import claiming, failures, install, only, plugin, problems
 from stepscope import Analysis, Claim, EventField, Option, PluginError, Registry, Timeline
 from trace_file import counts
 
@@ -55,7 +56,10 @@ def test_faulty_plugins_are_set_aside_with_their_cause(launched, monkeypatch):
         ({"derive_timelines": lambda self: (1 / zero for zero in [0])}, "ZeroDivisionError"),
         ({"classify_events": lambda self, kinds: kinds.assign(role="boss")}, "unknown role 'boss'"),
         ({"read_trace": lambda self: "events"}, "RawTrace"),
-        ({"read_trace": lambda self, source: next(source.chunks) and None}, "then declined"),
+        ({"detect_framework": lambda self: 1 / 0}, "ZeroDivisionError"),
+        ({"detect_framework": lambda self: True}, "Claim"),
+        ({"terms": lambda self: 1 / 0}, "ZeroDivisionError"),
+        ({"classify_events": lambda self, kinds: kinds.assign(collective_kind="mix")}, "'mix'"),
         ({"event_fields": lambda self: [EventField("category", "kind", str)]}, "it is ours"),
         ({"event_fields": lambda self: [EventField("stream", "lane", str)]}, "disagree"),
         (
@@ -74,9 +78,79 @@ def test_faulty_plugins_are_set_aside_with_their_cause(launched, monkeypatch):
         ({"derive_timelines": lambda self: [Timeline("T", 0, LATER)]}, "no numbers"),
     ],
 )
-def test_an_error_in_a_hook_names_the_plugin(launched, hooks, message):
-    with pytest.raises(PluginError, match=f"'acme'.*{message}"):
-        launched.load(registry=only(claiming(50, **hooks)))
+def test_a_plugin_that_fails_in_a_load_is_set_aside_by_name(launched, hooks, message):
+    found = launched.load(registry=only(claiming(50, **hooks)))
+
+    assert re.search(f"'acme'.*{message}", failures(found))
+    assert stepscope.table("devices", found)["busy_ns"].tolist() == [20]
+
+
+@pytest.mark.parametrize("hook", ["findings", "device_specs", "operator_costs", "analyses"])
+def test_a_plugin_that_fails_in_a_table_leaves_that_table_whole(file, hook):
+    shapes = {"Input Dims": [[64, 64], [64, 64]], "Input type": ["float", "float"]}
+    file.annotation("enumerate(DataLoader)#next", -900, 0)
+    file.run("aten::mm", 0, 900, "sgemm", 1000, 1100, args=shapes)
+    name = "findings" if hook == "findings" else "roofline"
+
+    found = stepscope.table(name, file.load(registry=Registry([plugin(**{hook: lambda _: 1 / 0})])))
+
+    assert f"'acme' failed in stepscope_{hook}" in failures(found)
+    pd.testing.assert_frame_equal(found, file.table(name))
+    assert len(found)
+
+
+def test_a_failed_vendor_leaves_nothing_of_its_work_and_the_next_claim_wins(launched):
+    def shortened(self, raw):
+        return attrs.evolve(raw, events=raw.events.assign(end_ns=raw.events["end_ns"] - 1))
+
+    faulty = claiming(100, normalize_events=shortened, classify_events=lambda self: 1 / 0)
+
+    trace = launched.load(registry=Registry([faulty]))
+
+    assert (trace.vendor, counts(trace)["plugin_set_aside"]) == ("cuda", 1)
+    assert stepscope.table("devices", trace)["busy_ns"].tolist() == [20]
+
+
+def test_the_vendor_that_the_user_names_is_not_replaced(launched):
+    registry = Registry([claiming(10, classify_events=lambda self: 1 / 0)])
+
+    with pytest.raises(PluginError, match="'acme' failed in stepscope_classify_events"):
+        launched.load(registry=registry, vendor="acme")
+
+
+def test_no_reader_follows_one_that_has_begun_on_the_file(launched):
+    greedy = plugin(read_trace=lambda self, source: next(source.chunks) and None)
+
+    with pytest.raises(PluginError, match="then declined"):
+        launched.load(registry=only(greedy))
+
+
+def test_a_file_that_only_a_failed_reader_knew_names_that_reader(tmp_path):
+    (path := tmp_path / "own.csv").write_text("own,format")
+
+    with pytest.raises(stepscope.TraceError, match="'acme' failed in stepscope_read_trace"):
+        stepscope.load(path, registry=only(plugin(read_trace=lambda self: 1 / 0)))
+
+
+def test_a_failure_lasts_for_one_answer(launched):
+    faults = [KeyError("once")]
+
+    def flaky(self):
+        if faults:
+            raise faults.pop()
+        return Claim(100, "a test")
+
+    registry = Registry([plugin(detect_vendor=flaky)])
+
+    assert [launched.load(registry=registry).vendor for _ in range(2)] == ["cuda", "acme"]
+
+
+def test_lack_of_memory_is_no_plugins_fault(launched):
+    def hungry(self):
+        raise MemoryError
+
+    with pytest.raises(PluginError):
+        launched.load(registry=only(plugin(detect_vendor=hungry)))
 
 
 def test_plugins_lists_the_cause(command, monkeypatch):
@@ -154,7 +228,7 @@ def test_a_named_vendor_gets_past_a_plugin_that_fails_to_claim(launched):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--vendor", "nvidia"], "one of these: cuda, generic, rocm, tpu, xpu"),
+        (["--vendor", "nvidia"], "one of these: ascend, cuda, generic, rocm, tpu, xpu"),
         (
             ["--vendor", "cuda", "--disable-plugin", "cuda"],
             "'cuda' cannot be used: it was disabled",
@@ -184,8 +258,10 @@ def test_explain_shows_every_claim_and_its_reason(launched, command):
         ("cuda", 90, True),
         ("rocm", 50, False),
         ("generic", 0, False),
+        ("ascend", None, False),
         ("tpu", None, False),
         ("xpu", None, False),
+        ("stepscope.pytorch", 50, False),
     ]
     assert "cudaLaunchKernel" in rows[0]["reason"]
     assert (
@@ -202,16 +278,18 @@ def test_explain_goes_on_past_a_plugin_that_fails(launched, command, monkeypatch
 
 
 def test_a_claim_the_wrong_way_round_names_the_plugin(launched):
-    with pytest.raises(PluginError, match=r"'acme'.*strength comes first"):
-        launched.load(registry=only(plugin(detect_vendor=lambda self: Claim("it is mine", 90))))
+    found = launched.load(registry=only(plugin(detect_vendor=lambda self: Claim("it is mine", 90))))
+
+    assert re.search(r"'acme'.*strength comes first", failures(found))
 
 
 def test_an_error_in_a_subclass_of_trace_names_its_plugin(launched):
     faulty = type("Faulty", (stepscope.Trace,), {"describe_device": lambda self, device: 1 / 0})
     trace = launched.load(registry=only(claiming(50, trace_class=lambda self: faulty)))
 
-    with pytest.raises(PluginError, match="'acme' failed in describe_device"):
-        stepscope.table("devices", trace)
+    found = stepscope.table("devices", trace)
+
+    assert re.search("'acme' failed in describe_device", failures(found))
 
 
 def test_a_plugin_whose_hooks_are_all_unmarked_is_set_aside():
@@ -257,5 +335,6 @@ def test_a_plugins_table_outranks_a_built_in_one_that_is_not_reserved(
     install(monkeypatch, acme=lambda: declaring("memory"))
 
     assert command("memory", launched.write(), "--format", "json").json == [{"rank": 0, "mine": 1}]
-    with pytest.raises(PluginError, match="second 'steps' table"):
-        launched.table("steps", registry=only(declaring("steps")))
+    found = launched.table("steps", registry=only(declaring("steps")))
+
+    assert re.search("second 'steps' table", failures(found))

@@ -140,7 +140,7 @@ GOOD = "[[rule]]\nname = 'a'\nfamily = 'sort'\n"
             r"rule 2 \(name = '\(b'\).*regular expression",
         ),
         (GOOD + "[[rule]]\nname = 'b'\ntype = 140", r"rule 2 .*must be text"),
-        (GOOD + "[[rule]]\nname = 'b'\nrole = 'derived'", r"rule 2 .*unknown role"),
+        (GOOD + "[[rule]]\nname = 'b'\nrole = 'context'", r"rule 2 .*unknown role"),
         (GOOD + "[[rule]]\nname = 'b'", r"rule 2 .*says nothing"),
         (GOOD + "[[rule]]\nrole = 'kernel'", r"rule 2 .*matches everything"),
         ('[[rule]]\nname = "\\d"', r"line 2.*single quotes"),

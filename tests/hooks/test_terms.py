@@ -1,10 +1,11 @@
 import pickle
+import re
 
 import pytest
 
 import stepscope
-from made_up_plugins import plugin
-from stepscope import Batch, Family, Finding, PluginError, Registry, Term, algebra
+from made_up_plugins import failures, plugin
+from stepscope import Batch, Family, Finding, Registry, Term, algebra
 from trace_file import load_one, rows
 
 
@@ -72,8 +73,9 @@ def test_a_trace_keeps_its_words_and_an_export_gets_those_of_its_reader(freed, t
     ],
 )
 def test_unfit_words_are_the_plugins_fault(freed, terms, problem):
-    with pytest.raises(PluginError, match=f"'acme' failed in stepscope_terms: .*{problem}"):
-        freed.load(registry=with_terms(terms))
+    found = freed.load(registry=with_terms(terms))
+
+    assert re.search(f"'acme' failed in stepscope_terms: .*{problem}", failures(found))
 
 
 def test_a_plugin_reads_the_markers_of_its_own_engine(file):
@@ -102,7 +104,7 @@ def test_a_framework_words_a_fix_only_if_the_finding_has_none(file, own, shown):
 
 
 def test_every_table_works_without_the_words_of_any_framework_or_vendor(freed):
-    frameworks = ["stepscope.pytorch", "stepscope.xla", "stepscope.serving"]
+    frameworks = ["stepscope.pytorch", "stepscope.xla", "stepscope.vllm", "stepscope.sglang"]
     registry = Registry(discover=False, disable=frameworks)
     freed.step(1, 0, 200)
     freed.frame("train.py(3): main", 0, 200)

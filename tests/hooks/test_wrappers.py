@@ -1,10 +1,12 @@
 """A pluggy wrapper sees what the other plugins answered, and what it returns counts."""
 
+import re
+
 import attrs
 import pytest
 
 import stepscope
-from made_up_plugins import claiming, only, plugin
+from made_up_plugins import claiming, failures, only, plugin
 from stepscope import Claim, Cost, Family, PluginError, Rule, apply_rules, hookimpl
 
 
@@ -112,8 +114,9 @@ def giving_text(self):
 
 @pytest.mark.parametrize("faulty", [raising, forgetting_to_return, giving_text])
 def test_a_faulty_wrapper_is_named(launched, faulty):
-    with pytest.raises(PluginError, match="'outer' failed in stepscope_detect_vendor"):
-        launched.load(registry=only(wrapping(detect_vendor=faulty), claiming(70)))
+    found = launched.load(registry=only(wrapping(detect_vendor=faulty), claiming(70)))
+
+    assert re.search("'outer' failed in stepscope_detect_vendor", failures(found))
 
 
 def test_a_hook_under_another_name_is_asked_only_when_its_plugin_is(launched):
@@ -138,8 +141,9 @@ def test_a_wrapper_that_does_not_yield_once_is_named(launched):
         yield
         yield
 
-    with pytest.raises(PluginError, match="'outer' failed in stepscope_detect_vendor"):
-        launched.load(registry=only(wrapping(detect_vendor=twice), claiming(70)))
+    found = launched.load(registry=only(wrapping(detect_vendor=twice), claiming(70)))
+
+    assert re.search("'outer' failed in stepscope_detect_vendor", failures(found))
 
 
 def test_with_every_claim_dropped_the_vendor_is_generic(launched):

@@ -1,7 +1,7 @@
 import pytest
 
 from stepscope import NO_LINK, Role, table
-from trace_file import column, counts
+from trace_file import column, counts, rows
 
 
 def launch_starts(trace):
@@ -96,3 +96,19 @@ def test_a_kernel_that_no_rule_knows_takes_after_its_operator(file):
         "volta_sgemm_32x32_nn": "matmul",
     }
     assert (step.compute_16_ns, step.device_collectives_ns, step.compute_32_ns) == (10, 20, 40)
+
+
+def test_only_the_update_after_an_optimisers_closure_gets_its_family(file):
+    file.annotation("Optimizer.step#SGD.step", 0, 1000)
+    file.run("mine::forward", 10, 100, "mystery_forward", 200, 210)
+    file.operator("autograd::engine::evaluate_function: MmBackward0", 300, 400, thread=2)
+    file.run("aten::mm", 310, 390, "mystery_backward", 420, 430, thread=2)
+    file.run("aten::add_", 500, 600, "mystery_update", 620, 630)
+
+    families = dict(rows(file.table("kernels"), "name", "family"))
+
+    assert families == {
+        "mystery_forward": None,
+        "mystery_backward": "matmul",
+        "mystery_update": "optimiser",
+    }

@@ -19,7 +19,7 @@ from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import counted, duration
 
 _COLUMNS = {
-    **{"rank": "int64", "code": TEXT, "gain_ns": "int64", "gain_share": "float64"},
+    **{"rank": "int64", "code": TEXT, "gain_ns": "Int64", "gain_share": "float64"},
     **{"upper_bound": "bool", "evidence": TEXT, "fix": TEXT, "caveat": TEXT},
 }
 _NAMED = 3
@@ -50,7 +50,8 @@ class _Replay:
 def findings(job: Job) -> Result:
     """Return what would shorten the mean step by 5% or more, and any straggler, by gain.
 
-    Each fix is replayed alone, on all ranks at once. `rank` is where the evidence is from.
+    Findings with no gain come last. Each fix is replayed alone, on all ranks at once.
+    `rank` is where the evidence is from.
     """
     shares: dict[int, RankProposals] = job.by_rank
     graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
@@ -59,9 +60,10 @@ def findings(job: Job) -> Result:
     rows = [
         *_straggler_row(job, replay),
         *(row for code in codes for row in _finding_row(code, job, replay)),
+        *_remark_rows(job),
     ]
     table = pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
-    table = table[(table["gain_share"] >= LEAST_SHARE) | (table["code"] == "straggler")]
+    table = table[~(table["gain_share"] < LEAST_SHARE) | (table["code"] == "straggler")]
     blames_network = table["code"] == communication.CODE
     doubt = _why_it_may_be_waiting(job, graph) if blames_network.any() else None
     table = table[~blames_network] if doubt else table
@@ -116,6 +118,17 @@ def _finding_row(code: str, job: Job, replay: _Replay) -> Iterator[_Row]:
     gain = _gain(steps)
     own = rank if asked is None else asked
     yield own, code, *gain, candidate.upper_bound, evidence, candidate.fix, caveat or None
+
+
+def _remark_rows(job: Job) -> Iterator[_Row]:
+    """Yield each finding that has no gain once, with the evidence of the first rank to have it."""
+    seen = set()
+    for rank in job.selected_ranks:
+        for code, remark in job.by_rank[rank].remarks.items():
+            if code not in seen:
+                seen.add(code)
+                evidence = f"On rank {rank}: " * (len(job.by_rank) > 1) + remark.evidence
+                yield rank, code, None, None, False, evidence, remark.fix, None
 
 
 def _gains_only_at_first(candidate: Candidate, steps: pd.DataFrame) -> bool:

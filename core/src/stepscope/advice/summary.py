@@ -13,7 +13,7 @@ from stepscope.analysis.tables.steps import COUNTED_STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.counting import has_lost_steps, kept_by_every_rank
-from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
+from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, UNKNOWN_DEVICE_WORK
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES
 from stepscope.session.collection import Session
@@ -22,6 +22,7 @@ from stepscope.session.runner import Results, run
 from stepscope.support.wording import encodable
 
 _OUTLYING_SHARE = 0.1
+_MAY_PASS = {"unreadable_rank", PLUGIN_SET_ASIDE}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -100,8 +101,8 @@ def summarize(session: Session, selection: Selection, *, with_evidence: bool = T
     return session.remember(
         ("summary", selection, with_evidence),
         compute,
-        # Do not cache a failed read. It may work next time, as on a network file system.
-        is_final=lambda summary: not (summary.diagnostics["code"] == "unreadable_rank").any(),
+        # Do not cache a failed read or hook. It may work next time, as on a network file system.
+        is_final=lambda summary: _MAY_PASS.isdisjoint(summary.diagnostics["code"]),
     )
 
 

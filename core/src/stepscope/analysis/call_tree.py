@@ -256,7 +256,10 @@ def _from_call_stacks(trace: Trace, rows: Ints) -> "pd.Series":
     operators = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
     records = follow(ints(events, "record"), operators)
     stack, stacks = terms.distinct(Term.CALL_STACK_ARGS, trace.arg_store, records)
-    return texts_at(stack, (_innermost(str(one).split(";"), terms) for one in stacks["value"]))
+    return texts_at(
+        stack,
+        (_innermost([*map(str.strip, str(one).split(";"))], terms) for one in stacks["value"]),
+    )
 
 
 def _innermost(frames: list[str], terms: Terms) -> str | None:

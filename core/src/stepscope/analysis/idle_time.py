@@ -8,6 +8,7 @@ import pandas as pd
 
 from stepscope.model.columns import among, has_role, ints, on_device, spans_of
 from stepscope.model.host_time import computing_operators, operator_time
+from stepscope.model.links import final_launches
 from stepscope.model.names import collector_frames
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
@@ -63,7 +64,7 @@ def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
     events = trace.events
     if not trace.devices:
         return
-    spans, launch = spans_of(events), ints(events, "launch")
+    spans, launch = spans_of(events), final_launches(events)
     active = _active_so_far(trace)
     has_host = has_role(events, *TREE_ROLES).any()
     # Work that is left over from steps that were cut away still keeps the device busy.

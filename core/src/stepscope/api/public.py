@@ -9,16 +9,18 @@ from stepscope.api.results import diff, summary, table
 from stepscope.api.writing import charts, export, report
 from stepscope.formats.frames import read_table
 from stepscope.formats.kineto import read_chrome_json
-from stepscope.hooks.analysis import Analysis, Job, Option, Result, Scope
+from stepscope.hooks.analysis import Analysis, Command, Job, Option, Result, Scope
 from stepscope.hooks.declarations import (
     Claim,
     Cost,
     DeviceSpec,
     EventField,
+    FileFacts,
     Finding,
     Fix,
     Header,
     OperatorCall,
+    ReportSection,
     Sample,
     Source,
     Timeline,
@@ -43,7 +45,7 @@ from stepscope.model.step_details import (
 )
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import EventType, Family, Precision, Role
+from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precision, Role
 from stepscope.pipeline.timelines import TimelineBuilder, summarize_launches
 from stepscope.session.collection import TraceCollection
 from stepscope.spans.sets import NO_LINK, Spans
@@ -60,12 +62,15 @@ __all__ = [
     "CallTree",
     "Claim",
     "Collective",
+    "CollectiveKind",
+    "Command",
     "Cost",
     "DeviceSpec",
     "Diagnostic",
     "EventField",
     "EventType",
     "Family",
+    "FileFacts",
     "Finding",
     "Fix",
     "Header",
@@ -81,6 +86,7 @@ __all__ = [
     "RawLine",
     "RawTrace",
     "Registry",
+    "ReportSection",
     "Result",
     "Role",
     "Rule",

@@ -1,10 +1,12 @@
 """A set of plugins, with the built-ins, and the session in which a public function works."""
 
 import importlib
+import os
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from pathlib import Path
 from types import ModuleType
+from typing import TypeGuard
 
 from stepscope.builtin import generic, pytorch, serving, steps, tables, xla
 from stepscope.builtin.pytorch import costs
@@ -19,7 +21,10 @@ from stepscope.session.request import OWN_TABLES, offered
 from stepscope.support.errors import StepscopeError
 
 # Later ones are asked first, and the Kineto reader takes any JSON.
-_BUILT_INS = (generic, kineto, xplane, export, steps, serving, xla, ops, pytorch, costs, tables)
+_BUILT_INS = (
+    *(generic, kineto, xplane, export, steps),
+    *(pytorch, xla, serving.SGLANG, serving.VLLM, ops, costs, tables),
+)
 _ESSENTIAL = (GENERIC, OWN_TABLES)
 _DEMO = Sample(
     Path(__file__).parents[1] / "samples" / "slow_loader.json.gz",
@@ -30,22 +35,25 @@ _DEMO = Sample(
 class Registry:
     """The built-ins, the installed plugins if `discover` is set, and the `plugins` given.
 
-    A plugin is a module or an object with hook implementations. Those given are asked first,
-    and replace installed ones of the same name. Those named in `disable` are left out.
+    A plugin is a module or an object with hook implementations, or the path of a Python file. Those
+    given are asked first, and replace installed ones of the same name. Those named in `disable` are
+    left out.
     """
 
     def __init__(
         self, plugins: Iterable[object] = (), *, discover: bool = True, disable: Iterable[str] = ()
     ) -> None:
-        self._given = tuple(plugins)
+        self._given = tuple(Path(one).expanduser() if _is_path(one) else one for one in plugins)
         self._discover = discover
         self._disabled = (disable,) if isinstance(disable, str) else tuple(disable)
         self.hooks = Hooks(self._disabled)
         for built_in in _BUILT_INS:
             self.hooks.add(built_in, BUILT_IN)
+        loaded = (self.hooks.run_file(one) if isinstance(one, Path) else one for one in self._given)
+        given = [plugin for plugin in loaded if plugin is not None]
         if discover:
-            self.hooks.discover(unless=self._given)
-        for plugin in reversed(self._given):
+            self.hooks.discover(unless=given)
+        for plugin in reversed(given):
             self.hooks.add(plugin, GIVEN)
         self._check_disabled()
 
@@ -73,6 +81,10 @@ class Registry:
         # Modules do not pickle, so they travel by name.
         given = [one.__name__ if isinstance(one, ModuleType) else one for one in self._given]
         return _rebuild, (given, self._discover, self._disabled)
+
+
+def _is_path(plugin: object) -> "TypeGuard[str | os.PathLike[str]]":
+    return isinstance(plugin, str | os.PathLike)
 
 
 def _rebuild(given: list[object], discover: bool, disable: tuple[str, ...]) -> Registry:

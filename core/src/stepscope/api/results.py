@@ -107,4 +107,4 @@ def warn_of_lost_input(diagnostics: pd.DataFrame) -> None:
         place += f" and {counted(len(ranks) - 1, 'other')}" if len(ranks) > 1 else ""
         lines.append(printable(f"{code}{place}: {rows['message'].iloc[0]}"))
     if lines:
-        warnings.warn("\n".join(lines), StepscopeWarning, stacklevel=3)
+        warnings.warn(StepscopeWarning("\n".join(lines), diagnostics=lost), stacklevel=3)

@@ -119,6 +119,6 @@ def charts(
         diff = compared(session_of(base, "charts", registry, executor), session, selection)
         warn_of_lost_input(diff.diagnostics)
         return figures_of(diff_charts(diff))
-    found = gather(session, selection, device_spec, with_plugin_tables=False)
+    found = gather(session, selection, device_spec, with_plugins=False)
     warn_of_lost_input(found.summary.diagnostics)
     return figures_of(all_charts(found))

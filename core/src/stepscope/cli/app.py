@@ -27,6 +27,8 @@ share. For more, each table is a command too:
   Why it was slow      roofline, sequences, counters
   Across ranks         stragglers, collectives, overlap, clocks
   Others               memory, timelines, diagnostics, and those of plugins
+
+Plugins may add other commands, which `stepscope plugins` lists.
 """
 
 
@@ -35,11 +37,21 @@ class _CommandsAndTables(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         # Finding a table loads the plugins, and that comes before its flags are parsed.
-        words = [word for argument in args for word in argument.split("=", 1)]
-        ctx.meta["disabled"] = [
-            name for flag, name in pairwise(words) if flag == "--disable-plugin"
+        words = [
+            word for one in args for word in (one.split("=", 1) if one.startswith("--") else [one])
         ]
+        for wanted in ("--plugin", "--disable-plugin"):
+            ctx.meta[wanted] = [value for flag, value in pairwise(words) if flag == wanted]
         return super().resolve_command(ctx, args)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        # `--plugin` may also come first, since it can add the command that follows it.
+        early: list[str] = []
+        while args and args[0].partition("=")[0] == "--plugin":
+            count = 1 if "=" in args[0] else 2
+            early, args = early + args[:count], args[count:]
+        is_named = bool(args) and not args[0].startswith("-")
+        return super().parse_args(ctx, [args[0], *early, *args[1:]] if is_named else args)
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -53,14 +65,10 @@ class _CommandsAndTables(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if command := super().get_command(ctx, cmd_name):
             return command
-        from stepscope.cli.table_command import table_command
+        from stepscope.cli.declared_commands import command_named
 
-        if (command := table_command(cmd_name, ctx.meta.get("disabled", []))) is None:
-            ctx.fail(
-                f"{cmd_name!r} is no command or table. See `stepscope --help` and `stepscope "
-                "tables`; a trace goes after the command, as in `stepscope summary PATH`."
-            )
-        return command
+        files = list(map(Path, ctx.meta.get("--plugin", [])))
+        return command_named(cmd_name, files, ctx.meta.get("--disable-plugin", []), ctx.fail)
 
 
 app = typer.Typer(
@@ -220,13 +228,16 @@ def export(
 
 @app.command()
 def demo(
-    plugin: Annotated[str | None, typer.Argument(help="Use this plugin's sample.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[PLUGIN]", help="Use this plugin's sample.")
+    ] = None,
+    plugin: flags.Plugin = None,
     disable_plugin: flags.DisablePlugin = None,
 ) -> None:
     """Show the summary of a bundled trace."""
     from stepscope.cli import commands
 
-    commands.demo(plugin, disable_plugin)
+    commands.demo(name, LoadingFlags(plugin=plugin, disable_plugin=disable_plugin, no_cache=True))
 
 
 @app.command()
@@ -238,30 +249,34 @@ def plugins(
     format: flags.FormatFlag = None,
     output: flags.Output = None,
     vendor: flags.Vendor = None,
+    plugin: flags.Plugin = None,
     disable_plugin: flags.DisablePlugin = None,
 ) -> None:
     """List the plugins, and why any was set aside."""
     from stepscope.cli import destination, listings
 
+    registry = flags.registry_of(plugin, disable_plugin)
     if explain is not None:
-        to = destination.Destination(format, output, [explain])
-        listings.claims(explain, vendor, disable_plugin, to)
+        to = destination.Destination(format, output, [explain, *(plugin or ())])
+        listings.claims(explain, vendor, registry.hooks, to)
     elif vendor is not None:
         raise StepscopeError("--vendor needs a trace: give one with --explain.")
     else:
-        listings.plugins(disable_plugin, destination.Destination(format, output))
+        listings.plugins(registry.hooks, destination.Destination(format, output, plugin or ()))
 
 
 @app.command()
 def tables(
     format: flags.FormatFlag = None,
     output: flags.Output = None,
+    plugin: flags.Plugin = None,
     disable_plugin: flags.DisablePlugin = None,
 ) -> None:
     """List the tables, those of plugins included."""
     from stepscope.cli import destination, listings
 
-    listings.tables(disable_plugin, destination.Destination(format, output))
+    to = destination.Destination(format, output, plugin or ())
+    listings.tables(flags.registry_of(plugin, disable_plugin).hooks, to)
 
 
 @app.command()
@@ -270,6 +285,7 @@ def cache(
         Literal["show", "clear"], typer.Argument(metavar="[show|clear]", show_default=False)
     ] = "show",
     clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
+    plugin: flags.IgnoredPlugin = None,
 ) -> None:
     """Show where loaded traces are cached and how much is, or clear that."""
     from stepscope.support.cache.folder import CAP_VARIABLE, Folder
@@ -303,6 +319,7 @@ def new_plugin(
         Path | None,
         flags.path_option("-o", "--output", metavar="FOLDER", help="By default, stepscope-NAME."),
     ] = None,
+    plugin: flags.IgnoredPlugin = None,
 ) -> None:
     """Write an installable plugin, with rules, a sample and tests, for you to adapt."""
     from stepscope.cli import new_plugin

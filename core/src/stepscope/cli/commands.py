@@ -4,9 +4,9 @@ from pathlib import Path
 
 from stepscope.advice.summary import summarize
 from stepscope.analysis.tables.operators import OPERATORS, PIES, slices
-from stepscope.api.registry import Registry, sample_of
+from stepscope.api.registry import sample_of
 from stepscope.cli.destination import Destination, check_strictly, standard_error, standard_output
-from stepscope.cli.flags import Format, LoadingFlags
+from stepscope.cli.flags import Format, LoadingFlags, registry_of
 from stepscope.cli.inputs import Loading
 from stepscope.output.files import check_destination, check_page, replacing
 from stepscope.output.layout import plain
@@ -43,10 +43,10 @@ def pies(
     check_strictly(loading.how, operators.diagnostics)
 
 
-def demo(plugin: str | None, disabled: list[str] | None) -> None:
-    sample = sample_of(Registry(disable=disabled or ()), plugin)
+def demo(plugin: str | None, how: LoadingFlags) -> None:
+    sample = sample_of(registry_of(how.plugin, how.disable_plugin), plugin)
     standard_output().print(plain(sample.description, "italic"), end="\n\n")
-    loading = Loading([str(sample.path)], LoadingFlags(disable_plugin=disabled, no_cache=True))
+    loading = Loading([str(sample.path)], how)
     summary(loading, Selection(), None, Destination(None, None))
 
 

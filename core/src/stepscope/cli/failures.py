@@ -9,7 +9,12 @@ from typing import NoReturn
 
 from stepscope.cli.process import CLOSED_PIPE
 from stepscope.output.files import ClosedPipeError
-from stepscope.support.errors import PluginError, StepscopeError, StepscopeWarning
+from stepscope.support.errors import (
+    PluginError,
+    StepscopeError,
+    StepscopeWarning,
+    is_for_lack_of_memory,
+)
 from stepscope.support.wording import printable
 
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
@@ -28,7 +33,7 @@ def explaining_errors() -> Iterator[None]:
     except ClosedPipeError:
         sys.exit(CLOSED_PIPE)
     except Exception as error:
-        if _is_for_lack_of_memory(error):
+        if is_for_lack_of_memory(error):
             _fail(_NO_MEMORY)
         if isinstance(error, PluginError):
             _fail(f"{error}\nTo go on without a plugin, add --disable-plugin NAME.")
@@ -40,15 +45,6 @@ def explaining_errors() -> Iterator[None]:
                 "another folder."
             )
         raise
-
-
-def _is_for_lack_of_memory(error: BaseException | None) -> bool:
-    """Whether memory ran out anywhere in the error's chain. No file or plugin is then to blame."""
-    while error is not None:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-            return True
-        error = error.__cause__ or error.__context__
-    return False
 
 
 def _fail(message: str) -> NoReturn:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum, auto
 from functools import partial, wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import attrs
 import typer
+
+if TYPE_CHECKING:
+    from stepscope.api.registry import Registry
 
 # Typer would print the usage for an unreadable file, and an output need not be readable.
 path_option = partial(typer.Option, readable=False)
@@ -35,6 +38,12 @@ Vendor = Annotated[
     str | None,
     typer.Option("--vendor", metavar="NAME", help="Take this plugin, whichever claims the trace."),
 ]
+Plugin = Annotated[
+    list[Path] | None,
+    path_option("--plugin", metavar="FILE.py", help="Run this file as a plugin. Repeatable."),
+]
+# So that an alias may add --plugin to every command, those that use no plugin take it too.
+IgnoredPlugin = Annotated[list[Path] | None, path_option("--plugin", hidden=True)]
 DisablePlugin = Annotated[
     list[str] | None,
     typer.Option("--disable-plugin", metavar="NAME", help="Leave this plugin out. Repeatable."),
@@ -89,6 +98,13 @@ FormatFlag = Annotated[
 ]
 
 
+def registry_of(files: Iterable[Path] | None, disabled: Iterable[str] | None) -> "Registry":
+    """Return the plugins that `--plugin` and `--disable-plugin` choose."""
+    from stepscope.api.registry import Registry  # slow to import
+
+    return Registry(files or (), disable=disabled or ())
+
+
 @attrs.frozen
 class LoadingFlags:
     """How to load traces. Each field is a flag of every command that loads them."""
@@ -98,6 +114,7 @@ class LoadingFlags:
     graph_capture: GraphCapture = None
     steps_only: StepsOnly = False
     vendor: Vendor = None
+    plugin: Plugin = None
     disable_plugin: DisablePlugin = None
     capture: Capture = None
     jobs: Jobs = None

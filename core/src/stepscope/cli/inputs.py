@@ -14,9 +14,8 @@ import attrs
 from rich.console import Console
 
 from stepscope.api.loading import load
-from stepscope.api.registry import Registry
 from stepscope.cli import process
-from stepscope.cli.flags import LoadingFlags
+from stepscope.cli.flags import LoadingFlags, registry_of
 from stepscope.session.collection import Session
 from stepscope.session.discovery import without_duplicates
 from stepscope.session.inputs import expand
@@ -59,7 +58,8 @@ class Loading:
     @property
     def inputs(self) -> list[str | Path]:
         """The paths that are read, which no output may replace."""
-        return [*self.paths, *(self.how.rules or ()), *(self.how.graph_capture or ())]
+        of_flags = (self.how.rules, self.how.graph_capture, self.how.plugin)
+        return [*self.paths, *(path for paths in of_flags for path in paths or ())]
 
     @contextmanager
     def opened(self, *, with_timelines: bool = False) -> Iterator[Session]:
@@ -69,7 +69,7 @@ class Loading:
         """
         display = _ProgressDisplay(Console(stderr=True))
         with self._workers() as executor:
-            registry = Registry(disable=self.how.disable_plugin or ())
+            registry = registry_of(self.how.plugin, self.how.disable_plugin)
             process.resume()
             try:
                 yield load(

@@ -11,6 +11,7 @@ from stepscope.formats.limits import LATEST_NS
 from stepscope.formats.values import SparseColumn, current_category, identifier, whole_number
 from stepscope.hooks.declarations import EventField
 from stepscope.model.args import Args, ArgStore, TableBlock, as_json, records_of
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, as_column
 from stepscope.model.columns import CLASSIFICATION, DTYPES, categorical
 from stepscope.model.raw import GIVEN_COLUMNS, RawLine, RawTrace, names_in
 from stepscope.model.stored import COMPUTED_COLUMNS
@@ -69,6 +70,11 @@ def by_rank(frame: pd.DataFrame) -> dict[int | None, pd.DataFrame]:
     _check_columns(frame, [])
     for column in CLASSIFICATION.keys() & set(frame):
         _codes_of(frame[column], column)
+    for column in COLLECTIVE_COLUMNS.keys() & set(frame):
+        try:
+            as_column(column, frame[column])
+        except ValueError as error:
+            raise TraceError(f"{FRAME_NAME}: {error}.") from None
     if "rank" not in frame or frame["rank"].isna().all():
         return {None: frame}
     code, values = pd.factorize(frame["rank"].astype(object), use_na_sentinel=False)
@@ -127,6 +133,9 @@ def read_frame(frame: pd.DataFrame, fields: Sequence[EventField]) -> RawTrace:
 
 def _promoted(args: Sequence[pd.DataFrame], fields: Sequence[EventField]) -> dict[str, "pd.Series"]:
     columns = {field.column: SparseColumn(field.type) for field in fields}
+    for name, kind in COLLECTIVE_COLUMNS.items():
+        if any(name in table for table in args):
+            columns[name] = SparseColumn(kind)
     first = 0
     for table in args:
         for name, column in columns.items():

@@ -1,4 +1,4 @@
-"""How a table is declared. Built-in tables and those of plugins are all an `Analysis`."""
+"""How tables and commands are declared. Every table, built in or not, is an `Analysis`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,6 +10,7 @@ import pandas as pd
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
+from stepscope.support.errors import StepscopeError
 from stepscope.support.pandas_versions import concatenated
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class Option:
-    """A keyword argument of an analysis, and a flag of its command.
+    """A keyword argument of an analysis or a command, and its flag.
 
     The default gives the type. `needs` is the code of a note to show when the option is used.
     `choices`, if there are any, are the only texts that it takes. A flag with `repeats` may be
@@ -32,6 +33,13 @@ class Option:
     choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     repeats: type | None = attrs.field(default=None, kw_only=True)
     metavar: str | None = attrs.field(default=None, kw_only=True)
+
+    def check(self, given: object, owner: str) -> None:
+        if self.choices and given not in self.choices:
+            raise StepscopeError(
+                f"the option {self.name!r} of {owner} takes {', '.join(self.choices)}, "
+                f"not {given!r}."
+            )
 
 
 @attrs.frozen
@@ -131,6 +139,25 @@ class Analysis:
 
 
 Uses = Sequence[Analysis | str]
+
+
+@attrs.frozen
+class Command:
+    """A command that is not a table. `run` gets what it `takes`, and then the options by name.
+
+    `traces` is the TraceCollection of the paths given, and brings the flags for loading. `words` is
+    the list of the arguments as typed. `run` prints its own output, and may return an exit status.
+    """
+
+    name: str = attrs.field(validator=attrs.validators.matches_re(r"\w[\w-]*"))
+    description: str = attrs.field(validator=attrs.validators.instance_of(str))
+    run: Callable[..., int | None] = attrs.field(validator=attrs.validators.is_callable())
+    options: tuple[Option, ...] = attrs.field(default=(), kw_only=True)
+    takes: Literal["traces", "words", "nothing"] = attrs.field(
+        default="traces",
+        validator=attrs.validators.in_(("traces", "words", "nothing")),
+        kw_only=True,
+    )
 
 
 def stacked(by_rank: Mapping[int, pd.DataFrame]) -> pd.DataFrame:

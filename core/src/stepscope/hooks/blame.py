@@ -12,15 +12,17 @@ from typing import Any
 import attrs
 import pluggy
 
-from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.analysis import Analysis, Command
 from stepscope.hooks.declarations import (
     Claim,
     Cost,
     DeviceSpec,
     EventField,
+    FileFacts,
     Finding,
     Fix,
     Header,
+    ReportSection,
     Sample,
     Source,
     Timeline,
@@ -32,7 +34,9 @@ from stepscope.model.trace import Trace
 from stepscope.support.errors import PluginError, TraceError
 
 _ONE: dict[str, type] = {
+    "stepscope_describe_file": FileFacts,
     "stepscope_detect_vendor": Claim,
+    "stepscope_detect_framework": Claim,
     "stepscope_normalize_events": RawTrace,
     "stepscope_operator_costs": Cost,
     "stepscope_describe_batch": Batch,
@@ -43,6 +47,8 @@ _MANY: dict[str, type] = {
     "stepscope_event_fields": EventField,
     "stepscope_derive_timelines": Timeline,
     "stepscope_analyses": Analysis,
+    "stepscope_commands": Command,
+    "stepscope_report_sections": ReportSection,
     "stepscope_findings": Finding,
     "stepscope_device_specs": DeviceSpec,
 }
@@ -59,6 +65,7 @@ class _Call:
     """One call of a hook: the plugins that are asked, or None for all, and what they answered."""
 
     asked: Collection[str] | None
+    set_aside: Collection[str]
     answers: _Answers = attrs.field(factory=list)
 
 
@@ -66,16 +73,20 @@ _CALL: ContextVar[_Call] = ContextVar("call")
 
 
 def answers_of(
-    hook: pluggy.HookCaller, asked: Collection[str] | None, **arguments: object
+    hook: pluggy.HookCaller,
+    asked: Collection[str] | None,
+    set_aside: Collection[str],
+    arguments: Mapping[str, object],
 ) -> _Answers:
     """Call a hook on the `asked` plugins and on all wrappers. Return each plugin and its answer."""
     wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
-    token = _CALL.set(call := _Call(asked))
+    wrappers = [name for name in wrappers if name not in set_aside]
+    token = _CALL.set(call := _Call(asked, set_aside))
     try:
         if not wrappers:
             hook(**arguments)
             return call.answers
-        with blaming(" or ".join(wrappers), hook.name):
+        with blaming(wrappers, hook.name):
             result = hook(**arguments)
             values = [result] if hook.spec and hook.spec.opts["firstresult"] else list(result)
             named = _with_authors(values, call.answers, wrappers[-1])
@@ -89,12 +100,14 @@ def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
     plugin, function = implementation.plugin_name, implementation.function
 
     def wrap(*arguments: object, **keywords: object) -> Generator[None, Any, Any]:
+        if plugin in _CALL.get().set_aside:
+            return (yield)
         with blaming(plugin, hook):
             return (yield from function(*arguments, **keywords))  # type: ignore[misc]
 
     def answer(*arguments: object, **keywords: object) -> object:
         call = _CALL.get()
-        if call.asked is not None and plugin not in call.asked:
+        if plugin in call.set_aside or (call.asked is not None and plugin not in call.asked):
             return None
         with blaming(plugin, hook):
             if (value := function(*arguments, **keywords)) is not None:
@@ -104,7 +117,9 @@ def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
             if isinstance(source, Source) and not source.is_untouched:
                 raise SourceUsedUpError(
                     f"the plugin {plugin!r} took from the chunks of {source.path} and then "
-                    "declined it, so no other reader can read it. A reader must decide from `head`."
+                    "declined it, so no other reader can read it. A reader must decide from "
+                    "`head`.",
+                    plugins=[plugin],
                 )
         return None
 
@@ -120,14 +135,23 @@ def is_wrapper(implementation: pluggy.HookImpl) -> bool:
 
 
 @contextmanager
-def blaming(plugin: str, place: str) -> Iterator[None]:
+def blaming(plugin: str | list[str], place: str) -> Iterator[None]:
     """Turn an error into one that names the plugin, unless it already names a file or a plugin."""
     try:
         yield
     except (TraceError, PluginError):
         raise
     except (Exception, SystemExit) as error:
-        raise PluginError(f"the plugin {plugin!r} failed in {place}: {cause(error)}") from error
+        plugins = [plugin] if isinstance(plugin, str) else plugin
+        raise PluginError(
+            f"the plugin {' or '.join(map(repr, plugins))} failed in {place}: {cause(error)}",
+            plugins=plugins,
+        ) from error
+
+
+def at_fault(plugin: str, fault: str) -> PluginError:
+    """Return the error for an answer of the wrong form. `fault` goes on from the plugin's name."""
+    return PluginError(f"the plugin {plugin!r} {fault}", plugins=[plugin])
 
 
 def _with_authors(values: list[object], answers: _Answers, wrapper: str) -> _Answers:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +70,23 @@ class Header:
 
 
 @attrs.frozen
+class FileFacts:
+    """What a file's place in a profiler's folder tells about it.
+
+    `rank` counts if the content states none. A companion is a file that the profiler wrote beside
+    the trace, and it is read only if the user names it.
+    """
+
+    rank: int | None = attrs.field(default=None, converter=attrs.converters.optional(int))
+    is_companion: bool = False
+
+
+@attrs.frozen
 class Claim:
-    """A plugin's claim on a trace, from 1 (a hint) to 100 (certain). The strongest wins."""
+    """A plugin's claim on a trace, from 1 (a hint) to 100 (certain).
+
+    The strongest claim of a vendor wins. Every claim of a framework counts.
+    """
 
     strength: int
     reason: str
@@ -95,13 +110,14 @@ class Finding:
     """A possible gain, which the replay measures by making `events` take `factor` times as long.
 
     `events` is a mask over `Trace.events`, and `factor` is one number or one for each chosen event.
-    `upper_bound` says that no lower factor is possible, so the gain is a best case.
+    `upper_bound` says that no lower factor is possible, so the gain is a best case. With no
+    `events`, nothing is replayed, and the finding is listed with no gain.
     """
 
     code: str
     evidence: str
     fix: str
-    events: npt.ArrayLike = attrs.field(kw_only=True)
+    events: npt.ArrayLike | None = attrs.field(default=None, kw_only=True)
     factor: npt.ArrayLike = attrs.field(default=0.0, kw_only=True)
     upper_bound: bool = attrs.field(default=True, kw_only=True)
 
@@ -112,6 +128,23 @@ class Fix:
 
     code: str
     text: str
+
+
+def _as_parts(parts: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(parts, str | pd.DataFrame) or hasattr(parts, "to_plotly_json"):
+        return (parts,)
+    for part in (parts := tuple(parts)):
+        if not (isinstance(part, str | pd.DataFrame) or hasattr(part, "to_plotly_json")):
+            raise TypeError(f"a part is a text, a DataFrame or a plotly figure, not {part!r:.60}")
+    return parts
+
+
+@attrs.frozen(eq=False)
+class ReportSection:
+    """A section of the report. Each of its `parts` is a text, a DataFrame or a plotly figure."""
+
+    title: str = attrs.field(validator=attrs.validators.instance_of(str))
+    parts: tuple[Any, ...] = attrs.field(converter=_as_parts)
 
 
 @attrs.frozen

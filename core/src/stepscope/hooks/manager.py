@@ -1,10 +1,11 @@
 """Registers plugins, sets faulty ones aside, and calls their hooks through pluggy."""
 
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from importlib import metadata
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import attrs
 import cloudpickle
@@ -12,30 +13,36 @@ import pandas as pd
 import pluggy
 
 from stepscope.hooks import specs
-from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.analysis import Analysis, Command
 from stepscope.hooks.blame import SourceUsedUpError, answers_of, cause, guarded, is_wrapper
 from stepscope.hooks.declarations import (
     Claim,
     Cost,
     DeviceSpec,
     EventField,
+    FileFacts,
     Finding,
     Fix,
     Header,
     OperatorCall,
+    ReportSection,
     Sample,
     Source,
     Timeline,
 )
+from stepscope.hooks.plugin_file import module_of, source_of
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.serving_steps import Batch
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
-from stepscope.support.errors import StepscopeError, WorkerError
+from stepscope.support.errors import PluginError, StepscopeError, WorkerError, is_for_lack_of_memory
 
 GENERIC = "generic"
 BUILT_IN = "built in"
 GIVEN = "given"
+# A built-in framework's plugin has this before its name, which leaves that name free for users.
+OWN_PREFIX = "stepscope."
 
 _Answer = TypeVar("_Answer")
 # Each plugin's name and its answer, in the order in which they were asked.
@@ -56,13 +63,18 @@ class PluginStatus:
 
 
 class Hooks:
-    """A set of plugins, with a method for each hook. Those added later are asked first."""
+    """A set of plugins, with a method for each hook. Those added later are asked first.
+
+    A plugin's failure raises `PluginError`, except in the copy that `isolating` gives.
+    """
 
     def __init__(self, disabled: Collection[str] = ()) -> None:
         self._manager = _new_manager()
         self._disabled = disabled
         self._entries: dict[str, metadata.EntryPoint] = {}
-        self._terms: Terms | None = None
+        self._terms: dict[frozenset[str], Terms] = {}
+        self._isolates = False
+        self.set_aside: dict[str, str] = {}
         self.statuses: list[PluginStatus] = []
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -95,6 +107,18 @@ class Hooks:
         hooks = sorted(caller.name.removeprefix("stepscope_") for caller in callers)
         self.statuses.append(PluginStatus(name, origin, tuple(hooks), problem))
 
+    def run_file(self, path: Path) -> object | None:
+        """Return the plugin in a Python file, or None if it is disabled or fails as it is run."""
+        source = source_of(path)
+        if self._skips(path.stem, GIVEN):
+            return None
+        try:
+            return module_of(path, source)
+        except (Exception, SystemExit) as error:
+            problem = f"it failed to import: {cause(error)}"
+            self.statuses.append(PluginStatus(path.stem, GIVEN, problem=problem))
+            return None
+
     def discover(self, unless: Sequence[object]) -> None:
         """Add the plugins of installed packages, but none with the name of one in `unless`."""
         replaced = {name_of(plugin) for plugin in unless}
@@ -119,6 +143,37 @@ class Hooks:
             return None
         return [entry.module for entry in self._entries.values()]
 
+    def is_built_in(self, plugin: str) -> bool:
+        return any(one.name == plugin and one.origin == BUILT_IN for one in self.statuses)
+
+    def isolating(self) -> Self:
+        """Return the same plugins for one answer, in which those that fail are set aside."""
+        same = object.__new__(type(self))
+        vars(same).update(vars(self), _isolates=True, set_aside=dict(self.set_aside))
+        return same
+
+    def surviving(
+        self, attempt: Callable[[], _Answer], may_retry: Callable[[], bool] = lambda: True
+    ) -> _Answer:
+        """Return what `attempt` gives. If a plugin fails in it, set that aside and try again."""
+        while True:
+            try:
+                return attempt()
+            except PluginError as error:
+                new = [one for one in error.plugins if one not in self.set_aside]
+                is_ours = any(map(self.is_built_in, new)) or is_for_lack_of_memory(error)
+                if is_ours or not (self._isolates and new and may_retry()):
+                    raise
+                self.set_aside |= dict.fromkeys(new, str(error))
+
+    @property
+    def failures(self) -> tuple[Diagnostic, ...]:
+        """A warning for each plugin that was set aside in this answer."""
+        return tuple(
+            Diagnostic("plugin_set_aside", 1, f"A plugin is set aside, as {why.rstrip('.')}.")
+            for why in dict.fromkeys(self.set_aside.values())
+        )
+
     def _skips(self, name: str, origin: str) -> bool:
         if name in self._disabled:
             self.statuses.append(PluginStatus(name, origin, (), "it was disabled", disabled=True))
@@ -126,7 +181,7 @@ class Hooks:
 
     def _register(self, plugin: object, name: str) -> None:
         self._manager.register(plugin, name)
-        self._terms = None
+        self._terms.clear()
         # Older versions of pluggy list a hook once for each function that implements it.
         for hook in set(self._manager.get_hookcallers(plugin) or ()):
             for one in hook.get_hookimpls():
@@ -138,7 +193,7 @@ class Hooks:
         return hook
 
     def _ask(self, hook: str, only: Only = None, **arguments: object) -> Answers[Any]:
-        return answers_of(self._hook(hook), only, **arguments)
+        return answers_of(self._hook(hook), only, self.set_aside, arguments)
 
     def _first(self, hook: str, only: Only = None, **arguments: object) -> Any:
         return next((answer for _, answer in self._ask(hook, only, **arguments)), None)
@@ -163,10 +218,18 @@ class Hooks:
             return _listed(self._first("read_header", only, source=source) or [])
         return []
 
+    def describe_file(self, path: Path) -> FileFacts:
+        return self.surviving(lambda: self._first("describe_file", path=path)) or FileFacts()
+
     def detect_vendor(
         self, raw: RawTrace, kinds: pd.DataFrame, only: Only = None
     ) -> dict[str, Claim]:
         return dict(self._ask("detect_vendor", only, raw=raw, kinds=kinds))
+
+    def detect_framework(
+        self, raw: RawTrace, kinds: pd.DataFrame, only: Only = None
+    ) -> dict[str, Claim]:
+        return dict(self._ask("detect_framework", only, raw=raw, kinds=kinds))
 
     def normalize_events(self, raw: RawTrace, vendor: str) -> RawTrace | None:
         changed: RawTrace | None = self._first("normalize_events", [vendor], raw=raw)
@@ -175,23 +238,29 @@ class Hooks:
     def trace_class(self, vendor: str) -> type[Trace]:
         return self._first("trace_class", [vendor]) or Trace
 
-    def classify_events(self, kinds: pd.DataFrame, only: Only) -> Answers[pd.DataFrame]:
-        """Return each plugin's classification, the generic one last even after `trylast` hooks."""
-        answers = self._ask("classify_events", only, kinds=kinds)
+    def classify_events(self, kinds: pd.DataFrame, order: Sequence[str]) -> Answers[pd.DataFrame]:
+        """Return these plugins' answers in this order. What a wrapper adds keeps its place."""
+        answers = self._ask("classify_events", order, kinds=kinds)
+        asked = (answer for answer in answers if answer[0] in order)
+        in_order = iter(sorted(asked, key=lambda answer: order.index(answer[0])))
+        answers = [next(in_order) if answer[0] in order else answer for answer in answers]
         return sorted(answers, key=lambda answer: answer[0] == GENERIC)
 
     def terms(self) -> Terms:
-        if self._terms is None:
+        return self.surviving(self._joined_terms)
+
+    def _joined_terms(self) -> Terms:
+        if (without := frozenset(self.set_aside)) not in self._terms:
             words: dict[Term, dict[str, Any]] = {}
             for _, answer in self._ask("terms"):
                 for term, more in answer.items():
                     known = words.get(term, {})
                     words[term] = known | more | known  # a word keeps its first meaning
-            self._terms = Terms(words)
-        return self._terms
+            self._terms[without] = Terms(words)
+        return self._terms[without]
 
     def describe_batch(self, marker: str) -> Batch | None:
-        batch: Batch | None = self._first("describe_batch", marker=marker)
+        batch: Batch | None = self.surviving(lambda: self._first("describe_batch", marker=marker))
         return batch
 
     def derive_timelines(self, trace: Trace, only: Only = None) -> Answers[list[Timeline]]:
@@ -200,19 +269,37 @@ class Hooks:
     def analyses(self, only: Only = None) -> Answers[list[Analysis]]:
         return self._ask("analyses", only)
 
+    def commands(self, only: Only = None) -> Answers[list[Command]]:
+        return self._ask("commands", only)
+
+    def report_sections(
+        self, only: Only = None, **arguments: object
+    ) -> Answers[list[ReportSection]]:
+        return self._ask("report_sections", only, **arguments)
+
     def findings(self, trace: Trace, only: Only = None) -> Answers[list[Finding | Fix]]:
         return self._ask("findings", only, trace=trace)
 
     def device_specs(self) -> list[DeviceSpec]:
-        return [spec for _, some in self._ask("device_specs") for spec in some]
+        answers = self.surviving(lambda: self._ask("device_specs"))
+        return [spec for _, some in answers for spec in some]
 
     def operator_costs(self, call: OperatorCall) -> Cost | None:
-        cost: Cost | None = self._first("operator_costs", call=call)
+        cost: Cost | None = self.surviving(lambda: self._first("operator_costs", call=call))
         return cost
 
     def sample(self, plugin: str) -> Sample | None:
         sample: Sample | None = self._first("sample", [plugin])
         return sample
+
+
+def warnings_on_faulty(hooks: Hooks) -> list[Diagnostic]:
+    """Return a warning for each plugin that could not be registered."""
+    return [
+        Diagnostic("plugin_set_aside", 1, f"The plugin {status.name!r} is off: {status.problem}")
+        for status in hooks.statuses
+        if status.problem and not status.disabled
+    ]
 
 
 def name_of(plugin: object, entry_name: str | None = None) -> str:

@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 from itertools import compress, count
 from pathlib import Path
@@ -13,8 +13,9 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, checked
 from stepscope.model.columns import CLASSIFICATION
-from stepscope.model.vocabulary import EventType, Family, Precision, Role
+from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precision, Role
 from stepscope.support.errors import StepscopeError
 
 _COLUMN_OF = {vocabulary: column for column, vocabulary in CLASSIFICATION.items()}
@@ -23,21 +24,43 @@ _COLUMN_OF = {vocabulary: column for column, vocabulary in CLASSIFICATION.items(
 FORMAT_VERSION = 1
 
 _PATTERNS = ("name", "category")
-_NOT_FOR_RULES = (Role.DERIVED, Role.CONTEXT)
+_ANSWERS = (*CLASSIFICATION, *COLLECTIVE_COLUMNS)
 
 
 class Rule:
     """Gives its answers to events in whose name the regular expression `name` is found.
 
-    `category` is a regular expression that must match the event's whole category.
+    `category` is a regular expression that must match the event's whole category. The other
+    keywords state the facts of a collective. In those, \\1 stands for the first group of `name`.
     """
 
     def __init__(
-        self, name: str, *answers: Role | EventType | Family | Precision, category: str = ".*"
+        self,
+        name: str,
+        *answers: Role | EventType | Family | Precision,
+        category: str = ".*",
+        collective_kind: CollectiveKind | str | None = None,
+        collective_group: str | None = None,
+        collective_group_size: int | str | None = None,
+        collective_peer: int | str | None = None,
+        collective_bytes: int | str | None = None,
     ) -> None:
         self.name = re.compile(name)
         self.category = re.compile(category)
         self.answers = answers
+        given = (
+            collective_kind,
+            collective_group,
+            collective_group_size,
+            collective_peer,
+            collective_bytes,
+        )
+        self.facts = {
+            column: str(value)
+            for column, value in zip(COLLECTIVE_COLUMNS, given, strict=True)
+            if value is not None
+        }
+        _check_facts(self.name, self.facts)
 
     def __repr__(self) -> str:
         answers = ", ".join(f"{type(answer).__name__}.{answer.name}" for answer in self.answers)
@@ -61,18 +84,50 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
                 if found := list(compress(count(), map(rule.name.search, names[asked].tolist()))):
                     table[column][asked[found]] = np.array([answer], object)
                     is_open[column][asked[found]] = False
+            for column, template in rule.facts.items():
+                values = table.setdefault(column, np.full(len(kinds), None, object))
+                for row in rows[pd.isna(values[rows])].tolist():
+                    values[row] = fact_in(names[row], rule.name, template)
     return pd.DataFrame(table, index=kinds.index, dtype=object)
+
+
+def first_match(rules: Iterable[Rule], kinds: pd.DataFrame) -> str | None:
+    """Return the first name in `kinds` that one of the rules matches, trying the rules in order."""
+    names, by_category = kinds["name"].to_numpy(object), kinds.groupby("category").indices
+    for rule in rules:
+        for category, rows in by_category.items():
+            if rule.category.fullmatch(str(category)):
+                for name in filter(rule.name.search, names[rows].tolist()):
+                    return str(name)
+    return None
+
+
+def fact_in(name: str, pattern: re.Pattern[str] | None, template: str) -> str | None:
+    """Return a rule's fact for an event of this name, or None if the rule does not match it."""
+    found = re.search(pattern or "", name)
+    return (found and found.expand(template)) or None
+
+
+def _check_facts(pattern: re.Pattern[str], facts: Mapping[str, str]) -> None:
+    for column, template in facts.items():
+        if "\\" not in template:
+            checked(column, template)
+        try:
+            pattern.sub(template, "")
+        except (re.error, IndexError) as error:
+            raise ValueError(f"its {column} names no group of its name: {error}") from None
 
 
 @attrs.frozen
 class UserRule:
-    """One rule of a rules file. `label` names it in messages, and `answers` is by column."""
+    """One rule of a rules file. `label` names it. `answers` and `facts` are by column."""
 
     label: str
     name: re.Pattern[str] | None
     category: re.Pattern[str] | None
     answers: dict[str, Enum]
-    as_written: dict[str, str]
+    facts: dict[str, str]
+    as_written: dict[str, str | int]
 
 
 def read_rules(path: Path) -> list[UserRule]:
@@ -113,16 +168,21 @@ def _rule(path: Path, number: int, table: dict[str, Any]) -> UserRule:
     shown = next((f" ({key} = '{table[key]}')" for key in _PATTERNS if key in table), "")
     label = f"rule {number}{shown} of {path}"
     for key, value in table.items():
-        _check_among(f"{label} has the unknown key", key, (*_PATTERNS, *CLASSIFICATION))
-        if not isinstance(value, str):
+        _check_among(f"{label} has the unknown key", key, (*_PATTERNS, *_ANSWERS))
+        if not (isinstance(value, str) or (key in COLLECTIVE_COLUMNS and type(value) is int)):
             raise StepscopeError(f"{label}: its {key} must be text in quotes, not {value!r}.")
     if not any(table.get(key) for key in _PATTERNS):
         raise StepscopeError(f"{label} matches everything. Give it a name or a category.")
-    if not table.keys() & CLASSIFICATION.keys():
-        raise StepscopeError(f"{label} says nothing. Give it any of {', '.join(CLASSIFICATION)}.")
+    if not table.keys() & set(_ANSWERS):
+        raise StepscopeError(f"{label} says nothing. Give it any of {', '.join(_ANSWERS)}.")
     answers = {key: _answer(label, key, table[key]) for key in CLASSIFICATION if key in table}
     name, category = (_pattern(label, key, table.get(key)) for key in _PATTERNS)
-    return UserRule(label, name, category, answers, table)
+    facts = {key: str(table[key]) for key in COLLECTIVE_COLUMNS if key in table}
+    try:
+        _check_facts(name or re.compile(""), facts)
+    except (ValueError, re.error) as error:
+        raise StepscopeError(f"{label}: {error}.") from None
+    return UserRule(label, name, category, answers, facts, table)
 
 
 def _pattern(label: str, key: str, text: str | None) -> re.Pattern[str] | None:
@@ -134,7 +194,7 @@ def _pattern(label: str, key: str, text: str | None) -> re.Pattern[str] | None:
 
 
 def _answer(label: str, column: str, text: str) -> Enum:
-    known = {one.name.lower(): one for one in CLASSIFICATION[column] if one not in _NOT_FOR_RULES}
+    known = {one.name.lower(): one for one in CLASSIFICATION[column] if one != Role.CONTEXT}
     _check_among(f"{label} has the unknown {column}", text.lower(), known)
     return known[text.lower()]
 

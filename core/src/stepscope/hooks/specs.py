@@ -1,21 +1,24 @@
 # mypy: disable-error-code=empty-body
 """The hooks. Each is called once per trace or per distinct call or marker, never per event."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import pandas as pd
 import pluggy
 
-from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.analysis import Analysis, Command
 from stepscope.hooks.declarations import (
     Claim,
     Cost,
     DeviceSpec,
     EventField,
+    FileFacts,
     Finding,
     Fix,
     Header,
     OperatorCall,
+    ReportSection,
     Sample,
     Source,
     Timeline,
@@ -52,6 +55,11 @@ def stepscope_read_header(source: Source) -> Header | list[Header] | None:
     """Tell a file's rank without reading its events. It only makes folders open faster."""
 
 
+@hookspec(firstresult=True)
+def stepscope_describe_file(path: Path) -> FileFacts | None:
+    """Tell what a file is from its place in a profiler's folder. The first answer counts."""
+
+
 @hookspec
 def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     """Claim a trace from its metadata and its distinct `category` and `name` pairs."""
@@ -68,10 +76,16 @@ def stepscope_trace_class() -> type[Trace] | None:
 
 
 @hookspec
+def stepscope_detect_framework(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    """Claim a trace of this framework, after the vendor has normalised it. All claims count."""
+
+
+@hookspec
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame | None:
     """Give any of `role`, `type`, `family` and `precision` for each row of `kinds`.
 
-    The vendor is asked, then the generic vendor. The first answer for each field counts.
+    The installed frameworks that claim the trace are asked, then the vendor, the built-in
+    frameworks and the generic vendor. The first answer for each field counts.
     """
 
 
@@ -99,10 +113,27 @@ def stepscope_analyses() -> Iterable[Analysis]:
 
 
 @hookspec
+def stepscope_commands() -> Iterable[Command]:
+    """Declare commands that are not tables."""
+
+
+@hookspec
+def stepscope_report_sections(
+    trace: Trace, traces: Mapping[int, Trace], table: Callable[..., pd.DataFrame]
+) -> Iterable[ReportSection] | None:
+    """Add sections to a report. Every plugin is asked, whatever the vendor.
+
+    `trace` is the rank whose details the report shows, and `traces` is the whole job.
+    `table(name, **options)` computes any table for the report's ranks and steps.
+    """
+
+
+@hookspec
 def stepscope_findings(trace: Trace) -> Iterable[Finding | Fix] | None:
     """Propose findings, and word fixes. Every plugin is asked, whatever the vendor.
 
-    For each code, the first finding and the first fix count.
+    For each code, the first finding and the first fix count. A framework's come before the
+    vendor's, and its fixes count only if it claims the trace.
     """
 
 

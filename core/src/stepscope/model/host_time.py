@@ -10,6 +10,7 @@ import pandas as pd
 
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
 from stepscope.model.nodes import Nodes, nodes_of
+from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     CATEGORIES,
@@ -224,3 +225,18 @@ def collective_waits(events: pd.DataFrame, nodes: Nodes, operators: Mask) -> tup
     at, position = (one[spans.start[position] < middle_ns] for one in (at, position))
     waits = silences.are_waits(at, spans.end[position])
     return rows[position[waits]], silences.node[at[waits]]
+
+
+def closure_ends(events: pd.DataFrame, steps: Ints, terms: Terms) -> Ints:
+    """Return when each of these optimiser steps begins its update, which is after its closure.
+
+    A closure runs the forward and the backward pass inside the step. Most steps have none.
+    """
+    spans = spans_of(events)
+    whole = spans[steps]
+    backward_ns = np.sort(spans.end[terms.rows(events, Term.BACKWARD_WRAPPER)])
+    last_ns = np.r_[whole.start.min(initial=0), backward_ns][
+        np.searchsorted(backward_ns, whole.end)
+    ]
+    found: Ints = np.maximum(whole.start, last_ns)
+    return found

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import has_role, ints, present
-from stepscope.model.vocabulary import Role
+from stepscope.model.vocabulary import CALL_ROLES, Role
+from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 # The column with each call's process. It exists only if calls come from several processes.
@@ -42,9 +43,36 @@ def match_ids(
     return found, int(choice.sum())
 
 
+def hand_offs_of(events: pd.DataFrame) -> tuple[Ints, Ints]:
+    """Return the calls that take up a hand-off, and the hand-off of each. They share an id."""
+    has_id, is_hand_off = present(events, "correlation"), has_role(events, Role.HAND_OFF)
+    if not len(given := np.flatnonzero(is_hand_off & has_id)):
+        return given, given
+    calls = np.flatnonzero(has_role(events, *CALL_ROLES) & has_id & ~is_hand_off)
+    ids = ints(events, "correlation")
+    found, _ = match_ids(calls, ids[calls], given, ids[given], ints(events, "start_ns"))
+    return calls[found != NO_LINK], found[found != NO_LINK]
+
+
+def final_launches(events: pd.DataFrame) -> Ints:
+    """Return `launch`, with each hand-off replaced by the other thread's call that launched."""
+    launch: Ints = events["launch"].to_numpy()
+    if not (is_hand_off := has_role(events, Role.HAND_OFF)).any():
+        return launch
+    work = np.flatnonzero(holds_at(is_hand_off, launch))
+    calls = np.flatnonzero(
+        has_role(events, *CALL_ROLES) & present(events, "correlation") & ~is_hand_off
+    )
+    ids = ints(events, "correlation")
+    found, _ = match_ids(work, ids[work], calls, ids[calls], ints(events, "start_ns"))
+    launch = launch.copy()
+    launch[work[found != NO_LINK]] = found[found != NO_LINK]
+    return launch
+
+
 def launches_without_work(events: pd.DataFrame) -> Mask:
     """Return the launches of which no device work was recorded."""
-    launch, ids = ints(events, "launch"), ints(events, "correlation")
+    launch, ids = final_launches(events), ints(events, "correlation")
     found = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
     calls, fruitful = np.flatnonzero(found), launch[launch != NO_LINK]
     # Match by process and id, as a driver call shares the kernel of the runtime call around it.

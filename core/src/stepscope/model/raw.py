@@ -1,6 +1,6 @@
 """What a reader gives: a file's events, before any vendor has looked at them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -10,6 +10,7 @@ import pandas as pd
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import CLASSIFICATION, among, codes, with_codes
 from stepscope.model.diagnostics import Diagnostic, occurred
+from stepscope.model.flows import POINT_COLUMNS, flows_of
 from stepscope.model.vocabulary import KERNEL_TYPES
 from stepscope.support.pandas_versions import TEXT
 
@@ -33,8 +34,9 @@ class RawTrace:
     A reader adds a column for each event field that its format has, and `record` if it fills
     `args`. `metadata` holds the file's own top-level values. `device_properties` holds what
     the file says of each device, where the core reads only `name`. `plane_names` has the file's
-    name for the plane of a device's process, and under None for the host's. `advice` maps a
-    diagnostic's code to a sentence on how this profiler records what is missing.
+    name for the plane of a device's process, and under None for the host's. `process_names` has the
+    name of every process that the file names. `advice` maps a diagnostic's code to a sentence on
+    how this profiler records what is missing.
     """
 
     events: pd.DataFrame
@@ -47,7 +49,19 @@ class RawTrace:
     args: ArgStore = attrs.field(factory=ArgStore, kw_only=True)
     diagnostics: tuple[Diagnostic, ...] = attrs.field(default=(), converter=occurred, kw_only=True)
     plane_names: Mapping[int | str | None, str] = attrs.field(factory=dict, kw_only=True)
+    process_names: Mapping[int | str, str] = attrs.field(factory=dict, kw_only=True)
     advice: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
+    flow_points: Callable[[], pd.DataFrame] | None = attrs.field(default=None, kw_only=True)
+
+    def flows(self) -> pd.DataFrame:
+        """Decode the file's flows. Call it before you move events to other lines or times.
+
+        A row has the `category`, `name` and `id` as text, the rows of the `source` and `target`
+        events or NO_LINK, and the times of the two ends. A flow with steps has a row for each hop.
+        """
+        none = pd.DataFrame(columns=list(POINT_COLUMNS)).astype(POINT_COLUMNS)
+        places = [(line.process, line.thread) for line in self.lines]
+        return flows_of(self.flow_points() if self.flow_points else none, self.events, places)
 
     @property
     def diagnostics_of_recording(self) -> tuple[Diagnostic, ...]:

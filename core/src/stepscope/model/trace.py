@@ -43,6 +43,7 @@ class Trace:
 
     source: str
     vendor: str
+    frameworks: tuple[str, ...] = ()
     rank: int
     base_time_ns: int
     metadata: Mapping[str, Any]
@@ -174,6 +175,17 @@ class Trace:
 
 
 AnyTrace = TypeVar("AnyTrace", bound=Trace)
+
+
+def with_diagnostics(trace: AnyTrace, more: Iterable[Diagnostic]) -> AnyTrace:
+    """Return the trace with those of these diagnostics that it does not have yet."""
+    new = [one for one in more if one not in trace.diagnostics]
+    return attrs.evolve(trace, diagnostics=(*trace.diagnostics, *new))
+
+
+def without_subclass(trace: Trace) -> Trace:
+    """Return the trace without the methods of its vendor."""
+    return Trace(**{str(one.alias): getattr(trace, one.name) for one in attrs.fields(Trace)})
 
 
 def complete(trace: Trace) -> Mask:

@@ -2,6 +2,7 @@
 
 from enum import IntEnum, StrEnum, auto
 
+DERIVED = "derived"  # the category of the events of our own derived timelines
 CONTEXT = "other_steps"  # the category of the events with Role.CONTEXT
 
 
@@ -79,6 +80,7 @@ class Role(StrEnum):
     FREE = auto()
     CAPTURE_BEGIN = auto()  # launches go into a graph from here on
     CAPTURE_END = auto()
+    HAND_OFF = auto()  # gives work to another host thread, which launches it
     RUNTIME_CALL = auto()  # any other call into the runtime or driver
 
     KERNEL = auto()
@@ -91,7 +93,7 @@ class Role(StrEnum):
     COUNTER = auto()
     OVERHEAD = auto()  # the profiler's own cost and bookkeeping
     FULL_QUEUE = auto()  # a call waited, as the device's queue had no room
-    DERIVED = auto()
+    DERIVED = auto()  # a summary of other events, by us or by the profiler, and no work
     CONTEXT = auto()  # what other steps did during the selected ones
 
 
@@ -112,6 +114,7 @@ LAUNCH_ROLES = (
     Role.COPY_LAUNCH,
     Role.BLOCKING_COPY,
     Role.FILL_LAUNCH,
+    Role.HAND_OFF,
 )
 STALL_ROLES = (Role.OVERHEAD, Role.FULL_QUEUE)
 SYNC_ROLES = (Role.DEVICE_SYNC, Role.STREAM_SYNC, Role.EVENT_SYNC)
@@ -158,6 +161,23 @@ class Family(StrEnum):
 
 
 MATRIX_FAMILIES = (Family.MATMUL, Family.CONVOLUTION, Family.ATTENTION)
+
+
+class CollectiveKind(StrEnum):
+    """What a collective does."""
+
+    ALL_REDUCE = auto()
+    ALL_GATHER = auto()
+    REDUCE_SCATTER = auto()
+    ALL_TO_ALL = auto()
+    BROADCAST = auto()
+    REDUCE = auto()
+    GATHER = auto()
+    SCATTER = auto()
+    BARRIER = auto()
+    SEND = auto()
+    RECV = auto()
+    SEND_RECV = auto()
 
 
 class Precision(StrEnum):

@@ -18,6 +18,7 @@ _NOT_KNOWN = {
     "aggregated": "Findings need a timeline.",
     "no_complete_step": "Findings are not known, as no step is complete.",
     UNKNOWN_DEVICE_WORK: "Findings are not known, as the device's time is not.",
+    "no_runtime_calls": "Findings are not known, as the host was not recorded.",
     "unknown_waits": "No findings. What communication could gain is not known.",
 }
 _IN_A_SUMMARY = 3
@@ -63,9 +64,7 @@ def print_top_findings(console: Console, table: pd.DataFrame, diagnostics: pd.Da
     rows = [
         [
             plain(f"  {row['code']}"),
-            plain("about", "dim"),
-            plain(duration(row["gain_ns"])),
-            plain(percent(row["gain_share"])),
+            *_gain_cells(row),
             plain(_INFLATED * (INFLATED in str(row["caveat"])) + row["fix"], "dim"),
         ]
         for row in table.head(_IN_A_SUMMARY).to_dict("records")
@@ -73,7 +72,18 @@ def print_top_findings(console: Console, table: pd.DataFrame, diagnostics: pd.Da
     print_rows(console, rows, right=(2, 3), flexible=(4,))
 
 
+def _gain_cells(row: dict[Any, Any]) -> list[Text]:
+    if pd.isna(row["gain_ns"]):
+        return [plain("gain", "dim"), plain("not known", "dim"), plain("")]
+    return [
+        plain("about", "dim"),
+        *map(plain, (duration(row["gain_ns"]), percent(row["gain_share"]))),
+    ]
+
+
 def _gain(row: dict[Any, Any]) -> str:
+    if pd.isna(row["gain_ns"]):
+        return "its gain is not known"
     return f"gains about {duration(row['gain_ns'])} a step ({percent(row['gain_share'])})"
 
 

@@ -80,7 +80,7 @@ def optional_data(events: pd.DataFrame, args: ArgStore, terms: Terms) -> list[Di
 
 def _not_recorded(events: pd.DataFrame, is_work: Mask, vendor: str) -> list[Diagnostic]:
     is_operator = has_role(events, *OPERATOR_ROLES)
-    launches = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH).any()
+    launches = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF).any()
     unknown_work = _off_the_threads(events) if vendor == GENERIC and not is_work.any() else 0
     return [
         Diagnostic(

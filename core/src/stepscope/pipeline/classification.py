@@ -9,8 +9,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from stepscope.hooks.blame import blaming
+from stepscope.hooks.blame import at_fault, blaming
 from stepscope.hooks.manager import Hooks
+from stepscope.model.collective_columns import (
+    COLLECTIVE_COLUMNS,
+    as_column,
+    with_collective_family,
+    with_facts,
+)
 from stepscope.model.columns import (
     DTYPES,
     categorical,
@@ -34,7 +40,6 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.errors import PluginError
 
 SymbolResolver = Callable[[str, str], str | None]
 
@@ -50,7 +55,17 @@ def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.D
             with blaming(plugin, "its classification"):
                 chosen = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), chosen)
         columns[column] = categorical(chosen[kind_of_event], dtype.categories)
-    return with_given_first(events.assign(**columns))
+    events = events.assign(**columns)
+    for plugin, answer in answers:
+        with blaming(plugin, "its classification"):
+            stated = answer[answer.columns.intersection(list(COLLECTIVE_COLUMNS))]
+            facts = {
+                str(column): pd.Series(as_column(str(column), values).array.take(kind_of_event))
+                for column, values in stated.reindex(kinds.index).items()
+                if values.notna().any()
+            }
+        events = with_facts(events, facts)
+    return with_given_first(with_collective_family(events))
 
 
 def distinct_kinds(events: pd.DataFrame) -> pd.DataFrame:
@@ -93,14 +108,14 @@ def _factorize(events: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
 
 def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> Ints:
     if not isinstance(answer, pd.DataFrame):
-        raise PluginError(f"the plugin {plugin!r} answered classify_events with no DataFrame.")
+        raise at_fault(plugin, "answered classify_events with no DataFrame.")
     if column not in answer:
         return np.full(len(kinds), -1, np.int8)
     values = answer[column].reindex(kinds.index).astype(object)
     found = codes_for(column, values)
     unknown = values[(found < 0) & values.notna()]
     if len(unknown):
-        raise PluginError(f"the plugin {plugin!r} gave the unknown {column} {unknown.iloc[0]!r}.")
+        raise at_fault(plugin, f"gave the unknown {column} {unknown.iloc[0]!r}.")
     return found.astype(np.int8)
 
 
@@ -110,7 +125,8 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
     working = np.unique(raw_line[has_role(events, *WORK_ROLES)])
     device_of = _number_devices({lines[line].process for line in working})
     line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
-    device = np.where(has_role(events, *DEVICE_ROLES), line_device[raw_line], np.int32(NO_LINK))
+    may_be_placed = has_role(events, *DEVICE_ROLES, Role.DERIVED)
+    device = np.where(may_be_placed, line_device[raw_line], np.int32(NO_LINK))
 
     key_of_event = raw_line * 2 + (device != NO_LINK)
     is_used = np.bincount(key_of_event) > 0

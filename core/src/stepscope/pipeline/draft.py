@@ -38,20 +38,27 @@ class Settings:
         return marks or self.step_marker is not None
 
 
+def _isolating(hooks: Hooks) -> Hooks:
+    return hooks.isolating()
+
+
 @attrs.define(eq=False, repr=False)
 class Draft:
     """A trace under construction. `rank` is used only if the file states none.
 
     The event table starts in `raw`, is worked on as `events`, and ends in `trace`. Only the draft
-    holds it, so a stage's table is freed when the next stage replaces it.
+    holds it, so a stage's table is freed when the next stage replaces it. A plugin that fails is
+    set aside in the draft's own `hooks`.
     """
 
     path: Path
     rank: int
-    hooks: Hooks
+    hooks: Hooks = attrs.field(converter=_isolating)
     settings: Settings
     raw: RawTrace = attrs.field(init=False)
     vendor: str = GENERIC
+    frameworks: tuple[str, ...] = ()
+    trace_class: type[Trace] = Trace
     events: pd.DataFrame = attrs.field(init=False)
     planes: tuple[Plane, ...] = ()
     steps: pd.DataFrame = attrs.field(init=False)
@@ -65,7 +72,10 @@ class Draft:
     @property
     def classifiers(self) -> list[str]:
         """The plugins that classify the events, in order."""
-        return [self.vendor, GENERIC]
+        built_in = [one for one in self.frameworks if self.hooks.is_built_in(one)]
+        installed = [one for one in self.frameworks if one not in built_in]
+        vendor = [] if self.vendor == GENERIC else [self.vendor]
+        return [*installed, *vendor, *built_in, GENERIC]
 
     @property
     def terms(self) -> Terms:

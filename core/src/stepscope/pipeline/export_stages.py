@@ -4,6 +4,8 @@ An export may hold only part of a trace, so it stores its planes, steps and diag
 was edited, its classification and links. The stages of a recording work out the rest.
 """
 
+from functools import partial
+
 import attrs
 import numpy as np
 import pandas as pd
@@ -25,6 +27,7 @@ from stepscope.model.planes import next_line_id
 from stepscope.model.serving_steps import are_serving
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.stored import RULES_KEY, StoredTrace
+from stepscope.model.trace import with_diagnostics
 from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
 from stepscope.pipeline import captured_graphs, stages
 from stepscope.pipeline.draft import Draft, Settings, Stage
@@ -50,8 +53,7 @@ def _export_stages(stored: StoredTrace, settings: Settings) -> list[Stage]:
     # An export need not list its incomplete steps. They are then found as for a recording.
     is_unjudged = manifest.incomplete_steps is None and not is_edited
     wanted: list[tuple[Stage, bool]] = [
-        (_restore_vendor, True),
-        (stages.classify_events, True),
+        (partial(stages.recognise, pick_vendor=_restore_vendor), True),
         (_restore_places, True),
         (_restore_classification, is_edited),
         (_apply_rules, True),
@@ -163,9 +165,8 @@ def _keep_what_still_holds(draft: Draft) -> None:
     if is_changed or settings.steps_only or settings.symbol_resolver:
         derived = [line for plane in trace.planes for line in plane.lines if line.derived]
         trace = remove_lines(trace, derived)
-    draft.trace = attrs.evolve(
-        trace, diagnostics=diagnostics, edited=manifest.edited, exported=True
-    )
+    trace = attrs.evolve(trace, diagnostics=diagnostics, edited=manifest.edited, exported=True)
+    draft.trace = with_diagnostics(trace, draft.hooks.failures)
 
 
 def _after_a_change(draft: Draft) -> list[Diagnostic]:

@@ -19,6 +19,8 @@ from stepscope.model.columns import (
     with_value,
 )
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.host_time import closure_ends
+from stepscope.model.links import final_launches
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
@@ -49,12 +51,12 @@ _LIKE_COLLECTIVES = (Family.REDUCTION, Family.INDEXING, Family.DATA_MOVEMENT)
 
 
 def infer(events: pd.DataFrame, terms: Terms) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    launch = ints(events, "launch")
+    launch = final_launches(events)
     calls = launch[launch != NO_LINK]
     unnamed_launches = calls[has_role(events, Role.RUNTIME_CALL)[calls]]
     events = with_value(events, "role", unnamed_launches, Role.LAUNCH)
     events = with_value(events, "role", _copy_calls_that_do_not_block(events), Role.COPY_LAUNCH)
-    events = _with_communication(_inherit_family(events), events, terms)
+    events = _with_communication(_inherit_family(events, terms), events, terms)
     events = _inherit_precision(_guess_family(_with_renamed_messages(events, terms), terms), terms)
 
     untyped = codes(events, "type") < 0
@@ -94,14 +96,18 @@ def _around_launch(events: pd.DataFrame, kernels: Ints, wanted: Mask) -> Ints:
     return climb(events["parent"].to_numpy(), wanted, events["launch"].to_numpy()[kernels])
 
 
-def _inherit_family(events: pd.DataFrame) -> pd.DataFrame:
+def _inherit_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     family = codes(events, "family").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
-    family[kernels] = follow(family, _around_launch(events, kernels, family >= 0))
+    is_optimiser = among(events, "family", [Family.OPTIMISER])
+    family[kernels] = follow(family, _around_launch(events, kernels, (family >= 0) & ~is_optimiser))
     # An optimiser's family outranks the innermost operator's: it says what the work is for.
-    inside = _around_launch(events, kernels, among(events, "family", [Family.OPTIMISER])) != NO_LINK
+    step = _around_launch(events, kernels, is_optimiser)
+    kernels, step = kernels[step != NO_LINK], step[step != NO_LINK]
+    launched_ns = ints(events, "start_ns")[ints(events, "launch")[kernels]]
+    updates = launched_ns >= closure_ends(events, step, terms)
     events = with_codes(events, "family", family)
-    return with_value(events, "family", kernels[inside], Family.OPTIMISER)
+    return with_value(events, "family", kernels[updates], Family.OPTIMISER)
 
 
 def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame, terms: Terms) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from stepscope.model.columns import codes, has_role, ints, spans_of, with_codes
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.host_time import stalls
-from stepscope.model.links import PROCESS, match_ids
+from stepscope.model.links import PROCESS, hand_offs_of, match_ids
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     HOST_ROLES,
@@ -19,7 +19,7 @@ from stepscope.model.vocabulary import (
     WORK_ROLES,
     Role,
 )
-from stepscope.spans.nesting import follow, holds_at, nest_and_cross
+from stepscope.spans.nesting import climb, follow, holds_at, nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
 
 _LAST = np.iinfo(np.int64).max
@@ -106,7 +106,10 @@ def _holding(spans: Spans, offered: Mask, records: Spans) -> Ints:
 
 
 def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    """Add `launch`, by correlation id. All the work of a replayed graph shares one call."""
+    """Add `launch`, by correlation id. All the work of a replayed graph shares one call.
+
+    Work that one thread launches for another is linked to the hand-off, which its operator made.
+    """
     correlation, start_ns = ints(events, "correlation"), ints(events, "start_ns")
     has_id = events["correlation"].notna().to_numpy()
     is_call = has_role(events, *CALL_ROLES) & has_id
@@ -114,7 +117,8 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
     # A runtime call and the driver call inside it are one launch.
     around = ints(events, "parent")[calls]
     inner = (around != NO_LINK) & is_call[around] & (correlation[around] == correlation[calls])
-    calls = calls[~inner]
+    takers, hand_offs = hand_offs_of(events)
+    calls = np.setdiff1d(calls[~inner], hand_offs) if len(takers) else calls[~inner]
     work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
 
     launch = np.full(len(events), NO_LINK, np.int32)
@@ -123,6 +127,11 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
     )
     if ambiguous:
         launch[work] = _within_processes(events, work, calls, launch[work])
+    if len(takers):
+        given_by = np.full(len(events), NO_LINK)
+        given_by[takers] = hand_offs
+        taker = climb(ints(events, "parent"), given_by != NO_LINK, launch[work])
+        launch[work] = np.where(taker == NO_LINK, launch[work], given_by[taker])
     return events.assign(launch=launch), [
         Diagnostic(
             "ambiguous_links",

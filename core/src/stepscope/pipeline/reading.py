@@ -1,5 +1,6 @@
 """Asks the readers for a file's raw traces, one per rank, in the form that the stages rely on."""
 
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -11,9 +12,10 @@ from stepscope.formats.limits import INVALID_TIMES, LATEST_NS, absurd_durations
 from stepscope.formats.look_alikes import look_alike
 from stepscope.formats.merged import has_labels, split_by_labels
 from stepscope.formats.source import OpenFile, Progress, open_source
-from stepscope.hooks.blame import blaming
+from stepscope.hooks.blame import at_fault, blaming
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.manager import Hooks
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, as_column
 from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
@@ -35,18 +37,31 @@ def read(
     given: Path | OpenFile, hooks: Hooks, progress: Progress | None, jobs: int = 1
 ) -> list[RawTrace]:
     """Return the file's traces: one, or one for each rank that it holds."""
-    fields = event_fields(hooks)
+    hooks = hooks.isolating()
     with open_source(given, progress, jobs) as source:
-        if not (traces := hooks.read_trace(source, fields)):
-            raise _unknown_format(source, hooks)
-        raws = [_summable(standardise(raw, fields, reader), source.path) for reader, raw in traces]
-        return [one for raw in raws for one in split_by_labels(raw)]
+        # A reader that has begun on the content has taken the file for its own, so none follows.
+        raws = hooks.surviving(partial(_read, source, hooks), lambda: source.is_untouched)
+    return [
+        attrs.evolve(one, diagnostics=(*one.diagnostics, *hooks.failures))
+        for raw in raws
+        for one in split_by_labels(raw)
+    ]
+
+
+def _read(source: Source, hooks: Hooks) -> list[RawTrace]:
+    fields = event_fields(hooks)
+    if not (traces := hooks.read_trace(source, fields)):
+        raise _unknown_format(source, hooks)
+    return [_summable(standardise(raw, fields, reader), source.path) for reader, raw in traces]
 
 
 def read_headers(path: Path, hooks: Hooks) -> list[Header]:
-    with open_source(path) as source:
-        headers = [] if has_labels(source.head) else hooks.read_header(source)
-    return headers or list(map(header_of, read(path, hooks, None)))
+    def of_the_head() -> list[Header]:
+        with open_source(path) as source:
+            return [] if has_labels(source.head) else hooks.read_header(source)
+
+    hooks = hooks.isolating()
+    return hooks.surviving(of_the_head) or list(map(header_of, read(path, hooks, None)))
 
 
 def header_of(raw: RawTrace) -> Header:
@@ -56,6 +71,10 @@ def header_of(raw: RawTrace) -> Header:
 
 
 def event_fields(hooks: Hooks) -> list[EventField]:
+    return hooks.surviving(partial(_declared_fields, hooks))
+
+
+def _declared_fields(hooks: Hooks) -> list[EventField]:
     # The generic vendor is asked last, yet its args must come first within a column.
     answers = reversed(hooks.event_fields())
     declared = [(plugin, field) for plugin, answer in answers for field in answer]
@@ -75,6 +94,8 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
                 continue
             values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else TEXT))
             events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
+        for column in events.columns.intersection(list(COLLECTIVE_COLUMNS)):
+            events[column] = as_column(column, events[column])
         if not events["line"].between(0, len(raw.lines) - 1).all():
             raise ValueError("an event's `line` is no position in `lines`")
         for label in ("name", "category"):
@@ -105,14 +126,13 @@ def _check_fields(declared: list[tuple[str, EventField]]) -> None:
     first: dict[tuple[str, str], tuple[str, EventField]] = {}
     for plugin, field in declared:
         if field.column in (*_REQUIRED, "record"):
-            raise PluginError(
-                f"the plugin {plugin!r} cannot fill the column of {field}: it is ours."
-            )
+            raise at_fault(plugin, f"cannot fill the column of {field}: it is ours.")
         for key in (("arg", field.arg), ("column", field.column)):
             other, earlier = first.setdefault(key, (plugin, field))
             if earlier.type is not field.type:
                 raise PluginError(
-                    f"the plugins {other!r} and {plugin!r} disagree on the type of {field}."
+                    f"the plugins {other!r} and {plugin!r} disagree on the type of {field}.",
+                    plugins=[plugin],
                 )
 
 
@@ -137,6 +157,10 @@ def _unknown_format(source: Source, hooks: Hooks) -> TraceError:
         cause = f"this is not an XPlane profile: it starts with {start!a}, and not with a plane"
     else:
         cause = f"this is not a trace in a format that stepscope reads (it starts with {start!a})"
+    if hooks.set_aside:
+        return TraceError(
+            f"{source.path}: no reader knows it, and {'; '.join(hooks.set_aside.values())}"
+        )
     off = ", ".join(status.name for status in hooks.statuses if status.problem)
     return TraceError(
         f"{source.path}: {cause}. Give the UTF-8 JSON file that the PyTorch profiler wrote, or "

@@ -1,36 +1,46 @@
 """The stages that make a trace of a recording. Each reads the draft and adds its part."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.hooks.blame import blaming
+from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import UserRule
 from stepscope.model.columns import concatenate
 from stepscope.model.counting import idle_device_note
 from stepscope.model.overruns import overrun_warning
+from stepscope.model.trace import Trace, with_diagnostics
 from stepscope.pipeline.backlog import without_backlog
 from stepscope.pipeline.captured_graphs import with_captured_families, with_captures
 from stepscope.pipeline.checks import check, optional_data
-from stepscope.pipeline.classification import classify, place, resolve_symbols, with_families_of_ops
+from stepscope.pipeline.classification import (
+    classify,
+    distinct_kinds,
+    place,
+    resolve_symbols,
+    with_families_of_ops,
+)
 from stepscope.pipeline.completeness import incomplete_steps
 from stepscope.pipeline.draft import Draft, Stage
 from stepscope.pipeline.inference import infer
 from stepscope.pipeline.linking import link_launches, link_parents, link_stalls
 from stepscope.pipeline.markers import choose_markers
+from stepscope.pipeline.reading import event_fields
 from stepscope.pipeline.steps import group_by_roots, group_into_steps
 from stepscope.pipeline.timelines import STEPS_PLUGIN, derived
 from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
-from stepscope.support.errors import TraceError
+from stepscope.support.errors import PluginError, TraceError
 
 
 def recording_stages() -> list[Stage]:
     return [
-        pick_vendor,
-        classify_events,
+        partial(recognise, pick_vendor=pick_vendor),
         apply_user_rules,
         place_events,
         name_ops,
@@ -43,6 +53,23 @@ def recording_stages() -> list[Stage]:
     ]
 
 
+def recognise(draft: Draft, pick_vendor: Stage) -> None:
+    """Find the vendor and the frameworks, and let them classify the events.
+
+    If one of them fails, all of this is done again without it, so that none of its work stays.
+    """
+    raw, hooks, forced = draft.raw, draft.hooks, draft.settings.vendor
+
+    def attempt() -> None:
+        if forced in hooks.set_aside:
+            raise PluginError(hooks.set_aside[str(forced)])
+        draft.raw = raw
+        draft.after([pick_vendor, _find_frameworks, _classify_events])
+
+    event_fields(hooks), hooks.terms()  # a plugin that fails in these gets no say
+    hooks.surviving(attempt)
+
+
 def pick_vendor(draft: Draft) -> None:
     """Pick the vendor and remove its quirks. The reader cannot, as vendors share formats."""
     draft.vendor, draft.raw = normalised(draft.raw, draft.hooks, draft.settings.vendor)
@@ -52,7 +79,14 @@ def pick_vendor(draft: Draft) -> None:
         )
 
 
-def classify_events(draft: Draft) -> None:
+def _find_frameworks(draft: Draft) -> None:
+    claims = draft.hooks.detect_framework(draft.raw, distinct_kinds(draft.raw.events))
+    draft.frameworks = tuple(claims)
+    draft.raw = attrs.evolve(draft.raw, flow_points=None)  # no plugin sees the raw trace again
+
+
+def _classify_events(draft: Draft) -> None:
+    draft.trace_class = draft.hooks.trace_class(draft.vendor)
     draft.rank = draft.rank if draft.raw.rank is None else draft.raw.rank
     draft.events = classify(draft.raw.events, draft.hooks, draft.classifiers)
 
@@ -73,7 +107,9 @@ def name_ops(draft: Draft) -> None:
     """Give compiled kernels their framework op, and that op's family."""
     if resolver := draft.settings.symbol_resolver:
         draft.events = resolve_symbols(draft.events, resolver)
-    draft.events = with_families_of_ops(draft.events, draft.hooks, draft.classifiers)
+    draft.events = draft.hooks.surviving(
+        partial(with_families_of_ops, draft.events, draft.hooks, draft.classifiers)
+    )
 
 
 def link_events(draft: Draft) -> None:
@@ -131,26 +167,34 @@ def assemble(draft: Draft) -> None:
         for one in found
     ]
     level = events["level"].fillna(0).astype("int16") if "level" in events else np.int16(0)
-    trace_class = draft.hooks.trace_class(draft.vendor)
-    with blaming(draft.vendor, "its subclass of Trace"):
-        trace = trace_class(
-            source=str(draft.path),
-            vendor=draft.vendor,
-            rank=draft.rank,
-            base_time_ns=raw.base_time_ns,
-            metadata=raw.metadata,
-            device_properties=raw.device_properties,
-            planes=draft.planes,
-            diagnostics=diagnostics,
-            events=events.assign(level=level),
-            steps=draft.steps,
-            incomplete_steps=draft.incomplete_steps,
-            terms=draft.terms,
-            markers=draft.markers,
-            args=raw.args,
-        )
-        draft.trace = attrs.evolve(trace, diagnostics=(*trace.diagnostics, overrun_warning(trace)))
+    fields = {
+        "source": str(draft.path),
+        "vendor": draft.vendor,
+        "frameworks": tuple(
+            dict.fromkeys(one.removeprefix(OWN_PREFIX) for one in draft.frameworks)
+        ),
+        "rank": draft.rank,
+        "base_time_ns": raw.base_time_ns,
+        "metadata": raw.metadata,
+        "device_properties": raw.device_properties,
+        "planes": draft.planes,
+        "diagnostics": diagnostics,
+        "events": events.assign(level=level),
+        "steps": draft.steps,
+        "incomplete_steps": draft.incomplete_steps,
+        "terms": draft.terms,
+        "markers": draft.markers,
+        "args": raw.args,
+    }
+    trace = draft.hooks.surviving(partial(_as_the_vendors, draft, fields))
+    draft.trace = with_diagnostics(trace, draft.hooks.failures)
     draft.raw, draft.events = attrs.evolve(raw, events=pd.DataFrame()), pd.DataFrame()
+
+
+def _as_the_vendors(draft: Draft, fields: dict[str, Any]) -> Trace:
+    with blaming(draft.vendor, "its subclass of Trace"):
+        trace = (Trace if draft.vendor in draft.hooks.set_aside else draft.trace_class)(**fields)
+        return with_diagnostics(trace, [overrun_warning(trace)])
 
 
 def derive_timelines(draft: Draft) -> None:
@@ -161,3 +205,4 @@ def derive_timelines(draft: Draft) -> None:
     columns = dict(draft.trace.events.items())
     draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
     draft.trace = attrs.evolve(draft.trace, events=concatenate([columns, *parts]))
+    draft.trace = with_diagnostics(draft.trace, draft.hooks.failures)

@@ -6,16 +6,16 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.hooks.blame import at_fault
 from stepscope.hooks.declarations import Timeline
 from stepscope.hooks.manager import Hooks
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import Columns, categorical, concatenate, ints, spans_of
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.trace import AnyTrace, Trace
-from stepscope.model.vocabulary import Role
+from stepscope.model.vocabulary import DERIVED, Role
 from stepscope.spans.nesting import stack
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.errors import PluginError
 from stepscope.support.pandas_versions import TEXT
 
 # A name, or a name and a key. Two labels are the same only if both agree.
@@ -180,9 +180,7 @@ def derived(
     planes, args = trace.planes, trace.arg_store
     taken = {(plane.device, line.name) for plane in planes for line in plane.lines if line.derived}
     chosen: list[Timeline] = []
-    for plugin, timelines in hooks.derive_timelines(trace, only):
-        for timeline in timelines:
-            _validate(timeline, trace, plugin)
+    for timelines in hooks.surviving(lambda: _valid_timelines(trace, hooks, only)):
         # Of timelines with one name on one plane, that of the plugin asked first counts.
         own = [one for one in timelines if len(one.events) and (one.device, one.name) not in taken]
         taken |= {(one.device, one.name) for one in own}
@@ -196,23 +194,32 @@ def derived(
     return planes, parts, args
 
 
+def _valid_timelines(
+    trace: Trace, hooks: Hooks, only: Sequence[str] | None
+) -> list[list[Timeline]]:
+    answers = hooks.derive_timelines(trace, only)
+    for plugin, timelines in answers:
+        for timeline in timelines:
+            _validate(timeline, trace, plugin)
+    return [timelines for _, timelines in answers]
+
+
 def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
     if not isinstance(timeline.events, pd.DataFrame) or not set(_REQUIRED) <= set(timeline.events):
-        raise PluginError(
-            f"the plugin {plugin!r} must give Timelines with the columns {', '.join(_REQUIRED)}."
-        )
+        raise at_fault(plugin, f"must give Timelines with the columns {', '.join(_REQUIRED)}.")
     for column in timeline.events.columns.intersection([*_REQUIRED[1:], *_OPTIONAL]):
         values = timeline.events[column]
         values = values.dropna() if column in _OPTIONAL else values
         if len(values) and (values.hasnans or values.infer_objects().dtype.kind not in "iuf"):
-            raise PluginError(
-                f"the plugin {plugin!r} gave the timeline {timeline.name!r} values of {column} "
-                "that are no numbers."
+            raise at_fault(
+                plugin,
+                f"gave the timeline {timeline.name!r} values of {column} that are no numbers.",
             )
     if timeline.device not in (None, *trace.devices):
-        raise PluginError(
-            f"the plugin {plugin!r} put the timeline {timeline.name!r} on device "
-            f"{timeline.device}, which {trace.source} does not have."
+        raise at_fault(
+            plugin,
+            f"put the timeline {timeline.name!r} on device "
+            f"{timeline.device}, which {trace.source} does not have.",
         )
 
 
@@ -221,7 +228,7 @@ def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[pd.DataF
     stats = given.drop(columns=_REQUIRED + _OPTIONAL, errors="ignore")
     events = given.drop(columns=stats.columns).assign(
         name=given["name"].astype("category").cat.remove_unused_categories().map(str),
-        category=pd.Series("derived", given.index, "category"),
+        category=pd.Series(DERIVED, given.index, "category"),
         role=pd.Series(Role.DERIVED.value, given.index, "category"),
         line=np.int32(line.id),
         device=pd.Series(timeline.device, given.index, "Int32"),

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 
 import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.hooks.rules import UserRule, as_content
+from stepscope.hooks.rules import UserRule, as_content, fact_in
+from stepscope.model.collective_columns import KIND, as_column, with_facts
 from stepscope.model.columns import (
     CLASSIFICATION,
     among,
     codes,
     has_role,
+    mapped,
     matching,
     with_codes,
 )
@@ -21,17 +24,22 @@ from stepscope.model.raw import RawTrace
 from stepscope.model.stored import RULES_KEY
 from stepscope.model.vocabulary import (
     CALL_ROLES,
+    CONTEXT,
+    DERIVED,
     HOST_ROLES,
     KERNEL_TYPES,
     TREE_ROLES,
     WORK_ROLES,
     EventType,
+    Family,
     Role,
 )
 from stepscope.spans.sets import Mask
+from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import listed
 
 _SCOPES = tuple(role for role in TREE_ROLES if role not in CALL_ROLES)
+_OURS = (DERIVED, CONTEXT)
 _EITHER_SIDE = (EventType.HOST_TO_DEVICE, EventType.HOST_TO_HOST, EventType.UNKNOWN_TIME)
 
 
@@ -79,9 +87,14 @@ def _apply(
     for column, vocabulary in CLASSIFICATION.items():  # the role first: it scopes the others
         values, given[column] = codes(events, column).copy(), np.zeros(len(events), bool)
         for number, rule in enumerate(rules):
-            if (answer := rule.answers.get(column)) is None:
+            if (answer := rule.answers.get(column)) is not None:
+                rows = matches[number] & _in_scope(events, rule, column, answer)
+            elif column == "family" and KIND in rule.facts:
+                answer, rows = Family.COLLECTIVE, matches[number] & has_role(events, *WORK_ROLES)
+                if not rows.any():
+                    continue
+            else:
                 continue
-            rows = matches[number] & _in_scope(events, rule, column, answer)
             if not rows.any():
                 idle[number].append(f"the {column} of {rule.label}")
             rows &= ~given[column]
@@ -91,6 +104,11 @@ def _apply(
         changed[column] = values != codes(events, column)
         events = with_codes(events, column, values)
 
+    for number, rule in reversed(list(enumerate(rules))):
+        if rule.facts and matches[number].any():
+            events = with_facts(events, _facts_of(rule, events, matches[number]), outrank=True)
+            decided[number] = True
+
     # Clear the types that followed from a role, family or precision that has now changed.
     recomputed = changed["family"] | changed["precision"] | (not keep_types)
     outdated = changed["role"] | (recomputed & among(events, "type", KERNEL_TYPES))
@@ -99,8 +117,21 @@ def _apply(
     return with_codes(events, "type", types), unused
 
 
+def _facts_of(rule: UserRule, events: pd.DataFrame, rows: Mask) -> dict[str, "pd.Series"]:
+    names = events["name"].where(rows).cat.remove_unused_categories()
+    try:
+        return {
+            column: as_column(
+                column, mapped(names, partial(fact_in, pattern=rule.name, template=text))
+            )
+            for column, text in rule.facts.items()
+        }
+    except ValueError as error:
+        raise StepscopeError(f"{rule.label}: {error}.") from None
+
+
 def _matches(events: pd.DataFrame, rule: UserRule) -> Mask:
-    rows = ~has_role(events, Role.DERIVED, Role.CONTEXT)
+    rows = ~(has_role(events, Role.DERIVED, Role.CONTEXT) & among(events, "category", _OURS))
     if rule.name:
         rows &= matching(events, "name", rule.name)
     if rule.category:
@@ -129,6 +160,6 @@ def _in_scope(events: pd.DataFrame, rule: UserRule, column: str, answer: Enum) -
     if answer in HOST_ROLES:
         side: tuple[Role, ...] = TREE_ROLES
     else:
-        side = (*WORK_ROLES, *TREE_ROLES) if answer == Role.OVERHEAD else WORK_ROLES
+        side = (*WORK_ROLES, *TREE_ROLES) if answer in (Role.OVERHEAD, Role.DERIVED) else WORK_ROLES
     unknown: Mask = codes(events, "role") < 0
     return has_role(events, *side) | unknown

@@ -52,11 +52,13 @@ def stored_vendor(raw: RawTrace, hooks: Hooks) -> str | None:
         return None
     vendor = raw.manifest.vendor
     installed = any(one.name == vendor and one.hooks for one in hooks.statuses)
-    return vendor if raw.manifest.edited or (installed and vendor != GENERIC) else None
+    is_usable = installed and vendor != GENERIC and vendor not in hooks.set_aside
+    return vendor if raw.manifest.edited or is_usable else None
 
 
 def check_vendor(vendor: str | None, hooks: Hooks) -> None:
     vendors = {name for hook in _VENDOR_HOOKS for name in hooks.implementers(hook)}
+    vendors -= set(hooks.implementers("detect_framework")) - {*hooks.implementers("detect_vendor")}
     if vendor is None or vendor in vendors:
         return
     for status in hooks.statuses:

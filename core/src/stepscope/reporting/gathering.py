@@ -23,11 +23,14 @@ from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Job
 from stepscope.hooks.declarations import DeviceSpec
 from stepscope.hooks.manager import Hooks
+from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, as_table
 from stepscope.model.trace import Trace
+from stepscope.reporting.plugin_sections import PluginSection, sections_of
 from stepscope.reporting.step_views import CHAINS, Focus, StepView, focus_of, step_views
 from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request, Selection, offered
-from stepscope.session.runner import Outcome, run, run_one
+from stepscope.session.runner import Outcome, as_trusted, run, run_one
+from stepscope.support.pandas_versions import concatenated
 
 
 @attrs.frozen(eq=False)
@@ -63,16 +66,18 @@ class Report:
     collectives: Outcome
     lateness: pd.DataFrame | None
     of_plugins: dict[str, tuple[Analysis, Outcome]]
+    plugin_sections: list[PluginSection]
 
 
 def gather(
-    session: Session, selection: Selection, device_spec: str, *, with_plugin_tables: bool = True
+    session: Session, selection: Selection, device_spec: str, *, with_plugins: bool = True
 ) -> Report:
+    hooks = session.hooks.isolating()
     if device_spec:
-        given_spec(device_spec, session.hooks)  # refuses a bad one before the long pass
+        given_spec(device_spec, hooks)  # refuses a bad one before the long pass
     whole_job = is_whole_job(session, selection)
     collectives = Request(_OVER_RANKS) if whole_job else Request(COLLECTIVES, {"by": "name"})
-    theirs = _tables_of_plugins(session.hooks) if with_plugin_tables else {}
+    theirs = _tables_of_plugins(hooks) if with_plugins else {}
     requests = {
         **summary_requests(session, selection),
         "chains": Request(CHAINS),
@@ -88,10 +93,12 @@ def gather(
     shown = summary.steps if len(summary.steps) else tables["steps"]
     focus = None if shown.empty or summary.is_aggregated else focus_of(shown, summary.stragglers)
     trace = session.trace(focus.rank if focus else int(summary.files["rank"].iloc[0]))
+    details = _details_of(trace, focus, tables["chains"], selection, hooks, device_spec)
+    sections = sections_of(session, selection, trace, hooks) if with_plugins else []
     return Report(
-        summary,
+        attrs.evolve(summary, diagnostics=_with_failures(summary.diagnostics, details, hooks)),
         selection,
-        _details_of(trace, focus, tables["chains"], selection, session.hooks, device_spec),
+        details,
         tables["steps"],
         _summed(tables["operators"], ["name", "kind"]),
         _summed(tables["by shape"], ["name", "input_shapes", "kind"]),
@@ -102,7 +109,15 @@ def gather(
         else run_one(session, collectives, selection),
         tables.get("lateness"),
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
+        sections,
     )
+
+
+def _with_failures(diagnostics: pd.DataFrame, details: Details, hooks: Hooks) -> pd.DataFrame:
+    """Add the warnings on plugins that failed outside the pass over all ranks."""
+    later = concatenated([details.diagnostics, as_table(hooks.failures)]).drop_duplicates("message")
+    is_new = (later["code"] == PLUGIN_SET_ASIDE) & ~later["message"].isin(diagnostics["message"])
+    return concatenated([diagnostics, later[is_new]]) if is_new.any() else diagnostics
 
 
 def _details_of(
@@ -120,7 +135,8 @@ def _details_of(
     }
     alone = Session({trace.rank: trace}, hooks=hooks)
     results = run(alone, requests, Selection(steps=selection.steps))
-    specs = {one.name: one for one in specs_of(trace, device_spec, hooks).values() if one}
+    of_devices = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
+    specs = {one.name: one for one in of_devices.values() if one}
     views = list(step_views(trace, focus, chains)) if focus else []
     return Details(
         focus,
@@ -136,6 +152,7 @@ def _details_of(
 
 
 def _tables_of_plugins(hooks: Hooks) -> dict[str, Request]:
+    hooks.surviving(hooks.analyses)  # so that the report names one that fails to declare them
     return {
         f"{request.plugin}: {name}": attrs.evolve(request, may_fail=True)
         for name, request in sorted(offered(hooks).items())

@@ -51,6 +51,7 @@ def report_page(report: Report) -> str:
         Section(detail_sections.memory(report, charts), "memory", "Memory"),
         Section(detail_sections.modules(report), "modules", "Modules"),
         *([] if is_job else of_a_job),
+        *sections.of_plugins(report),
         Section(sections.plugins(report), "plugins", "Plugins"),
         sections.diagnostics(report.summary.diagnostics),
     ]
@@ -93,5 +94,5 @@ def title_of(files: pd.DataFrame) -> str:
 
 
 def _finding(row: dict[Any, Any]) -> dict[str, object]:
-    caveat = None if pd.isna(row["caveat"]) else row["caveat"]
-    return {**row, "title": _FINDINGS.get(row["code"]), "caveat": caveat}
+    known = {key: None if pd.isna(value) else value for key, value in row.items()}
+    return {**known, "title": _FINDINGS.get(row["code"])}

@@ -25,10 +25,10 @@ from stepscope.reporting.blocks import (
     plot,
     selected_steps,
 )
-from stepscope.reporting.charts.chart import Chart
+from stepscope.reporting.charts.chart import Chart, in_our_look
 from stepscope.reporting.charts.pies import pie_chart, pie_slices
 from stepscope.reporting.gathering import Report
-from stepscope.support.wording import counted
+from stepscope.support.wording import counted, printable
 
 _PIE_LAYOUT = {"showlegend": False, "height": 150, "margin": dict.fromkeys("lrtb", 2)}
 _OPERATOR_TIMES = ["device_self_ns", "device_total_ns", "host_self_ns", "host_total_ns"]
@@ -211,6 +211,23 @@ def _tables(report: Report) -> Iterator[Block]:
         else:
             budget = BUDGET // len(report.of_plugins)
             yield grid(f"plugin-{number}", name, table, budget=budget, whole=True)
+
+
+def of_plugins(report: Report) -> Iterator[Section]:
+    """Yield the sections that plugins add. Their tables share one budget."""
+    parts = [part for section in report.plugin_sections for part in section.parts]
+    budget = BUDGET // max(sum(isinstance(part, pd.DataFrame) for part in parts), 1)
+    for number, section in enumerate(report.plugin_sections):
+        key, title = f"section-{number}", printable(section.title)
+        blocks: list[Block] = []
+        for at, part in enumerate(section.parts):
+            if isinstance(part, str):
+                blocks.append(Text(part))
+            elif isinstance(part, pd.DataFrame):
+                blocks.append(grid(f"{key}-{at}", title, part, budget=budget, whole=True))
+            else:
+                blocks.append(plot(f"{key}-{at}", in_our_look(title, part)))
+        yield Section([*blocks, Text(f"From the plugin {section.plugin}.", "note")], key, title)
 
 
 def diagnostics(table: pd.DataFrame) -> Section:

@@ -14,6 +14,7 @@ from stepscope.formats.export import ExportHeader
 from stepscope.formats.glance import Glance, glance_at_raw
 from stepscope.formats.source import open_source
 from stepscope.hooks.declarations import Header
+from stepscope.hooks.manager import Hooks, warnings_on_faulty
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.model.raw import RawTrace
 from stepscope.pipeline.reading import header_of
@@ -52,6 +53,41 @@ class JobFiles:
     diagnostics: tuple[Diagnostic, ...]
 
 
+@attrs.frozen
+class _Layout:
+    """What the plugins tell of the files from their places in a profiler's folders."""
+
+    ranks: dict[Path, int]
+    left_out: set[Path]
+    errors: dict[Path, TraceError]
+    diagnostics: list[Diagnostic]
+
+    @classmethod
+    def of(cls, files: Mapping[Path, bool], hooks: Hooks) -> "_Layout":
+        facts, errors = {}, {}
+        for file in files:
+            try:
+                facts[file] = hooks.describe_file(file)
+            except TraceError as error:
+                errors[file] = error
+        companions = {file for file, one in facts.items() if one.is_companion and not files[file]}
+        note = Diagnostic(
+            "companion_files",
+            len(companions),
+            "Files that the profiler wrote beside its traces are not read.",
+            warning=False,
+        )
+        ranks = {file: one.rank for file, one in facts.items() if one.rank is not None}
+        if len(companions) == len(files):  # reading them tells more than leaving all out
+            return cls(ranks, set(), errors, list(hooks.failures))
+        return cls(ranks, {*companions, *errors}, errors, [note, *hooks.failures])
+
+    def ranked(self, part: Part) -> Part:
+        if part.path not in self.ranks or part.header.rank is not None:
+            return part
+        return attrs.evolve(part, header=attrs.evolve(part.header, rank=self.ranks[part.path]))
+
+
 def find_job(
     inputs: Inputs, reader: FileReader, capture: Wanted = None, executor: Executor | None = None
 ) -> JobFiles:
@@ -63,21 +99,20 @@ def find_job(
     files, found = without_duplicates(inputs.files, capture)
     if any(one.code == "other_captures" and one.count for one in found):
         capture = None  # it has picked a folder, and must not pick again
-    found += [
-        Diagnostic("plugin_set_aside", 1, f"The plugin {status.name!r} is off: {status.problem}")
-        for status in reader.hooks.statuses
-        if status.problem and not status.disabled
-    ]
+    found += warnings_on_faulty(reader.hooks)
+    layout = _Layout.of(files, reader.hooks.isolating())
+    files = {file: by_name for file, by_name in files.items() if file not in layout.left_out}
+    found += layout.diagnostics
     is_lone = len(files) + len(inputs.others) == 1
     held = [part for other in inputs.others for part in _held(*other(reader.hooks))]
     if is_lone and files and executor is None:
         held += _lone(files.popitem()[0], reader)
     on_demand, errors = _on_demand(files, reader, executor)
-    errors |= inputs.refused.errors
+    errors |= layout.errors | inputs.refused.errors
     if not held and not on_demand:
         raise nothing_readable(list(errors.values()), "files")
     sorter = Sorter(reader, executor)
-    chosen, others = sorter.chosen([*on_demand, *held], capture)
+    chosen, others = sorter.chosen(list(map(layout.ranked, [*on_demand, *held])), capture)
     ranks, assumed = assign_ranks(chosen.parts)
     missing = missing_ranks(ranks)
     is_whole = not missing.count and any(part.header.world_size for part in ranks.values())

@@ -259,7 +259,7 @@ def _read_rows(frame: pd.DataFrame, hooks: Hooks) -> list[RawTrace]:
     if is_chrome_frame(frame):
         _, raws = _read_open_file(io.BytesIO(as_chrome_json(frame)), hooks, FRAME_NAME)
         return [with_given_in_args(raw, frame) for raw in raws]
-    fields = event_fields(hooks)
+    fields = event_fields(hooks.isolating())  # the load names a plugin that fails here
     return [standardise(read_frame(frame, fields), fields, "frames")]
 
 

@@ -10,6 +10,7 @@ import attrs
 from stepscope.formats.export import ExportHeader
 from stepscope.hooks.manager import Hooks
 from stepscope.model.args import ArgStore
+from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, has_code
 from stepscope.model.planes import Plane
 from stepscope.model.trace import LoadedWith, Trace
 from stepscope.pipeline.draft import Draft, Settings
@@ -67,6 +68,11 @@ def cache_for(folder: Folder, hooks: Hooks) -> Cache:
     return NO_CACHE if code is None else Cache(folder, digest(repr((code, hooks.statuses))), off)
 
 
+def _is_final(trace: Trace) -> bool:
+    """Whether to cache the trace. A plugin that failed this time may work the next."""
+    return not has_code(trace.diagnostics, PLUGIN_SET_ASIDE)
+
+
 @attrs.frozen
 class _WithSteps:
     """A cached trace with only the timeline `Steps`, and the size that it had without it.
@@ -116,11 +122,15 @@ class _RankLoader:
         what = ("trace", self.key, self.part.position, str(self.part.path), self.rank)
         remember = partial(self.cache.remember, [self.part.stamp])
         if isinstance(self.part.header, ExportHeader):  # it has timelines of its own
-            return remember((*what, steps_only), self._built)
+            return remember((*what, steps_only), self._built, _is_final)
+        kept: _WithSteps = remember(
+            what, self._with_steps, lambda one: _is_final(one.trace), stays_in_use=steps_only
+        )
         if steps_only:
-            return remember(what, self._with_steps, stays_in_use=True).trace
+            return kept.trace
         draft = self._draft(self.settings)
-        draft.trace = remember(what, self._with_steps).without_steps()
+        draft.trace = kept.without_steps()
+        del kept  # it would hold the table that the stage frees
         return draft.after([derive_timelines]).trace
 
     def _with_steps(self) -> _WithSteps:

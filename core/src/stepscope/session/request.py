@@ -6,11 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 import attrs
 import pandas as pd
 
-from stepscope.hooks.analysis import Analysis, Scope
-from stepscope.hooks.blame import blaming
+from stepscope.hooks.analysis import Analysis, Command, Scope
+from stepscope.hooks.blame import at_fault, blaming
 from stepscope.hooks.manager import Hooks, Only
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import in_step_range
-from stepscope.support.errors import PluginError, StepscopeError
+from stepscope.support.errors import StepscopeError
 
 # The plugin that declares the built-in tables, and the tables that no other plugin may replace.
 OWN_TABLES = "tables"
@@ -58,6 +59,8 @@ class Request:
     plugin: str = attrs.field(default=OWN_TABLES, kw_only=True)
     may_fail: bool = attrs.field(default=False, kw_only=True)
     aside: bool = attrs.field(default=False, kw_only=True)
+    # The plugins that failed to declare their tables, which might have replaced this one.
+    failures: tuple[Diagnostic, ...] = attrs.field(default=(), kw_only=True)
 
     @property
     def arguments(self) -> dict[str, object]:
@@ -78,11 +81,7 @@ class Request:
                 f"Its options: {', '.join(known) or 'none'}."
             )
         for option in analysis.options:
-            if option.choices and (given := request.arguments[option.name]) not in option.choices:
-                raise StepscopeError(
-                    f"the option {option.name!r} of the table {analysis.name!r} takes "
-                    f"{', '.join(option.choices)}, not {given!r}."
-                )
+            option.check(request.arguments[option.name], f"the table {analysis.name!r}")
         if analysis.check:
             with self.blaming():
                 analysis.check(Scope(hooks), **request.arguments)
@@ -94,6 +93,12 @@ def offered(hooks: Hooks, only: Only = None) -> dict[str, Request]:
 
     A plugin keeps its table even when a later release has a built-in one of that name.
     """
+    hooks = hooks.isolating()
+    found = hooks.surviving(lambda: _declared(hooks, only))
+    return {name: attrs.evolve(one, failures=hooks.failures) for name, one in found.items()}
+
+
+def _declared(hooks: Hooks, only: Only) -> dict[str, Request]:
     found: dict[str, Request] = {}
     for plugin, declared in reversed(hooks.analyses(only)):
         for one in declared:
@@ -101,9 +106,8 @@ def offered(hooks: Hooks, only: Only = None) -> dict[str, Request]:
             if first is None or (first.plugin == OWN_TABLES and one.name not in RESERVED):
                 found[one.name] = Request(one, plugin=plugin)
             elif first.analysis is not one:
-                raise PluginError(
-                    f"the plugin {plugin!r} declares a second {one.name!r} table, after that of "
-                    f"{first.plugin!r}."
+                raise at_fault(
+                    plugin, f"declares a second {one.name!r} table, after that of {first.plugin!r}."
                 )
     return found
 
@@ -113,5 +117,20 @@ def request_for(name: str, hooks: Hooks, *, ask_all: bool = False) -> Request:
     # Unless `ask_all`, no plugin is asked for a reserved table, so a faulty one cannot block it.
     requests = offered(hooks, [OWN_TABLES] if name in RESERVED and not ask_all else None)
     if name not in requests:
-        raise StepscopeError(f"there is no table {name!r}. The tables: {', '.join(requests)}.")
+        said = [
+            f"The tables: {', '.join(requests)}.",
+            *(one.message for one in failures_of(requests)),
+        ]
+        raise StepscopeError(f"there is no table {name!r}. {' '.join(said)}")
     return requests[name]
+
+
+def failures_of(requests: Mapping[str, Request]) -> list[Diagnostic]:
+    """Return the warnings on plugins that failed to declare their tables."""
+    return list(dict.fromkeys(one for request in requests.values() for one in request.failures))
+
+
+def declared_commands(hooks: Hooks) -> dict[str, tuple[str, Command]]:
+    """Return the commands that are not tables, by name, each with its plugin. The first counts."""
+    answers = reversed(hooks.surviving(hooks.commands))
+    return {one.name: (plugin, one) for plugin, declared in answers for one in declared}

@@ -10,6 +10,7 @@ import attrs
 import pandas as pd
 
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, stacked
+from stepscope.hooks.manager import Hooks
 from stepscope.model.diagnostics import (
     LOST_RANKS,
     REPAIRED_OR_LOST,
@@ -18,9 +19,9 @@ from stepscope.model.diagnostics import (
     has_code,
     shown,
 )
-from stepscope.model.trace import Trace
+from stepscope.model.trace import Trace, without_subclass
 from stepscope.session.collection import Session
-from stepscope.session.request import Request, Selection, request_for
+from stepscope.session.request import Request, Selection, failures_of, request_for
 from stepscope.support.errors import PluginError, TraceError
 from stepscope.support.pandas_versions import with_text_inferred
 from stepscope.support.processes import aside, can_fork
@@ -90,7 +91,8 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     """Compute the requested tables. Each rank is loaded once, and each analysis runs once."""
     ranks = selection.ranks_among(session.ranks)
     is_job = len(session.ranks) > 1 or has_code(session.diagnostics, *LOST_RANKS)
-    plan = _Plan(Scope(session.hooks, selection.rank, selection.steps, len(session.ranks), is_job))
+    hooks = session.hooks.isolating()
+    plan = _Plan(Scope(hooks, selection.rank, selection.steps, len(session.ranks), is_job))
     wanted = {key: plan.add(request) for key, request in requests.items()}
     compares = any(task.request.analysis.compares_ranks for task in plan.tasks)
 
@@ -103,7 +105,7 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
         raise TraceError(unreadable[selection.rank].message)
     selection.check_steps({step for one in by_rank.values() for step in one.steps})
 
-    reducer = _Reducer(session, plan.scope, by_rank, unreadable)
+    reducer = _Reducer(session, plan.scope, by_rank, unreadable, failures_of(requests))
     for at, task in enumerate(plan.tasks):
         reducer.finish(task, {rank: one.values[at] for rank, one in by_rank.items()})
     tables = {
@@ -153,32 +155,45 @@ class _Plan:
 
 @attrs.frozen(eq=False)
 class _OfRank:
-    """What a worker returns for a rank: each task's value, its steps and its diagnostics."""
+    """What a worker returns for a rank: each task's value, its steps, and what went wrong."""
 
     values: list[Any]
     steps: list[int]
     diagnostics: tuple[Diagnostic, ...]
+    failures: tuple[Diagnostic, ...]
 
 
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
-    steps = scope.steps
-    selected = cache(
-        lambda: trace if steps is None else trace.select_steps(steps.start, steps.stop)
-    )
+    steps, hooks = scope.steps, scope.hooks.isolating()
+    scope = attrs.evolve(scope, hooks=hooks)
 
-    def values_of(is_aside: bool) -> dict[int, Any]:
-        return {
-            at: _attempt(one, partial(_compute, one, trace, selected, scope))
+    @cache
+    def selected(whole: Trace) -> Trace:
+        return whole if steps is None else whole.select_steps(steps.start, steps.stop)
+
+    def value_of(request: Request) -> Any:
+        own = as_trusted(trace, hooks)
+        return _compute(request, own, partial(selected, own), scope)
+
+    def values_of(is_aside: bool) -> tuple[dict[int, Any], tuple[Diagnostic, ...]]:
+        values = {
+            at: _attempt(one, partial(hooks.surviving, partial(value_of, one)))
             for at, one in enumerate(requests)
             if one.aside == is_aside
         }
+        return values, hooks.failures
 
     others = partial(values_of, True)
     is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
-    with aside(others) if forks and is_worth_it else nullcontext(others) as other_values:
-        values = values_of(False) | other_values()
-    in_order = [values[at] for at in range(len(requests))]
-    return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics)
+    with aside(others) if forks and is_worth_it else nullcontext(others) as of_others:
+        (values, failures), (other_values, more) = values_of(False), of_others()
+    in_order = [(values | other_values)[at] for at in range(len(requests))]
+    return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics, (*failures, *more))
+
+
+def as_trusted(trace: Trace, hooks: Hooks) -> Trace:
+    """Return the trace, without its vendor's methods if that plugin is set aside."""
+    return without_subclass(trace) if trace.vendor in hooks.set_aside else trace
 
 
 def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scope: Scope) -> Any:
@@ -230,8 +245,8 @@ class _Reducer:
     scope: Scope
     by_rank: dict[int, _OfRank]
     unreadable: dict[int, Diagnostic]
+    _found: list[Diagnostic]
     _values: dict[_Task, Any] = attrs.field(factory=dict)
-    _found: list[Diagnostic] = attrs.field(factory=list)
 
     def finish(self, task: _Task, by_rank: dict[int, Any]) -> None:
         self._values[task] = _attempt(task.request, partial(self._reduced, task, by_rank))
@@ -258,7 +273,11 @@ class _Reducer:
             for rank, own in self.by_rank.items()
         }
         unreadable = {rank: [one] for rank, one in self.unreadable.items()}
-        return as_table([*self.session.diagnostics, *self._found], unreadable, of_ranks)
+        failures = (one for own in self.by_rank.values() for one in own.failures)
+        of_the_job = [*self.session.diagnostics, *self._found]
+        new = dict.fromkeys([*failures, *self.scope.hooks.failures])
+        of_the_job += [one for one in new if one not in of_the_job]
+        return as_table(of_the_job, unreadable, of_ranks)
 
     def _reduced(self, task: _Task, by_rank: dict[int, Any]) -> Any:
         result = partial(self._result, _unless_failed(task.uses))

@@ -124,7 +124,7 @@ class VendorContract:
             check(hooks.detect_vendor, raw=raw, kinds=distinct_kinds(raw.events))
             check(hooks.normalize_events, raw=raw, vendor=name)
             kinds = distinct_kinds(normalised(raw, hooks, name)[1].events)
-            check(hooks.classify_events, kinds=kinds, only=[name])
+            check(hooks.classify_events, kinds=kinds, order=[name])
         for trace in self._load(sample, steps_only=True):
             check(hooks.derive_timelines, trace=trace, only=[name])
             check(hooks.findings, trace=trace, only=[name])

@@ -4,7 +4,8 @@ import numpy as np
 
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.model.columns import among, has_role, ints, on_device
-from stepscope.model.host_time import stalls
+from stepscope.model.host_time import closure_ends, stalls
+from stepscope.model.links import final_launches
 from stepscope.model.names import collector_frames
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
@@ -43,7 +44,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     kernels, starved_ns = _starved(subject, interrupts | collects)
     if not subject.is_much(time_ns := subject.a_step(starved_ns.sum())):
         return None
-    is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)
+    is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF)
     issues = on_device(events, None) & (is_launch | among(events, "type", [EventType.HOST_COMPUTE]))
     long = np.flatnonzero(issues & (spans.end - spans.start > _LONGEST_DISPATCH_NS))
     computing = long[spans[is_launch].covered_within(spans[long]) == 0]
@@ -68,6 +69,9 @@ def _launch_evidence(
     late = np.zeros(len(events), bool)
     late[subject.operators_of(kernels)] = True
     late &= has_role(events, *OPERATOR_ROLES)
+    # What another thread does for an operator is not in that operator's time.
+    calls = final_launches(events)[kernels]
+    late[calls[calls != ints(events, "launch")[kernels]]] = True
     most = f" Most of the host's time is in {subject.culprit(late)}." if late.any() else ""
     return (
         f"The host issues work for {subject.in_words(issuing_ns)}, and the device waits "
@@ -85,8 +89,8 @@ def _starved(subject: Subject, interrupts: Mask) -> tuple[Ints, Ints]:
     """
     events, spans = subject.events, subject.spans
     work = np.flatnonzero(has_role(events, *WORK_ROLES))
-    own = events[["device", "launch", "role", "type"]].take(work)
-    device, launch = ints(own, "device"), ints(own, "launch")
+    own = events[["device", "role", "type"]].take(work)
+    device, launch = ints(own, "device"), final_launches(events)[work]
     is_kernel = has_role(own, Role.KERNEL) & (launch != NO_LINK) & subject.in_steps[work]
     is_read = among(own, "type", [EventType.DEVICE_TO_HOST])
     stops = spans[interrupts]
@@ -111,7 +115,9 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
     """Propose to fuse an optimiser step that runs many small kernels or operators."""
     events, spans = subject.events, subject.spans
     is_step = _optimizer_steps(subject)
-    steps = spans[is_step].union()
+    rows = np.flatnonzero(is_step)
+    own, closures = _after_closures(subject, rows)
+    steps = own.union()
     if not len(steps):
         return None
     launch, has_device = ints(events, "launch"), bool(subject.trace.devices)
@@ -123,7 +129,8 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
         pieces = pieces[steps.containing(spans.start[pieces]) != NO_LINK]
     says_fused = subject.trace.terms.rows(events, Term.FUSED_OPTIMISER)
     is_fused = says_fused[pieces].any() or says_fused[is_step].any()
-    host_ns, device_ns = subject.time_of(is_step), subject.time_of(pieces) * has_device
+    host_ns = subject.a_step(steps.covered_within(subject.windows).sum())
+    device_ns = subject.time_of(pieces) * has_device
     has_few = len(pieces) < _MANY_PIECES * len(steps)
     if is_fused or has_few or not subject.is_much(host_ns + device_ns):
         return None
@@ -135,18 +142,31 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
             + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
         )
     )
-    rows = np.flatnonzero(is_step)
-    change = Change(rows, _FUSED_SHARE)
+    change = Change(rows, _FUSED_SHARE, closures)
     if has_device:
         is_dispatch = host_ns <= _LONGEST_DISPATCH_NS * subject.a_step(len(pieces))
         factor = np.r_[
             np.full(len(rows), float(not is_dispatch)), np.full(len(pieces), _FUSED_SHARE)
         ]
-        change = Change(np.r_[rows, pieces], factor)
+        change = Change(np.r_[rows, pieces], factor, closures)
     caveat = "It assumes that a fused optimiser computes in half the time."
     return Proposal(
         "optimizer", evidence, change, upper_bound=False, caveat=caveat, is_overhead=has_device
     )
+
+
+def _after_closures(subject: Subject, steps: Ints) -> tuple[Spans, Ints | None]:
+    """Return the part of each optimiser step after its closure, and the calls in the closures."""
+    events, spans = subject.events, subject.spans
+    whole, start_ns = spans[steps], closure_ends(events, steps, subject.trace.terms)
+    closures = Spans(whole.start, start_ns)[start_ns > whole.start].union()
+    if not len(closures):
+        return whole, None
+    calls = np.flatnonzero(np.isin(ints(events, "parent"), steps))
+    calls = calls[closures.containing(spans.start[calls]) != NO_LINK]
+    # A label around the backward pass also holds the wait for the gradients' collectives.
+    np.maximum.at(start_ns, np.searchsorted(steps, ints(events, "parent")[calls]), spans.end[calls])
+    return Spans(start_ns, whole.end), calls
 
 
 def _optimizer_steps(subject: Subject) -> Mask:

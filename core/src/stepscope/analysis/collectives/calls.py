@@ -39,6 +39,7 @@ from stepscope.analysis.collectives.facts import (
     own_name,
     world_size,
 )
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
 from stepscope.model.columns import among, has_role, ints, named, nullable, spans_of
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.host_time import communicates_on_host, stages_for_host
@@ -255,9 +256,13 @@ def _described(
 
 def _witnesses(trace: Trace, rows: Ints) -> list[Witness]:
     chosen, read = trace.events[["name", "role"]].take(rows), trace.terms.read
-    stated = (
+    stated = [
         read(Term.INPUT_ARGS, one) | read(Term.COLLECTIVE_ARGS, one) for one in trace.args(rows)
-    )
+    ]
+    for column in trace.events.columns.intersection(list(COLLECTIVE_COLUMNS)):
+        values = pd.Series(trace.events[column].array.take(rows)).dropna()
+        for at, value in zip(values.index, values.tolist(), strict=True):
+            stated[at][column] = value
     return list(map(Witness, chosen["name"].tolist(), chosen["role"].tolist(), stated))
 
 

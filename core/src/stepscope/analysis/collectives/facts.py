@@ -54,7 +54,10 @@ _UNKNOWN = ProcessGroup()
 
 @attrs.frozen
 class Witness:
-    """One of the events that record a collective call. `stated` has its args, keyed by meaning."""
+    """One of the events that record a collective call.
+
+    `stated` has its args, keyed by meaning, and its collective columns, which outrank the args.
+    """
 
     name: str
     role: str
@@ -87,9 +90,12 @@ def facts_of(
     stated = {key: value for one in witnesses for key, value in one.stated.items()}
     on_host = [one.name for one in witnesses if one.role not in WORK_ROLES]
     names = [*on_host, str(stated.get("kind")), *(one.name for one in witnesses)]
-    name = next(filter(None, (operation_in(one, terms) for one in names)), None)
+    name = stated.get("collective_kind")
+    name = name or next(filter(None, (operation_in(one, terms) for one in names)), None)
     group = _recorded_group(stated)
     size, item_size = _size(witnesses, stated, terms)
+    if is_whole := "collective_bytes" in stated:
+        size = stated["collective_bytes"]
     if name in ("send", "recv"):
         possible = [one for one in (group, assumed) if one != _UNKNOWN][:1] or known or [_UNKNOWN]
         peers = _peers(witnesses, stated, name, possible, terms)
@@ -98,7 +104,7 @@ def facts_of(
         group = assumed
     # The signature is a size that is equal on all ranks, and so helps to tell collectives apart.
     signature = item_size if name == "all_to_all" else size if name in _SAME_SIZE else None
-    if size and name in ("all_gather", "gather") and "input_count" not in stated:
+    if size and name in ("all_gather", "gather") and not (is_whole or "input_count" in stated):
         size = group.size and min(size * group.size, _LARGEST)  # the input is one rank's share
     size = None if name == "barrier" else size
     return CollectiveFacts(name, size, group, _whole(stated.get("sequence")), signature)
@@ -137,7 +143,8 @@ def _peers(
     terms: Terms,
 ) -> frozenset[int]:
     """Return the global ranks that the other end of a send or receive may be."""
-    if (peer := _whole(stated.get("destination" if name == "send" else "source"))) is not None:
+    recorded = stated.get("destination" if name == "send" else "source")
+    if (peer := _whole(stated.get("collective_peer", recorded))) is not None:
         return frozenset([peer])
     # A peer in an event's name or in the operator's inputs is a position within the group.
     given: list[object] = [
@@ -178,7 +185,10 @@ def _whole(value: object) -> int | None:
 
 
 def _recorded_group(stated: Mapping[str, Any]) -> ProcessGroup:
-    size, name = _whole(stated.get("group_size")) or None, stated.get("group")
+    size, name = (
+        stated.get(f"collective_{key}", stated.get(key)) for key in ("group_size", "group")
+    )
+    size = _whole(size) or None
     first, stride = _whole(stated.get("first_rank")), _whole(stated.get("rank_stride"))
     members: Sequence[int] = _ranks_in(stated.get("ranks"))
     if size and stride and first is not None:

@@ -12,6 +12,7 @@ from stepscope.analysis.passes import Sequences, autograd_threads, backward_oper
 from stepscope.analysis.tabulation import finished, with_device_times
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
+from stepscope.model.links import hand_offs_of
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
@@ -56,6 +57,7 @@ def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
     marked = _inherited(tree, own)
     told = _with_labels(tree, own, marked)
     phase = np.where(told == NO_LINK, _default_phases(tree, marked, told), told)
+    phase = _with_hand_offs(tree, phase, *map(tree.nodes_of, hand_offs_of(trace.events)))
     is_blind = has_role(nodes, Role.GRAPH_LAUNCH) | ~has_role(nodes, *OPERATOR_ROLES).any()
     of_work = np.r_[np.where(is_blind & (told == NO_LINK), _UNKNOWN, phase), _UNKNOWN]
     of_work = of_work[tree.node_of_work]
@@ -75,6 +77,16 @@ def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
     table["phase"] = pd.Categorical.from_codes(ints(table, "phase"), pd.Index(_NAMES))
     table = table.astype({"step": "int64", "host_ns": "int64"})
     return finished(with_device_times(table, ["device_ns", "communication_ns"], trace))
+
+
+def _with_hand_offs(tree: CallTree, phase: Ints, takers: Ints, hand_offs: Ints) -> Ints:
+    """Give the calls that one thread makes for another the phase in which they were handed off."""
+    if not len(takers):
+        return phase
+    given = np.full(len(phase), NO_LINK)
+    given[takers] = phase[hand_offs]
+    inherited = _inherited(tree, given)
+    return np.where(inherited == NO_LINK, phase, inherited)
 
 
 def _without_pending_collectives(tree: CallTree) -> CallTree:

@@ -3,17 +3,15 @@
 import pandas as pd
 
 from stepscope.hooks.analysis import Analysis
-from stepscope.model.columns import has_role
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import Role
 from stepscope.support.pandas_versions import TEXT
 
 
 def timelines(trace: Trace) -> pd.DataFrame:
     """Return every derived event. Stats become columns, null where a timeline lacks them."""
     events = trace.events
-    derived = events[has_role(events, Role.DERIVED)]
-    lines = [(plane, line) for plane in trace.planes for line in plane.lines]
+    lines = [(plane, line) for plane in trace.planes for line in plane.lines if line.derived]
+    derived = events[events["line"].isin([line.id for _, line in lines])]
     table = pd.DataFrame(
         {
             "plane": derived["line"].map({line.id: plane.name for plane, line in lines}),

@@ -4,7 +4,6 @@ from functools import partial
 
 import pandas as pd
 
-from stepscope.builtin import pytorch, serving, xla
 from stepscope.builtin.generic.kernels import GUESSES, KERNEL_RULES
 from stepscope.hooks.declarations import Claim, EventField, Fix
 from stepscope.hooks.manager import GENERIC
@@ -111,7 +110,21 @@ TERMS: dict[Term, Words] = {
     Term.LAUNCH_ARGS: {"grid": "grid", "block": "block"},
 }
 
+# A framework words most of these for its own API.
 FIXES = (
+    Fix("input", "Load in parallel and ahead, and copy the next batch while this one runs."),
+    Fix(
+        "launch_bound",
+        "Launch fewer, larger kernels: fuse them, replay a graph, or use a larger batch.",
+    ),
+    Fix("host_sync", "Keep values on the device, or read them only every so many steps."),
+    Fix("exposed_communication", "Overlap collectives with compute, or send less."),
+    Fix("pageable_copy", "Pin the host's memory, and copy asynchronously."),
+    Fix("precision", "Compute matrix products in 16 bits."),
+    Fix("below_roof", "Pad sizes to a multiple of 64. `stepscope roofline` lists the operators."),
+    Fix("compile", "Warm up before recording. If it recurs, keep the shapes steady."),
+    Fix("allocation", "Allocate once, and reuse the memory in each step."),
+    Fix("optimizer", "Fuse the optimiser's update into a few kernels."),
     Fix(
         "straggler",
         "Even out the work between the ranks, or look at that rank's machine: its loader, its "
@@ -146,8 +159,7 @@ def stepscope_detect_vendor() -> Claim:
 
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
-    of_frameworks = (*serving.RULES, *pytorch.RULES, *xla.RULES)
-    return apply_rules((*of_frameworks, *_ROLE_RULES, *KERNEL_RULES), kinds)
+    return apply_rules((*_ROLE_RULES, *KERNEL_RULES), kinds)
 
 
 @hookimpl

@@ -2,16 +2,18 @@
 
 from functools import partial
 
+import pandas as pd
+
 from stepscope.builtin.pytorch.costs.dtypes import BY_NAME, BY_SCALAR_TYPE
-from stepscope.hooks.declarations import Fix
-from stepscope.hooks.rules import Rule
+from stepscope.hooks.declarations import Claim, Fix
+from stepscope.hooks.manager import OWN_PREFIX
+from stepscope.hooks.rules import Rule, apply_rules, first_match
 from stepscope.hooks.specs import HOOK_API, hookimpl
-from stepscope.model.names import is_compiled
+from stepscope.model.raw import RawTrace
 from stepscope.model.terms import Term, Words
-from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 
-STEPSCOPE_NAME = "stepscope.pytorch"
+STEPSCOPE_NAME = f"{OWN_PREFIX}pytorch"
 STEPSCOPE_API = HOOK_API
 
 # Older traces record annotations as operators, so these rules match in both categories.
@@ -50,6 +52,14 @@ RULES = (
     _host(_aten + r"(dropout|bernoulli|uniform_|normal_|multinomial|rand)", Family.RANDOM),
     _host(r"^aten::_?fft_", Family.FFT),
     _host(r"^aten::_foreach_", Family.ELEMENTWISE),
+)
+
+# What only PyTorch writes. In a trace with no host, that may be just its kernels.
+_SIGNS = (
+    Rule(r"^(aten|autograd|torch|c10d?)::|^nn\.Module: |^PyTorch Profiler"),
+    Rule(r"at::native::|2at6native|^triton_(poi|red|per|tem|for)_", category="kernel"),
+    *(rule for rule in RULES if not isinstance(rule.answers[0], Family)),
+    _host(r"^\w+::\w+$"),
 )
 
 TERMS: dict[Term, Words] = {
@@ -186,5 +196,19 @@ def stepscope_terms() -> dict[Term, Words]:
 
 
 @hookimpl
-def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
-    return None if is_compiled(trace.events) else FIXES
+def stepscope_detect_framework(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if (sign := first_match(_SIGNS, kinds)) is not None:
+        return Claim(90, f"it has events such as {sign}")
+    if {"schemaVersion", "distributedInfo"} & raw.metadata.keys():
+        return Claim(50, "it has the metadata of PyTorch's profiler")
+    return None
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules(RULES, kinds)
+
+
+@hookimpl
+def stepscope_findings() -> tuple[Fix, ...]:
+    return FIXES

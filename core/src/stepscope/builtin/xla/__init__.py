@@ -1,14 +1,17 @@
 """The names of XLA and its frameworks TensorFlow and JAX, and their fixes: a built-in plugin."""
 
-from stepscope.hooks.declarations import Fix
-from stepscope.hooks.rules import Rule
+import pandas as pd
+
+from stepscope.hooks.declarations import Claim, Fix
+from stepscope.hooks.manager import OWN_PREFIX
+from stepscope.hooks.rules import Rule, apply_rules, first_match
 from stepscope.hooks.specs import HOOK_API, hookimpl
 from stepscope.model.names import is_compiled
+from stepscope.model.raw import RawTrace
 from stepscope.model.terms import Term, Words
-from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 
-STEPSCOPE_NAME = "stepscope.xla"
+STEPSCOPE_NAME = f"{OWN_PREFIX}xla"
 STEPSCOPE_API = HOOK_API
 
 _XLA_COLLECTIVE = (
@@ -51,6 +54,8 @@ RULES = (
         Family.ELEMENTWISE,
     ),
 )
+
+_SIGNS = (Rule(r"^(IteratorGetNext|InfeedEnqueue)", category="cpu_op"),)
 
 TERMS: dict[Term, Words] = {
     Term.DERIVED_LINE: r"(?i)^((xla )?modules|source code|(tensorflow|framework) (ops|name scope))"
@@ -147,5 +152,18 @@ def stepscope_terms() -> dict[Term, Words]:
 
 
 @hookimpl
-def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
-    return FIXES if is_compiled(trace.events) else None
+def stepscope_detect_framework(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    if is_compiled(raw.events):
+        return Claim(90, "it has the events of XLA's profiler")
+    sign = first_match(_SIGNS, kinds)
+    return None if sign is None else Claim(70, f"it has ops such as {sign}")
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules(RULES, kinds)
+
+
+@hookimpl
+def stepscope_findings() -> tuple[Fix, ...]:
+    return FIXES

@@ -17,6 +17,7 @@ from stepscope.formats.xplane.meaning import KEPT_STATS
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.model.args import Args, ArgStore, as_plain
 from stepscope.model.captured_calls import CAPTURED_CALLS, CapturedCall
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
 from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import next_line_id
@@ -48,6 +49,7 @@ _OF_XPLANE = {"framework_op": "str"} | {
 }
 _KINDS = {
     **{field.column: field.type.__name__ for field in KEPT_STATS},
+    **{column: kind.__name__ for column, kind in COLLECTIVE_COLUMNS.items()},
     **dict.fromkeys(("external_id", "stream", "bytes", "occurrences", "min_ns", "self_ns"), "int"),
     **dict.fromkeys(("input_shapes", "input_types", "grid", "block", CAPTURED_CALLS), "str"),
 }

@@ -84,7 +84,7 @@ def stepscope_read_header(source: Source) -> Header | None:
 def read_chrome_json(
     source: Source, fields: Sequence[EventField], *, flows: bool = False
 ) -> RawTrace:
-    """Read any dialect of Chrome's JSON. `plane_names` holds the name of each process.
+    """Read any dialect of Chrome's JSON. The planes are named after their processes.
 
     With `flows`, the start of each flow is an event too, of the category `flow_start` and with
     its id in the column `flow_id`.

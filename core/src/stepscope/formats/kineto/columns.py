@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import astuple
 
+from stepscope.formats.kineto.flows import packed
 from stepscope.formats.kineto.layouts import EventKind, Label, LocatedEvents
 from stepscope.formats.kineto.values import Written, distinct, times_of
 from stepscope.formats.values import ABSENT, as_int64
 from stepscope.hooks.declarations import EventField
-from stepscope.model.args import JsonBlock
+from stepscope.model.args import JsonBlock, Packed
 from stepscope.model.columns import nullable, texts_at
 from stepscope.spans.sets import Ints, Mask
 
@@ -108,6 +109,7 @@ class Gathered:
     start_ns: "array[int]" = attrs.field(factory=lambda: array("q"))
     duration_ns: "array[int]" = attrs.field(factory=lambda: array("q"))
     arg_blocks: list[JsonBlock] = attrs.field(factory=list)
+    flow_blocks: list[Packed] = attrs.field(factory=list)
     unfinished: list[int] = attrs.field(factory=list)
     without_phase: int = 0
 
@@ -119,6 +121,7 @@ class Gathered:
         self.start_ns += later.start_ns
         self.duration_ns += later.duration_ns
         self.arg_blocks += later.arg_blocks
+        self.flow_blocks += later.flow_blocks
         self.without_phase += later.without_phase
 
     def ids(self) -> Iterator[Ints]:
@@ -173,6 +176,10 @@ class BlockDecoder:
             site, sites = _sites_of(events.only(unphased))
             # JAX ends its events with an empty one, which is no fault.
             gathered.without_phase += int(np.array([any(one) for one in sites])[site].sum())
+        if len(
+            rows := np.flatnonzero((kind == EventKind.FLOW) | (kind == EventKind.FLOW_AND_POINT))
+        ):
+            gathered.flow_blocks.append(packed(events.only(rows).whole()))
         if len(rows := np.flatnonzero(kind >= EventKind.POINT)):
             self._append_rows(events.only(rows))
 

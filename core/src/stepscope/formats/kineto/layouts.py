@@ -47,19 +47,20 @@ _LAST_BIT = np.array([8 - (byte & -byte).bit_length() for byte in range(256)])
 
 
 class EventKind(IntEnum):
-    # In PyTorch's traces, flows only repeat what correlation ids and sequence numbers say.
-    NOT_KEPT = 0
+    FLOW = 0
     WITHOUT_PHASE = 1
     POINT = 2
     SPAN = 3
+    FLOW_AND_POINT = 4
 
 
 @attrs.frozen
 class LocatedEvents:
     """Events in `text`. `starts` has each event's offset, and `layout` its row of `layouts`.
 
-    A row is a list of pairs: (kind, is unfinished), then (offset, length) for each of `_KEYS` and
-    `args`. The pairs for `_LABELS` instead cover runs of adjacent labels, keys included.
+    A row is a list of pairs: (kind, is unfinished), then (offset, length) for each of `_KEYS`, each
+    of `args` and the whole event. The pairs for `_LABELS` instead cover runs of adjacent labels,
+    keys included.
     """
 
     text: bytes
@@ -100,6 +101,9 @@ class LocatedEvents:
 
     def of_key(self, key: str) -> Written:
         return self._written(1 + _KEYS.index(key))
+
+    def whole(self) -> Written:
+        return self._written(-1)
 
     def of_args(self, args: Sequence[str]) -> Iterator[Written]:
         return self._occurring([1 + len(_KEYS) + self.args.index(arg) for arg in args])
@@ -168,14 +172,15 @@ class Locator:
 
 
 class _LayoutParser:
-    """Parses one event into its layout. With `flows`, the starts of flows are kept too."""
+    """Parses one event into its layout. With `flows`, the starts of flows are events too."""
 
     def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
         is_number = {field.arg: field.type is int for field in fields}
         self.args = list(dict.fromkeys([*is_number, "finished"]))
         self._finished = len(_KEYS) + self.args.index("finished")
         self._kinds = {"X": EventKind.SPAN, "": EventKind.WITHOUT_PHASE}
-        self._kinds |= dict.fromkeys("tf" if flows else "stf", EventKind.NOT_KEPT)
+        self._kinds |= dict.fromkeys("stf", EventKind.FLOW)
+        self._kinds |= {"s": EventKind.FLOW_AND_POINT} if flows else {}
         numbers = _struct({arg: Any for arg in self.args if is_number.get(arg, True)}, None)
         types: dict[str, Any] = dict.fromkeys(_LABELS, Label) | {"ph": str, "args": numbers | None}
         types |= dict.fromkeys(("ts", "dur"), int | float | None) | ({"id": Any} if flows else {})
@@ -187,7 +192,7 @@ class _LayoutParser:
             msgspec.json.Decoder(_struct(dict.fromkeys(keys, msgspec.Raw), _NOTHING))
             for keys in (_KEYS, self.args)
         )
-        self.format = struct.Struct(f"{2 * (1 + len(_KEYS) + len(self.args))}i")
+        self.format = struct.Struct(f"{2 * (2 + len(_KEYS) + len(self.args))}i")
 
     def parse(self, event: bytes) -> bytes:
         """Return a row of `LocatedEvents.layouts`. Raise ValueError unless this is one event."""
@@ -211,7 +216,7 @@ class _LayoutParser:
                 layout[2 * pair : 2 * pair + 2] = pa.py_buffer(value).address - origin, len(value)
         labels = slice(2, 2 + 2 * len(_LABELS))
         layout[labels] = _runs(event, layout[labels])
-        return self.format.pack(*layout)
+        return self.format.pack(*layout, 0, len(event))
 
 
 def _runs(event: bytes, labels: list[int]) -> list[int]:

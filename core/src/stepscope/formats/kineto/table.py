@@ -14,6 +14,7 @@ from stepscope.formats.kineto import envelope
 from stepscope.formats.kineto.columns import Gathered, Site
 from stepscope.formats.kineto.damage import lacking_in
 from stepscope.formats.kineto.document import Document
+from stepscope.formats.kineto.flows import FlowText
 from stepscope.formats.kineto.layouts import Label
 from stepscope.formats.kineto.repair import with_paths_restored
 from stepscope.formats.kineto.values import NO_TIME
@@ -78,7 +79,8 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
             if found.get("name")
         }
 
-    line_names, process_names = names_given_by("thread_name"), names_given_by("process_name")
+    line_names = names_given_by("thread_name")
+    process_names = {process: name for (process, _), name in names_given_by("process_name").items()}
 
     used = np.bincount(site[kept], minlength=len(sites)) > 0
     used_sites = [sites[position] for position in np.flatnonzero(used)]
@@ -112,7 +114,9 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
         rank=header.rank,
         world_size=header.world_size,
         args=args,
-        plane_names={process: name for (process, _), name in process_names.items()},
+        plane_names=dict(process_names.items()),
+        process_names=process_names,
+        flow_points=FlowText(tuple(columns.flow_blocks)),
         diagnostics=(
             *damage.diagnostics(lacking_in(metadata, is_relative=bool(is_relative))),
             Diagnostic("invalid_times", is_event.sum() - timed.sum(), limits.INVALID_TIMES),

@@ -18,6 +18,7 @@ NO_TIME = np.iinfo(np.int64).min
 
 # Below this many microseconds a float is within half a nanosecond of the number written.
 _FLOATS_ARE_EXACT = 2**43
+_NEAR_A_TIE = 0.01
 # Start plus duration must fit in 64 bits as nanoseconds.
 _LARGEST = LATEST_NS // 1000
 
@@ -87,7 +88,9 @@ def times_of(written: Written) -> Ints:
         numbers = written.decoded(int | float | None)
         floats = np.array([str("nan" if one is None else one) for one in numbers], np.float64)
     times = _from_floats(floats)
-    if len(rough := np.flatnonzero(times >= _FLOATS_ARE_EXACT * 1000)):
+    # A float cannot tell which way half a nanosecond rounds, so the text decides that too.
+    is_tie = np.abs(np.abs(np.modf(np.modf(floats)[0] * 1000)[0]) - 0.5) < _NEAR_A_TIE
+    if len(rough := np.flatnonzero(is_tie | (times >= _FLOATS_ARE_EXACT * 1000))):
         times[rough] = times_of_decimals(
             _decode_each(written.texts.take(rough).to_pylist(), Decimal)
         )

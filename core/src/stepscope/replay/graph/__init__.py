@@ -25,6 +25,8 @@ from stepscope.replay.graph.syncs import (
 )
 from stepscope.replay.graph.threads import (
     Threads,
+    drain_edges,
+    hand_off_edges,
     helper_edges,
     host_collective_edges,
     marker_rows,
@@ -66,6 +68,8 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     windows = windows_of(trace, nodes, threads, markers)
     edges = Edges.joined(
         *_edges_with_devices(trace, nodes, threads),
+        hand_off_edges(events, nodes),
+        drain_edges(events, nodes),
         waking_edges(events, nodes, threads),
         *helper_edges(events, nodes, threads),
         *host_collective_edges(events, nodes, threads, markers),

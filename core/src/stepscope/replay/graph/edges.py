@@ -28,6 +28,7 @@ class EdgeKind(IntEnum):
     STREAM_WAIT = auto()
     SYNC = auto()
     BLOCKING_COPY = auto()
+    HAND_OFF = auto()
     WAKING = auto()
     HELPER = auto()
     HOST_COLLECTIVE = auto()

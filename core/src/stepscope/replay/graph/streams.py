@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import codes, has_role, ints, spans_of
+from stepscope.model.links import final_launches
 from stepscope.model.nodes import Nodes
 from stepscope.model.vocabulary import Role
 from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
@@ -121,10 +122,11 @@ class Streams:
 
 def launch_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
     """Link work to the start of its launch call, or to the end of the last overhead in the call."""
-    source = follow(nodes.start, streams.launch)
+    calls = final_launches(events)[streams.row]
+    source = follow(nodes.start, calls)
     if len(stalls := nodes.rows_among(has_role(events, Role.OVERHEAD))):
         last = pd.Series(nodes.end[stalls]).groupby(events["parent"].to_numpy()[stalls]).max()
-        resumed = last.reindex(streams.launch, fill_value=NO_LINK).to_numpy()
+        resumed = last.reindex(calls, fill_value=NO_LINK).to_numpy()
         is_held = (resumed != NO_LINK) & (nodes.time[resumed] <= streams.spans.start)
         source = np.where(is_held, resumed, source)
     return Edges.of(EdgeKind.LAUNCH, source, streams.start)

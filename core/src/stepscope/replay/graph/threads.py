@@ -15,11 +15,13 @@ from stepscope.model.host_time import (
     collective_waits,
     computing_operators,
 )
+from stepscope.model.links import hand_offs_of
 from stepscope.model.nodes import Nodes, lines_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, Role
+from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, SYNC_ROLES, Role
 from stepscope.replay.graph.edges import LARGE_NS, SHORT_NS, EdgeKind, Edges
+from stepscope.replay.graph.streams import Timetable
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
@@ -68,7 +70,9 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
     is_backward = is_backward_operator(events, trace.terms)
     runs_backward = count(is_backward & is_root) > count(is_operator & is_root & ~is_backward)
     of_markers = nodes.chain_of(nodes.start[markers])
-    launches = count(has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH)) > 0
+    launches = count(has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF)) > 0
+    # A thread that launches what others hand it keeps only the device waiting.
+    launches &= ~np.isin(line[nodes.row[first]], line[hand_offs_of(events)[0]])
     if len(markers):
         step = int(np.bincount(of_markers).argmax())
     else:
@@ -95,6 +99,26 @@ def _main_thread(nodes: Nodes, runs_backward: Mask, computes: Mask) -> int:
     return int(np.lexsort((np.diff(bounds), computes, is_throughout))[-1])
 
 
+def hand_off_edges(events: pd.DataFrame, nodes: Nodes) -> Edges:
+    """Link each hand-off to the call that takes it up on the other thread."""
+    takers, hand_offs = hand_offs_of(events)
+    source, target = nodes.start[hand_offs], nodes.start[takers]
+    is_in_order = nodes.time[source] < nodes.time[target]
+    return Edges.of(EdgeKind.HAND_OFF, source[is_in_order], target[is_in_order])
+
+
+def drain_edges(events: pd.DataFrame, nodes: Nodes) -> Edges:
+    """Link the last hand-off before each sync to it: a sync first waits until all is launched."""
+    takers, hand_offs = hand_offs_of(events)
+    syncs = nodes.rows_among(has_role(events, *SYNC_ROLES)) if len(takers) else takers
+    start_ns = ints(events, "start_ns")
+    last = Timetable.of(start_ns[hand_offs], nodes.end[takers]).last_before(start_ns[syncs])
+    target = nodes.start[syncs]
+    waits = (last != NO_LINK) & (nodes.time[last] <= nodes.time[target])
+    waits &= nodes.chain_of(last) != nodes.chain_of(target)
+    return Edges.of(EdgeKind.SYNC, last[waits], target[waits])
+
+
 def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
     """Link the end of each gap on another thread to the step thread's last node in that gap.
 
@@ -103,6 +127,7 @@ def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
     is_gap = ~nodes.inside(present(events, "type"))[: nodes.on_host]
     for chain in threads.marking[threads.marking != NO_LINK]:
         is_gap[nodes.of_chain(chain)] = False
+    is_gap[hand_off_edges(events, nodes).target] = False
     ends = np.flatnonzero(is_gap)
     gaps, chain = nodes.intervals(ends), nodes.chain_of(ends)
     latest_ns = np.where(nodes.is_first(ends), np.iinfo(np.int64).min, gaps.start)

@@ -1,6 +1,7 @@
 """A chart as plotly's JSON, and the look and colours that all charts share."""
 
 import html
+import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -77,6 +78,16 @@ class Chart:
 def axis(title: str, **more: object) -> Json:
     look = {"gridcolor": _GRID, "linecolor": _AXIS, "zerolinecolor": _AXIS, "automargin": True}
     return {"title": {"text": title, "standoff": 10}, **look, **more}
+
+
+def in_our_look(title: str, figure: Json) -> Chart:
+    """Return a plugin's figure as a chart, which follows the page's light or dark theme."""
+    given = figure.get("layout", {})
+    layout = {key: value for key, value in given.items() if key not in ("template", "width")}
+    for key in {"xaxis", "yaxis", *filter(re.compile(r"[xy]axis\d*").fullmatch, layout)}:
+        layout[key] = axis("") | layout.get(key, {})
+    layout["margin"] = {"l": 8, "r": 12, "t": 48 if "title" in layout else 24, "b": 8}
+    return Chart(title, figure.get("data", []), {"legend": {}, "height": 360} | layout)
 
 
 def names_axis(title: str = "", **more: object) -> Json:

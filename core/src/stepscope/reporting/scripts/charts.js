@@ -18,7 +18,7 @@ function drawChart(root, { data, layout }) {
     hoverlabel: { ...layout.hoverlabel, bgcolor: colours.card, font: { color: colours.ink } },
     modebar: { bgcolor: colours.card, color: colours.muted, activecolor: colours.ink },
   };
-  for (const one of data) if (one.type === "pie") one.marker.line.color = colours.card;
+  for (const one of data) if (one.type === "pie" && one.marker?.line) one.marker.line.color = colours.card;
   // Naming the buttons leaves out the one that uploads a chart.
   const modeBarButtons = [["zoomIn2d", "zoomOut2d", "resetScale2d"]];
   const tools = zooms ? { modeBarButtons } : { displayModeBar: false };

@@ -1,0 +1,192 @@
+"""Builds the commands that plugins declare, built in or not: tables, and other commands."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import GenericAlias
+from typing import Annotated, Any, NoReturn
+
+import pandas as pd
+import typer
+
+from stepscope.analysis.tables.diagnostics import DIAGNOSTICS
+from stepscope.analysis.tables.stacks import STACKS
+from stepscope.api.registry import Registry
+from stepscope.cli import flags, process
+from stepscope.cli.destination import Destination, check_strictly, standard_error
+from stepscope.cli.flags import LoadingFlags, declared, loads_traces, registry_of
+from stepscope.cli.inputs import Loading, selection
+from stepscope.hooks.analysis import Analysis, Command, Option
+from stepscope.hooks.blame import blaming
+from stepscope.hooks.manager import Hooks, warnings_on_faulty
+from stepscope.model.diagnostics import Diagnostic, as_table
+from stepscope.output.files import ClosedPipeError
+from stepscope.output.table_views import view_of
+from stepscope.output.terminal import PLAIN
+from stepscope.output.warnings import print_warnings
+from stepscope.session.collection import TraceCollection
+from stepscope.session.request import (
+    RESERVED,
+    Request,
+    declared_commands,
+    failures_of,
+    offered,
+)
+from stepscope.session.runner import run_one
+from stepscope.support.errors import StepscopeError, StepscopeWarning
+from stepscope.support.pandas_versions import concatenated
+
+
+def command_named(
+    name: str, files: list[Path], disabled: list[str], fail: Callable[[str], NoReturn]
+) -> Any:
+    """Return the command of this name. A plugin's outranks any table that is not reserved."""
+    if name in RESERVED:  # so that a faulty plugin cannot block it
+        hooks = Registry(discover=False).hooks
+        return _table_command(offered(hooks)[name], hooks)
+    hooks = registry_of(files, disabled).hooks.isolating()
+    if found := declared_commands(hooks).get(name):
+        return _other_command(*found)
+    tables = offered(hooks)
+    if name not in tables:
+        fail(_not_found(name, [*warnings_on_faulty(hooks), *failures_of(tables)]))
+    return _table_command(tables[name], hooks)
+
+
+def _not_found(name: str, failures: list[Diagnostic]) -> str:
+    failed = [one.message for one in failures]
+    return (
+        f"{name!r} is no command or table. See `stepscope --help` and `stepscope tables`; a trace "
+        f"goes after the command, as in `stepscope summary PATH`. {' '.join(failed)}".strip()
+    )
+
+
+def _table_command(request: Request, hooks: Hooks) -> Any:
+    analysis = request.analysis
+
+    def command(
+        paths: flags.Paths,
+        format: flags.FormatFlag = None,
+        output: flags.Output = None,
+        rank: flags.Rank = None,
+        steps: flags.Steps = None,
+        top: flags.Top = None,
+        *,
+        how: LoadingFlags,
+        **given: object,
+    ) -> None:
+        options = _values_of(analysis.options, given)
+        loading = Loading(paths, how)
+        folded = flags.Format.FOLDED if analysis is STACKS else None
+        destination = Destination(format, output, loading.inputs, also=folded)
+        selected, asked = selection(rank, steps), request.with_options(options, hooks)
+        with loading.opened(with_timelines=analysis.reads == "timelines") as session:
+            outcome = run_one(session, asked, selected)
+        table, diagnostics = outcome.table, outcome.diagnostics
+        is_unfit = table.empty and (diagnostics["code"] == "aggregated").any()
+        destination.table(table, top, PLAIN if is_unfit else view_of(request, diagnostics))
+        if analysis is not DIAGNOSTICS:
+            print_warnings(standard_error(), diagnostics, outcome.notes)
+        check_strictly(how, diagnostics)
+
+    return _with_options(command, analysis)
+
+
+def _other_command(plugin: str, declaration: Command) -> Any:
+    def run(*arguments: object, given: dict[str, object]) -> None:
+        options = _values_of(declaration.options, given)
+        for option in declaration.options:
+            option.check(options[option.name], f"the command {declaration.name!r}")
+        process.resume()
+        try:
+            status = declaration.run(*arguments, **options)
+        except (StepscopeError, ClosedPipeError, BrokenPipeError):
+            raise  # a command refuses bad input as ours do
+        except Exception:
+            with blaming(plugin, f"the command {declaration.name!r}"):
+                raise
+        if isinstance(status, int) and status:
+            raise typer.Exit(status)
+
+    def of_traces(paths: flags.Paths, *, how: LoadingFlags, **given: object) -> None:
+        with Loading(paths, how).opened(with_timelines=True) as session:
+            of_ranks = {rank: trace.diagnostics for rank, trace in session.in_memory.items()}
+            found = [as_table(session.diagnostics, of_ranks)]
+            with _noting_lost_input(found):
+                run(TraceCollection(session), given=given)
+        diagnostics = concatenated(found).drop_duplicates(ignore_index=True)
+        print_warnings(standard_error(), diagnostics)
+        check_strictly(how, diagnostics)
+
+    def of_words(
+        words: Annotated[list[str] | None, typer.Argument(metavar="[ARGUMENTS]...")] = None,
+        plugin: flags.Plugin = None,
+        disable_plugin: flags.DisablePlugin = None,
+        **given: object,
+    ) -> None:
+        run(words or [], given=given)
+
+    def of_nothing(
+        plugin: flags.Plugin = None, disable_plugin: flags.DisablePlugin = None, **given: object
+    ) -> None:
+        run(given=given)
+
+    commands: dict[str, flags.Command] = {
+        "traces": of_traces,
+        "words": of_words,
+        "nothing": of_nothing,
+    }
+    return _with_options(commands[declaration.takes], declaration)
+
+
+@contextmanager
+def _noting_lost_input(found: list[pd.DataFrame]) -> Iterator[None]:
+    """Gather what the public functions warn of. A job's ranks are read only when those ask."""
+    with warnings.catch_warnings(action="always", category=StepscopeWarning):
+        show = warnings.showwarning
+
+        def note(message: Warning | str, *place: Any, **more: Any) -> None:
+            if isinstance(message, StepscopeWarning) and message.diagnostics is not None:
+                found.append(message.diagnostics)
+            else:
+                show(message, *place, **more)
+
+        warnings.showwarning = note
+        yield
+
+
+def _with_options(command: flags.Command, declaration: Analysis | Command) -> Any:
+    """Return typer's command, with the declared options in place of `**given`."""
+    *shared, _ = inspect.signature(command).parameters.values()
+    # A table keeps its own option, even when a later release gives all tables a flag of that name.
+    taken = {option.name for option in declaration.options} - {"paths", "how", "words"}
+    shared = [one for one in shared if one.name not in taken]
+    command = declared(command, [*shared, *map(_parameter, declaration.options)])
+    if any(one.name == "how" for one in shared):
+        command = loads_traces(without=taken)(command)
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(declaration.name, help=declaration.description)(command)
+    return typer.main.get_command(app)
+
+
+def _values_of(options: Iterable[Option], given: dict[str, object]) -> dict[str, object]:
+    return {option.name: given[f"own_{option.name}"] for option in options}
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    flag = f"--{option.name.replace('_', '-')}"
+    if option.default is True:
+        flag += f"/--no-{flag.removeprefix('--')}"
+    kind, metavar = type(option.default), option.metavar or "|".join(option.choices) or None
+    described: Any = Annotated[kind, typer.Option(flag, help=option.help, metavar=metavar)]
+    if option.repeats:
+        repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=metavar)
+        described = Annotated[GenericAlias(list, option.repeats), repeated]
+    return inspect.Parameter(
+        f"own_{option.name}",
+        inspect.Parameter.KEYWORD_ONLY,
+        default=option.default,
+        annotation=described,
+    )

@@ -1,0 +1,86 @@
+"""The hooks of the Ascend plugin. The built-in JSON reader reads the traces."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from stepscope import (
+    Claim,
+    FileFacts,
+    Fix,
+    RawTrace,
+    Sample,
+    Timeline,
+    Trace,
+    TraceError,
+    apply_rules,
+    hookimpl,
+    summarize_launches,
+)
+from stepscope_ascend.dialect import CANN, HARDWARE, normalised
+from stepscope_ascend.rules import FIXES, RULES
+
+STEPSCOPE_NAME = "ascend"
+STEPSCOPE_API = 1
+
+_TIMELINE = "ASCEND_PROFILER_OUTPUT/trace_view.json"
+_INFO = re.compile(r"profiler_info(?:_(\d{1,9}))?\.json")
+
+
+@hookimpl
+def stepscope_describe_file(path: Path) -> FileFacts | None:
+    """A rank is a folder *_ascend_pt with one timeline. Its number is in another file's name."""
+    path = path.resolve()
+    if path.parent.match(str(Path(_TIMELINE).parent)) and path.name.startswith("trace_view.json"):
+        infos = (_INFO.fullmatch(one.name) for one in path.parents[1].glob("profiler_info*"))
+        return FileFacts(rank=next((int(one[1]) for one in infos if one and one[1]), None))
+    folder = next((one for one in path.parents if one.name.endswith("_ascend_pt")), None)
+    if folder is None or (path.parent == folder and path.name.startswith("trace_view")):
+        return None
+    if _INFO.fullmatch(path.name) and not any(folder.glob(f"{_TIMELINE}*")):
+        raise TraceError(
+            f"{folder}: it has no {_TIMELINE}. Make that with "
+            "torch_npu.profiler.profiler.analyse(FOLDER), with text as the export type."
+        )
+    return FileFacts(is_companion=True)
+
+
+@hookimpl
+def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
+    for process in (HARDWARE, CANN):
+        if process in raw.process_names.values():
+            return Claim(95, f"it has a process named {process}")
+    if kinds["name"].str.startswith(("AscendCL@", "Dequeue@", "aclnn")).any():
+        return Claim(70, "it has AscendCL's calls")
+    return None
+
+
+@hookimpl
+def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
+    return normalised(raw)
+
+
+@hookimpl
+def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    return apply_rules(RULES, kinds)
+
+
+@hookimpl
+def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
+    if trace.vendor == STEPSCOPE_NAME:
+        yield from summarize_launches(trace, trace.events["role"].notna())
+
+
+@hookimpl
+def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
+    return FIXES if trace.vendor == STEPSCOPE_NAME and "pytorch" in trace.frameworks else None
+
+
+@hookimpl
+def stepscope_sample() -> Sample:
+    return Sample(
+        Path(__file__).with_name("simulated.json.gz"),
+        "A simulated Ascend training run. It was not recorded on hardware.",
+    )
