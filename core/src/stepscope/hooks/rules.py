@@ -17,12 +17,14 @@ from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, checked
 from stepscope.model.columns import CLASSIFICATION
 from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precision, Role
 from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import short_name
 
 _COLUMN_OF = {vocabulary: column for column, vocabulary in CLASSIFICATION.items()}
 
 # To change what a file means, raise this, and add a migration and a file to tests/data/rules.
 FORMAT_VERSION = 1
 
+_LONGEST_SIGN = 40
 _PATTERNS = ("name", "category")
 _ANSWERS = (*CLASSIFICATION, *COLLECTIVE_COLUMNS)
 
@@ -73,7 +75,7 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
     names = kinds["name"].to_numpy(object)
     table = {column: np.full(len(kinds), None, object) for column in CLASSIFICATION}
     is_open = {column: np.ones(len(kinds), bool) for column in CLASSIFICATION}
-    for category, positions in kinds.groupby("category").indices.items():
+    for category, positions in kinds.groupby("category", observed=True).indices.items():
         rows = np.asarray(positions)
         for rule in rules:
             if not rule.category.fullmatch(str(category)):
@@ -92,13 +94,16 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
 
 
 def first_match(rules: Iterable[Rule], kinds: pd.DataFrame) -> str | None:
-    """Return the first name in `kinds` that one of the rules matches, trying the rules in order."""
-    names, by_category = kinds["name"].to_numpy(object), kinds.groupby("category").indices
+    """Return, cut short for a claim's reason, the first name in `kinds` that a rule matches."""
+    names, by_category = (
+        kinds["name"].to_numpy(object),
+        kinds.groupby("category", observed=True).indices,
+    )
     for rule in rules:
         for category, rows in by_category.items():
             if rule.category.fullmatch(str(category)):
                 for name in filter(rule.name.search, names[rows].tolist()):
-                    return str(name)
+                    return short_name(name)[:_LONGEST_SIGN]
     return None
 
 

@@ -56,7 +56,8 @@ RULES = (
 
 # What only PyTorch writes. In a trace with no host, that may be just its kernels.
 _SIGNS = (
-    Rule(r"^(aten|autograd|torch|c10d?)::|^nn\.Module: |^PyTorch Profiler"),
+    Rule(r"^aten::"),
+    Rule(r"^(autograd|torch|c10d?)::|^nn\.Module: |^PyTorch Profiler"),
     Rule(r"at::native::|2at6native|^triton_(poi|red|per|tem|for)_", category="kernel"),
     *(rule for rule in RULES if not isinstance(rule.answers[0], Family)),
     _host(r"^\w+::\w+$"),
