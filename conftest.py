@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 NEEDS = ("browser", "shared", "torch")
 # Every test in these files gets the marker `slow`. In other files, the slow tests have their own.
 SLOW_FILES = {
+    "plugins/ascend/tests/test_ascend_plugin.py",
     "plugins/cuda/tests/test_nsight_ranks.py",
     "plugins/rocm/tests/test_rocprof.py",
     "plugins/xpu/tests/test_xpu_contract.py",

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from plotly.graph_objects import Bar, Figure, Pie
 
 import stepscope
 import stepscope_xpu
 from hostile import HOSTILE, hostile_plugin, hostile_trace
+from made_up_plugins import plugin
 from places import RECORDINGS, SHARED_TRACES
 from stepscope import table
 from stepscope.model.vocabulary import CATEGORIES
@@ -259,3 +261,21 @@ def test_the_diff_has_the_numbers_of_its_table(browser, tmp_path):
             found = {row["name"]: row["change_ns"] for row in all_rows(page, f"{kind}-table")}
             assert found == dict(expected[kind])
         assert page.locator(".chart .main-svg").first.is_visible()
+
+
+def test_a_plugins_figures_are_drawn_with_their_names_as_text(browser, file, tmp_path):
+    name = '<a href="https://example.invalid">gemm<b></a>'
+    file.run("aten::mm", 0, 10, name, 20, 50)
+
+    def sections(self, table):
+        kernels = table("kernels")
+        names, times = kernels["name"].tolist(), kernels["total_ns"].to_numpy()
+        figures = [Figure(Bar(x=names, y=times)), Figure(Pie(labels=names, values=times))]
+        return [stepscope.ReportSection("Mine", figures)]
+
+    trace = file.load(registry=stepscope.Registry([plugin(report_sections=sections)]))
+    with opened(browser, trace, tmp_path) as page:
+        assert page.locator("#section-0-0 .xtick text").text_content() == name
+        assert page.locator("#section-0-0 .bars .point").count() == 1
+        assert page.locator("#section-0-1 .slice").count() == 1
+        assert page.locator("#section-0 svg a").count() == 0

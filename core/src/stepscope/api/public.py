@@ -25,6 +25,7 @@ from stepscope.hooks.declarations import (
     Source,
     Timeline,
 )
+from stepscope.hooks.dialects import Layer, apply_layers, link_by_flows
 from stepscope.hooks.rules import Rule, apply_rules
 from stepscope.hooks.specs import hookimpl
 from stepscope.model import algebra
@@ -75,6 +76,7 @@ __all__ = [
     "Fix",
     "Header",
     "Job",
+    "Layer",
     "Line",
     "MarkerKind",
     "MatchedCollectives",
@@ -109,12 +111,14 @@ __all__ = [
     "Transfers",
     "TypedSpan",
     "algebra",
+    "apply_layers",
     "apply_rules",
     "call_tree",
     "charts",
     "diff",
     "export",
     "hookimpl",
+    "link_by_flows",
     "load",
     "read_chrome_json",
     "read_table",

@@ -23,7 +23,7 @@ from stepscope.support.errors import StepscopeError
 # Later ones are asked first, and the Kineto reader takes any JSON.
 _BUILT_INS = (
     *(generic, kineto, xplane, export, steps),
-    *(pytorch, xla, serving.SGLANG, serving.VLLM, ops, costs, tables),
+    *(pytorch, xla, serving.Sglang(), serving.Vllm(), ops, costs, tables),
 )
 _ESSENTIAL = (GENERIC, OWN_TABLES)
 _DEMO = Sample(

@@ -1,7 +1,8 @@
 """The serving engines vLLM and SGLang, as built-in plugins that know their step markers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
+from functools import partial
 
 import pandas as pd
 
@@ -20,29 +21,50 @@ _SGLANG = re.compile(r"^step\[([A-Z][A-Z_\d]*)\b(.*)\]")
 _SGLANG_PHASES = {"EXTEND": "prefill", "SPLIT_PREFILL": "prefill", "VERIFY": "target_verify"}
 
 
-class _Engine:
-    """An engine's plugin. `own` matches its operators and frames, for a trace with no markers."""
+_marker = partial(Rule, category="cpu_op|user_annotation")
+_VLLM_MARKER = _marker(r"^execute_.*context_.*generation_", Role.STEP_MARKER)
+_SGLANG_MARKER = _marker(_SGLANG.pattern, Role.STEP_MARKER)
+_VLLM_SIGNS = (_VLLM_MARKER, Rule(r"^vllm::unified_attention|(^|/)vllm/(v1/)?worker/"))
+_SGLANG_SIGNS = (_SGLANG_MARKER, Rule(r"^sglang::|(^|/)sglang/srt/"))
 
-    def __init__(
-        self, name: str, marker: str, own: str, batch_of: Callable[[str], Batch | None]
-    ) -> None:
-        self.STEPSCOPE_NAME = OWN_PREFIX + name
-        self._marker = Rule(marker, Role.STEP_MARKER, category="cpu_op|user_annotation")
-        self._own = Rule(own, category="cpu_op|python_function")
-        self._batch_of = batch_of
+
+class Vllm:
+    STEPSCOPE_NAME = f"{OWN_PREFIX}vllm"
 
     @hookimpl
     def stepscope_detect_framework(self, kinds: pd.DataFrame) -> Claim | None:
-        sign = first_match([self._marker, self._own], kinds)
-        return None if sign is None else Claim(90, f"it has events such as {sign}")
+        # SGLang calls some of vLLM's operators, and may write its markers too.
+        claim = _claim(_VLLM_SIGNS, kinds)
+        return None if claim and _claim(_SGLANG_SIGNS, kinds) else claim
 
     @hookimpl
     def stepscope_classify_events(self, kinds: pd.DataFrame) -> pd.DataFrame:
-        return apply_rules([self._marker], kinds)
+        return apply_rules([_VLLM_MARKER], kinds)
 
     @hookimpl
     def stepscope_describe_batch(self, marker: str) -> Batch | None:
-        return self._batch_of(marker)
+        return _batch_of_vllm(marker)
+
+
+class Sglang:
+    STEPSCOPE_NAME = f"{OWN_PREFIX}sglang"
+
+    @hookimpl
+    def stepscope_detect_framework(self, kinds: pd.DataFrame) -> Claim | None:
+        return _claim(_SGLANG_SIGNS, kinds)
+
+    @hookimpl
+    def stepscope_classify_events(self, kinds: pd.DataFrame) -> pd.DataFrame:
+        return apply_rules([_SGLANG_MARKER, _VLLM_MARKER], kinds)
+
+    @hookimpl
+    def stepscope_describe_batch(self, marker: str) -> Batch | None:
+        return _batch_of_sglang(marker)
+
+
+def _claim(signs: Iterable[Rule], kinds: pd.DataFrame) -> Claim | None:
+    sign = first_match(signs, kinds)
+    return None if sign is None else Claim(90, f"it has events such as {sign}")
 
 
 def _batch_of_vllm(marker: str) -> Batch | None:
@@ -62,13 +84,3 @@ def _batch_of_sglang(marker: str) -> Batch | None:
     one_each = counts.get("bs") if found[1] == "DECODE" else None
     tokens = counts.get("toks", sum(queries) if queries else one_each)
     return Batch(_SGLANG_PHASES.get(found[1], found[1].lower()), counts.get("bs"), tokens)
-
-
-# SGLang calls some of vLLM's operators, so only vLLM's own workers and layers are signs of it.
-VLLM = _Engine(
-    "vllm",
-    r"^execute_.*context_.*generation_",
-    r"^vllm::unified_attention|(^|/)vllm/(v1/)?worker/",
-    _batch_of_vllm,
-)
-SGLANG = _Engine("sglang", _SGLANG.pattern, r"^sglang::|(^|/)sglang/srt/", _batch_of_sglang)

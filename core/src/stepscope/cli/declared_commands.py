@@ -48,7 +48,7 @@ def command_named(
         return _table_command(offered(hooks)[name], hooks)
     hooks = registry_of(files, disabled).hooks.isolating()
     if found := declared_commands(hooks).get(name):
-        return _other_command(*found)
+        return _other_command(*found, hooks.failures)
     tables = offered(hooks)
     if name not in tables:
         fail(_not_found(name, [*warnings_on_faulty(hooks), *failures_of(tables)]))
@@ -94,11 +94,12 @@ def _table_command(request: Request, hooks: Hooks) -> Any:
     return _with_options(command, analysis)
 
 
-def _other_command(plugin: str, declaration: Command) -> Any:
+def _other_command(plugin: str, declaration: Command, failures: Iterable[Diagnostic]) -> Any:
     def run(*arguments: object, given: dict[str, object]) -> None:
         options = _values_of(declaration.options, given)
         for option in declaration.options:
             option.check(options[option.name], f"the command {declaration.name!r}")
+        print_warnings(standard_error(), as_table(failures))
         process.resume()
         try:
             status = declaration.run(*arguments, **options)

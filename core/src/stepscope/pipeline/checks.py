@@ -27,7 +27,7 @@ def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagno
             "knows its vendor and profiler, or say what its events are with --rules.",
             warning=bool((is_work | has_role(events, *CALL_ROLES)).any() or unknown.count),
         ),
-        *_not_recorded(events, is_work, vendor),
+        *_not_recorded(events, is_work),
         *_broken_links(events, is_work),
         Diagnostic(
             "work_without_device",
@@ -78,10 +78,10 @@ def optional_data(events: pd.DataFrame, args: ArgStore, terms: Terms) -> list[Di
     ]
 
 
-def _not_recorded(events: pd.DataFrame, is_work: Mask, vendor: str) -> list[Diagnostic]:
+def _not_recorded(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
     is_operator = has_role(events, *OPERATOR_ROLES)
     launches = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF).any()
-    unknown_work = _off_the_threads(events) if vendor == GENERIC and not is_work.any() else 0
+    unknown_work = _off_the_threads(events) if not is_work.any() else 0
     return [
         Diagnostic(
             "unknown_device_work",

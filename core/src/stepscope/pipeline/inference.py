@@ -20,7 +20,7 @@ from stepscope.model.columns import (
 )
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.host_time import closure_ends
-from stepscope.model.links import final_launches
+from stepscope.model.links import final_launches, hand_offs_of
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
     CALL_ROLES,
@@ -187,6 +187,9 @@ def _derive_types(events: pd.DataFrame, untyped: Mask) -> pd.DataFrame:
     by_role = DTYPES["type"].categories.get_indexer(pd.Index([*of_role, -1])).astype(np.int8)
     types = np.where(untyped, by_role[codes(events, "role")], codes(events, "type"))
     events = with_codes(events, "type", types)
+    # Taking up a hand-off is part of a launch.
+    takers, _ = hand_offs_of(events)
+    events = with_value(events, "type", takers[untyped[takers]], EventType.HOST_PREPARE)
     kernels = untyped & has_role(events, Role.KERNEL)
     narrow = kernels & among(events, "precision", NARROW_PRECISIONS)
     events = with_value(events, "type", narrow, EventType.DEVICE_COMPUTE_16)

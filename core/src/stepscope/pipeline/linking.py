@@ -117,8 +117,13 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
     # A runtime call and the driver call inside it are one launch.
     around = ints(events, "parent")[calls]
     inner = (around != NO_LINK) & is_call[around] & (correlation[around] == correlation[calls])
-    takers, hand_offs = hand_offs_of(events)
-    calls = np.setdiff1d(calls[~inner], hand_offs) if len(takers) else calls[~inner]
+    calls, (takers, hand_offs) = calls[~inner], hand_offs_of(events)
+    # An id may name the event that made a hand-off, as when a flow starts at an operator.
+    made_in = np.flatnonzero(has_role(events, Role.HAND_OFF))
+    made_in = made_in[np.argsort(-start_ns[made_in], kind="stable")]
+    makers = ints(events, "parent")[made_in]
+    if len(made_in):
+        calls = np.setdiff1d(np.union1d(calls, makers[holds_at(has_id, makers)]), hand_offs)
     work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
 
     launch = np.full(len(events), NO_LINK, np.int32)
@@ -127,11 +132,13 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
     )
     if ambiguous:
         launch[work] = _within_processes(events, work, calls, launch[work])
-    if len(takers):
+    if len(made_in):
         given_by = np.full(len(events), NO_LINK)
         given_by[takers] = hand_offs
         taker = climb(ints(events, "parent"), given_by != NO_LINK, launch[work])
-        launch[work] = np.where(taker == NO_LINK, launch[work], given_by[taker])
+        given_by[makers[makers != NO_LINK]] = made_in[makers != NO_LINK]  # the first one stays
+        found = follow(given_by, np.where(taker == NO_LINK, launch[work], taker))
+        launch[work] = np.where(found == NO_LINK, launch[work], found)
     return events.assign(launch=launch), [
         Diagnostic(
             "ambiguous_links",

@@ -116,7 +116,7 @@ def find_job(
     ranks, assumed = assign_ranks(chosen.parts)
     missing = missing_ranks(ranks)
     is_whole = not missing.count and any(part.header.world_size for part in ranks.values())
-    closed = () if is_whole else inputs.refused.folders
+    closed = () if is_whole else {*inputs.refused.folders, *layout.errors}
     found += [others, *_skipped(errors, closed, sorter.repeats), sorter.not_ranks(), assumed]
     # Other ranks are not missing if the user named one rank's file, and not a folder or pattern.
     is_one_rank = is_lone and len(ranks) == 1 and all(inputs.files.values())
@@ -188,7 +188,8 @@ def _skipped(
 ) -> list[Diagnostic]:
     """Return the diagnostics on skipped files.
 
-    `folders` are unreadable folders, which may hide traces. `repeats` maps each file that only
+    `folders` are unreadable folders, which may hide traces, and the files that stand for one.
+    `repeats` maps each file that only
     repeats others to what it is, such as "a merge".
     """
     traces = dict.fromkeys(path for path in errors if path in folders or _looks_like_a_trace(path))

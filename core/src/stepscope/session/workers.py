@@ -39,7 +39,7 @@ def spread(
     """Return the result for each item, in order. `files` has the file that each one reads."""
     if executor is None:
         return _each(function, items)
-    futures: list[Future[list[Result]]] = []
+    futures: list[Future[list[Result] | bytes]] = []
     try:
         for batch in _batches(files):
             futures.append(
@@ -59,7 +59,9 @@ def spread(
     finally:
         for future in futures:
             future.cancel()
-    return [result for future in futures for result in future.result()]
+    answers = (future.result() for future in futures)
+    batches = (pickle.loads(one) if isinstance(one, bytes) else one for one in answers)
+    return [result for batch in batches for result in batch]
 
 
 def _each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -99,7 +101,10 @@ class _SentCall:
 
 def _perform(task: _SentCall) -> Any:
     try:
-        return (_unpacked(task.call) if isinstance(task.call, bytes) else task.call)()
+        if not isinstance(task.call, bytes):
+            return task.call()
+        # The results go back as the call came, since they may be of a class that came with it.
+        return cloudpickle.dumps(_unpacked(task.call)())
     except WorkerError as error:
         raise StepscopeError(f"a worker on {socket.gethostname()} {error}") from None
 

@@ -19,8 +19,8 @@ from stepscope import (
     hookimpl,
     summarize_launches,
 )
-from stepscope_ascend.dialect import CANN, HARDWARE, normalised
-from stepscope_ascend.rules import FIXES, RULES
+from stepscope_ascend.dialect import normalised
+from stepscope_ascend.rules import CANN, FIXES, HARDWARE, RULES
 
 STEPSCOPE_NAME = "ascend"
 STEPSCOPE_API = 1

@@ -2,10 +2,38 @@
 
 from functools import partial
 
-from stepscope import CollectiveKind, EventType, Family, Fix, Role, Rule
+from stepscope import CollectiveKind, EventType, Family, Fix, Layer, Role, Rule
 
-# The categories that `dialect` gives, as most of the file's events have none.
-CALL, TASK, SUMMARY = "ascend_runtime", "kernel", "ascend_summary"
+HARDWARE, CANN = "Ascend Hardware", "CANN"
+CALL, TASK, COLLECTIVE = "ascend_runtime", "kernel", "ascend_collective"
+SUMMARY, PART = "ascend_summary", "ascend_collective_part"
+
+# Most events have no category, and only their process tells what they are.
+LAYERS = (
+    Layer(CANN, CALL),
+    Layer(HARDWARE, TASK, on_device=True),
+    Layer("HCCL|Communication", COLLECTIVE, thread="Communication", on_device=True),
+    Layer("HCCL|Communication", PART, on_device=True),
+    Layer("Overlap Analysis", SUMMARY, on_device=True),
+)
+# From Enqueue to Dequeue, from a call inside Dequeue to its task, and from the operator to the task.
+FLOWS = ("async_task_queue", "HostToDevice", "async_npu")
+
+# The categories of tasks, by their arg `Task Type`. Any other type may be a kernel.
+TASK_TYPES = {
+    **dict.fromkeys(("SDMA_SQE", "PCIE_DMA_SQE"), "gpu_memcpy"),
+    **dict.fromkeys(("EVENT_WAIT_SQE", "NOTIFY_WAIT_SQE"), "ascend_sync"),
+}
+# Tasks that may be parts of a collective, and those that always are.
+TRANSFER = r"(?i)memcpy|sdma|reduce_|rdma"
+COLLECTIVE_TASK = r"(?i)^(?:hcom|hccl)|AicpuKernel"
+# The collectives whose arg `count` has the elements of one rank's share, and of the whole buffer.
+COUNTS_A_SHARE = r"(?i)all_?gather|reduce_?scatter"
+COUNTS_ALL = r"(?i)_(all_?reduce|reduce|broadcast|send|receive)_"
+ITEM_BYTES = {
+    **{f"{sign}INT{bits}": bits // 8 for sign in ("", "U") for bits in (8, 16, 32, 64)},
+    **{"FP16": 2, "BFP16": 2, "FP32": 4, "FP64": 8},
+}
 
 _task = partial(Rule, category=TASK)
 
@@ -27,7 +55,7 @@ _HOST = (
     Rule("", Role.HAND_OFF, category="enqueue"),
     Rule("", Role.RUNTIME_CALL, category="dequeue"),
     Rule("", Role.GARBAGE_COLLECTION, category="gc"),
-    Rule("", Role.DERIVED, category=SUMMARY),
+    Rule("", Role.DERIVED, category=f"{SUMMARY}|{PART}"),
     _call(r"(acl)?rtSynchronizeDevice|DeviceSynchronize", Role.DEVICE_SYNC),
     _call(r"(acl)?rtSynchronizeStream|StreamSynchronize", Role.STREAM_SYNC),
     _call(r"(acl)?rtSynchronizeEvent|EventSynchronize", Role.EVENT_SYNC),
@@ -108,7 +136,8 @@ FIXES = (
     Fix(
         "launch_bound",
         "Launch fewer, larger kernels: use torch_npu's fused operators, a graph mode, or a larger "
-        "batch. TASK_QUEUE_ENABLE=2 moves more of each launch off the Python thread.",
+        "batch. If aclopCompileAndExecute takes the time, take the built kernels instead: "
+        "torch_npu.npu.set_compile_mode(jit_compile=False).",
     ),
     Fix(
         "compile",

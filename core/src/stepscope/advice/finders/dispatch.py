@@ -5,7 +5,7 @@ import numpy as np
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.model.columns import among, has_role, ints, on_device
 from stepscope.model.host_time import closure_ends, stalls
-from stepscope.model.links import final_launches
+from stepscope.model.links import final_launches, hand_offs_of
 from stepscope.model.names import collector_frames
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
@@ -45,6 +45,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     if not subject.is_much(time_ns := subject.a_step(starved_ns.sum())):
         return None
     is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF)
+    is_launch[hand_offs_of(events)[0]] = True
     issues = on_device(events, None) & (is_launch | among(events, "type", [EventType.HOST_COMPUTE]))
     long = np.flatnonzero(issues & (spans.end - spans.start > _LONGEST_DISPATCH_NS))
     computing = long[spans[is_launch].covered_within(spans[long]) == 0]
@@ -70,8 +71,8 @@ def _launch_evidence(
     late[subject.operators_of(kernels)] = True
     late &= has_role(events, *OPERATOR_ROLES)
     # What another thread does for an operator is not in that operator's time.
-    calls = final_launches(events)[kernels]
-    late[calls[calls != ints(events, "launch")[kernels]]] = True
+    calls = final_launches(events)
+    late[calls[calls != ints(events, "launch")]] = True
     most = f" Most of the host's time is in {subject.culprit(late)}." if late.any() else ""
     return (
         f"The host issues work for {subject.in_words(issuing_ns)}, and the device waits "

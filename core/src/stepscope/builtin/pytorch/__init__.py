@@ -60,7 +60,7 @@ _SIGNS = (
     Rule(r"^(autograd|torch|c10d?)::|^nn\.Module: |^PyTorch Profiler"),
     Rule(r"at::native::|2at6native|^triton_(poi|red|per|tem|for)_", category="kernel"),
     *(rule for rule in RULES if not isinstance(rule.answers[0], Family)),
-    _host(r"^\w+::\w+$"),
+    _host(r"^\w+::[a-z_]\w*$"),  # a custom operator
 )
 
 TERMS: dict[Term, Words] = {
