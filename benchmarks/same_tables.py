@@ -3,7 +3,7 @@
     .venv/bin/python benchmarks/same_tables.py .venv-lowest/bin/python tests/data/recordings/*
 
 It compares the events, each table with each of its options in each format, the summary and the
-report. Each environment also exports the traces, and reads the exports of both.
+report. With --exports, each environment also exports the traces, and reads the exports of both.
 """
 
 import argparse
@@ -73,7 +73,7 @@ def trace_texts(traces: stepscope.TraceCollection) -> Iterator[str]:
             yield kinds_of(table) + table.to_csv(na_rep="null")
 
 
-def write_results(paths: list[Path], folder: Path) -> None:
+def write_results(paths: list[Path], folder: Path, exports: bool) -> None:
     """Write what each trace gives into `results`, and its exports into `exports`."""
     for number, path in enumerate(paths):
         name = f"{number}-{path.name}"
@@ -95,7 +95,7 @@ def write_results(paths: list[Path], folder: Path) -> None:
         stepscope.report(traces, page := folder / "report.html")
         (results / "report").write_text(PLOTLY.sub("", page.read_text()).replace(",", ",\n"))
         (folder / "exports").mkdir(exist_ok=True)
-        for extension in EXTENSIONS:
+        for extension in EXTENSIONS if exports else ():
             stepscope.export(traces, folder / "exports" / f"{name}.{extension}")
         # Last, so that it shows if anything above has changed the trace.
         (results / "trace").write_text("".join(trace_texts(traces)))
@@ -125,10 +125,10 @@ def differences(root: Path) -> Iterator[str]:
         yield "\n".join([str(name), *(line[:300] for line in islice(lines, 3, None))])
 
 
-def compare(python: str, paths: list[Path], root: Path) -> int:
-    for stage in ("write", "read"):
+def compare(python: str, exports: bool, root: Path) -> int:
+    for stage in ("write", "read") if exports else ("write",):
         processes = [
-            subprocess.Popen([one, __file__, python, *paths, f"--{stage}", root / side])
+            subprocess.Popen([one, *sys.argv, f"--{stage}", root / side])
             for one, side in zip((sys.executable, python), SIDES, strict=True)
         ]
         statuses = [process.wait() for process in processes]
@@ -144,18 +144,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("python", help="the other environment's interpreter")
     parser.add_argument("paths", type=Path, nargs="+", help="each is a trace or a job's folder")
+    parser.add_argument("--exports", action="store_true", help="also exchange exports")
     parser.add_argument("--write", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--read", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     warnings.simplefilter("error")
     warnings.simplefilter("ignore", stepscope.StepscopeWarning)
     if arguments.write:
-        write_results(arguments.paths, arguments.write)
+        write_results(arguments.paths, arguments.write, arguments.exports)
     elif arguments.read:
         read_exports(arguments.read.parent, arguments.read)
     else:
         with tempfile.TemporaryDirectory() as root:
-            return compare(arguments.python, arguments.paths, Path(root))
+            return compare(arguments.python, arguments.exports, Path(root))
     return 0
 
 

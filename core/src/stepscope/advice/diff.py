@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side, comparable
 from stepscope.model.vocabulary import CATEGORIES
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, concatenated
 from stepscope.support.wording import listed
 
 # Student's t for a two-sided 95% interval, by degrees of freedom. It is nearly linear in 1/df.
@@ -66,7 +66,7 @@ def diff_of(base: Side, new: Side) -> Diff:
     parts = base.parts, new.parts
     if set(base.files["vendor"]) != set(new.files["vendor"]):
         parts = _lined_up(*parts), _lined_up(*reversed(parts))
-    table = pd.concat([_step_rows(base.steps, new.steps), _part_rows(*parts)], ignore_index=True)
+    table = concatenated([_step_rows(base.steps, new.steps), _part_rows(*parts)])
     times = ["base_ns", "new_ns", "margin_ns"]
     table[times] = table[times].astype("float64").round()
     table["change_ns"] = table["new_ns"] - table["base_ns"]

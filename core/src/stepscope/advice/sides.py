@@ -24,7 +24,7 @@ from stepscope.session.runner import run
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.errors import StepscopeError
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, concatenated
 
 FAMILY, ON_DEVICE, ON_HOST = "family", "operator_device", "operator_host"
 _KEYS = ["kind", "name", "inside", "step"]
@@ -52,7 +52,7 @@ class Side:
         steps = self.by_rank[["rank", "step"]].drop_duplicates()
         amounts = ["time_ns", "calls"]
         groups = self.rank_parts.merge(steps).groupby(["rank", *_KEYS[:-1]], dropna=False)
-        parts = groups[amounts].sum().reset_index().sort_values("time_ns")
+        parts = groups[amounts].sum().reset_index().sort_values("time_ns", kind="stable")
         parts[amounts] = parts[amounts].div(parts["rank"].map(steps["rank"].value_counts()), axis=0)
         parts = parts.groupby(["kind", "name"], as_index=False).agg(
             {"time_ns": "sum", "calls": "sum", "inside": "last"}
@@ -117,7 +117,7 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
     # A device's trace with no operators gets no rows by operator.
     if has_role(tree.nodes, *OPERATOR_ROLES).any() or not trace.devices:
         tables += _operators(trace, tree, counts, scope)
-    rows = pd.concat(tables).reindex(columns=[*_KEYS, "time_ns", "calls"])
+    rows = concatenated(tables).reindex(columns=[*_KEYS, "time_ns", "calls"])
     rows = rows.astype({"kind": TEXT, "name": TEXT, "inside": TEXT, "step": "int64"})
     table = rows.groupby(_KEYS, dropna=False, as_index=False).sum()
     count = np.where(table["kind"] == ON_HOST, 1, max(len(devices), 1))

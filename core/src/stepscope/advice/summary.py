@@ -71,7 +71,9 @@ class Summary:
     @property
     def idle_causes(self) -> "pd.Series[float]":
         """The mean idle time of each cause, over steps, devices and ranks, largest first."""
-        sums = self.idle.groupby("cause")["idle_ns"].sum().sort_values(ascending=False)
+        sums = (
+            self.idle.groupby("cause")["idle_ns"].sum().sort_values(ascending=False, kind="stable")
+        )
         return sums / max(self.steps["device"].count(), 1)
 
     @property
@@ -137,7 +139,11 @@ def summary_of(results: Results) -> Summary:
     files, devices = tables["files"], tables["devices"]
     steps = steps_in_the_mean(tables["counted steps"], files)
     idle = tables["idle"].merge(steps[["rank", "step", "device"]].dropna().astype("int64"))
-    names = tables["kernel totals"].sort_values("total_ns", ascending=False).groupby("name")
+    names = (
+        tables["kernel totals"]
+        .sort_values("total_ns", ascending=False, kind="stable")
+        .groupby("name")
+    )
     by_name = pd.DataFrame(
         {
             "family": names["family"].first(),

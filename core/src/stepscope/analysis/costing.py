@@ -262,5 +262,9 @@ def _has_launched(tree: CallTree) -> Mask:
 
 
 def _main_precisions(tree: CallTree, of_work: Ints) -> "pd.Series[str]":
-    work = tree.work.assign(node=of_work).dropna(subset="precision").sort_values("duration_ns")
+    work = (
+        tree.work.assign(node=of_work)
+        .dropna(subset="precision")
+        .sort_values("duration_ns", kind="stable")
+    )
     return work.drop_duplicates("node", keep="last").set_index("node")["precision"].astype(TEXT)

@@ -141,7 +141,9 @@ def _lines(tree: CallTree, sequences: Sequences, backward: Ints, forward: Ints) 
     fits = by_number.groupby(keys).agg({"fit": "sum", "start_ns": "min"})
     fits = fits[fits["fit"] == fits.groupby("thread_later")["fit"].transform("max")]
     found: dict[int, int] = {}
-    for _, best in fits.reset_index().sort_values("start_ns").groupby("thread_later"):
+    for _, best in (
+        fits.reset_index().sort_values("start_ns", kind="stable").groupby("thread_later")
+    ):
         lines = best["line"].tolist()
         free = (line for line in lines if line not in found.values())
         found[best["thread_later"].iloc[0]] = next(free, lines[0])

@@ -100,7 +100,9 @@ def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:
         if len(rows):
             yield title, [_cells(row, note_on(row)) for row in rows.to_dict("records")]
     for status in (APPEARED, GONE):
-        rows = table[table["status"] == status].sort_values("change_ns", key=abs, ascending=False)
+        rows = table[table["status"] == status].sort_values(
+            "change_ns", key=abs, ascending=False, kind="stable"
+        )
         rows = rows.drop_duplicates("name")
         title = "Appeared" if status == APPEARED else "Went away"
         if len(rows):

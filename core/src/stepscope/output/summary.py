@@ -90,7 +90,7 @@ def facts_of(summary: Summary) -> list[tuple[str, str]]:
     left_out = summary.incomplete_steps
     without = f"; {counted(left_out, 'incomplete step')} left out" if left_out else ""
     facts.append(("Steps", _spread(summary.windows) + without))
-    if len(shares := summary.compute_shares.sort_values()) > 1:
+    if len(shares := summary.compute_shares.sort_values(kind="stable")) > 1:
         (least_rank, least), (most_rank, most) = shares.index[0], shares.index[-1]
         lowest = f"{percent(shares.iloc[0])} (rank {least_rank}, device {least})"
         highest = f"{percent(shares.iloc[-1])} (rank {most_rank}, device {most})"
@@ -125,7 +125,7 @@ def _spread(windows: pd.DataFrame) -> str:
     times, count = windows["duration_ns"], windows["step"].nunique()
     if len(times) == 1:
         return f"1 of {duration(times.iloc[0])}"
-    slowest = windows.sort_values("duration_ns").to_dict("records")[-1]
+    slowest = windows.sort_values("duration_ns", kind="stable").to_dict("records")[-1]
     places = [f"step {slowest['step']}"] if count > 1 else []
     places += [f"rank {slowest['rank']}"] if windows["rank"].nunique() > 1 else []
     return (

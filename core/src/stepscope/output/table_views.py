@@ -83,14 +83,14 @@ def _whatif(console: Console, table: pd.DataFrame) -> Iterator[str]:
 def _critical_path(console: Console, table: pd.DataFrame) -> Iterator[str]:
     if {"category", "name"} <= set(table):
         time = "time_ns" if "time_ns" in table else "duration_ns"
-        sums = table.groupby("category")[time].sum().sort_values(ascending=False)
+        sums = table.groupby("category")[time].sum().sort_values(ascending=False, kind="stable")
         yield f"The critical path is {_shares(sums)}."
         if time == "time_ns":
             yield "For the chain, add --by event. Or sum it --by category, operator, kernel, step."
 
 
 def _idle(console: Console, table: pd.DataFrame) -> Iterator[str]:
-    sums = table.groupby("cause")["idle_ns"].sum().sort_values(ascending=False)
+    sums = table.groupby("cause")["idle_ns"].sum().sort_values(ascending=False, kind="stable")
     yield f"{duration(sums.sum())} idle in all: {_shares(sums)}"
 
 

@@ -92,7 +92,9 @@ def capture_of(trace: Trace) -> GraphCapture:
 def _capturing(events: pd.DataFrame) -> list[tuple[int, int]]:
     marks = events[has_role(events, Role.CAPTURE_BEGIN, Role.CAPTURE_END)]
     found, begun = [], {}
-    for role, line, at_ns in marks.sort_values("start_ns")[["role", "line", "start_ns"]].to_numpy():
+    for role, line, at_ns in marks.sort_values("start_ns", kind="stable")[
+        ["role", "line", "start_ns"]
+    ].to_numpy():
         if role == Role.CAPTURE_BEGIN:
             begun[line] = at_ns
         elif line in begun:
@@ -123,7 +125,11 @@ def _as_in_the_warm_up(events: pd.DataFrame, inside: Mask, operator: Ints) -> pd
     of_work = follow(operator, ints(events, "launch"))
     work = events.assign(twin=of_work, is_kernel=has_role(events, Role.KERNEL))[of_work != NO_LINK]
     work = work.assign(kernel=work["name"].astype(TEXT).where(work["is_kernel"]))
-    twins = events.loc[np.unique(work["twin"])].sort_values("start_ns").dropna(subset=_INPUTS[:1])
+    twins = (
+        events.loc[np.unique(work["twin"])]
+        .sort_values("start_ns", kind="stable")
+        .dropna(subset=_INPUTS[:1])
+    )
     captured = events[inside & has_role(events, *OPERATOR_ROLES)]
     pairs = captured.reset_index(names="row")[["row", "end_ns", *keys]].merge(
         twins.drop_duplicates(keys, keep="last")[keys].reset_index(names="twin")

@@ -203,7 +203,7 @@ def _with_waits_before(events: pd.DataFrame, roots: Ints, group: Ints) -> Ints:
     """Put each unlinked wait for input, as in Keras's loop, into the group of the next root."""
     spans = spans_of(events)
     waits = np.flatnonzero(has_role(events, Role.DATA_LOADER) & (group == NO_LINK))
-    roots = roots[np.argsort(spans.start[roots])]
+    roots = roots[np.argsort(spans.start[roots], kind="stable")]
     following = np.r_[roots, NO_LINK][np.searchsorted(spans.start[roots], spans.end[waits])]
     group[waits] = follow(group, following)
     return group

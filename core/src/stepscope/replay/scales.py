@@ -192,7 +192,8 @@ def near_matches(trace: Trace, scale: Scale) -> list[str]:
     elsewhere = [one.what for one in others if selected(trace, one).any()]
     roles = {NAME: (*TREE_ROLES, *WORK_ROLES), UNDER: OPERATOR_ROLES, FRAME: [Role.PYTHON_FRAME]}
     events = trace.events
-    names = events["name"][has_role(events, *roles[scale.kind])].value_counts().head(_COMPARED)
+    counts = events["name"][has_role(events, *roles[scale.kind])].value_counts(sort=False)
+    names = counts.sort_values(ascending=False, kind="stable").head(_COMPARED)
     return [*elsewhere, *(f"{scale.kind}:{one}" for one in _alike(scale.value, names[names > 0]))]
 
 

@@ -166,7 +166,9 @@ def _summed(operators: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def _summed_kernels(kernels: pd.DataFrame) -> pd.DataFrame:
-    groups = kernels.sort_values("total_ns", ascending=False).groupby("name", as_index=False)
+    groups = kernels.sort_values("total_ns", ascending=False, kind="stable").groupby(
+        "name", as_index=False
+    )
     table = groups.agg({"family": "first", "precision": "first", "calls": "sum", "total_ns": "sum"})
     table["mean_ns"] = (table["total_ns"] / table["calls"]).round().astype("int64")
     return table.sort_values("total_ns", ascending=False, kind="stable")

@@ -19,7 +19,7 @@ from stepscope.replay.critical_path import TIMELINE, critical_path, names_on
 from stepscope.replay.scenario import scaled_rank
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.markup import bytes_in_page, whole_name
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, concatenated
 from stepscope.support.wording import counted
 
 _MEDIAN, _SLOWEST = "median", "slowest"
@@ -171,7 +171,9 @@ def step_views(trace: Trace, focus: Focus, chains: pd.DataFrame) -> Iterator[Ste
             *(step, stands_for, begun_ns - start_ns, end_ns - start_ns),
             {number: track for number, track in tracks.items() if number in used},
             events,
-            chain.groupby("category")["duration_ns"].sum().sort_values(ascending=False),
+            chain.groupby("category")["duration_ns"]
+            .sum()
+            .sort_values(ascending=False, kind="stable"),
         )
 
 
@@ -207,7 +209,7 @@ def _on_tracks(
         name=names_on(chain), end_ns=chain["start_ns"] + chain["duration_ns"], track=_ON_THE_PATH
     )
     texts = dict.fromkeys(["name", "category"], TEXT)
-    found = pd.concat([path.astype(texts), recorded.astype(texts)], ignore_index=True)
+    found = concatenated([path.astype(texts), recorded.astype(texts)])
     return found.fillna({"name": ""}), _tracks(trace)
 
 
@@ -241,7 +243,7 @@ def _laid_out(events: pd.DataFrame, fitting: int, span_ns: int) -> pd.DataFrame:
     kept = kept[~too_deep]
     below = kept.groupby("track")["row"].max() + 1
     blocks["row"] = below.reindex(blocks["track"], fill_value=0).to_numpy()
-    return pd.concat([kept, blocks]).sort_values(["track", "row", "start_ns"], ignore_index=True)
+    return concatenated([kept, blocks]).sort_values(["track", "row", "start_ns"], ignore_index=True)
 
 
 def _rows(events: pd.DataFrame) -> list[int]:
@@ -270,6 +272,8 @@ def _blocks(events: pd.DataFrame, span_ns: int) -> pd.DataFrame:
         start_ns=("start_ns", "min"), end_ns=("end_ns", "max"), merged=("name", "size")
     )
     times = events.groupby([*keys, "category"], as_index=False)[["time_ns"]].sum()
-    blocks["category"] = times.sort_values("time_ns").groupby(keys)["category"].last()
+    blocks["category"] = (
+        times.sort_values("time_ns", kind="stable").groupby(keys)["category"].last()
+    )
     names = pd.Series([counted(one, "merged event") for one in blocks["merged"]], dtype=TEXT)
     return blocks.reset_index().drop(columns="block").assign(name=names)

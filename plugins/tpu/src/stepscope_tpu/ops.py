@@ -73,7 +73,7 @@ def _module_rows(
 
     def timed(table: pd.DataFrame) -> pd.DataFrame:
         rows = table[["start_ns", "end_ns"]].assign(plane=plane[table.index], row=table.index)
-        return rows.astype("int64").sort_values("start_ns")
+        return rows.astype("int64").sort_values("start_ns", kind="stable")
 
     pairs = pd.merge_asof(
         timed(ops),
@@ -113,7 +113,7 @@ def _with_roots(events: pd.DataFrame, plane: "pd.Series[int]") -> pd.DataFrame:
     marks = events[events["category"].isin(rules.STEP_LINES)]
     if marks.empty:
         marks = events[events["category"].isin(rules.MODULE_LINES)]
-    marks = marks.sort_values("start_ns")
+    marks = marks.sort_values("start_ns", kind="stable")
     name = marks["name"].astype(TEXT)
     repeat = marks.groupby([plane[marks.index], name]).cumcount()
     # Negative, so as to differ from the ids of a file that is already grouped.

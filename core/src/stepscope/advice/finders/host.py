@@ -106,7 +106,9 @@ def host_syncs(subject: Subject) -> Proposal | None:
 
 def _sync_evidence(subject: Subject, chosen: Mask, time_ns: float) -> str:
     on_host = chosen & has_role(subject.events, *CALL_ROLES)
-    calls = syncs(subject.trace, subject.scope).sort_values("total_ns", ascending=False)
+    calls = syncs(subject.trace, subject.scope).sort_values(
+        "total_ns", ascending=False, kind="stable"
+    )
     calls = calls[calls["name"].isin(subject.events["name"][on_host].unique())]
     if calls.empty:
         culprit = subject.culprit(on_host)

@@ -165,13 +165,16 @@ def _of_unmatched(calls: pd.DataFrame, ranks: Sequence[int]) -> Iterator[Diagnos
             warning=False,
         )
     elif len(unmatched):
-        most = unmatched[["rank", "name"]].value_counts().reset_index().iloc[0]
+        sizes = unmatched.groupby(
+            ["rank", "name"], sort=False, as_index=False, observed=True
+        ).size()
+        most = sizes.iloc[int(sizes["size"].argmax())]
         no_peer = unmatched["messages"].str.contains("?", na=False, regex=False).any()
         advice = " Messages name their peers with record_shapes=True." if no_peer else ""
         yield Diagnostic(
             "unmatched_collectives",
             len(unmatched),
-            f"Calls of collectives were found on no other rank, such as {most['count']:,} of "
+            f"Calls of collectives were found on no other rank, such as {most['size']:,} of "
             f"{most['name'][:60]} on rank {most['rank']}. Their waits are unknown, and count for "
             f"no straggler.{advice}",
         )

@@ -295,7 +295,7 @@ def _batched(
         # The next call on the same thread carries them out.
         sent = trace.events.loc[facts.index, ["line", "start_ns"]].astype("int64")
         carried = pd.merge_asof(
-            sent.assign(facts=facts).sort_values("start_ns"),
+            sent.assign(facts=facts).sort_values("start_ns", kind="stable"),
             calls[["line", "issued_ns"]].reset_index(names="call"),
             left_on="start_ns",
             right_on="issued_ns",

@@ -196,7 +196,7 @@ def _better_fit(own_ns: Ints, own_kind: Ints, anchor_ns: Ints, anchor_kind: Ints
     candidates = [np.zeros(1, np.int64)]
     for probe in len(own_ns) // 2 + np.arange(_PROBES):
         ahead_ns = own_ns[probe] - anchor_ns[anchor_kind == own_kind[probe]]
-        candidates.append(ahead_ns[np.argsort(np.abs(ahead_ns))[:_CANDIDATES]])
+        candidates.append(ahead_ns[np.argsort(np.abs(ahead_ns), kind="stable")[:_CANDIDATES]])
     ahead_ns = np.concatenate(candidates)
     samples = np.unique(np.linspace(0, len(own_ns) - 1, _SAMPLES).astype(np.int64))
     moved_ns = own_ns[samples] - ahead_ns[:, None]

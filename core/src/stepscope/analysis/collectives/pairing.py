@@ -188,8 +188,10 @@ def _nearest(rows: pd.DataFrame, anchors: pd.DataFrame) -> pd.DataFrame:
     The closest pairs come first.
     """
     pairs = pd.merge_asof(
-        rows.drop(columns="collective").reset_index(names="row").sort_values("end_ns"),
-        anchors.assign(anchor_ns=anchors["end_ns"]).sort_values("end_ns"),
+        rows.drop(columns="collective")
+        .reset_index(names="row")
+        .sort_values("end_ns", kind="stable"),
+        anchors.assign(anchor_ns=anchors["end_ns"]).sort_values("end_ns", kind="stable"),
         on="end_ns",
         by=_KINDS,
         direction="nearest",
@@ -199,5 +201,7 @@ def _nearest(rows: pd.DataFrame, anchors: pd.DataFrame) -> pd.DataFrame:
         pairs["start_ns"] - pairs["anchor_ns"], pairs["start_ns_of_anchor"] - pairs["end_ns"]
     )
     pairs = pairs[gap_ns <= pairs["uncertainty_ns"] + pairs["uncertainty_ns_of_anchor"]]
-    closest_first: pd.DataFrame = pairs.iloc[(pairs["end_ns"] - pairs["anchor_ns"]).abs().argsort()]
+    closest_first: pd.DataFrame = pairs.iloc[
+        (pairs["end_ns"] - pairs["anchor_ns"]).abs().argsort(kind="stable")
+    ]
     return closest_first[["rank", "collective"]]

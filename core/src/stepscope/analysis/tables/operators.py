@@ -12,7 +12,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, concatenated
 
 UNATTRIBUTED = "(unattributed)"
 PIES = ("device_total", "device_self", "host_total", "host_self")
@@ -42,7 +42,7 @@ def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
         calls = weights(tree.work)[lost].sum()
         row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": calls}
         row |= dict.fromkeys(_HOST_TIMES, 0) | dict.fromkeys(_DEVICE_TIMES, work_ns[lost].sum())
-        table = pd.concat([table, pd.DataFrame([row])], ignore_index=True)
+        table = concatenated([table, pd.DataFrame([row])])
     return with_device_times(table, _DEVICE_TIMES, trace)
 
 

@@ -63,7 +63,9 @@ def _passes(trace: Trace, batch_of: BatchOf) -> pd.DataFrame:
         return steps.loc[complete(trace)]
     found = events[has_role(events, Role.ANNOTATION, Role.STEP_MARKER)]
     found = found[named(found, batch_of)]
-    found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK].sort_values("start_ns")
+    found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK].sort_values(
+        "start_ns", kind="stable"
+    )
     table = pd.DataFrame({"step": found["step"], "name": found["name"].astype(TEXT)})
     if found.empty:
         return table.assign(start_ns=0, end_ns=0)

@@ -158,7 +158,9 @@ def _trace(
     events = contents.events.loc[
         contents.events["rank"] == rank.rank, [*NATIVE_COLUMNS, *rank.columns]
     ]
-    events = (events.sort_values("row") if rank.edited else events).reset_index(drop=True)
+    events = (events.sort_values("row", kind="stable") if rank.edited else events).reset_index(
+        drop=True
+    )
     for edge in ("start_ns", "end_ns"):
         events[edge] += contents.manifest.base_time_ns - rank.base_time_ns
     for name, kind in {"name": "str", **rank.columns}.items():

@@ -136,7 +136,7 @@ def collectives_chart(table: pd.DataFrame) -> Chart | None:
     if table.empty:
         return None
     sums = table.groupby("name")[["total_ns", "transfer_ns", "wait_ns"]].sum()
-    shown = sums.nlargest(_MOST_COLLECTIVES, "total_ns")
+    shown = sums.sort_values("total_ns", ascending=False, kind="stable").head(_MOST_COLLECTIVES)
     unit_ns, unit = time_unit(shown["total_ns"].max())
     colour, places = colour_of("device_collectives"), list(range(len(shown)))
     looks = {

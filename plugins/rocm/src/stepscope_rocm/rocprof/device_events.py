@@ -75,7 +75,8 @@ def copy_events(recording: Recording, devices: Mapping[int, int]) -> pd.DataFram
     way = _ways(copies, recording.agents)
     way = way.mask((way == "DtoD") & (source != target).fillna(False), "PtoP")
     # A copy between two GPUs belongs to the one that this process computes on.
-    own = [devices[agent] for agent in recording.kernels["agent"].value_counts().index]
+    kernels = recording.kernels["agent"].value_counts(sort=False)
+    own = [devices[agent] for agent in kernels.sort_values(ascending=False, kind="stable").index]
     device = source.mask(~source.isin(own) & target.isin(own)).fillna(target)
     device = device.fillna(own[0] if own else 0)
     return copies[["start_ns", "end_ns", "correlation", "stream", "bytes"]].assign(

@@ -80,12 +80,12 @@ def _correlations(
     calls = events[~is_command & events["name"].isin(names[names.str.match(_SUBMITS)])]
     place = ["line", "start_ns"]
     # Times are coarse. Of two calls that start together, the longer holds the other or follows it.
-    calls = calls.sort_values("end_ns").drop_duplicates(place, keep="last")
+    calls = calls.sort_values("end_ns", kind="stable").drop_duplicates(place, keep="last")
     starts = flows[[*place, "flow_id"]].dropna().merge(calls[place].reset_index(names="call"))
     commands = events.loc[is_command, ["start_ns", COMMAND_ID]].dropna().reset_index(names="row")
     pairs = pd.merge_asof(
-        commands.sort_values("start_ns"),
-        starts.astype({"call": "Int64"}).sort_values("start_ns"),
+        commands.sort_values("start_ns", kind="stable"),
+        starts.astype({"call": "Int64"}).sort_values("start_ns", kind="stable"),
         on="start_ns",
         left_by=COMMAND_ID,
         right_by="flow_id",
