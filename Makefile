@@ -1,19 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-PACKAGES := core $(wildcard plugins/*)
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+LOWEST := .venv-lowest
+PIP := -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python $(PIP) -c constraints.txt
+PACKAGES := core $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+QUICK := -m "not (slow or browser or torch or shared)"
+# A job of several ranks, a GPU's trace and an XPlane file.
+COMPARED := tests/data/exports/version_1.json \
+	$(addprefix tests/data/recordings/h100/,graph_after.json.gz jax.xplane.pb)
 
-.PHONY: demo check test lint
+.PHONY: demo check test lint lowest
 
 demo: .venv/.packages
 	$(BIN)/stepscope demo
 
 check: .venv/.tools
-	$(PYTEST) -m "not (slow or browser or torch or shared)"
+	$(BIN)/$(PYTEST) $(QUICK)
 
 test: lint
-	$(PYTEST)
+	$(BIN)/$(PYTEST)
+	$(MAKE) lowest
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
@@ -21,11 +28,22 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lowest: .venv/.packages $(LOWEST)/.packages
+	$(LOWEST)/bin/$(PYTEST) $(QUICK)
+	$(BIN)/python benchmarks/same_tables.py $(LOWEST)/bin/python $(COMPARED) --exports
+
 .venv/.packages: constraints.txt $(PACKAGES:%=%/pyproject.toml)
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) $(PACKAGES:%=-e %)
 	touch $@
 
 .venv/.tools: .venv/.packages requirements-dev.txt
 	$(INSTALL) --no-compile -r requirements-dev.txt
+	touch $@
+
+# Other packages keep their usual pins, except pytest, whose pinned version needs a newer pluggy.
+$(LOWEST)/.packages: constraints-lowest.txt constraints.txt $(PACKAGES:%=%/pyproject.toml)
+	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
+	awk -F== '$$1 != "pytest" && !seen[tolower($$1)]++' constraints-lowest.txt constraints.txt > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python $(PIP) -c $(LOWEST)/pins.txt $(PACKAGES:%=-e %) hypothesis pytest pytest-xdist ruff
 	touch $@

@@ -104,8 +104,10 @@ def pytest_runtest_makereport():
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report():
-    return _skip_fails_in_ci((yield))
+def pytest_make_collect_report(collector):
+    report = yield
+    # The quick tests also run without PyTorch and the like. The full run checks those files.
+    return report if collector.config.getoption("markexpr") else _skip_fails_in_ci(report)
 
 
 def _skip_fails_in_ci(report):
