@@ -6,7 +6,7 @@ The names in `__all__` are the public API. The sub-packages are private, except 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import_module("stepscope.support")
+import_module("stepscope.support.bundle").put_on_path()
 
 if TYPE_CHECKING:
     from stepscope.api.public import *  # noqa: F403

@@ -36,6 +36,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.model.serving_steps import Batch
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
+from stepscope.support.bundle import entry_points
 from stepscope.support.errors import PluginError, StepscopeError, WorkerError, is_for_lack_of_memory
 
 GENERIC = "generic"
@@ -122,7 +123,7 @@ class Hooks:
     def discover(self, unless: Sequence[object]) -> None:
         """Add the plugins of installed packages, but none with the name of one in `unless`."""
         replaced = {name_of(plugin) for plugin in unless}
-        for entry in sorted(metadata.entry_points(group=specs.PROJECT), key=lambda e: e.name):
+        for entry in entry_points(specs.PROJECT):
             origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
             if self._skips(entry.name, origin):  # not even imported, as that may be what fails
                 continue
