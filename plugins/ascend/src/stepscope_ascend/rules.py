@@ -16,7 +16,7 @@ LAYERS = (
     Layer("HCCL|Communication", PART, on_device=True),
     Layer("Overlap Analysis", SUMMARY, on_device=True),
 )
-# From Enqueue to Dequeue, from a call inside Dequeue to its task, and from the operator to the task.
+# From Enqueue to Dequeue, from a call in Dequeue to its task, and from the operator to the task.
 FLOWS = ("async_task_queue", "HostToDevice", "async_npu")
 
 # The categories of tasks, by their arg `Task Type`. Any other type may be a kernel.
