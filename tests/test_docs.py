@@ -226,7 +226,7 @@ def test_the_guide_quotes_the_example_plugin_and_its_tests_pass(tmp_path):
 
     assert len(quotes) == 5
     assert [one for one in quotes if one not in (example / "stepscope_mtia.py").read_text()] == []
-    assert re.search(r"= 1\d passed in ", result.stdout), result.stdout
+    assert re.search(r"= \d\d passed in ", result.stdout), result.stdout
 
 
 @pytest.mark.torch

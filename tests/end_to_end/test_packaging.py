@@ -166,7 +166,7 @@ def test_from_a_checkout_that_then_goes_and_with_a_generated_plugin(environment,
         environment.run("stepscope", "plugins", "--explain", sample, "--format", "json")
     )
     assert (winner["plugin"], winner["chosen"]) == ("acme", True)
-    assert re.search(r"= 1\d passed in ", environment.run("pytest", "stepscope-acme"))
+    assert re.search(r"= \d\d passed in ", environment.run("pytest", "stepscope-acme"))
     assert "stream-waits" in environment.run("stepscope", "tables")
     assert BUNDLED.items() < environment.origins().items()
 

@@ -2,6 +2,7 @@ import pytest
 
 import stepscope_rocm
 from places import SHARED_TRACES
+from rocprof_file import as_rocpd, training
 from stepscope.testing import VendorContract
 
 
@@ -11,4 +12,5 @@ class TestRocm(VendorContract):
     samples = (
         SHARED_TRACES / "rocm/mi250_no_version_keys.json.gz",
         SHARED_TRACES / "xplane/jax_mi300.xplane.pb",
+        as_rocpd(training()),
     )

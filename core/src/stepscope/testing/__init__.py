@@ -1,6 +1,21 @@
 """For the tests of plugins and analyses. This sub-package is public."""
 
 from stepscope.testing.builder import TraceBuilder
-from stepscope.testing.contract import VendorContract
+from stepscope.testing.contract import (
+    ExtensionContract,
+    FrameworkContract,
+    PluginContract,
+    ReaderContract,
+    VendorContract,
+)
+from stepscope.testing.samples import Known
 
-__all__ = ["TraceBuilder", "VendorContract"]
+__all__ = [
+    "ExtensionContract",
+    "FrameworkContract",
+    "Known",
+    "PluginContract",
+    "ReaderContract",
+    "TraceBuilder",
+    "VendorContract",
+]

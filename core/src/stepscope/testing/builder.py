@@ -12,6 +12,8 @@ from stepscope.session.inputs import PathLike
 
 Args = Mapping[str, Any]
 _HOST = 100
+# The name of a launch in a trace that was given none. It is no vendor's, so it needs no rule.
+ANY_LAUNCH = "launch"
 
 
 class TraceBuilder:
@@ -22,7 +24,11 @@ class TraceBuilder:
     """
 
     def __init__(
-        self, *, runtime: str = "runtime", launch_name: str = "launch", metadata: Args | None = None
+        self,
+        *,
+        runtime: str = "runtime",
+        launch_name: str = ANY_LAUNCH,
+        metadata: Args | None = None,
     ) -> None:
         self.metadata = dict(metadata or {})
         self.events: list[dict[str, Any]] = []

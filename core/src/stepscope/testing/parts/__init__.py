@@ -1,0 +1,1 @@
+"""The parts of the contract. Each is a class of tests on one subject."""
