@@ -314,17 +314,20 @@ def cache(
 
 @app.command()
 def new_plugin(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The vendor's name, such as acme.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The plugin's name, such as acme.")],
+    kind: Annotated[
+        Literal["vendor", "framework", "table"], typer.Option(help="What the plugin adds.")
+    ] = "vendor",
     output: Annotated[
         Path | None,
         flags.path_option("-o", "--output", metavar="FOLDER", help="By default, stepscope-NAME."),
     ] = None,
     plugin: flags.IgnoredPlugin = None,
 ) -> None:
-    """Write an installable plugin, with rules, a sample and tests, for you to adapt."""
+    """Write an installable plugin, with a sample and tests, for you to adapt."""
     from stepscope.cli import new_plugin
 
-    print(new_plugin.new_plugin(name, output))
+    print(new_plugin.new_plugin(name, output, kind, typer.main.get_group(app).commands))
 
 
 def main() -> None:
