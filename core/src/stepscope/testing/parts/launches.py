@@ -111,7 +111,7 @@ class LaunchPart(Part):
             # the core cannot tell whether a copy blocks.
             knows_calls = (has_role(by_rules, *CALL_ROLES) & ~is_plain).any()
             lacks_rule = is_plain & ~among(events, "name", [ANY_LAUNCH])
-            lacks_rule &= knows_calls | named(events, _COPY)
+            lacks_rule &= (knows_calls & named(events, _LAUNCH)) | named(events, _COPY)
             lacks_rule = _launching_most(events, lacks_rule)
 
             self._refuse(
