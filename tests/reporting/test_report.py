@@ -247,3 +247,12 @@ def test_any_two_categories_differ_in_colour_for_colour_blind_readers_too(sight)
     seen = [as_lab(CATEGORY_COLOURS[one], np.array(SIGHTS[sight])) for one in CATEGORIES]
 
     assert min(np.linalg.norm(one - other) for one, other in combinations(seen, 2)) > 15
+
+
+def test_among_many_streams_the_busiest_is_drawn_first(file, tmp_path):
+    for stream in range(30):
+        file.kernel("gemm", 0, 900 if stream == 25 else 10, stream=stream)
+
+    (view,) = report_of(file.load(), tmp_path).data["step-timeline"]
+
+    assert [one["name"] for one in view["tracks"][1:3]] == ["stream 25", "stream 0"]

@@ -70,7 +70,7 @@ class Canvas(Filled):
 
 @attrs.frozen(eq=False)
 class Text(Block):
-    """A line of text. Its `style` is `lead`, `verdict`, `heading`, `note` or `missing`."""
+    """A line of text. Its `style` is `lead`, `verdict`, `heading`, `note`, `aside` or `missing`."""
 
     text: str
     style: str = "lead"

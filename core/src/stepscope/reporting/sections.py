@@ -227,7 +227,7 @@ def of_plugins(report: Report) -> Iterator[Section]:
                 blocks.append(grid(f"{key}-{at}", title, part, budget=budget, whole=True))
             else:
                 blocks.append(plot(f"{key}-{at}", in_our_look(title, part)))
-        yield Section([*blocks, Text(f"From the plugin {section.plugin}.", "note")], key, title)
+        yield Section([*blocks, Text(f"From the plugin {section.plugin}.", "aside")], key, title)
 
 
 def diagnostics(table: pd.DataFrame) -> Section:

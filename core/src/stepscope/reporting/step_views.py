@@ -35,6 +35,7 @@ _BUDGET = 2_400_000
 _EVENT_BYTES = 24
 LABEL_WIDTH = 60
 _MOST_ROWS = 48
+_MANY_TRACKS = 20
 _MOST_BLOCKS, _BLOCKS_ON_A_TRACK = 6_000, 1_000
 # A Python frame must be this much longer than a kernel or an operator to take its place.
 _ASIDE_HANDICAP = 20
@@ -210,14 +211,19 @@ def _on_tracks(
     )
     texts = dict.fromkeys(["name", "category"], TEXT)
     found = concatenated([path.astype(texts), recorded.astype(texts)])
-    return found.fillna({"name": ""}), _tracks(trace)
+    return found.fillna({"name": ""}), _tracks(trace, events)
 
 
-def _tracks(trace: Trace) -> dict[int, Track]:
+def _tracks(trace: Trace, shown: pd.DataFrame) -> dict[int, Track]:
+    """Return the tracks in order. If a device has many streams, the busiest come first."""
+    time_ns = (shown["end_ns"] - shown["start_ns"]).groupby(shown["line"]).sum().to_dict()
     tracks = {_ON_THE_PATH: Track("", "Critical path")}
     for plane in sorted(trace.planes, key=lambda plane: plane.device is None):
         aside = "Python" if plane.device is None else "Markers"
-        for line in sorted(plane.lines, key=lambda line: line.derived):
+        lines = sorted(plane.lines, key=lambda line: line.derived)
+        if plane.device is not None and sum(line.id in time_ns for line in lines) > _MANY_TRACKS:
+            lines.sort(key=lambda line: (line.derived, -time_ns.get(line.id, 0)))
+        for line in lines:
             tracks[2 * line.id] = Track(plane.name, line.name, derived=line.derived)
             tracks[2 * line.id + 1] = Track(plane.name, f"{aside} of {line.name}", aside=True)
     return tracks
