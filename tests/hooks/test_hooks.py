@@ -19,7 +19,7 @@ from stepscope import (
     Timeline,
     apply_rules,
 )
-from trace_file import counts
+from trace_file import counts, load_one
 
 
 @pytest.fixture
@@ -116,3 +116,15 @@ def test_a_registry_pickles(launched):
 
     assert launched.load(registry=registry).vendor == "cuda"
     assert "xpu" not in [status.name for status in registry.plugins]
+
+
+def test_a_readers_row_with_no_time_is_counted_and_left_out():
+    def read(self, fields):
+        times = {"start_ns": [0, 20], "end_ns": [10, None]}
+        place = {"name": "gemm", "category": "kernel", "process": 0, "thread": 1}
+        return stepscope.read_table(pd.DataFrame(times | place), fields)
+
+    trace = load_one(b"own format", registry=only(plugin(read_trace=read)))
+
+    assert counts(trace)["invalid_times"] == 1
+    assert stepscope.table("devices", trace)["busy_ns"].tolist() == [10]

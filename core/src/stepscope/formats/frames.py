@@ -44,6 +44,7 @@ def read_table(
     own = [*_TIMES, *_LABELS, *_PLACE]
     args = [table.drop(columns=own).reset_index(drop=True) for table in tables]
     events = concatenated(table[own] for table in tables)
+    is_timed = events[_TIMES].notna().all(axis=1)
     by_place = events.groupby(_PLACE, sort=False, dropna=False, observed=True)
     places = events[_PLACE].drop_duplicates().itertuples(index=False)
     blocks = (
@@ -52,7 +53,9 @@ def read_table(
         for first in range(0, len(table), _BLOCK)
     )
     columns = {
-        **{edge: events[edge].astype("int64") for edge in _TIMES},
+        # A row that lacks a time ends before it starts, so the load counts it and leaves it out.
+        "start_ns": events["start_ns"].where(is_timed, 1).astype("int64"),
+        "end_ns": events["end_ns"].where(is_timed, 0).astype("int64"),
         **{label: events[label].astype(TEXT).fillna("").astype("category") for label in _LABELS},
         "line": by_place.ngroup().astype("int32"),
         "record": np.arange(len(events), dtype=np.int32),

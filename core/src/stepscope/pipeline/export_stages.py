@@ -4,8 +4,6 @@ An export may hold only part of a trace, so it stores its planes, steps and diag
 was edited, its classification and links. The stages of a recording work out the rest.
 """
 
-from functools import partial
-
 import attrs
 import numpy as np
 import pandas as pd
@@ -53,7 +51,7 @@ def _export_stages(stored: StoredTrace, settings: Settings) -> list[Stage]:
     # An export need not list its incomplete steps. They are then found as for a recording.
     is_unjudged = manifest.incomplete_steps is None and not is_edited
     wanted: list[tuple[Stage, bool]] = [
-        (partial(stages.recognise, pick_vendor=_restore_vendor), True),
+        (_recognise, True),
         (_restore_places, True),
         (_restore_classification, is_edited),
         (_apply_rules, True),
@@ -77,6 +75,10 @@ def _export_stages(stored: StoredTrace, settings: Settings) -> list[Stage]:
 def _stored(draft: Draft) -> StoredTrace:
     assert isinstance(draft.raw, StoredTrace)
     return draft.raw
+
+
+def _recognise(draft: Draft) -> None:
+    stages.recognise(draft, _restore_vendor)
 
 
 def _restore_vendor(draft: Draft) -> None:

@@ -40,7 +40,7 @@ from stepscope.support.errors import PluginError, TraceError
 
 def recording_stages() -> list[Stage]:
     return [
-        partial(recognise, pick_vendor=pick_vendor),
+        recognise,
         apply_user_rules,
         place_events,
         name_ops,
@@ -53,7 +53,7 @@ def recording_stages() -> list[Stage]:
     ]
 
 
-def recognise(draft: Draft, pick_vendor: Stage) -> None:
+def recognise(draft: Draft, find_vendor: Stage | None = None) -> None:
     """Find the vendor and the frameworks, and let them classify the events.
 
     If one of them fails, all of this is done again without it, so that none of its work stays.
@@ -64,13 +64,15 @@ def recognise(draft: Draft, pick_vendor: Stage) -> None:
         if forced in hooks.set_aside:
             raise PluginError(hooks.set_aside[str(forced)])
         draft.raw = raw
-        draft.after([pick_vendor, _find_frameworks, _classify_events])
+        (find_vendor or _pick_vendor)(draft)
+        _find_frameworks(draft)
+        _classify_events(draft)
 
     event_fields(hooks), hooks.terms()  # a plugin that fails in these gets no say
     hooks.surviving(attempt)
 
 
-def pick_vendor(draft: Draft) -> None:
+def _pick_vendor(draft: Draft) -> None:
     """Pick the vendor and remove its quirks. The reader cannot, as vendors share formats."""
     draft.vendor, draft.raw = normalised(draft.raw, draft.hooks, draft.settings.vendor)
     if draft.raw.events.empty:

@@ -189,7 +189,7 @@ def _early_share(events: pd.DataFrame, launch: Ints) -> float:
 
 def _unlinked_share(events: pd.DataFrame) -> float:
     """Leave out each stream's first kernels, whose launches may predate the recording."""
-    kernels = events[has_role(events, Role.KERNEL)].sort_values("start_ns")
+    kernels = events[has_role(events, Role.KERNEL)].sort_values("start_ns", kind="stable")
     is_linked = kernels["launch"] != NO_LINK
     has_begun = is_linked.groupby(kernels["line"]).cummax()
     return _share(~is_linked[has_begun].to_numpy(bool))

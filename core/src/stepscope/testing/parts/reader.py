@@ -1,7 +1,6 @@
 """What a reader must do: take only its format, bear a cut-off file, and agree with its header."""
 
 import sqlite3
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -10,7 +9,6 @@ from pathlib import Path
 from stepscope.api.loading import load
 from stepscope.api.registry import Registry
 from stepscope.api.writing import export
-from stepscope.formats.frames import read_table
 from stepscope.formats.source import open_source
 from stepscope.hooks.declarations import FileFacts, Header
 from stepscope.model.raw import RawTrace
@@ -65,9 +63,6 @@ class ReaderPart(Part):
                     self._traces_in(cut)  # a load would go on to the next reader
                     self._subject.load(cut, steps_only=True)
             except PluginError as error:
-                if _comes_from_read_table(error):
-                    print(f"After {size:,} bytes, stepscope.read_table fails and not the plugin.")
-                    continue
                 raise AssertionError(
                     f"On its sample, cut off after {size:,} of {len(content):,} bytes, {error}. "
                     "Keep the whole records and add a `truncated` Diagnostic, or raise TraceError."
@@ -109,12 +104,6 @@ class ReaderPart(Part):
     def _headers_of(self, file: Path) -> list[Header]:
         with open_source(file) as source:
             return self._subject.hooks.read_header(source, [self._subject.name])
-
-
-def _comes_from_read_table(error: PluginError) -> bool:
-    """It raises on a row with no times. A reader that only hands it the rows is not at fault."""
-    frames = traceback.walk_tb((error.__cause__ or error).__traceback__)
-    return any(frame.f_code is read_table.__code__ for frame, _ in frames)
 
 
 def _files_of(source: Source, folder: Path) -> list[Path]:
