@@ -163,6 +163,7 @@ def test_no_output_replaces_the_plugin(command, written, trace):
         (["tally", "TRACE", "--unit", "c"], 2, "takes a, b, not 'c'"),
         (["tally", "--help"], 0, "--step-marker"),
         (["echo", "x", "y"], 2, "x y\n"),
+        (["echo", "-x"], 1, "-x\n"),
         (["echo"], 0, "\n"),
         (["refuse"], 2, "error: not today.\n"),
         (["crash"], 2, "the plugin 'mine' failed in the command 'crash': KeyError"),
@@ -201,3 +202,20 @@ def test_a_plugin_that_fails_to_declare_blocks_no_other_command(command, written
     assert said in idle.err
     assert said in listed.out
     assert hook == "analyses" or said in tally.err
+
+
+def test_a_flag_after_two_dashes_is_a_word(command, written):
+    result = command("--plugin", written(COMMANDS), "echo", "--", "--plugin", "nowhere.py")
+
+    assert result.out == "--plugin nowhere.py\n"
+
+
+def test_a_command_warns_of_a_plugin_that_fails_in_a_table_which_it_asks_for(
+    command, written, trace
+):
+    faulty = written("@ss.hookimpl\ndef stepscope_findings():\n    1 / 0", "faulty")
+    asking = written(COMMANDS.replace('"kernels"', '"findings"'))
+
+    result = command("tally", trace, "--plugin", faulty, "--plugin", asking, columns=300)
+
+    assert (result.status, "'faulty' failed in stepscope_findings" in result.err) == (0, True)

@@ -147,3 +147,22 @@ def test_layers_and_flows_make_a_dialect_of_two_devices_understood():
 
     assert rows(stepscope.table("devices", traces), "device", "busy_ns") == [(0, 3000), (1, 7000)]
     assert rows(stepscope.table("kernels", traces), "name", "operators")[0] == ("linked", "op")
+
+
+@pytest.mark.parametrize(
+    ("phases", "pair"), [("fsf", ("b", "c")), ("ssf", ("b", "c")), ("sff", ("a", "b"))]
+)
+def test_where_an_end_of_a_reused_id_is_missing_time_decides(phases, pair):
+    events = [span(name, 1, 10 * at, 5) for at, name in enumerate("abc")]
+
+    assert links(*events, *(point(ph, 1, 10 * at) for at, ph in enumerate(phases))) == [
+        ("link", *pair)
+    ]
+
+
+def test_a_flow_may_have_its_id_in_id2():
+    points = [{**point(ph, 1, ts), "id2": {"global": "0x1"}} for ph, ts in (("s", 0), ("f", 10))]
+    for one in points:
+        del one["id"]
+
+    assert links(span("a", 1, 0, 5), span("b", 1, 10, 5), *points) == [("link", "a", "b")]

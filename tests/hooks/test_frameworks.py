@@ -168,3 +168,19 @@ def test_a_finding_with_nothing_to_replay_is_listed_last_with_no_gain(mixed, com
     assert rows(found, "code", "gain_ns")[0] == ("input", 500)
     assert "gain not known" in " ".join(stepscope.summary(trace).split())
     assert "gain not known" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_tensorflows_ops_are_known_in_a_file_of_another_writer(file):
+    file.run("Conv2D", 0, 10, "mystery", 20, 30)
+
+    trace = file.load()
+
+    assert ("xla" in trace.frameworks, kernels(trace)) == (True, {"mystery": "convolution"})
+
+
+def test_a_profile_with_no_host_is_still_xlas(xplane):
+    xplane.kernel("mystery", 0, 10, tf_op="model/random:RandomUniform")
+
+    trace = xplane.load()
+
+    assert (trace.frameworks, kernels(trace)) == (("xla",), {"mystery": "random"})

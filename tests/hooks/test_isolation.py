@@ -338,3 +338,54 @@ def test_a_plugins_table_outranks_a_built_in_one_that_is_not_reserved(
     found = launched.table("steps", registry=only(declaring("steps")))
 
     assert re.search("second 'steps' table", failures(found))
+
+
+def test_a_clash_of_fields_between_installed_plugins_sets_neither_aside(launched, monkeypatch):
+    def declaring(name, kind):
+        return lambda: plugin(name, event_fields=lambda self: [EventField(name, "queue", kind)])
+
+    install(monkeypatch, acme=declaring("acme", str), zeta=declaring("zeta", int))
+
+    with pytest.raises(PluginError, match="'acme' and 'zeta' disagree"):
+        launched.load()
+
+
+@pytest.mark.parametrize("hook", ["read_header", "describe_file"])
+def test_a_plugin_that_fails_on_a_folders_files_is_named_once(launched, tmp_path, hook):
+    (folder := tmp_path / "job").mkdir()
+    for rank in range(2):
+        (folder / f"rank{rank}.json").write_bytes(bytes(launched))
+
+    traces = stepscope.load(folder, registry=Registry([plugin(**{hook: lambda self: 1 / 0})]))
+
+    found = stepscope.table("devices", traces)
+    assert found["busy_ns"].tolist() == [20, 20]
+    assert failures(found).count(f"'acme' failed in stepscope_{hook}") == 1
+
+
+def test_a_failed_vendors_rank_goes_with_it(launched):
+    def ranked(self, raw):
+        return attrs.evolve(raw, rank=7)
+
+    faulty = claiming(100, normalize_events=ranked, classify_events=lambda self: 1 / 0)
+
+    assert launched.load(registry=Registry([faulty])).rank == 0
+
+
+def test_an_export_does_not_keep_the_failure_of_a_plugin_that_is_gone(launched, tmp_path):
+    trace = launched.load(registry=Registry([plugin(detect_framework=lambda self: 1 / 0)]))
+    stepscope.export(trace, tmp_path / "export.json")
+
+    assert failures(trace)
+    assert not failures(stepscope.load(tmp_path / "export.json")[0])
+
+
+def test_a_table_keeps_its_own_option_named_plugin(launched, command, monkeypatch):
+    def compute(trace, plugin):
+        return pd.DataFrame({"given": [plugin]})
+
+    install(monkeypatch, acme=with_table("acme", compute, Option("plugin", "", "")))
+
+    result = command("mine", launched.write(), "--plugin", "ring", "--format", "json")
+
+    assert result.json == [{"rank": 0, "given": "ring"}]

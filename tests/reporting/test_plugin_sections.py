@@ -7,7 +7,7 @@ from plotly.graph_objects import Bar, Figure, Scatter
 
 from made_up_plugins import plugin
 from report_page import report_of
-from stepscope import Registry, ReportSection
+from stepscope import Analysis, Registry, ReportSection
 
 
 @pytest.fixture
@@ -75,3 +75,14 @@ def test_a_figure_that_is_too_large_is_left_out_with_a_note(with_sections):
 
     assert "is left out" in page.sections["section-0"]
     assert "section-0-0" not in page.data
+
+
+def test_a_section_is_lost_with_another_plugins_table_that_it_needs(file, tmp_path):
+    file.operator("aten::mm", 0, 10)
+    owner = plugin("owner", analyses=lambda self: [Analysis("theirs", "", lambda trace: 1 / 0)])
+    user = plugin("user", report_sections=lambda self, table: [ReportSection("A", table("theirs"))])
+
+    page = report_of(file.load(registry=Registry([owner, user])), tmp_path)
+
+    assert "'user' failed in stepscope_report_sections" in page.text
+    assert "'owner' failed in the table 'theirs'" in page.text

@@ -247,3 +247,16 @@ def test_a_file_that_is_cut_off_before_its_process_names_has_no_device_time():
         trace = load_one(text[: text.index("process_name")].encode())
 
     assert "unknown_device_work" in counts(trace)
+
+
+def test_a_timeline_may_lie_beside_its_info_file(tmp_path):
+    for rank in (2, 3):
+        (folder := tmp_path / f"node{5 - rank}_ascend_pt").mkdir()
+        (folder / f"profiler_info_{rank}.json").write_text("{}")
+        (folder / "trace_view.json.gz").write_bytes(gzip.compress(as_ascend(Run(1)).encode()))
+
+    with pytest.warns(stepscope.StepscopeWarning, match="missing_ranks"):
+        traces = stepscope.load(tmp_path)
+
+    assert list(traces) == [2, 3]
+    assert [one.code for one in traces.diagnostics if one.warning] == ["missing_ranks"]

@@ -5,12 +5,13 @@ The analyses are imported when they are needed, as they may import the public na
 
 import warnings
 from concurrent.futures import Executor
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from stepscope.api.registry import Registry, session_of
-from stepscope.model.diagnostics import LOST, shown
+from stepscope.model.diagnostics import LOST, PLUGIN_SET_ASIDE, shown
 from stepscope.model.trace import Trace
 from stepscope.session.collection import Session, TraceCollection
 from stepscope.session.request import Selection, request_for
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from stepscope.advice.diff import Diff
 
 Traces = TraceCollection | Trace
+# While a plugin's command runs, what went wrong in the functions that it calls, for us to print.
+HEARD: ContextVar[list[pd.DataFrame]] = ContextVar("heard")
 
 
 def table(
@@ -99,6 +102,8 @@ def _with_diagnostics(table: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.Data
 
 def warn_of_lost_input(diagnostics: pd.DataFrame) -> None:
     """Warn if input was lost. Call it from a public function, so that it points at user code."""
+    if (heard := HEARD.get(None)) is not None:
+        heard.append(diagnostics[diagnostics["code"].isin([*LOST, PLUGIN_SET_ASIDE])])
     lost = diagnostics[diagnostics["code"].isin(LOST)]
     lines = []
     for code, rows in lost.groupby("code", sort=False):
@@ -107,4 +112,4 @@ def warn_of_lost_input(diagnostics: pd.DataFrame) -> None:
         place += f" and {counted(len(ranks) - 1, 'other')}" if len(ranks) > 1 else ""
         lines.append(printable(f"{code}{place}: {rows['message'].iloc[0]}"))
     if lines:
-        warnings.warn(StepscopeWarning("\n".join(lines), diagnostics=lost), stacklevel=3)
+        warnings.warn("\n".join(lines), StepscopeWarning, stacklevel=3)

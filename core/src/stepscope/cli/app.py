@@ -1,7 +1,7 @@
 """The `stepscope` command: its subcommands and their flags."""
 
 from importlib import metadata
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,8 +37,9 @@ class _CommandsAndTables(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         # Finding a table loads the plugins, and that comes before its flags are parsed.
+        own = takewhile(lambda one: one != "--", args)
         words = [
-            word for one in args for word in (one.split("=", 1) if one.startswith("--") else [one])
+            word for one in own for word in (one.split("=", 1) if one.startswith("--") else [one])
         ]
         for wanted in ("--plugin", "--disable-plugin"):
             ctx.meta[wanted] = [value for flag, value in pairwise(words) if flag == wanted]

@@ -1,19 +1,17 @@
 """Builds the commands that plugins declare, built in or not: tables, and other commands."""
 
 import inspect
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, NoReturn
 
-import pandas as pd
 import typer
 
 from stepscope.analysis.tables.diagnostics import DIAGNOSTICS
 from stepscope.analysis.tables.stacks import STACKS
 from stepscope.api.registry import Registry
+from stepscope.api.results import HEARD
 from stepscope.cli import flags, process
 from stepscope.cli.destination import Destination, check_strictly, standard_error
 from stepscope.cli.flags import LoadingFlags, declared, loads_traces, registry_of
@@ -35,7 +33,7 @@ from stepscope.session.request import (
     offered,
 )
 from stepscope.session.runner import run_one
-from stepscope.support.errors import StepscopeError, StepscopeWarning
+from stepscope.support.errors import StepscopeError
 from stepscope.support.pandas_versions import concatenated
 
 
@@ -46,6 +44,8 @@ def command_named(
     if name in RESERVED:  # so that a faulty plugin cannot block it
         hooks = Registry(discover=False).hooks
         return _table_command(offered(hooks)[name], hooks)
+    if files and _has_its_own_plugin_flag(name, disabled):
+        files = []
     hooks = registry_of(files, disabled).hooks.isolating()
     if found := declared_commands(hooks).get(name):
         return _other_command(*found, hooks.failures)
@@ -53,6 +53,16 @@ def command_named(
     if name not in tables:
         fail(_not_found(name, [*warnings_on_faulty(hooks), *failures_of(tables)]))
     return _table_command(tables[name], hooks)
+
+
+def _has_its_own_plugin_flag(name: str, disabled: list[str]) -> bool:
+    try:
+        hooks = registry_of((), disabled).hooks.isolating()
+    except StepscopeError:  # a disabled plugin is one of the files
+        return False
+    command, table = declared_commands(hooks).get(name), offered(hooks).get(name)
+    options = command[1].options if command else table.analysis.options if table else ()
+    return any(option.name == "plugin" for option in options)
 
 
 def _not_found(name: str, failures: list[Diagnostic]) -> str:
@@ -115,8 +125,11 @@ def _other_command(plugin: str, declaration: Command, failures: Iterable[Diagnos
         with Loading(paths, how).opened(with_timelines=True) as session:
             of_ranks = {rank: trace.diagnostics for rank, trace in session.in_memory.items()}
             found = [as_table(session.diagnostics, of_ranks)]
-            with _noting_lost_input(found):
+            token = HEARD.set(found)  # a job's ranks are read only when the command asks
+            try:
                 run(TraceCollection(session), given=given)
+            finally:
+                HEARD.reset(token)
         diagnostics = concatenated(found).drop_duplicates(ignore_index=True)
         print_warnings(standard_error(), diagnostics)
         check_strictly(how, diagnostics)
@@ -142,22 +155,6 @@ def _other_command(plugin: str, declaration: Command, failures: Iterable[Diagnos
     return _with_options(commands[declaration.takes], declaration)
 
 
-@contextmanager
-def _noting_lost_input(found: list[pd.DataFrame]) -> Iterator[None]:
-    """Gather what the public functions warn of. A job's ranks are read only when those ask."""
-    with warnings.catch_warnings(action="always", category=StepscopeWarning):
-        show = warnings.showwarning
-
-        def note(message: Warning | str, *place: Any, **more: Any) -> None:
-            if isinstance(message, StepscopeWarning) and message.diagnostics is not None:
-                found.append(message.diagnostics)
-            else:
-                show(message, *place, **more)
-
-        warnings.showwarning = note
-        yield
-
-
 def _with_options(command: flags.Command, declaration: Analysis | Command) -> Any:
     """Return typer's command, with the declared options in place of `**given`."""
     *shared, _ = inspect.signature(command).parameters.values()
@@ -168,7 +165,8 @@ def _with_options(command: flags.Command, declaration: Analysis | Command) -> An
     if any(one.name == "how" for one in shared):
         command = loads_traces(without=taken)(command)
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(declaration.name, help=declaration.description)(command)
+    settings = {"ignore_unknown_options": any(one.name == "words" for one in shared)}
+    app.command(declaration.name, help=declaration.description, context_settings=settings)(command)
     return typer.main.get_command(app)
 
 

@@ -144,8 +144,12 @@ class Hooks:
             return None
         return [entry.module for entry in self._entries.values()]
 
+    def origin_of(self, plugin: str) -> str | None:
+        loaded = (one for one in self.statuses if one.name == plugin and one.problem is None)
+        return next((one.origin for one in loaded), None)
+
     def is_built_in(self, plugin: str) -> bool:
-        return any(one.name == plugin and one.origin == BUILT_IN for one in self.statuses)
+        return self.origin_of(plugin) == BUILT_IN
 
     def isolating(self) -> Self:
         """Return the same plugins for one answer, in which those that fail are set aside."""

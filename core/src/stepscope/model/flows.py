@@ -23,15 +23,16 @@ def flows_of(
 ) -> pd.DataFrame:
     """Return a row for each hop of a flow. `places` has the process and thread of each line."""
     points = points.sort_values("time_ns", kind="stable", ignore_index=True)
-    # Ids are unique only within a category, and may be used again. Two clocks may also put an end
-    # before its start, so the nth start goes with the nth end.
+    # Ids are unique only within a category, and may be used again. Two clocks may put an end before
+    # its start, so the nth start goes with the nth end. If any is missing, time decides.
     same_id = points.groupby(["category", "id"], sort=False, dropna=False).ngroup()
     phase = points["phase"]
-    starts_so_far = (phase == START).groupby(same_id).cumsum()
-    nth = phase.groupby([same_id, phase]).cumcount().where(phase != STEP, starts_so_far - 1)
-    order = np.lexsort((phase, nth.clip(lower=0), same_id))
-    key = np.c_[same_id, nth.clip(lower=0)][order]
-    hops = np.flatnonzero((key[1:] == key[:-1]).all(axis=1))
+    starts, ends = ((phase == one).groupby(same_id) for one in (START, END))
+    in_turn = (phase != STEP) & (starts.transform("sum") == ends.transform("sum"))
+    nth = phase.groupby([same_id, phase]).cumcount().where(in_turn, starts.cumsum() - 1)
+    order = np.lexsort((phase, nth, same_id))
+    key = np.c_[same_id, nth][order]
+    hops = np.flatnonzero((key[1:] == key[:-1]).all(axis=1) & (phase.to_numpy()[order[:-1]] != END))
     first, second = order[hops], order[hops + 1]
     row, time_ns = _events_at(points, events, places), ints(points, "time_ns")
     flows = points.loc[first, ["category", "name", "id"]].assign(

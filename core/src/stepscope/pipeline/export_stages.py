@@ -20,7 +20,13 @@ from stepscope.model.columns import (
     with_value,
 )
 from stepscope.model.counting import OF_INCOMPLETE_STEPS
-from stepscope.model.diagnostics import BACKLOG, IDLE_DEVICE, UNKNOWN_DEVICE_WORK, Diagnostic
+from stepscope.model.diagnostics import (
+    BACKLOG,
+    IDLE_DEVICE,
+    PLUGIN_SET_ASIDE,
+    UNKNOWN_DEVICE_WORK,
+    Diagnostic,
+)
 from stepscope.model.planes import next_line_id
 from stepscope.model.serving_steps import are_serving
 from stepscope.model.step_details import MarkerKind
@@ -164,6 +170,12 @@ def _keep_what_still_holds(draft: Draft) -> None:
         (settings.finds_steps, settings.rules, settings.captures, trace.vendor != manifest.vendor)
     )
     diagnostics = _after_a_change(draft) if is_changed else _as_stored(draft)
+    if not manifest.edited:  # this load asked its own plugins
+        diagnostics = [
+            one
+            for one in diagnostics
+            if one.code != PLUGIN_SET_ASIDE or one in draft.raw.diagnostics
+        ]
     if is_changed or settings.steps_only or settings.symbol_resolver:
         derived = [line for plane in trace.planes for line in plane.lines if line.derived]
         trace = remove_lines(trace, derived)

@@ -14,7 +14,7 @@ from stepscope.formats.merged import has_labels, split_by_labels
 from stepscope.formats.source import OpenFile, Progress, open_source
 from stepscope.hooks.blame import at_fault, blaming
 from stepscope.hooks.declarations import EventField, Header, Source
-from stepscope.hooks.manager import Hooks
+from stepscope.hooks.manager import GIVEN, Hooks
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, as_column
 from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
@@ -55,13 +55,17 @@ def _read(source: Source, hooks: Hooks) -> list[RawTrace]:
     return [_summable(standardise(raw, fields, reader), source.path) for reader, raw in traces]
 
 
-def read_headers(path: Path, hooks: Hooks) -> list[Header]:
+def read_headers(path: Path, given: Hooks) -> tuple[list[Header], tuple[Diagnostic, ...]]:
+    """Return the header of each trace in the file, and the warnings on plugins that failed."""
+
     def of_the_head() -> list[Header]:
         with open_source(path) as source:
             return [] if has_labels(source.head) else hooks.read_header(source)
 
-    hooks = hooks.isolating()
-    return hooks.surviving(of_the_head) or list(map(header_of, read(path, hooks, None)))
+    hooks = given.isolating()
+    # A plugin that fails to give the header may still be the only one that reads the file.
+    headers = hooks.surviving(of_the_head) or list(map(header_of, read(path, given, None)))
+    return headers, hooks.failures
 
 
 def header_of(raw: RawTrace) -> Header:
@@ -78,7 +82,7 @@ def _declared_fields(hooks: Hooks) -> list[EventField]:
     # The generic vendor is asked last, yet its args must come first within a column.
     answers = reversed(hooks.event_fields())
     declared = [(plugin, field) for plugin, answer in answers for field in answer]
-    _check_fields(declared)
+    _check_fields(declared, hooks)
     return list(dict.fromkeys(field for _, field in declared))
 
 
@@ -122,7 +126,7 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
     )
 
 
-def _check_fields(declared: list[tuple[str, EventField]]) -> None:
+def _check_fields(declared: list[tuple[str, EventField]], hooks: Hooks) -> None:
     first: dict[tuple[str, str], tuple[str, EventField]] = {}
     for plugin, field in declared:
         if field.column in (*_REQUIRED, "record"):
@@ -130,9 +134,11 @@ def _check_fields(declared: list[tuple[str, EventField]]) -> None:
         for key in (("arg", field.arg), ("column", field.column)):
             other, earlier = first.setdefault(key, (plugin, field))
             if earlier.type is not field.type:
+                # Between two installed plugins, only the user can tell which to go without.
+                is_clear = hooks.origin_of(plugin) == GIVEN or hooks.is_built_in(other)
                 raise PluginError(
                     f"the plugins {other!r} and {plugin!r} disagree on the type of {field}.",
-                    plugins=[plugin],
+                    plugins=[plugin] if is_clear or other == plugin else [],
                 )
 
 

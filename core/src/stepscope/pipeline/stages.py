@@ -58,12 +58,12 @@ def recognise(draft: Draft, find_vendor: Stage | None = None) -> None:
 
     If one of them fails, all of this is done again without it, so that none of its work stays.
     """
-    raw, hooks, forced = draft.raw, draft.hooks, draft.settings.vendor
+    raw, rank, hooks, forced = draft.raw, draft.rank, draft.hooks, draft.settings.vendor
 
     def attempt() -> None:
         if forced in hooks.set_aside:
             raise PluginError(hooks.set_aside[str(forced)])
-        draft.raw = raw
+        draft.raw, draft.rank = raw, rank
         (find_vendor or _pick_vendor)(draft)
         _find_frameworks(draft)
         _classify_events(draft)

@@ -16,6 +16,7 @@ from stepscope.model.trace import Trace
 from stepscope.session.collection import Session, TraceCollection
 from stepscope.session.request import Selection, request_for
 from stepscope.session.runner import run_one
+from stepscope.support.errors import PluginError, StepscopeError
 from stepscope.support.wording import size
 
 _LARGEST_FIGURE = 2_000_000
@@ -45,7 +46,10 @@ def sections_of(
 
     def table(name: str, **options: object) -> pd.DataFrame:
         request = request_for(name, session.hooks).with_options(options, session.hooks)
-        return run_one(session, request, selection).table
+        try:
+            return run_one(session, request, selection).table
+        except PluginError as error:  # the section that needs the table is lost with it
+            raise StepscopeError(str(error)) from error
 
     ask = partial(hooks.report_sections, trace=trace, traces=TraceCollection(session), table=table)
     return hooks.surviving(

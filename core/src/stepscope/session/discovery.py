@@ -107,7 +107,8 @@ def find_job(
     held = [part for other in inputs.others for part in _held(*other(reader.hooks))]
     if is_lone and files and executor is None:
         held += _lone(files.popitem()[0], reader)
-    on_demand, errors = _on_demand(files, reader, executor)
+    on_demand, errors, failures = _on_demand(files, reader, executor)
+    found += [one for one in dict.fromkeys(failures) if one not in found]
     errors |= layout.errors | inputs.refused.errors
     if not held and not on_demand:
         raise nothing_readable(list(errors.values()), "files")
@@ -269,21 +270,26 @@ def _lone(path: Path, reader: FileReader) -> list[Part]:
 
 def _on_demand(
     files: dict[Path, bool], reader: FileReader, executor: Executor | None
-) -> tuple[list[Part], dict[Path, TraceError]]:
-    """Return parts that load on demand, and each skipped file's error. A mistyped name raises."""
+) -> tuple[list[Part], dict[Path, TraceError], list[Diagnostic]]:
+    """Return parts that load on demand, each skipped file's error, and the plugins' failures.
+
+    A mistyped name raises.
+    """
     stamps = {path: stamp_of(path) for path in files}
     there = [path for path in files if path.exists()]
     answers = dict(zip(there, spread(reader.headers, there, there, executor), strict=True))
-    parts, errors = [], {}
+    parts, errors, failures = [], {}, list[Diagnostic]()
     for path, by_name in files.items():
-        headers = answers.get(path) or reader.headers(path)
-        if isinstance(headers, TraceError):
+        answer = answers.get(path) or reader.headers(path)
+        if isinstance(answer, TraceError):
             if by_name and path not in answers:
-                raise headers
-            errors[path] = headers
+                raise answer
+            errors[path] = answer
             continue
+        headers, failed = answer
+        failures += failed
         for position, header in enumerate(headers):
             taker = partial(reader.take, path, position, header.rank)
             place = position if len(headers) > 1 else None
             parts.append(Part(path, place, header, taker, stamp=stamps[path]))
-    return parts, errors
+    return parts, errors, failures

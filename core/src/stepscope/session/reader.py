@@ -13,6 +13,7 @@ from stepscope.formats.kineto.envelope import is_json
 from stepscope.formats.source import Progress, open_source
 from stepscope.hooks.declarations import Header
 from stepscope.hooks.manager import Hooks
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.pipeline.reading import read, read_headers
 from stepscope.support.cache.store import NO_CACHE, Cache, stamp_of
@@ -40,9 +41,10 @@ class FileReader:
     def __reduce__(self) -> tuple[object, ...]:
         return FileReader, (self.hooks, None, self.folder, True, self.cache)
 
-    def headers(self, path: Path) -> list[Header] | TraceError:
+    def headers(self, path: Path) -> tuple[list[Header], tuple[Diagnostic, ...]] | TraceError:
         try:
-            return self._remembered(path, "headers", partial(read_headers, hooks=self.hooks))
+            look = partial(read_headers, given=self.hooks)
+            return self._remembered(path, "headers", look, is_final=lambda found: not found[1])
         except TraceError as error:
             return error
 
@@ -59,11 +61,19 @@ class FileReader:
         found = found or glance_at_raw(read(located, self.hooks, None)[0])
         return attrs.evolve(found, is_export=exported)
 
-    def _remembered(self, path: Path, what: str, look: Callable[[Path], Value]) -> Value:
+    def _remembered(
+        self,
+        path: Path,
+        what: str,
+        look: Callable[[Path], Value],
+        is_final: Callable[[Value], bool] = lambda _: True,
+    ) -> Value:
         """Return `look(path)`, cached for a large file, as it may scan the whole of it."""
         stamp = stamp_of(located := self._located(path))
         is_large = stamp is not None and stamp.size > _LEAST_REMEMBERED
-        return self.cache.remember([stamp if is_large else None], what, partial(look, located))
+        return self.cache.remember(
+            [stamp if is_large else None], what, partial(look, located), is_final
+        )
 
     def read(self, path: Path) -> list[RawTrace]:
         return read(self._located(path), self.hooks, self.progress, self.jobs)

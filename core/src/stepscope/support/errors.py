@@ -2,10 +2,6 @@
 
 import errno
 from collections.abc import Collection
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class StepscopeError(Exception):
@@ -45,7 +41,3 @@ def is_for_lack_of_memory(error: BaseException | None) -> bool:
 
 class StepscopeWarning(UserWarning):
     """Part of the input is missing or unreadable, so the result does not cover all of it."""
-
-    def __init__(self, *args: object, diagnostics: "pd.DataFrame | None" = None) -> None:
-        super().__init__(*args)
-        self.diagnostics = diagnostics

@@ -1,5 +1,6 @@
 """The hooks of the Ascend plugin. The built-in JSON reader reads the traces."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,23 +26,25 @@ from stepscope_ascend.rules import CANN, FIXES, HARDWARE, RULES
 STEPSCOPE_NAME = "ascend"
 STEPSCOPE_API = 1
 
-_TIMELINE = "ASCEND_PROFILER_OUTPUT/trace_view.json"
+_OUTPUT, _TIMELINE = "ASCEND_PROFILER_OUTPUT", "trace_view.json"
 _INFO = re.compile(r"profiler_info(?:_(\d{1,9}))?\.json")
 
 
 @hookimpl
 def stepscope_describe_file(path: Path) -> FileFacts | None:
     """A rank is a folder *_ascend_pt with one timeline. Its number is in another file's name."""
-    path = path.resolve()
-    if path.parent.match(str(Path(_TIMELINE).parent)) and path.name.startswith("trace_view.json"):
-        infos = (_INFO.fullmatch(one.name) for one in path.parents[1].glob("profiler_info*"))
-        return FileFacts(rank=next((int(one[1]) for one in infos if one and one[1]), None))
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its place
     folder = next((one for one in path.parents if one.name.endswith("_ascend_pt")), None)
-    if folder is None or (path.parent == folder and path.name.startswith("trace_view")):
+    if path.name.startswith(_TIMELINE):
+        folder = path.parents[1] if path.parent.name == _OUTPUT else path.parent
+        infos = (_INFO.fullmatch(one.name) for one in folder.glob("profiler_info*"))
+        return FileFacts(rank=next((int(one[1]) for one in infos if one and one[1]), None))
+    if folder is None:
         return None
-    if _INFO.fullmatch(path.name) and not any(folder.glob(f"{_TIMELINE}*")):
+    is_analysed = any(any(one.glob(f"{_TIMELINE}*")) for one in (folder / _OUTPUT, folder))
+    if _INFO.fullmatch(path.name) and not is_analysed:
         raise TraceError(
-            f"{folder}: it has no {_TIMELINE}. Make that with "
+            f"{folder}: it has no {_OUTPUT}/{_TIMELINE}. Make that with "
             "torch_npu.profiler.profiler.analyse(FOLDER), with text as the export type."
         )
     return FileFacts(is_companion=True)

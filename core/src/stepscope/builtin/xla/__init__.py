@@ -6,7 +6,7 @@ from stepscope.hooks.declarations import Claim, Fix
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import Rule, apply_rules, first_match
 from stepscope.hooks.specs import HOOK_API, hookimpl
-from stepscope.model.names import is_compiled
+from stepscope.model.names import is_compiled, names_its_op
 from stepscope.model.raw import RawTrace
 from stepscope.model.terms import Term, Words
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
@@ -55,7 +55,14 @@ RULES = (
     ),
 )
 
-_SIGNS = (Rule(r"^(IteratorGetNext|InfeedEnqueue)", category="cpu_op"),)
+# Ops that tell of TensorFlow or XLA where the file is not their profiler's own.
+_SIGNS = (
+    Rule(
+        r"^(IteratorGetNext|InfeedEnqueue|_?Mkl|_?FusedBatchNorm|Resource[A-Z])", category="cpu_op"
+    ),
+    Rule(r"^((Batch)?MatMul(V\d)?|Conv[23]D|BiasAdd|dot_general)(\.\d+)?$", category="cpu_op"),
+    Rule(r"^(all-(reduce|gather|to-all)|reduce-scatter|collective-permute)", category="cpu_op"),
+)
 
 TERMS: dict[Term, Words] = {
     Term.DERIVED_LINE: r"(?i)^((xla )?modules|source code|(tensorflow|framework) (ops|name scope))"
@@ -153,9 +160,10 @@ def stepscope_terms() -> dict[Term, Words]:
 
 @hookimpl
 def stepscope_detect_framework(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
-    if is_compiled(raw.events):
+    if is_compiled(raw.events) or names_its_op(raw.events).any():
         return Claim(90, "it has the events of XLA's profiler")
-    sign = first_match(_SIGNS, kinds)
+    # Some of PyTorch's back ends have such ops under PyTorch's own.
+    sign = None if kinds["name"].str.startswith("aten::").any() else first_match(_SIGNS, kinds)
     return None if sign is None else Claim(70, f"it has ops such as {sign}")
 
 

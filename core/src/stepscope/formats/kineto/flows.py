@@ -27,6 +27,7 @@ class _Point(msgspec.Struct, gc=False):
     tid: Label = None
     ts: Decimal | None = None
     id: msgspec.Raw = msgspec.Raw()
+    id2: msgspec.Raw = msgspec.Raw()
     bp: msgspec.Raw = msgspec.Raw()
 
 
@@ -50,11 +51,11 @@ class FlowText:
 
 
 def _table_of(points: list[_Point]) -> pd.DataFrame:
-    points = [one for one in points if one.id]
+    points = [one for one in points if one.id or one.id2]
     columns = {
         "category": [str(one.cat or "") for one in points],
         "name": [str(one.name or "") for one in points],
-        "id": [bytes(one.id).strip(b'"').decode(errors="replace") for one in points],
+        "id": [_id_of(one) for one in points],
         "process": [identifier(one.pid) for one in points],
         "thread": [identifier(one.tid) for one in points],
         "time_ns": times_of_decimals(one.ts for one in points),
@@ -65,3 +66,9 @@ def _table_of(points: list[_Point]) -> pd.DataFrame:
         {name: np.array(columns[name], kind) for name, kind in POINT_COLUMNS.items()}
     )
     return table[table["time_ns"] != NO_TIME]
+
+
+def _id_of(point: _Point) -> str:
+    """Return the id as text. An `id2` is an object, which may say that it is local to a process."""
+    text = bytes(point.id or point.id2).strip(b'"').decode(errors="replace")
+    return text if point.id else "".join(text.split()) + f" of {point.pid}" * ("local" in text)
