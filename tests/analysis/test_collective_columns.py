@@ -7,7 +7,7 @@ import pytest
 import stepscope
 from made_up_plugins import claiming, failures, plugin
 from stepscope import Claim, EventField, Registry, Rule, apply_rules
-from trace_file import TraceFile, load_one, rows
+from trace_file import TraceFile, counts, load_one, rows
 
 FACTS = ("name", "group", "group_size", "bytes")
 STATED = {
@@ -137,3 +137,18 @@ def test_peers_pair_a_send_with_its_receive(tmp_path):
     found = stepscope.table("collectives", stepscope.load(tmp_path, registry=Registry([mine])))
 
     assert rows(found, "rank", "messages", "wait_ns") == [(0, "0>1", 300), (1, "0>1", 0)]
+
+
+def test_an_event_field_with_other_words_costs_only_those_values(ring):
+    ring.events[1]["args"] |= {"op": "gossip", "group": 3}
+    fields = [
+        EventField("collective_kind", "op", str),
+        EventField("collective_group", "group", str),
+    ]
+
+    trace = ring.load(
+        registry=Registry([plugin(event_fields=lambda self: fields), with_rules(RING)])
+    )
+
+    assert facts(trace) == [("all_gather", "3", 4, 8000)]
+    assert counts(trace)["invalid_collective_facts"] == 1

@@ -129,6 +129,18 @@ def test_a_framework_that_fails_leaves_the_others(mixed):
     assert "'faulty' failed in stepscope_classify_events" in failures(trace)
 
 
+@pytest.mark.parametrize("extension", ["json", "xplane.pb", "parquet"])
+def test_an_export_keeps_a_frameworks_answers_without_its_plugin(mixed, tmp_path, extension):
+    mine = framework("mine", Rule("^mine_", Family.COLLECTIVE), Rule("^mine::", Role.DATA_LOADER))
+    trace = mixed.load(registry=Registry([mine]))
+    stepscope.export(trace, path := tmp_path / f"export.{extension}")
+
+    again = load_one(path)
+
+    assert stepscope.table("devices", again)["communication_ns"].tolist() == [80]
+    assert stepscope.table("steps", again).equals(stepscope.table("steps", trace))
+
+
 def test_an_export_has_the_frameworks_of_its_recording(mixed, tmp_path):
     registry = Registry([framework("mine", Rule("^mine_", Family.SORT))])
     stepscope.export(mixed.load(registry=registry), tmp_path / "export.parquet")

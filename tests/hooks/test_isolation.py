@@ -58,6 +58,7 @@ def test_faulty_plugins_are_set_aside_with_their_cause(launched, monkeypatch):
         ({"read_trace": lambda self: "events"}, "RawTrace"),
         ({"detect_framework": lambda self: 1 / 0}, "ZeroDivisionError"),
         ({"detect_framework": lambda self: True}, "Claim"),
+        ({"normalize_events": lambda self, raw: attrs.evolve(raw, metadata=None)}, "a dict"),
         ({"terms": lambda self: 1 / 0}, "ZeroDivisionError"),
         ({"classify_events": lambda self, kinds: kinds.assign(collective_kind="mix")}, "'mix'"),
         ({"event_fields": lambda self: [EventField("category", "kind", str)]}, "it is ours"),
@@ -389,3 +390,42 @@ def test_a_table_keeps_its_own_option_named_plugin(launched, command, monkeypatc
     result = command("mine", launched.write(), "--plugin", "ring", "--format", "json")
 
     assert result.json == [{"rank": 0, "given": "ring"}]
+
+
+def test_a_cost_that_is_no_number_sets_its_plugin_aside(file):
+    file.run("aten::mm", 0, 9, "sgemm", 10, 20, args={"Input Dims": [[2, 2], [2, 2]]})
+    faulty = plugin(operator_costs=lambda self: stepscope.Cost("many", None))
+
+    found = stepscope.table("roofline", file.load(registry=Registry([faulty])))
+
+    assert (found["flops"].tolist(), "must be numbers" in failures(found)) == ([16], True)
+
+
+def test_a_table_keeps_the_keys_in_its_index_and_needs_plain_columns(launched):
+    def by_name(summed):
+        declare = with_table(
+            "acme", lambda trace: trace.events.groupby("name", observed=True).agg(summed)
+        )
+        return stepscope.table("mine", launched.load(registry=only(declare())))
+
+    assert list(by_name({"end_ns": "max"})) == ["rank", "name", "end_ns"]
+    with pytest.raises(PluginError, match=r"'acme' failed in the table 'mine'.*several levels"):
+        by_name({"end_ns": ["min", "max"]})
+
+
+def test_a_plugin_that_fails_on_one_rank_counts_on_none(launched, tmp_path):
+    def findings(self, trace):
+        yield stepscope.Finding(
+            "mine", "", "", events=trace.events["name"] == "gemm", factor=1 / trace.rank - 1
+        )
+
+    (folder := tmp_path / "job").mkdir()
+    for rank in range(2):
+        (folder / f"rank{rank}.json").write_bytes(bytes(launched))
+
+    found = stepscope.table(
+        "findings", stepscope.load(folder, registry=Registry([plugin(findings=findings)]))
+    )
+
+    assert "mine" not in found["code"].tolist()
+    assert failures(found).count("ZeroDivisionError") == 1

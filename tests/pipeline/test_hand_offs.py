@@ -116,3 +116,22 @@ def test_a_user_can_call_a_kernel_derived(file, tmp_path):
     (path := tmp_path / "rules.toml").write_text("[[rule]]\nname = '^all of'\nrole = 'derived'")
 
     assert stepscope.table("devices", file.load(rules=path))["busy_ns"].tolist() == [10]
+
+
+def test_a_step_is_complete_though_its_launches_all_follow_its_last_hand_off(file):
+    for step in range(3):
+        file.step(step + 1, step * 1000 * US, (step + 1) * 1000 * US)
+        for number in range(3):
+            at = step * 1000 + number * 10
+            relayed(file, "op", at, at + 100 + number * 100, at + 150 + number * 100)
+
+    assert stepscope.table("steps", file.load(registry=REGISTRY))["complete"].all()
+
+
+def test_a_slow_second_hop_is_no_backlog(file):
+    file.step(1, 0, 6000 * US)
+    relayed(file, "op", 0, 10, 5000)
+
+    assert stepscope.table("steps", file.load(registry=REGISTRY))["duration_ns"].tolist() == [
+        6000 * US
+    ]

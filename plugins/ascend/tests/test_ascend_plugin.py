@@ -232,6 +232,16 @@ def test_a_folder_that_was_not_analysed_says_how_to(tmp_path, command):
     assert (job.status, "it has no ASCEND_PROFILER_OUTPUT/trace_view.json" in job.err) == (1, True)
 
 
+def test_a_last_rank_that_was_not_analysed_is_missing(tmp_path):
+    *_, last = (write_rank(tmp_path, rank) for rank in range(3))
+    (last / "ASCEND_PROFILER_OUTPUT/trace_view.json").unlink()
+
+    with pytest.warns(stepscope.StepscopeWarning, match="no readable file: 2"):
+        traces = stepscope.load(tmp_path)
+
+    assert list(traces) == [0, 1]
+
+
 def test_other_traces_in_a_folder_of_that_name_are_read(tmp_path):
     (folder := tmp_path / "saved_ascend_pt").mkdir()
     (folder / "mine.json").write_text(as_ascend(Run(1)))

@@ -115,7 +115,9 @@ def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankPropo
     skeleton = skeleton_of(graph_for(trace, [one.change for one in proposals.values()]), scenarios)
     of_stragglers = (general | worded).get("straggler", "")
     remarks = {
-        code: Remark(str(one.evidence), worded.get(code) or str(one.fix) or general.get(code, ""))
+        code: Remark(
+            str(one.evidence or ""), worded.get(code) or str(one.fix or "") or general.get(code, "")
+        )
         for code, one in said.remarks.items()
     }
     return RankProposals(skeleton, candidates, remarks, of_stragglers, inferred_syncs(trace))
@@ -128,5 +130,5 @@ def _proposed(finding: Finding, events: int) -> Proposal:
     if factor.shape not in ((), (chosen.sum(),)) or not (np.isfinite(factor) & (factor >= 0)).all():
         raise ValueError("its factor must be one number from 0 up, or one for each chosen event")
     change = Change(np.flatnonzero(chosen), factor if factor.ndim else float(factor))
-    evidence, fix = str(finding.evidence), str(finding.fix)
+    evidence, fix = str(finding.evidence or ""), str(finding.fix or "")
     return Proposal(finding.code, evidence, change, upper_bound=bool(finding.upper_bound), fix=fix)

@@ -119,7 +119,7 @@ def _other_command(plugin: str, declaration: Command, failures: Iterable[Diagnos
             with blaming(plugin, f"the command {declaration.name!r}"):
                 raise
         if isinstance(status, int) and status:
-            raise typer.Exit(status)
+            raise typer.Exit(status % 256 or 1)  # a shell would take 256 for success
 
     def of_traces(paths: flags.Paths, *, how: LoadingFlags, **given: object) -> None:
         with Loading(paths, how).opened(with_timelines=True) as session:

@@ -192,4 +192,8 @@ def _checked(hook: str, answer: object) -> object:
             raise TypeError(f"it must give {wanted.__name__} objects, not {part!r:.60}")
     if isinstance(answer, Claim) and not isinstance(answer.strength, Real):
         raise TypeError(f"a Claim's strength comes first and is a number, not {answer.strength!r}")
+    if isinstance(answer, Cost | Batch):
+        counts = (answer.flops, answer.bytes) if isinstance(answer, Cost) else answer[1:]
+        if not all(isinstance(count, Real | None) for count in counts):
+            raise TypeError(f"the counts of {answer!r:.80} must be numbers or None")
     return answer

@@ -74,11 +74,13 @@ class FileFacts:
     """What a file's place in a profiler's folder tells about it.
 
     `rank` counts if the content states none. A companion is a file that the profiler wrote beside
-    the trace, and it is read only if the user names it.
+    the trace, and it is read only if the user names it. With a `problem`, the file stands for a
+    trace that is not there, and that text says why.
     """
 
     rank: int | None = attrs.field(default=None, converter=attrs.converters.optional(int))
     is_companion: bool = False
+    problem: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

@@ -37,7 +37,13 @@ from stepscope.model.serving_steps import Batch
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.support.bundle import entry_points
-from stepscope.support.errors import PluginError, StepscopeError, WorkerError, is_for_lack_of_memory
+from stepscope.support.errors import (
+    PluginError,
+    StepscopeError,
+    TraceError,
+    WorkerError,
+    is_for_lack_of_memory,
+)
 
 GENERIC = "generic"
 BUILT_IN = "built in"
@@ -82,10 +88,12 @@ class Hooks:
         # A worker process gets exactly these plugins, whatever is installed there.
         plugins = self._manager.list_name_plugin()
         packed = {name: self._entries.get(name) or _packed(name, one) for name, one in plugins}
-        return Hooks, (), (packed, self.statuses)
+        return Hooks, (), (packed, self.statuses, self.set_aside)
 
-    def __setstate__(self, state: tuple[dict[str, Any], list[PluginStatus]]) -> None:
-        packed, self.statuses = state
+    def __setstate__(
+        self, state: tuple[dict[str, Any], list[PluginStatus], dict[str, str]]
+    ) -> None:
+        packed, self.statuses, self.set_aside = state
         for name, one in packed.items():
             try:
                 self._register(pickle.loads(one) if isinstance(one, bytes) else one.load(), name)
@@ -224,7 +232,10 @@ class Hooks:
         return []
 
     def describe_file(self, path: Path) -> FileFacts:
-        return self.surviving(lambda: self._first("describe_file", path=path)) or FileFacts()
+        try:
+            return self.surviving(lambda: self._first("describe_file", path=path)) or FileFacts()
+        except TraceError as error:
+            return FileFacts(problem=str(error))
 
     def detect_vendor(
         self, raw: RawTrace, kinds: pd.DataFrame, only: Only = None

@@ -26,11 +26,19 @@ def checked(column: str, value: object) -> str | int:
     text = str(value)
     if column == KIND and text not in tuple(CollectiveKind):
         raise ValueError(f"{text!r} is no {KIND}. There are: {', '.join(CollectiveKind)}")
-    if COLLECTIVE_COLUMNS[column] is str:
-        return text
+    if COLLECTIVE_COLUMNS[column] is str:  # pandas makes floats of numbers that have gaps
+        return str(int(value)) if isinstance(value, float) and value.is_integer() else text
     if not (whole := re.fullmatch(r"(\d{1,18})(\.0)?", text, re.ASCII)):
         raise ValueError(f"a {column} is a whole number from 0 up, not {text!r}")
     return int(whole[1])
+
+
+def is_valid(column: str, value: object) -> bool:
+    try:
+        checked(column, value)
+    except ValueError:
+        return False
+    return True
 
 
 def as_column(column: str, values: "pd.Series") -> "pd.Series":

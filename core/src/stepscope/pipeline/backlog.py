@@ -6,8 +6,9 @@ The trace lacks that work, so it shows only as a long wait before a stream's fir
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, present, spans_of
+from stepscope.model.columns import has_role, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.links import final_launches
 from stepscope.model.vocabulary import WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Spans
 from stepscope.support.wording import duration
@@ -65,7 +66,7 @@ def _waits(events: pd.DataFrame, work: Ints, begun_ns: int) -> tuple[Ints, Spans
     """Return the work by start, and each one's wait after its launch call with no device busy."""
     spans = spans_of(events)
     work = work[np.argsort(spans.start[work], kind="stable")]
-    launch, start_ns = ints(events, "launch")[work], spans.start[work]
+    launch, start_ns = final_launches(events)[work], spans.start[work]
     shown_ns = np.maximum.accumulate(np.r_[begun_ns, spans.end[work]])[:-1]
     since_ns = np.where(launch == NO_LINK, start_ns, np.maximum(spans.end[launch], shown_ns))
     return work, Spans(np.minimum(since_ns, start_ns), start_ns)

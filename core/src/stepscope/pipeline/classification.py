@@ -4,7 +4,7 @@ Plugins' rules run once for each distinct category and name.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ from stepscope.model.columns import (
 from stepscope.model.links import PROCESS
 from stepscope.model.names import innermost, names_its_op, op_types, without_program_id
 from stepscope.model.planes import Line, Plane
-from stepscope.model.raw import RawTrace, with_given_first
+from stepscope.model.raw import GIVEN_COLUMNS, RawTrace, names_in, with_given_first
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     DEVICE_ROLES,
@@ -44,16 +44,30 @@ from stepscope.spans.sets import NO_LINK, Ints
 SymbolResolver = Callable[[str, str], str | None]
 
 
-def classify(events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str]) -> pd.DataFrame:
-    """Add the classification columns from `plugins`. For each, the first answer counts."""
+def classify(
+    events: pd.DataFrame, hooks: Hooks, plugins: Sequence[str], kept: Collection[str] = ()
+) -> pd.DataFrame:
+    """Add the classification columns from `plugins`. For each, the first answer counts.
+
+    The answers of the plugins in `kept` are also noted as given, so that an export has them.
+    """
     kind_of_event, kinds = _factorize(events)
     answers = hooks.classify_events(kinds, plugins)
     columns = {}
     for column, dtype in DTYPES.items():
         chosen = np.full(len(kinds), -1, np.int8)
+        to_keep = chosen.copy()
         for plugin, answer in answers:
             with blaming(plugin, "its classification"):
-                chosen = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), chosen)
+                new = np.where(chosen < 0, _codes_of(answer, column, kinds, plugin), -1)
+            chosen = np.maximum(chosen, new)
+            to_keep = np.maximum(to_keep, new) if plugin in kept else to_keep
+        if (to_keep >= 0).any():
+            given, name = (
+                categorical(to_keep[kind_of_event], names_in(column)),
+                GIVEN_COLUMNS[column],
+            )
+            columns[name] = first_present(events[name], given) if name in events else given
         columns[column] = categorical(chosen[kind_of_event], dtype.categories)
     events = events.assign(**columns)
     for plugin, answer in answers:

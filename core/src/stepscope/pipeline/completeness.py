@@ -6,7 +6,7 @@ import pandas as pd
 from stepscope.model.columns import among, has_role, ints, present, spans_of
 from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
-from stepscope.model.links import launches_without_work
+from stepscope.model.links import final_launches, launches_without_work
 from stepscope.model.raw import RawTrace
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
@@ -135,7 +135,7 @@ def _operators_without_calls(events: pd.DataFrame) -> Mask:
 
 def _ran_too_late(events: pd.DataFrame, steps: pd.DataFrame) -> Mask:
     """Return the steps that lack much of their work, as the recording stopped before it ran."""
-    start_ns, launch = ints(events, "start_ns"), events["launch"].to_numpy()
+    start_ns, launch = ints(events, "start_ns"), final_launches(events)
     fruitful = launch[launch != NO_LINK]
     if len(steps) < 2 or not len(fruitful) or has_role(events, Role.CAPTURE_BEGIN).any():
         return np.zeros(len(steps), bool)
@@ -226,6 +226,8 @@ def _issued_in(events: pd.DataFrame, marks: Spans, aside: Spans) -> tuple[Ints, 
     start_ns, launch = ints(events, "start_ns"), events["launch"].to_numpy()
     is_issued = has_role(events, *OPERATOR_ROLES, *LAUNCH_ROLES) | (launch != NO_LINK)
     is_issued |= among(events, "family", [Family.OPTIMISER])
+    calls = final_launches(events)
+    is_issued[calls[calls != launch]] = False  # those were issued with their hand-offs
     rows = np.flatnonzero(is_issued & (start_ns >= marks.start.min()))
     issued_ns = start_ns[np.where(launch[rows] == NO_LINK, rows, launch[rows])]
     position = marks.containing(issued_ns)

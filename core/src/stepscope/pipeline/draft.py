@@ -70,12 +70,15 @@ class Draft:
     trace: Trace = attrs.field(init=False)
 
     @property
+    def installed_frameworks(self) -> list[str]:
+        return [one for one in self.frameworks if not self.hooks.is_built_in(one)]
+
+    @property
     def classifiers(self) -> list[str]:
         """The plugins that classify the events, in order."""
         built_in = [one for one in self.frameworks if self.hooks.is_built_in(one)]
-        installed = [one for one in self.frameworks if one not in built_in]
         vendor = [] if self.vendor == GENERIC else [self.vendor]
-        return [*installed, *vendor, *built_in, GENERIC]
+        return [*self.installed_frameworks, *vendor, *built_in, GENERIC]
 
     @property
     def terms(self) -> Terms:

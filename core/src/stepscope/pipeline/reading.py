@@ -1,5 +1,6 @@
 """Asks the readers for a file's raw traces, one per rank, in the form that the stages rely on."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from stepscope.formats.source import OpenFile, Progress, open_source
 from stepscope.hooks.blame import at_fault, blaming
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.manager import GIVEN, Hooks
-from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, as_column
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, as_column, is_valid
 from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
@@ -98,8 +99,14 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
                 continue
             values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else TEXT))
             events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
+        unusable = 0
         for column in events.columns.intersection(list(COLLECTIVE_COLUMNS)):
-            events[column] = as_column(column, events[column])
+            values = events[column]
+            wrong = values.isin(
+                [one for one in values.dropna().unique() if not is_valid(column, one)]
+            )
+            unusable += wrong.sum()
+            events[column] = as_column(column, values.astype(object).mask(wrong))
         if not events["line"].between(0, len(raw.lines) - 1).all():
             raise ValueError("an event's `line` is no position in `lines`")
         for label in ("name", "category"):
@@ -107,6 +114,8 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
                 events[label] = events[label].astype(TEXT).fillna("").astype("category")
         if not all(isinstance(one, Diagnostic) for one in raw.diagnostics):
             raise TypeError("its diagnostics must be Diagnostic objects")
+        if not isinstance(raw.metadata, Mapping):
+            raise TypeError("its metadata must be a dict")
         rank = None if raw.rank is None else int(raw.rank)
         devices = {int(device): known for device, known in raw.device_properties.items()}
     if "record" not in events:
@@ -117,12 +126,18 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
     if not isinstance(raw, StoredTrace):
         broken |= absurd_durations(start_ns, duration_ns, ~broken)
     invalid = Diagnostic("invalid_times", broken.sum(), INVALID_TIMES)
+    not_facts = Diagnostic(
+        "invalid_collective_facts",
+        unusable,
+        "Values in the columns of collectives are left out, as they are no kind of collective or "
+        "no whole number from 0 up. The reader or a plugin put them there.",
+    )
     return attrs.evolve(
         raw,
         events=events[~broken].reset_index(drop=True) if invalid.count else events,
         rank=rank,
         device_properties=devices,
-        diagnostics=(*raw.diagnostics, invalid),
+        diagnostics=(*raw.diagnostics, invalid, not_facts),
     )
 
 

@@ -90,7 +90,9 @@ def _find_frameworks(draft: Draft) -> None:
 def _classify_events(draft: Draft) -> None:
     draft.trace_class = draft.hooks.trace_class(draft.vendor)
     draft.rank = draft.rank if draft.raw.rank is None else draft.raw.rank
-    draft.events = classify(draft.raw.events, draft.hooks, draft.classifiers)
+    draft.events = classify(
+        draft.raw.events, draft.hooks, draft.classifiers, kept=draft.installed_frameworks
+    )
 
 
 def apply_user_rules(

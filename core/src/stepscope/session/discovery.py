@@ -64,12 +64,8 @@ class _Layout:
 
     @classmethod
     def of(cls, files: Mapping[Path, bool], hooks: Hooks) -> "_Layout":
-        facts, errors = {}, {}
-        for file in files:
-            try:
-                facts[file] = hooks.describe_file(file)
-            except TraceError as error:
-                errors[file] = error
+        facts = {file: hooks.describe_file(file) for file in files}
+        errors = {file: TraceError(one.problem) for file, one in facts.items() if one.problem}
         companions = {file for file, one in facts.items() if one.is_companion and not files[file]}
         note = Diagnostic(
             "companion_files",
@@ -85,7 +81,10 @@ class _Layout:
     def ranked(self, part: Part) -> Part:
         if part.path not in self.ranks or part.header.rank is not None:
             return part
-        return attrs.evolve(part, header=attrs.evolve(part.header, rank=self.ranks[part.path]))
+        header = attrs.evolve(part.header, rank=self.ranks[part.path])
+        if not self.errors.keys().isdisjoint(self.ranks):  # a rank with no trace is still a rank
+            header = attrs.evolve(header, world_size=max(self.ranks.values()) + 1)
+        return attrs.evolve(part, header=header)
 
 
 def find_job(

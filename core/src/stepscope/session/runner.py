@@ -21,7 +21,7 @@ from stepscope.model.diagnostics import (
 )
 from stepscope.model.trace import Trace, without_subclass
 from stepscope.session.collection import Session
-from stepscope.session.request import Request, Selection, failures_of, request_for
+from stepscope.session.request import OWN_TABLES, Request, Selection, failures_of, request_for
 from stepscope.support.errors import PluginError, TraceError
 from stepscope.support.pandas_versions import with_text_inferred
 from stepscope.support.processes import aside, can_fork
@@ -101,6 +101,15 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     by_rank, unreadable = session.apply(
         dict.fromkeys(session.ranks if compares else ranks, on_rank)
     )
+    # A plugin that fails on some ranks must count on none, or they could not be compared.
+    while len({frozenset(one.set_aside) for one in by_rank.values()}) > 1:
+        hooks.set_aside |= {
+            name: why for one in by_rank.values() for name, why in one.set_aside.items()
+        }
+        by_rank, more = session.apply(dict.fromkeys(by_rank, on_rank))
+        unreadable |= more
+    for one in by_rank.values():
+        hooks.set_aside |= one.set_aside
     if selection.rank in unreadable:
         raise TraceError(unreadable[selection.rank].message)
     selection.check_steps({step for one in by_rank.values() for step in one.steps})
@@ -160,7 +169,7 @@ class _OfRank:
     values: list[Any]
     steps: list[int]
     diagnostics: tuple[Diagnostic, ...]
-    failures: tuple[Diagnostic, ...]
+    set_aside: dict[str, str]
 
 
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
@@ -175,20 +184,20 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
         own = as_trusted(trace, hooks)
         return _compute(request, own, partial(selected, own), scope)
 
-    def values_of(is_aside: bool) -> tuple[dict[int, Any], tuple[Diagnostic, ...]]:
+    def values_of(is_aside: bool) -> tuple[dict[int, Any], dict[str, str]]:
         values = {
             at: _attempt(one, partial(hooks.surviving, partial(value_of, one)))
             for at, one in enumerate(requests)
             if one.aside == is_aside
         }
-        return values, hooks.failures
+        return values, hooks.set_aside
 
     others = partial(values_of, True)
     is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
     with aside(others) if forks and is_worth_it else nullcontext(others) as of_others:
         (values, failures), (other_values, more) = values_of(False), of_others()
     in_order = [(values | other_values)[at] for at in range(len(requests))]
-    return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics, (*failures, *more))
+    return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics, failures | more)
 
 
 def as_trusted(trace: Trace, hooks: Hooks) -> Trace:
@@ -209,7 +218,7 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
     value = analysis.compute(trace.select_steps(0, 0) if lacks_events else trace, **arguments)
     if analysis.reduce and not analysis.per_step:
         return value
-    table = _as_table(value).iloc[: 0 if lacks_events else None]
+    table = _as_table(value, request).iloc[: 0 if lacks_events else None]
     return table[scope.holds(table)] if analysis.per_step and scope.steps is not None else table
 
 
@@ -220,10 +229,14 @@ def _asks_for_scope(compute: Callable[..., object]) -> bool:
     return False
 
 
-def _as_table(value: object) -> pd.DataFrame:
+def _as_table(value: object, request: Request) -> pd.DataFrame:
     if not isinstance(value, pd.DataFrame):
         raise TypeError("it gave no DataFrame")
-    return value
+    if value.columns.nlevels > 1:
+        raise TypeError("its columns have several levels. Give each one name")
+    # A plugin's table from a groupby has its keys in the index.
+    has_keys = any(value.index.names) and set(value.columns).isdisjoint(value.index.names)
+    return value.reset_index() if has_keys and request.plugin != OWN_TABLES else value
 
 
 def _attempt(request: Request, compute: Callable[[], Value]) -> Value | PluginError:
@@ -273,10 +286,8 @@ class _Reducer:
             for rank, own in self.by_rank.items()
         }
         unreadable = {rank: [one] for rank, one in self.unreadable.items()}
-        failures = (one for own in self.by_rank.values() for one in own.failures)
         of_the_job = [*self.session.diagnostics, *self._found]
-        new = dict.fromkeys([*failures, *self.scope.hooks.failures])
-        of_the_job += [one for one in new if one not in of_the_job]
+        of_the_job += [one for one in self.scope.hooks.failures if one not in of_the_job]
         return as_table(of_the_job, unreadable, of_ranks)
 
     def _reduced(self, task: _Task, by_rank: dict[int, Any]) -> Any:
@@ -299,9 +310,11 @@ class _Reducer:
 
     def _combined(self, task: _Task, rank: int | None) -> pd.DataFrame:
         combine = task.request.analysis.combine
-        table = _as_table(_unless_failed(self._values[task]))
+        table = _as_table(_unless_failed(self._values[task]), task.request)
         table = table[table["rank"] == rank] if rank is not None and "rank" in table else table
-        return with_text_inferred((combine(table) if combine else table).reset_index(drop=True))
+        return with_text_inferred(
+            _as_table(combine(table) if combine else table, task.request).reset_index(drop=True)
+        )
 
     def _revisit(self, functions: Mapping[int, Callable[[Trace], Any]]) -> dict[int, Any]:
         results, unreadable = self.session.apply(functions)

@@ -15,7 +15,6 @@ from stepscope import (
     Sample,
     Timeline,
     Trace,
-    TraceError,
     apply_rules,
     hookimpl,
     summarize_launches,
@@ -41,12 +40,13 @@ def stepscope_describe_file(path: Path) -> FileFacts | None:
         return FileFacts(rank=next((int(one[1]) for one in infos if one and one[1]), None))
     if folder is None:
         return None
-    is_analysed = any(any(one.glob(f"{_TIMELINE}*")) for one in (folder / _OUTPUT, folder))
-    if _INFO.fullmatch(path.name) and not is_analysed:
-        raise TraceError(
+    info = _INFO.fullmatch(path.name)
+    if info and not any(any(one.glob(f"{_TIMELINE}*")) for one in (folder / _OUTPUT, folder)):
+        problem = (
             f"{folder}: it has no {_OUTPUT}/{_TIMELINE}. Make that with "
             "torch_npu.profiler.profiler.analyse(FOLDER), with text as the export type."
         )
+        return FileFacts(int(info[1]) if info[1] else None, problem=problem)
     return FileFacts(is_companion=True)
 
 

@@ -141,8 +141,9 @@ def caveats(
     yield Diagnostic(
         "no_collective_groups",
         no_group.sum(),
-        "The process group of these calls is not recorded. Ranks that end them together count as "
-        "one, with no bus bandwidth. PyTorch 2.4 and later record it for device collectives.",
+        "The process group of these calls, or its size, is not recorded, so they have no bus "
+        "bandwidth. With no group, ranks that end them together count as one. PyTorch's own "
+        "profiler records both for device collectives, from 2.4 on.",
         warning=False,
     )
     yield Diagnostic(
