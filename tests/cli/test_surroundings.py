@@ -150,7 +150,7 @@ def test_a_full_temporary_folder_is_explained(command, path, monkeypatch):
 
 
 def test_lack_of_memory_is_explained_and_blamed_on_no_plugin(command, path, monkeypatch):
-    def classify(*_):
+    def classify(*_, **__):
         with blaming("acme", "a hook"):
             raise MemoryError
 

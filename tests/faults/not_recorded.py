@@ -163,7 +163,7 @@ def bare_collective(bench):
     assert (row["name"], row["duration_ns"]) == ("all_reduce", 40)
     assert [row[name] for name in ("group", "group_size", "bytes", "bus_gbps")] == [None] * 4
     assert shown("steps", held(file.path), "device_collectives_ns") == [(40,)]
-    assert "The process group of these calls is not recorded" in words(result.err)
+    assert "The process group of these calls, or its size, is not recorded" in words(result.err)
     assert "The size of these calls is not recorded" in words(result.err)
 
 

@@ -68,7 +68,9 @@ def recognise(draft: Draft, find_vendor: Stage | None = None) -> None:
         _find_frameworks(draft)
         _classify_events(draft)
 
-    event_fields(hooks), hooks.terms()  # a plugin that fails in these gets no say
+    # Ask for these first, so that a plugin which fails in them makes no claim.
+    event_fields(hooks)
+    hooks.terms()
     hooks.surviving(attempt)
 
 
