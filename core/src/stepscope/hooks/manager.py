@@ -107,11 +107,13 @@ class Hooks:
         name = name_of(plugin, entry_name)
         if self._manager.is_registered(plugin) or self._skips(name, origin):
             return
-        problem = None if origin == BUILT_IN else _problem(plugin)
+        problem = None if origin == BUILT_IN else _api_problem(plugin)
         if problem is None and self._manager.has_plugin(name):
             problem = "another plugin has that name"
-        if problem is None:
+        if origin == BUILT_IN:
             self._register(plugin, name)
+        elif problem is None and (problem := self._try_to_register(plugin, name)):
+            self._manager.unregister(name=name)  # pluggy keeps the hooks before the faulty one
         callers = self._manager.get_hookcallers(plugin) or []
         hooks = sorted(caller.name.removeprefix("stepscope_") for caller in callers)
         self.statuses.append(PluginStatus(name, origin, tuple(hooks), problem))
@@ -191,6 +193,17 @@ class Hooks:
         if name in self._disabled:
             self.statuses.append(PluginStatus(name, origin, (), "it was disabled", disabled=True))
         return name in self._disabled
+
+    def _try_to_register(self, plugin: object, name: str) -> str | None:
+        """Register a plugin, and return what is wrong with its hooks, or None."""
+        try:
+            self._register(plugin, name)
+            self._manager.check_pending()
+        except Exception as error:
+            return f"a hook does not match its specification: {' '.join(str(error).split())}"
+        if not self._manager.get_hookcallers(plugin) and (unmarked := unmarked_hooks(plugin)):
+            return f"it has no hooks: mark {unmarked[0]} with @stepscope.hookimpl"
+        return None
 
     def _register(self, plugin: object, name: str) -> None:
         self._manager.register(plugin, name)
@@ -333,22 +346,12 @@ def unmarked_hooks(plugin: object) -> list[str]:
     ]
 
 
-def _problem(plugin: object) -> str | None:
-    """Return why a plugin cannot be registered, or None."""
+def _api_problem(plugin: object) -> str | None:
     api = getattr(plugin, "STEPSCOPE_API", None)
     if api is None:
         return f"it does not state its hook API: set STEPSCOPE_API = {specs.HOOK_API}"
     if api != specs.HOOK_API:
         return f"it needs hook API {api!r}, and this stepscope has {specs.HOOK_API}"
-    # A failed registration can leave some hooks behind, so try it on a scratch manager.
-    scratch = _new_manager()
-    try:
-        scratch.register(plugin, "candidate")
-        scratch.check_pending()
-    except Exception as error:
-        return f"a hook does not match its specification: {' '.join(str(error).split())}"
-    if not scratch.get_hookcallers(plugin) and (unmarked := unmarked_hooks(plugin)):
-        return f"it has no hooks: mark {unmarked[0]} with @stepscope.hookimpl"
     return None
 
 

@@ -16,6 +16,7 @@ import pandas as pd
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, checked
 from stepscope.model.columns import CLASSIFICATION
 from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precision, Role
+from stepscope.spans.sets import Ints
 from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import short_name
 
@@ -75,8 +76,7 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
     names = kinds["name"].to_numpy(object)
     table = {column: np.full(len(kinds), None, object) for column in CLASSIFICATION}
     is_open = {column: np.ones(len(kinds), bool) for column in CLASSIFICATION}
-    for category, positions in kinds.groupby("category", observed=True).indices.items():
-        rows = np.asarray(positions)
+    for category, rows in _rows_by_category(kinds).items():
         for rule in rules:
             if not rule.category.fullmatch(str(category)):
                 continue
@@ -95,16 +95,20 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
 
 def first_match(rules: Iterable[Rule], kinds: pd.DataFrame) -> str | None:
     """Return, cut short for a claim's reason, the first name in `kinds` that a rule matches."""
-    names, by_category = (
-        kinds["name"].to_numpy(object),
-        kinds.groupby("category", observed=True).indices,
-    )
+    names, by_category = kinds["name"].to_numpy(object), _rows_by_category(kinds)
     for rule in rules:
         for category, rows in by_category.items():
             if rule.category.fullmatch(str(category)):
                 for name in filter(rule.name.search, names[rows].tolist()):
                     return short_name(name)[:_LONGEST_SIGN]
     return None
+
+
+def _rows_by_category(kinds: pd.DataFrame) -> dict[object, Ints]:
+    code, categories = pd.factorize(kinds["category"].to_numpy(object), sort=True)
+    order = np.argsort(code, kind="stable")
+    _, *rows = np.split(order, np.searchsorted(code[order], range(len(categories))))
+    return dict(zip(categories, rows, strict=True))
 
 
 def fact_in(name: str, pattern: re.Pattern[str] | None, template: str) -> str | None:

@@ -18,6 +18,7 @@ format tells more; docs/reference/xplane.md lists those.
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
+from itertools import groupby
 from typing import Any, cast
 
 import numpy as np
@@ -38,10 +39,12 @@ DTYPES = {
     column: pd.CategoricalDtype([member.value for member in vocabulary])
     for column, vocabulary in CLASSIFICATION.items()
 }
+_VALUES = {column: dtype.categories.astype(object) for column, dtype in DTYPES.items()}
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS = 200, 12
 
 Columns = dict[Hashable, "pd.Series"]
+_Dtype = np.dtype | pd.api.extensions.ExtensionDtype
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -141,8 +144,7 @@ def with_value(events: pd.DataFrame, column: str, rows: Mask | Ints, value: Enum
 
 def codes_for(column: str, values: "pd.Series") -> Ints:
     """Return the codes of a classification's values, which are -1 for null or unknown."""
-    known = DTYPES[column].categories.astype(object)
-    return known.get_indexer(pd.Index(values.astype(object), dtype=object))
+    return _VALUES[column].get_indexer(pd.Index(values.to_numpy(object), dtype=object))
 
 
 def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame:
@@ -220,20 +222,51 @@ def concatenate(tables: list[Columns]) -> pd.DataFrame:
         parts = [table.pop(name, None) for table in tables]
         dtype = _common_type([part for part in parts if part is not None])
         empty = NO_LINK if name in (*LINKS, "record") else 0 if name == "level" else None
-        pieces = [
-            pd.Series(empty, range(length), dtype) if part is None else part.astype(dtype)
-            for part, length in zip(parts, lengths, strict=True)
-        ]
-        joined[name] = pd.concat(pieces, ignore_index=True)
+        joined[name] = _joined(parts, lengths, dtype, empty)
     return pd.DataFrame(joined, copy=False)
 
 
-def _common_type(parts: "list[pd.Series]") -> "np.dtype | pd.api.extensions.ExtensionDtype":
+def _joined(
+    parts: "list[pd.Series | None]", lengths: list[int], dtype: _Dtype, empty: int | None
+) -> "pd.Series":
+    pairs = list(zip(parts, lengths, strict=True))
+    if isinstance(dtype, pd.CategoricalDtype):
+        positions = [
+            np.full(length, -1, np.int8) if part is None else _codes_in(part, dtype.categories)
+            for part, length in pairs
+        ]
+        return categorical(np.concatenate(positions), dtype.categories)
+    # In a small trace, most of the time goes into making pieces. So gaps in a row make one.
+    pieces = []
+    for is_missing, run in groupby(pairs, key=lambda pair: pair[0] is None):
+        if is_missing:
+            pieces.append(pd.Series(empty, range(sum(length for _, length in run)), dtype))
+        else:
+            present = (part for part, _ in run if part is not None)
+            pieces += [part if part.dtype == dtype else part.astype(dtype) for part in present]
+    return pd.concat(pieces, ignore_index=True)
+
+
+def _codes_in(texts: "pd.Series", known: pd.Index) -> Ints:
+    own = _as_categorical(texts)
+    if own.categories is known:
+        return own.codes
+    new_code = np.append(known.get_indexer(own.categories), -1)
+    found: Ints = new_code.astype(np.min_scalar_type(-len(known) - 1))[own.codes]
+    return found
+
+
+def _as_categorical(values: "pd.Series") -> "pd.Categorical":
+    array = values.array
+    return array if isinstance(array, pd.Categorical) else pd.Categorical(values)
+
+
+def _common_type(parts: "list[pd.Series]") -> _Dtype:
     first, *others = parts
-    if not isinstance(first.dtype, pd.CategoricalDtype):
+    if not isinstance(first.dtype, pd.CategoricalDtype) or not others:
         return first.dtype
-    known = first.cat.categories
+    known = first.dtype.categories
     for other in others:
-        if len(new := other.astype("category").cat.categories.difference(known)):
+        if len(new := _as_categorical(other).categories.difference(known)):
             known = known.append(new) if len(known) else new
     return pd.CategoricalDtype(known)

@@ -60,7 +60,10 @@ def as_table(
         for rank, found in groups
         for one in sorted(occurred(found), key=lambda one: not one.warning)
     ]
-    return pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
+    columns = enumerate(_COLUMNS.items())
+    return pd.DataFrame(
+        {name: pd.Series([row[at] for row in rows], dtype=dtype) for at, (name, dtype) in columns}
+    )
 
 
 def shown(diagnostics: pd.DataFrame, notes: Collection[str] = ()) -> pd.DataFrame:

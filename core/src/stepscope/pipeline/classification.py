@@ -71,11 +71,12 @@ def classify(
         columns[column] = categorical(chosen[kind_of_event], dtype.categories)
     events = events.assign(**columns)
     for plugin, answer in answers:
+        if not (named := [column for column in answer if column in COLLECTIVE_COLUMNS]):
+            continue
         with blaming(plugin, "its classification"):
-            stated = answer[answer.columns.intersection(list(COLLECTIVE_COLUMNS))]
             facts = {
                 str(column): pd.Series(as_column(str(column), values).array.take(kind_of_event))
-                for column, values in stated.reindex(kinds.index).items()
+                for column, values in answer[named].reindex(kinds.index).items()
                 if values.notna().any()
             }
         events = with_facts(events, facts)
@@ -125,11 +126,11 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
         raise at_fault(plugin, "answered classify_events with no DataFrame.")
     if column not in answer:
         return np.full(len(kinds), -1, np.int8)
-    values = answer[column].reindex(kinds.index).astype(object)
+    values = answer[column]
+    values = values if values.index.equals(kinds.index) else values.reindex(kinds.index)
     found = codes_for(column, values)
-    unknown = values[(found < 0) & values.notna()]
-    if len(unknown):
-        raise at_fault(plugin, f"gave the unknown {column} {unknown.iloc[0]!r}.")
+    if len(unknown := np.flatnonzero((found < 0) & ~pd.isna(values.to_numpy(object)))):
+        raise at_fault(plugin, f"gave the unknown {column} {values.tolist()[unknown[0]]!r}.")
     return found.astype(np.int8)
 
 

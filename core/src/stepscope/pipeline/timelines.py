@@ -10,7 +10,16 @@ from stepscope.hooks.blame import at_fault
 from stepscope.hooks.declarations import Timeline
 from stepscope.hooks.manager import Hooks
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import Columns, categorical, concatenate, ints, spans_of
+from stepscope.model.columns import (
+    DTYPES,
+    Columns,
+    categorical,
+    concatenate,
+    ints,
+    nullable,
+    present,
+    spans_of,
+)
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.model.vocabulary import DERIVED, Role
@@ -33,6 +42,7 @@ _ENTRY = {
 }
 _REQUIRED = ["name", "start_ns", "end_ns"]
 _OPTIONAL = ["level", "step"]
+_CATEGORY = pd.Index([DERIVED])
 
 
 class TimelineBuilder:
@@ -142,33 +152,39 @@ def summarize_launches(trace: Trace, calls: "pd.Series[bool]") -> list[Timeline]
     once, however many device events it launched.
     """
     events = trace.events
-    work = events.loc[events["launch"] >= 0, ["device", "step", "launch"]].drop_duplicates()
-    work = work[calls.to_numpy(bool)[ints(work, "launch")]]
-    start_ns = ints(events, "start_ns")[ints(work, "launch")]
-    end_ns = ints(events, "end_ns")[ints(work, "launch")]
-    summary = (
-        work.assign(start_ns=start_ns, end_ns=end_ns, duration_ns=end_ns - start_ns)
-        .groupby(["device", "step"], as_index=False)
-        .agg(
-            start_ns=("start_ns", "min"),
-            end_ns=("end_ns", "max"),
-            count=("launch", "size"),
-            longest_ns=("duration_ns", "max"),
-            mean_ns=("duration_ns", "mean"),
-        )
-        .merge(trace.steps[["step", "name"]], on="step")
+    launch = ints(events, "launch")
+    rows = np.flatnonzero((launch >= 0) & present(events, "device") & present(events, "step"))
+    rows = rows[calls.to_numpy(bool)[launch[rows]]]
+    if not len(rows):
+        return []
+    columns = {name: ints(events, name)[rows] for name in ("device", "step", "launch")}
+    work = pd.DataFrame(columns).drop_duplicates().sort_values(["device", "step"])
+    device, step, call = (ints(work, name) for name in columns)
+    start_ns, end_ns = ints(events, "start_ns")[call], ints(events, "end_ns")[call]
+    first = np.flatnonzero(np.r_[True, (np.diff(device) != 0) | (np.diff(step) != 0)])
+    count = np.diff(first, append=len(call))
+    summary = pd.DataFrame(
+        {
+            "step": step[first],
+            "start_ns": np.minimum.reduceat(start_ns, first),
+            "end_ns": np.maximum.reduceat(end_ns, first),
+            "count": count,
+            "longest_ns": np.maximum.reduceat(end_ns - start_ns, first),
+            "mean_ns": (np.add.reduceat(end_ns - start_ns, first) / count).round().astype(np.int64),
+            "name": trace.steps.set_index("step")["name"].reindex(step[first]).array,
+        }
     )
-    summary["mean_ns"] = summary["mean_ns"].round().astype("int64")
+    is_listed = present(summary, "name")
     return [
-        Timeline("Launch Summary", int(rows["device"].iloc[0]), rows.drop(columns="device"))
-        for _, rows in summary.groupby("device")
+        Timeline("Launch Summary", one, summary[is_listed & (device[first] == one)])
+        for one in np.unique(device[first][is_listed]).tolist()
     ]
 
 
 def with_timeline(trace: AnyTrace, timeline: Timeline) -> AnyTrace:
     line = Line(next_line_id(trace.planes), timeline.name, derived=True)
     part, args = _as_events(timeline, line, trace.arg_store)
-    events = concatenate([dict(trace.events.items()), dict(part.items())])
+    events = concatenate([dict(trace.events.items()), part])
     planes = with_line(trace.planes, timeline.device, line)
     return attrs.evolve(trace, planes=planes, events=events, args=args)
 
@@ -190,7 +206,7 @@ def derived(
         line = Line(next_line_id(planes), timeline.name, derived=True)
         planes = with_line(planes, timeline.device, line)
         part, args = _as_events(timeline, line, args)
-        parts.append(dict(part.items()))
+        parts.append(part)
     return planes, parts, args
 
 
@@ -207,8 +223,10 @@ def _valid_timelines(
 def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
     if not isinstance(timeline.events, pd.DataFrame) or not set(_REQUIRED) <= set(timeline.events):
         raise at_fault(plugin, f"must give Timelines with the columns {', '.join(_REQUIRED)}.")
-    for column in timeline.events.columns.intersection([*_REQUIRED[1:], *_OPTIONAL]):
+    for column in (name for name in (*_REQUIRED[1:], *_OPTIONAL) if name in timeline.events):
         values = timeline.events[column]
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
+            continue
         values = values.dropna() if column in _OPTIONAL else values
         if len(values) and (values.hasnans or values.infer_objects().dtype.kind not in "iuf"):
             raise at_fault(
@@ -223,17 +241,21 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
         )
 
 
-def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[pd.DataFrame, ArgStore]:
+def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[Columns, ArgStore]:
     given = timeline.events.reset_index(drop=True)
-    stats = given.drop(columns=_REQUIRED + _OPTIONAL, errors="ignore")
-    events = given.drop(columns=stats.columns).assign(
-        name=given["name"].astype("category").cat.remove_unused_categories().map(str),
-        category=pd.Series(DERIVED, given.index, "category"),
-        role=pd.Series(Role.DERIVED.value, given.index, "category"),
-        line=np.int32(line.id),
-        device=pd.Series(timeline.device, given.index, "Int32"),
-    )
-    if stats.empty:
+    same = np.zeros(len(given), np.int8)
+    on_host = np.full(len(given), timeline.device is None)
+    events: Columns = {name: given[name] for name in _REQUIRED + _OPTIONAL if name in given}
+    stats = [name for name in given if name not in events]
+    events |= {
+        "name": given["name"].astype("category").cat.remove_unused_categories().map(str),
+        "category": categorical(same, _CATEGORY),
+        "role": categorical(same + list(Role).index(Role.DERIVED), DTYPES["role"].categories),
+        "line": pd.Series(np.full(len(given), line.id, np.int32)),
+        "device": nullable(np.full(len(given), timeline.device or 0, np.int32), on_host),
+    }
+    if not stats or given.empty:
         return events, args
-    records = [{str(key): value for key, value in row.items()} for row in stats.to_dict("records")]
-    return events.assign(record=len(args) + np.arange(len(events))), args.extended(records)
+    rows = given[stats].to_dict("records")
+    events["record"] = pd.Series(len(args) + np.arange(len(given)))
+    return events, args.extended([{str(key): one for key, one in row.items()} for row in rows])
