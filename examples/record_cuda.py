@@ -142,6 +142,67 @@ def precision_step(dtype: torch.dtype, compiled: bool = False) -> Step:
     return step
 
 
+def training_step(model: nn.Module, batch: torch.Tensor) -> Step:
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+
+    def step() -> None:
+        model(batch).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.cuda.synchronize()
+
+    return step
+
+
+class Attention(nn.Module):
+    """Self-attention with 16 heads: one fused call, or two products and a softmax."""
+
+    def __init__(self, fused: bool) -> None:
+        super().__init__()
+        self.fused = fused
+        self.inputs, self.output = nn.Linear(1024, 3072), nn.Linear(1024, 1024)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        query, key, value = self.inputs(tokens).unflatten(-1, (3, 16, 64)).permute(2, 0, 3, 1, 4)
+        if self.fused:
+            mixed = nn.functional.scaled_dot_product_attention(query, key, value)
+        else:
+            mixed = (query @ key.transpose(-1, -2) / 8).softmax(-1) @ value
+        return tokens + self.output(mixed.transpose(1, 2).flatten(2))
+
+
+class GatedBlock(nn.Module):
+    """An RMS norm and a gated perceptron, written out as chains of elementwise operators."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(1024))
+        self.up, self.down = nn.Linear(1024, 4096, bias=False), nn.Linear(2048, 1024, bias=False)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        wide = tokens.float()
+        normed = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)
+        gate, value = self.up(self.scale * normed.to(tokens.dtype)).chunk(2, -1)
+        return tokens + self.down(gate * torch.sigmoid(gate) * value)
+
+
+def attention_step(fused: bool) -> Step:
+    model = nn.Sequential(Attention(fused), Attention(fused)).to("cuda", torch.bfloat16)
+    return training_step(model, torch.randn(8, 2048, 1024, device="cuda", dtype=torch.bfloat16))
+
+
+def fusion_step(compiled: bool) -> Step:
+    model = nn.Sequential(*(GatedBlock() for _ in range(3))).to("cuda", torch.bfloat16)
+    batch = torch.randn(32768, 1024, device="cuda", dtype=torch.bfloat16)
+    return training_step(torch.compile(model) if compiled else model, batch)
+
+
+def layout_step(layout: torch.memory_format) -> Step:
+    model = convolutional_net().to(torch.bfloat16, memory_format=layout)
+    images = torch.randn(64, 3, 128, 128, device="cuda", dtype=torch.bfloat16)
+    return training_step(model, images.contiguous(memory_format=layout))
+
+
 def recordings(folder: Path) -> dict[str, Callable[[], Step]]:
     return {
         "train": transformer_step,
@@ -155,6 +216,14 @@ def recordings(folder: Path) -> dict[str, Callable[[], Step]]:
         "precision_before": partial(precision_step, torch.float32),
         "precision_after": partial(precision_step, torch.bfloat16),
         "compiled": partial(precision_step, torch.bfloat16, compiled=True),
+        "attention_before": partial(attention_step, fused=False),
+        "attention_after": partial(attention_step, fused=True),
+        "fusion_before": partial(fusion_step, compiled=False),
+        "fusion_after": partial(fusion_step, compiled=True),
+        "layout_before": partial(layout_step, torch.contiguous_format),
+        "layout_after": partial(layout_step, torch.channels_last),
+        # Its first step is the process's first. `layout_after` is the same program, warmed up.
+        "cold_start": partial(layout_step, torch.channels_last),
     }
 
 
@@ -162,6 +231,9 @@ def record_one(name: str, folder: Path) -> None:
     multiprocessing.set_start_method("fork", force=True)  # for the loader's workers
     torch.manual_seed(0)
     step = recordings(folder)[name]()
+    if name == "cold_start":
+        record(step, folder / f"{name}.json.gz", warm_up=False, record_shapes=True)
+        return
     for _ in range(10):
         step()
     started = time.perf_counter()

@@ -12,14 +12,17 @@ import torch
 from torch.profiler import ProfilerActivity, profile, schedule
 
 
-def record(step: Callable[[], object], output: Path, steps: int = 4, **options: bool) -> profile:
-    """Profile `steps` calls of `step` after a warm-up, and write the trace to `output`."""
+def record(
+    step: Callable[[], object], output: Path, steps: int = 4, warm_up: bool = True, **options: bool
+) -> profile:
+    """Profile `steps` calls of `step`, and write the trace to `output`."""
     activities = [ProfilerActivity.CPU]
     if torch.cuda.is_available():
         activities.append(ProfilerActivity.CUDA)
-    plan = schedule(wait=1, warmup=2, active=steps, repeat=1)
+    wait, warmup = (1, 2) if warm_up else (0, 0)
+    plan = schedule(wait=wait, warmup=warmup, active=steps, repeat=1)
     with profile(activities=activities, schedule=plan, **options) as profiler:
-        for _ in range(3 + steps):
+        for _ in range(wait + warmup + steps):
             step()
             profiler.step()
     save(profiler, output)
