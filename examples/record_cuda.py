@@ -129,21 +129,12 @@ def decode_step(graph_capture: Path | None) -> Step:
 
 def precision_step(dtype: torch.dtype, compiled: bool = False) -> Step:
     model = perceptron(4096, 4).to(dtype)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     batch = torch.randn(4096, 4096, device="cuda", dtype=dtype)
-    forward = torch.compile(model) if compiled else model
-
-    def step() -> None:
-        forward(batch).square().mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        torch.cuda.synchronize()
-
-    return step
+    return training_step(torch.compile(model) if compiled else model, batch, rate=0.01)
 
 
-def training_step(model: nn.Module, batch: torch.Tensor) -> Step:
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+def training_step(model: nn.Module, batch: torch.Tensor, rate: float = 0.001) -> Step:
+    optimizer = torch.optim.SGD(model.parameters(), lr=rate)
 
     def step() -> None:
         model(batch).square().mean().backward()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 
 import attrs
 import pandas as pd
@@ -47,8 +46,10 @@ def plugins(hooks: Hooks, to: Destination) -> None:
     hooks = hooks.isolating()
     commands = declared_commands(hooks)
     # Call the hooks that need no trace, to show the plugins that fail in them.
-    for ask in (partial(event_fields, hooks), hooks.terms, hooks.analyses, hooks.device_specs):
-        hooks.surviving(ask)
+    event_fields(hooks)
+    hooks.terms()
+    hooks.surviving(hooks.analyses)
+    hooks.device_specs()
     statuses = [
         attrs.evolve(one, problem=one.problem or hooks.set_aside.get(one.name))
         for one in hooks.statuses

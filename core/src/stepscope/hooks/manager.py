@@ -107,13 +107,11 @@ class Hooks:
         name = name_of(plugin, entry_name)
         if self._manager.is_registered(plugin) or self._skips(name, origin):
             return
-        problem = None if origin == BUILT_IN else _api_problem(plugin)
-        if problem is None and self._manager.has_plugin(name):
-            problem = "another plugin has that name"
         if origin == BUILT_IN:
+            problem = None
             self._register(plugin, name)
-        elif problem is None and (problem := self._try_to_register(plugin, name)):
-            self._manager.unregister(name=name)  # pluggy keeps the hooks before the faulty one
+        else:
+            problem = _api_problem(plugin) or self._try_to_register(plugin, name)
         callers = self._manager.get_hookcallers(plugin) or []
         hooks = sorted(caller.name.removeprefix("stepscope_") for caller in callers)
         self.statuses.append(PluginStatus(name, origin, tuple(hooks), problem))
@@ -195,13 +193,17 @@ class Hooks:
         return name in self._disabled
 
     def _try_to_register(self, plugin: object, name: str) -> str | None:
-        """Register a plugin, and return what is wrong with its hooks, or None."""
+        """Register a plugin, or return why it cannot be."""
+        if self._manager.has_plugin(name):
+            return "another plugin has that name"
         try:
             self._register(plugin, name)
             self._manager.check_pending()
         except Exception as error:
+            self._manager.unregister(name=name)  # pluggy keeps the hooks before the faulty one
             return f"a hook does not match its specification: {' '.join(str(error).split())}"
         if not self._manager.get_hookcallers(plugin) and (unmarked := unmarked_hooks(plugin)):
+            self._manager.unregister(name=name)
             return f"it has no hooks: mark {unmarked[0]} with @stepscope.hookimpl"
         return None
 

@@ -192,8 +192,7 @@ def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
     known, chosen = first.cat.categories, first.cat.codes.to_numpy(np.int32)
     for other in others:
         known = known.append(other.cat.categories.difference(known))
-        new_code = np.r_[known.get_indexer(other.cat.categories), -1].astype(np.int32)
-        chosen = np.where(chosen < 0, new_code[other.cat.codes.to_numpy()], chosen)
+        chosen = np.where(chosen < 0, _codes_in(other, known), chosen)
     return categorical(chosen, known.astype(TEXT)).set_axis(first.index)
 
 
@@ -242,8 +241,8 @@ def _joined(
         if is_missing:
             pieces.append(pd.Series(empty, range(sum(length for _, length in run)), dtype))
         else:
-            present = (part for part, _ in run if part is not None)
-            pieces += [part if part.dtype == dtype else part.astype(dtype) for part in present]
+            given = (part for part, _ in run if part is not None)
+            pieces += [part if part.dtype == dtype else part.astype(dtype) for part in given]
     return pd.concat(pieces, ignore_index=True)
 
 

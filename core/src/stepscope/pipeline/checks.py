@@ -11,7 +11,14 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.names import has_call_stacks, names_its_op
 from stepscope.model.terms import Term, Terms
-from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, WORK_ROLES, Role
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    HOST_ROLES,
+    KERNEL_LAUNCH_ROLES,
+    OPERATOR_ROLES,
+    WORK_ROLES,
+    Role,
+)
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 
@@ -80,7 +87,7 @@ def optional_data(events: pd.DataFrame, args: ArgStore, terms: Terms) -> list[Di
 
 def _not_recorded(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
     is_operator = has_role(events, *OPERATOR_ROLES)
-    launches = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF).any()
+    launches = has_role(events, *KERNEL_LAUNCH_ROLES).any()
     unknown_work = _off_the_threads(events) if not is_work.any() else 0
     return [
         Diagnostic(

@@ -189,8 +189,7 @@ def _skipped(
     """Return the diagnostics on skipped files.
 
     `folders` are unreadable folders, which may hide traces, and the files that stand for one.
-    `repeats` maps each file that only
-    repeats others to what it is, such as "a merge".
+    `repeats` maps each file that only repeats others to what it is, such as "a merge".
     """
     traces = dict.fromkeys(path for path in errors if path in folders or _looks_like_a_trace(path))
     # List likely traces first, as the list is cut short. An error's first sentence names the

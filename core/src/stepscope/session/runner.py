@@ -196,7 +196,8 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
     is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
     with aside(others) if forks and is_worth_it else nullcontext(others) as of_others:
         (values, failures), (other_values, more) = values_of(False), of_others()
-    in_order = [(values | other_values)[at] for at in range(len(requests))]
+    values |= other_values
+    in_order = [values[at] for at in range(len(requests))]
     return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics, failures | more)
 
 

@@ -1,6 +1,6 @@
 """What makes pandas 2 give the tables that pandas 3 gives.
 
-pandas' options belong to the program that embeds the library, so only the command sets one.
+pandas' options belong to the program that embeds the library, so none is set here.
 """
 
 import sys
@@ -63,17 +63,7 @@ def lent(table: pd.DataFrame) -> pd.DataFrame:
     Without copy-on-write that takes a full copy. The core is spared it: it asks for a trace's
     events hundreds of times, and changes no values in place.
     """
-    if _copies_on_write():
+    if _VERSION >= (3,) or pd.get_option("mode.copy_on_write") is True:
         return table.copy(deep=False)
     caller = sys._getframe(2).f_globals.get("__name__")  # noqa: SLF001
     return table.copy(deep=not str(caller).startswith("stepscope."))
-
-
-def _copies_on_write() -> bool:
-    return _VERSION >= (3,) or pd.get_option("mode.copy_on_write") is True
-
-
-def copy_on_write() -> None:
-    """Spare pandas 2 its copies of whole tables. Call this only in a process of our own."""
-    if not _copies_on_write():
-        pd.set_option("mode.copy_on_write", True)

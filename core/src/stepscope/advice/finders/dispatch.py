@@ -10,6 +10,7 @@ from stepscope.model.names import collector_frames
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
     CATEGORIES,
+    KERNEL_LAUNCH_ROLES,
     OPERATOR_ROLES,
     SYNC_ROLES,
     WORK_ROLES,
@@ -44,7 +45,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     kernels, starved_ns = _starved(subject, interrupts | collects)
     if not subject.is_much(time_ns := subject.a_step(starved_ns.sum())):
         return None
-    is_launch = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF)
+    is_launch = has_role(events, *KERNEL_LAUNCH_ROLES)
     is_launch[hand_offs_of(events)[0]] = True
     issues = on_device(events, None) & (is_launch | among(events, "type", [EventType.HOST_COMPUTE]))
     long = np.flatnonzero(issues & (spans.end - spans.start > _LONGEST_DISPATCH_NS))

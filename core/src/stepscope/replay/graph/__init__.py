@@ -66,11 +66,12 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     nodes = nodes_of(events, extra)
     threads = threads_of(trace, nodes, markers)
     windows = windows_of(trace, nodes, threads, markers)
+    hand_offs = hand_off_edges(events, nodes)
     edges = Edges.joined(
         *_edges_with_devices(trace, nodes, threads),
-        hand_off_edges(events, nodes),
+        hand_offs,
         drain_edges(events, nodes),
-        waking_edges(events, nodes, threads),
+        waking_edges(events, nodes, threads, hand_offs),
         *helper_edges(events, nodes, threads),
         *host_collective_edges(events, nodes, threads, markers),
     )

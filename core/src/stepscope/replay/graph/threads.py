@@ -19,7 +19,14 @@ from stepscope.model.links import hand_offs_of
 from stepscope.model.nodes import Nodes, lines_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import CALL_ROLES, HOST_ROLES, OPERATOR_ROLES, SYNC_ROLES, Role
+from stepscope.model.vocabulary import (
+    CALL_ROLES,
+    HOST_ROLES,
+    KERNEL_LAUNCH_ROLES,
+    OPERATOR_ROLES,
+    SYNC_ROLES,
+    Role,
+)
 from stepscope.replay.graph.edges import LARGE_NS, SHORT_NS, EdgeKind, Edges
 from stepscope.replay.graph.streams import Timetable
 from stepscope.spans.nesting import follow
@@ -70,7 +77,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
     is_backward = is_backward_operator(events, trace.terms)
     runs_backward = count(is_backward & is_root) > count(is_operator & is_root & ~is_backward)
     of_markers = nodes.chain_of(nodes.start[markers])
-    launches = count(has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF)) > 0
+    launches = count(has_role(events, *KERNEL_LAUNCH_ROLES)) > 0
     # A thread that launches what others hand it keeps only the device waiting.
     launches &= ~np.isin(line[nodes.row[first]], line[hand_offs_of(events)[0]])
     if len(markers):
@@ -119,7 +126,7 @@ def drain_edges(events: pd.DataFrame, nodes: Nodes) -> Edges:
     return Edges.of(EdgeKind.SYNC, last[waits], target[waits])
 
 
-def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
+def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads, hand_offs: Edges) -> Edges:
     """Link the end of each gap on another thread to the step thread's last node in that gap.
 
     A helper thread can be the waker too, but not in a short gap, where its node may be chance.
@@ -127,7 +134,7 @@ def waking_edges(events: pd.DataFrame, nodes: Nodes, threads: Threads) -> Edges:
     is_gap = ~nodes.inside(present(events, "type"))[: nodes.on_host]
     for chain in threads.marking[threads.marking != NO_LINK]:
         is_gap[nodes.of_chain(chain)] = False
-    is_gap[hand_off_edges(events, nodes).target] = False
+    is_gap[hand_offs.target] = False
     ends = np.flatnonzero(is_gap)
     gaps, chain = nodes.intervals(ends), nodes.chain_of(ends)
     latest_ns = np.where(nodes.is_first(ends), np.iinfo(np.int64).min, gaps.start)

@@ -98,9 +98,3 @@ def _fits(test: Any, subject: Subject) -> bool:
     if takes_samples and not subject.samples:  # pytest would skip it
         return False
     return subject.status.problem is None and (not test.for_hooks or subject.has(*test.for_hooks))
-
-
-def named(events: pd.DataFrame, pattern: str) -> Mask:
-    """Return the events in whose name the pattern is found."""
-    found = list(filter(re.compile(pattern).search, events["name"].unique()))
-    return events["name"].isin(found).to_numpy()

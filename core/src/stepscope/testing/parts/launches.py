@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 
 from stepscope.hooks.manager import GENERIC, Hooks
-from stepscope.model.columns import among, has_role, ints, present
+from stepscope.model.columns import among, has_role, ints, matching, present
 from stepscope.model.links import hand_offs_of, launches_without_work, match_ids
 from stepscope.model.vocabulary import (
     ANNOTATION_ROLES,
     CALL_ROLES,
+    KERNEL_LAUNCH_ROLES,
     OPERATOR_ROLES,
     SYNC_ROLES,
     WORK_ROLES,
@@ -18,10 +19,9 @@ from stepscope.pipeline.classification import classify
 from stepscope.spans.nesting import climb
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.testing.builder import ANY_LAUNCH
-from stepscope.testing.parts.base import DoesNotApplyError, Part, check, named
+from stepscope.testing.parts.base import DoesNotApplyError, Part, check
 from stepscope.testing.samples import Known, as_known
 
-_KERNEL_CALLS = (Role.LAUNCH, Role.GRAPH_LAUNCH, Role.HAND_OFF)
 _MEMORY_CALLS = (Role.COPY_LAUNCH, Role.BLOCKING_COPY, Role.FILL_LAUNCH)
 _LAUNCH, _COPY = r"(?i:launch)", r"(?i:copy|memcpy)"
 _SYNC = r"(?i)synchroni[sz]e|(device|stream|event|queue)_?(sync|finish)$"
@@ -42,10 +42,10 @@ class LaunchPart(Part):
             raise DoesNotApplyError("the sample states how much of its work is linked")
         for events in self._with_calls(sample):
             is_linked = ints(events, "launch") != NO_LINK
-            by_name = has_role(events, Role.RUNTIME_CALL) & named(events, _LAUNCH)
+            by_name = has_role(events, Role.RUNTIME_CALL) & matching(events, "name", _LAUNCH)
             kernels, copies = has_role(events, Role.KERNEL), has_role(events, Role.COPY, Role.FILL)
             for what, work, calls, fewest in (
-                ("kernels", kernels, has_role(events, *_KERNEL_CALLS) | by_name, 1),
+                ("kernels", kernels, has_role(events, *KERNEL_LAUNCH_ROLES) | by_name, 1),
                 ("copies and fills", copies, has_role(events, *_MEMORY_CALLS), _FEWEST_COPIES),
             ):
                 assert is_linked[work].any() or min(work.sum(), calls.sum()) < fewest, (
@@ -104,14 +104,18 @@ class LaunchPart(Part):
             launch, order = ints(events, "launch"), list(dict.fromkeys([trace.vendor, GENERIC]))
             lone_ids = ids[has_role(events, *WORK_ROLES) & (launch == NO_LINK)].dropna()
             is_no_call = has_role(events, *OPERATOR_ROLES, *ANNOTATION_ROLES)
-            is_no_call &= named(events, f"{_LAUNCH}|{_COPY}") | _are_calls(events, subject.hooks)
+            is_no_call &= matching(events, "name", f"{_LAUNCH}|{_COPY}") | _are_calls(
+                events, subject.hooks
+            )
             by_rules = classify(events, subject.hooks, order)
             is_plain = has_role(by_rules, Role.RUNTIME_CALL)
             # A plugin may leave all calls to the core, which takes one with work for a launch. But
             # the core cannot tell whether a copy blocks.
             knows_calls = (has_role(by_rules, *CALL_ROLES) & ~is_plain).any()
             lacks_rule = is_plain & ~among(events, "name", [ANY_LAUNCH])
-            lacks_rule &= (knows_calls & named(events, _LAUNCH)) | named(events, _COPY)
+            lacks_rule &= (knows_calls & matching(events, "name", _LAUNCH)) | matching(
+                events, "name", _COPY
+            )
             lacks_rule = _launching_most(events, lacks_rule)
 
             self._refuse(
@@ -125,7 +129,7 @@ class LaunchPart(Part):
     @check("detect_vendor", "read_trace")
     def test_syncs_have_their_roles(self, sample: Known) -> None:
         for events in self._with_calls(as_known(sample)):
-            syncs = has_role(events, Role.RUNTIME_CALL) & named(events, _SYNC)
+            syncs = has_role(events, Role.RUNTIME_CALL) & matching(events, "name", _SYNC)
             # A driver's call inside a runtime's sync needs no role of its own.
             waiting = has_role(events, *SYNC_ROLES, Role.BLOCKING_COPY, Role.FREE)
             syncs[syncs] = climb(ints(events, "parent"), waiting, np.flatnonzero(syncs)) == NO_LINK

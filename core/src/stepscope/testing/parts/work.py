@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from stepscope.hooks.manager import GENERIC
-from stepscope.model.columns import has_role, ints, present, spans_of
+from stepscope.model.columns import has_role, ints, matching, present, spans_of
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Family, Role
 from stepscope.pipeline.classification import classify
 from stepscope.spans.sets import NO_LINK, Mask
-from stepscope.testing.parts.base import Part, check, named
+from stepscope.testing.parts.base import Part, check
 from stepscope.testing.samples import Known, as_known
 
 # A name of these words alone, such as EVENT_WAIT. A real kernel may have one among others.
@@ -45,7 +45,7 @@ class WorkPart(Part):
     def test_no_wait_counts_as_work(self, sample: Known) -> None:
         for trace in self._subject.loaded(as_known(sample).source).values():
             events = trace.events
-            is_wait = named(events, _WAIT) | self._generally(trace, Role.SYNC_RECORD)
+            is_wait = matching(events, "name", _WAIT) | self._generally(trace, Role.SYNC_RECORD)
 
             self._refuse(
                 events,
@@ -71,7 +71,9 @@ class WorkPart(Part):
     def test_no_collective_counts_as_compute(self, sample: Known) -> None:
         for trace in self._subject.loaded(as_known(sample).source).values():
             events = trace.events
-            by_name = named(events, _COLLECTIVE) & ~named(events, _ALSO_COMPUTES)
+            by_name = matching(events, "name", _COLLECTIVE) & ~matching(
+                events, "name", _ALSO_COMPUTES
+            )
 
             self._refuse(
                 events,
