@@ -20,8 +20,8 @@ FRAMEWORK_WORD = re.compile(
     r"aten::|c10d?::|autograd|torch\b|Optimizer|ProfilerStep|nn\\?\.Module|record_param|gloo|"
     r"jvp|gradient_tape|jax\b|tensorflow|keras|triton|Input [A-Za-z]+$|Sequence number"
 )
-# These may know frameworks: the plugins, the readers, and the builder of sample traces.
-KNOW_FRAMEWORKS = ("builtin/", "formats/", "testing/")
+# These may know frameworks: the plugins, the readers, the recorder and the builder of samples.
+KNOW_FRAMEWORKS = ("builtin/", "formats/", "recording/", "testing/")
 MAY_NAME_FRAMEWORKS = {
     "support/wording.py": "it shortens names for display, and no result depends on that",
     "session/discovery.py": "it passes over the files that profilers write beside their traces",

@@ -11,12 +11,14 @@ from typer.core import TyperGroup
 from stepscope.cli import flags
 from stepscope.cli.failures import explaining_errors
 from stepscope.cli.flags import LoadingFlags, loads_traces
+from stepscope.cli.process import StatusOfJob
 from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import printable, size
 
 _HELP = """Where a training or serving step's time went, from a profiler trace.
 
-Start with `stepscope summary PATH`, or `stepscope report PATH` for a page to
+With no trace yet, start with `stepscope record -- python train.py`. With one,
+start with `stepscope summary PATH`, or `stepscope report PATH` for a page to
 share. For more, each table is a command too:
 
 \b
@@ -95,6 +97,34 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def record(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the program.")
+    ],
+    output: Annotated[
+        Path,
+        flags.path_option("-o", "--output", metavar="DIR", help="Put the recording in here."),
+    ] = Path("stepscope-traces"),
+    skip: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Begin after N steps. By default, after warm-up."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Record N steps. By default, about 5.")
+    ] = None,
+    stop: Annotated[bool, typer.Option("--stop", help="End the job once it is recorded.")] = False,
+    plugin: flags.Plugin = None,
+    disable_plugin: flags.DisablePlugin = None,
+) -> None:
+    """Run an unchanged PyTorch program, record it, and show the summary."""
+    from stepscope.cli.record import record
+    from stepscope.recording.agent.messages import Settings
+
+    how = LoadingFlags(plugin=plugin, disable_plugin=disable_plugin)
+    raise StatusOfJob(record(command, Settings(output, skip, steps, stop), how))
 
 
 @app.command()

@@ -29,8 +29,12 @@ _ONLY_FOR = {
 
 
 def standard_output() -> Console:
-    on_screen = sys.stdout.isatty() or "COLUMNS" in os.environ
-    return Console(highlight=False, width=None if on_screen else WIDTH_OFF_SCREEN)
+    return console_for_results(on_stderr=False)
+
+
+def console_for_results(*, on_stderr: bool) -> Console:
+    on_screen = (sys.stderr if on_stderr else sys.stdout).isatty() or "COLUMNS" in os.environ
+    return Console(stderr=on_stderr, highlight=False, width=None if on_screen else WIDTH_OFF_SCREEN)
 
 
 def standard_error() -> Console:

@@ -4,12 +4,17 @@ import gc
 import os
 import sys
 
-from stepscope.cli.process import pause_for_imports, run_guarded, run_interruptibly
+from stepscope.cli.process import (
+    pause_for_imports,
+    run_guarded,
+    run_interruptibly,
+    set_for_us_alone,
+)
 
 
 def main() -> None:
     pause_for_imports()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads are slow to start, and unused
+    set_for_us_alone("OPENBLAS_NUM_THREADS", "1")  # its threads are slow to start, and unused
     status = run_interruptibly(_run)
     gc.freeze()  # or Python would search all objects for garbage as it exits
     sys.exit(status)

@@ -18,6 +18,22 @@ _REPEAT_S = 0.1
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 
 _is_paused = False
+_own_variables: set[str] = set()
+
+
+class StatusOfJob(SystemExit):
+    """Exit with another program's status, whatever became of our own output."""
+
+
+def set_for_us_alone(variable: str, value: str) -> None:
+    """Set a variable that is not set, and keep it from the programs that we run for the user."""
+    if variable not in os.environ:
+        os.environ[variable] = value
+        _own_variables.add(variable)
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _own_variables}
 
 
 def pause_for_imports() -> None:
@@ -135,6 +151,8 @@ def run_guarded(command: Callable[[], None]) -> int:
             command()
         except SystemExit as stop:
             status = int(stop.code or 0)
+            if isinstance(stop, StatusOfJob):
+                return status
         sys.stdout.flush()
     if out.error and not isinstance(out.error, BrokenPipeError):
         print(f"error: cannot write to standard output: {out.error.strerror}.", file=sys.stderr)

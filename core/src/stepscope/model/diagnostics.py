@@ -21,6 +21,7 @@ REPAIRED_OR_LOST = LOST | {
     *("repaired_events", "repaired_metadata", "invalid_utf8", "duplicate_events"),
 }
 UNKNOWN_DEVICE_WORK = "unknown_device_work"
+BORROWED_DETAIL = "borrowed_detail"
 PLUGIN_SET_ASIDE = "plugin_set_aside"
 BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
 # These notes say what the results leave out on purpose, so every table shows them.

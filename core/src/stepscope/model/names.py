@@ -47,6 +47,15 @@ def is_users(frame: str, terms: Terms) -> bool:
     return found is not None and not terms.search(Term.LIBRARY_PATH, found[1])
 
 
+def function_of(frame: str, terms: Terms) -> tuple[str, str, str]:
+    """Return a Python frame's function, file and line. A built-in function has only the first."""
+    if (found := terms.search(Term.FRAME_PATH, frame)) is None:
+        native = terms.search(Term.NATIVE_FRAME, frame)
+        return native[1] if native else frame, "", ""
+    line = re.search(r"\d+", frame[found.end(1) : found.end()])
+    return frame[found.end() :], found[1], line[0] if line else ""
+
+
 def is_compiled(events: pd.DataFrame) -> bool:
     """Whether the framework runs whole compiled programs, and not operator by operator."""
     return "traceme" in events["category"].cat.categories or bool(present(events, "xla_op").any())

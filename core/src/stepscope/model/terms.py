@@ -34,6 +34,8 @@ class Term(StrEnum):
     FRAME_PATH = auto()
     FRAME_PREFIX = auto()
     LIBRARY_PATH = auto()
+    FRAMEWORK_FRAME = auto()
+    NATIVE_FRAME = auto()
 
     OWN_OPERATOR = auto()
     LIBRARY_OPERATOR = auto()
@@ -101,7 +103,10 @@ class Term(StrEnum):
 
 
 # The patterns of these terms must have a capturing group.
-_GROUPED = (Term.FRAME_PATH, Term.TRANSFORMED_SCOPE, Term.DEVICE_ALLOCATOR, Term.PEER_IN_NAME)
+_GROUPED = (
+    *(Term.FRAME_PATH, Term.NATIVE_FRAME),
+    *(Term.TRANSFORMED_SCOPE, Term.DEVICE_ALLOCATOR, Term.PEER_IN_NAME),
+)
 
 
 @attrs.frozen(eq=False)

@@ -70,6 +70,9 @@ def print_top_findings(console: Console, table: pd.DataFrame, diagnostics: pd.Da
         for row in table.head(_IN_A_SUMMARY).to_dict("records")
     ]
     print_rows(console, rows, right=(2, 3), flexible=(4,))
+    # Its fix means nothing without the function's name.
+    for evidence in table.loc[table["code"] == "python", "evidence"]:
+        console.print(plain("Slow Python: ", "bold") + plain(evidence))
 
 
 def _gain_cells(row: dict[Any, Any]) -> list[Text]:

@@ -10,7 +10,7 @@ from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched
 from stepscope.hooks.analysis import Job, Option, Scope, Uses
 from stepscope.model.columns import has_role, ints, on_device
 from stepscope.model.counting import kept_by_every_rank
-from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
+from stepscope.model.diagnostics import BORROWED_DETAIL, UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.replay.changes import Change
@@ -107,10 +107,10 @@ def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
 
 
 def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
-    """Build a rank's graph, with the Python frames that the changes scale."""
+    """Build a rank's graph, with the Python frames that the changes scale or spare."""
     wanted = np.zeros(len(trace.events), bool)
     for change in changes:
-        wanted[change.rows] = True
+        wanted[change.rows if change.spared is None else np.r_[change.rows, change.spared]] = True
     return graph_of(trace, wanted & has_role(trace.events, Role.PYTHON_FRAME))
 
 
@@ -240,7 +240,7 @@ def caveats(graph: JobGraph, scope: Scope) -> Iterator[Diagnostic]:
 def overhead_of(trace: Trace) -> Diagnostic:
     return Diagnostic(
         "profiler_overhead",
-        not has_code(trace.diagnostics, "no_stacks"),
+        not has_code(trace.diagnostics, "no_stacks", BORROWED_DETAIL),
         "Python stacks were recorded, as by with_stack=True, which inflates host time and so the "
         "gain from cutting it. Record without them to predict that gain.",
         warning=False,

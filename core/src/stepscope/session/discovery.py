@@ -10,6 +10,7 @@ from pathlib import Path
 
 import attrs
 
+from stepscope.formats.detail import detail_beside
 from stepscope.formats.export import ExportHeader
 from stepscope.formats.glance import Glance, glance_at_raw
 from stepscope.formats.source import open_source
@@ -24,7 +25,7 @@ from stepscope.session.ranks import HeldTrace, Part, assign_ranks, missing_ranks
 from stepscope.session.reader import FileReader
 from stepscope.session.sorter import Sorter
 from stepscope.session.workers import nothing_readable, spread
-from stepscope.support.cache.store import stamp_of
+from stepscope.support.cache.store import Stamp, stamp_of
 from stepscope.support.errors import TraceError
 from stepscope.support.wording import listed
 
@@ -135,7 +136,8 @@ def without_duplicates(
     profiles = {file for file in files if _PROFILE.fullmatch(file.name) and _has_content(file)}
     copies = {file for file in files if _is_made_from(file, profiles) or _has_twin(file, files)}
     others, found = _other_captures(files, wanted)
-    kept = {file: files[file] for file in files if file not in copies and file.parent not in others}
+    left_out = {*copies, *map(detail_beside, files)}  # a detailed capture is read with its twin
+    kept = {one: files[one] for one in files if one not in left_out and one.parent not in others}
     return kept, [
         Diagnostic(
             "companion_files",
@@ -249,9 +251,14 @@ def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
         yield Part(path, place, header_of(raw), held.take, glance_at_raw(raw), in_memory=held)
 
 
+def _stamp_with_detail(path: Path) -> Stamp | None:
+    detail = detail_beside(path)
+    return stamp_of(path, detail if detail and os.path.lexists(detail) else None)
+
+
 def _lone(path: Path, reader: FileReader) -> list[Part]:
     """Return the parts of a lone file. It is read now, unless the cache knows its parts."""
-    stamp = stamp_of(path)
+    stamp = _stamp_with_detail(path)
     read_now: list[Part] = []
 
     def contents() -> list[tuple[int | None, Header, Glance | None]]:
@@ -273,7 +280,7 @@ def _on_demand(
 
     A mistyped name raises.
     """
-    stamps = {path: stamp_of(path) for path in files}
+    stamps = {path: _stamp_with_detail(path) for path in files}
     there = [path for path in files if path.exists()]
     answers = dict(zip(there, spread(reader.headers, there, there, executor), strict=True))
     parts, errors, failures = [], {}, list[Diagnostic]()

@@ -1,5 +1,6 @@
 """Reads a job's files when they are asked for, here or in a worker."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TypeVar
 
 import attrs
 
+from stepscope.formats.detail import detail_beside, unusable, with_detail
 from stepscope.formats.export import is_export
 from stepscope.formats.glance import Glance, glance_at_json, glance_at_raw
 from stepscope.formats.kineto.envelope import is_json
@@ -76,7 +78,15 @@ class FileReader:
         )
 
     def read(self, path: Path) -> list[RawTrace]:
-        return read(self._located(path), self.hooks, self.progress, self.jobs)
+        """Return a file's traces. A light capture gets the detail that was recorded beside it."""
+        raws = read(located := self._located(path), self.hooks, self.progress, self.jobs)
+        if len(raws) > 1 or not ((detail := detail_beside(located)) and os.path.isfile(detail)):  # noqa: PTH113
+            return raws
+        try:
+            return [with_detail(raws[0], read(detail, self.hooks, self.progress, self.jobs)[0])]
+        except TraceError as error:
+            cause = unusable(str(error).split(". ")[0].rstrip("."))
+            return [attrs.evolve(raws[0], diagnostics=(*raws[0].diagnostics, cause))]
 
     def take(self, path: Path, position: int, rank: int | None) -> RawTrace:
         """Return one trace of a file: that of `rank` if it is unique, or that at `position`."""

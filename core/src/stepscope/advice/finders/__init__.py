@@ -6,6 +6,7 @@ from stepscope.advice.finders.communication import exposed_communication
 from stepscope.advice.finders.dispatch import launch_bound, unfused_optimizer
 from stepscope.advice.finders.host import host_stalls, host_syncs, pageable_copies, slow_input
 from stepscope.advice.finders.kernels import below_roof, wide_precision
+from stepscope.advice.finders.python import slow_python
 from stepscope.advice.finders.subject import Proposal, Subject
 
 
@@ -13,7 +14,7 @@ def proposals_for(subject: Subject) -> Iterator[Proposal]:
     optimizer = unfused_optimizer(subject)
     found = (
         *(slow_input(subject), pageable_copies(subject), host_syncs(subject)),
-        *host_stalls(subject),
+        *(*host_stalls(subject), slow_python(subject)),
         *(exposed_communication(subject), wide_precision(subject), below_roof(subject)),
         *(optimizer, launch_bound(subject, optimizer)),
     )

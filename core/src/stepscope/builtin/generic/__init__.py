@@ -75,8 +75,10 @@ _ROLE_RULES = (
 TERMS: dict[Term, Words] = {
     Term.DERIVED_LINE: r"(?i)^(steps?|free|idle|step trace|summary|overlap analysis)"
     r"( - from #.*)?$",
-    Term.LIBRARY_PATH: r"(^|[/\\])numpy[/\\]|^(contextlib|functools|threading|typing|runpy)\.py$|"
-    r"^<frozen |^<string>$",
+    Term.LIBRARY_PATH: (
+        r"(^|[/\\])numpy[/\\]|^(contextlib|functools|threading|typing|runpy)\.py$",
+        r"^<frozen |^<string>$|recording[/\\]agent[/\\]\w+\.py$",
+    ),
     Term.INPUT_PRECISION: {
         r"^double": Precision.FP64,
         r"^float": Precision.FP32,
@@ -124,6 +126,11 @@ FIXES = (
     Fix("below_roof", "Pad sizes to a multiple of 64. `stepscope roofline` lists the operators."),
     Fix("compile", "Warm up before recording. If it recurs, keep the shapes steady."),
     Fix("allocation", "Allocate once, and reuse the memory in each step."),
+    Fix(
+        "python",
+        "Make that function faster, call it only every so many steps, or move it to another "
+        "thread or process.",
+    ),
     Fix("optimizer", "Fuse the optimiser's update into a few kernels."),
     Fix(
         "straggler",

@@ -69,6 +69,13 @@ TERMS: dict[Term, Words] = {
     Term.COLLECTOR_FRAME: r"^(Python GC|<built-in function collect>)$",
     Term.FRAME_PATH: r"(?s)^(.+)\(\d+\): ",  # train.py(12): main
     Term.LIBRARY_PATH: r"(^|[/\\])(torch|triton)[/\\]",
+    Term.FRAMEWORK_FRAME: (
+        r"(^|[/\\])(torch|triton)[/\\].*\(\d+\): ",
+        # Its compiled functions, which dispatch an operator or wait for another thread.
+        r"^<built-in method \w+ of (type|Tensor|Parameter|PyCapsule|torch\.|pybind11)",
+        r"^<built-in function _",
+    ),
+    Term.NATIVE_FRAME: r"^<built-in (?:function|method) (\w+)",
     Term.OWN_OPERATOR: r"^aten::",
     Term.LIBRARY_OPERATOR: r"::",
     Term.READS_A_VALUE: r"^aten::(item|_local_scalar_dense)$",

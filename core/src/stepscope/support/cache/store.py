@@ -44,12 +44,13 @@ class Stamp(NamedTuple):
     size: int
     modified_ns: int
     changed_ns: int
+    companion: "Stamp | None" = None  # of a file that is read with this one
 
     def is_current(self) -> bool:
-        return stamp_of(self.path) == self
+        return stamp_of(self.path, self.companion and self.companion.path) == self
 
 
-def stamp_of(path: Path | str) -> Stamp | None:
+def stamp_of(path: Path | str, companion: Path | str | None = None) -> Stamp | None:
     """Return a file's stamp: None for a pipe, or a file too new for a coarse clock to tell."""
     try:
         found = os.stat(path)  # noqa: PTH116
@@ -62,7 +63,10 @@ def stamp_of(path: Path | str) -> Stamp | None:
     ):
         return None
     whole = os.path.abspath(path)  # noqa: PTH100
-    return Stamp(whole, found.st_ino, found.st_size, found.st_mtime_ns, changed_ns)
+    other = stamp_of(companion) if companion else None
+    if companion and not other:
+        return None
+    return Stamp(whole, found.st_ino, found.st_size, found.st_mtime_ns, changed_ns, other)
 
 
 def code_stamp(plugins: Sequence[str]) -> object | None:

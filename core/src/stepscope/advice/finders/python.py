@@ -1,0 +1,257 @@
+"""The finding `python`: one of the program's own functions takes long outside all operators."""
+
+import sys
+from functools import cached_property
+from pathlib import PurePath
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.advice.finders.subject import Proposal, Subject, brief
+from stepscope.model.columns import among, codes, has_role, ints, named
+from stepscope.model.names import collector_frames, function_of, is_users
+from stepscope.model.terms import Term
+from stepscope.model.vocabulary import (
+    CATEGORIES,
+    MATRIX_FAMILIES,
+    OPERATOR_ROLES,
+    TREE_ROLES,
+    Family,
+    Role,
+)
+from stepscope.replay.changes import Change
+from stepscope.replay.graph.threads import marker_rows
+from stepscope.replay.scenario import overhead_of
+from stepscope.spans.nesting import (
+    climb,
+    enclosing,
+    follow,
+    holds_at,
+    nearest,
+    subtree_sums,
+    sum_by,
+)
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.wording import duration
+
+# A function is all Python if that is this share of its time.
+_NEARLY_ALL = 0.9
+# A function whose calls are shorter is slow only as the loop around it calls it so often.
+_SHORT_CALL_NS = 100_000
+# Recording a call takes about this long, and that matters from this share of a function's time.
+_TRACING_NS, _INFLATED = 1000, 0.1
+# This much of the time around each operator is the cost of calling it, and no slow Python.
+_DISPATCH_NS = 10_000
+_CALLEES_NAMED = 3
+_TOP_LEVEL = "<module>"
+
+
+def slow_python(subject: Subject) -> Proposal | None:
+    """Propose to take out the Python time of the function that has most of it."""
+    if not has_role(subject.events, Role.PYTHON_FRAME).any():
+        return None
+    frames = _Frames.of(subject)
+    of_owner = follow(frames.name, frames.owner)
+    by_name = sum_by(of_owner, frames.python_ns, len(subject.events["name"].cat.categories))
+    calls = sum_by(of_owner, np.ones(len(of_owner), np.int64), len(by_name))
+    tracing_ns = _TRACING_NS * calls * overhead_of(subject.trace).count
+    certain_ns = by_name - np.minimum(tracing_ns, by_name // 2)
+    certain_ns -= _DISPATCH_NS * sum_by(of_owner, frames.operators, len(by_name))
+    ranked = np.argsort(-certain_ns, kind="stable")[:2]
+    slow = [one for one in ranked if subject.is_much(subject.a_step(certain_ns[one]), in_turn=True)]
+    if not slow:
+        return None
+    worst, *others = slow
+    time_ns = subject.a_step(by_name[worst])
+    is_owned = of_owner == worst
+    is_call = is_owned & (frames.name == worst)
+    function, *callees = frames.chain_from(is_call, is_owned)
+    evidence = f"{function} takes {subject.in_words(time_ns)} outside operators"
+    evidence += f", most of it in {' > '.join(callees)}." if callees else "."
+    if caller := frames.caller_elsewhere(is_call):
+        evidence += f" It is called by {caller}."
+    for other in others:
+        other_ns = subject.a_step(by_name[other])
+        evidence += f" Next is {frames.described(other)}, with {duration(other_ns)}."
+    is_inflated = tracing_ns[worst] > _INFLATED * by_name[worst]
+    return Proposal("python", evidence, frames.without(is_call, is_owned), is_overhead=is_inflated)
+
+
+@attrs.frozen(eq=False, repr=False, slots=False)
+class _Frames:
+    """The Python frames of the threads that run the steps. `parent` is a position among them.
+
+    `busy` are the events on those threads whose time is not Python's. `own_ns` is the rest of each
+    frame's time in the steps, without that of the frames inside it.
+    """
+
+    subject: Subject
+    rows: Ints
+    parent: Ints
+    busy: Ints
+    own_ns: Ints
+    runs_model: Mask
+
+    @classmethod
+    def of(cls, subject: Subject) -> "_Frames":
+        events, spans, line = subject.events, subject.spans, ints(subject.events, "line")
+        is_frame, threads = has_role(events, Role.PYTHON_FRAME), _step_threads(subject)
+        is_busy = has_role(events, *set(TREE_ROLES) - {Role.STEP_MARKER, Role.ANNOTATION})
+        is_busy |= among(events, "type", (*CATEGORIES["compile"], *CATEGORIES["input"]))
+        is_busy |= collector_frames(events, subject.trace.terms)
+        is_busy &= np.isin(line, threads)
+        is_model = among(events, "family", (*MATRIX_FAMILIES, Family.OPTIMISER))
+        is_model |= has_role(events, Role.GRAPH_LAUNCH, Role.DATA_LOADER)
+        rows = np.flatnonzero(is_frame & np.isin(line, threads))
+        free_ns, runs_model = np.zeros(len(rows), np.int64), np.zeros(len(rows), bool)
+        for thread in threads:
+            own, is_here = np.flatnonzero(line[rows] == thread), line == thread
+            free, _ = subject.windows.without(spans[is_busy & is_here])
+            free_ns[own] = free.covered_within(spans[rows[own]])
+            runs_model[own] = spans[is_model & is_here].covered_within(spans[rows[own]]) > 0
+        position = np.full(len(events), NO_LINK)
+        position[rows] = np.arange(len(rows))
+        parent = follow(position, ints(events, "parent")[rows])
+        own_ns = (free_ns - sum_by(parent, free_ns, len(rows))).clip(min=0)
+        return cls(subject, rows, parent, np.flatnonzero(is_busy), own_ns, runs_model)
+
+    @cached_property
+    def name(self) -> Ints:
+        return codes(self.subject.events, "name")[self.rows].astype(np.int64)
+
+    @cached_property
+    def operators(self) -> Ints:
+        """How many operators and calls each frame makes itself, in the steps."""
+        events, spans, line = self.subject.events, self.subject.spans, self.subject.events["line"]
+        is_busy = np.zeros(len(events), bool)
+        is_busy[self.busy] = True
+        is_outermost = ~holds_at(is_busy, ints(events, "parent")[self.busy])
+        rows = self.busy[is_outermost & self.subject.in_steps[self.busy]]
+        own = self.rows[self._is_users]
+        frame = enclosing(spans[own], line.to_numpy()[own], spans[rows], line.to_numpy()[rows])
+        frame = follow(np.flatnonzero(self._is_users), frame)
+        return sum_by(frame, np.ones(len(rows), np.int64), len(self.rows))
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return self.subject.events[["name"]].take(self.rows)
+
+    @cached_property
+    def _is_users(self) -> Mask:
+        return named(self._table, lambda name: is_users(name, self.subject.trace.terms))
+
+    @cached_property
+    def _is_for_user(self) -> Mask:
+        """Which frames work for a user's function. The framework's dispatch and waits do not."""
+        terms = self.subject.trace.terms
+        is_frameworks = terms.rows(self._table, Term.FRAMEWORK_FRAME, Term.MODULE_FRAME)
+        return holds_at(~is_frameworks, nearest(self.parent, self._is_users | is_frameworks))
+
+    @cached_property
+    def python_ns(self) -> Ints:
+        return self.own_ns * self._is_for_user
+
+    @cached_property
+    def _total_ns(self) -> Ints:
+        return subtree_sums(self.parent, self.python_ns)
+
+    @cached_property
+    def owner(self) -> Ints:
+        """Return the frame that answers for each one's Python time, or NO_LINK.
+
+        That is the outermost of the user's frames that is all Python, so that a logging function
+        answers for the library that it calls. One in the script's own files comes first, as a
+        trainer may call it back. Failing both, it is the innermost of the user's frames.
+        """
+        length_ns = self.subject.windows.covered_within(self.subject.spans[self.rows])
+        is_pure = self._is_users & ~self.runs_model & (self._total_ns >= _NEARLY_ALL * length_ns)
+        is_named = self._is_users & named(self._table, lambda name: "<" not in self._bare(name))
+        is_pure &= is_named
+        pure, in_script = (self._outermost(one) for one in (is_pure, is_pure & self._is_scripts))
+        pure = np.where(in_script == NO_LINK, pure, in_script)
+        # A comprehension's time is its function's, but the script's top level has none around it.
+        innermost = nearest(self.parent, is_named | (self._is_users & self.runs_model))
+        innermost = np.where(innermost == NO_LINK, nearest(self.parent, self._is_users), innermost)
+        owner = np.where(pure == NO_LINK, innermost, pure)
+        return np.where(self._is_for_user, owner, NO_LINK)
+
+    def _outermost(self, wanted: Mask) -> Ints:
+        has_none_above = follow(nearest(self.parent, wanted), self.parent) == NO_LINK
+        return nearest(self.parent, wanted & has_none_above)
+
+    @cached_property
+    def _is_scripts(self) -> Mask:
+        """Which frames lie in the script's folder. Paths count from an entry of `sys.path`."""
+        roots = np.unique(self.name[self._outermost(self._is_users)[self._is_users]])
+        folders = {PurePath(self._file(name)).parent.parts[:1] for name in roots}
+
+        def is_scripts(frame: str) -> bool:
+            file = PurePath(function_of(frame, self.subject.trace.terms)[1])
+            is_standard = file.parent.parts == () and file.stem in sys.stdlib_module_names
+            return file.parent.parts[:1] in folders and not is_standard
+
+        return named(self._table, is_scripts)
+
+    def chain_from(self, is_call: Mask, is_owned: Mask) -> list[str]:
+        """Name the function, and the callees through which most of its time goes."""
+        whole_ns, chain = self.python_ns[is_owned].sum(), [self.name[is_call][0]]
+        while (is_child := holds_at(is_call, self.parent) & is_owned & ~is_call).any():
+            by_name = np.bincount(self.name[is_child], self._total_ns[is_child])
+            is_call = is_child & (self.name == (name := int(by_name.argmax())))
+            if 2 * by_name[name] <= whole_ns:
+                break
+            least_ns = max(_NEARLY_ALL * whole_ns, _SHORT_CALL_NS * is_call.sum())
+            if len(chain) == 1 and by_name[name] >= least_ns and self._is_beside(chain[0], name):
+                chain.pop()  # the caller only passes the work on
+            chain.append(name)
+        callees = [brief(self._bare(self._text(name))) for name in chain[1:]]
+        if len(callees) > _CALLEES_NAMED:
+            callees[_CALLEES_NAMED - 1 : -1] = ["..."]
+        return [self.described(chain[0]), *callees]
+
+    def without(self, is_call: Mask, is_owned: Mask) -> Change:
+        """Return the change that takes out the owned frames' own time, and nothing else in them."""
+        holds_owned = subtree_sums(self.parent, is_owned.astype(np.int64)) > 0
+        is_inside = nearest(self.parent, is_call) != NO_LINK
+        is_other = ~holds_owned & holds_at(holds_owned & is_inside, self.parent)
+        return Change(self.rows[is_call], 0, np.r_[self.busy, self.rows[is_other]])
+
+    def described(self, name: int) -> str:
+        function, file, line = function_of(self._text(name), self.subject.trace.terms)
+        if function == _TOP_LEVEL:
+            return f"the top level of {brief(file)}"
+        return f"{brief(function)} at {brief(file)}:{line}"
+
+    def caller_elsewhere(self, is_call: Mask) -> str | None:
+        """Name the caller if it is in another file, as the function may be a library's."""
+        call = np.flatnonzero(is_call)[[self._total_ns[is_call].argmax()]]
+        (caller,) = climb(self.parent, self._is_users, self.parent[call])
+        if caller == NO_LINK or self._file(self.name[caller]) == self._file(self.name[call[0]]):
+            return None
+        return self.described(self.name[caller])
+
+    def _text(self, name: int) -> str:
+        return str(self.subject.events["name"].cat.categories[name])
+
+    def _bare(self, frame: str) -> str:
+        return function_of(frame, self.subject.trace.terms)[0]
+
+    def _is_beside(self, caller: int, callee: int) -> bool:
+        """Whether the callee is a named function in the caller's file."""
+        is_named = "<" not in self._bare(self._text(callee))
+        return is_named and self._file(caller) == self._file(callee)
+
+    def _file(self, name: int) -> str:
+        return function_of(self._text(name), self.subject.trace.terms)[1]
+
+
+def _step_threads(subject: Subject) -> Ints:
+    """Return the lines with step markers, or else the one with most operators."""
+    line = ints(subject.events, "line")
+    if len(markers := marker_rows(subject.trace)):
+        return np.unique(line[markers])
+    is_backward = subject.trace.terms.rows(subject.events, Term.BACKWARD_WRAPPER)
+    is_forward = nearest(ints(subject.events, "parent"), is_backward) == NO_LINK
+    is_operator = has_role(subject.events, *OPERATOR_ROLES) & is_forward
+    return np.bincount(line[is_operator]).argsort(kind="stable")[-1:]

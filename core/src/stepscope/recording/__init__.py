@@ -1,0 +1,1 @@
+"""`stepscope record`: runs a program that knows nothing of us, and records its steps."""
