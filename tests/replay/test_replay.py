@@ -158,6 +158,15 @@ def test_a_gap_that_a_host_collective_barely_overlaps_is_no_wait(file):
     assert predicted(file, "other=0") == 900
 
 
+def test_a_host_collective_whose_end_is_recorded_in_a_later_gap_still_ends_the_long_wait(file):
+    file.step(0, 0, 53 * MS)
+    file.operator("c10d::allreduce_", 0, MS)
+    file.annotation("gloo:all_reduce", MS, 53 * MS, thread=2)
+    file.operator("aten::add_", 51 * MS, 52 * MS)
+
+    assert predicted(file, "device_collectives=0") <= 3 * MS
+
+
 @pytest.mark.slow
 def test_waits_in_a_circle_are_cut_and_reported(tmp_path, command):
     """Two ranks list their collectives in opposite orders, as no real job could."""

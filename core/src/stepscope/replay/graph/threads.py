@@ -38,6 +38,7 @@ _OTHERWISE_ENGAGED = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.
 
 # A collective's end is often recorded after the thread has resumed. Allow this share of the gap.
 _RECORDED_LATE = 0.25
+_TIME_SLICES_NS, _A_LITTLE = 10_000_000, 0.1
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -202,9 +203,10 @@ def host_collective_edges(
     spans, gaps = spans_of(events)[rows], _gaps(events, nodes, threads, operators)
     idle = nodes.intervals(gaps)
     long = gaps[idle.end - idle.start > SHORTEST_WAIT_NS]
-    together = _ending_with(nodes, long, spans)
-    yield Edges.of(EdgeKind.HELPER, nodes.end[rows], together)
     most = follow(gaps, idle.most_overlapping(spans))
+    together = _ending_with(nodes, long, spans)
+    together = np.where((together > most) & _is_all_of(nodes, most, spans), most, together)
+    yield Edges.of(EdgeKind.HELPER, nodes.end[rows], together)
     yield Edges.of(
         EdgeKind.HOST_COLLECTIVE, nodes.end[rows], np.where(most > together, most, NO_LINK)
     )
@@ -228,6 +230,18 @@ def _gaps(events: pd.DataFrame, nodes: Nodes, threads: Threads, operators: Mask)
     may_wait &= ~nodes.inside(has_role(events, *_OTHERWISE_ENGAGED))
     gaps: Ints = np.flatnonzero(may_wait[step]) + step.start
     return gaps[nodes.time[gaps] > nodes.intervals(gaps).start]
+
+
+def _is_all_of(nodes: Nodes, gaps: Ints, spans: Spans) -> Mask:
+    """Return which gaps fill their spans, but for an end that was recorded late.
+
+    On a busy machine that end may fall in a later, short gap, which is then no wait.
+    """
+    idle = nodes.intervals(gaps.clip(min=0))
+    late_ns, length_ns = spans.end - idle.end, spans.end - spans.start
+    outside_ns = late_ns + (idle.start - spans.start).clip(min=0)
+    found: Mask = (gaps != NO_LINK) & (late_ns > 0) & (late_ns <= _TIME_SLICES_NS)
+    return found & (outside_ns <= _A_LITTLE * length_ns)
 
 
 def _ending_with(nodes: Nodes, gaps: Ints, spans: Spans) -> Ints:
