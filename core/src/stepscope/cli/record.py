@@ -17,6 +17,8 @@ from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import counted, listed, printable
 
 _POLL_S = 0.2
+# A job that ends this soon after its recording needs no word that the trace is ready.
+_ENDING_S = 2
 # While one stage lasts, the time between two lines doubles from this.
 _REMINDER_S = 15
 
@@ -83,6 +85,8 @@ class _Recording:
                 stage, pause_s = now, _REMINDER_S
             elif not words or time.monotonic() < remind_s:
                 continue
+            if not words and (status := job.status_within(_ENDING_S)) is not None:
+                break
             _say(f"{words}." if words else self._while_the_job_goes_on(progress))
             remind_s, pause_s = time.monotonic() + pause_s, 2 * pause_s
         return status
@@ -116,7 +120,7 @@ class _Recording:
         facts += [("", sentence) for sentence in narration.shortfalls(progress)]
         ranks = sorted(one.rank for one in progress.ranks if one.rank is not None)
         if ranks and len(ranks) < (size := max(one.world_size for one in progress.ranks)):
-            here = f"Of {counted(size, 'rank')}, this command saw {listed(map(str, ranks), ', ')}."
+            here = f"Of {counted(size, 'rank')}, this command saw rank {listed(map(str, ranks), ', ')}."
             facts.append(("", f"{here} Load {self.folder.parent} when it has every node's folder."))
         if aside:
             facts.append(("", f"Traces of processes that are no ranks are in {aside}."))

@@ -14,7 +14,7 @@ _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 # It does nothing until a signal ends it, or we do.
 _WITNESS = "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); sys.stdin.read()"
 _WITNESS_DIES_WITHIN_S = 0.2
-_GRACE_S = 15
+_POLL_S, _GRACE_S = 0.05, 15
 
 
 class CannotRunError(Exception):
@@ -63,12 +63,11 @@ class Job:
 
     def status_within(self, seconds: float) -> int | None:
         """Return the exit status as a shell gives it, or None if the job still runs."""
-        self._pass_signals_on()
-        try:
-            status = self._process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return None
-        return status if status >= 0 else 128 - status
+        deadline_s = time.monotonic() + seconds
+        while (status := self._process.poll()) is None and time.monotonic() < deadline_s:
+            self._pass_signals_on()
+            time.sleep(_POLL_S)
+        return status if status is None or status >= 0 else 128 - status
 
     def _pass_signals_on(self) -> None:
         if not self._received:
@@ -95,7 +94,7 @@ class Job:
                     end(process)
             deadline_s = time.monotonic() + _GRACE_S
             while (processes := list(filter(_runs, processes))) and time.monotonic() < deadline_s:
-                time.sleep(0.05)
+                time.sleep(_POLL_S)
         self._process.wait()
 
 

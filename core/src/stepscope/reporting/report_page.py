@@ -29,6 +29,7 @@ _FINDINGS = {
     "compile": "The step compiles",
     "allocation": "The runtime allocates memory",
     "gc": "Python collects garbage",
+    "python": "A Python function is slow",
     "optimizer": "The optimiser is not fused",
 }
 
