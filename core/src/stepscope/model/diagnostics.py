@@ -23,6 +23,7 @@ REPAIRED_OR_LOST = LOST | {
 UNKNOWN_DEVICE_WORK = "unknown_device_work"
 BORROWED_DETAIL = "borrowed_detail"
 PLUGIN_SET_ASIDE = "plugin_set_aside"
+INFERRED_STEPS = "inferred_steps"
 BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
 # These notes say what the results leave out on purpose, so every table shows them.
 LEFT_OUT = (BACKLOG, IDLE_DEVICE)

@@ -45,6 +45,8 @@ class Term(StrEnum):
     MAY_MULTIPLY = auto()
     INPUT_PRECISION = auto()
     OPAQUE_OP = auto()
+    MAKES_AN_INPUT = auto()
+    RECURRENT_CELL = auto()
 
     BACKWARD_FUNCTION = auto()
     BACKWARD_WRAPPER = auto()

@@ -33,12 +33,20 @@ _FAR_LESS = 10
 
 
 def incomplete_steps(
-    events: pd.DataFrame, steps: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, terms: Terms
+    events: pd.DataFrame,
+    steps: pd.DataFrame,
+    markers: pd.DataFrame,
+    raw: RawTrace,
+    terms: Terms,
+    partial: frozenset[int],
 ) -> tuple[frozenset[int], list[Diagnostic]]:
-    """Return the numbers of the incomplete steps, and why they are. `markers` are the host's."""
+    """Return the numbers of the incomplete steps, and why they are.
+
+    `markers` are the host's, and `partial` has the inferred steps that are not whole iterations.
+    """
     lost = _lost_parts(events, steps, markers, raw, terms) | _ran_too_late(events, steps)
     is_stub = len(markers) > 0 and not lost[-1:].any() and _ends_early(events, markers, raw, terms)
-    complete = ~lost
+    complete = ~lost & ~steps["step"].isin(partial).to_numpy()
     complete[-1:] &= not is_stub
     effect = "no mean, gain or gate" if complete.any() else "no mean, so the step time is not known"
     return frozenset(steps["step"][~complete].tolist()), [
@@ -47,6 +55,13 @@ def incomplete_steps(
             is_stub,
             f"The last step, {steps['step'].max()}, is incomplete: the loop ended or the profiler "
             f"stopped during it. It counts in {effect}.",
+        ),
+        Diagnostic(
+            "incomplete_step",
+            len(partial),
+            f"Step {' and step '.join(map(str, sorted(partial)))} may not be one whole iteration: "
+            "the recording began or ended during it, or it cannot be told from the code around "
+            f"the loop. Such a step is incomplete, and counts in {effect}.",
         ),
         Diagnostic(
             "cut_off_steps",

@@ -57,7 +57,7 @@ def infer(events: pd.DataFrame, terms: Terms) -> tuple[pd.DataFrame, list[Diagno
     events = with_value(events, "role", unnamed_launches, Role.LAUNCH)
     events = with_value(events, "role", _copy_calls_that_do_not_block(events), Role.COPY_LAUNCH)
     events = _with_communication(_inherit_family(events, terms), events, terms)
-    events = _inherit_precision(_guess_family(_with_renamed_messages(events, terms), terms), terms)
+    events = _inherit_precision(guess_family(_with_renamed_messages(events, terms), terms), terms)
 
     untyped = codes(events, "type") < 0
     is_local = ~among(events, "family", [Family.COLLECTIVE])
@@ -157,7 +157,7 @@ def _with_renamed_messages(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     return with_value(events, "role", titles[crosses], Role.HOST_COLLECTIVE)
 
 
-def _guess_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
+def guess_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     family = codes(events, "family").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
     name, distinct = pd.factorize(codes(events, "name")[kernels])

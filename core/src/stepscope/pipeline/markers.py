@@ -24,6 +24,7 @@ from stepscope.model.serving_steps import BatchOf, are_serving, targets_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import ANNOTATION_ROLES, HOST_ROLES, WORK_ROLES, EventType, Role
+from stepscope.pipeline.inferred_steps import inferred_steps
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
@@ -38,7 +39,8 @@ class Markers:
     """The step markers. `table` has each one's `step`, `name`, `start_ns` and `end_ns`, in order.
 
     `grouped` has the position in `table` of each event that is linked to a step's root event.
-    `parts` has the single markers, if a step has several.
+    `parts` has the single markers, if a step has several. `partial` has the inferred steps that
+    the trace does not show whole.
     """
 
     kind: MarkerKind
@@ -46,6 +48,7 @@ class Markers:
     diagnostics: tuple[Diagnostic, ...] = ()
     grouped: Ints | None = None
     parts: pd.DataFrame | None = None
+    partial: frozenset[int] = frozenset()
 
     @property
     def on_host(self) -> pd.DataFrame:
@@ -56,7 +59,10 @@ class Markers:
 def choose_markers(
     events: pd.DataFrame, pattern: re.Pattern[str] | None, source: str, hooks: Hooks
 ) -> tuple[pd.DataFrame, Markers]:
-    """Choose the user's pattern, else numbered steps, else the outermost serving markers."""
+    """Choose the user's pattern, else numbered steps, else the outermost serving markers.
+
+    With none of these, infer the steps. If that fails, the whole trace is one step.
+    """
     numbered = hooks.terms().rows(events, Term.NUMBERED_STEP)
     named = numbered if pattern is None else matching(events, "name", pattern)
     chosen = named & has_role(events, *HOST_ROLES)
@@ -68,7 +74,7 @@ def choose_markers(
     if not chosen.any():
         if pattern is not None:
             raise _no_match(events, pattern, source)
-        return events, _whole_trace(events)
+        return events, _inferred(events, hooks.terms()) or _whole_trace(events)
 
     found = events[chosen]
     found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK]
@@ -151,6 +157,17 @@ def _join_copies(table: pd.DataFrame) -> pd.DataFrame:
     copy = (table["start_ns"] >= earlier_end).groupby(table["name"]).cumsum()
     joined = table.assign(copy=copy).groupby(["name", "copy"], as_index=False, sort=False)
     return joined.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
+
+
+def _inferred(events: pd.DataFrame, terms: Terms) -> Markers | None:
+    if (found := inferred_steps(events, terms)) is None:
+        return None
+    step, spans = pd.Series(np.arange(len(found.spans))), found.spans
+    table = pd.DataFrame(
+        {"step": step, "name": step.astype(TEXT), "start_ns": spans.start, "end_ns": spans.end}
+    )
+    partial = frozenset(step[found.partial].tolist())
+    return Markers(MarkerKind.IMPLICIT_HOST, table, (found.diagnostic,), partial=partial)
 
 
 def _whole_trace(events: pd.DataFrame) -> Markers:

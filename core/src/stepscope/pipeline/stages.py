@@ -138,7 +138,7 @@ def find_steps(draft: Draft) -> None:
         draft.events, pattern, str(draft.path), draft.hooks
     )
     draft.events, draft.steps = group_into_steps(draft.events, chosen, draft.hooks.describe_batch)
-    draft.markers = chosen.on_host
+    draft.markers, draft.incomplete_steps = chosen.on_host, chosen.partial
     draft.of_steps += chosen.diagnostics
 
 
@@ -151,7 +151,7 @@ def judge_steps(draft: Draft) -> None:
     """Leave the backlog out of the first step, and find the incomplete steps."""
     draft.steps, backlog = without_backlog(draft.events, draft.steps)
     draft.incomplete_steps, found = incomplete_steps(
-        draft.events, draft.steps, draft.markers, draft.raw, draft.terms
+        draft.events, draft.steps, draft.markers, draft.raw, draft.terms, draft.incomplete_steps
     )
     draft.of_steps += [backlog, *found]
 

@@ -89,6 +89,8 @@ TERMS: dict[Term, Words] = {
         r"^c10::Float8": Precision.FP8,
         r"^c10::Float4": Precision.FP4,
     },
+    Term.MAKES_AN_INPUT: r"^aten::rand(n|int)?$",
+    Term.RECURRENT_CELL: r"^aten::(\w+_cell|tanh_?)$",
     Term.BACKWARD_WRAPPER: r"^autograd::engine::evaluate_function: ",
     Term.BACKWARD_FUNCTION: r"^torch::autograd::|^(torch::jit::.*|\w+)Backward\d*$",
     # Without this, `aten::_softmax` and `SoftmaxBackward0` differ only in case.
