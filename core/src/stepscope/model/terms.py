@@ -56,6 +56,7 @@ class Term(StrEnum):
     FUSED_OPTIMISER = auto()
     LABEL_PHASE = auto()
     LABEL_ASIDE = auto()
+    LABEL_EXTENT = auto()
     OP_PHASE = auto()
     DIFFERENTIATED_OP = auto()
     TRANSFORMED_SCOPE = auto()

@@ -49,6 +49,7 @@ class Actions:
     heavy: Ints
     line: int
     share: float  # of the trace's matrix products: other threads may run passes of their own
+    is_worker: bool  # whether another thread has more actions, as a server's scheduler may
 
     def __len__(self) -> int:
         return len(self.row)
@@ -84,6 +85,14 @@ def sums(values: Hashes | Ints | Mask, starts: Ints, ends: Ints) -> Ints:
     """Return the sum of the values from each start to its end. Sums of hashes wrap around."""
     total = np.r_[0, np.cumsum(values.astype(np.int64))]
     found: Ints = total[ends] - total[starts]
+    return found
+
+
+def found_in(names: Hashes, others: Hashes) -> Mask:
+    """Return which of the names the others have too, in any order. Each serves only once."""
+    own = pd.Series(names)
+    supply = pd.Series(others).value_counts().reindex(names, fill_value=0).to_numpy()
+    found: Mask = own.groupby(own).cumcount().to_numpy() < supply
     return found
 
 
@@ -143,6 +152,7 @@ def actions_of(events: pd.DataFrame, terms: Terms) -> Actions | None:
         np.flatnonzero(is_heavy[order]),
         main,
         products[order].sum() / products.sum() if products.any() else 1,
+        bool(np.bincount(line[rows]).max() > len(order)),
     )
 
 
@@ -176,7 +186,8 @@ def _kinds(events: pd.DataFrame, terms: Terms) -> dict[str, Mask]:
         "graph": has_role(events, Role.GRAPH_LAUNCH),
         "sync": has_role(events, Role.DEVICE_SYNC) & ~_lie_in(events, is_operator),
         "message": on_host & terms.rows(events, Term.MESSAGE),
-        "input": operators(Term.MAKES_AN_INPUT) | among(events, "type", [EventType.HOST_TO_DEVICE]),
+        "input": operators(Term.MAKES_AN_INPUT),
+        "reduction": family(Family.REDUCTION, Family.SOFTMAX, Family.SORT),
         "result": reads | family(Family.LOSS) | among(events, "type", [EventType.DEVICE_TO_HOST]),
     }
 

@@ -8,13 +8,15 @@ from stepscope.model.columns import among, has_role, ints, spans_of
 from stepscope.model.diagnostics import INFERRED_STEPS, Diagnostic
 from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
-from stepscope.pipeline.actions import Actions, Hashes, actions_of, sums
+from stepscope.pipeline.actions import Actions, Hashes, actions_of, found_in, sums
 from stepscope.pipeline.loops import Loop, Sign, loop_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.wording import counted, duration
 
 # A first or last step is incomplete if its time may be off by over this share.
 _LITTLE = 0.1
+# Whole iterations may differ by this share of their heavy actions.
+_NOISE = 0.02
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -50,19 +52,19 @@ def _with_outer_iterations(actions: Actions, loop: Loop) -> tuple[Ints, Mask]:
     names, edges = actions.name[actions.heavy], loop.edges
     sizes = np.diff(edges)
     before, after = int(edges[0]), int(len(names) - edges[-1])
-    if loop.may_shift and 0 < before < sizes[0] and before + after == sizes[0] == sizes[-1]:
+    may_shift = loop.sign != Sign.PARTS and (loop.is_pattern or loop.openers is not None)
+    if may_shift and 0 < before < sizes[0] and before + after == sizes[0] == sizes[-1]:
         # The evidence lies in the middle of each iteration, as a graph between eager operators.
         return np.r_[edges - before, len(names)], np.zeros(len(edges), bool)
     first, last = names[edges[0] : edges[1]], names[edges[-2] : edges[-1]]
     head, is_head_whole = _outer(names[:before][::-1], first[::-1], sizes)
     tail, is_tail_whole = _outer(names[edges[-1] :], last, sizes)
     partial = np.zeros(len(sizes), bool)
-    # What lacks the evidence for an iteration, and is no whole one either, lies outside the steps.
-    if head and (is_head_whole or (loop.sign == Sign.CLOSES and not loop.may_shift)):
+    # What lacks the evidence for an iteration lies outside the steps, and so does part of a pattern.
+    if head and loop.sign != Sign.OPENS and (is_head_whole or not loop.is_pattern):
         edges, partial = np.r_[before - head, edges], np.r_[not is_head_whole, partial]
-    if tail and (is_tail_whole or (loop.sign == Sign.OPENS and not loop.may_shift)):
-        if loop.sign == Sign.OPENS or not actions.has("update").any():
-            edges, partial = np.r_[edges, edges[-1] + tail], np.r_[partial, not is_tail_whole]
+    if tail and loop.sign != Sign.CLOSES and (is_tail_whole or not loop.is_pattern):
+        edges, partial = np.r_[edges, edges[-1] + tail], np.r_[partial, not is_tail_whole]
     return edges, partial
 
 
@@ -71,7 +73,8 @@ def _outer(names: Hashes, iteration: Hashes, sizes: Ints) -> tuple[int, bool]:
     if _matching(names, iteration) == len(iteration) and len(names) > sizes.max():
         return len(iteration), True
     is_alike = len(names) and np.isin(names, iteration).mean() > 1 / 2
-    return len(names), bool(is_alike and sizes.min() <= len(names) <= sizes.max())
+    fits = (1 - _NOISE) * sizes.min() <= len(names) <= (1 + _NOISE) * sizes.max()
+    return len(names), bool(is_alike and fits)
 
 
 def _matching(one: Hashes, other: Hashes) -> int:
@@ -97,6 +100,10 @@ def _cuts(actions: Actions, loop: Loop, edges: Ints) -> tuple[Ints, Ints]:
     lead = len(seam) - trailing
     if leading > lead and (trailing == len(seam) or leading == seams.end[0]):
         lead = leading
+    elif leading < lead:  # the iterations differ a little, so take the cut that fits both best
+        after = np.r_[0, np.cumsum(found_in(seam, tail[: len(seam)]))]
+        before = np.r_[0, np.cumsum(found_in(seam[::-1], head[::-1][: len(seam)]))]
+        lead = leading + int((before + after[::-1])[leading : lead + 1].argmax())
 
     cuts = np.maximum(seams.end - lead, seams.start)
     if loop.closers is not None:
@@ -109,26 +116,33 @@ def _cuts(actions: Actions, loop: Loop, edges: Ints) -> tuple[Ints, Ints]:
 
     lead = end - int(cuts[1:-1][usual[0]])
     trail = len(seam) - lead
-    cuts[0] = seams.end[0] - _lead_of_the_first(head, seam[trail:])
-    cuts[-1] = min(seams.start[-1] + min(trailing, trail), opener[-1])
+    (own_lead, absent), (own_trail, _) = (
+        _extent(head[::-1], seam[trail:][::-1]),
+        _extent(tail, seam[:trail]),
+    )
+    cuts[0], cuts[-1] = seams.end[0] - own_lead, min(seams.start[-1] + own_trail, opener[-1])
     if loop.openers is not None and loop.closers is not None:  # a scope's own actions stay in it
         cuts[0] = min(cuts[0], opener[0])
         cuts[-1] = max(cuts[-1], closers[np.searchsorted(closers, seams.end[-1]) - 1] + 1)
-    # The first step's lead may be shorter than the usual one, if the recording began inside it.
-    absent = max(lead - int(seams.end[0] - cuts[0]), 0)
     starts, at = actions.spans.start, inner.start[usual] + trail
     return cuts, np.array([np.median(starts[at + absent] - starts[at]), 0], np.int64)
 
 
-def _lead_of_the_first(head: Hashes, lead: Hashes) -> int:
-    """Return how many of the light actions before the first pass belong to its step."""
-    same = _matching(head[::-1], lead[::-1])
-    if same == len(lead):
-        return same
-    # A first iteration may do more than the others, such as fill a cache, or a little less.
-    opening = np.flatnonzero(head[: len(head) - same] == lead[0])
-    times = int((lead[: len(lead) - same] == lead[0]).sum())
-    return len(head) - int(opening[-times]) if len(opening) >= times else same
+def _extent(beside: Hashes, usual: Hashes) -> tuple[int, int]:
+    """Return how many light actions beside the loop belong to it, and how many usual ones lack.
+
+    Both sequences lead away from a pass. A first iteration may do a little more or less than the
+    others, such as fill a cache, and still begin as they do.
+    """
+    same = _matching(beside, usual)
+    if same == len(usual):
+        return same, 0
+    lengths = same + 1 + np.flatnonzero(beside[same:] == usual[-1])
+    if len(lengths):
+        length = int(lengths[abs(lengths - len(usual)).argmin()])
+        if 2 * found_in(usual, beside[:length]).sum() > len(usual):
+            return length, 0
+    return same, len(usual) - same
 
 
 def _recording(events: pd.DataFrame) -> tuple[int, int]:
@@ -146,7 +160,9 @@ def _spans(
     time after the last step. The rest goes to the later step.
     """
     ends = np.maximum.accumulate(actions.spans.end)
-    own = _with_scopes(actions, events, cuts, Spans(actions.spans.start[cuts[:-1]], ends[cuts[1:] - 1]))
+    own = _with_scopes(
+        actions, events, cuts, Spans(actions.spans.start[cuts[:-1]], ends[cuts[1:] - 1])
+    )
     gaps_ns = np.maximum(own.start[1:] - own.end[:-1], 0)
     gap_ns = int(np.median(gaps_ns))
     room_before = max(own.start[0] - np.r_[recording[0], ends][cuts[0]], 0)

@@ -15,7 +15,7 @@ import pandas as pd
 from stepscope.model.columns import codes, has_role, ints, spans_of
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import Role
-from stepscope.pipeline.actions import Actions, hashed, sums
+from stepscope.pipeline.actions import Actions, Hashes, found_in, hashed, sums
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
@@ -25,25 +25,18 @@ _NEARLY_ALL = 0.9
 # Iterations are alike if their numbers of matrix products differ by at most this share.
 _TOLERANCE = 0.25
 _LONGEST_CYCLE = 128
-# One layer may attend twice, to itself and to an encoder. More than that is a stack of layers.
-_STACK = 3
+# One layer may attend three times: to itself, a text and an image. More is a stack of layers.
+_STACK = 4
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NUMBER = re.compile(r"\d+")
-_STEP_WORDS = {"step", "iter", "iteration", "batch", "request"}
-_PASS_WORDS = {"forward", "backward", "fwd", "bwd"}
-_PART_WORDS = {
-    *("layer", "block", "blk", "stage", "expert", "cell", "encoder", "decoder", "compiled"),
-    *("attention", "attn", "mlp", "ffn", "linear", "conv", "matmul", "gemm"),
-    *("micro", "microbatch", "chunk", "time", "timestep", "epoch"),
-}
 
 
 class Sign(Enum):
-    """Where in an iteration the evidence for it lies."""
+    """What the evidence does: it opens an iteration, closes it, or only parts one from the next."""
 
     OPENS = auto()
     CLOSES = auto()
+    PARTS = auto()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -51,8 +44,8 @@ class Loop:
     """A loop's `edges`: the seams that lie between its iterations, at least two, in order.
 
     More iterations may lie before the first edge and after the last. Within a seam, an iteration
-    starts after the actions `closers` and not after the actions `openers`. With `may_shift`, the
-    evidence may as well lie in the middle of an iteration.
+    starts after the actions `closers` and not after the actions `openers`. If the evidence
+    `is_pattern`, it may as well lie in the middle of an iteration.
     """
 
     evidence: str
@@ -60,7 +53,7 @@ class Loop:
     sign: Sign
     openers: Mask | None = None
     closers: Mask | None = None
-    may_shift: bool = False
+    is_pattern: bool = False
 
 
 def loop_of(actions: Actions, events: pd.DataFrame, terms: Terms) -> Loop | None:
@@ -77,10 +70,17 @@ def _candidates(actions: Actions, events: pd.DataFrame, terms: Terms) -> Iterato
     edges = actions.seams_before(fetches)
     if (edges < len(actions.heavy)).sum() > 1 and not _are_microbatches(actions, edges):
         yield Loop("the data loader's fetches", edges, Sign.OPENS)
-    yield from _by_annotation(actions, events, terms)
-    yield from _by_module(actions, events, terms)
+    rows, calls = _modules(actions, events, terms)
+    is_one_pass = bool((_heavy_in(actions, calls) >= _MOST * len(actions.heavy)).any())
+    yield from _by_annotation(actions, events, terms, only_steps=is_one_pass)
+    if is_one_pass:
+        return
+    # A worker thread also waits for requests between its passes, so it takes surer evidence.
+    if not actions.is_worker:
+        yield from _by_module(actions, events, terms, rows, calls)
     yield from _by_landmark(actions)
-    yield from _by_form(actions, events)
+    if not actions.is_worker:
+        yield from _by_form(actions, events)
 
 
 def _by_optimiser(actions: Actions) -> Loop | None:
@@ -114,7 +114,12 @@ def _turns_in_a_step(actions: Actions, ends: Ints, begins_backward: Mask) -> int
     has_forward = sums(actions.is_forward, starts, ends) > 0
     turn = name + backward + has_forward
     if len(ends) == 2:
-        return 2 if name[0] != name[1] or (turn[0] != turn[1] and has_forward[0]) else 1
+        one, other = (
+            actions.name[start:end][actions.has("backward")[start:end]]
+            for start, end in zip(begun, ends, strict=True)
+        )
+        differ = found_in(one, other).sum() < _NEARLY_ALL * max(len(one), len(other))
+        return 2 if name[0] != name[1] or (differ and has_forward[0]) else 1
     # The recording may have begun during the first backward pass.
     cycle = _cycle(turn if has_forward[0] else turn[1:], fewest=1.5)
     if cycle <= 2:
@@ -138,7 +143,9 @@ def _agreement(signatures: Ints, lag: int) -> float:
     return float(np.mean(signatures[lag:] == signatures[:-lag])) if len(signatures) > lag else 1
 
 
-def _by_annotation(actions: Actions, events: pd.DataFrame, terms: Terms) -> Iterator[Loop]:
+def _by_annotation(
+    actions: Actions, events: pd.DataFrame, terms: Terms, only_steps: bool
+) -> Iterator[Loop]:
     """Yield the loops in which an annotation wraps each iteration, those named as steps first."""
     is_annotation = has_role(events, Role.ANNOTATION)
     is_scope = has_role(events, Role.OPERATOR) & ~terms.rows(events, Term.LIBRARY_OPERATOR)
@@ -146,16 +153,15 @@ def _by_annotation(actions: Actions, events: pd.DataFrame, terms: Terms) -> Iter
     rows, held = _holding(actions, events, is_annotation | is_scope)
     code, distinct = pd.factorize(codes(events, "name")[rows])
     stem, stems = pd.factorize(
-        pd.Index([_NUMBER.sub("N", name) for name in events["name"].cat.categories[distinct]])
+        pd.Index([_NUMBER.sub("0", name) for name in events["name"].cat.categories[distinct]])
     )
     found = []
     for own, members in _wrappers(actions, stem[code], held):
-        words = {word.lower().removesuffix("s") for word in _WORD.findall(stems[own])}
-        words |= {word.lower() for word in _WORD.findall(_NUMBER.sub(" ", stems[own])[:-1])}
-        is_step = bool(words & _STEP_WORDS) and not words & _PASS_WORDS
+        meaning = terms.meaning(Term.LABEL_EXTENT, stems[own])
+        is_step = meaning == "step"
         # Layers are numbered too, so a number needs a word that says what it counts.
         is_plain = len(np.unique(code[members])) == 1 and is_annotation[rows[members]].all()
-        if not words & _PART_WORDS and (is_step or is_plain):
+        if is_step or (is_plain and meaning != "other" and not only_steps):
             found.append((not is_step, len(members), own, members))
     for is_plain, _, _, members in sorted(found, key=lambda one: one[:3]):
         name = events["name"].iloc[rows[members[0]]]
@@ -166,9 +172,10 @@ def _by_annotation(actions: Actions, events: pd.DataFrame, terms: Terms) -> Iter
             yield loop
 
 
-def _by_module(actions: Actions, events: pd.DataFrame, terms: Terms) -> Iterator[Loop]:
+def _by_module(
+    actions: Actions, events: pd.DataFrame, terms: Terms, rows: Ints, held: Spans
+) -> Iterator[Loop]:
     """Yield the loops that call the same outermost module. Each layer is a module of its own."""
-    rows, held = _modules(actions, events, terms)
     for _, members in _wrappers(actions, codes(events, "name")[rows], held):
         name = terms.without(Term.MODULE_FRAME, events["name"].iloc[rows[members[0]]])
         loop = _around(actions, held[members], f"the calls of the module {name:.80}")
@@ -178,6 +185,7 @@ def _by_module(actions: Actions, events: pd.DataFrame, terms: Terms) -> Iterator
 
 
 def _modules(actions: Actions, events: pd.DataFrame, terms: Terms) -> tuple[Ints, Spans]:
+    """Return the frames of the outermost modules, and their actions."""
     is_module = has_role(events, Role.PYTHON_FRAME) & terms.rows(events, Term.MODULE_FRAME)
     rows, held = _holding(actions, events, is_module)
     is_outermost = nest(spans_of(events)[rows], np.zeros(len(rows), np.int8)) == NO_LINK
@@ -215,7 +223,9 @@ def _around(actions: Actions, held: Spans, evidence: str) -> Loop:
     openers, closers = np.zeros((2, len(actions)), bool)
     openers[held.start], closers[held.end - 1] = True, True
     # If nothing follows the last one, the end of the recording may have closed it.
-    ends = held.end[-1:][held.end[-1:] < len(actions)]
+    is_bounded = held.end[-1] < len(actions)
+    is_bounded &= not _heavy_in(actions, Spans(held.end[:-1], held.start[1:])).any()
+    ends = held.end[-1:] if is_bounded else held.end[:0]
     edges = np.searchsorted(actions.heavy, np.r_[held.start, ends])
     return Loop(evidence, edges, Sign.OPENS, openers, closers)
 
@@ -223,14 +233,12 @@ def _around(actions: Actions, held: Spans, evidence: str) -> Loop:
 def _by_landmark(actions: Actions) -> Iterator[Loop]:
     """Yield the loops whose iterations are alike, and each hold what a pass has and no layer."""
     heavy, has = actions.heavy, actions.has
-    is_forward, is_backward = actions.is_forward[heavy], has("backward")[heavy]
+    is_backward = has("backward")[heavy]
     if is_backward.any():
         edges = np.flatnonzero(is_backward[:-1] & ~is_backward[1:]) + 1
-        if not is_forward.any():  # a forward pass with no matrix product lies in a seam
-            edges = actions.seams_before(~has("backward") & has("operator"))
         for own in _regular(actions, edges):
             if _are_passes(actions, own):
-                yield Loop("the forward and backward passes", own, Sign.CLOSES)
+                yield Loop("the forward and backward passes", own, Sign.PARTS, is_pattern=True)
         return
 
     only_embeds = has("embedding") & ~has("product")
@@ -249,9 +257,12 @@ def _by_landmark(actions: Actions) -> Iterator[Loop]:
                 continue
             attends = np.where(has("graph"), actions.counts["attention"], has("attention"))
             is_stack = _usual(actions, edges, attends) >= _STACK
-            if is_sure or is_stack or _is_all_there_is(actions, edges):
+            is_model = is_stack or _is_all_there_is(actions, edges)
+            if is_sure or (is_model and not actions.is_worker):
                 bounds = (landmarks, None) if sign == Sign.OPENS else (None, landmarks)
-                yield Loop(f"repeating operators that {what}", edges, sign, *bounds, may_shift=True)
+                yield Loop(
+                    f"repeating operators that {what}", edges, sign, *bounds, is_pattern=True
+                )
 
 
 def _regular(actions: Actions, edges: Ints) -> Iterator[Ints]:
@@ -260,6 +271,7 @@ def _regular(actions: Actions, edges: Ints) -> Iterator[Ints]:
         return
     heavy, starts = actions.heavy, actions.seams.end[edges]
     of_heavy = sums(hashed(actions.name[heavy]), edges[:-1], edges[1:])
+    weight = np.maximum(actions.counts["product"] * actions.has("graph"), 1)[heavy]
     cycle = _cycle(of_heavy)
     cycles = [1, cycle] if cycle == 1 or _agreement(of_heavy, 1) >= 1 / 2 else [cycle]
     # A pipeline's last stage runs the same passes throughout. Only light actions end its steps.
@@ -269,7 +281,6 @@ def _regular(actions: Actions, edges: Ints) -> Iterator[Ints]:
         own = edges[first::every]
         if len(own) < 2:
             continue
-        weight = np.maximum(actions.counts["product"][heavy], 1)
         size = sums(weight, own[:-1], own[1:])
         usual = np.sort(size)[len(size) // 2]
         alike = np.flatnonzero(abs(size - usual) <= _TOLERANCE * usual)
@@ -306,7 +317,7 @@ def _are_passes(actions: Actions, edges: Ints) -> bool:
     return _continues(before, first) or _continues(after, last)
 
 
-def _continues(names: Ints, iteration: Ints) -> bool:
+def _continues(names: Hashes, iteration: Hashes) -> bool:
     return np.array_equal(names, np.resize(iteration, len(names)))
 
 
@@ -367,7 +378,9 @@ def _period(names: Ints, following: Ints, fewest: int) -> int | None:
     """Return the shortest run of heavy actions that all the others repeat, `fewest` times over."""
     sizes = np.arange(1, len(names) // fewest + 1)
     for size in sizes[len(names) % sizes == 0].tolist():
-        if names[size] == names[0] and all(_agreement(one, size) == 1 for one in (names, following)):
+        if names[size] == names[0] and all(
+            _agreement(one, size) == 1 for one in (names, following)
+        ):
             return int(size)
     return None
 
@@ -380,16 +393,19 @@ def _dimensions(events: pd.DataFrame, row: int) -> list[list[str]]:
 
 
 def _is_a_model(actions: Actions, names: Ints, following: Ints) -> bool:
-    """Whether the first iteration is a stack of layers with a head, or with some other ending."""
-    size, heavy, seams = len(names), actions.heavy, actions.seams
-    own, following = heavy[:size], following[:size]
+    """Whether the first iteration has a head, or is a stack of layers with some other ending."""
+    size, last = len(names), int(actions.seams.start[-1])
+    own, following = actions.heavy[:size], following[: size - 1]
     attends, convolves = actions.has("attention")[own], actions.has("convolution")[own]
     # A layer ends with an activation, a residual sum or a norm. A head ends with its product.
-    after = np.flatnonzero(actions.has("operator", "kernel")[seams.start[-1] :])[:1]
-    is_bare = not len(after) or actions.has("attention", "result")[seams.start[-1] + after].all()
-    if is_bare and not (attends[-1] or convolves[-1]):
-        is_deep = size > 2 and following[0] != 0 and (following[:-1] == following[0]).all()
-        if is_deep or convolves[0] or attends.sum() >= _STACK:
+    after = last + np.flatnonzero(actions.has("operator", "kernel")[last:])[:1]
+    is_reduced = len(after) > 0 and bool(actions.has("reduction", "result")[after].all())
+    if (is_reduced or not len(after)) and not (attends[-1] or convolves[-1]):
+        is_always_reduced = is_reduced and actions.name[own[-1] + 1] == actions.name[after[0]]
+        is_deep = size > 2 and following[0] != 0 and (following == following[0]).all()
+        has_layers = any(
+            (_period(names[stem:-1], following[stem:-1], 2) or 0) > 1 for stem in (0, 1)
+        )
+        if is_always_reduced or is_deep or has_layers or convolves[0] or attends.sum() >= _STACK:
             return True
-    layer = _period(names, following[:-1], 2)
-    return layer is not None and bool(attends.any())
+    return bool(attends.any()) and _period(names, following, 2) is not None

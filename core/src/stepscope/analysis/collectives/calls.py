@@ -7,6 +7,7 @@
 | paused_ns | the part of that span in which a fused operator only computed |
 | complete, step_start_ns | whether the call's step is whole, and when the host began it |
 | has_lost | whether the file may lack steps that the other ranks have |
+| are_inferred | whether the rank's steps were inferred, so that their numbers are its own |
 | clock | the host or the file whose clock the rank has, where known |
 | row | the first event of the work |
 | group_key, sequence, signature | what tells one collective from another, where recorded |
@@ -42,6 +43,7 @@ from stepscope.analysis.collectives.facts import (
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
 from stepscope.model.columns import among, has_role, ints, named, nullable, spans_of
 from stepscope.model.counting import has_lost_steps
+from stepscope.model.diagnostics import INFERRED_STEPS, has_code
 from stepscope.model.host_time import communicates_on_host, stages_for_host
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace, complete
@@ -103,6 +105,7 @@ def collective_calls(trace: Trace) -> pd.DataFrame:
         step_start_ns=step.map(_step_starts(trace)).fillna(calls["start_ns"]).astype("int64"),
         clock=pd.Series(_clock_of(trace), calls.index, TEXT),
         has_lost=has_lost_steps(trace.diagnostics),
+        are_inferred=has_code(trace.diagnostics, INFERRED_STEPS),
         base_ns=np.int64(trace.base_time_ns),
         world=np.int64(world_size(trace) or 0),
         replica=np.int64(first_rank_of_replica(trace)),

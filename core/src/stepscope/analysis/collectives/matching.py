@@ -108,7 +108,7 @@ def _checked(calls: pd.DataFrame, collective: Ints) -> tuple[Ints, pd.DataFrame]
         plain = by_order(calls, in_steps=not sharing_no_step(calls), even=False)
         offsets = clock_offsets(calls, plain)
     kept = on_shared_clocks(calls, collective, offsets)
-    if is_guess or calls["step"].nunique() <= 1:
+    if is_guess or calls["step"].nunique() <= 1 or calls["are_inferred"].any():
         better = refitted(calls, offsets)
         offsets.loc[better.index] = better
         out_of_step = calls["rank"].isin(better.index) & ~calls["numbered"]

@@ -107,6 +107,13 @@ TERMS: dict[Term, Words] = {
         r"^\[pl\]\[profile\].*\.training_step$": "forward",
     },
     Term.LABEL_ASIDE: r"no_sync",  # a backward pass under DDP's no_sync() is still one
+    Term.LABEL_EXTENT: {
+        r"(?i)layer|bl(oc)?k|stage|expert|cell|(en|de)coder|att(ention|n)|mlp|ffn|linear": "other",
+        r"(?i)conv|matmul|gemm|compiled|micro|chunk|time.?step": "other",
+        r"(?i)(for|back)ward|[fb]wd": "pass",
+        r"(?i:step|batch|request|(?<![a-z])iter)|Iter": "step",
+        r"(?i)epoch": "other",
+    },
     Term.OUT_OF_MEMORY: r"OutOfMemory",
     Term.COLLECTIVE_RECORD: r"^record_param_comms$",
     Term.ISSUES_A_COLLECTIVE: r"^c10d::",

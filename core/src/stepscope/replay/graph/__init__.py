@@ -73,7 +73,7 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
         drain_edges(events, nodes),
         waking_edges(events, nodes, threads, hand_offs),
         *helper_edges(events, nodes, threads),
-        *host_collective_edges(events, nodes, threads, markers),
+        *host_collective_edges(trace, nodes, threads, markers),
     )
     return Graph(nodes, edges, lags_of(events, nodes, edges), _transfers_of(events, nodes), windows)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from stepscope.analysis.passes import is_backward_operator
 from stepscope.model.columns import among, has_role, ints, on_device, present, spans_of
+from stepscope.model.diagnostics import INFERRED_STEPS, has_code
 from stepscope.model.host_time import (
     PROMPTLY,
     PROMPTLY_NS,
@@ -23,13 +24,14 @@ from stepscope.model.vocabulary import (
     CALL_ROLES,
     HOST_ROLES,
     KERNEL_LAUNCH_ROLES,
+    MATRIX_FAMILIES,
     OPERATOR_ROLES,
     SYNC_ROLES,
     Role,
 )
 from stepscope.replay.graph.edges import LARGE_NS, SHORT_NS, EdgeKind, Edges
 from stepscope.replay.graph.streams import Timetable
-from stepscope.spans.nesting import follow
+from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 _NEARLY_AS_LONG = 0.8
@@ -84,7 +86,10 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
     if len(markers):
         step = int(np.bincount(of_markers).argmax())
     else:
-        step = _main_thread(nodes, runs_backward, launches | (count(is_operator) > 0))
+        # With no device, the step thread runs the backward pass itself.
+        is_forward = is_operator & (nearest(ints(events, "parent"), is_backward) == NO_LINK)
+        leads = count(is_forward & among(events, "family", MATRIX_FAMILIES)) > 0
+        step = _main_thread(nodes, runs_backward & ~leads, launches | (count(is_operator) > 0))
 
     marking = np.union1d(of_markers, [step])
     is_other = ~np.isin(np.arange(len(first)), marking)
@@ -185,13 +190,14 @@ def _stretches(is_busy: Mask) -> tuple[Ints, Ints]:
 
 
 def host_collective_edges(
-    events: pd.DataFrame, nodes: Nodes, threads: Threads, markers: Ints
+    trace: Trace, nodes: Nodes, threads: Threads, markers: Ints
 ) -> Iterator[Edges]:
     """Link each host collective to the gap in which the step thread waited for it.
 
     That is the gap that ends with it, or else the gap that it overlaps most. The second edge is
     tentative: the overlap must be half the transfer, which is known only once ranks are joined.
     """
+    events = trace.events
     rows = nodes.rows_among(has_role(events, Role.HOST_COLLECTIVE))
     rows = rows[~np.isin(nodes.chain_of(nodes.start[rows]), threads.marking)]
     if not len(rows) or threads.step == NO_LINK:
@@ -213,13 +219,23 @@ def host_collective_edges(
 
     # The wait for a collective that compute hides is not seen, but came before the step's end.
     hidden = rows[nodes.intervals(long).covered_within(spans) == 0]
-    own = markers[nodes.chain_of(nodes.end[markers]) == threads.step]
-    closing = follow(
-        nodes.end[own], spans_of(events)[own].containing(spans_of(events).start[hidden])
-    )
+    steps, last = _ends_of_steps(trace, nodes, threads, markers)
+    closing = follow(last, steps.containing(spans_of(events).start[hidden]))
     hidden, closing = hidden[closing != NO_LINK], closing[closing != NO_LINK]
     in_time = nodes.time[nodes.end[hidden]] < nodes.intervals(closing).start
     yield Edges.of(EdgeKind.HELPER, nodes.end[hidden[in_time]], closing[in_time])
+
+
+def _ends_of_steps(
+    trace: Trace, nodes: Nodes, threads: Threads, markers: Ints
+) -> tuple[Spans, Ints]:
+    """Return the spans of the step thread's marked or inferred steps, and each one's last node."""
+    if not has_code(trace.diagnostics, INFERRED_STEPS):
+        own = markers[nodes.chain_of(nodes.end[markers]) == threads.step]
+        return spans_of(trace.events)[own], nodes.end[own]
+    steps, chain = spans_of(trace.host_markers), nodes.of_chain(threads.step)
+    last = np.searchsorted(nodes.time[chain], steps.end) - 1
+    return steps[last > 0], last[last > 0] + chain.start
 
 
 def _gaps(events: pd.DataFrame, nodes: Nodes, threads: Threads, operators: Mask) -> Ints:
