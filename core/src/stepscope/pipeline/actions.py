@@ -78,7 +78,8 @@ def hashed(numbers: Ints | Hashes) -> Hashes:
     """Scatter numbers, so that the sum of their hashes tells which numbers a set has."""
     mixed = (numbers.astype(np.uint64) + np.uint64(2)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return mixed ^ (mixed >> np.uint64(29))
+    found: Hashes = mixed ^ (mixed >> np.uint64(29))
+    return found
 
 
 def sums(values: Hashes | Ints | Mask, starts: Ints, ends: Ints) -> Ints:
@@ -107,7 +108,7 @@ def actions_of(events: pd.DataFrame, terms: Terms) -> Actions | None:
     position = np.full(len(events), NO_LINK)
     position[rows] = np.arange(len(rows))
     owner = follow(position, owner)
-    counts = {
+    counts: dict[str, Ints] = {
         kind: np.bincount(owner[chosen] + 1, minlength=len(rows) + 1)[1:]
         for kind, chosen in kinds.items()
     }

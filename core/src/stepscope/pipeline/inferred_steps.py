@@ -60,11 +60,15 @@ def _with_outer_iterations(actions: Actions, loop: Loop) -> tuple[Ints, Mask]:
     head, is_head_whole = _outer(names[:before][::-1], first[::-1], sizes)
     tail, is_tail_whole = _outer(names[edges[-1] :], last, sizes)
     partial = np.zeros(len(sizes), bool)
-    # What lacks the evidence for an iteration lies outside the steps, and so does part of a pattern.
+    # What lacks the evidence for an iteration is in no step, and nor is part of a pattern.
     if head and loop.sign != Sign.OPENS and (is_head_whole or not loop.is_pattern):
         edges, partial = np.r_[before - head, edges], np.r_[not is_head_whole, partial]
     if tail and loop.sign != Sign.CLOSES and (is_tail_whole or not loop.is_pattern):
         edges, partial = np.r_[edges, edges[-1] + tail], np.r_[partial, not is_tail_whole]
+    if loop.sign == Sign.CLOSES and len(partial) > 1 and not after:
+        # The recording may have ended between the updates of two optimisers.
+        previous = names[edges[-3] : edges[-2]]
+        partial[-1] |= _matching(last, previous) == len(last) < len(previous)
     return edges, partial
 
 

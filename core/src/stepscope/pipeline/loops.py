@@ -113,15 +113,17 @@ def _turns_in_a_step(actions: Actions, ends: Ints, begins_backward: Mask) -> int
     backward = sums(actions.name * actions.has("backward"), begun, ends)
     has_forward = sums(actions.is_forward, starts, ends) > 0
     turn = name + backward + has_forward
-    if len(ends) == 2:
+    # The recording may have begun during the first backward pass.
+    whole = turn if has_forward[0] else turn[1:]
+    if len(whole) <= 2:  # too few to show a cycle, so compare the last two
         one, other = (
             actions.name[start:end][actions.has("backward")[start:end]]
-            for start, end in zip(begun, ends, strict=True)
+            for start, end in zip(begun[-2:], ends[-2:], strict=True)
         )
         differ = found_in(one, other).sum() < _NEARLY_ALL * max(len(one), len(other))
-        return 2 if name[0] != name[1] or (differ and has_forward[0]) else 1
-    # The recording may have begun during the first backward pass.
-    cycle = _cycle(turn if has_forward[0] else turn[1:], fewest=1.5)
+        is_its_end = len(whole) == 1 and _continues(one[::-1], other[::-1])
+        return 2 if name[-2] != name[-1] or (differ and not is_its_end) else 1
+    cycle = _cycle(whole, fewest=1.5)
     if cycle <= 2:
         return max(cycle, _cycle(name, fewest=1.5))
     # One optimiser may get a further loss every few steps. Its updates are then all the same.
@@ -163,12 +165,13 @@ def _by_annotation(
         is_plain = len(np.unique(code[members])) == 1 and is_annotation[rows[members]].all()
         if is_step or (is_plain and meaning != "other" and not only_steps):
             found.append((not is_step, len(members), own, members))
-    for is_plain, _, _, members in sorted(found, key=lambda one: one[:3]):
+    for needs_more, _, _, members in sorted(found, key=lambda one: one[:3]):
         name = events["name"].iloc[rows[members[0]]]
         loop = _around(actions, held[members], f"annotations such as {name!r:.80}")
         if len(loop.edges) < 2 or _lacks(actions, loop.edges, "backward"):
             continue
-        if not is_plain or (len(members) >= _FEWEST_REPEATS and _are_passes(actions, loop.edges)):
+        is_enough = len(members) >= _FEWEST_REPEATS and _are_passes(actions, loop.edges)
+        if is_enough or not needs_more:
             yield loop
 
 
@@ -226,7 +229,7 @@ def _around(actions: Actions, held: Spans, evidence: str) -> Loop:
     is_bounded = held.end[-1] < len(actions)
     is_bounded &= not _heavy_in(actions, Spans(held.end[:-1], held.start[1:])).any()
     ends = held.end[-1:] if is_bounded else held.end[:0]
-    edges = np.searchsorted(actions.heavy, np.r_[held.start, ends])
+    edges = np.searchsorted(actions.heavy, np.append(held.start, ends))
     return Loop(evidence, edges, Sign.OPENS, openers, closers)
 
 
@@ -235,10 +238,10 @@ def _by_landmark(actions: Actions) -> Iterator[Loop]:
     heavy, has = actions.heavy, actions.has
     is_backward = has("backward")[heavy]
     if is_backward.any():
-        edges = np.flatnonzero(is_backward[:-1] & ~is_backward[1:]) + 1
-        for own in _regular(actions, edges):
-            if _are_passes(actions, own):
-                yield Loop("the forward and backward passes", own, Sign.PARTS, is_pattern=True)
+        turns = np.flatnonzero(is_backward[:-1] & ~is_backward[1:]) + 1
+        for edges in _regular(actions, turns):
+            if _are_passes(actions, edges):
+                yield Loop("the forward and backward passes", edges, Sign.PARTS, is_pattern=True)
         return
 
     only_embeds = has("embedding") & ~has("product")
@@ -259,10 +262,9 @@ def _by_landmark(actions: Actions) -> Iterator[Loop]:
             is_stack = _usual(actions, edges, attends) >= _STACK
             is_model = is_stack or _is_all_there_is(actions, edges)
             if is_sure or (is_model and not actions.is_worker):
-                bounds = (landmarks, None) if sign == Sign.OPENS else (None, landmarks)
-                yield Loop(
-                    f"repeating operators that {what}", edges, sign, *bounds, is_pattern=True
-                )
+                openers, closers = (landmarks, None) if sign == Sign.OPENS else (None, landmarks)
+                evidence = f"repeating operators that {what}"
+                yield Loop(evidence, edges, sign, openers, closers, is_pattern=True)
 
 
 def _regular(actions: Actions, edges: Ints) -> Iterator[Ints]:
@@ -367,10 +369,7 @@ def _by_form(actions: Actions, events: pd.DataFrame) -> Iterator[Loop]:
     edges = np.arange(0, len(heavy) + 1, size)
     if not _is_all_there_is(actions, edges) or _are_microbatches(actions, edges):
         return
-    first, last = (_dimensions(events, actions.row[heavy[at]]) for at in (0, size - 1))
-    # A layer's output is the next one's input, so their widths are the same.
-    is_unchained = first and len(last) > 1 and not set(first[0][1:]) & set().union(*last[1:])
-    if (is_unchained and len(first[0]) > 1) or _is_a_model(actions, names[:size], following):
+    if _is_a_model(actions, names[:size], following) or _is_no_layer(actions, events, size):
         yield Loop("repeating operators that form a whole model", edges, Sign.OPENS)
 
 
@@ -383,6 +382,24 @@ def _period(names: Ints, following: Ints, fewest: int) -> int | None:
         ):
             return int(size)
     return None
+
+
+def _is_no_layer(actions: Actions, events: pd.DataFrame, size: int) -> bool:
+    """Whether a simple first iteration gives something that a next layer could not take."""
+    first, last = int(actions.heavy[0]), int(actions.heavy[size - 1])
+    # A recording may begin and end anywhere in a transformer's layer, even between its products.
+    attends, normalises, convolves = (
+        actions.has(kind)[first : last + 1].any()
+        for kind in ("attention", "normalisation", "convolution")
+    )
+    if attends or (normalises and not convolves):
+        return False
+    if actions.has("reduction")[last + 1] and last + 1 < actions.heavy[size]:
+        return True
+    taken, given = (_dimensions(events, actions.row[at]) for at in (first, last))
+    if not (taken and len(taken[0]) > 1 and len(given) > 1):
+        return False
+    return not set(taken[0][1:]) & set().union(*given[1:])
 
 
 def _dimensions(events: pd.DataFrame, row: int) -> list[list[str]]:
@@ -401,11 +418,10 @@ def _is_a_model(actions: Actions, names: Ints, following: Ints) -> bool:
     after = last + np.flatnonzero(actions.has("operator", "kernel")[last:])[:1]
     is_reduced = len(after) > 0 and bool(actions.has("reduction", "result")[after].all())
     if (is_reduced or not len(after)) and not (attends[-1] or convolves[-1]):
-        is_always_reduced = is_reduced and actions.name[own[-1] + 1] == actions.name[after[0]]
         is_deep = size > 2 and following[0] != 0 and (following == following[0]).all()
         has_layers = any(
             (_period(names[stem:-1], following[stem:-1], 2) or 0) > 1 for stem in (0, 1)
         )
-        if is_always_reduced or is_deep or has_layers or convolves[0] or attends.sum() >= _STACK:
+        if is_deep or has_layers or convolves[0] or attends.sum() >= _STACK:
             return True
     return bool(attends.any()) and _period(names, following, 2) is not None
