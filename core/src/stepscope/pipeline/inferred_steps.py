@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import among, has_role, ints, spans_of
-from stepscope.model.diagnostics import INFERRED_STEPS, Diagnostic
+from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.actions import Actions, Hashes, actions_of, found_in, sums
@@ -211,7 +211,7 @@ def _diagnostic(events: pd.DataFrame, loop: Loop, steps: Spans) -> Diagnostic:
     outside = [f"{duration(int(time))} {side}" for side, time in sides.items() if time > 0]
     rest = f" The {' and the '.join(outside)} them are in no step." if outside else ""
     return Diagnostic(
-        INFERRED_STEPS,
+        "inferred_steps",
         len(steps),
         f"The trace has no step markers, so {counted(len(steps), 'step')} were inferred from "
         f"{loop.evidence}.{rest} To override this, name an event that marks them with "
