@@ -120,7 +120,8 @@ class _Recording:
         facts += [("", sentence) for sentence in narration.shortfalls(progress)]
         ranks = sorted(one.rank for one in progress.ranks if one.rank is not None)
         if ranks and len(ranks) < (size := max(one.world_size for one in progress.ranks)):
-            here = f"Of {counted(size, 'rank')}, this command saw rank {listed(map(str, ranks), ', ')}."
+            seen = listed(map(str, ranks), ", ")
+            here = f"Of {counted(size, 'rank')}, this command saw rank {seen}."
             facts.append(("", f"{here} Load {self.folder.parent} when it has every node's folder."))
         if aside:
             facts.append(("", f"Traces of processes that are no ranks are in {aside}."))
