@@ -257,7 +257,8 @@ def _is_all_of(nodes: Nodes, gaps: Ints, spans: Spans) -> Mask:
     late_ns, length_ns = spans.end - idle.end, spans.end - spans.start
     outside_ns = late_ns + (idle.start - spans.start).clip(min=0)
     found: Mask = (gaps != NO_LINK) & (late_ns > 0) & (late_ns <= _TIME_SLICES_NS)
-    return found & (outside_ns <= _A_LITTLE * length_ns)
+    found &= outside_ns <= _A_LITTLE * length_ns
+    return found
 
 
 def _ending_with(nodes: Nodes, gaps: Ints, spans: Spans) -> Ints:
