@@ -90,7 +90,41 @@ def test_time_that_the_detailed_steps_did_not_have_is_not_blamed_on_their_functi
     step(captures.light, 0, 0, 100 * MS)
     detailed_steps(captures.detail, 2 * MS, ("train.py(5): log", MS, 2 * MS))
 
-    assert captures.frames() == [("main", 0, 102_000), ("log", 1000, 2000)]
+    assert captures.frames() == [
+        ("main", 0, 102_000),
+        ("log", 1000, 2000),
+        ("<not recorded>", 2000, 101_000),
+    ]
+    assert stepscope.table("findings", captures.load()).empty
+
+
+@pytest.mark.parametrize(
+    ("sampled", "expected"),
+    [("train.py(5): log", ("log", 1000, 101_000)), ("train.py(9): save", ("save", 3000, 101_000))],
+)
+def test_samples_correct_the_frames_only_if_another_function_ran(captures, sampled, expected):
+    step(captures.light, 0, 7 * MS, 100 * MS)
+    calls = [[-MS, 200 * MS, "/src/train.py(30): main"], [3 * MS, 103 * MS, sampled]]
+    captures.light.metadata["stepscopeSampledCalls"] = calls
+    detailed_steps(captures.detail, 100 * MS, ("train.py(5): log", MS, 101 * MS))
+
+    frames = [(name, start - 7000, end - 7000) for name, start, end in captures.frames()]
+
+    assert frames == [("main", 0, 102_000), expected]
+    assert "stepscopeSampledCalls" not in captures.load().metadata
+
+
+def test_a_collectives_thread_takes_no_shapes_as_it_gets_its_work_in_any_order(captures):
+    step(captures.light, 0, 0, MS)
+    detailed_steps(captures.detail, MS)
+    captures.light.annotation("gloo:all_gather", 0, MS, thread=2)
+    sizes = {"Input Dims": [[64]], "Input type": ["float"]}
+    for start in (10**9, 2 * 10**9):
+        captures.detail.annotation("gloo:all_gather", start, start + MS, thread=2, args=sizes)
+
+    shapes = dict(rows(captures.load().events, "name", "input_shapes"))
+
+    assert (shapes["gloo:all_gather"], shapes["aten::mm"]) == (None, "[[4, 8], [8, 8]]")
 
 
 def test_no_frame_is_put_around_an_operator_that_the_detailed_steps_lack(captures):

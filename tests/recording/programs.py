@@ -2,10 +2,13 @@
 
 import importlib.util
 import os
+import pickle
 import signal
 import sys
 import time
+import warnings
 
+import cloudpickle
 import torch
 from torch import distributed, nn
 from torch.profiler import record_function
@@ -128,6 +131,14 @@ def compiled():
 
     for _ in range(16):
         step(X)
+        warnings.warn("said once", stacklevel=1)
+    torch.compiler.disable(torch.compile(step, backend="eager"))(X)
+
+    class Own(torch.optim.Optimizer):
+        def step(self):
+            return "stepped"
+
+    print(pickle.loads(cloudpickle.dumps(Own(model.parameters(), {}))).step())
     print(dict(torch._dynamo.utils.counters["stats"]), dict(torch._dynamo.utils.counters["frames"]))
 
 
@@ -135,7 +146,7 @@ def infer(steps):
     model = network()
     for _ in range(steps):
         model(X)
-        log_metrics(0.01)
+        log_metrics(0.05)
     return model
 
 

@@ -11,7 +11,7 @@ import pytest
 from stepscope import recording
 from stepscope.recording import narration
 from stepscope.recording.agent import messages
-from stepscope.recording.agent.capture import _cut_at, devices_in_use
+from stepscope.recording.agent.capture import _cut_at, devices_in_use, wait_for_devices
 from stepscope.recording.agent.messages import Report, Settings
 from stepscope.recording.agent.plan import Plan
 from stepscope.recording.agent.steps import StepFinder
@@ -75,6 +75,21 @@ def test_calls_take_over_when_the_optimiser_is_no_longer_seen_as_in_a_replayed_g
     assert ends("TA" + "M" * 1003, "A").endswith("MM!M|M|")
 
 
+def test_calls_take_over_from_an_optimiser_that_is_never_used():
+    assert ends("T" * 34, "A") == "T" * 32 + "T|T|"
+
+
+def test_replays_take_over_at_once_from_an_optimiser_that_was_captured_in_their_graph():
+    finder, optimiser = StepFinder(), Optimiser()
+    finder.optimiser_made(optimiser)
+    finder.optimiser_stepped(optimiser)
+    finder.optimiser_captured(optimiser)
+
+    end = finder.called("graph", "a graph", int, trains=False)
+
+    assert (end.is_new, end.source.turns, finder.expects_optimiser) == (True, 1, False)
+
+
 class Store(dict):
     def compare_set(self, key, expected, wanted):
         if self.get(key, "") == expected:
@@ -123,6 +138,22 @@ def test_only_a_device_that_the_program_has_set_up_is_recorded():
     }
 
 
+def test_a_rank_waits_for_the_device_that_holds_its_tensors_and_not_the_current_one():
+    waited_for = []
+    device = SimpleNamespace(
+        is_initialized=lambda: True,
+        device_count=lambda: 4,
+        current_device=lambda: 0,
+        memory_reserved=lambda number: 1024 * (number == 2),
+        synchronize=waited_for.append,
+    )
+    profiler = SimpleNamespace(ProfilerActivity=SimpleNamespace(__members__={"CPU": 0, "CUDA": 2}))
+
+    wait_for_devices(SimpleNamespace(profiler=profiler, cuda=device))
+
+    assert waited_for == [2]
+
+
 def test_the_ending_is_cut_off_but_not_the_work_that_the_last_step_launched(tmp_path):
     events = [
         {"name": "launch", "ts": 1, "args": {"correlation": 7}},
@@ -155,18 +186,30 @@ def test_a_process_that_only_runs_a_model_beside_the_training_is_set_aside(tmp_p
     assert [one.name for one in aside.iterdir()] == ["pool.pt.trace.json.gz"]
 
 
+def test_of_two_programs_in_turn_only_the_second_is_reported(tmp_path):
+    settings = Settings(new_folder(tmp_path))
+    for stem in ("first", "second"):
+        Report(stem, source=messages.OPTIMISER, recorded=5).send(settings)
+
+    assert [one.stem for one in Progress.of(settings).ranks] == ["second"]
+
+
+def times(**mean_and_fastest_ms):
+    return {stretch: [1e6 * ms for ms in pair] for stretch, pair in mean_and_fastest_ms.items()}
+
+
 @pytest.mark.parametrize(
     ("step_ns", "expected"),
     [
-        ({"light": [11e6, 11e6], "unprofiled": [10e6, 10e6]}, "cost 10%: a step took 11.0 ms with"),
+        (times(light=(11, 11), unprofiled=(10, 10)), "cost 10%: a step took 11.0 ms with"),
         # One of the recorded steps wrote a checkpoint.
-        (
-            {"light": [30e6, 10e6], "unprofiled": [10e6, 10e6]},
-            "no measurable cost: the median step",
-        ),
+        (times(light=(30, 10), unprofiled=(10, 10)), "no measurable cost: the fastest step"),
+        (times(light=(90, 90), unprofiled=(10, 10), detailed=(12, 12)), "cost not known, as the"),
+        # The recorded steps missed the validation.
+        (times(light=(10, 10), unprofiled=(30, 10)), "cost not known, as the steps differ"),
         # The host runs ahead of the device, which decides the step.
-        ({"light": [10e6, 3e6], "unprofiled": [10e6, 2e6]}, "no measurable cost: a step took 10.0"),
-        ({"light": [10e6, 10e6]}, "cost not known"),
+        (times(light=(10, 3), unprofiled=(10, 2)), "no measurable cost: a step took 10.0"),
+        (times(light=(10, 10)), "cost not known, as too few"),
     ],
 )
 def test_the_profilers_cost_is_what_it_adds_to_every_step(step_ns, expected):

@@ -125,13 +125,14 @@ def test_spawned_ranks_all_wait_for_the_one_that_compiles_again(record):
     record("spawned", "--steps", 2).assert_has([9, 10], ranks=2)
 
 
-def test_a_compiled_program_compiles_what_it_does_unrecorded(record, python):
+def test_a_program_compiles_pickles_and_warns_as_it_does_unrecorded(record, python):
     alone = subprocess.run([python, PROGRAMS, "compiled"], capture_output=True, text=True)
 
     done = record("compiled", "--skip", 3, "--steps", 2)
 
     assert "unique_graphs" in alone.stdout
     assert done.out == alone.stdout
+    assert done.err.count("Warning: said once") == alone.stderr.count("Warning: said once") > 0
     done.assert_has([3, 4])
 
 
@@ -150,8 +151,9 @@ def test_jobs_that_end_early_give_their_steps_and_keep_earlier_recordings(record
 
         assert done.status == status
         assert "3 of 50 steps were recorded, as the program ended" in done.err
-        assert "!" not in done.err.replace("! no_device_events", "")
+        assert set(re.findall(r"! (\w+)", done.err)) == {"no_device_events"}
         assert done.table("steps")["step"].tolist() == [1, 2, 3]
+        assert "Slow Python: log_metrics" in done.err  # from samples alone
         assert "aten::sort" not in set(done.table("operators")["name"])
         assert all(file.read_bytes() == content for file, content in kept.items())
         kept = {file: file.read_bytes() for file in done.folder.glob("*/*")}

@@ -23,16 +23,17 @@ from stepscope.model.columns import (
     ints,
     matching,
     spans_of,
+    texts_at,
     texts_of,
 )
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
-from stepscope.spans.nesting import enclosing, follow, holds_at
+from stepscope.recording.agent.messages import DETAIL_SUFFIX, LIGHT_SUFFIX
+from stepscope.spans.nesting import enclosing, follow, holds_at, nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
-_LIGHT_SUFFIX, _DETAIL_SUFFIX = ".pt.trace.json.gz", ".pt.detail.json.gz"
-_MARKER = r"^ProfilerStep#\d+$"
-_OWN_FRAME = r"recording[/\\]agent[/\\]\w+\.py\("
+MARKER = r"^ProfilerStep#\d+$"
+OWN_FRAME = r"recording[/\\]agent[/\\]\w+\.py\("
 _NATIVE_FRAME = r"^<built-in "
 _CALL = r"(^|_)(runtime|driver)$"
 _INPUT_ARGS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
@@ -47,12 +48,21 @@ _CALL_NS, _OF_A_CALL, _OF_BYTECODE = 1000, 0.85, 0.35
 _MOST_OVERHEAD, _LEAST_LEFT = 2.5, 0.02
 # If a light step took over this many times as long between two events, it did something else there.
 _MOST_STRETCH = 2
+_NOT_RECORDED, _SHORTEST_NOT_RECORDED_NS = "<not recorded>", 200_000
+
+ESTIMATED = Diagnostic(
+    "borrowed_detail",
+    1,
+    "Python frames and shapes are from a detailed capture of other steps, or from samples. "
+    "Operators have their measured times, and a frame's start and end between two are estimates.",
+    warning=False,
+)
 
 
 def detail_beside(light: Path) -> Path | None:
     """Return the path that a light capture's detailed twin has, if there is one."""
-    stem = light.name.removesuffix(_LIGHT_SUFFIX)
-    return None if stem == light.name else light.with_name(stem + _DETAIL_SUFFIX)
+    stem = light.name.removesuffix(LIGHT_SUFFIX)
+    return None if stem == light.name else light.with_name(stem + DETAIL_SUFFIX)
 
 
 def with_detail(light: RawTrace, detail: RawTrace) -> RawTrace:
@@ -73,21 +83,13 @@ def with_detail(light: RawTrace, detail: RawTrace) -> RawTrace:
     if not frames:
         return attrs.evolve(light, diagnostics=(*light.diagnostics, unusable("no step matches")))
     rows, start_ns, end_ns, line = np.concatenate(frames).T
-    added = pd.DataFrame(
-        {"start_ns": start_ns, "end_ns": end_ns, "line": line}
-        | {column: texts_of(detail.events, column, rows) for column in ("name", "category")}
-    )
-    added["name"] = added["name"].cat.remove_unused_categories()
+    used, name = np.unique(follow(codes(detail.events, "name"), rows), return_inverse=True)
+    texts = detail.events["name"].cat.categories.append(pd.Index([_NOT_RECORDED]))[used]
+    added = pd.DataFrame({"start_ns": start_ns, "end_ns": end_ns, "line": line})
+    added = added.assign(name=texts_at(name, texts), category="python_function")
     shaped = _with_shapes(light, detail, lenders)
-    note = Diagnostic(
-        "borrowed_detail",
-        1,
-        "Python frames and shapes are from a detailed capture of other steps. Operators have their "
-        "measured times, and where a frame starts and ends between two of them is an estimate.",
-        warning=False,
-    )
     events = concatenate([dict(shaped.events.items()), dict(added.items())])
-    return attrs.evolve(shaped, events=events, diagnostics=(*light.diagnostics, note))
+    return attrs.evolve(shaped, events=events, diagnostics=(*light.diagnostics, ESTIMATED))
 
 
 def unusable(cause: str) -> Diagnostic:
@@ -107,6 +109,7 @@ class _Step:
     rows: Ints
     spans: Spans
     names: Ints
+    busy: Spans  # its operators and calls
     frame_rows: Ints
     frames: Spans
     is_native: Mask
@@ -124,25 +127,28 @@ def _steps_by_thread(raw: RawTrace, names: pd.Index) -> dict[object, list[_Step]
     is_operator = among(events, "category", ["cpu_op"])
     is_call = matching(events, "category", _CALL)
     is_scope = is_operator | among(events, "category", ["user_annotation"])
-    is_marker = is_scope & matching(events, "name", _MARKER)
+    is_marker = is_scope & matching(events, "name", MARKER)
     # Calls inside an operator often differ from step to step, and have no frames around them.
     around = enclosing(spans[is_operator], line[is_operator], spans[is_call], line[is_call])
     is_call[np.flatnonzero(is_call)[around != NO_LINK]] = False
     is_frame = among(events, "category", ["python_function"])
-    is_frame &= ~matching(events, "name", _OWN_FRAME)
+    is_frame &= ~matching(events, "name", OWN_FRAME)
     is_native = matching(events, "name", _NATIVE_FRAME)
     name = names.get_indexer(events["name"].cat.categories)[codes(events, "name")]
     order = np.lexsort((-spans.end, spans.start))
     markers = spans[order[is_marker[order]]]
-    found = defaultdict(list)
-    for number in np.unique(line[is_scope]).tolist():
+    found, is_busy = defaultdict(list), is_operator | is_call
+    # Threads that carry out collectives share them in any order. Their roots are annotations.
+    is_root = np.zeros(len(events), bool)
+    is_root[is_scope] = nest(spans[is_scope], line[is_scope]) == NO_LINK
+    for number in np.unique(line[is_marker | (is_operator & is_root)]).tolist():
         own = order[line[order] == number]
         rows, frames = own[((is_scope | is_call) & ~is_marker)[own]], own[is_frame[own]]
         firsts, pasts = (spans.start[rows].searchsorted(at) for at in (markers.start, markers.end))
         for at, (first, past) in enumerate(zip(firsts, pasts, strict=True)):
             marker, inside = markers[at : at + 1], rows[first:past]
             parts, kept, _ = spans[frames].split_by(marker)
-            of_events = inside, spans[inside], name[inside]
+            of_events = inside, spans[inside], name[inside], spans[inside[is_busy[inside]]]
             step = _Step(number, marker, *of_events, frames[kept], parts, is_native[frames[kept]])
             found[raw.lines[number].process, raw.lines[number].thread].append(step)
     return dict(found.items())
@@ -187,6 +193,12 @@ class _Pairing:
     def _cuts(self) -> Ints:
         return self.detailed.edges(self.given)[self.order]
 
+    @cached_property
+    def _is_python(self) -> Mask:
+        """Which gaps lie outside operators and calls. Those may take any time, as a sync does."""
+        found: Mask = self.detailed.busy.covered_within(Spans(self._cuts[:-1], self._cuts[1:])) == 0
+        return found
+
     def _cuts_in(self, light: _Step) -> Ints:
         return np.maximum.accumulate(light.edges(self.own)[self.order])
 
@@ -196,11 +208,14 @@ class _Pairing:
         return unmatched, int(abs(np.diff(self._cuts) - np.diff(self._cuts_in(light))).sum())
 
     def frames_in(self, light: _Step, most: int) -> tuple[Ints, Spans]:
-        """Return the rows of at most so many frames, and their spans in the light step."""
+        """Return the rows of at most so many frames, and their spans in the light step.
+
+        Time that the detailed step did not have is a frame too, whose row is NO_LINK.
+        """
         cuts, frames = self._cuts_in(light), self.detailed.frames
         instants, gap = self._pieces[:2]
         first, last = (instants.searchsorted(edge) for edge in (frames.start, frames.end))
-        placed = self._placed(cuts)
+        placed, unexplained = self._placed(cuts)
         spans = Spans(placed[first], placed[last])
         # Where the steps differ, a frame might be put around an event that it did not make.
         differs = np.zeros(len(cuts), bool)
@@ -212,7 +227,8 @@ class _Pairing:
         kept = np.flatnonzero(~is_loose[first] & ~is_loose[last] & (spans.end > spans.start))
         if len(kept) > most:
             kept = np.sort(kept[np.argsort((spans.start - spans.end)[kept], kind="stable")[:most]])
-        return self.detailed.frame_rows[kept], spans[kept]
+        rows = np.r_[self.detailed.frame_rows[kept], np.full(len(unexplained), NO_LINK)]
+        return rows, spans[kept].joined(unexplained)
 
     @cached_property
     def _pieces(self) -> tuple[Ints, Ints, Mask, Ints]:
@@ -232,8 +248,8 @@ class _Pairing:
         outermost = order[np.diff(gap[order], prepend=NO_LINK) > 0]
         return instants, gap, holds_at(self.detailed.is_native, frame), outermost
 
-    def _placed(self, cuts: Ints) -> Ints:
-        """Return each instant's time in the light step that has these cuts."""
+    def _placed(self, cuts: Ints) -> tuple[Ints, Spans]:
+        """Return each instant's time in the light step with these cuts, and the time left over."""
         instants, gap, is_native, outermost = self._pieces
         length_ns, had_ns = np.diff(instants), np.diff(cuts)
         overhead_ns = _OF_A_CALL * length_ns.clip(max=_CALL_NS)
@@ -244,14 +260,15 @@ class _Pairing:
         true_ns = np.maximum(true_ns, _LEAST_LEFT * length_ns)
         total_ns = np.bincount(gap, true_ns, len(had_ns))
         scale = had_ns / total_ns.clip(min=_LEAST_LEFT)
-        scale[scale > _MOST_STRETCH] = 1
+        scale[(scale > _MOST_STRETCH) & self._is_python] = 1
         true_ns *= scale[gap]
-        # What the frames do not explain is the time of the function around them.
-        true_ns[outermost] += (had_ns - total_ns * scale)[gap[outermost]]
+        left_ns = (had_ns - total_ns * scale)[gap[outermost]]
+        true_ns[outermost] += left_ns
         before_ns = np.cumsum(true_ns) - true_ns
         in_gap_ns = (before_ns - before_ns[gap.searchsorted(gap)]).round().astype(np.int64)
-        placed = np.r_[cuts[gap] + in_gap_ns.clip(0, had_ns[gap]), cuts[-1]]
-        return np.maximum.accumulate(placed)
+        placed = np.maximum.accumulate(np.r_[cuts[gap] + in_gap_ns.clip(0, had_ns[gap]), cuts[-1]])
+        left = Spans(placed[outermost], placed[outermost + 1])
+        return placed, left[left_ns >= _SHORTEST_NOT_RECORDED_NS]
 
 
 def _with_shapes(light: RawTrace, detail: RawTrace, lenders: Ints) -> RawTrace:

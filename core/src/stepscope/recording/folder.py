@@ -55,7 +55,7 @@ class Progress:
         helpers = [one for one in reports if one.rank is None and one.source < strongest]
         ranks = [one for one in reports if one.rank is not None or one.source == strongest]
         marks = frozenset(one.name for one in settings.progress.glob("*"))
-        return cls(ranks, helpers, marks)
+        return cls(_without_earlier_runs(ranks), helpers, marks)
 
     @property
     def is_over(self) -> bool:
@@ -67,6 +67,14 @@ class Progress:
     @property
     def recorded(self) -> list[Report]:
         return [one for one in self.ranks if one.recorded]
+
+
+def _without_earlier_runs(reports: list[Report]) -> list[Report]:
+    """Leave out the processes that another of their rank followed, as a second program does."""
+    latest_s: dict[int | None, float] = {}
+    for one in filter(lambda one: one.recorded, reports):
+        latest_s[one.rank] = max(latest_s.get(one.rank, 0), one.first_sent_s)
+    return [one for one in reports if one.last_sent_s >= latest_s.get(one.rank, 0)]
 
 
 def tidy(settings: Settings, progress: Progress) -> Path | None:

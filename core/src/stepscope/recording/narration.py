@@ -18,6 +18,7 @@ _NO_STEPS = (
     "the program took no steps: it stepped no optimiser, and used no DataLoader, nn.Module or "
     "compiled function twice"
 )
+_NO_END = "no step came to an end: the program's optimiser never stepped, or it failed before"
 # A smaller difference between a few steps is chance.
 _NOISE = 0.02
 _UNEVEN, _DISTORTING = 0.05, 0.2
@@ -47,7 +48,7 @@ def why_nothing(progress: Progress) -> str:
     furthest = max(progress.ranks, key=lambda one: one.finished, default=None)
     if furthest is None or not furthest.finished:
         if SAW_PYTORCH in progress.marks:
-            return _NO_STEPS if furthest is None else "the program ended in its first step"
+            return _NO_STEPS if furthest is None else _NO_END
         return "the program did not import PyTorch" if SAW_PYTHON in progress.marks else _NO_PYTHON
     if furthest.phase != messages.DONE:
         return "the program was killed before it could save its steps"
@@ -83,19 +84,25 @@ def cost_of_profiling(progress: Progress) -> str:
     timed = [one.step_ns for one in progress.recorded if {"light", "unprofiled"} <= {*one.step_ns}]
     if not timed:
         return "cost not known, as too few steps ran to time some without it"
-    means, medians = (
+    means, fastest = (
         [fmean(one[key][at] for one in timed) for key in ("unprofiled", "light")] for at in (0, 1)
     )
+    detailed = [one["detailed"] for one in timed if "detailed" in one]
     # The profiler slows every step. If only the means differ, some step had more to do.
-    is_uneven = medians[1] / medians[0] < means[1] / means[0] - _UNEVEN
-    free_ns, light_ns = medians if is_uneven else means
+    is_uneven = fastest[1] / fastest[0] < means[1] / means[0] - _UNEVEN
+    free_ns, light_ns = fastest if is_uneven else means
+    detailed_ns = fmean(one[is_uneven] for one in detailed) if detailed else None
     share = light_ns / free_ns - 1
-    cost = f"cost {share:.0%}" if share >= _NOISE else "no measurable cost"
-    step = "the median step" if is_uneven else "a step"
-    text = f"{cost}: {step} took {duration(light_ns)} with it, and {duration(free_ns)} without"
-    if detailed := [one["detailed"][0] for one in timed if "detailed" in one]:
-        text += f" ({duration(fmean(detailed))} with stacks and shapes)"
-    return text + (". So host time above is too long" if share >= _DISTORTING else "")
+    step = "the fastest step" if is_uneven else "a step"
+    times = f"{step} took {duration(light_ns)} with it, and {duration(free_ns)} without"
+    times += f" ({duration(detailed_ns)} with stacks and shapes)" if detailed_ns else ""
+    if share < -_DISTORTING or (detailed_ns or light_ns) < (1 - _DISTORTING) * light_ns:
+        return f"cost not known, as the steps differ: {times}. Record more of them with --steps"
+    if share < _NOISE:
+        return f"no measurable cost: {times}"
+    return f"cost {share:.0%}: {times}" + ". So host time above is too long" * (
+        share >= _DISTORTING
+    )
 
 
 def steps_in_words(progress: Progress) -> str:

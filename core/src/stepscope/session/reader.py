@@ -12,6 +12,7 @@ from stepscope.formats.detail import detail_beside, unusable, with_detail
 from stepscope.formats.export import is_export
 from stepscope.formats.glance import Glance, glance_at_json, glance_at_raw
 from stepscope.formats.kineto.envelope import is_json
+from stepscope.formats.sampled_calls import with_sampled_calls
 from stepscope.formats.source import Progress, open_source
 from stepscope.hooks.declarations import Header
 from stepscope.hooks.manager import Hooks
@@ -80,13 +81,16 @@ class FileReader:
     def read(self, path: Path) -> list[RawTrace]:
         """Return a file's traces. A light capture gets the detail that was recorded beside it."""
         raws = read(located := self._located(path), self.hooks, self.progress, self.jobs)
-        if len(raws) > 1 or not ((detail := detail_beside(located)) and os.path.isfile(detail)):  # noqa: PTH113
-            return raws
+        return raws if len(raws) > 1 else [with_sampled_calls(self._detailed(raws[0], located))]
+
+    def _detailed(self, light: RawTrace, path: Path) -> RawTrace:
+        if not ((detail := detail_beside(path)) and os.path.lexists(detail)):
+            return light
         try:
-            return [with_detail(raws[0], read(detail, self.hooks, self.progress, self.jobs)[0])]
+            return with_detail(light, read(detail, self.hooks, self.progress, self.jobs)[0])
         except TraceError as error:
             cause = unusable(str(error).split(". ")[0].rstrip("."))
-            return [attrs.evolve(raws[0], diagnostics=(*raws[0].diagnostics, cause))]
+            return attrs.evolve(light, diagnostics=(*light.diagnostics, cause))
 
     def take(self, path: Path, position: int, rank: int | None) -> RawTrace:
         """Return one trace of a file: that of `rank` if it is unique, or that at `position`."""

@@ -73,7 +73,7 @@ TERMS: dict[Term, Words] = {
         r"(^|[/\\])(torch|triton)[/\\].*\(\d+\): ",
         # Its compiled functions, which dispatch an operator or wait for another thread.
         r"^<built-in method \w+ of (type|Tensor|Parameter|PyCapsule|torch\.|pybind11)",
-        r"^<built-in function _",
+        r"^<built-in function _|^<not recorded>$",
     ),
     Term.NATIVE_FRAME: r"^<built-in (?:function|method) (\w+)",
     Term.OWN_OPERATOR: r"^aten::",

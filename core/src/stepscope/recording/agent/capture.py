@@ -8,9 +8,12 @@ import os
 import shutil
 import time
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Iterator
+
+from .messages import SAMPLED_CALLS_KEY
+from .sampler import Sampler
 
 _MARKER = "ProfilerStep#"
 _LOG_LEVEL, _SILENT = "KINETO_LOG_LEVEL", "6"
@@ -35,7 +38,17 @@ def devices_in_use(torch: Any) -> dict[Any, Any]:
 
 def wait_for_devices(torch: Any) -> None:
     for module in devices_in_use(torch).values():
-        module.synchronize()
+        for number in _numbers_in_use(module):
+            module.synchronize(number)
+
+
+def _numbers_in_use(module: Any) -> list[int]:
+    """A rank need not make its device the current one, and touching another takes memory there."""
+    with suppress(AttributeError, RuntimeError):  # not every allocator keeps count
+        used = [number for number in range(module.device_count()) if module.memory_reserved(number)]
+        if used:
+            return used
+    return [module.current_device()]
 
 
 def is_in_a_group(torch: Any) -> bool:
@@ -56,11 +69,15 @@ def _quietly() -> Iterator[None]:
     """Keep the profiler's log and warnings out of the program's output, unless asked for."""
     is_asked_for = _LOG_LEVEL in os.environ
     os.environ.setdefault(_LOG_LEVEL, _SILENT)
+    # `catch_warnings` would make Python forget which of the program's warnings it has shown.
+    filters: Any = warnings.filters
+    ignore = ("ignore", None, Warning, None, 0)
+    filters.insert(0, ignore)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the program may treat them as errors
-            yield
+        yield
     finally:
+        with suppress(ValueError):
+            filters.remove(ignore)
         if not is_asked_for:
             del os.environ[_LOG_LEVEL]
 
@@ -78,6 +95,8 @@ class Capture:
             record_shapes=is_detailed,
             with_stack=with_stack,
         )
+        self._is_detailed = is_detailed
+        self._sampler: Sampler | None = None
         self._marker: Any = None
         self._unfinished: str | None = None
         self._has_started = self._has_stopped = False
@@ -91,6 +110,7 @@ class Capture:
         wait_for_devices(self._torch)  # or the first step would hold work that it did not launch
         self._profiler.start_trace()
         self._has_started = True
+        self._sampler = None if self._is_detailed else Sampler()
         if not is_in_a_group(self._torch):
             # With no rank, two runs in one folder would be read as two ranks of one run.
             rank, size = place_in_job(self._torch)
@@ -101,6 +121,8 @@ class Capture:
         self._unfinished = f"{_MARKER}{number}"
         self._marker = self._torch.profiler.record_function(self._unfinished)
         self._marker.__enter__()
+        if self._sampler and not self.steps:
+            self._sampler.start()
 
     def end_step(self) -> None:
         self._close_marker()
@@ -118,11 +140,18 @@ class Capture:
             return
         self._has_stopped = True
         self._close_marker()
+        if self._sampler:
+            calls = json.dumps(self._sampler.stop(), ensure_ascii=False)
+            self._profiler.add_metadata_json(SAMPLED_CALLS_KEY, calls)
         if not self._has_started:  # nothing else undoes the set-up
             self._profiler.start_trace()
         elif is_in_a_group(self._torch):
             time.sleep(_LAST_RECORDS_S)
-        self._profiler.stop_trace()
+        wait_for_devices(self._torch)
+        with ExitStack() as current:  # the profiler waits for the current device
+            for module in devices_in_use(self._torch).values():
+                current.enter_context(module.device(_numbers_in_use(module)[0]))
+            self._profiler.stop_trace()
 
     def save(self, file: Path) -> None:
         """Write the finished steps. The file appears whole or not at all."""

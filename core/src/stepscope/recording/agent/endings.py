@@ -27,6 +27,7 @@ def at_any_exit(finish: Callable[[], None]) -> None:
         finally:
             exit_at_once(status)
 
+    finish_and_exit.__module__, finish_and_exit.__qualname__ = "os", "_exit"  # for pickle
     os._exit = finish_and_exit
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from . import FOLDER_VARIABLE, PROGRESS
 _OPTIONS_VARIABLE = "STEPSCOPE_RECORD_OPTIONS"
 STOPPING = "stopping"
 LIGHT_SUFFIX, DETAIL_SUFFIX = ".pt.trace.json.gz", ".pt.detail.json.gz"
+# In a light capture's metadata: each call's start and end from the first marker, and its name.
+SAMPLED_CALLS_KEY, SAMPLE_INTERVAL_NS = "stepscopeSampledCalls", 4_000_000
 
 # What a process is doing. From DONE on, it records nothing more.
 WARMING_UP, LIGHT, DETAILED, TIMING, DONE = range(5)
@@ -50,7 +53,7 @@ class Report:
     """How far one process has got. `stem` starts the names of its files.
 
     `finished` counts its steps so far, and `recorded` those in its light capture. `step_ns` has the
-    mean and the median step of the `unprofiled`, `light` and `detailed` stretches that it timed.
+    mean and the fastest step of the `unprofiled`, `light` and `detailed` stretches that it timed.
     A recording `may_be_replaced` if it did not step by an optimiser, though the program has one.
     """
 
@@ -68,8 +71,12 @@ class Report:
     has_detail: bool = False
     step_ns: dict[str, list[float]] = field(default_factory=dict)
     problem: str = ""
+    first_sent_s: float = 0
+    last_sent_s: float = 0
 
     def send(self, settings: Settings) -> None:
+        self.last_sent_s = time.time()
+        self.first_sent_s = self.first_sent_s or self.last_sent_s
         # The command may be gone, and its folder with it.
         with suppress(OSError):
             draft = settings.progress / f"{self.stem}.part"

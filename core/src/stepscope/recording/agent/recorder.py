@@ -173,7 +173,7 @@ class Recorder:
             yield
             capture.end_step()
             ends_ns.append(time.perf_counter_ns())
-        step_ns[stretch] = self._mean_and_median(ends_ns)
+        step_ns[stretch] = self._mean_and_fastest(ends_ns)
 
     def _unprofiled_steps(self, count: int, step_ns: _StepTimes) -> _Schedule:
         wait_for_devices(self._torch)
@@ -182,14 +182,14 @@ class Recorder:
             yield
             self._note_compiling()
             ends_ns.append(time.perf_counter_ns())
-        timed = self._mean_and_median(ends_ns)
-        step_ns["unprofiled"] = min(timed, step_ns.get("unprofiled", timed))
+        timed = self._mean_and_fastest(ends_ns)
+        step_ns["unprofiled"] = list(map(min, timed, step_ns.get("unprofiled", timed)))
 
-    def _mean_and_median(self, ends_ns: list[int]) -> list[float]:
+    def _mean_and_fastest(self, ends_ns: list[int]) -> list[float]:
         """Only the mean includes the device's time, as a wait after each step would slow it."""
         wait_for_devices(self._torch)
-        steps_ns = sorted(end - start for start, end in zip(ends_ns, ends_ns[1:]))
-        return [(time.perf_counter_ns() - ends_ns[0]) / len(steps_ns), steps_ns[len(steps_ns) // 2]]
+        steps_ns = [end - start for start, end in zip(ends_ns, ends_ns[1:])]
+        return [(time.perf_counter_ns() - ends_ns[0]) / len(steps_ns), min(steps_ns)]
 
     def _running(self) -> Capture:
         assert self._capture is not None

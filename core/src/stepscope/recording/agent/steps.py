@@ -14,6 +14,8 @@ _MOST_MISSED = 32
 _TURNS_TO_TAKE_OVER = 3
 # The leading source has stopped, after this many turns of others, or ten times the usual number.
 PATIENCE = 1000
+# With more turns before the first update, the optimiser may be unused. If not, it takes over later.
+_MOST_MICRO_BATCHES = 32
 
 
 @dataclass(eq=False)
@@ -92,7 +94,7 @@ class StepFinder:
         # For each loader whose batch is in use, how many calls had been made when it came.
         self._delivered: dict[Hashable, int] = {}
         self._calls = 0
-        self._is_training = False
+        self._is_training = self.is_graphed = False
         self._others = self._usual_others = 0
 
     @property
@@ -110,6 +112,11 @@ class StepFinder:
     def optimiser_ignored(self, optimiser: object) -> None:
         """Take note of one that steps inside another, or inside the backward pass."""
         self._rounds.remove(optimiser)
+
+    def optimiser_captured(self, optimiser: object) -> None:
+        """The update is now part of a graph, so the steps so far were that graph's warm-up."""
+        self._rounds.remove(optimiser)
+        self._others, self._usual_others, self.is_graphed = PATIENCE, 0, True
 
     def optimiser_stepped(self, optimiser: object) -> StepEnd | None:
         ended = self._rounds.stepped(optimiser)
@@ -160,7 +167,8 @@ class StepFinder:
         source.since = self.lead.turns
         if self.has_stalled:
             return self._led_by(source)
-        if self._is_training and self.expects_optimiser:  # these are micro-batches
+        is_first_step = self.expects_optimiser and source.turns <= _MOST_MICRO_BATCHES
+        if self._is_training and is_first_step:
             return None
         is_as_good = source.strength == self.lead.strength and source.run >= _TURNS_TO_TAKE_OVER
         return self._led_by(source) if source.strength > self.lead.strength or is_as_good else None

@@ -6,6 +6,7 @@ import functools
 import sys
 import threading
 import time
+from types import SimpleNamespace
 from typing import Any, Callable
 
 from . import messages
@@ -45,6 +46,10 @@ class Watcher:
         self.pause_compiler: _Function = lambda _: None
         self._guard = TerminationGuard(self.finish)
         self._reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled class of the program takes our wrapper along, which then does nothing."""
+        return SimpleNamespace, (), {"is_on": False}
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -164,6 +169,8 @@ class Watcher:
     def update_ends(self, optimiser: object, is_nested: bool) -> None:
         if is_nested or self._is_in_backward():
             self.steps.optimiser_ignored(optimiser)
+        elif self._is_capturing_a_graph():
+            self.steps.optimiser_captured(optimiser)
         elif self._may_act():
             self._note(self.steps.optimiser_stepped(optimiser))
 
@@ -179,16 +186,18 @@ class Watcher:
             return False
         if torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack():
             return False
-        devices = devices_in_use(torch).values()
-        is_capturing = any(getattr(one, "is_current_stream_capturing", bool)() for one in devices)
-        return not (is_capturing or self._is_in_backward())
+        return not (self._is_capturing_a_graph() or self._is_in_backward())
+
+    def _is_capturing_a_graph(self) -> bool:
+        devices = devices_in_use(self._torch).values()
+        return any(getattr(one, "is_current_stream_capturing", bool)() for one in devices)
 
     def _note(self, end: StepEnd | None) -> None:
         if end is None:
             return
         thread, recorder = self.thread, self._recorder
         is_weaker = end.source.kind < recorder.report.source
-        if is_weaker and (recorder.has_steps or recorder.report.recorded):
+        if is_weaker and recorder.has_steps and not self.steps.is_graphed:
             self._end(_LOOP_ENDED)
             return
         thread.due = StepEnd(end.source, end.is_new or bool(thread.due and thread.due.is_new))

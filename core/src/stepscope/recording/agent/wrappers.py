@@ -146,7 +146,10 @@ class _Wrappers:
             is_function = callable(compiled) and hasattr(compiled, "_torchdynamo_orig_callable")
             if self._is_compiling() or not is_function or not hasattr(compiled, "__code__"):
                 return compiled
-            return functools.wraps(compiled)(self._compiled_function(compiled))
+            stand_in: Any = functools.wraps(compiled)(self._compiled_function(compiled))
+            # With this, compiling or disabling it again starts from the program's own function.
+            stand_in._torchdynamo_wrapper_id = id(stand_in)
+            return stand_in
 
         return compile
 
