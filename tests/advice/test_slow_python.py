@@ -60,6 +60,14 @@ def test_a_wrapper_gives_way_to_its_one_callee_but_a_loop_not_to_its_many(file):
     assert evidence.startswith("count at train.py:5")
 
 
+def test_a_program_given_on_the_command_line_is_the_users(file):
+    file.step(0, 0, 100 * MS)
+    file.frame("<string>(9): <module>", 0, 100 * MS)
+    file.frame("<string>(2): log", 20 * MS, 100 * MS)
+
+    assert file.table("findings")["evidence"][0].startswith("log at <string>:2 takes 80.0 ms")
+
+
 def test_code_at_the_top_level_gains_only_its_own_time(file):
     backward = ("torch/_tensor.py(5): backward", 20, 60)
 

@@ -109,6 +109,7 @@ def test_inference_steps_by_its_model_and_keeps_its_exit_status(record):
     assert done.status == 7
     assert "by the calls of Sequential" in done.err
     assert "log_metrics" in done.err
+    assert column(done.table("modules"), "calls")["Sequential_0"] == 5
 
 
 def test_workers_are_no_ranks_and_their_queue_does_not_hide_a_slow_loader(record):

@@ -34,7 +34,7 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 MARKER = r"^ProfilerStep#\d+$"
 OWN_FRAME = r"recording[/\\]agent[/\\]\w+\.py\("
-_NATIVE_FRAME = r"^<built-in "
+_NATIVE_FRAME, _MODULE_FRAME = r"^<built-in ", r"^nn\.Module: "
 _CALL = r"(^|_)(runtime|driver)$"
 _INPUT_ARGS = ("Input Dims", "Input type", "Input Strides", "Concrete Inputs")
 
@@ -133,7 +133,7 @@ def _steps_by_thread(raw: RawTrace, names: pd.Index) -> dict[object, list[_Step]
     is_call[np.flatnonzero(is_call)[around != NO_LINK]] = False
     is_frame = among(events, "category", ["python_function"])
     is_frame &= ~matching(events, "name", OWN_FRAME)
-    is_native = matching(events, "name", _NATIVE_FRAME)
+    is_native, is_module = (matching(events, "name", one) for one in (_NATIVE_FRAME, _MODULE_FRAME))
     name = names.get_indexer(events["name"].cat.categories)[codes(events, "name")]
     order = np.lexsort((-spans.end, spans.start))
     markers = spans[order[is_marker[order]]]
@@ -147,9 +147,11 @@ def _steps_by_thread(raw: RawTrace, names: pd.Index) -> dict[object, list[_Step]
         firsts, pasts = (spans.start[rows].searchsorted(at) for at in (markers.start, markers.end))
         for at, (first, past) in enumerate(zip(firsts, pasts, strict=True)):
             marker, inside = markers[at : at + 1], rows[first:past]
-            parts, kept, _ = spans[frames].split_by(marker)
+            # A step may end as a module returns, and the next must not count that call again.
+            begun = frames[~is_module[frames] | (spans.start[frames] >= marker.start[0])]
+            parts, kept, _ = spans[begun].split_by(marker)
             of_events = inside, spans[inside], name[inside], spans[inside[is_busy[inside]]]
-            step = _Step(number, marker, *of_events, frames[kept], parts, is_native[frames[kept]])
+            step = _Step(number, marker, *of_events, begun[kept], parts, is_native[begun[kept]])
             found[raw.lines[number].process, raw.lines[number].thread].append(step)
     return dict(found.items())
 

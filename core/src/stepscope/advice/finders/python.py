@@ -139,7 +139,14 @@ class _Frames:
 
     @cached_property
     def _is_users(self) -> Mask:
-        return named(self._table, lambda name: is_users(name, self.subject.trace.terms))
+        """Which frames are not a library's. The script is none, even if it was given with -c."""
+        terms = self.subject.trace.terms
+        roots = np.unique(self.name[self.parent == NO_LINK])
+        scripts = {self._file(one) for one in roots if self._bare(self._text(one)) == _TOP_LEVEL}
+        return named(
+            self._table,
+            lambda name: is_users(name, terms) or function_of(name, terms)[1] in scripts,
+        )
 
     @cached_property
     def _is_for_user(self) -> Mask:
