@@ -102,7 +102,7 @@ def _options(
 @app.command(context_settings={"allow_interspersed_args": False})
 def record(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the program.")
+        list[str], typer.Argument(metavar="COMMAND", help="What starts the program, after `--`.")
     ],
     output: Annotated[
         Path,
