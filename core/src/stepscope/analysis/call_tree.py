@@ -22,7 +22,16 @@ from stepscope.model.names import has_call_stacks, has_place, is_users, names_it
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CALL_ROLES, OPERATOR_ROLES, TREE_ROLES, WORK_ROLES, Role
-from stepscope.spans.nesting import climb, depths, enclosing, follow, nearest, nest_among, sum_by
+from stepscope.spans.nesting import (
+    climb,
+    depths,
+    enclosing,
+    follow,
+    furthest,
+    nearest,
+    nest_among,
+    sum_by,
+)
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 _WORK_COLUMNS = ["name", "role", "type", "family", "precision", "device", "step", "launch"]
@@ -68,7 +77,7 @@ class CallTree:
 
     def outermost(self, wanted: Mask) -> Ints:
         """Return each node's furthest `wanted` ancestor, counting the node itself, or NO_LINK."""
-        return self.innermost(wanted & (follow(self.innermost(wanted), self.parent) == NO_LINK))
+        return furthest(self.parent, wanted)
 
     def around_work(self, chosen: Ints) -> Ints:
         """Return `chosen[node]` for the node that launched each row of `work`, or NO_LINK."""

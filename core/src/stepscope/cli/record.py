@@ -1,5 +1,6 @@
 """What the command `record` does. All that it says goes to stderr, as stdout is the job's."""
 
+import dataclasses
 import shlex
 import sys
 import time
@@ -67,10 +68,10 @@ class _Recording:
                 _say("there is no temporary folder either, so the job runs unrecorded.")
                 return None
             _say(f"recording into {folder} instead.")
-        return cls(Settings(folder.absolute(), wanted.skip, wanted.steps, wanted.stop), folder)
+        return cls(dataclasses.replace(wanted, folder=folder.absolute()), folder)
 
-    def follow(self, job: Job) -> int | None:
-        """Say how far the recording is. Return the job's status, or None if it runs on after it."""
+    def follow(self, job: Job) -> int:
+        """Say how far the recording is until the job ends, and return its status."""
         stage: object = None
         remind_s, pause_s = time.monotonic() + _REMINDER_S, _REMINDER_S
         while (status := job.status_within(_POLL_S)) is None:
@@ -86,7 +87,7 @@ class _Recording:
             elif not words or time.monotonic() < remind_s:
                 continue
             if not words and (status := job.status_within(_ENDING_S)) is not None:
-                break
+                return status
             _say(f"{words}." if words else self._while_the_job_goes_on(progress))
             remind_s, pause_s = time.monotonic() + pause_s, 2 * pause_s
         return status

@@ -5,6 +5,7 @@ Each light step is matched with the detailed ones, event by event. The frames ar
 the light step's own events, in the time that it really had between them.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -30,8 +31,9 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.recording.agent.messages import DETAIL_SUFFIX, LIGHT_SUFFIX
 from stepscope.spans.nesting import enclosing, follow, holds_at, nest
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans, same_for
 
+FRAME = "python_function"
 MARKER = r"^ProfilerStep#\d+$"
 OWN_FRAME = r"recording[/\\]agent[/\\]\w+\.py\("
 _NATIVE_FRAME, _MODULE_FRAME = r"^<built-in ", r"^nn\.Module: "
@@ -50,7 +52,7 @@ _MOST_OVERHEAD, _LEAST_LEFT = 2.5, 0.02
 _MOST_STRETCH = 2
 _NOT_RECORDED, _SHORTEST_NOT_RECORDED_NS = "<not recorded>", 200_000
 
-ESTIMATED = Diagnostic(
+_ESTIMATED = Diagnostic(
     "borrowed_detail",
     1,
     "Python frames and shapes are from a detailed capture of other steps, or from samples. "
@@ -60,9 +62,11 @@ ESTIMATED = Diagnostic(
 
 
 def detail_beside(light: Path) -> Path | None:
-    """Return the path that a light capture's detailed twin has, if there is one."""
-    stem = light.name.removesuffix(LIGHT_SUFFIX)
-    return None if stem == light.name else light.with_name(stem + DETAIL_SUFFIX)
+    """Return a light capture's detailed twin, if there is one."""
+    if not light.name.endswith(LIGHT_SUFFIX):
+        return None
+    detail = light.with_name(light.name.removesuffix(LIGHT_SUFFIX) + DETAIL_SUFFIX)
+    return detail if os.path.lexists(detail) else None
 
 
 def with_detail(light: RawTrace, detail: RawTrace) -> RawTrace:
@@ -85,11 +89,17 @@ def with_detail(light: RawTrace, detail: RawTrace) -> RawTrace:
     rows, start_ns, end_ns, line = np.concatenate(frames).T
     used, name = np.unique(follow(codes(detail.events, "name"), rows), return_inverse=True)
     texts = detail.events["name"].cat.categories.append(pd.Index([_NOT_RECORDED]))[used]
-    added = pd.DataFrame({"start_ns": start_ns, "end_ns": end_ns, "line": line})
-    added = added.assign(name=texts_at(name, texts), category="python_function")
     shaped = _with_shapes(light, detail, lenders)
-    events = concatenate([dict(shaped.events.items()), dict(added.items())])
-    return attrs.evolve(shaped, events=events, diagnostics=(*light.diagnostics, ESTIMATED))
+    return with_frames(shaped, Spans(start_ns, end_ns), line, texts_at(name, texts))
+
+
+def with_frames(raw: RawTrace, spans: Spans, line: Ints | int, names: "pd.Series") -> RawTrace:
+    """Return the trace with these Python frames added, and the note that they are estimates."""
+    added = pd.DataFrame({"start_ns": spans.start, "end_ns": spans.end, "line": line})
+    added = added.assign(name=names, category=FRAME)
+    events = concatenate([dict(raw.events.items()), dict(added.items())])
+    diagnostics = dict.fromkeys([*raw.diagnostics, _ESTIMATED])
+    return attrs.evolve(raw, events=events, diagnostics=tuple(diagnostics))
 
 
 def unusable(cause: str) -> Diagnostic:
@@ -131,7 +141,7 @@ def _steps_by_thread(raw: RawTrace, names: pd.Index) -> dict[object, list[_Step]
     # Calls inside an operator often differ from step to step, and have no frames around them.
     around = enclosing(spans[is_operator], line[is_operator], spans[is_call], line[is_call])
     is_call[np.flatnonzero(is_call)[around != NO_LINK]] = False
-    is_frame = among(events, "category", ["python_function"])
+    is_frame = among(events, "category", [FRAME])
     is_frame &= ~matching(events, "name", OWN_FRAME)
     is_native, is_module = (matching(events, "name", one) for one in (_NATIVE_FRAME, _MODULE_FRAME))
     name = names.get_indexer(events["name"].cat.categories)[codes(events, "name")]
@@ -158,16 +168,28 @@ def _steps_by_thread(raw: RawTrace, names: pd.Index) -> dict[object, list[_Step]
 
 def _matched(one: Ints, other: Ints) -> Iterator[tuple[int, int, int]]:
     """Yield the runs that two sequences share: where each starts in both, and its length."""
-    shortest = min(len(one), len(other))
-    head = int(np.r_[one[:shortest] != other[:shortest], True].argmax())
-    ends = (own[::-1][: shortest - head] for own in (one, other))
-    tail = int(np.r_[np.not_equal(*ends), True].argmax())
+    head = same_for(one, other)
+    tail = same_for(one[head:][::-1], other[head:][::-1])
     yield 0, 0, head
     first, second = (own[head : len(own) - tail].tolist() for own in (one, other))
     if len(first) * len(second) <= _MOST_PAIRS:
         for run in SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks():
             yield head + run.a, head + run.b, run.size
     yield len(one) - tail, len(other) - tail, tail
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Pieces:
+    """A detailed step's gaps, cut at its frames' edges too. Each piece starts at an instant."""
+
+    gap: Ints
+    length_ns: Ints
+    overhead_ns: Floats  # what tracing has probably added
+    first_of_gap: Ints
+    outermost: Ints  # of each gap, the piece in the fewest frames
+    is_cut: Mask  # which instants are edges of gaps
+    first: Ints  # the instants at which each frame starts and ends
+    last: Ints
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -214,9 +236,8 @@ class _Pairing:
 
         Time that the detailed step did not have is a frame too, whose row is NO_LINK.
         """
-        cuts, frames = self._cuts_in(light), self.detailed.frames
-        instants, gap = self._pieces[:2]
-        first, last = (instants.searchsorted(edge) for edge in (frames.start, frames.end))
+        cuts, pieces = self._cuts_in(light), self._pieces
+        first, last = pieces.first, pieces.last
         placed, unexplained = self._placed(cuts)
         spans = Spans(placed[first], placed[last])
         # Where the steps differ, a frame might be put around an event that it did not make.
@@ -225,7 +246,7 @@ class _Pairing:
         for step, matched, own_cuts in sides:
             others = np.delete(step.spans.start, matched)
             differs[own_cuts.searchsorted(others, side="right") - 1] = True
-        is_loose = np.r_[differs[gap], False] & ~np.isin(instants, self._cuts)
+        is_loose = np.r_[differs[pieces.gap], False] & ~pieces.is_cut
         kept = np.flatnonzero(~is_loose[first] & ~is_loose[last] & (spans.end > spans.start))
         if len(kept) > most:
             kept = np.sort(kept[np.argsort((spans.start - spans.end)[kept], kind="stable")[:most]])
@@ -233,11 +254,7 @@ class _Pairing:
         return rows, spans[kept].joined(unexplained)
 
     @cached_property
-    def _pieces(self) -> tuple[Ints, Ints, Mask, Ints]:
-        """Cut the gaps at the frames' edges too. Return those instants, and each piece's gap.
-
-        Also return which pieces are in compiled code, and the outermost piece of each gap.
-        """
+    def _pieces(self) -> _Pieces:
         frames = self.detailed.frames
         instants = np.unique(np.r_[self._cuts, frames.start, frames.end])
         pieces = Spans(instants[:-1], instants[1:])
@@ -248,14 +265,25 @@ class _Pairing:
         )
         order = np.lexsort((pieces.start - pieces.end, begun - ended, gap))
         outermost = order[np.diff(gap[order], prepend=NO_LINK) > 0]
-        return instants, gap, holds_at(self.detailed.is_native, frame), outermost
+        length_ns, is_native = np.diff(instants), holds_at(self.detailed.is_native, frame)
+        overhead_ns = _OF_A_CALL * length_ns.clip(max=_CALL_NS)
+        overhead_ns += _OF_BYTECODE * (length_ns - _CALL_NS).clip(min=0) * ~is_native
+        return _Pieces(
+            gap=gap,
+            length_ns=length_ns,
+            overhead_ns=overhead_ns,
+            first_of_gap=gap.searchsorted(gap),
+            outermost=outermost,
+            is_cut=np.isin(instants, self._cuts),
+            first=instants.searchsorted(frames.start),
+            last=instants.searchsorted(frames.end),
+        )
 
     def _placed(self, cuts: Ints) -> tuple[Ints, Spans]:
         """Return each instant's time in the light step with these cuts, and the time left over."""
-        instants, gap, is_native, outermost = self._pieces
-        length_ns, had_ns = np.diff(instants), np.diff(cuts)
-        overhead_ns = _OF_A_CALL * length_ns.clip(max=_CALL_NS)
-        overhead_ns += _OF_BYTECODE * (length_ns - _CALL_NS).clip(min=0) * ~is_native
+        pieces, had_ns = self._pieces, np.diff(cuts)
+        gap, outermost = pieces.gap, pieces.outermost
+        length_ns, overhead_ns = pieces.length_ns, pieces.overhead_ns
         excess_ns = np.diff(self._cuts) - had_ns
         share = (excess_ns / np.bincount(gap, overhead_ns, len(had_ns)).clip(min=1))[gap]
         true_ns = length_ns - share.clip(0, _MOST_OVERHEAD) * overhead_ns
@@ -267,7 +295,7 @@ class _Pairing:
         left_ns = (had_ns - total_ns * scale)[gap[outermost]]
         true_ns[outermost] += left_ns
         before_ns = np.cumsum(true_ns) - true_ns
-        in_gap_ns = (before_ns - before_ns[gap.searchsorted(gap)]).round().astype(np.int64)
+        in_gap_ns = (before_ns - before_ns[pieces.first_of_gap]).round().astype(np.int64)
         placed = np.maximum.accumulate(np.r_[cuts[gap] + in_gap_ns.clip(0, had_ns[gap]), cuts[-1]])
         left = Spans(placed[outermost], placed[outermost + 1])
         return placed, left[left_ns >= _SHORTEST_NOT_RECORDED_NS]

@@ -11,13 +11,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.formats.detail import ESTIMATED, MARKER, OWN_FRAME
-from stepscope.model.columns import among, concatenate, ints, matching, spans_of, texts_at
+from stepscope.formats.detail import FRAME, MARKER, OWN_FRAME, with_frames
+from stepscope.model.columns import among, codes, ints, matching, spans_of, texts_at
 from stepscope.model.raw import RawTrace
 from stepscope.recording.agent.messages import SAMPLE_INTERVAL_NS, SAMPLED_CALLS_KEY
 from stepscope.spans.sets import Spans
 
-_FRAME = "python_function"
 _LONG_NS = 2 * SAMPLE_INTERVAL_NS
 # The profiler's frames and ours may differ in the folder and the line.
 _PLACE = re.compile(r"^.*[/\\]|\(\d+\)(?=: )")
@@ -40,7 +39,7 @@ def with_sampled_calls(raw: RawTrace) -> RawTrace:
         return raw
     starts, ends, names = (np.array(column) for column in zip(*calls, strict=True))
     sampled = Spans(*(edges + spans.start[markers].min() for edges in (starts, ends)))
-    is_here, is_frame = line == line[markers[0]], among(events, "category", [_FRAME])
+    is_here, is_frame = line == line[markers[0]], among(events, "category", [FRAME])
     edges = np.unique(np.r_[spans.start[is_here & ~is_frame], spans.end[is_here & ~is_frame]])
     gaps = Spans(edges[:-1], edges[1:])
     in_operators = spans[is_here & among(events, "category", ["cpu_op"])].covered_within(gaps)
@@ -48,7 +47,7 @@ def with_sampled_calls(raw: RawTrace) -> RawTrace:
 
     frames = np.flatnonzero(is_here & is_frame)
     function_of = pd.Index([_PLACE.sub("", name) for name in events["name"].cat.categories])
-    own = _Frames(spans[frames], function_of[events["name"].cat.codes.to_numpy()[frames]])
+    own = _Frames(spans[frames], function_of[codes(events, "name")[frames]])
     seen = _Frames(sampled, pd.Index([_PLACE.sub("", name) for name in names]))
     parts, call, gap = sampled.split_by(gaps)
     added = np.zeros(len(parts), bool)
@@ -61,11 +60,8 @@ def with_sampled_calls(raw: RawTrace) -> RawTrace:
     start_ns, end_ns = spans.start.copy(), spans.end.copy()
     start_ns[frames], end_ns[frames] = own.spans.start, own.spans.end
     kept = events.assign(start_ns=start_ns, end_ns=end_ns)[~is_frame | (end_ns > start_ns)]
-    new = pd.DataFrame({"start_ns": parts.start[added], "end_ns": parts.end[added]})
-    new = new.assign(name=texts_at(call[added], names), category=_FRAME, line=line[markers[0]])
-    events = concatenate([dict(kept.items()), dict(new.items())])
-    diagnostics = dict.fromkeys([*raw.diagnostics, ESTIMATED])
-    return attrs.evolve(raw, events=events, diagnostics=tuple(diagnostics))
+    raw = attrs.evolve(raw, events=kept)
+    return with_frames(raw, parts[added], line[markers[0]], texts_at(call[added], names))
 
 
 @attrs.frozen(eq=False, repr=False)

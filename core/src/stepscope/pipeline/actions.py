@@ -26,7 +26,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.pipeline.inference import guess_family
-from stepscope.spans.nesting import follow, holds_at, nearest, sum_by
+from stepscope.spans.nesting import follow, furthest, holds_at, lie_in, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 Hashes = npt.NDArray[np.uint64]
@@ -185,18 +185,12 @@ def _kinds(events: pd.DataFrame, terms: Terms) -> dict[str, Mask]:
         "optimiser_call": updates | (on_host & terms.rows(events, Term.OPTIMISER_CALL)),
         "fetch": has_role(events, Role.DATA_LOADER),
         "graph": has_role(events, Role.GRAPH_LAUNCH),
-        "sync": has_role(events, Role.DEVICE_SYNC) & ~_lie_in(events, is_operator),
+        "sync": has_role(events, Role.DEVICE_SYNC) & ~lie_in(ints(events, "parent"), is_operator),
         "message": on_host & terms.rows(events, Term.MESSAGE),
         "input": operators(Term.MAKES_AN_INPUT),
         "reduction": family(Family.REDUCTION, Family.SOFTMAX, Family.SORT),
         "result": reads | family(Family.LOSS) | among(events, "type", [EventType.DEVICE_TO_HOST]),
     }
-
-
-def _lie_in(events: pd.DataFrame, outer: Mask) -> Mask:
-    parent = ints(events, "parent")
-    found: Mask = follow(nearest(parent, outer), parent) != NO_LINK
-    return found
 
 
 def _owners(events: pd.DataFrame, kinds: dict[str, Mask], terms: Terms) -> tuple[Ints, Ints]:
@@ -224,11 +218,11 @@ def _owners(events: pd.DataFrame, kinds: dict[str, Mask], terms: Terms) -> tuple
     is_whole |= kinds["backward"] | kinds["fetch"] | kinds["optimiser_call"]
     is_whole |= has_role(events, Role.ANNOTATION) & ~have_children(has_role(events, *TREE_ROLES))
     is_whole[closures] = False
-    owner = nearest(parent, is_whole & ~_lie_in(events, is_whole))
+    owner = furthest(parent, is_whole)
     owner[holds_at(compiles, owner)] = NO_LINK
     is_closure = np.zeros(len(events), bool)
     is_closure[closures] = True
-    closures = np.flatnonzero(is_closure & ~_lie_in(events, is_closure) & (owner == NO_LINK))
+    closures = np.flatnonzero(is_closure & ~lie_in(parent, is_closure) & (owner == NO_LINK))
     owner[closures] = closures
     return np.where(is_linked, follow(owner, launch), owner), closures
 

@@ -22,7 +22,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.pipeline.markers import trailing_numbers
-from stepscope.spans.nesting import follow, nearest, subtree_sums, sum_by
+from stepscope.spans.nesting import lie_in, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.wording import counted
 
@@ -141,7 +141,7 @@ def _operators_without_calls(events: pd.DataFrame) -> Mask:
     is_operator, is_call = has_role(events, Role.OPERATOR), has_role(events, *CALL_ROLES)
     parent = ints(events, "parent")
     is_product = is_operator & among(events, "family", MATRIX_FAMILIES)
-    is_product &= follow(nearest(parent, is_product), parent) == NO_LINK
+    is_product &= ~lie_in(parent, is_product)
     place = events.groupby(["line", "step"], dropna=False).ngroup().to_numpy()
     is_silent = is_operator & ~np.isin(place, place[is_call])
     found: Mask = is_silent | (is_product & (subtree_sums(parent, is_call.astype(np.int64)) == 0))

@@ -10,7 +10,7 @@ from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.actions import Actions, Hashes, actions_of, found_in, sums
 from stepscope.pipeline.loops import Loop, Sign, loop_of
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, same_for
 from stepscope.support.wording import counted, duration
 
 # A first or last step is incomplete if its time may be off by over this share.
@@ -68,23 +68,17 @@ def _with_outer_iterations(actions: Actions, loop: Loop) -> tuple[Ints, Mask]:
     if loop.sign == Sign.CLOSES and len(partial) > 1 and not after:
         # The recording may have ended between the updates of two optimisers.
         previous = names[edges[-3] : edges[-2]]
-        partial[-1] |= _matching(last, previous) == len(last) < len(previous)
+        partial[-1] |= same_for(last, previous) == len(last) < len(previous)
     return edges, partial
 
 
 def _outer(names: Hashes, iteration: Hashes, sizes: Ints) -> tuple[int, bool]:
     """Return how many of the heavy actions beside a loop form an iteration, and if it is whole."""
-    if _matching(names, iteration) == len(iteration) and len(names) > sizes.max():
+    if same_for(names, iteration) == len(iteration) and len(names) > sizes.max():
         return len(iteration), True
     is_alike = len(names) and np.isin(names, iteration).mean() > 1 / 2
     fits = (1 - _NOISE) * sizes.min() <= len(names) <= (1 + _NOISE) * sizes.max()
     return len(names), bool(is_alike and fits)
-
-
-def _matching(one: Hashes, other: Hashes) -> int:
-    """Return for how many actions two sequences are the same."""
-    length = min(len(one), len(other))
-    return int(np.r_[one[:length] != other[:length], True].argmax())
 
 
 def _cuts(actions: Actions, loop: Loop, edges: Ints) -> tuple[Ints, Ints]:
@@ -100,7 +94,7 @@ def _cuts(actions: Actions, loop: Loop, edges: Ints) -> tuple[Ints, Ints]:
     start, end = int(inner.start[usual[0]]), int(inner.end[usual[0]])
     seam = names[start:end]
     head, tail = names[seams.start[0] : seams.end[0]], names[seams.start[-1] : seams.end[-1]]
-    leading, trailing = _matching(head[::-1], seam[::-1]), _matching(tail, seam)
+    leading, trailing = same_for(head[::-1], seam[::-1]), same_for(tail, seam)
     lead = len(seam) - trailing
     if leading > lead and (trailing == len(seam) or leading == seams.end[0]):
         lead = leading
@@ -138,7 +132,7 @@ def _extent(beside: Hashes, usual: Hashes) -> tuple[int, int]:
     Both sequences lead away from a pass. A first iteration may do a little more or less than the
     others, such as fill a cache, and still begin as they do.
     """
-    same = _matching(beside, usual)
+    same = same_for(beside, usual)
     if same == len(usual):
         return same, 0
     lengths = same + 1 + np.flatnonzero(beside[same:] == usual[-1])

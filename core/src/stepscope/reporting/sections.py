@@ -6,7 +6,7 @@ import pandas as pd
 
 from stepscope.analysis.tables.operators import PIES
 from stepscope.model.counting import OF_INCOMPLETE_STEPS
-from stepscope.model.diagnostics import LEFT_OUT, LOST_RANKS
+from stepscope.model.diagnostics import INFERRED_STEPS, LEFT_OUT, LOST_RANKS
 from stepscope.model.vocabulary import CATEGORIES
 from stepscope.output.summary import verdict
 from stepscope.reporting.blocks import (
@@ -37,7 +37,7 @@ _KERNEL_COLUMNS = [
     *("name", "total_ns", "share", "calls", "mean_ns", "max_ns"),
     *("family", "precision", "tensor_cores", "operators"),
 ]
-_OF_STEPS = ["no_steps", "implicit_steps", "inferred_steps", *LEFT_OUT, *OF_INCOMPLETE_STEPS]
+_OF_STEPS = ["no_steps", "implicit_steps", INFERRED_STEPS, *LEFT_OUT, *OF_INCOMPLETE_STEPS]
 _IDLE_CAUSES = {
     "queued": "The next work was launched, and waits for the driver, a stream or a device.",
     "input": "The host waits for the data loader, or sends data.",

@@ -25,7 +25,7 @@ from stepscope.session.ranks import HeldTrace, Part, assign_ranks, missing_ranks
 from stepscope.session.reader import FileReader
 from stepscope.session.sorter import Sorter
 from stepscope.session.workers import nothing_readable, spread
-from stepscope.support.cache.store import Stamp, stamp_of
+from stepscope.support.cache.store import stamp_of
 from stepscope.support.errors import TraceError
 from stepscope.support.wording import listed
 
@@ -251,14 +251,9 @@ def _held(path: Path, raws: list[RawTrace]) -> Iterator[Part]:
         yield Part(path, place, header_of(raw), held.take, glance_at_raw(raw), in_memory=held)
 
 
-def _stamp_with_detail(path: Path) -> Stamp | None:
-    detail = detail_beside(path)
-    return stamp_of(path, detail if detail and os.path.lexists(detail) else None)
-
-
 def _lone(path: Path, reader: FileReader) -> list[Part]:
     """Return the parts of a lone file. It is read now, unless the cache knows its parts."""
-    stamp = _stamp_with_detail(path)
+    stamp = stamp_of(path, detail_beside(path))
     read_now: list[Part] = []
 
     def contents() -> list[tuple[int | None, Header, Glance | None]]:
@@ -280,7 +275,7 @@ def _on_demand(
 
     A mistyped name raises.
     """
-    stamps = {path: _stamp_with_detail(path) for path in files}
+    stamps = {path: stamp_of(path, detail_beside(path)) for path in files}
     there = [path for path in files if path.exists()]
     answers = dict(zip(there, spread(reader.headers, there, there, executor), strict=True))
     parts, errors, failures = [], {}, list[Diagnostic]()

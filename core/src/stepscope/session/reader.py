@@ -1,6 +1,5 @@
 """Reads a job's files when they are asked for, here or in a worker."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -84,7 +83,7 @@ class FileReader:
         return raws if len(raws) > 1 else [with_sampled_calls(self._detailed(raws[0], located))]
 
     def _detailed(self, light: RawTrace, path: Path) -> RawTrace:
-        if not ((detail := detail_beside(path)) and os.path.lexists(detail)):
+        if not (detail := detail_beside(path)):
             return light
         try:
             return with_detail(light, read(detail, self.hooks, self.progress, self.jobs)[0])

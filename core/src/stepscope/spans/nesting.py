@@ -137,6 +137,17 @@ def nearest(parent: Ints, wanted: Mask) -> Ints:
     return found
 
 
+def lie_in(parent: Ints, outer: Mask) -> Mask:
+    """Return which nodes have an `outer` one among their ancestors."""
+    found: Mask = follow(nearest(parent, outer), parent) != NO_LINK
+    return found
+
+
+def furthest(parent: Ints, wanted: Mask) -> Ints:
+    """Return for each node the outermost wanted one among itself and its ancestors, or NO_LINK."""
+    return nearest(parent, wanted & ~lie_in(parent, wanted))
+
+
 def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
     """Return `nearest` for these nodes alone. It is faster if they have few levels to climb."""
     found = nodes.astype(np.int64)

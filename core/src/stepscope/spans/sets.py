@@ -28,6 +28,12 @@ def narrowed(numbers: Ints) -> Ints:
     return numbers.astype(np.min_scalar_type(-1 - int(numbers.max(initial=0))), copy=False)
 
 
+def same_for(one: Ints, other: Ints) -> int:
+    """Return for how many values two sequences begin alike."""
+    length = min(len(one), len(other))
+    return int(np.r_[one[:length] != other[:length], True].argmax())
+
+
 @attrs.frozen(eq=False)
 class Spans:
     """Spans in any order. They may overlap or be empty."""

@@ -27,7 +27,9 @@ from stepscope.spans.nesting import (
     climb,
     enclosing,
     follow,
+    furthest,
     holds_at,
+    lie_in,
     nearest,
     subtree_sums,
     sum_by,
@@ -175,7 +177,9 @@ class _Frames:
         is_pure = self._is_users & ~self.runs_model & (self._total_ns >= _NEARLY_ALL * length_ns)
         is_named = self._is_users & named(self._table, lambda name: "<" not in self._bare(name))
         is_pure &= is_named
-        pure, in_script = (self._outermost(one) for one in (is_pure, is_pure & self._is_scripts))
+        pure, in_script = (
+            furthest(self.parent, one) for one in (is_pure, is_pure & self._is_scripts)
+        )
         pure = np.where(in_script == NO_LINK, pure, in_script)
         # A comprehension's time is its function's, but the script's top level has none around it.
         innermost = nearest(self.parent, is_named | (self._is_users & self.runs_model))
@@ -183,14 +187,10 @@ class _Frames:
         owner = np.where(pure == NO_LINK, innermost, pure)
         return np.where(self._is_for_user, owner, NO_LINK)
 
-    def _outermost(self, wanted: Mask) -> Ints:
-        has_none_above = follow(nearest(self.parent, wanted), self.parent) == NO_LINK
-        return nearest(self.parent, wanted & has_none_above)
-
     @cached_property
     def _is_scripts(self) -> Mask:
         """Which frames lie in the script's folder. Paths count from an entry of `sys.path`."""
-        roots = np.unique(self.name[self._outermost(self._is_users)[self._is_users]])
+        roots = np.unique(self.name[self._is_users & ~lie_in(self.parent, self._is_users)])
         folders = {PurePath(self._file(name)).parent.parts[:1] for name in roots}
 
         def is_scripts(frame: str) -> bool:

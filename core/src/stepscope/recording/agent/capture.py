@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import shutil
+import sys
 import time
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
@@ -86,14 +87,15 @@ class Capture:
     """The profiler is set up when this is made, which may take seconds on a device."""
 
     @_quietly()
-    def __init__(self, torch: Any, *, is_detailed: bool, with_stack: bool = False) -> None:
+    def __init__(self, torch: Any, *, is_detailed: bool) -> None:
         if not torch.profiler.kineto_available():
             raise RuntimeError("this PyTorch was built without Kineto, which its profiler needs")
         self._torch = torch
         self._profiler = torch.profiler.profile(
             activities=[torch.profiler.ProfilerActivity.CPU, *devices_in_use(torch)],
             record_shapes=is_detailed,
-            with_stack=with_stack,
+            # Recording stacks would replace the program's own profiler of Python.
+            with_stack=is_detailed and not sys.getprofile(),
         )
         self._is_detailed = is_detailed
         self._sampler: Sampler | None = None

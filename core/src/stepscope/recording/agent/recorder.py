@@ -33,7 +33,7 @@ class Recorder:
     def __init__(self, settings: Settings, torch: Any, guard: TerminationGuard) -> None:
         self._settings, self._torch, self._guard = settings, torch, guard
         self.plan = Plan(settings, torch)
-        self.report = Report()
+        self.report = Report(f"{socket.gethostname()}_{os.getpid()}.0")
         self.thread: int | None = None
         self.fastest_step_s = float("inf")
         self._schedule = self._run()
@@ -57,8 +57,7 @@ class Recorder:
 
     def begin(self) -> None:
         """The program's first step starts now."""
-        if self.thread is None:
-            self._advance()
+        self._advance()
 
     def step_ended(self, end: StepEnd) -> None:
         report, source = self.report, end.source
@@ -118,8 +117,7 @@ class Recorder:
         self._save(self._running())
 
         self._enter(messages.DETAILED)
-        # The program's own profiler of Python would be replaced by that of the stacks.
-        self._capture = Capture(self._torch, is_detailed=True, with_stack=not sys.getprofile())
+        self._capture = Capture(self._torch, is_detailed=True)
         yield  # the ranks come back into step
         yield from self._marked_steps(DETAILED_STEPS, step_ns, "detailed")
         self._save(self._running())
@@ -209,8 +207,7 @@ class Recorder:
 
     def _save(self, capture: Capture) -> None:
         report, self._capture = self.report, None
-        stem = self._stem()
-        detail = self._settings.folder / (stem + DETAIL_SUFFIX)
+        detail = self._settings.folder / (report.stem + DETAIL_SUFFIX)
         if report.phase == messages.DETAILED:
             capture.save(detail)
             report.has_detail = True
@@ -218,13 +215,8 @@ class Recorder:
         capture.stop()
         if report.has_detail:  # it is of the steps that this capture replaces
             detail.unlink()
-        capture.save(self._settings.folder / (stem + LIGHT_SUFFIX))
+        capture.save(self._settings.folder / (report.stem + LIGHT_SUFFIX))
         report.recorded, report.has_detail = capture.steps, False
-
-    def _stem(self) -> str:
-        report = self.report
-        report.stem = report.stem or f"{socket.gethostname()}_{os.getpid()}.0"
-        return report.stem
 
     def _enter(self, phase: int) -> None:
         self.report.phase = phase
@@ -237,6 +229,5 @@ class Recorder:
         rank, size = place_in_job(self._torch)
         if rank is not None:  # the program may have left its group by now
             self.report.rank, self.report.world_size = rank, size
-        self._stem()
         self.report.send(self._settings)
         self._reported_s = time.monotonic()

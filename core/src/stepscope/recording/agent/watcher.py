@@ -138,15 +138,18 @@ class Watcher:
         elif self._recorder.is_overdue and self._may_act():
             self._end(_LOOP_ENDED)
 
+    def _only_fetches_ahead(self) -> bool:
+        return not self.thread.has_called and threading.get_ident() != self._main
+
     def fetch_begins(self, batches: Any) -> None:
-        if not (self.thread.has_called or threading.get_ident() == self._main):
-            return  # this thread only fetches ahead
+        if self._only_fetches_ahead():
+            return
         self._work_begins()
         if self.is_on and self._may_act():
             self._note(self.steps.fetching(id(batches._dataset)))
 
     def fetch_ends(self, batches: Any, took_s: float) -> None:
-        if self.thread.has_called or threading.get_ident() == self._main:
+        if not self._only_fetches_ahead():
             self.steps.fetched(id(batches._dataset))
         workers = batches._num_workers
         if workers and not self._first_fetch:
