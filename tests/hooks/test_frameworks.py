@@ -102,7 +102,7 @@ def test_with_no_framework_the_advice_names_none(file):
 
     assert trace.frameworks == ()
     assert (
-        stepscope.table("findings", trace)["fix"].item().startswith("Load in parallel and ahead, ")
+        stepscope.table("findings", trace)["fix"].item().startswith("Load in parallel and ahead.")
     )
 
 

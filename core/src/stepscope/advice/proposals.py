@@ -1,10 +1,13 @@
-"""One rank's possible findings, ours and those of plugins, each as a scenario of its graph."""
+"""One rank's possible findings, ours and those of plugins, each as a part of its skeleton."""
+
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
-from stepscope.advice.finders import proposals_for
+from stepscope.advice.finders import levers_for, proposals_for
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.advice.wording import Wording, wording_of
 from stepscope.analysis.idle_time import shows_cause
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.blame import blaming
@@ -17,19 +20,24 @@ from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
 from stepscope.spans.sets import Ints
 
+# The names of a skeleton's parts are a finding's code, that with an end of its range, and this.
 UNPROFILED = " without the profiler"
+LEAST, MOST = " at least", " at most"
 INFLATED = "Recording Python stacks (with_stack) inflates host time, and so this gain."
 
 
 @attrs.frozen
 class Candidate:
-    """A finding before its replay. `times_ns` is the time of its events in each step."""
+    """A `Proposal` without its changes. `times_ns` is the time of its events in each step."""
 
     evidence: str
     fix: str
+    command: str
     upper_bound: bool
     caveat: str
     times_ns: Ints
+    ends: tuple[str, ...]  # LEAST or MOST, for each end of a range that has a part of its own
+    is_latent: bool
 
 
 @attrs.frozen
@@ -45,82 +53,80 @@ class RankProposals:
     skeleton: Skeleton
     candidates: dict[str, Candidate]
     remarks: dict[str, Remark]
-    straggler_fix: str
+    wording: Wording
     note: Diagnostic
 
 
-@attrs.frozen(eq=False, repr=False)
-class _OfPlugins:
-    """What the plugins say of a trace, by code. `remarks` are findings with nothing to replay."""
-
-    proposals: dict[str, Proposal] = attrs.field(factory=dict)
-    remarks: dict[str, Finding] = attrs.field(factory=dict)
-    worded: dict[str, str] = attrs.field(factory=dict)
-    # Fixes from built-in plugins. Another plugin's words, or the finding's own, outrank them.
-    general: dict[str, str] = attrs.field(factory=dict)
-
-
-def _ask_plugins(trace: Trace, hooks: Hooks) -> _OfPlugins:
-    """Ask for findings and fixes. Frameworks come first, and word fixes only if they claim."""
+def _ask_plugins(
+    trace: Trace, hooks: Hooks
+) -> tuple[dict[str, Proposal], dict[str, Finding], Wording]:
+    """Return the plugins' findings by code, those with nothing to replay, and their words."""
     frameworks = set(hooks.implementers("detect_framework")) - {trace.vendor}
-    absent = {one for one in frameworks if one.removeprefix(OWN_PREFIX) not in trace.frameworks}
-    answers = sorted(hooks.findings(trace), key=lambda one: one[0] not in frameworks - absent)
-    said = _OfPlugins()
+    claiming = {one for one in frameworks if one.removeprefix(OWN_PREFIX) in trace.frameworks}
+    answers = sorted(hooks.findings(trace), key=lambda one: one[0] not in claiming)
+    proposals: dict[str, Proposal] = {}
+    remarks: dict[str, Finding] = {}
+    fixes = []
     for plugin, answer in answers:
         for one in answer:
             if not isinstance(one, Finding):
-                if plugin not in absent:
-                    fixes = said.general if hooks.is_built_in(plugin) else said.worded
-                    fixes.setdefault(one.code, str(one.text))
+                if plugin in claiming or plugin not in frameworks:
+                    fixes.append((plugin, one))
                 continue
             with blaming(plugin, f"its finding {one.code!r}"):
                 if not (isinstance(one.code, str) and one.code):
                     raise ValueError("its code must be a word")
                 proposal = None if one.events is None else _proposed(one, len(trace.events))
-            if one.code in said.proposals or one.code in said.remarks:
+            if one.code in proposals or one.code in remarks:
                 continue
             if proposal:
-                said.proposals[one.code] = proposal
+                proposals[one.code] = proposal
             else:
-                said.remarks[one.code] = one
-    return said
+                remarks[one.code] = one
+    return proposals, remarks, wording_of(fixes, hooks, claiming, trace.vendor)
 
 
 def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankProposals:
     """Gather one rank's proposals. For each code, the first plugin's wins over a built-in one."""
     subject = Subject(trace, scope, explains)
-    said = scope.hooks.surviving(lambda: _ask_plugins(trace, scope.hooks))
-    proposals, worded, general = said.proposals, said.worded, said.general
+    proposals, remarked, wording = scope.hooks.surviving(lambda: _ask_plugins(trace, scope.hooks))
     is_known = not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
     for proposal in proposals_for(subject) if is_known else ():
-        if proposal.code not in said.remarks:
+        if proposal.code not in remarked:
             proposals.setdefault(proposal.code, proposal)
     is_inflated = overhead_of(trace).count > 0
-    candidates = {
-        code: Candidate(
+    parts = levers_for(subject)
+    candidates = {}
+    for code, one in proposals.items():
+        ends = {end: of for end, of in ((LEAST, one.least), (MOST, one.most)) if of is not None}
+        parts |= {code: [one.change, *one.also]} | {code + end: of for end, of in ends.items()}
+        candidates[code] = Candidate(
             one.evidence,
-            worded.get(code) or one.fix or general.get(code, ""),
+            wording.advice(code, one.remedies, one.fix),
+            one.command,
             one.upper_bound,
             f"{one.caveat} {INFLATED if one.is_overhead and is_inflated else ''}".strip(),
             subject.by_step(one.change.rows),
+            tuple(ends),
+            one.is_latent,
         )
-        for code, one in proposals.items()
-    }
-    # Real runs have no profiler, so every scenario removes its overhead, which counts as no gain.
-    of_profiler = np.flatnonzero(shows_cause(trace, "profiler"))
-    unprofiled = [Change(of_profiler, 0)] if len(of_profiler) else []
-    scenarios = {code: [one.change, *unprofiled] for code, one in proposals.items()}
-    scenarios |= {UNPROFILED: unprofiled} if unprofiled else {}
-    # The graph is not held in a variable, so that `skeleton_of` can free parts of it.
-    skeleton = skeleton_of(graph_for(trace, [one.change for one in proposals.values()]), scenarios)
-    of_stragglers = (general | worded).get("straggler", "")
     remarks = {
-        code: Remark(
-            str(one.evidence or ""), worded.get(code) or str(one.fix or "") or general.get(code, "")
-        )
-        for code, one in said.remarks.items()
+        code: Remark(str(one.evidence or ""), wording.advice(code, (), str(one.fix or "")))
+        for code, one in remarked.items()
     }
-    return RankProposals(skeleton, candidates, remarks, of_stragglers, inferred_syncs(trace))
+    del subject  # its arrays would add to the peak of memory, which comes next
+    return RankProposals(
+        _skeleton(trace, parts), candidates, remarks, wording, inferred_syncs(trace)
+    )
+
+
+def _skeleton(trace: Trace, parts: dict[str, Sequence[Change]]) -> Skeleton:
+    changes = [one for part in parts.values() for one in part]
+    # Real runs have no profiler, so every replay removes its overhead, which counts as no gain.
+    if len(of_profiler := np.flatnonzero(shows_cause(trace, "profiler"))):
+        parts[UNPROFILED] = [Change(of_profiler, 0)]
+    # The graph is not held in a variable, so that `skeleton_of` can free parts of it.
+    return skeleton_of(graph_for(trace, changes), {}, parts)
 
 
 def _proposed(finding: Finding, events: int) -> Proposal:

@@ -34,6 +34,7 @@ from stepscope.model.columns import spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Line, Plane
 from stepscope.model.raw import RawLine, RawTrace
+from stepscope.model.remedies import Remedy
 from stepscope.model.serving_steps import Batch, Lengths
 from stepscope.model.step_details import (
     Collective,
@@ -91,6 +92,7 @@ __all__ = [
     "RawLine",
     "RawTrace",
     "Registry",
+    "Remedy",
     "ReportSection",
     "Result",
     "Role",

@@ -127,7 +127,7 @@ class Finding:
 
 @attrs.frozen
 class Fix:
-    """Advice that replaces the `fix` of the finding with this code."""
+    """Words for one `Remedy`, or for the whole `fix` of the finding with this code."""
 
     code: str
     text: str

@@ -31,19 +31,25 @@ class Shifts:
     pace: Floats  # the scale factor of each interval that was `asked` for
 
 
-def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
-    lags, edges = graph.lags, graph.edges
+def paces_of(graph: Graph, changes: Sequence[Change]) -> tuple[Floats, Mask]:
+    """Return the scale factor of each interval, and which edges no longer hold."""
+    edges = graph.edges
     on_host = [part for change in changes for part in _on_the_host(graph, change)]
-    pace, across = np.ones(len(graph.nodes)), -lags.slack
+    pace, is_unblocked = np.ones(len(graph.nodes)), np.zeros(len(edges), bool)
     for change, factor, scaled in on_host:
         np.multiply(pace, factor, out=pace, where=scaled)
         if change.unblocks:
-            is_wait = edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY)
-            across[is_wait & scaled[edges.target]] = -np.inf
+            is_unblocked |= edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY) & scaled[edges.target]
     for change in changes:
         end = graph.nodes.end[change.rows]
         is_work = end >= graph.nodes.on_host
         pace[end[is_work]] *= np.broadcast_to(change.factor, len(end))[is_work]
+    return pace, is_unblocked
+
+
+def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
+    lags, (pace, is_unblocked) = graph.lags, paces_of(graph, changes)
+    across = np.where(is_unblocked, -np.inf, -lags.slack)
     across += (pace[lags.pacer] - 1) * lags.paced_ns
     of_asked = pace[asked]
     # In place, as there are millions of nodes.

@@ -10,7 +10,8 @@ from stepscope.analysis.collectives.absence import cut_steps
 from stepscope.analysis.collectives.matching import MatchedCollectives
 from stepscope.analysis.collectives.messages import unpaired
 from stepscope.model.columns import ints
-from stepscope.replay.skeleton import MEASURED, Skeleton, Timing
+from stepscope.replay.blends import Timing
+from stepscope.replay.skeleton import MEASURED, Skeleton
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 
 

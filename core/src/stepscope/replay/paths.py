@@ -16,9 +16,9 @@ from stepscope.model.nodes import lines_of
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, TREE_ROLES, EventType, Role
 from stepscope.replay.changes import Change, shifts_of
+from stepscope.replay.contraction import contraction_of
 from stepscope.replay.graph import Graph
 from stepscope.replay.scenario import Replayed
-from stepscope.replay.skeleton import contraction_of
 from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Spans
 from stepscope.support.pandas_versions import TEXT

@@ -160,33 +160,19 @@ def replay_job(
             raise StepscopeError(f"{one.what} matches nothing{where}.{hint}")
     graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
     notes = dict.fromkeys(note for share in scaled for note in share.notes)
-    return replayed(graph, SCALED, ranks), [*caveats(graph, job.scope), *notes]
+    return _scaled(graph, ranks), [*caveats(graph, job.scope), *notes]
 
 
-def replayed(
-    graph: JobGraph,
-    scenario: str = MEASURED,
-    on_ranks: Collection[int] = (),
-    not_awaited: Collection[int] = (),
-    otherwise: str = MEASURED,
-) -> Replayed:
-    """Replay a scenario on `on_ranks`, or on all. No collective waits for ranks `not_awaited`.
-
-    Any other rank, or one that lacks the scenario, runs `otherwise` if it can, or as measured.
-    """
+def _scaled(graph: JobGraph, on_ranks: Collection[int]) -> Replayed:
+    """Replay the scales on `on_ranks`, or on all. Any other rank runs as measured."""
     scenarios = {
-        rank: scenario
-        if scenario in one.timings and (rank in on_ranks or not on_ranks)
-        else (otherwise if otherwise in one.timings else MEASURED)
-        for rank, one in graph.skeletons.items()
+        rank: SCALED if rank in on_ranks or not on_ranks else MEASURED for rank in graph.skeletons
     }
     timings = [graph.skeletons[rank].timings[name] for rank, name in scenarios.items()]
-    weight = graph.weights(timings)
-    if not_awaited:
-        is_spared = graph.meetings["rank"].isin(not_awaited)
-        is_spared &= ~is_spared.groupby(graph.meetings["collective"]).transform("all")
-        weight[graph.arrivals][is_spared.to_numpy()] = -np.inf
-        weight[graph.partners][graph.awaits["rank"].isin(not_awaited).to_numpy()] = -np.inf
+    return replayed(graph, graph.weights(timings), scenarios)
+
+
+def replayed(graph: JobGraph, weight: Floats, scenarios: dict[int, str]) -> Replayed:
     order = graph.order
     shift = _longest_paths(graph.size, graph.source[order], graph.target[order], weight[order])
     shift[np.isinf(shift)] = 0

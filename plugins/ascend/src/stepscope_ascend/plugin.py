@@ -20,7 +20,8 @@ from stepscope import (
     summarize_launches,
 )
 from stepscope_ascend.dialect import normalised
-from stepscope_ascend.rules import CANN, FIXES, HARDWARE, RULES
+from stepscope_ascend.fixes import FIXES
+from stepscope_ascend.rules import CANN, HARDWARE, RULES
 
 STEPSCOPE_NAME = "ascend"
 STEPSCOPE_API = 1

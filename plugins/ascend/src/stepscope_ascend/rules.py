@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from stepscope import CollectiveKind, EventType, Family, Fix, Layer, Role, Rule
+from stepscope import CollectiveKind, EventType, Family, Layer, Role, Rule
 
 HARDWARE, CANN = "Ascend Hardware", "CANN"
 CALL, TASK, COLLECTIVE = "ascend_runtime", "kernel", "ascend_collective"
@@ -131,27 +131,6 @@ _TASKS = (
 )
 
 RULES = (*_HOST, *_TASKS)
-
-FIXES = (
-    Fix(
-        "launch_bound",
-        "Launch fewer, larger kernels: use torch_npu's fused operators, a graph mode, or a larger "
-        "batch. If aclopCompileAndExecute takes the time, take the built kernels instead: "
-        "torch_npu.npu.set_compile_mode(jit_compile=False).",
-    ),
-    Fix(
-        "compile",
-        "Use the built kernels: torch_npu.npu.set_compile_mode(jit_compile=False). Warm up before "
-        "recording, and keep the shapes steady.",
-    ),
-    Fix("precision", 'Compute in 16 bits with torch.autocast("npu").'),
-    Fix("optimizer", "Take a fused optimiser from torch_npu.optim, such as NpuFusedAdamW."),
-    Fix(
-        "host_sync",
-        "Keep values on the NPU. Avoid .item(), .cpu() and torch.npu.synchronize() in the loop, or "
-        "call them only every so many steps.",
-    ),
-)
 
 _RECORD = "Record with torch_npu.profiler.profile"
 ADVICE = {

@@ -1,37 +1,38 @@
-"""The fixes for NVIDIA's GPUs under PyTorch. Other findings keep their general words."""
+"""The remedies for NVIDIA's GPUs under PyTorch. The others keep their general words."""
 
-from stepscope import Fix
+from stepscope import Fix, Remedy
 
 FIXES = (
+    # Input, copies, syncs and memory.
     Fix(
-        "launch_bound",
-        'Capture the step in a CUDA graph, with torch.compile(mode="reduce-overhead") or '
-        "torch.cuda.graph, or use a larger batch.",
+        Remedy.FEWER_READS,
+        "Keep values on the GPU. Avoid .item(), .cpu() and torch.cuda.synchronize() in the "
+        'loop; torch.cuda.set_sync_debug_mode("warn") finds hidden syncs.',
     ),
     Fix(
-        "precision",
-        'Use the tensor cores: torch.autocast("cuda") with bfloat16, or float16 before Ampere. '
-        'From Ampere on, torch.set_float32_matmul_precision("high") gives TF32.',
-    ),
-    Fix(
-        "below_roof",
-        "Pad sizes to a multiple of 64 for the tensor cores. For convolutions, try channels_last "
-        "and torch.backends.cudnn.benchmark=True. `stepscope roofline` lists the operators.",
-    ),
-    Fix(
-        "allocation",
+        Remedy.REUSE_MEMORY,
         "Avoid cudaMalloc and cudaFree: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, "
         "keep shapes steady, and do not call torch.cuda.empty_cache() in the loop.",
     ),
+    # Launches.
     Fix(
-        "host_sync",
-        "Keep values on the GPU. Avoid .item(), .cpu() and torch.cuda.synchronize() in the loop; "
-        'torch.cuda.set_sync_debug_mode("warn") finds hidden syncs.',
+        Remedy.GRAPHS,
+        'Capture the step in a CUDA graph, with torch.compile(mode="reduce-overhead") or '
+        "torch.cuda.graph.",
     ),
+    # First calls and compilers.
+    # Work on the host.
+    # Kernels.
     Fix(
-        "exposed_communication",
-        "Overlap NCCL with compute (DDP's bucket_cap_mb, FSDP's prefetch), or send less "
-        "(no_sync(), 16-bit gradients). NCCL_DEBUG=INFO shows whether NVLink and InfiniBand are "
-        "used.",
+        Remedy.HALF_PRECISION,
+        'Use the tensor cores: torch.autocast("cuda") with bfloat16, or float16 before Ampere. '
+        'From Ampere on, torch.set_float32_matmul_precision("high") gives TF32.',
     ),
+    Fix(Remedy.PAD_SIZES, "Pad sizes to a multiple of 64 for the tensor cores."),
+    Fix(
+        Remedy.TUNE_CONVOLUTIONS,
+        "For the convolutions, try channels_last and torch.backends.cudnn.benchmark=True.",
+    ),
+    # Communication.
+    Fix(Remedy.CHECK_LINKS, "NCCL_DEBUG=INFO shows whether NVLink and InfiniBand are used."),
 )

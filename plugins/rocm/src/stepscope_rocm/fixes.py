@@ -1,31 +1,30 @@
-"""The fixes for AMD's GPUs under PyTorch. Other findings keep their general words."""
+"""The remedies for AMD's GPUs under PyTorch. The others keep their general words."""
 
-from stepscope import Fix
+from stepscope import Fix, Remedy
 
 FIXES = (
+    # Input, copies, syncs and memory.
     Fix(
-        "launch_bound",
-        'Capture the step in a HIP graph, with torch.compile(mode="reduce-overhead") or '
-        "torch.cuda.graph, or use a larger batch.",
-    ),
-    Fix(
-        "precision",
-        'Use the matrix cores: torch.autocast("cuda") with bfloat16.',
-    ),
-    Fix(
-        "below_roof",
-        "Let TunableOp pick among the rocBLAS and hipBLASLt kernels with "
-        "PYTORCH_TUNABLEOP_ENABLED=1, and MIOpen search with torch.backends.cudnn.benchmark=True."
-        " `stepscope roofline` lists the operators.",
-    ),
-    Fix(
-        "allocation",
+        Remedy.REUSE_MEMORY,
         "Avoid hipMalloc and hipFree: keep shapes steady, and do not call "
         "torch.cuda.empty_cache() in the loop.",
     ),
+    # Launches.
     Fix(
-        "exposed_communication",
-        "Overlap RCCL with compute (DDP's bucket_cap_mb, FSDP's prefetch), or send less "
-        "(no_sync(), 16-bit gradients). NCCL_DEBUG=INFO shows which links RCCL uses.",
+        Remedy.GRAPHS,
+        'Capture the step in a HIP graph, with torch.compile(mode="reduce-overhead") or '
+        "torch.cuda.graph.",
     ),
+    # First calls and compilers.
+    # Work on the host.
+    # Kernels.
+    Fix(Remedy.HALF_PRECISION, 'Use the matrix cores: torch.autocast("cuda") with bfloat16.'),
+    Fix(
+        Remedy.PAD_SIZES,
+        "Let TunableOp pick among the rocBLAS and hipBLASLt kernels with "
+        "PYTORCH_TUNABLEOP_ENABLED=1.",
+    ),
+    Fix(Remedy.TUNE_CONVOLUTIONS, "Let MIOpen search with torch.backends.cudnn.benchmark=True."),
+    # Communication.
+    Fix(Remedy.CHECK_LINKS, "NCCL_DEBUG=INFO shows which links RCCL uses."),
 )

@@ -1,13 +1,15 @@
 """The built-in findings of one rank. Each proposes a change, and the replay says what it gains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from stepscope.advice.finders.communication import exposed_communication
 from stepscope.advice.finders.dispatch import launch_bound, unfused_optimizer
-from stepscope.advice.finders.host import host_stalls, host_syncs, pageable_copies, slow_input
+from stepscope.advice.finders.host import host_syncs, pageable_copies, slow_input
 from stepscope.advice.finders.kernels import below_roof, wide_precision
 from stepscope.advice.finders.python import slow_python
+from stepscope.advice.finders.stalls import host_stalls
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.replay.changes import Change
 
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:
@@ -19,3 +21,8 @@ def proposals_for(subject: Subject) -> Iterator[Proposal]:
         *(optimizer, launch_bound(subject, optimizer)),
     )
     return filter(None, found)
+
+
+def levers_for(subject: Subject) -> dict[str, Sequence[Change]]:
+    """Return the changes that a finding of the whole job may apply, by amounts of its own."""
+    return {}

@@ -1,13 +1,13 @@
-"""Findings on the host: `input`, `pageable_copy`, `host_sync`, `compile`, `allocation`, `gc`."""
+"""Findings on the host: `input`, `pageable_copy` and `host_sync`."""
 
 import numpy as np
 
 from stepscope.advice.finders.subject import Proposal, Subject, placed
-from stepscope.analysis.idle_time import shows_cause
 from stepscope.analysis.tables.syncs import syncs
 from stepscope.analysis.transfers import host_memories
 from stepscope.model.columns import among, has_role, ints
 from stepscope.model.names import is_compiled
+from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import (
     CALL_ROLES,
     CATEGORIES,
@@ -25,17 +25,7 @@ from stepscope.support.wording import size
 # A shorter copy to the host only fetches a value. Its cost is the sync, which `host_sync` covers.
 _BULK_NS = 100_000
 _MINOR_SHARE = 0.25
-_OFFLOADING_FIX = (
-    "The compiled program makes these copies itself, as when it offloads to the host's memory. "
-    "Keep more on the device, or start each copy earlier so that compute hides it."
-)
 _KEYS = ["operator", "source"]
-# The code of each kind of stall, and the opening words of its evidence.
-_STALLS = {
-    "compile": "Compiling takes",
-    "allocation": "Allocating and freeing through the runtime take",
-    "gc": "Garbage collection takes",
-}
 
 
 def slow_input(subject: Subject) -> Proposal | None:
@@ -55,8 +45,8 @@ def slow_input(subject: Subject) -> Proposal | None:
     )
     launch = ints(events, "launch")[is_input]
     in_programs = is_compiled(events) and holds_at(has_role(events, Role.LAUNCH), launch).any()
-    fix = _OFFLOADING_FIX if in_programs and wait_ns < _MINOR_SHARE * copy_ns else ""
-    return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0), fix=fix)
+    remedies = [Remedy.OFFLOAD_LESS] if in_programs and wait_ns < _MINOR_SHARE * copy_ns else []
+    return Proposal("input", evidence, Change(np.flatnonzero(is_input), 0), remedies=remedies)
 
 
 def pageable_copies(subject: Subject) -> Proposal | None:
@@ -118,28 +108,4 @@ def _sync_evidence(subject: Subject, chosen: Mask, time_ns: float) -> str:
     return (
         f"Calls that wait for the device, {subject.count_of(on_host)} a step, take "
         f"{subject.in_words(time_ns)}. Most is in {culprit}."
-    )
-
-
-def host_stalls(subject: Subject) -> list[Proposal | None]:
-    return [_stall(subject, cause, opening) for cause, opening in _STALLS.items()]
-
-
-def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
-    """Propose to take out one cause of stalls. The cause is also the finding's code."""
-    chosen = shows_cause(subject.trace, cause)
-    if not subject.is_much(time_ns := subject.time_of(chosen), in_turn=True):
-        return None
-    occurs = subject.by_step(chosen) > 0
-    steps = occurs.sum()
-    spread = f", in {steps:,} of {len(subject.windows):,} steps" if len(subject.windows) > 1 else ""
-    evidence = subject.evidence(
-        lambda: (
-            f"{opening} {subject.in_words(time_ns)}{spread}. Most is in {subject.culprit(chosen)}."
-        )
-    )
-    is_once = cause != "gc" and steps == 1 and occurs[0]
-    caveat = "It is only in the first step, and so may be warm-up." if is_once else ""
-    return Proposal(
-        cause, evidence, Change(np.flatnonzero(chosen), 0, unblocks=True), caveat=caveat
     )

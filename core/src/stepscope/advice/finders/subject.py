@@ -1,6 +1,6 @@
 """What all finders share: the trace that they examine, and the proposal that they return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import attrs
@@ -10,6 +10,7 @@ import pandas as pd
 from stepscope.analysis.call_tree import sources_of
 from stepscope.hooks.analysis import Scope
 from stepscope.model.columns import has_role, ints, present, spans_of
+from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES
 from stepscope.replay.changes import Change
@@ -24,7 +25,12 @@ _NAME_WIDTH = 60
 
 @attrs.frozen(eq=False, repr=False)
 class Proposal:
-    """A possible finding: its evidence, and the change whose replay gives its gain."""
+    """A possible finding: its evidence, and the change whose replay gives its gain.
+
+    `also` is what the fix changes besides the events that it names. Where the trace cannot settle
+    the gain, `least` and `most` are all the changes at either end of its range, and the caveat says
+    what it depends on. The advice is `fix`, and then the plugins' words for the `remedies`.
+    """
 
     code: str
     evidence: str
@@ -33,6 +39,13 @@ class Proposal:
     caveat: str = attrs.field(default="", kw_only=True)
     is_overhead: bool = attrs.field(default=False, kw_only=True)  # the profiler inflates the gain
     fix: str = attrs.field(default="", kw_only=True)
+    remedies: Sequence[Remedy] = attrs.field(default=(), kw_only=True)
+    command: str = attrs.field(default="", kw_only=True)  # what shows more, such as "syncs"
+    also: Sequence[Change] = attrs.field(default=(), kw_only=True)
+    least: Sequence[Change] | None = attrs.field(default=None, kw_only=True)
+    most: Sequence[Change] | None = attrs.field(default=None, kw_only=True)
+    # It does not show in this trace, so it is only for the plan, where other fixes may uncover it.
+    is_latent: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -4,6 +4,7 @@ from functools import partial
 
 import pandas as pd
 
+from stepscope.builtin.generic.fixes import FIXES
 from stepscope.builtin.generic.kernels import GUESSES, KERNEL_RULES
 from stepscope.hooks.declarations import Claim, EventField, Fix
 from stepscope.hooks.manager import GENERIC
@@ -114,38 +115,6 @@ TERMS: dict[Term, Words] = {
     Term.GROUP_KERNEL: r"Gather|Reduce|Broadcast",
     Term.LAUNCH_ARGS: {"grid": "grid", "block": "block"},
 }
-
-# A framework words most of these for its own API.
-FIXES = (
-    Fix("input", "Load in parallel and ahead, and copy the next batch while this one runs."),
-    Fix(
-        "launch_bound",
-        "Launch fewer, larger kernels: fuse them, replay a graph, or use a larger batch.",
-    ),
-    Fix("host_sync", "Keep values on the device, or read them only every so many steps."),
-    Fix("exposed_communication", "Overlap collectives with compute, or send less."),
-    Fix("pageable_copy", "Pin the host's memory, and copy asynchronously."),
-    Fix("precision", "Compute matrix products in 16 bits."),
-    Fix("below_roof", "Pad sizes to a multiple of 64. `stepscope roofline` lists the operators."),
-    Fix("compile", "Warm up before recording. If it recurs, keep the shapes steady."),
-    Fix("allocation", "Allocate once, and reuse the memory in each step."),
-    Fix(
-        "python",
-        "Make that function faster, call it only every so many steps, or move it to another "
-        "thread or process.",
-    ),
-    Fix("optimizer", "Fuse the optimiser's update into a few kernels."),
-    Fix(
-        "straggler",
-        "Even out the work between the ranks, or look at that rank's machine: its loader, its "
-        "other processes, its clocks. `stepscope stragglers` shows what differs.",
-    ),
-    Fix(
-        "gc",
-        "Call gc.freeze() after set-up, or gc.disable() and collect by hand, on all ranks in the "
-        "same step.",
-    ),
-)
 
 
 @hookimpl

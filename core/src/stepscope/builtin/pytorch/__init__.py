@@ -6,6 +6,7 @@ import pandas as pd
 
 from stepscope.builtin.costs.dtypes import BY_NAME, BY_SCALAR_TYPE
 from stepscope.builtin.pytorch.compiler import COMPILER_RULES, COMPILER_TERMS
+from stepscope.builtin.pytorch.fixes import FIXES
 from stepscope.hooks.declarations import Claim, Fix
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import Rule, apply_rules, first_match
@@ -173,53 +174,6 @@ TERMS: dict[Term, Words] = {
     Term.INPUT_SIZES: {name: dtype.size for name, dtype in BY_NAME.items()},
     Term.MESSAGE_SIZES: {name: dtype.size for name, dtype in BY_SCALAR_TYPE.items()},
 }
-
-FIXES = (
-    Fix(
-        "input",
-        "Load in parallel and ahead: DataLoader(num_workers=..., pin_memory=True, "
-        "persistent_workers=True), and copy with non_blocking=True.",
-    ),
-    Fix(
-        "launch_bound",
-        "Launch fewer, larger kernels: torch.compile, a captured graph, or a larger batch.",
-    ),
-    Fix(
-        "host_sync",
-        "Keep values on the device. Avoid .item(), .cpu(), printing and branching on tensors in "
-        "the loop, or do so only every so many steps.",
-    ),
-    Fix(
-        "exposed_communication",
-        "Overlap collectives with compute, as by tuning DDP's bucket_cap_mb or prefetching in "
-        "FSDP, or send less, as with no_sync() and 16-bit gradients.",
-    ),
-    Fix(
-        "pageable_copy",
-        "Pin the host's memory with pin_memory=True, and copy with non_blocking=True.",
-    ),
-    Fix("precision", "Compute in 16 bits with torch.autocast."),
-    Fix(
-        "below_roof",
-        "Pad sizes to a multiple of 64, try channels_last for convolutions, or let torch.compile "
-        "pick the kernels. `stepscope roofline` lists the operators.",
-    ),
-    Fix(
-        "compile",
-        "Warm up before recording. If it recurs, find the cause with TORCH_LOGS=recompiles, and "
-        "fix the shapes or mark them dynamic.",
-    ),
-    Fix(
-        "allocation",
-        "Let the caching allocator reuse its blocks: keep shapes steady, and do not call "
-        "empty_cache() in the loop.",
-    ),
-    Fix(
-        "optimizer",
-        "Make the optimiser with fused=True, or else foreach=True. If it has neither, put its "
-        "step through torch.compile.",
-    ),
-)
 
 
 @hookimpl

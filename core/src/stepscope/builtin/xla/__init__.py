@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from stepscope.builtin.xla.fixes import FIXES
 from stepscope.hooks.declarations import Claim, Fix
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import Rule, apply_rules, first_match
@@ -117,40 +118,6 @@ TERMS: dict[Term, Words] = {
     },
     Term.COPY_DETAIL_ARGS: "memcpy_details",
 }
-
-FIXES = (
-    Fix(
-        "input",
-        "Load in parallel and ahead: num_parallel_calls and prefetch() in tf.data, and put the "
-        "next batch on the device while this one runs.",
-    ),
-    Fix(
-        "launch_bound",
-        "Put more of the step into one jax.jit or tf.function(jit_compile=True), or use a larger "
-        "batch.",
-    ),
-    Fix(
-        "host_sync",
-        "Fetch results less often. Avoid float(), .numpy(), printing and block_until_ready() in "
-        "the loop.",
-    ),
-    Fix("exposed_communication", "Shard so that less is exchanged, or send gradients in 16 bits."),
-    Fix(
-        "pageable_copy", "Put each batch on the device ahead of its step, and leave results there."
-    ),
-    Fix("precision", "Compute in 16 bits: bfloat16 arrays, or a mixed precision policy."),
-    Fix(
-        "below_roof",
-        "Pad sizes to a multiple of 128, or use a larger batch. `stepscope roofline` lists the "
-        "ops.",
-    ),
-    Fix("compile", "Warm up before recording. If it recurs, pad inputs to a few fixed shapes."),
-    Fix(
-        "allocation",
-        "Reserve the device's memory at the start, and donate buffers that are replaced.",
-    ),
-    Fix("optimizer", "Compile the update together with the step, so that it is fused."),
-)
 
 
 @hookimpl

@@ -11,6 +11,7 @@ from stepscope.hooks.analysis import Command
 from stepscope.hooks.blame import cause
 from stepscope.hooks.declarations import Finding, Fix
 from stepscope.hooks.manager import GENERIC
+from stepscope.model.remedies import USUAL
 from stepscope.model.trace import Trace
 from stepscope.session.request import OWN_TABLES, RESERVED, Selection, offered
 from stepscope.support.errors import PluginError, StepscopeError
@@ -35,7 +36,7 @@ class ExtensionPart(Part):
                 own = [one for plugin, one in answers if plugin == subject.name]
                 if any(isinstance(one, Finding) for one in own):
                     subject.table("findings", traces)
-            worded = {one.code for _, one in answers if isinstance(one, Fix)}
+            worded = {*USUAL, *(one.code for _, one in answers if isinstance(one, Fix))}
             for one in own:
                 _check_advice(one, worded)
 

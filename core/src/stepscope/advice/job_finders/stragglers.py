@@ -1,0 +1,57 @@
+"""The finding `straggler`: the other ranks wait for one."""
+
+import pandas as pd
+
+from stepscope.advice.finders.subject import brief
+from stepscope.advice.gains import JobProposal, Replays, gain_of
+from stepscope.analysis.collectives.matching import matched_in
+from stepscope.analysis.tables.stragglers import STRAGGLERS
+from stepscope.model.remedies import Remedy
+from stepscope.replay.treatments import Treatment
+from stepscope.support.wording import counted, duration
+
+_NAMED = 3
+
+
+def straggler(replays: Replays) -> JobProposal | None:
+    """Propose that no collective waits for the late ranks. The gain is that of the others."""
+    job = replays.job
+    if (matched := matched_in(job)) is None:
+        return None
+    table = job.result(STRAGGLERS)
+    named = table[table["is_straggler"].fillna(False)]
+    if named.empty:
+        return None
+    ranks, worst = named["rank"].tolist(), named.to_dict("records")[0]
+    replica = matched.replicas
+    others = {one for one in job.by_rank if replica[one] == replica[worst["rank"]]} - set(ranks)
+    others = others & {job.scope.rank} or others
+    evidence = (
+        f"Rank {worst['rank']} delays the others by "
+        f"{duration(worst['delay_caused_ns'] / worst['steps'])} a step, and is late in "
+        f"{worst['late_steps']:,} of {counted(worst['steps'], 'step')}."
+    )
+    if pd.notna(cause := worst["cause"]):
+        evidence += f" Its {cause} time is {duration(worst[f'extra_{cause}_ns'])} above theirs"
+        evidence += f", most in {brief(name)}." if pd.notna(name := worst["operator"]) else "."
+    if len(ranks) > 1:
+        evidence += f" As late: {', '.join(f'rank {one}' for one in ranks[1 : _NAMED + 1])}."
+    treatment = Treatment(not_awaited=frozenset(ranks))
+    gain_ns, _ = gain_of(replays.steps(treatment, others))
+    doubts = {
+        "The others do most of that waiting beside other work.": 2 * gain_ns * worst["steps"]
+        < worst["delay_caused_ns"],
+        "One step is weak evidence.": worst["steps"] == 1,
+        "A rank with no file may be nearly as late.": matched.absence.lacks_files,
+    }
+    return JobProposal(
+        "straggler",
+        ranks[0] if job.scope.rank is None else job.scope.rank,
+        evidence,
+        job.by_rank[ranks[0]].wording.advice("straggler", [Remedy.EVEN_RANKS]),
+        treatment,
+        frozenset(others),
+        command="stragglers",
+        caveat=" ".join(doubt for doubt, holds in doubts.items() if holds),
+        is_certain=True,
+    )

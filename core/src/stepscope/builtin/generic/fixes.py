@@ -1,0 +1,73 @@
+"""Every remedy in words that fit any framework. A framework words most for its own API."""
+
+from stepscope.hooks.declarations import Fix
+from stepscope.model.remedies import Remedy
+
+FIXES = (
+    # Input, copies, syncs and memory.
+    Fix(Remedy.LOADER_WORKERS, "Load in parallel and ahead."),
+    Fix(
+        Remedy.FASTER_LOADER,
+        "The loader's workers do not keep up: add more if cores are free, or make each sample "
+        "cheaper to read and prepare.",
+    ),
+    Fix(Remedy.PINNED_MEMORY, "Pin the host's memory, and copy asynchronously."),
+    Fix(Remedy.OVERLAP_COPIES, "Copy the next batch while this one runs."),
+    Fix(
+        Remedy.COPY_LESS,
+        "Copy fewer bytes: keep data on the device, or send it in a narrower type and convert "
+        "it there.",
+    ),
+    Fix(
+        Remedy.OFFLOAD_LESS,
+        "The compiled program makes these copies itself, as when it offloads to the host's "
+        "memory. Keep more on the device, or start each copy earlier so that compute hides it.",
+    ),
+    Fix(Remedy.FEWER_READS, "Keep values on the device, or read them only every so many steps."),
+    Fix(Remedy.REUSE_MEMORY, "Allocate once, and reuse the memory in each step."),
+    Fix(
+        Remedy.FREEZE_COLLECTOR,
+        "Call gc.freeze() after set-up, or gc.disable() and collect by hand, on all ranks in "
+        "the same step.",
+    ),
+    # Launches.
+    Fix(Remedy.GRAPHS, "Capture the step in a graph, and replay that."),
+    Fix(
+        Remedy.WIDER_GRAPHS,
+        "Graphs are in use, but much is launched outside them: capture more of the step.",
+    ),
+    Fix(Remedy.LARGER_BATCH, "A larger batch gives each launch more work."),
+    Fix(Remedy.FUSED_OPTIMISER, "Fuse the optimiser's update into a few kernels."),
+    # First calls and compilers.
+    Fix(Remedy.RECORD_WARM, "Run a few steps before recording."),
+    Fix(Remedy.STEADY_SHAPES, "If it recurs, keep the shapes steady."),
+    # Work on the host.
+    Fix(
+        Remedy.FASTER_FUNCTION,
+        "Make that function faster, call it only every so many steps, or move it to another "
+        "thread or process.",
+    ),
+    # Kernels.
+    Fix(Remedy.FUSE, "Fuse the small kernels, with a compiler or by hand."),
+    Fix(
+        Remedy.FUSE_THE_REST,
+        "Other parts are compiled already: bring these into the compiled code.",
+    ),
+    Fix(Remedy.FUSED_ATTENTION, "Use a fused attention kernel, such as FlashAttention."),
+    Fix(Remedy.HALF_PRECISION, "Compute matrix products in 16 bits."),
+    Fix(Remedy.PAD_SIZES, "Pad sizes to a multiple of 64."),
+    Fix(Remedy.TUNE_CONVOLUTIONS, "Let the library search for the fastest convolution algorithm."),
+    # Communication.
+    Fix(Remedy.OVERLAP_COLLECTIVES, "Overlap collectives with compute, or send less."),
+    Fix(
+        Remedy.GRADIENT_BUCKETS,
+        "Reduce gradients in buckets while the backward pass runs, or in 16 bits.",
+    ),
+    Fix(Remedy.SHARD_PREFETCH, "Gather the next layer's weights while this one runs."),
+    Fix(Remedy.CHECK_LINKS, "Check that the fastest links are used."),
+    Fix(
+        Remedy.EVEN_RANKS,
+        "Even out the work between the ranks, or look at that rank's machine: its loader, its "
+        "other processes, its clocks.",
+    ),
+)

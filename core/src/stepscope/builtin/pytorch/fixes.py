@@ -1,0 +1,54 @@
+"""The remedies in the words of PyTorch's API, on any device."""
+
+from stepscope.hooks.declarations import Fix
+from stepscope.model.remedies import Remedy
+
+FIXES = (
+    # Input, copies, syncs and memory.
+    Fix(
+        Remedy.LOADER_WORKERS,
+        "Load in parallel and ahead: DataLoader(num_workers=..., persistent_workers=True).",
+    ),
+    Fix(
+        Remedy.PINNED_MEMORY,
+        "Pin the host's memory with pin_memory=True, and copy with non_blocking=True.",
+    ),
+    Fix(
+        Remedy.FEWER_READS,
+        "Keep values on the device. Avoid .item(), .cpu(), printing and branching on tensors in"
+        " the loop, or do so only every so many steps.",
+    ),
+    Fix(
+        Remedy.REUSE_MEMORY,
+        "Let the caching allocator reuse its blocks: keep shapes steady, and do not call "
+        "empty_cache() in the loop.",
+    ),
+    # Launches.
+    Fix(Remedy.GRAPHS, "Launch fewer, larger kernels: torch.compile, or a captured graph."),
+    Fix(
+        Remedy.FUSED_OPTIMISER,
+        "Make the optimiser with fused=True, or else foreach=True. If it has neither, put its "
+        "step through torch.compile.",
+    ),
+    # First calls and compilers.
+    Fix(
+        Remedy.STEADY_SHAPES,
+        "If it recurs, find the cause with TORCH_LOGS=recompiles, and fix the shapes or mark "
+        "them dynamic.",
+    ),
+    # Work on the host.
+    # Kernels.
+    Fix(Remedy.FUSE, "Let torch.compile fuse them."),
+    Fix(
+        Remedy.FUSED_ATTENTION,
+        "Use a fused attention: torch.nn.functional.scaled_dot_product_attention.",
+    ),
+    Fix(Remedy.HALF_PRECISION, "Compute in 16 bits with torch.autocast."),
+    Fix(Remedy.TUNE_CONVOLUTIONS, "Try channels_last for the convolutions."),
+    # Communication.
+    Fix(
+        Remedy.GRADIENT_BUCKETS,
+        "Tune DDP's bucket_cap_mb, accumulate under no_sync(), or send 16-bit gradients.",
+    ),
+    Fix(Remedy.SHARD_PREFETCH, "Let FSDP prefetch, forward and backward."),
+)

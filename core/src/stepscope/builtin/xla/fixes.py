@@ -1,0 +1,39 @@
+"""The remedies in the words of JAX and TensorFlow."""
+
+from stepscope.hooks.declarations import Fix
+from stepscope.model.remedies import Remedy
+
+FIXES = (
+    # Input, copies, syncs and memory.
+    Fix(
+        Remedy.LOADER_WORKERS,
+        "Load in parallel and ahead: num_parallel_calls and prefetch() in tf.data.",
+    ),
+    Fix(
+        Remedy.PINNED_MEMORY,
+        "Put each batch on the device ahead of its step, and leave results there.",
+    ),
+    Fix(
+        Remedy.FEWER_READS,
+        "Fetch results less often. Avoid float(), .numpy(), printing and block_until_ready() in"
+        " the loop.",
+    ),
+    Fix(
+        Remedy.REUSE_MEMORY,
+        "Reserve the device's memory at the start, and donate buffers that are replaced.",
+    ),
+    # Launches.
+    Fix(Remedy.GRAPHS, "Put more of the step into one jax.jit or tf.function(jit_compile=True)."),
+    Fix(Remedy.FUSED_OPTIMISER, "Compile the update together with the step, so that it is fused."),
+    # First calls and compilers.
+    Fix(Remedy.STEADY_SHAPES, "If it recurs, pad inputs to a few fixed shapes."),
+    # Work on the host.
+    # Kernels.
+    Fix(Remedy.FUSE, "Let XLA fuse them, with jax.jit or tf.function(jit_compile=True)."),
+    Fix(Remedy.HALF_PRECISION, "Compute in 16 bits: bfloat16 arrays, or a mixed precision policy."),
+    Fix(Remedy.PAD_SIZES, "Pad sizes to a multiple of 128, or use a larger batch."),
+    # Communication.
+    Fix(
+        Remedy.OVERLAP_COLLECTIVES, "Shard so that less is exchanged, or send gradients in 16 bits."
+    ),
+)

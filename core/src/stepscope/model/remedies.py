@@ -1,0 +1,68 @@
+"""The things that a user can do about a finding, in no vendor's or framework's words.
+
+A finder picks the remedies that fit the trace, and each plugin words them for its own API.
+docs/reference/remedies.md says when each is advised.
+"""
+
+from enum import StrEnum, auto
+
+
+class Remedy(StrEnum):
+    """A part of a finding's advice. A `Fix` with a remedy as its code gives the words."""
+
+    # Input, copies, syncs and memory.
+    LOADER_WORKERS = auto()
+    FASTER_LOADER = auto()
+    PINNED_MEMORY = auto()
+    OVERLAP_COPIES = auto()
+    COPY_LESS = auto()
+    OFFLOAD_LESS = auto()
+    FEWER_READS = auto()
+    REUSE_MEMORY = auto()
+    FREEZE_COLLECTOR = auto()
+
+    # Launches.
+    GRAPHS = auto()
+    WIDER_GRAPHS = auto()
+    LARGER_BATCH = auto()
+    FUSED_OPTIMISER = auto()
+
+    # First calls and compilers.
+    RECORD_WARM = auto()
+    STEADY_SHAPES = auto()
+
+    # Work on the host.
+    FASTER_FUNCTION = auto()
+
+    # Kernels.
+    FUSE = auto()
+    FUSE_THE_REST = auto()
+    FUSED_ATTENTION = auto()
+    HALF_PRECISION = auto()
+    PAD_SIZES = auto()
+    TUNE_CONVOLUTIONS = auto()
+
+    # Communication.
+    OVERLAP_COLLECTIVES = auto()
+    GRADIENT_BUCKETS = auto()
+    SHARD_PREFETCH = auto()
+    CHECK_LINKS = auto()
+    EVEN_RANKS = auto()
+
+
+# What is advised for a plugin's finding that has one of our codes, and no words of its own.
+USUAL = {
+    "input": (Remedy.LOADER_WORKERS, Remedy.OVERLAP_COPIES),
+    "pageable_copy": (Remedy.PINNED_MEMORY,),
+    "host_sync": (Remedy.FEWER_READS,),
+    "allocation": (Remedy.REUSE_MEMORY,),
+    "gc": (Remedy.FREEZE_COLLECTOR,),
+    "launch_bound": (Remedy.GRAPHS, Remedy.LARGER_BATCH),
+    "optimizer": (Remedy.FUSED_OPTIMISER,),
+    "compile": (Remedy.RECORD_WARM, Remedy.STEADY_SHAPES),
+    "python": (Remedy.FASTER_FUNCTION,),
+    "precision": (Remedy.HALF_PRECISION,),
+    "below_roof": (Remedy.PAD_SIZES,),
+    "exposed_communication": (Remedy.OVERLAP_COLLECTIVES,),
+    "straggler": (Remedy.EVEN_RANKS,),
+}

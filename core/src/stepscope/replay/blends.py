@@ -1,0 +1,97 @@
+"""A skeleton's timing under any blend of changes, with no need for the rank's trace or graph.
+
+Which fixes to combine, and how far to take one, is known only once all ranks have reported. So the
+intervals that all changes scale alike form a kind, and only each kind's time between two ends of
+edges is kept.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.replay.changes import Change, paces_of, shifts_of
+from stepscope.replay.contraction import Contraction
+from stepscope.spans.sets import Floats, Ints
+
+
+@attrs.frozen(eq=False, repr=False)
+class Timing:
+    """One scenario on a skeleton: edge weights, and the factors of transfers and tentative gaps."""
+
+    weight: Floats
+    transfer_pace: Floats
+    gap_pace: Floats
+
+
+@attrs.frozen(eq=False, repr=False)
+class Blender:
+    """What the named `parts` do to a skeleton. A point is a kept node, or an end of an edge."""
+
+    parts: dict[str, Floats]  # the factor of each kind
+    unblocked: Mapping[str, Ints]  # the edges that no longer hold
+    kinds: int
+    points: int
+    runs: tuple[Ints, Ints, Ints]  # a run of intervals: the point that follows, its kind and time
+    chains: tuple[Ints, Ints]  # the points at the two ends of each skeleton's edge along a chain
+    groups: tuple[Ints, Ints, Ints]  # likewise for its other edges, and the first of their `edges`
+    edges: tuple[Ints, Ints, Ints, Ints]  # source, target, the kind that paces it, and the time
+    measured: tuple[Floats, Floats]  # the weights along chains, and those of `edges`
+    asked: tuple[Ints, Ints]  # the kinds of the transfers, and of the tentative gaps
+
+    def timing(self, amounts: Mapping[str, float]) -> Timing:
+        """Apply each part by its amount: 1 is the change as given, 0 is none, -1 its opposite."""
+        pace, across = np.ones(self.kinds), self.measured[1].copy()
+        for name in sorted(amounts.keys() & self.parts.keys()):
+            pace *= 1 + amounts[name] * (self.parts[name] - 1)
+            across[self.unblocked[name] if amounts[name] > 0 else []] = -np.inf
+        point, kind, time_ns = self.runs
+        along = np.bincount(point, (pace - 1)[kind] * time_ns, self.points).cumsum()
+        source, target, pacer, paced_ns = self.edges
+        across += along[source] - along[target] + (pace - 1)[pacer] * paced_ns
+        (before, after), (anchor, goal, firsts) = self.chains, self.groups
+        between = self.measured[0] + along[after] - along[before]
+        heaviest = np.maximum.reduceat(across, firsts) + along[goal] - along[anchor]
+        return Timing(np.r_[between, heaviest], *(pace[one] for one in self.asked))
+
+
+def blender_of(
+    cut: Contraction, parts: Mapping[str, Sequence[Change]], asked: tuple[Ints, Ints]
+) -> Blender:
+    graph = cut.graph
+    measured = cut.weights(shifts_of(graph, (), asked[0]))
+    kind, factors, unblocked = np.zeros(len(graph.nodes), np.int32), np.ones((1, len(parts))), {}
+    for column, (name, changes) in enumerate(parts.items()):
+        pace, is_unblocked = paces_of(graph, changes)
+        unblocked[name] = np.flatnonzero(is_unblocked[cut.edges])
+        scaled = np.flatnonzero(pace != 1)
+        code, distinct = pd.factorize(pace[scaled])
+        del pace
+        code, pairs = pd.factorize(code * len(factors) + kind[scaled])
+        kind[scaled] = len(factors) + code
+        added = factors[pairs % len(factors)]
+        added[:, column] = distinct[pairs // len(factors)]
+        factors = np.r_[factors, added]
+
+    source, target = graph.edges.source[cut.edges], graph.edges.target[cut.edges]
+    is_point = np.zeros(len(kind), bool)
+    is_point[np.r_[cut.kept, source, target]] = True
+    point = np.cumsum(is_point, dtype=np.int32) - is_point  # the first at or after each node
+    scaled = np.flatnonzero(kind)
+    begins = np.ones(len(scaled), bool)
+    begins[1:] = (np.diff(point[scaled]) != 0) | (np.diff(kind[scaled]) != 0)
+    time_ns = np.add.reduceat(graph.lags.scalable_ns[scaled], np.flatnonzero(begins))
+    pacer, paced_ns = graph.lags.pacer[cut.edges], graph.lags.paced_ns[cut.edges]
+    return Blender(
+        dict(zip(parts, factors.T, strict=True)),
+        unblocked,
+        len(factors),
+        int(is_point.sum()) + 1,
+        (point[scaled[begins]], kind[scaled[begins]], time_ns),
+        (point[cut.kept[cut.inner - 1]], point[cut.kept[cut.inner]]),
+        (point[cut.anchor[cut.firsts]], point[cut.goal[cut.firsts]], cut.firsts),
+        (point[source], point[target], kind[pacer], paced_ns),
+        measured,
+        (kind[asked[0]], kind[asked[1]]),
+    )
