@@ -230,7 +230,7 @@ def test_the_summary_ends_with_the_three_largest_gains():
             for _ in range(times):
                 FAULTS[code][0](host)
 
-    *_, title, first, second, third = stepscope.summary(
+    *_, title, first, second, third, evidence, plan = stepscope.summary(
         Job(lambda host: healthy(host, fault)).load()
     ).splitlines()
 
@@ -238,6 +238,7 @@ def test_the_summary_ends_with_the_three_largest_gains():
     assert [line.split()[:2] for line in (first, second, third)] == [
         [code, "about"] for code in ("input", "allocation", "compile")
     ]
+    assert (evidence.startswith("input: Waiting"), plan.startswith("Plan: ")) == (True, True)
 
 
 def plugin(*answers):

@@ -1,15 +1,18 @@
 """What fixes gain in the job's replay, and a fix of the whole job before that is known."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import attrs
 import pandas as pd
 
+from stepscope.advice.finders.subject import LEAST_SHARE
 from stepscope.advice.proposals import UNPROFILED
 from stepscope.hooks.analysis import Job
 from stepscope.replay.job_graph import JobGraph
 from stepscope.replay.treatments import Treatment, treated
+
+_NEARLY = 0.9
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -32,6 +35,10 @@ class JobProposal:
     ends: tuple[Treatment, ...] = attrs.field(default=(), kw_only=True)
     is_latent: bool = attrs.field(default=False, kw_only=True)  # only for the plan
     is_certain: bool = attrs.field(default=False, kw_only=True)  # a finding whatever it gains
+    recurs: bool = attrs.field(default=False, kw_only=True)  # later steps pay it as the first does
+
+
+Made = tuple[JobProposal, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -40,27 +47,78 @@ class Replays:
 
     job: Job
     graph: JobGraph
-    _known: dict[Treatment, pd.DataFrame] = attrs.field(factory=dict, init=False)
+    _known: dict[frozenset[Treatment], pd.DataFrame] = attrs.field(factory=dict, init=False)
 
     def steps(self, treatment: Treatment, ranks: Collection[int]) -> pd.DataFrame:
         """Return the `measured_ns` and `predicted_ns` of these ranks' complete steps."""
-        if treatment not in self._known:
-            steps = self._unprofiled(treatment)
-            steps["predicted_ns"] += self._of_profiler_ns
-            self._known[treatment] = steps
-        steps = self._known[treatment]
+        steps = self._with([treatment])
         return steps[steps["rank"].isin(ranks)]
 
-    def _unprofiled(self, treatment: Treatment) -> pd.DataFrame:
-        return treated(self.graph, treatment + Treatment({UNPROFILED: 1})).steps(self.job.scope)
+    def gain(self, fix: JobProposal, made: Made = ()) -> tuple[int, float]:
+        """Return a fix's gain in the mean step on top of those `made`, and its share of that."""
+        return gain_of(self._on_top([fix], made))
+
+    def is_worth_it(self, fix: JobProposal, made: Made = ()) -> bool:
+        """Tell whether a fix gains enough on top of those `made`.
+
+        A recording often begins with an idle device, which exposes a cost that later steps hide. So
+        a cost that recurs must gain in the later steps too.
+        """
+        steps = self._on_top([fix], made)
+        later = steps[steps.duplicated("rank")]
+        only_at_first = fix.recurs and len(later) > 0 and gain_of(later)[1] < LEAST_SHARE / 2
+        return gain_of(steps)[1] >= LEAST_SHARE and not only_at_first
+
+    def next_fixes(self, proposals: Sequence[JobProposal], made: Made) -> Made:
+        """Return the best fix on top of those `made`, or two that only gain together, or none."""
+        left = [one for one in proposals if one not in made]
+        if len(left) > 2 and gain_of(self._on_top(left, made))[1] < LEAST_SHARE:
+            return ()
+        fitting = [one for one in left if made or not one.is_latent]
+        if worth := [one for one in fitting if self.is_worth_it(one, made)]:
+            return (max(worth, key=lambda one: self.gain(one, made)[0] * _weight_of(one)),)
+        fitting.sort(key=lambda one: -self.gain(one, made)[0])
+        pairs = {
+            frozenset((first, second)): (first, second)
+            for first in reversed(fitting)
+            for second in left
+            if second is not first and self.is_worth_it(second, (*made, first))
+        }
+        return max(pairs.values(), key=lambda two: gain_of(self._on_top(two, made))[0], default=())
+
+    def _on_top(self, fixes: Sequence[JobProposal], made: Made) -> pd.DataFrame:
+        """Return the steps with the fixes. Those that were `made` count as measured."""
+        every = (*made, *fixes)
+        steps = self._with([one.treatment for one in every])
+        if made:
+            before = self._with([one.treatment for one in made])
+            steps = steps.assign(measured_ns=before["predicted_ns"])
+        ranks = frozenset.intersection(*(one.ranks for one in every)) or fixes[-1].ranks
+        return steps[steps["rank"].isin(ranks)]
+
+    def _with(self, treatments: Sequence[Treatment]) -> pd.DataFrame:
+        if (key := frozenset(treatments)) not in self._known:
+            steps = self._unprofiled(treatments)
+            steps["predicted_ns"] += self._of_profiler_ns
+            self._known[key] = steps
+        return self._known[key]
+
+    def _unprofiled(self, treatments: Sequence[Treatment]) -> pd.DataFrame:
+        treatment = sum(treatments, Treatment({UNPROFILED: 1}))
+        return treated(self.graph, treatment).steps(self.job.scope)
 
     @cached_property
     def _of_profiler_ns(self) -> "pd.Series[int] | int":
         blenders = (one.blender for one in self.graph.skeletons.values())
         if not any(one and UNPROFILED in one.parts for one in blenders):
             return 0
-        steps = self._unprofiled(Treatment())
+        steps = self._unprofiled(())
         return steps["measured_ns"] - steps["predicted_ns"]
+
+
+def _weight_of(fix: JobProposal) -> float:
+    """A straggler is a symptom, so the fix of its cause comes first if it gains nearly as much."""
+    return _NEARLY if fix.treatment.not_awaited else 1
 
 
 def gain_of(steps: pd.DataFrame) -> tuple[int, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from stepscope.advice.finders import levers_for, proposals_for
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.advice.makeup import Makeup, makeup_of
 from stepscope.advice.wording import Wording, wording_of
 from stepscope.analysis.idle_time import shows_cause
 from stepscope.hooks.analysis import Scope
@@ -54,6 +55,7 @@ class RankProposals:
     candidates: dict[str, Candidate]
     remarks: dict[str, Remark]
     wording: Wording
+    makeup: Makeup
     note: Diagnostic
 
 
@@ -86,9 +88,9 @@ def _ask_plugins(
     return proposals, remarks, wording_of(fixes, hooks, claiming, trace.vendor)
 
 
-def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankProposals:
+def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     """Gather one rank's proposals. For each code, the first plugin's wins over a built-in one."""
-    subject = Subject(trace, scope, explains)
+    subject = Subject(trace, scope)
     proposals, remarked, wording = scope.hooks.surviving(lambda: _ask_plugins(trace, scope.hooks))
     is_known = not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
     for proposal in proposals_for(subject) if is_known else ():
@@ -114,9 +116,10 @@ def proposals_of(trace: Trace, scope: Scope, explains: bool = True) -> RankPropo
         code: Remark(str(one.evidence or ""), wording.advice(code, (), str(one.fix or "")))
         for code, one in remarked.items()
     }
+    makeup = makeup_of(subject)
     del subject  # its arrays would add to the peak of memory, which comes next
     return RankProposals(
-        _skeleton(trace, parts), candidates, remarks, wording, inferred_syncs(trace)
+        _skeleton(trace, parts), candidates, remarks, wording, makeup, inferred_syncs(trace)
     )
 
 

@@ -3,7 +3,8 @@
 import attrs
 import pandas as pd
 
-from stepscope.advice.findings import FINDINGS, WITHOUT_EVIDENCE
+from stepscope.advice.findings import FINDINGS
+from stepscope.advice.plan import START_OF_PLAN
 from stepscope.analysis.collectives.facts import world_size
 from stepscope.analysis.tables.devices import DEVICES
 from stepscope.analysis.tables.idle import IDLE
@@ -38,6 +39,7 @@ class Summary:
     kernels: pd.DataFrame  # likewise
     diagnostics: pd.DataFrame
     findings: pd.DataFrame
+    plan: pd.DataFrame  # only its first rows
     stragglers: pd.DataFrame | None  # None for a single rank
     utilization: pd.DataFrame  # of a long trace, only some steps
 
@@ -96,23 +98,19 @@ class Summary:
         return largest.assign(part=[name.split("_")[1] for name in largest["part"]])
 
 
-def summarize(session: Session, selection: Selection, *, with_evidence: bool = True) -> Summary:
-    findings = FINDINGS if with_evidence else WITHOUT_EVIDENCE
-
+def summarize(session: Session, selection: Selection) -> Summary:
     def compute() -> Summary:
-        return summary_of(run(session, summary_requests(session, selection, findings), selection))
+        return summary_of(run(session, summary_requests(session, selection), selection))
 
     return session.remember(
-        ("summary", selection, with_evidence),
+        ("summary", selection),
         compute,
         # Do not cache a failed read or hook. It may work next time, as on a network file system.
         is_final=lambda summary: _MAY_PASS.isdisjoint(summary.diagnostics["code"]),
     )
 
 
-def summary_requests(
-    session: Session, selection: Selection, findings: Analysis = FINDINGS
-) -> dict[str, Request]:
+def summary_requests(session: Session, selection: Selection) -> dict[str, Request]:
     """Request the summary's tables. The large ones run beside the findings, which take longest."""
     return {
         "files": Request(FILES),
@@ -122,7 +120,8 @@ def summary_requests(
         "idle": Request(IDLE, aside=True),
         "operators": Request(OPERATORS, aside=True),
         "utilization": Request(SAMPLED_UTILIZATION, aside=True),
-        "findings": Request(findings),
+        "findings": Request(FINDINGS),
+        "plan": Request(START_OF_PLAN),
         **({"stragglers": Request(STRAGGLERS)} if is_whole_job(session, selection) else {}),
     }
 
@@ -164,6 +163,7 @@ def summary_of(results: Results) -> Summary:
         by_name.sort_values("time_ns", ascending=False, kind="stable"),
         results.diagnostics,
         tables["findings"],
+        tables["plan"],
         tables.get("stragglers"),
         tables["utilization"],
     )

@@ -1,6 +1,7 @@
 """The list of our own tables. It is imported on demand, as a summary needs few of them."""
 
 from stepscope.advice.findings import FINDINGS
+from stepscope.advice.plan import PLAN
 from stepscope.analysis.tables.annotations import ANNOTATIONS
 from stepscope.analysis.tables.clocks import CLOCKS
 from stepscope.analysis.tables.collectives import COLLECTIVES
@@ -37,5 +38,5 @@ TABLES = (
     *(MODULES, ANNOTATIONS, PHASES, STACKS, ROOFLINE, SEQUENCES, COUNTERS, SERVING),
     *(UTILIZATION, LAYERS, COMPILED, PIPELINE),
     *(COLLECTIVES, OVERLAP, STRAGGLERS, CLOCKS),
-    *(FINDINGS, WHATIF, CRITICAL_PATH),
+    *(FINDINGS, PLAN, WHATIF, CRITICAL_PATH),
 )

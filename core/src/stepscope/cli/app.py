@@ -22,7 +22,7 @@ start with `stepscope summary PATH`, or `stepscope report PATH` for a page to
 share. For more, each table is a command too:
 
 \b
-  What a fix gains     findings, whatif, critical-path
+  What a fix gains     findings, plan, whatif, critical-path
   Where the time went  steps, devices, operators, kernels, modules,
                        annotations, phases, stacks, serving
   Why it was idle      idle, gaps, launches, queue, syncs, copies

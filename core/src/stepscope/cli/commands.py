@@ -22,7 +22,7 @@ from stepscope.support.wording import counted, duration, size
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
     with loading.opened() as session:
-        result = summarize(session, selected, with_evidence=False)
+        result = summarize(session, selected)
     to.draw(lambda console: print_summary(console, result, top))
     check_strictly(loading.how, result.diagnostics)
 

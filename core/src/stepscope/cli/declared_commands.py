@@ -100,7 +100,8 @@ def _table_command(request: Request, hooks: Hooks) -> Any:
         view = PLAIN if is_unfit else view_of(request, diagnostics, results.tables)
         destination.table(table, top, view)
         if analysis is not DIAGNOSTICS:
-            print_warnings(standard_error(), diagnostics, outcome.notes)
+            told = view.tells if destination.format == flags.Format.TABLE else ()
+            print_warnings(standard_error(), diagnostics, set(outcome.notes) - set(told))
         check_strictly(how, diagnostics)
 
     return _with_options(command, analysis)

@@ -143,5 +143,5 @@ def _print_summary(folder: Path, how: LoadingFlags) -> None:
     from stepscope.session.request import Selection
 
     with Loading([str(folder)], how).opened() as session:
-        summary = summarize(session, Selection(), with_evidence=False)
+        summary = summarize(session, Selection())
     print_summary(console_for_results(on_stderr=True), summary, None)

@@ -10,6 +10,11 @@ from enum import StrEnum, auto
 class Remedy(StrEnum):
     """A part of a finding's advice. A `Fix` with a remedy as its code gives the words."""
 
+    # Where the trace cannot tell.
+    RECORD_STACKS = auto()
+    RECORD_WAITS = auto()
+    OTHER_PROCESSES = auto()
+
     # Input, copies, syncs and memory.
     LOADER_WORKERS = auto()
     FASTER_LOADER = auto()

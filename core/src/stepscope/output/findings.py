@@ -1,4 +1,4 @@
-"""Prints findings in the terminal: in full, or the top few for the summary."""
+"""Prints findings and the plan in the terminal: in full, or their first lines for the summary."""
 
 from typing import Any
 
@@ -6,76 +6,142 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
-from stepscope.advice.finders.subject import LEAST_SHARE
 from stepscope.advice.proposals import INFLATED
+from stepscope.advice.verdict import VERDICTS
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
 from stepscope.output.layout import plain, print_rows
 from stepscope.support.wording import duration, percent
 
-_NO_FINDINGS = f"No findings: no fix that stepscope knows would gain {LEAST_SHARE:.0%} of the step."
-# What to say in place of "no findings" when a diagnostic with this code is present.
+# What to say in place of findings when a diagnostic with this code is present.
 _NOT_KNOWN = {
     "aggregated": "Findings need a timeline.",
     "no_complete_step": "Findings are not known, as no step is complete.",
     UNKNOWN_DEVICE_WORK: "Findings are not known, as the device's time is not.",
-    "no_runtime_calls": "Findings are not known, as the host was not recorded.",
-    "unknown_waits": "No findings. What communication could gain is not known.",
 }
 _IN_A_SUMMARY = 3
+# Their fixes mean nothing without the name that the evidence has.
+_NAMING = ("python", "slow_operator")
 _INDENT = "   "
 _INFLATED = "(Inflated by with_stack.) "
+_Row = dict[Any, Any]
+
+
+def verdict_in(diagnostics: pd.DataFrame) -> str:
+    return " ".join(diagnostics.loc[diagnostics["code"].isin(VERDICTS), "message"])
 
 
 def without_findings(diagnostics: pd.DataFrame) -> str:
-    """Return the sentence to show when there are no findings."""
+    """Return what to say when there are no findings."""
     codes = set(diagnostics["code"])
-    return next((text for code, text in _NOT_KNOWN.items() if code in codes), _NO_FINDINGS)
+    not_known = (text for code, text in _NOT_KNOWN.items() if code in codes)
+    return next(not_known, f"No findings. {verdict_in(diagnostics)}".strip())
+
+
+def range_in_words(row: _Row) -> str:
+    if pd.isna(row["least_ns"]):
+        return ""
+    return f"from {duration(max(row['least_ns'], 0))} to {duration(row['most_ns'])}"
+
+
+def plan_in_words(plan: pd.DataFrame) -> str:
+    """Return the step before the plan and after each of its fixes, as one sentence."""
+    rows = plan.to_dict("records")
+    after = ", ".join(f"{duration(row['step_ns'])} after {row['code']}" for row in rows)
+    return f"{duration(rows[0]['step_ns'] + rows[0]['gain_ns'])} now, {after}" if rows else ""
 
 
 def print_findings(
     console: Console, table: pd.DataFrame, top: int | None, diagnostics: pd.DataFrame
 ) -> None:
     if table.empty:
-        console.print(without_findings(diagnostics))
+        console.print(plain(without_findings(diagnostics)))
         return
     for number, row in enumerate(table.iloc[:top].to_dict("records"), 1):
-        console.print(plain(f"{number}. {row['code']}", "bold") + plain(f": {_gain(row)}"))
-        _indented(console, plain(row["evidence"]))
-        _indented(console, plain(f"Fix: {row['fix']}", "green"))
-        if pd.notna(row["caveat"]):
-            _indented(console, plain(row["caveat"], "yellow"))
-        console.print()
-    console.print(
-        plain(
-            "Each gain is an estimate for that fix alone, so gains do not add up. Try another "
-            "change with `stepscope whatif`.",
-            "dim",
-        )
+        _print_fix(console, number, row)
+    _print_ending(
+        console,
+        diagnostics,
+        "Each gain is an estimate for that fix alone, so gains do not add up. `stepscope plan` "
+        "puts the fixes in order, and `stepscope whatif` tries a change of your own.",
     )
 
 
-def print_top_findings(console: Console, table: pd.DataFrame, diagnostics: pd.DataFrame) -> None:
+def print_plan(
+    console: Console, table: pd.DataFrame, top: int | None, diagnostics: pd.DataFrame
+) -> None:
     if table.empty:
-        console.print(without_findings(diagnostics))
+        console.print(plain(without_findings(diagnostics)))
         return
+    rows = table.iloc[:top].to_dict("records")
+    before_ns = rows[0]["step_ns"] + rows[0]["gain_ns"]
+    lines = [
+        [plain(one, "bold") for one in ("", "fix", "gain", "step after", "gain alone")],
+        [plain(one) for one in ("", "now", "", duration(before_ns), "")],
+    ]
+    for number, row in enumerate(rows, 1):
+        times = (duration(row[one]) for one in ("gain_ns", "step_ns", "alone_ns"))
+        lines.append([plain(one) for one in (f"{number}.", row["code"], *times)])
+    print_rows(console, lines, right=(0, 2, 3, 4), flexible=())
+    console.print()
+    for number, row in enumerate(rows, 1):
+        _print_fix(console, number, row)
+    _print_ending(
+        console,
+        diagnostics,
+        "Each gain is on top of the fixes before it, and the evidence is of the step as recorded. "
+        "Errors add up, so record again after each fix.",
+    )
+
+
+def print_top_findings(
+    console: Console, table: pd.DataFrame, plan: pd.DataFrame, diagnostics: pd.DataFrame
+) -> None:
+    if table.empty:
+        console.print(plain(without_findings(diagnostics)))
+    else:
+        _print_rows(console, table)
+        if verdict := verdict_in(diagnostics):
+            console.print(plain(verdict))
+    if len(plan):
+        hint = plain(" (see `stepscope plan`)", "dim")
+        console.print(plain("Plan: ", "bold") + plain(plan_in_words(plan)) + hint)
+
+
+def _print_rows(console: Console, table: pd.DataFrame) -> None:
     extent = f"top {_IN_A_SUMMARY} of {len(table)}; " if len(table) > _IN_A_SUMMARY else ""
     hint = f" ({extent}gains do not add up; see `stepscope findings`)"
     console.print(plain("Findings, by estimated gain in a step", "bold") + plain(hint, "dim"))
+    first = table.head(_IN_A_SUMMARY).to_dict("records")
     rows = [
         [
             plain(f"  {row['code']}"),
             *_gain_cells(row),
             plain(_INFLATED * (INFLATED in str(row["caveat"])) + row["fix"], "dim"),
         ]
-        for row in table.head(_IN_A_SUMMARY).to_dict("records")
+        for row in first
     ]
     print_rows(console, rows, right=(2, 3), flexible=(4,))
-    # Its fix means nothing without the function's name.
-    for evidence in table.loc[table["code"] == "python", "evidence"]:
-        console.print(plain("Slow Python: ", "bold") + plain(evidence))
+    for row in first:
+        if row is first[0] or row["code"] in _NAMING:
+            console.print(plain(f"{row['code']}: ", "bold") + plain(row["evidence"]))
 
 
-def _gain_cells(row: dict[Any, Any]) -> list[Text]:
+def _print_fix(console: Console, number: int, row: _Row) -> None:
+    console.print(plain(f"{number}. {row['code']}", "bold") + plain(f": {_gain(row)}"))
+    _indented(console, plain(row["evidence"]))
+    _indented(console, plain(f"Fix: {row['fix']}", "green"))
+    if pd.notna(row["caveat"]):
+        _indented(console, plain(row["caveat"], "yellow"))
+    console.print()
+
+
+def _print_ending(console: Console, diagnostics: pd.DataFrame, hint: str) -> None:
+    if verdict := verdict_in(diagnostics):
+        console.print(plain(verdict), end="\n\n")
+    console.print(plain(hint, "dim"))
+
+
+def _gain_cells(row: _Row) -> list[Text]:
     if pd.isna(row["gain_ns"]):
         return [plain("gain", "dim"), plain("not known", "dim"), plain("")]
     return [
@@ -84,10 +150,11 @@ def _gain_cells(row: dict[Any, Any]) -> list[Text]:
     ]
 
 
-def _gain(row: dict[Any, Any]) -> str:
+def _gain(row: _Row) -> str:
     if pd.isna(row["gain_ns"]):
         return "its gain is not known"
-    return f"gains about {duration(row['gain_ns'])} a step ({percent(row['gain_share'])})"
+    about = f"gains about {duration(row['gain_ns'])} a step ({percent(row['gain_share'])})"
+    return ", ".join(filter(None, [about, range_in_words(row)]))
 
 
 def _indented(console: Console, text: Text) -> None:

@@ -53,7 +53,7 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
         print_warnings(console, summary.diagnostics)
     if not summary.is_aggregated:
         console.print()
-        print_top_findings(console, summary.findings, summary.diagnostics)
+        print_top_findings(console, summary.findings, summary.plan, summary.diagnostics)
 
 
 def _print_facts(console: Console, summary: Summary) -> None:

@@ -8,12 +8,14 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.advice.findings import FINDINGS
+from stepscope.advice.plan import PLAN
+from stepscope.advice.verdict import VERDICTS
 from stepscope.analysis.tables.modules import PASSES
 from stepscope.analysis.tables.pipeline import PIPELINE
 from stepscope.analysis.tables.steps import STEPS
 from stepscope.hooks.manager import Hooks
 from stepscope.output.compiled import COMPILED_VIEW
-from stepscope.output.findings import print_findings
+from stepscope.output.findings import print_findings, print_plan
 from stepscope.output.layers import print_layers
 from stepscope.output.layout import sparkline
 from stepscope.output.schedule import schedule_view
@@ -41,7 +43,9 @@ def view_of(request: Request, diagnostics: pd.DataFrame, drawn: Mapping[str, pd.
     if analysis is PIPELINE:
         return schedule_view(drawn["actions"])
     if analysis is FINDINGS:
-        return View(instead=partial(print_findings, diagnostics=diagnostics))
+        return View(instead=partial(print_findings, diagnostics=diagnostics), tells=VERDICTS)
+    if analysis is PLAN:
+        return View(instead=partial(print_plan, diagnostics=diagnostics), tells=VERDICTS)
     if analysis is STEPS:
         return View(brief=_unflagged)
     return _VIEWS.get(analysis.name, PLAIN) if request.plugin == OWN_TABLES else PLAIN

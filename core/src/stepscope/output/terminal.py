@@ -41,13 +41,14 @@ class View:
     """How to print a table: a `headline` above it, and a `brief` that picks or edits columns.
 
     The `optional` columns are dropped, in that order, until the table fits. If there is an
-    `instead`, it does all the printing.
+    `instead`, it does all the printing. `tells` has the codes of the notes that it prints itself.
     """
 
     headline: Callable[[Console, pd.DataFrame], Iterable[str]] = lambda console, table: ()
     brief: Callable[[pd.DataFrame], pd.DataFrame] = lambda table: table
     optional: tuple[str, ...] = ()
     instead: Callable[[Console, pd.DataFrame, int | None], None] | None = None
+    tells: tuple[str, ...] = ()
 
 
 PLAIN = View()

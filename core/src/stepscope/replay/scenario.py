@@ -90,7 +90,7 @@ class Replayed:
 
     def every_step(self, scope: Scope) -> pd.DataFrame:
         """Return the `measured_ns`, `predicted_ns` and `unexplained_ns` of each rank's steps."""
-        table = _measured(self.graph)
+        table = measured_steps(self.graph)
         table.insert(3, "predicted_ns", np.r_[*(one.duration_ns for one in self.windows.values())])
         return table[scope.holds(table)]
 
@@ -195,7 +195,7 @@ def _longest_paths(size: int, source: Ints, target: Ints, weight: Floats) -> Flo
     return np.array(found)
 
 
-def _measured(graph: JobGraph) -> pd.DataFrame:
+def measured_steps(graph: JobGraph) -> pd.DataFrame:
     parts = graph.skeletons.values()
     table = pd.DataFrame(
         {
@@ -214,7 +214,7 @@ def _measured(graph: JobGraph) -> pd.DataFrame:
 
 
 def caveats(graph: JobGraph, scope: Scope) -> Iterator[Diagnostic]:
-    steps = _measured(graph)
+    steps = measured_steps(graph)
     steps = steps[scope.holds(steps) & steps["complete"]]
     yield Diagnostic(
         "no_complete_step", steps.empty, "No step is complete, so no gain is known.", warning=False

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from stepscope.advice.summary import Summary
-from stepscope.output.findings import without_findings
+from stepscope.output.findings import plan_in_words, range_in_words, verdict_in, without_findings
 from stepscope.output.summary import facts_of, idle_in_words, meaning_of
 from stepscope.output.warnings import warnings_of
 from stepscope.reporting import detail_sections, sections
@@ -29,8 +29,16 @@ _FINDINGS = {
     "compile": "The step compiles",
     "allocation": "The runtime allocates memory",
     "gc": "Python collects garbage",
-    "python": "A Python function is slow",
+    "python": "Python code is slow",
     "optimizer": "The optimiser is not fused",
+    "warm_up": "The recording holds first-call costs",
+    "slow_operator": "One operator is slow",
+    "unfused": "Small kernels are not fused",
+    "attention": "Attention is not fused",
+    "layout": "Kernels only transpose or convert",
+    "small_collectives": "Collectives are many and small",
+    "pipeline_imbalance": "One pipeline stage has more work",
+    "pipeline_bubble": "The pipeline's stages wait for each other",
 }
 
 
@@ -79,6 +87,8 @@ def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, obj
         "parts": parts,
         "idle": idle_in_words(summary),
         "findings": list(map(_finding, summary.findings.to_dict("records"))),
+        "plan": plan_in_words(summary.plan),
+        "verdict": verdict_in(summary.diagnostics),
         "no_findings": without_findings(summary.diagnostics),
         "warnings": list(warnings_of(summary.diagnostics)),
     }
@@ -96,4 +106,4 @@ def title_of(files: pd.DataFrame) -> str:
 
 def _finding(row: dict[Any, Any]) -> dict[str, object]:
     known = {key: None if pd.isna(value) else value for key, value in row.items()}
-    return {**known, "title": _FINDINGS.get(row["code"])}
+    return {**known, "title": _FINDINGS.get(row["code"]), "range": range_in_words(row)}

@@ -3,6 +3,12 @@
 from stepscope import Fix, Remedy
 
 FIXES = (
+    # Where the trace cannot tell.
+    Fix(
+        Remedy.RECORD_WAITS,
+        "enable_cuda_sync_events=True in the profiler's experimental_config records which stream "
+        "waits for which.",
+    ),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.FEWER_READS,

@@ -77,6 +77,10 @@ class Subject:
         return spans_of(self.steps)
 
     @cached_property
+    def step_ns(self) -> float:
+        return self.a_step(self.windows.covered())
+
+    @cached_property
     def in_steps(self) -> Mask:
         found = present(self.events, "step") & self.scope.holds(self.events)
         if self.trace.incomplete_steps:
@@ -105,10 +109,10 @@ class Subject:
     def is_much(self, time_ns: float, *, in_turn: bool = False) -> bool:
         """Tell whether a time could be a finding. Stalls that ranks take `in_turn` add up."""
         most_ns = time_ns * (self.scope.ranks if in_turn else 1)
-        return time_ns > 0 and most_ns >= LEAST_SHARE * self.a_step(self.windows.covered())
+        return time_ns > 0 and most_ns >= LEAST_SHARE * self.step_ns
 
     def in_words(self, time_ns: float) -> str:
-        share = percent(time_ns, self.a_step(self.windows.covered()))
+        share = percent(time_ns, self.step_ns)
         return f"{duration(time_ns)} a step ({share})"
 
     def operators_of(self, rows: Ints) -> Ints:

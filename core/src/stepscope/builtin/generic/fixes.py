@@ -4,6 +4,10 @@ from stepscope.hooks.declarations import Fix
 from stepscope.model.remedies import Remedy
 
 FIXES = (
+    # Where the trace cannot tell.
+    Fix(Remedy.RECORD_STACKS, "Most profilers record stacks only if they are asked to."),
+    Fix(Remedy.RECORD_WAITS, "Record which stream waits for which, if the profiler can."),
+    Fix(Remedy.OTHER_PROCESSES, "Check whether another process uses the device."),
     # Input, copies, syncs and memory.
     Fix(Remedy.LOADER_WORKERS, "Load in parallel and ahead."),
     Fix(

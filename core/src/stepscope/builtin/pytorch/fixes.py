@@ -4,6 +4,8 @@ from stepscope.hooks.declarations import Fix
 from stepscope.model.remedies import Remedy
 
 FIXES = (
+    # Where the trace cannot tell.
+    Fix(Remedy.RECORD_STACKS, "`stepscope record` gives the stacks, and so does with_stack=True."),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.LOADER_WORKERS,

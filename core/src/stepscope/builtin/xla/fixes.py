@@ -4,6 +4,8 @@ from stepscope.hooks.declarations import Fix
 from stepscope.model.remedies import Remedy
 
 FIXES = (
+    # Where the trace cannot tell.
+    Fix(Remedy.RECORD_STACKS, "python_tracer_level=1 gives the stacks."),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.LOADER_WORKERS,

@@ -1,0 +1,45 @@
+"""What a rank's busy time is made of, for saying what bounds a step that has no finding."""
+
+import attrs
+import numpy as np
+
+from stepscope.advice.finders.subject import Subject, brief
+from stepscope.analysis.idle_time import shows_cause
+from stepscope.analysis.peaks import specs_of
+from stepscope.model.columns import among, codes, has_role, ints
+from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, Role
+from stepscope.spans.nesting import sum_by
+
+
+@attrs.frozen
+class Makeup:
+    """`main` is what takes most of the compute time, in words, or nothing if that is not known."""
+
+    main: str
+    share: float
+    profiler_share: float
+    has_peaks: bool
+    has_sync_records: bool
+
+
+def makeup_of(subject: Subject) -> Makeup:
+    """Find the largest family of kernels, or with no device the operator with most self time."""
+    events, trace = subject.events, subject.trace
+    time_ns = subject.spans.end - subject.spans.start
+    if trace.devices:
+        column, wording = "family", "{} kernels"
+        counts = among(events, "type", CATEGORIES["device_compute"]) & has_role(events, Role.KERNEL)
+    else:
+        column, wording, counts = "name", "{}", has_role(events, *OPERATOR_ROLES)
+        time_ns -= sum_by(ints(events, "parent")[counts], time_ns[counts], len(events))
+    counts &= subject.in_steps
+    names = events[column].cat.categories
+    sums = sum_by(codes(events, column)[counts].astype(np.int64), time_ns[counts], len(names))
+    main = wording.format(brief(str(names[int(sums.argmax())]))) if sums.any() else ""
+    return Makeup(
+        main,
+        sums.max(initial=0) / max(time_ns[counts].sum(), 1),
+        subject.time_of(shows_cause(trace, "profiler")) / max(subject.step_ns, 1),
+        any(specs_of(trace, "", subject.scope.hooks).values()),
+        bool(has_role(events, Role.SYNC_RECORD).any()),
+    )
