@@ -16,6 +16,8 @@ from places import RECORDINGS, ROOT
 from simulated_job import MS, SimulatedJob
 from simulation.dialects import as_cuda
 from simulation.run import Run
+from stepscope.advice.verdict import VERDICTS
+from stepscope.builtin.generic.fixes import FIXES
 from stepscope.hooks import specs
 from trace_file import counts, rows
 
@@ -111,7 +113,7 @@ def test_every_relative_link_and_anchor_resolves():
 def test_the_index_lists_every_page():
     listed = {file for file, _ in links(DOCS / "README.md")}
 
-    assert {path.resolve() for path in DOCS.glob("*/*.md")} - listed == set()
+    assert {path.resolve() for path in DOCS.glob("*/**/*.md")} - listed == set()
 
 
 def test_the_examples_of_the_hooks_make_a_working_plugin(tmp_path):
@@ -270,4 +272,12 @@ def test_every_diagnostic_is_documented():
 
     documented = set(re.findall(r"(?m)^\| `(\w+)`", page("reference/diagnostics.md")))
 
-    assert set(re.findall(r'Diagnostic\(\s*"(\w+)"', code)) == documented
+    assert {*re.findall(r'Diagnostic\(\s*"(\w+)"', code), *VERDICTS} == documented
+
+
+def test_every_remedy_is_documented_and_has_general_words():
+    pages = "".join(one.read_text() for one in DOCS.glob("reference/findings*/*.md"))
+    pages += page("reference/findings.md")
+
+    assert set(re.findall(r"`Remedy\.(\w+)`", pages)) == {one.name for one in stepscope.Remedy}
+    assert {fix.code for fix in FIXES} == set(stepscope.Remedy)

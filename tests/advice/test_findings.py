@@ -230,9 +230,8 @@ def test_the_summary_ends_with_the_three_largest_gains():
             for _ in range(times):
                 FAULTS[code][0](host)
 
-    *_, title, first, second, third, evidence, plan = stepscope.summary(
-        Job(lambda host: healthy(host, fault)).load()
-    ).splitlines()
+    summary = stepscope.summary(Job(lambda host: healthy(host, fault)).load())
+    title, first, second, third, evidence, *_, plan = summary.split("\n\n")[-1].splitlines()
 
     assert "top 3 of 5; gains do not add up" in title
     assert [line.split()[:2] for line in (first, second, third)] == [
