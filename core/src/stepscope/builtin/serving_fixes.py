@@ -1,0 +1,54 @@
+"""The remedies in the words of vLLM's and SGLang's settings, and the signs that one is in use."""
+
+from stepscope.hooks.declarations import Fix
+from stepscope.model.remedies import Remedy
+from stepscope.model.terms import Term, Words
+
+VLLM_TERMS: dict[Term, Words] = {
+    Term.SCHEDULES_AHEAD: (
+        r"vllm/v1/core/sched/async_scheduler\.py",
+        r"vllm/v1/worker/\S+\.py\(\d+\): get_output$",
+    )
+}
+VLLM_FIXES = (
+    Fix(
+        Remedy.GRAPHS,
+        "vLLM runs these steps with no graph: leave out --enforce-eager, and set cudagraph_mode to "
+        "FULL_AND_PIECEWISE in --compilation-config. A step with more tokens than the largest of "
+        "cudagraph_capture_sizes gets no graph, so raise --max-cudagraph-capture-size to cover it.",
+    ),
+    Fix(
+        Remedy.WIDER_GRAPHS,
+        "vLLM replays graphs, but launches much outside them. With cudagraph_mode "
+        "FULL_AND_PIECEWISE and an attention backend that allows it, a decode step is one graph. "
+        "If large steps get none, raise --max-cudagraph-capture-size.",
+    ),
+    Fix(
+        Remedy.SCHEDULE_AHEAD,
+        "vLLM must read its tokens, but with --async-scheduling it prepares the next step first. "
+        "If that is on, look at the operator that waits.",
+    ),
+)
+
+SGLANG_TERMS: dict[Term, Words] = {
+    Term.SCHEDULES_AHEAD: r"sglang/srt/.*(: event_loop_overlap|/tp_worker_overlap_thread\.py)"
+}
+SGLANG_FIXES = (
+    Fix(
+        Remedy.GRAPHS,
+        "SGLang runs these steps with no graph: leave out --disable-cuda-graph, and raise "
+        "--cuda-graph-max-bs to cover the batch. Prefill needs its piecewise graphs, which reach "
+        "up to --piecewise-cuda-graph-max-tokens.",
+    ),
+    Fix(
+        Remedy.WIDER_GRAPHS,
+        "SGLang replays graphs, but launches much outside them. Raise --cuda-graph-max-bs to cover "
+        "all decode batches. Prefill needs its piecewise graphs, which reach up to "
+        "--piecewise-cuda-graph-max-tokens.",
+    ),
+    Fix(
+        Remedy.SCHEDULE_AHEAD,
+        "SGLang must read its tokens, but without --disable-overlap-schedule it prepares the next "
+        "step first. If it does so already, look at the operator that waits.",
+    ),
+)
