@@ -6,11 +6,13 @@ from functools import partial
 
 import pandas as pd
 
-from stepscope.hooks.declarations import Claim
+from stepscope.builtin.serving_fixes import SGLANG_FIXES, SGLANG_TERMS, VLLM_FIXES, VLLM_TERMS
+from stepscope.hooks.declarations import Claim, Fix
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import Rule, apply_rules, first_match
 from stepscope.hooks.specs import hookimpl
 from stepscope.model.serving_steps import Batch, Lengths
+from stepscope.model.terms import Term, Words
 from stepscope.model.vocabulary import Role
 
 _COUNT = r"(\d{1,15})"
@@ -46,6 +48,14 @@ class Vllm:
     def stepscope_describe_batch(self, marker: str) -> Batch | None:
         return _batch_of_vllm(marker)
 
+    @hookimpl
+    def stepscope_terms(self) -> dict[Term, Words]:
+        return VLLM_TERMS
+
+    @hookimpl
+    def stepscope_findings(self) -> tuple[Fix, ...]:
+        return VLLM_FIXES
+
 
 class Sglang:
     STEPSCOPE_NAME = f"{OWN_PREFIX}sglang"
@@ -61,6 +71,14 @@ class Sglang:
     @hookimpl
     def stepscope_describe_batch(self, marker: str) -> Batch | None:
         return _batch_of_sglang(marker)
+
+    @hookimpl
+    def stepscope_terms(self) -> dict[Term, Words]:
+        return SGLANG_TERMS
+
+    @hookimpl
+    def stepscope_findings(self) -> tuple[Fix, ...]:
+        return SGLANG_FIXES
 
 
 def _claim(signs: Iterable[Rule], kinds: pd.DataFrame) -> Claim | None:

@@ -32,6 +32,19 @@ class Remedy(StrEnum):
     LARGER_BATCH = auto()
     FUSED_OPTIMISER = auto()
 
+    # Feeding the device.
+    LOAD_AHEAD = auto()
+    KEEP_WORKERS = auto()
+    FEWER_COPIES = auto()
+    PINNED_RESULTS = auto()
+    FEWER_SYNCS = auto()
+    MASK_INSTEAD = auto()
+    UPLOAD_AHEAD = auto()
+    SCHEDULE_AHEAD = auto()
+    ENGINE_SYNCS = auto()
+    GRAPHS_OF_COMPILED = auto()
+    MULTI_TENSOR_OPTIMISER = auto()
+
     # First calls and compilers.
     RECORD_WARM = auto()
     STEADY_SHAPES = auto()

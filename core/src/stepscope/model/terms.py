@@ -98,6 +98,12 @@ class Term(StrEnum):
     PEER_IN_NAME = auto()
     STAGE_ACTION = auto()
 
+    # Feeding the device.
+    WAY_OF_LOADING = auto()
+    SHAPE_FROM_DATA = auto()
+    SCHEDULES_AHEAD = auto()
+    MULTI_TENSOR = auto()
+
     INPUT_ARGS = auto()
     AUTOGRAD_ARGS = auto()
     COST_ARGS = auto()

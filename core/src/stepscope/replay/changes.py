@@ -20,6 +20,7 @@ class Change:
     unblocks: bool = False  # the scaled calls no longer wait for the device
     whole_host: bool = False  # scale all host time that is not spared, with no need for rows
     stalls: Ints | None = None  # overhead records that are scaled even inside a spared call
+    until: Ints | None = None  # scale each row's thread up to the end of this later event
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -74,6 +75,12 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, 
         is_free |= nodes.inside(change.stalls)
     if change.whole_host:
         yield change, float(change.factor), is_free
+        return
+    if change.until is not None:
+        depth = np.zeros(len(nodes) + 1, np.int32)
+        np.add.at(depth, nodes.start[change.rows[on_host]] + 1, 1)
+        np.add.at(depth, nodes.end[change.until[on_host]] + 1, -1)
+        yield change, float(change.factor), is_free & (np.cumsum(depth, out=depth)[:-1] > 0)
         return
     for factor in np.unique(np.broadcast_to(change.factor, len(end))[on_host]):
         chosen = np.zeros(len(nodes.end), bool)

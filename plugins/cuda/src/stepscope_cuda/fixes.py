@@ -26,6 +26,12 @@ FIXES = (
         'Capture the step in a CUDA graph, with torch.compile(mode="reduce-overhead") or '
         "torch.cuda.graph.",
     ),
+    # Feeding the device.
+    Fix(
+        Remedy.GRAPHS_OF_COMPILED,
+        'The kernels are compiled already: with mode="reduce-overhead" they are replayed as CUDA '
+        "graphs.",
+    ),
     # First calls and compilers.
     # Work on the host.
     # Kernels.

@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 from stepscope.advice.finders.communication import exposed_communication
-from stepscope.advice.finders.dispatch import launch_bound, unfused_optimizer
-from stepscope.advice.finders.host import host_syncs, pageable_copies, slow_input
+from stepscope.advice.finders.dispatch import launch_bound
+from stepscope.advice.finders.input import pageable_copies, slow_input
 from stepscope.advice.finders.kernels import below_roof, wide_precision
+from stepscope.advice.finders.optimizer import unfused_optimizer
 from stepscope.advice.finders.python import slow_python
 from stepscope.advice.finders.stalls import host_stalls
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.advice.finders.syncs import host_syncs
 from stepscope.replay.changes import Change
 
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:
-    optimizer = unfused_optimizer(subject)
+    optimizer, pageable = unfused_optimizer(subject), pageable_copies(subject)
     found = (
-        *(slow_input(subject), pageable_copies(subject), host_syncs(subject)),
+        *(slow_input(subject), pageable, host_syncs(subject, pageable)),
         *(*host_stalls(subject), slow_python(subject)),
         *(exposed_communication(subject), wide_precision(subject), below_roof(subject)),
         *(optimizer, launch_bound(subject, optimizer)),

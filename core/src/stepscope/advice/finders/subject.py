@@ -9,6 +9,7 @@ import pandas as pd
 
 from stepscope.analysis.call_tree import sources_of
 from stepscope.hooks.analysis import Scope
+from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.model.columns import has_role, ints, present, spans_of
 from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
@@ -86,6 +87,12 @@ class Subject:
         if self.trace.incomplete_steps:
             found &= self.events["step"].isin(self.steps["step"]).to_numpy(bool)
         return found
+
+    @cached_property
+    def is_serving(self) -> bool:
+        """Whether a serving engine ran the trace."""
+        engines = self.scope.hooks.implementers("describe_batch")
+        return any(one.removeprefix(OWN_PREFIX) in self.trace.frameworks for one in engines)
 
     def time_of(self, chosen: Mask | Ints) -> float:
         """Return the time in the mean step during which one of these events is open."""

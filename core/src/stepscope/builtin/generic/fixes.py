@@ -42,6 +42,51 @@ FIXES = (
     ),
     Fix(Remedy.LARGER_BATCH, "A larger batch gives each launch more work."),
     Fix(Remedy.FUSED_OPTIMISER, "Fuse the optimiser's update into a few kernels."),
+    # Feeding the device.
+    Fix(
+        Remedy.LOAD_AHEAD,
+        "Load in parallel and ahead. If that is done already, make each sample cheaper to read "
+        "and prepare.",
+    ),
+    Fix(
+        Remedy.KEEP_WORKERS,
+        "If an epoch began there, keep the workers alive between epochs, or record later steps.",
+    ),
+    Fix(
+        Remedy.FEWER_COPIES,
+        "Join the small arrays on the host and copy them at once, or keep them on the device.",
+    ),
+    Fix(
+        Remedy.PINNED_RESULTS,
+        "Copy results asynchronously into a pinned buffer that is reused, or fetch less.",
+    ),
+    Fix(
+        Remedy.FEWER_SYNCS,
+        "Drop the synchronisation, as a stream keeps its work in order anyway. To time the work, "
+        "record events on the device.",
+    ),
+    Fix(
+        Remedy.MASK_INSTEAD, "Keep shapes independent of the data: mask or pad, and do not select."
+    ),
+    Fix(
+        Remedy.UPLOAD_AHEAD,
+        "Make such arrays on the device or copy them once before the loop, or else copy without "
+        "blocking.",
+    ),
+    Fix(
+        Remedy.SCHEDULE_AHEAD,
+        "The engine must read its tokens, but it can schedule the next step before it does.",
+    ),
+    Fix(
+        Remedy.ENGINE_SYNCS,
+        "These waits are in the engine's or the model's own code. Try a newer version, or another"
+        " backend for the operator that waits.",
+    ),
+    Fix(
+        Remedy.GRAPHS_OF_COMPILED,
+        "The kernels are compiled already, so capture them in a graph, and replay that.",
+    ),
+    Fix(Remedy.MULTI_TENSOR_OPTIMISER, "Failing that, update many tensors in each kernel."),
     # First calls and compilers.
     Fix(Remedy.RECORD_WARM, "Run a few steps before recording."),
     Fix(Remedy.STEADY_SHAPES, "If it recurs, keep the shapes steady."),

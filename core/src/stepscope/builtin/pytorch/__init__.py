@@ -118,6 +118,13 @@ TERMS: dict[Term, Words] = {
         r"(?i:step|batch|request|(?<![a-z])iter)|Iter": "step",
         r"(?i)epoch": "other",
     },
+    # Feeding the device.
+    Term.WAY_OF_LOADING: {
+        r"SingleProcessDataLoaderIter": "inline",
+        r"MultiProcessingDataLoaderIter": "workers",
+    },
+    Term.SHAPE_FROM_DATA: r"^aten::_?(nonzero|masked_select|unique|repeat_interleave|bincount)",
+    Term.MULTI_TENSOR: r"^aten::_foreach_|multi_tensor_apply",
     **COMPILER_TERMS,
     Term.OUT_OF_MEMORY: r"OutOfMemory",
     Term.COLLECTIVE_RECORD: r"^record_param_comms$",

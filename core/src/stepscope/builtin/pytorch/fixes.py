@@ -29,8 +29,37 @@ FIXES = (
     Fix(Remedy.GRAPHS, "Launch fewer, larger kernels: torch.compile, or a captured graph."),
     Fix(
         Remedy.FUSED_OPTIMISER,
-        "Make the optimiser with fused=True, or else foreach=True. If it has neither, put its "
-        "step through torch.compile.",
+        "Make the optimiser with fused=True, or put its step through torch.compile.",
+    ),
+    # Feeding the device.
+    Fix(
+        Remedy.KEEP_WORKERS,
+        "If an epoch began there, keep the workers alive with persistent_workers=True, or record "
+        "later steps.",
+    ),
+    Fix(
+        Remedy.PINNED_RESULTS,
+        "Reuse a buffer from torch.empty(..., pin_memory=True) and fill it with copy_(..., "
+        "non_blocking=True), or fetch less.",
+    ),
+    Fix(
+        Remedy.FEWER_SYNCS,
+        "Drop the synchronize() call, as a stream keeps its work in order anyway. To time the "
+        "work, use torch.Event(enable_timing=True).",
+    ),
+    Fix(
+        Remedy.MASK_INSTEAD,
+        "Keep shapes independent of the data: use torch.where or masked_fill in place of nonzero "
+        "and indexing by a mask, and give repeat_interleave its output_size.",
+    ),
+    Fix(
+        Remedy.UPLOAD_AHEAD,
+        "Make such tensors on the device or move them once before the loop, or else copy with "
+        "non_blocking=True.",
+    ),
+    Fix(
+        Remedy.MULTI_TENSOR_OPTIMISER,
+        "Failing that, foreach=True updates many tensors in each kernel.",
     ),
     # First calls and compilers.
     Fix(

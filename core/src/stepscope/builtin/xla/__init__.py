@@ -68,6 +68,7 @@ _SIGNS = (
 TERMS: dict[Term, Words] = {
     Term.DERIVED_LINE: r"(?i)^((xla )?modules|source code|(tensorflow|framework) (ops|name scope))"
     r"( - from #.*)?$",
+    Term.WAY_OF_LOADING: {r"^Iterator::.*(Parallel|MapAndBatch)": "workers"},
     Term.COLLECTOR_FRAME: r"^\$gc collect$",
     Term.FRAME_PATH: r"(?s)^\$(.+):\d+ ",  # $train.py:12 main
     Term.FRAME_PREFIX: r"^\$",

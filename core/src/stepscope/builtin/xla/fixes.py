@@ -27,6 +27,17 @@ FIXES = (
     # Launches.
     Fix(Remedy.GRAPHS, "Put more of the step into one jax.jit or tf.function(jit_compile=True)."),
     Fix(Remedy.FUSED_OPTIMISER, "Compile the update together with the step, so that it is fused."),
+    # Feeding the device.
+    Fix(
+        Remedy.LOAD_AHEAD,
+        "Load in parallel and ahead, as with num_parallel_calls and prefetch() in tf.data. If "
+        "that is done already, make each sample cheaper.",
+    ),
+    Fix(
+        Remedy.FASTER_LOADER,
+        "The tf.data pipeline runs in parallel, and does not keep up: cache() what does not "
+        "change, or make each sample cheaper.",
+    ),
     # First calls and compilers.
     Fix(Remedy.STEADY_SHAPES, "If it recurs, pad inputs to a few fixed shapes."),
     # Work on the host.
