@@ -1,38 +1,97 @@
-"""The findings `compile`, `allocation` and `gc`: the host stops for other things."""
+"""The findings `allocation` and `gc`: the host stops to manage memory."""
 
 import numpy as np
 
+from stepscope.advice.finders.compilers import compiling
+from stepscope.advice.finders.set_up import by_meaning, in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.advice.finders.warm_up import spread, warm_up
 from stepscope.analysis.idle_time import shows_cause
+from stepscope.model.columns import has_role
+from stepscope.model.remedies import Remedy
+from stepscope.model.terms import Term
+from stepscope.model.vocabulary import Role
 from stepscope.replay.changes import Change
+from stepscope.spans.sets import Mask
+from stepscope.support.wording import duration
 
-# The code of each kind of stall, and the opening words of its evidence.
-_STALLS = {
-    "compile": "Compiling takes",
-    "allocation": "Allocating and freeing through the runtime take",
-    "gc": "Garbage collection takes",
-}
+_ONE_STEP = "The trace has one step, so it cannot tell whether this recurs or is warm-up."
 
 
 def host_stalls(subject: Subject) -> list[Proposal | None]:
-    return [_stall(subject, cause, opening) for cause, opening in _STALLS.items()]
+    return [warm_up(subject), compiling(subject), allocation(subject), collection(subject)]
 
 
-def _stall(subject: Subject, cause: str, opening: str) -> Proposal | None:
-    """Propose to take out one cause of stalls. The cause is also the finding's code."""
-    chosen = shows_cause(subject.trace, cause)
-    if not subject.is_much(time_ns := subject.time_of(chosen), in_turn=True):
+def _steady(subject: Subject, cause: str) -> Mask | None:
+    """Return the events of a cause that are no part of set-up, if they take much time."""
+    chosen = shows_cause(subject.trace, cause) & ~has_role(subject.events, Role.CONTEXT)
+    if not (chosen.any() and subject.is_much(subject.time_of(chosen), in_turn=True)):
         return None
-    occurs = subject.by_step(chosen) > 0
-    steps = occurs.sum()
-    spread = f", in {steps:,} of {len(subject.windows):,} steps" if len(subject.windows) > 1 else ""
+    chosen &= ~in_set_up(subject)
+    return chosen if subject.is_much(subject.time_of(chosen), in_turn=True) else None
+
+
+def _command(subject: Subject) -> str:
+    return "gaps" if subject.trace.devices else "critical-path"
+
+
+def allocation(subject: Subject) -> Proposal | None:
+    """Propose to take out the runtime's allocations and frees, which also wait for the device."""
+    if (chosen := _steady(subject, "allocation")) is None:
+        return None
+    rows, is_free = np.flatnonzero(chosen), has_role(subject.events, Role.FREE)
+    time_ns, frees = subject.time_of(rows), subject.time_of(chosen & is_free) > 0
+    kinds = by_meaning(
+        subject.trace, Term.MEMORY_CALL, np.flatnonzero(shows_cause(subject.trace, "allocation"))
+    )
+    if 2 * subject.time_of(np.intersect1d(kinds.get("pinned", rows[:0]), rows)) > time_ns:
+        story, remedies = "It is pinned memory of the host", [Remedy.REUSE_PINNED]
+    else:
+        story = (
+            f"Memory goes back to the runtime in {subject.count_of(chosen & is_free)} of them"
+            if frees
+            else "None of them frees, so the memory grows"
+        )
+        remedies = [Remedy.REUSE_MEMORY if frees else Remedy.STEADY_MEMORY]
+        remedies += [Remedy.GROWING_POOL] * ("pool" not in kinds)
     evidence = subject.evidence(
         lambda: (
-            f"{opening} {subject.in_words(time_ns)}{spread}. Most is in {subject.culprit(chosen)}."
+            f"Calls that allocate or free through the runtime, {subject.count_of(chosen)} a step, "
+            f"take {subject.in_words(time_ns)}{spread(subject, rows)}. {story}. "
+            f"Most is in {subject.culprit(chosen)}."
         )
     )
-    is_once = cause != "gc" and steps == 1 and occurs[0]
-    caveat = "It is only in the first step, and so may be warm-up." if is_once else ""
     return Proposal(
-        cause, evidence, Change(np.flatnonzero(chosen), 0, unblocks=True), caveat=caveat
+        "allocation",
+        evidence,
+        Change(rows, 0, unblocks=True),
+        caveat=_ONE_STEP if len(subject.trace.steps) == 1 else "",
+        remedies=remedies,
+        command=_command(subject),
+    )
+
+
+def collection(subject: Subject) -> Proposal | None:
+    """Propose to take out garbage collection, whether Python or the program starts it."""
+    if (chosen := _steady(subject, "gc")) is None:
+        return None
+    rows, time_ns = np.flatnonzero(chosen), subject.time_of(chosen)
+    asked = by_meaning(subject.trace, Term.COLLECTOR_CALL, rows).get("asked", rows[:0])
+    is_asked = 2 * subject.time_of(asked) > time_ns
+
+    def worded() -> str:
+        pauses = subject.spans[rows].union().split_by(subject.windows)[0]
+        return (
+            f"Garbage collection takes {subject.in_words(time_ns)}{spread(subject, rows)}, and the "
+            f"longest pause is {duration(float((pauses.end - pauses.start).max()))}. "
+            + "The program asks for it. " * is_asked
+            + f"Most is in {subject.culprit(chosen)}."
+        )
+
+    return Proposal(
+        "gc",
+        subject.evidence(worded),
+        Change(rows, 0, unblocks=True),
+        remedies=[Remedy.COLLECT_LESS if is_asked else Remedy.FREEZE_COLLECTOR],
+        command=_command(subject),
     )

@@ -1,0 +1,155 @@
+"""The finding `compile`: a compiler is at work, for the first time or again."""
+
+import attrs
+import numpy as np
+
+from stepscope.advice.finders.set_up import by_meaning, launched_in, set_up_of
+from stepscope.advice.finders.subject import Proposal, Subject, brief
+from stepscope.advice.finders.warm_up import spread, steady_steps
+from stepscope.analysis.compiled_frames import UNKNOWN_NAME, shows_frames
+from stepscope.analysis.tables.compiled import compiled
+from stepscope.model.columns import codes, has_role, ints
+from stepscope.model.compiling import compile_phases
+from stepscope.model.links import final_launches
+from stepscope.model.remedies import Remedy
+from stepscope.model.terms import Term
+from stepscope.model.vocabulary import Role
+from stepscope.replay.changes import Change
+from stepscope.spans.nesting import enclosing_among, follow, nest_among
+from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.wording import duration, percent
+
+_NAMED = 3
+# A smaller part of the time is not worth a name.
+_MINOR_SHARE = 0.1
+_FIRST = "It may be warm-up, which a longer run pays only once."
+
+
+@attrs.frozen
+class _Compiled:
+    """What was compiled, in a sentence, and whether steady shapes would have spared that."""
+
+    words: str
+    is_again: bool
+    command: str = "critical-path"
+
+
+def compiling(subject: Subject) -> Proposal | None:
+    """Propose to take out the compilers' time, with the kernels that they try."""
+    rows = set_up_of(subject).compiles
+    if not len(rows) or not subject.is_much(time_ns := subject.time_of(rows), in_turn=True):
+        return None
+    change = Change(np.r_[rows, launched_in(subject, rows)], 0, unblocks=True)
+    if not subject.explains:
+        return Proposal("compile", "", change)
+    rows = rows[subject.windows.covered_within(subject.spans[rows]) > 0]
+    compiler, inner = _compilers(subject, rows, time_ns)
+    found = _of_frames(subject, rows) or _of_kernels(subject, rows) or _by_steps(subject, rows)
+    by = f" with {compiler}" if compiler else ""
+    evidence = f"Compiling{by} takes {subject.in_words(time_ns)}{spread(subject, rows)}{inner}. "
+    term = Term.COMPILER_STEADY_FIX if found.is_again else Term.COMPILER_CACHE_FIX
+    return Proposal(
+        "compile",
+        evidence + found.words + ("" if found.is_again else steady_steps(subject)),
+        change,
+        caveat="" if found.is_again else _FIRST,
+        fix=subject.trace.terms.meaning(term, compiler) or "",
+        remedies=[Remedy.STEADY_SHAPES if found.is_again else Remedy.RECORD_WARM],
+        command=found.command,
+    )
+
+
+def _compilers(subject: Subject, rows: Ints, time_ns: float) -> tuple[str, str]:
+    """Return the name of the compiler that takes the most time, and a clause on the next."""
+    named = by_meaning(subject.trace, Term.COMPILER, rows)
+    times = {name: subject.time_of(own) for name, own in named.items()}
+    first, second, *_ = *sorted(times, key=lambda name: -times[name]), "", ""
+    if 2 * times.get(first, 0) < time_ns:
+        first, second = "", first
+    if times.get(second, 0) < _MINOR_SHARE * time_ns:
+        return first, ""
+    return first, f", and {percent(times[second], time_ns)} of that is in {second}"
+
+
+def _is_late(subject: Subject, rows: Ints) -> bool:
+    """Tell whether these events take much time after the trace's first step."""
+    steps, own = subject.trace.steps, subject.spans[rows]
+    late = rows[own.start >= ints(steps, "end_ns")[0]]
+    late_ns = subject.time_of(late)
+    return late_ns > 0 and (subject.is_much(late_ns) or 2 * late_ns >= subject.time_of(rows))
+
+
+def _of_frames(subject: Subject, rows: Ints) -> _Compiled | None:
+    """Name the frames that compile. Their versions tell a recompile from a first compile."""
+    trace, events = subject.trace, subject.events
+    if not (compile_phases(events)[rows].any() and shows_frames(events, trace.terms)):
+        return None
+    table, _ = compiled(trace, subject.scope)
+    table = table[(table["frame"] != UNKNOWN_NAME) & (table["compile_ns"] > 0)]
+    table = table.sort_values("compile_ns", ascending=False, kind="stable")
+    whole_ns, again_ns = int(table["compile_ns"].sum()), int(table["recompile_ns"].sum())
+    if 2 * subject.a_step(whole_ns) < subject.time_of(rows):
+        return None
+    again = table[table["recompile_ns"].fillna(0) > 0]
+    if again_ns and (subject.is_much(subject.a_step(again_ns)) or 2 * again_ns >= whole_ns):
+        steps = {int(one) for own in again["recompiled_steps"].dropna() for one in own.split(",")}
+        when = f", in {_some('step', sorted(steps))}" if steps and len(trace.steps) > 1 else ""
+        part = "It" if again_ns == whole_ns else f"{percent(again_ns, whole_ns)} of it"
+        words = f"{part} is a recompile of {_some('frame', again['frame'].tolist())}{when}."
+        return _Compiled(words, True, "compiled")
+    frames = _some("frame", table["frame"].tolist())
+    if table["failed_compiles"].sum() and _is_late(subject, rows):
+        words = f"It compiles {frames} and may get no code, as at the limit of recompiles."
+        return _Compiled(words, True, "compiled")
+    return _Compiled(f"It is the first compile of {frames}.", False, "compiled")
+
+
+def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
+    """Name the kernels of a compiler that builds each one just before its launch."""
+    events, spans = subject.events, subject.spans
+    line, name = ints(events, "line"), codes(events, "name")
+    outer = rows[nest_among(rows, spans, line) == NO_LINK]
+    caller = ints(events, "parent")[outer]
+    outer, caller = outer[caller != NO_LINK], caller[caller != NO_LINK]
+    launch = final_launches(events)
+    kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (launch != NO_LINK))
+    calls = launch[kernels]
+    around = enclosing_among(np.unique(caller), spans, line, spans[calls], line[calls])
+    # A caller that launches several kernels does not tell which one was compiled.
+    known, first, count = np.unique(around, return_index=True, return_counts=True)
+    kernel_in = np.full(len(events) + 1, NO_LINK)
+    kernel_in[known[count == 1]] = kernels[first[count == 1]]
+    kernel = follow(kernel_in, caller)
+    outer, kernel = outer[kernel != NO_LINK], kernel[kernel != NO_LINK]
+    if 2 * subject.time_of(outer) < subject.time_of(rows):
+        return None
+    time_ns = np.bincount(name[kernel], (spans.end - spans.start)[outer])
+    order = np.argsort(-time_ns, kind="stable")
+    order = order[time_ns[order] >= min(_MINOR_SHARE * time_ns.sum(), time_ns.max())]
+    named = "the " + _some("kernel", [brief(one) for one in events["name"].cat.categories[order]])
+    first_ns = np.full(name.max() + 1, np.iinfo(np.int64).max)
+    np.minimum.at(first_ns, name[kernels], spans.end[calls])
+    again = outer[first_ns[name[kernel]] <= spans.start[outer]]
+    longest = duration(float((spans.end - spans.start)[outer].max()))
+    if 2 * subject.time_of(again) < subject.time_of(outer):
+        return _Compiled(f"It comes before the first launch of {named}.", False)
+    # New versions that all come at the start are still warm-up.
+    words = f"It is a recompile of {named}, which had run before. One takes up to {longest}."
+    return _Compiled(words, _is_late(subject, again))
+
+
+def _by_steps(subject: Subject, rows: Ints) -> _Compiled:
+    """Judge by when it compiles, as the trace does not say what."""
+    chosen = np.zeros(len(subject.events), bool)
+    chosen[rows] = True
+    most = f"Most is in {subject.culprit(chosen)}"
+    if _is_late(subject, rows):
+        doubt = "it is a recompile, or of code that had not run yet"
+        return _Compiled(f"{most}. It comes after the first step, so {doubt}.", True)
+    return _Compiled(f"{most}.", False)
+
+
+def _some(noun: str, names: list[str] | list[int]) -> str:
+    """Return words such as "frames 0 and 1", or "steps 3, 5, 6 and 4 more"."""
+    *others, last = *names[:_NAMED], *[f"{len(names) - _NAMED:,} more"] * (len(names) > _NAMED)
+    return f"{noun}s {', '.join(map(str, others))} and {last}" if others else f"{noun} {last}"
