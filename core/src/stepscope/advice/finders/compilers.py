@@ -1,5 +1,7 @@
 """The finding `compile`: a compiler is at work, for the first time or again."""
 
+from collections.abc import Sequence
+
 import attrs
 import numpy as np
 
@@ -43,32 +45,34 @@ def compiling(subject: Subject) -> Proposal | None:
     if not subject.explains:
         return Proposal("compile", "", change)
     rows = rows[subject.windows.covered_within(subject.spans[rows]) > 0]
-    compiler, inner = _compilers(subject, rows, time_ns)
+    compiler, second, second_ns = _compilers(subject, rows, time_ns)
+    inner = f", and {percent(second_ns, time_ns)} of that is in {second}" if second else ""
     found = _of_frames(subject, rows) or _of_kernels(subject, rows) or _by_steps(subject, rows)
     by = f" with {compiler}" if compiler else ""
     evidence = f"Compiling{by} takes {subject.in_words(time_ns)}{spread(subject, rows)}{inner}. "
     term = Term.COMPILER_STEADY_FIX if found.is_again else Term.COMPILER_CACHE_FIX
+    fixes = (subject.trace.terms.meaning(term, name) for name in (compiler, second))
     return Proposal(
         "compile",
         evidence + found.words + ("" if found.is_again else steady_steps(subject)),
         change,
         caveat="" if found.is_again else _FIRST,
-        fix=subject.trace.terms.meaning(term, compiler) or "",
+        fix=next(filter(None, fixes), ""),
         remedies=[Remedy.STEADY_SHAPES if found.is_again else Remedy.RECORD_WARM],
         command=found.command,
     )
 
 
-def _compilers(subject: Subject, rows: Ints, time_ns: float) -> tuple[str, str]:
-    """Return the name of the compiler that takes the most time, and a clause on the next."""
+def _compilers(subject: Subject, rows: Ints, time_ns: float) -> tuple[str, str, float]:
+    """Return the compiler that takes most of the time, and the next with its time, if any do."""
     named = by_meaning(subject.trace, Term.COMPILER, rows)
     times = {name: subject.time_of(own) for name, own in named.items()}
     first, second, *_ = *sorted(times, key=lambda name: -times[name]), "", ""
     if 2 * times.get(first, 0) < time_ns:
         first, second = "", first
     if times.get(second, 0) < _MINOR_SHARE * time_ns:
-        return first, ""
-    return first, f", and {percent(times[second], time_ns)} of that is in {second}"
+        return first, "", 0
+    return first, second, times[second]
 
 
 def _is_late(subject: Subject, rows: Ints) -> bool:
@@ -127,14 +131,14 @@ def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
     order = np.argsort(-time_ns, kind="stable")
     order = order[time_ns[order] >= min(_MINOR_SHARE * time_ns.sum(), time_ns.max())]
     named = "the " + _some("kernel", [brief(one) for one in events["name"].cat.categories[order]])
-    first_ns = np.full(name.max() + 1, np.iinfo(np.int64).max)
+    first_ns = np.full(int(name.max()) + 1, np.iinfo(np.int64).max)
     np.minimum.at(first_ns, name[kernels], spans.end[calls])
     again = outer[first_ns[name[kernel]] <= spans.start[outer]]
     longest = duration(float((spans.end - spans.start)[outer].max()))
     if 2 * subject.time_of(again) < subject.time_of(outer):
         return _Compiled(f"It comes before the first launch of {named}.", False)
     # New versions that all come at the start are still warm-up.
-    words = f"It is a recompile of {named}, which had run before. One takes up to {longest}."
+    words = f"It is a recompile of {named}, which had run before. The longest takes {longest}."
     return _Compiled(words, _is_late(subject, again))
 
 
@@ -149,7 +153,8 @@ def _by_steps(subject: Subject, rows: Ints) -> _Compiled:
     return _Compiled(f"{most}.", False)
 
 
-def _some(noun: str, names: list[str] | list[int]) -> str:
+def _some(noun: str, names: Sequence[object]) -> str:
     """Return words such as "frames 0 and 1", or "steps 3, 5, 6 and 4 more"."""
-    *others, last = *names[:_NAMED], *[f"{len(names) - _NAMED:,} more"] * (len(names) > _NAMED)
-    return f"{noun}s {', '.join(map(str, others))} and {last}" if others else f"{noun} {last}"
+    more = [f"{len(names) - _NAMED:,} more"] * (len(names) > _NAMED)
+    *others, last = [str(one) for one in names[:_NAMED]] + more
+    return f"{noun}s {', '.join(others)} and {last}" if others else f"{noun} {last}"

@@ -53,7 +53,7 @@ def starts_cold(trace: Trace) -> bool:
 def slow_first_calls(trace: Trace, windows: Spans, explained: Mask, least_ns: float) -> SlowCalls:
     """Return the slow first calls in the first of these steps, if they may add up to `least_ns`.
 
-    No time counts in which a device works, or in which one of the events `explained` is open.
+    A first call is not slow while a device works, or while one of the events `explained` is open.
     """
     events = trace.events
     spans, nothing = spans_of(events), SlowCalls(*np.empty((2, 0), np.int64))
@@ -68,21 +68,28 @@ def slow_first_calls(trace: Trace, windows: Spans, explained: Mask, least_ns: fl
     def own_part(time_ns: Ints) -> Ints:
         return np.where(is_loader, time_ns, time_ns - sum_by(parent, time_ns, len(rows)))
 
-    def suspects(own_ns: Ints) -> Mask:
-        found: Mask = is_judged & is_early & (own_ns >= SHORTEST_STALL_NS)
-        return found & (own_ns[found].sum() >= least_ns)
+    # This cheap test lets few warm traces through: a slow call is far from the fastest of its name.
+    name, whole_ns = codes(events, "name")[rows], own_part(spans.end - spans.start)
+    fastest_ns = np.full(int(name.max(initial=0)) + 1, _ODD_BY_ITSELF_NS // FAR)
+    np.minimum.at(fastest_ns, name, whole_ns)
+    needed_ns = (FAR * fastest_ns).clip(min=SHORTEST_STALL_NS)[name]
 
-    if not suspects(own_part(spans.end - spans.start)).any():
+    def suspects(own_ns: Ints) -> Mask:
+        found: Mask = is_judged & is_early & (own_ns >= needed_ns)
+        return found & bool(own_ns[found].sum() >= least_ns)
+
+    if not suspects(whole_ns).any():
         return nothing
     taken = spans_of(events)[explained | has_role(events, *WORK_ROLES)]
     own_ns = own_part(spans.end - spans.start - taken.covered_within(spans))
     if not (is_suspect := suspects(own_ns)).any():
         return nothing
-    name = codes(events, "name")[rows]
     is_judged &= np.isin(name, name[is_suspect]) & ~lie_in(parent, is_loader)
     calls = _calls_of(trace, rows, parent, is_judged, windows)
-    excess_ns = _excess(calls.assign(own_ns=own_ns[calls.index], is_early=is_early[calls.index]))
-    return SlowCalls(rows[calls.index][excess_ns > 0], excess_ns[excess_ns > 0])
+    at = calls.index.to_numpy()
+    calls = calls.assign(own_ns=own_ns[at], whole_ns=whole_ns[at], is_early=is_early[at])
+    excess_ns = _excess(calls)
+    return SlowCalls(rows[at[excess_ns > 0]], excess_ns[excess_ns > 0])
 
 
 def _tree_of(events: pd.DataFrame, rows: Ints) -> tuple[Ints, pd.DataFrame]:
@@ -157,8 +164,9 @@ def _excess(calls: pd.DataFrame) -> Ints:
     """Return the time that each call takes for being a first one, which is 0 for most."""
     own_ns, is_first = ints(calls, "own_ns"), calls["is_first"].to_numpy()
     is_call = calls["is_call"].to_numpy()
-    later = calls[~is_first].groupby("kind")["own_ns"]
-    of_all = calls.groupby("kind")["own_ns"].quantile(0.5, interpolation="lower")
+    # Later calls count whole, as one that a busy device hides is no faster for that.
+    later = calls[~is_first].groupby("kind")["whole_ns"]
+    of_all = calls.groupby("kind")["whole_ns"].quantile(0.5, interpolation="lower")
     usual_ns, slowest_ns, repeats, middle_ns = (
         one.reindex(calls["kind"]).to_numpy(float)
         for one in (later.median(), later.max(), later.size(), of_all)

@@ -114,7 +114,7 @@ def _held_up_by(subject: Subject, rows: Ints) -> Ints:
 
 
 def by_meaning(trace: Trace, term: Term, rows: Ints) -> dict[str, Ints]:
-    """Split rows by what a term says of their names. Those of which it says nothing are left out."""
+    """Split rows by what a term says of their names. Rows with no meaning are left out."""
     if not len(rows):
         return {}
     events = trace.events
@@ -139,11 +139,10 @@ def _set_up(subject: Subject) -> SetUp:
         explained = is_compile | shows_cause(trace, "gc") | shows_cause(trace, "profiler")
         explained |= has_role(events, Role.HOST_COLLECTIVE, Role.FULL_QUEUE)
         explained[recorded] = True
+        shown = np.r_[recorded, np.flatnonzero(is_compile)]
         least_ns = LEAST_SHARE * (windows.end[0] - windows.start[0])
-        slow = slow_first_calls(trace, windows, explained, least_ns)
-        is_cold = (
-            spans[np.r_[recorded, slow.rows, np.flatnonzero(is_compile)]].covered() >= least_ns
-        )
+        slow = slow_first_calls(trace, windows, explained, least_ns - spans[shown].covered())
+        is_cold = spans[np.r_[shown, slow.rows]].covered() >= least_ns
         # In a single step, only other first-call costs tell growth from what each step does.
         if len(windows) > 1 or is_cold:
             costs[GROWTH] = _first_growth(subject, windows, slow.rows)
@@ -152,7 +151,7 @@ def _set_up(subject: Subject) -> SetUp:
 
 
 def _unusual_steps(spans: Spans, windows: Spans) -> Mask:
-    """Return the steps in which the spans take far longer than in three of four, or the only one."""
+    """Return the steps with far more of these spans than three in four have, or the only step."""
     time_ns = spans.covered_within(windows)
     usual_ns = np.sort(time_ns)[3 * (len(windows) - 1) // 4] if len(windows) > 1 else 0
     found: Mask = time_ns > FAR * usual_ns
@@ -192,9 +191,9 @@ def _searches(events: pd.DataFrame) -> Ints:
     """Return the matrix operators that time their kernels, as a search for an algorithm does."""
     around = ints(events, "parent")[has_role(events, Role.EVENT_SYNC, Role.DEVICE_SYNC)]
     rows, waits = np.unique(around[around != NO_LINK], return_counts=True)
-    if not len(rows := rows[waits >= _TIMED_TRIES]):
-        return rows
-    return rows[(among(events, "family", MATRIX_FAMILIES) & has_role(events, Role.OPERATOR))[rows]]
+    is_matrix = among(events, "family", MATRIX_FAMILIES) & has_role(events, Role.OPERATOR)
+    found: Ints = rows[(waits >= _TIMED_TRIES) & is_matrix[rows]]
+    return found
 
 
 def _captures(subject: Subject) -> Iterator[Ints]:

@@ -78,7 +78,7 @@ def warm_up(subject: Subject) -> Proposal | None:
 
 
 def _as_fast_as_later(subject: Subject, set_up: SetUp, recorded: Ints) -> Change:
-    """Shrink the outermost slow calls by the excess of all in them. Other causes keep their time."""
+    """Shrink the outermost slow calls by the excess of all in them. Other causes are spared."""
     events, spans, slow = subject.events, subject.spans, set_up.slow
     is_slow = np.zeros(len(events), bool)
     is_slow[slow.rows] = True

@@ -43,8 +43,7 @@ SET_UP_TERMS: dict[Term, Words] = {
     },
     Term.COMPILER_CACHE_FIX: {
         "^Triton$": "Keep TRITON_CACHE_DIR between runs, so that each kernel is built only once.",
-        r"^(torch\.compile|Inductor)$": "Keep TORCHINDUCTOR_CACHE_DIR between runs, which shortens "
-        "later starts.",
+        "^Inductor$": "Keep TORCHINDUCTOR_CACHE_DIR between runs, which shortens later starts.",
         "^JAX": "Set JAX_COMPILATION_CACHE_DIR, so that later runs load the compiled programs.",
         "extension builder$": "Keep TORCH_EXTENSIONS_DIR between runs, or build the extension "
         "ahead of time.",
