@@ -26,7 +26,8 @@ def test_loading_is_compile_time_and_not_the_launch_around_it(file, record):
 
     assert rows(file.table("steps"), "compile_ns", "host_prepare_ns") == [(40 * MS, 50 * US)]
     assert rows(file.table("idle"), "cause", "idle_ns")[0] == ("compile", 40 * MS)
-    assert rows(file.table("findings"), "code", "gain_ns") == [("compile", 40 * MS)]
+    code = "compile" if "Compiler" in record else "warm_up"
+    assert rows(file.table("findings"), "code", "gain_ns") == [(code, 40 * MS)]
     assert rows(file.table("critical-path"), "category", "name")[0] == ("compile", record)
     assert file.table("whatif", scale="host_prepare=0")["gain_ns"][0] <= 50 * US
 

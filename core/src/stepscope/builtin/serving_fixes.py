@@ -4,6 +4,10 @@ from stepscope.hooks.declarations import Fix
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term, Words
 
+# An engine warms up by itself, but not with every size of batch.
+_EVERY_SIZE = "Send requests of all the usual lengths and batch sizes before recording or serving"
+_OF_FIRST_CALLS = (Remedy.RECORD_WARM, Remedy.STEADY_SHAPES)
+
 VLLM_TERMS: dict[Term, Words] = {
     Term.SCHEDULES_AHEAD: (
         r"vllm/v1/core/sched/async_scheduler\.py",
@@ -11,6 +15,10 @@ VLLM_TERMS: dict[Term, Words] = {
     )
 }
 VLLM_FIXES = (
+    *(
+        Fix(remedy, f"{_EVERY_SIZE}, and keep vLLM's cache, in VLLM_CACHE_ROOT, between starts.")
+        for remedy in _OF_FIRST_CALLS
+    ),
     Fix(
         Remedy.GRAPHS,
         "vLLM runs these steps with no graph: leave out --enforce-eager, and set cudagraph_mode to "
@@ -34,6 +42,10 @@ SGLANG_TERMS: dict[Term, Words] = {
     Term.SCHEDULES_AHEAD: r"sglang/srt/.*(: event_loop_overlap|/tp_worker_overlap_thread\.py)"
 }
 SGLANG_FIXES = (
+    *(
+        Fix(remedy, f"{_EVERY_SIZE}. SGLang's --warmups runs such requests when the server starts.")
+        for remedy in _OF_FIRST_CALLS
+    ),
     Fix(
         Remedy.GRAPHS,
         "SGLang runs these steps with no graph: leave out --disable-cuda-graph, and raise "

@@ -47,7 +47,12 @@ class Remedy(StrEnum):
 
     # First calls and compilers.
     RECORD_WARM = auto()
+    RECORD_REPLAYS = auto()
     STEADY_SHAPES = auto()
+    STEADY_MEMORY = auto()
+    GROWING_POOL = auto()
+    REUSE_PINNED = auto()
+    COLLECT_LESS = auto()
 
     # Work on the host.
     FASTER_FUNCTION = auto()
@@ -77,6 +82,7 @@ USUAL = {
     "gc": (Remedy.FREEZE_COLLECTOR,),
     "launch_bound": (Remedy.GRAPHS, Remedy.LARGER_BATCH),
     "optimizer": (Remedy.FUSED_OPTIMISER,),
+    "warm_up": (Remedy.RECORD_WARM,),
     "compile": (Remedy.RECORD_WARM, Remedy.STEADY_SHAPES),
     "python": (Remedy.FASTER_FUNCTION,),
     "precision": (Remedy.HALF_PRECISION,),

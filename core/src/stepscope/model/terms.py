@@ -69,6 +69,14 @@ class Term(StrEnum):
     COMPILE_ID = auto()
     RECOMPILE_FIX = auto()
 
+    # First calls, compilers and other stalls.
+    SET_UP = auto()
+    COMPILER = auto()
+    COMPILER_CACHE_FIX = auto()
+    COMPILER_STEADY_FIX = auto()
+    MEMORY_CALL = auto()
+    COLLECTOR_CALL = auto()
+
     LIKELY_FAMILY = auto()
     SHORTCUT_KERNEL = auto()
     HIDDEN_PRODUCT = auto()

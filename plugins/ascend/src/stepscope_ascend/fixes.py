@@ -21,11 +21,6 @@ FIXES = (
         "Take a fused optimiser from torch_npu.optim, such as NpuFusedAdamW.",
     ),
     # First calls and compilers.
-    Fix(
-        Remedy.STEADY_SHAPES,
-        "Use the built kernels, with torch_npu.npu.set_compile_mode(jit_compile=False), and "
-        "keep the shapes steady.",
-    ),
     # Work on the host.
     # Kernels.
     Fix(Remedy.HALF_PRECISION, 'Compute in 16 bits with torch.autocast("npu").'),

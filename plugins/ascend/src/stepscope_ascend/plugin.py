@@ -13,6 +13,7 @@ from stepscope import (
     Fix,
     RawTrace,
     Sample,
+    Term,
     Timeline,
     Trace,
     apply_rules,
@@ -69,6 +70,16 @@ def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
     return apply_rules(RULES, kinds)
+
+
+@hookimpl
+def stepscope_terms() -> dict[Term, dict[str, str]]:
+    built = "Use the built kernels, with torch_npu.npu.set_compile_mode(jit_compile=False)."
+    return {
+        Term.COMPILER: {r"opCompile$": "Ascend's operator compiler"},
+        Term.COMPILER_CACHE_FIX: {"^Ascend": built},
+        Term.COMPILER_STEADY_FIX: {"^Ascend": built},
+    }
 
 
 @hookimpl

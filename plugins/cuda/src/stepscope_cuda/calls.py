@@ -1,6 +1,6 @@
 """The roles of runtime (cuda*) and driver (cu*) calls."""
 
-from stepscope import Role, Rule
+from stepscope import EventType, Role, Rule
 
 CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime")
 
@@ -28,6 +28,12 @@ CALL_RULES = (
     _call(r"(Event|Stream)Query", Role.QUERY),
     _call(r"Malloc\w*|(Mem)?Host(Alloc|Register)|MemAlloc\w*|Mem(Create|Map)", Role.ALLOCATION),
     _call(r"(Mem)?Free\w*|(Mem)?HostUnregister|Mem(Release|Unmap)", Role.FREE),
+    # The Python functions through which PyTorch and CuPy enter NVRTC.
+    Rule(
+        r"\.py\(\d+\): (_nvrtc_compile|compile_using_nvrtc)$",
+        EventType.HOST_COMPILE,
+        category="python_function",
+    ),
     # NCCL marks its own calls with NVTX ranges.
     Rule(
         r"^nccl(All|Reduce|Broadcast|Send|Recv|Group)",

@@ -17,8 +17,8 @@ FIXES = (
     ),
     Fix(
         Remedy.REUSE_MEMORY,
-        "Avoid cudaMalloc and cudaFree: set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, "
-        "keep shapes steady, and do not call torch.cuda.empty_cache() in the loop.",
+        "Do not call torch.cuda.empty_cache() in the loop. If num_alloc_retries rises in "
+        "torch.cuda.memory_stats(), the allocator frees because memory is full, so use less.",
     ),
     # Launches.
     Fix(
@@ -33,6 +33,10 @@ FIXES = (
         "graphs.",
     ),
     # First calls and compilers.
+    Fix(
+        Remedy.GROWING_POOL,
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True lets blocks grow in place.",
+    ),
     # Work on the host.
     # Kernels.
     Fix(

@@ -96,6 +96,14 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 def stepscope_terms() -> dict[Term, str | dict[str, str]]:
     return {
         Term.QUEUED_FREE: r"Async",
+        # First calls and compilers.
+        Term.SET_UP: {r"^cu(Init|CtxCreate\w*|DevicePrimaryCtxRetain)$": "context"},
+        Term.MEMORY_CALL: {r"^cu\w+Async": "pool"},
+        Term.COMPILER: {r"(?i)nvrtc": "NVRTC", r"^Driver Compiler$": "the driver's PTX compiler"},
+        Term.COMPILER_CACHE_FIX: {
+            "PTX compiler$": "Build for this GPU's architecture, or raise CUDA_CACHE_MAXSIZE so "
+            "that the driver keeps what it compiles."
+        },
         Term.PEER_COPY: r"PtoP",
         Term.AWAITED_STREAM_ARGS: "wait_on_stream",
         Term.AWAITED_EVENT: r"_event_record_corr_id$",

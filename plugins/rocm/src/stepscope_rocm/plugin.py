@@ -92,6 +92,7 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 def stepscope_terms() -> dict[Term, str | dict[str, str] | dict[str, Family]]:
     return {
         Term.QUEUED_FREE: r"Async",
+        Term.MEMORY_CALL: {r"^hip\w+Async": "pool"},
         Term.PEER_COPY: r"PtoP",
         Term.AWAITED_STREAM_ARGS: "wait_on_stream",
         Term.AWAITED_EVENT: r"_event_record_corr_id$",

@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 
+from stepscope.advice.finders.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.transfers import host_memories
 from stepscope.model.columns import among, has_role, ints, present
@@ -45,7 +46,8 @@ def slow_input(subject: Subject) -> Proposal | None:
     is_input = among(events, "type", CATEGORIES["input"])
     if not subject.is_much(subject.time_of(is_input), in_turn=True):
         return None
-    is_upload = among(events, "type", [EventType.HOST_TO_DEVICE])
+    is_input &= ~in_set_up(subject)
+    is_upload = is_input & among(events, "type", [EventType.HOST_TO_DEVICE])
     is_wait, is_copy = is_input & ~is_upload, is_upload & ~_with_memory(subject, "pageable")
     if not subject.is_much(subject.time_of(is_wait | is_copy), in_turn=True):
         return None
@@ -130,7 +132,7 @@ def pageable_copies(subject: Subject) -> Proposal | None:
     A small copy that the host waits for costs only that wait, which `host_sync` covers.
     """
     events = subject.events
-    copies = np.flatnonzero(_with_memory(subject, "pageable"))
+    copies = np.flatnonzero(_with_memory(subject, "pageable") & ~in_set_up(subject))
     if not len(copies):
         return None
     is_read = among(events, "type", [EventType.DEVICE_TO_HOST])

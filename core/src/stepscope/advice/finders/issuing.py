@@ -5,6 +5,7 @@ from functools import cached_property
 import attrs
 import numpy as np
 
+from stepscope.advice.finders.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Subject
 from stepscope.model.columns import among, codes, has_role, ints, on_device
 from stepscope.model.host_time import stalls
@@ -145,6 +146,7 @@ def _interruptions(subject: Subject, optimizer: Ints | None) -> Mask:
     events, terms = subject.events, subject.trace.terms
     found = has_role(events, *_INTERRUPTIONS) | stalls(events) | collector_frames(events, terms)
     found |= among(events, "type", CATEGORIES["compile"])
+    found[set_up_of(subject).warm_up] = True
     if optimizer is not None:
         found[optimizer] = True
     if not subject.is_serving:  # as a rule, only engines capture their collectives

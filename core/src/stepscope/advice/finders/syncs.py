@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from stepscope.advice.finders.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject, placed
 from stepscope.analysis.call_tree import sources_of
 from stepscope.model.columns import among, codes, has_role, ints
@@ -48,6 +49,7 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
     chosen = syncs_and_reads(subject.trace)
     uploads = launch[among(events, "type", [EventType.HOST_TO_DEVICE])]
     chosen[uploads[holds_at(has_role(events, Role.BLOCKING_COPY), uploads)]] = True
+    chosen &= ~in_set_up(subject)
     if pageable:
         chosen[pageable.change.rows] = False
     is_call = has_role(events, *CALL_ROLES, *OPERATOR_ROLES)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from stepscope.builtin.generic.fixes import FIXES
 from stepscope.builtin.generic.kernels import GUESSES, KERNEL_RULES
+from stepscope.builtin.generic.set_up import SET_UP_TERMS
 from stepscope.hooks.declarations import Claim, EventField, Fix
 from stepscope.hooks.manager import GENERIC
 from stepscope.hooks.rules import Rule, apply_rules
@@ -114,6 +115,7 @@ TERMS: dict[Term, Words] = {
     Term.SIGNAL_KERNEL: r"(?i)^(?:\(anonymous namespace\)|[^<(])*(barrier|signal|wait)",
     Term.GROUP_KERNEL: r"Gather|Reduce|Broadcast",
     Term.LAUNCH_ARGS: {"grid": "grid", "block": "block"},
+    **SET_UP_TERMS,
 }
 
 

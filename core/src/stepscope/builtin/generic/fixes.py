@@ -88,8 +88,25 @@ FIXES = (
     ),
     Fix(Remedy.MULTI_TENSOR_OPTIMISER, "Failing that, update many tensors in each kernel."),
     # First calls and compilers.
-    Fix(Remedy.RECORD_WARM, "Run a few steps before recording."),
-    Fix(Remedy.STEADY_SHAPES, "If it recurs, keep the shapes steady."),
+    Fix(Remedy.RECORD_WARM, "To see the steady state, run a few steps before recording."),
+    Fix(
+        Remedy.RECORD_REPLAYS,
+        "Record steps that replay the graphs, and give this trace as their --graph-capture to see "
+        "their operators.",
+    ),
+    Fix(Remedy.STEADY_SHAPES, "If shapes change, pad the inputs to a few fixed ones."),
+    Fix(
+        Remedy.STEADY_MEMORY,
+        "If shapes change, run the largest batch first or pad to a few sizes. If they do not, "
+        "look for tensors that are kept from step to step.",
+    ),
+    Fix(Remedy.GROWING_POOL, ""),  # only some allocators can
+    Fix(Remedy.REUSE_PINNED, "Pin a few buffers of the largest size once, and reuse them."),
+    Fix(
+        Remedy.COLLECT_LESS,
+        "Take gc.collect() out of the loop, or call it only every so many steps. Calling "
+        "gc.freeze() after set-up makes each collection shorter.",
+    ),
     # Work on the host.
     Fix(
         Remedy.FASTER_FUNCTION,

@@ -63,9 +63,9 @@ FIXES = (
     ),
     # First calls and compilers.
     Fix(
-        Remedy.STEADY_SHAPES,
-        "If it recurs, find the cause with TORCH_LOGS=recompiles, and fix the shapes or mark "
-        "them dynamic.",
+        Remedy.RECORD_WARM,
+        "To see the steady state, run a few steps before recording, as with "
+        "torch.profiler.schedule(wait=3, warmup=2, active=5).",
     ),
     # Work on the host.
     # Kernels.

@@ -39,7 +39,6 @@ FIXES = (
         "change, or make each sample cheaper.",
     ),
     # First calls and compilers.
-    Fix(Remedy.STEADY_SHAPES, "If it recurs, pad inputs to a few fixed shapes."),
     # Work on the host.
     # Kernels.
     Fix(Remedy.FUSE, "Let XLA fuse them, with jax.jit or tf.function(jit_compile=True)."),
