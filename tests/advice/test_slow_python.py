@@ -3,9 +3,10 @@
 import pytest
 
 import stepscope
-from trace_file import rows
+from trace_file import column, rows
 
 US, MS = 1000, 1_000_000
+MORE = " `stepscope stacks --by host` shows more."
 
 
 def found(file, *frames):
@@ -25,7 +26,7 @@ def test_it_names_the_function_its_place_and_its_gain_without_its_operators(file
         (
             50 * MS,
             "log at train.py:7 takes 50.0 ms a step (50.0%) outside operators. "
-            "Next is save at train.py:12, with 20.0 ms.",
+            "Next is save at train.py:12, with 20.0 ms." + MORE,
         )
     ]
 
@@ -37,7 +38,7 @@ def test_a_function_answers_for_the_library_that_it_calls(file):
 
     assert gain_ns == 80 * MS
     assert evidence.startswith("report at train.py:7 takes 80.0 ms")
-    assert evidence.endswith("most of it in log > send.")
+    assert evidence.endswith("most of it in log > send." + MORE)
 
 
 def test_the_scripts_callback_is_named_and_not_the_trainer_that_calls_it(file):
@@ -47,7 +48,7 @@ def test_the_scripts_callback_is_named_and_not_the_trainer_that_calls_it(file):
 
     assert gain_ns == 79 * MS
     assert evidence.startswith("on_step_end at train.py:7")
-    assert evidence.endswith("It is called by call at trainer/events.py:5.")
+    assert evidence.endswith("It is called by call at trainer/events.py:5." + MORE)
 
 
 def test_a_wrapper_gives_way_to_its_one_callee_but_a_loop_not_to_its_many(file):
@@ -98,6 +99,13 @@ def test_a_slow_dataset_is_input_and_an_idle_thread_no_cause(file):
     assert found(file, ("train.py(7): __getitem__", 21, 99)) == []
 
 
+def test_a_wait_for_a_thread_that_runs_operators_is_no_slow_python(file):
+    file.operator("aten::mm", 21 * MS, 99 * MS, thread=9)
+    waits = ("train.py(7): collect", 20, 100), ("<built-in method acquire of lock>", 20, 100)
+
+    assert found(file, *waits) == []
+
+
 def test_the_glue_between_many_small_operators_is_no_slow_python(file):
     for at in range(20 * MS, 100 * MS, 16 * US):
         file.operator("aten::add", at, at + 8 * US)
@@ -114,7 +122,7 @@ def test_python_that_the_device_hides_gains_nothing(file):
 def test_the_known_gain_of_a_real_slow_function(shared, command):
     path = shared.parent / "workloads" / "cpu" / "slow_host_both.json.gz"
 
-    (first,) = stepscope.table("findings", stepscope.load(path)).head(1).itertuples()
+    gains = column(stepscope.table("findings", stepscope.load(path)).head(2), "gain_ns", by="code")
 
-    assert (first.code, first.gain_ns) == ("python", pytest.approx(60 * MS, rel=0.02))
+    assert gains["python"] == pytest.approx(60 * MS, rel=0.02)
     assert "Slow Python: log_metrics at train.py:83" in command("summary", path, columns=80).out

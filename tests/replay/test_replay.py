@@ -81,7 +81,7 @@ def test_the_critical_path_is_the_chain_that_set_the_step(step):
         ("latency", None, None, 120, 10),
         ("device_compute", "sgemm", "aten::mm", 130, 400),
         ("latency", None, None, 530, 10),
-        ("other", "ProfilerStep*", None, 540, 60),
+        ("other", "short gaps between operators", None, 540, 60),
     ]
     assert rows(step.table("critical-path", by="kernel"), "name", "time_ns") == [("sgemm", 400)]
     assert (

@@ -108,7 +108,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             one.command,
             one.upper_bound,
             f"{one.caveat} {INFLATED if one.is_overhead and is_inflated else ''}".strip(),
-            subject.by_step(one.change.rows),
+            _times_of(subject, one.change),
             tuple(ends),
             one.is_latent,
         )
@@ -121,6 +121,12 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     return RankProposals(
         _skeleton(trace, parts), candidates, remarks, wording, makeup, inferred_syncs(trace)
     )
+
+
+def _times_of(subject: Subject, change: Change) -> Ints:
+    if change.stretches is None:
+        return subject.by_step(change.rows)
+    return change.stretches.spans.covered_within(subject.windows)
 
 
 def _skeleton(trace: Trace, parts: dict[str, Sequence[Change]]) -> Skeleton:

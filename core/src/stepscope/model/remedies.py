@@ -56,6 +56,17 @@ class Remedy(StrEnum):
 
     # Work on the host.
     FASTER_FUNCTION = auto()
+    RECORD_STACKS = auto()
+    SORT_LESS = auto()
+    SELECT_THE_TOP = auto()
+    SHORTER_SCAN = auto()
+    INDEX_LESS = auto()
+    DRAW_LESS = auto()
+    MOVE_LESS = auto()
+    RUN_ON_DEVICE = auto()
+    OPEN_THE_OPERATOR = auto()
+    TUNED_KERNEL = auto()
+    CHEAPER_OPERATOR = auto()
 
     # Kernels.
     FUSE = auto()
@@ -85,6 +96,7 @@ USUAL = {
     "warm_up": (Remedy.RECORD_WARM,),
     "compile": (Remedy.RECORD_WARM, Remedy.STEADY_SHAPES),
     "python": (Remedy.FASTER_FUNCTION,),
+    "slow_operator": (Remedy.CHEAPER_OPERATOR,),
     "precision": (Remedy.HALF_PRECISION,),
     "below_roof": (Remedy.PAD_SIZES,),
     "exposed_communication": (Remedy.OVERLAP_COLLECTIVES,),

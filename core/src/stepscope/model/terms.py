@@ -37,6 +37,13 @@ class Term(StrEnum):
     FRAMEWORK_FRAME = auto()
     NATIVE_FRAME = auto()
 
+    # Work on the host, and slow operators.
+    WAITING_FRAME = auto()
+    MODEL_LAYER = auto()
+    COSTLY_OPERATOR = auto()
+    FULL_SORT = auto()
+    FALLBACK_KERNEL = auto()
+
     OWN_OPERATOR = auto()
     LIBRARY_OPERATOR = auto()
     READS_A_VALUE = auto()

@@ -5,9 +5,39 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
+from stepscope.model.nodes import Nodes
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
-from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+
+
+@attrs.frozen(eq=False, repr=False)
+class Stretches:
+    """Host time between two events. It goes by rows, as each graph numbers its nodes anew."""
+
+    rows: Ints  # two rows: the events that open the stretches, and those that close them
+    at_end: Mask  # likewise: whether it is the event's end that does so
+    spans: Spans
+
+    @classmethod
+    def of(cls, nodes: Nodes, intervals: Ints) -> "Stretches":
+        bounds = np.stack([intervals - 1, intervals])
+        rows = nodes.row[bounds]
+        return cls(rows, nodes.end[rows] == bounds, nodes.intervals(intervals))
+
+    @classmethod
+    def through(cls, spans: Spans, first: Ints, last: Ints) -> "Stretches":
+        """Return the time from the start of each `first` event to the end of its `last`."""
+        at_end = np.broadcast_to([[False], [True]], (2, len(first)))
+        return cls(np.stack([first, last]), at_end, Spans(spans.start[first], spans.end[last]))
+
+    def intervals(self, nodes: Nodes) -> Mask:
+        """Return which intervals of a graph lie in the stretches."""
+        opening, closing = np.where(self.at_end, nodes.end[self.rows], nodes.start[self.rows])
+        depth = np.zeros(len(nodes) + 1, np.int32)
+        np.add.at(depth, opening + 1, 1)
+        np.add.at(depth, closing + 1, -1)
+        return np.cumsum(depth, out=depth)[:-1] > 0
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -20,7 +50,7 @@ class Change:
     unblocks: bool = False  # the scaled calls no longer wait for the device
     whole_host: bool = False  # scale all host time that is not spared, with no need for rows
     stalls: Ints | None = None  # overhead records that are scaled even inside a spared call
-    until: Ints | None = None  # scale each row's thread up to the end of this later event
+    stretches: Stretches | None = None  # time between events that is scaled, with one factor
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -65,7 +95,7 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, 
     nodes, transfers = graph.nodes, graph.transfers
     end = nodes.end[change.rows]
     on_host = (end != NO_LINK) & (end < nodes.on_host)
-    if not (on_host.any() or change.whole_host):
+    if not (on_host.any() or change.whole_host or change.stretches):
         return
     is_free = np.zeros(len(nodes), bool)
     is_free[: nodes.on_host] = True
@@ -76,12 +106,8 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, 
     if change.whole_host:
         yield change, float(change.factor), is_free
         return
-    if change.until is not None:
-        depth = np.zeros(len(nodes) + 1, np.int32)
-        np.add.at(depth, nodes.start[change.rows[on_host]] + 1, 1)
-        np.add.at(depth, nodes.end[change.until[on_host]] + 1, -1)
-        yield change, float(change.factor), is_free & (np.cumsum(depth, out=depth)[:-1] > 0)
-        return
+    if change.stretches is not None:
+        yield change, float(change.factor), is_free & change.stretches.intervals(nodes)
     for factor in np.unique(np.broadcast_to(change.factor, len(end))[on_host]):
         chosen = np.zeros(len(nodes.end), bool)
         chosen[change.rows[on_host & (change.factor == factor)]] = True

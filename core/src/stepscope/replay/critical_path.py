@@ -12,7 +12,7 @@ from stepscope.model.algebra import remove_lines
 from stepscope.model.columns import ints
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.pipeline.timelines import with_timeline
-from stepscope.replay.paths import hops_of, labels_of, pieces_of
+from stepscope.replay.paths import hops_of, labelled, pieces_of
 from stepscope.replay.scales import Given, changes_of, scales_on
 from stepscope.replay.scenario import (
     NOTES,
@@ -88,9 +88,9 @@ def _unfolded(
     """Rebuild one rank's full graph, and expand the hops on that rank into labelled pieces."""
     changes = changes_of(trace, scales_on(trace, scale))
     graph = graph_for(trace, changes)
-    pieces = pieces_of(graph, changes if is_scaled else (), hops)
+    pieces = labelled(trace, graph, pieces_of(graph, changes if is_scaled else (), hops))
     places = hops[["rank", "step", "on"]].take(ints(pieces, "hop")).reset_index(drop=True)
-    table = places.rename(columns={"on": "on_rank"}).join(labels_of(trace, graph, pieces))
+    table = places.rename(columns={"on": "on_rank"}).join(pieces[_LABELS[1:]])
     table["time_ns"] = pieces["to_ns"] - pieces["from_ns"]
     if keys is None:
         return table.assign(back_ns=pieces["to_ns"])

@@ -11,12 +11,12 @@ import pandas as pd
 from stepscope.analysis.call_tree import call_tree
 from stepscope.model.columns import among, has_role, ints, spans_of, texts_at, texts_of
 from stepscope.model.host_time import communicates_on_host, computing_operators, stalls
-from stepscope.model.names import without_step_numbers
 from stepscope.model.nodes import lines_of
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, TREE_ROLES, EventType, Role
 from stepscope.replay.changes import Change, shifts_of
 from stepscope.replay.contraction import contraction_of
+from stepscope.replay.gaps import step_markers, with_named_gaps
 from stepscope.replay.graph import Graph
 from stepscope.replay.scenario import Replayed
 from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
@@ -110,6 +110,8 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
     """Expand each `hop` into pieces of the full graph, from `from_ns` to `to_ns` back in time.
 
     A piece is the interval of its `node`, or if it `is_lag`, the lag of an edge into that node.
+    If it is only the interval's first part, `part_ns` is that part's measured length, and for the
+    last part the negative of that.
     """
     nodes, edges, lags = graph.nodes, graph.edges, graph.lags
     cut, shifts = contraction_of(graph), shifts_of(graph, changes, lags.pacer)
@@ -131,6 +133,7 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
     arrived_ns = begun_ns[across] + clock[goal] - clock[target]
     left_ns = arrived_ns + nodes.time[target] - nodes.time[source] + shifts.across[crossed]
     paced_ns = lags.paced_ns[crossed] * shifts.pace[crossed]
+    part_ns = np.where(lags.pacer[crossed] == target, -1, 1) * lags.paced_ns[crossed]
 
     def stretch(hop: Ints, first: Ints, last: Ints, back_ns: Floats) -> pd.DataFrame:
         """Return a chain's pieces within each hop only, as a chain may run through all steps."""
@@ -151,7 +154,7 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
         _pieces(whole, cut.kept[cut.inner[edge[whole]]], window.end[whole]),
         stretch(across, target, goal, begun_ns[across]),
         _pieces(across, target, left_ns - paced_ns, is_lag=True),
-        _pieces(across, lags.pacer[crossed], left_ns),
+        _pieces(across, lags.pacer[crossed], left_ns).assign(part_ns=part_ns),
         stretch(across, anchor, source, left_ns),
     ]
     bare = np.setdiff1d(np.arange(len(hops)), np.concatenate([one["hop"] for one in parts]))
@@ -162,7 +165,7 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
 def _pieces(
     hop: Ints, node: Ints | int, to_ns: Floats | Ints | float, *, is_lag: bool = False
 ) -> pd.DataFrame:
-    table = pd.DataFrame({"hop": hop, "node": node, "to_ns": to_ns, "is_lag": is_lag})
+    table = pd.DataFrame({"hop": hop, "node": node, "to_ns": to_ns, "is_lag": is_lag, "part_ns": 0})
     return table.astype({"node": "int64", "to_ns": "float64"})
 
 
@@ -176,11 +179,12 @@ def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:
     return pieces.assign(from_ns=from_ns, to_ns=to_ns)[to_ns > from_ns].reset_index(drop=True)
 
 
-def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
-    """Return the `category`, `name`, `operator` and `is_work` of each piece.
+def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
+    """Return the pieces with their `category`, `name`, `operator` and `is_work`.
 
     The host's time has the category that the breakdown would give it on that thread. The time
-    before work starts, or before a waiting thread resumes, is latency.
+    before work starts, or before a waiting thread resumes, is latency. Host time in no event but a
+    step marker is named after its Python function, or else after the events around it.
     """
     events, nodes = trace.events, graph.nodes
     node, is_lag = ints(pieces, "node"), pieces["is_lag"].to_numpy()
@@ -212,14 +216,17 @@ def labels_of(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     if (launched := holds_at(nodes.start >= nodes.on_host, row)).any():
         of_work = call_tree(trace).work_with_operators()["operator"]
         operator[launched] = of_work.loc[row[launched]].astype(TEXT).to_numpy()
-    return pd.DataFrame(
-        {
-            "category": texts_at(category, _CATEGORIES),
-            "name": without_step_numbers(pd.Series(texts_of(events, "name", row)), trace.terms),
-            "operator": operator.astype("category"),
-            "is_work": is_work,
-        }
+    is_marker = step_markers(trace)
+    operator[holds_at(is_marker, follow(innermost, row))] = None
+    is_gap = on_host & ~is_lag & ((row == NO_LINK) | holds_at(is_marker, row))
+    row[is_gap | holds_at(is_marker, row)] = NO_LINK
+    pieces = pieces.assign(
+        category=texts_at(category, _CATEGORIES),
+        name=pd.Series(texts_of(events, "name", row)),
+        operator=operator.astype("category"),
+        is_work=is_work,
     )
+    return with_named_gaps(trace, nodes, pieces, is_gap)
 
 
 def _types_of(events: pd.DataFrame, rows: Ints) -> Ints:

@@ -22,7 +22,7 @@ from stepscope.model.vocabulary import (
     EventType,
     Role,
 )
-from stepscope.replay.changes import Change
+from stepscope.replay.changes import Change, Stretches
 from stepscope.spans.nesting import lie_in, nearest, subtree_sums
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
@@ -129,7 +129,8 @@ class Issuing:
         for column in ("line", "step"):
             is_cut |= np.diff(ints(events, column)[self.rows]) != 0
         first, last = np.r_[True, is_cut][: len(spans)], np.r_[is_cut, True][: len(spans)]
-        return Change(self.rows[first], 0, self.spared, until=self.rows[last])
+        runs = Stretches.through(self.subject.spans, self.rows[first], self.rows[last])
+        return Change(self.rows[:0], 0, self.spared, stretches=runs)
 
     def can_capture_steps(self) -> bool:
         """Tell whether most steps have no loader, and no wait for the device amid launches."""

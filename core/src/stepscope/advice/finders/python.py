@@ -8,20 +8,19 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.finders.host_work import known_work, others_working, stepping_threads
+from stepscope.advice.finders.python_gaps import slow_gaps
 from stepscope.advice.finders.subject import Proposal, Subject, brief
 from stepscope.model.columns import among, codes, has_role, ints, named
 from stepscope.model.names import collector_frames, function_of, is_users
+from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
-    CATEGORIES,
     MATRIX_FAMILIES,
-    OPERATOR_ROLES,
-    TREE_ROLES,
     Family,
     Role,
 )
 from stepscope.replay.changes import Change
-from stepscope.replay.graph.threads import marker_rows
 from stepscope.replay.scenario import overhead_of
 from stepscope.spans.nesting import (
     climb,
@@ -51,9 +50,10 @@ _TOP_LEVEL = "<module>"
 
 def slow_python(subject: Subject) -> Proposal | None:
     """Propose to take out the Python time of the function that has most of it."""
-    if not has_role(subject.events, Role.PYTHON_FRAME).any():
-        return None
-    frames = _Frames.of(subject)
+    threads, line = stepping_threads(subject), ints(subject.events, "line")
+    if not np.isin(line[has_role(subject.events, Role.PYTHON_FRAME)], threads).any():
+        return slow_gaps(subject, threads)
+    frames = _Frames.of(subject, threads)
     of_owner = follow(frames.name, frames.owner)
     by_name = sum_by(of_owner, frames.python_ns, len(subject.events["name"].cat.categories))
     calls = sum_by(of_owner, np.ones(len(of_owner), np.int64), len(by_name))
@@ -77,7 +77,14 @@ def slow_python(subject: Subject) -> Proposal | None:
         other_ns = subject.a_step(by_name[other])
         evidence += f" Next is {frames.described(other)}, with {duration(other_ns)}."
     is_inflated = tracing_ns[worst] > _INFLATED * by_name[worst]
-    return Proposal("python", evidence, frames.without(is_call, is_owned), is_overhead=is_inflated)
+    return Proposal(
+        "python",
+        evidence,
+        frames.without(is_call, is_owned),
+        is_overhead=is_inflated,
+        remedies=[Remedy.FASTER_FUNCTION],
+        command="stacks --by host",
+    )
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -96,12 +103,11 @@ class _Frames:
     runs_model: Mask
 
     @classmethod
-    def of(cls, subject: Subject) -> "_Frames":
+    def of(cls, subject: Subject, threads: Ints) -> "_Frames":
         events, spans, line = subject.events, subject.spans, ints(subject.events, "line")
-        is_frame, threads = has_role(events, Role.PYTHON_FRAME), _step_threads(subject)
-        is_busy = has_role(events, *set(TREE_ROLES) - {Role.STEP_MARKER, Role.ANNOTATION})
-        is_busy |= among(events, "type", (*CATEGORIES["compile"], *CATEGORIES["input"]))
-        is_busy |= collector_frames(events, subject.trace.terms)
+        is_frame = has_role(events, Role.PYTHON_FRAME)
+        is_busy = known_work(subject) | collector_frames(events, subject.trace.terms)
+        is_busy[_waits_for_others(subject, threads)] = True
         is_busy &= np.isin(line, threads)
         is_model = among(events, "family", (*MATRIX_FAMILIES, Family.OPTIMISER))
         is_model |= has_role(events, Role.GRAPH_LAUNCH, Role.DATA_LOADER)
@@ -253,12 +259,16 @@ class _Frames:
         return function_of(self._text(name), self.subject.trace.terms)[1]
 
 
-def _step_threads(subject: Subject) -> Ints:
-    """Return the lines with step markers, or else the one with most operators."""
-    line = ints(subject.events, "line")
-    if len(markers := marker_rows(subject.trace)):
-        return np.unique(line[markers])
-    is_backward = subject.trace.terms.rows(subject.events, Term.BACKWARD_WRAPPER)
-    is_forward = nearest(ints(subject.events, "parent"), is_backward) == NO_LINK
-    is_operator = has_role(subject.events, *OPERATOR_ROLES) & is_forward
-    return np.bincount(line[is_operator]).argsort(kind="stable")[-1:]
+def _waits_for_others(subject: Subject, threads: Ints) -> Ints:
+    """Return the frames in which these threads sleep or wait while another does the step's work."""
+    events, line = subject.events, ints(subject.events, "line")
+    waits = has_role(events, Role.PYTHON_FRAME) & subject.trace.terms.rows(
+        events, Term.WAITING_FRAME
+    )
+    found = [threads[:0]]
+    for thread in threads:
+        if len(rows := np.flatnonzero(waits & (line == thread))):
+            own = subject.spans[rows]
+            beside_ns = others_working(subject, thread).covered_within(own)
+            found.append(rows[2 * beside_ns >= own.end - own.start])
+    return np.concatenate(found)

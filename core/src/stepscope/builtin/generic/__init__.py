@@ -113,6 +113,9 @@ TERMS: dict[Term, Words] = {
         r"scatter": "scatter",
     },
     Term.SIGNAL_KERNEL: r"(?i)^(?:\(anonymous namespace\)|[^<(])*(barrier|signal|wait)",
+    # Slow operators.
+    Term.MODEL_LAYER: r"(?i)moe|expert|mlp|ffn|attn|gemm|matmul|selective_?scan|chunk_|mamba",
+    Term.FALLBACK_KERNEL: r"^naive_conv",
     Term.GROUP_KERNEL: r"Gather|Reduce|Broadcast",
     Term.LAUNCH_ARGS: {"grid": "grid", "block": "block"},
     **SET_UP_TERMS,

@@ -113,6 +113,35 @@ FIXES = (
         "Make that function faster, call it only every so many steps, or move it to another "
         "thread or process.",
     ),
+    Fix(Remedy.RECORD_STACKS, "Record with Python stacks to see which function it is."),
+    Fix(Remedy.SORT_LESS, "Order fewer elements, or do it once and reuse the result."),
+    Fix(
+        Remedy.SELECT_THE_TOP, "If only the largest few are needed, select those and sort no more."
+    ),
+    Fix(Remedy.SHORTER_SCAN, "Scan fewer elements, or along the last, contiguous dimension."),
+    Fix(
+        Remedy.INDEX_LESS,
+        "Index fewer elements, in whole rows or slices. Accumulating into an index that repeats "
+        "often is slow, so sum such values first.",
+    ),
+    Fix(Remedy.DRAW_LESS, "Draw fewer random numbers, or draw them ahead of the step."),
+    Fix(Remedy.MOVE_LESS, "Copy less: use views, or write the parts straight into one buffer."),
+    Fix(
+        Remedy.RUN_ON_DEVICE,
+        "It computes on the host: put its inputs on the device, or if the device lacks this "
+        "operator, write it with others.",
+    ),
+    Fix(
+        Remedy.OPEN_THE_OPERATOR,
+        "The time is in its own code: write that with the framework's operators on whole "
+        "tensors, or as a kernel.",
+    ),
+    Fix(
+        Remedy.TUNED_KERNEL,
+        "That kernel is a slow fallback: try a layout, type or size for which the device's "
+        "library has a tuned one.",
+    ),
+    Fix(Remedy.CHEAPER_OPERATOR, "Give it less data, call it less often, or use a cheaper one."),
     # Kernels.
     Fix(Remedy.FUSE, "Fuse the small kernels, with a compiler or by hand."),
     Fix(

@@ -80,6 +80,24 @@ TERMS: dict[Term, Words] = {
         r"^<built-in function _|^<not recorded>$",
     ),
     Term.NATIVE_FRAME: r"^<built-in (?:function|method) (\w+)",
+    # Work on the host, and slow operators.
+    Term.WAITING_FRAME: (
+        r"^<built-in (function|method) (sleep|acquire|wait\w*|e?poll|select|accept|recv\w*)\b",
+        r"^<built-in method get of _queue\.",
+        r"(^|[/\\])(threading|queue|selectors|connection|socket|poll)\.py\(\d+\): "
+        r"_?(wait\w*|join|get|select|poll|accept|recv\w*)$",
+    ),
+    Term.MODEL_LAYER: (
+        r"^aten::\w*(rnn|lstm|gru|transformer|linear(?!\dd)|mm(_|$)|conv|einsum|tensordot)",
+        r"^aten::\w*(dropout|embedding_bag)",
+        r"^Compiled(Function|FxGraph)|^(triton|cpp)_\w*fused|^Checkpoint|^forward$",
+    ),
+    Term.COSTLY_OPERATOR: (
+        r"^aten::_?([cp]dist|(nan)?(median|quantile)|mode$|hist|bincount|isin|cov$|corrcoef)",
+        r"^aten::_?(linalg_)?(svd|eig|p?inv|qr|cholesky|lu|solve|lstsq|(s?log)?det$|matrix_exp)",
+    ),
+    Term.FULL_SORT: r"^aten::(arg|m)?sort$",
+    Term.FALLBACK_KERNEL: r"conv_depthwise[23]d_\w*kernel",
     Term.OWN_OPERATOR: r"^aten::",
     Term.LIBRARY_OPERATOR: r"::",
     Term.READS_A_VALUE: r"^aten::(item|_local_scalar_dense)$",

@@ -68,6 +68,8 @@ FIXES = (
         "torch.profiler.schedule(wait=3, warmup=2, active=5).",
     ),
     # Work on the host.
+    Fix(Remedy.RECORD_STACKS, "Record stacks with `stepscope record` to see which function it is."),
+    Fix(Remedy.SELECT_THE_TOP, "If only the largest few are needed, use torch.topk."),
     # Kernels.
     Fix(Remedy.FUSE, "Let torch.compile fuse them."),
     Fix(

@@ -71,6 +71,10 @@ TERMS: dict[Term, Words] = {
     Term.WAY_OF_LOADING: {r"^Iterator::.*(Parallel|MapAndBatch)": "workers"},
     Term.COLLECTOR_FRAME: r"^\$gc collect$",
     Term.FRAME_PATH: r"(?s)^\$(.+):\d+ ",  # $train.py:12 main
+    Term.WAITING_FRAME: (
+        r"^\$(time sleep|\S+ acquire|select \w+)$",
+        r"^\$(threading|queue|selectors)\.py:\d+ _?(wait\w*|join|get|select)$",
+    ),
     Term.FRAME_PREFIX: r"^\$",
     Term.LIBRARY_PATH: r"(^|[/\\])(jax|jaxlib|tensorflow|keras)[/\\]",
     Term.INPUT_PRECISION: {

@@ -1,0 +1,72 @@
+"""The finding `slow_operator`: one operator takes more of the step than its work explains."""
+
+import attrs
+import numpy as np
+
+from stepscope.advice.finders.operator_suspects import Slow, Suspects, main_part
+from stepscope.advice.finders.subject import Proposal, Subject, brief, placed
+from stepscope.analysis.call_tree import sources_of
+from stepscope.model.columns import has_role, ints, present
+from stepscope.model.remedies import Remedy
+from stepscope.model.vocabulary import (
+    Role,
+)
+from stepscope.replay.gaps import step_markers
+from stepscope.spans.nesting import climb
+from stepscope.spans.sets import NO_LINK
+
+_IF_TAKEN_OUT = "It assumes that the operator is taken out. The low end is for one twice as fast."
+_IF_TUNED = "It assumes a kernel twice as fast. The high end is for one that takes no time."
+
+
+def slow_operator(subject: Subject) -> Proposal | None:
+    """Propose to take out the operator with most time that its kind of work does not explain."""
+    operators = Suspects(subject)
+    found = filter(None, (next(operators.on_host(), None), next(operators.on_device(), None)))
+    if (worst := max(found, key=lambda one: one.time_ns, default=None)) is None:
+        return None
+    halved = attrs.evolve(worst.change, factor=0.5)
+    is_needed = Remedy.TUNED_KERNEL in worst.remedies
+    return Proposal(
+        "slow_operator",
+        subject.evidence(lambda: _evidence(subject, worst)),
+        halved if is_needed else worst.change,
+        upper_bound=not is_needed,
+        caveat=_IF_TUNED if is_needed else _IF_TAKEN_OUT,
+        least=None if is_needed else [halved],
+        most=[worst.change] if is_needed else None,
+        remedies=worst.remedies,
+        command=_command(subject, worst),
+    )
+
+
+def _evidence(subject: Subject, slow: Slow) -> str:
+    events, name, parent = subject.events, subject.events["name"], ints(subject.events, "parent")
+    main = main_part(subject, slow.parts, slow.part_ns)
+    launch = ints(events, "launch")[main]
+    on_host = np.array([main if launch == NO_LINK else launch])
+    is_call = np.zeros(len(events), bool)
+    is_call[slow.calls] = True
+    call = main if is_call[main] else int(climb(parent, is_call, on_host)[0])
+    is_context = has_role(events, Role.ANNOTATION, Role.OPERATOR) & ~step_markers(subject.trace)
+    (around,) = climb(parent, is_context, on_host if on_host[0] != call == main else parent[[call]])
+    (source,) = sources_of(subject.trace, on_host)
+    what = placed(name.iloc[call], None if around == NO_LINK else name.iloc[around], source)
+    count = subject.count_of(slow.calls)
+    said = (
+        f"{what} takes {subject.in_words(slow.time_ns)} on the "
+        f"{'host' if slow.on_host else 'device'}, in {count} call{'s' * (count != '1')} a step."
+    )
+    if name.iloc[main] != name.iloc[call]:
+        said += f" Most is in {brief(name.iloc[main])}."
+    if present(events, "input_shapes")[call]:
+        said += f" Its slowest call is on {brief(events['input_shapes'].iloc[call])}."
+    return said
+
+
+def _command(subject: Subject, slow: Slow) -> str:
+    if has_role(subject.events, Role.KERNEL)[slow.calls[0]]:
+        return "kernels"
+    has_shapes = present(subject.events, "input_shapes")[slow.calls[0]]
+    by_host = slow.on_host and subject.trace.devices  # `operators` sorts by the device's time
+    return "critical-path" if by_host else "operators" + " --by-shape" * bool(has_shapes)

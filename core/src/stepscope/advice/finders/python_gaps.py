@@ -1,0 +1,134 @@
+"""The finding `python` in a trace with no stacks: the step's thread is silent between operators."""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.advice.finders.host_work import Pauses, has_steps, known_work, others_working
+from stepscope.advice.finders.subject import Proposal, Subject, brief
+from stepscope.model.columns import codes, has_role, ints, present
+from stepscope.model.names import is_compiled
+from stepscope.model.remedies import Remedy
+from stepscope.model.terms import Term
+from stepscope.model.vocabulary import OPERATOR_ROLES, WORK_ROLES, Role
+from stepscope.replay.changes import Change, Stretches
+from stepscope.replay.gaps import between, step_markers
+from stepscope.replay.graph.syncs import lacks_syncs
+from stepscope.spans.nesting import enclosing_among, follow, holds_at
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.wording import duration
+
+# Calling an operator takes microseconds, and entering an optimiser or a backward pass hundreds.
+_SHORTEST_NS = 1_000_000
+# If recorded work fills less of the step, the model runs where the profiler does not look.
+_LEAST_RECORDED = 0.05
+# With no steps, a gap that comes less often may be set-up.
+_OFTEN = 3
+_CAVEAT = "Nothing is recorded in that time, so it may also be native code, a sleep or I/O."
+
+
+def slow_gaps(subject: Subject, threads: Ints) -> Proposal | None:
+    """Propose to take out the long gaps at one place: in an annotation, or between two events."""
+    is_busy = known_work(subject) | present(subject.events, "type")
+    if not (_may_have_gaps(subject, threads, is_busy) and (pauses := Pauses.of(subject))):
+        return None
+    gaps = _gaps(subject, pauses, threads, is_busy)
+    by_place = gaps.groupby("place")["time_ns"].sum().sort_values(ascending=False, kind="stable")
+    by_place = by_place[by_place.index.isin(_lasting(subject, gaps))].head(2).map(subject.a_step)
+    slow = [(place, ns) for place, ns in by_place.items() if subject.is_much(ns, in_turn=True)]
+    if not slow:
+        return None
+    (place, time_ns), *others = slow
+    own = gaps[gaps["place"] == place]
+    evidence = f"Code outside operators takes {subject.in_words(time_ns)} {_where(own)}."
+    if 1 < (steps := len(subject.windows)) > (seen := own["window"].nunique()):
+        evidence = f"{evidence[:-1]}, in {seen:,} of {steps:,} steps."
+    for other, other_ns in others:
+        evidence += f" Another {duration(other_ns)} is {_where(gaps[gaps['place'] == other])}."
+    stretches = Stretches.of(pauses.graph.nodes, ints(own, "node"))
+    return Proposal(
+        "python",
+        evidence,
+        Change(np.empty(0, np.int64), 0, stretches=stretches),
+        caveat=_CAVEAT,
+        remedies=[Remedy.RECORD_STACKS, Remedy.FASTER_FUNCTION],
+        command="critical-path",
+    )
+
+
+def _may_have_gaps(subject: Subject, threads: Ints, is_busy: Mask) -> bool:
+    """Tell cheaply whether the trace records the step's work, and long gaps in it."""
+    events, line = subject.events, ints(subject.events, "line")
+    is_operator = has_role(events, *OPERATOR_ROLES)
+    shows_work = is_operator | (is_compiled(events) & is_busy & has_role(events, Role.ANNOTATION))
+    gaps_ns = 0
+    for thread in threads:
+        if (shows_work & (line == thread)).any():
+            free, _ = subject.windows.without(subject.spans[is_busy & (line == thread)])
+            free = free[free.end - free.start >= _SHORTEST_NS]
+            if subject.is_much(subject.a_step(free.covered()), in_turn=True):
+                free, _ = free.without(others_working(subject, thread))
+                gaps_ns += free[free.end - free.start >= _SHORTEST_NS].covered()
+    if not subject.is_much(subject.a_step(gaps_ns), in_turn=True):
+        return False
+    computes = has_role(events, Role.OPERATOR, *WORK_ROLES)
+    return subject.time_of(computes) >= _LEAST_RECORDED * subject.a_step(subject.windows.covered())
+
+
+def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.DataFrame:
+    """Return each long gap's `node`, `window`, `time_ns` and `place`, and the words for it."""
+    events, trace, nodes = subject.events, subject.trace, pauses.graph.nodes
+    line = ints(events, "line")
+    node = np.flatnonzero(pauses.own.end - pauses.own.start >= _SHORTEST_NS)
+    node = node[np.isin(line[nodes.row[node]], threads) & ~nodes.lie_in(node, is_busy)]
+    of_node, spans = line[nodes.row[node]], pauses.own[node]
+    time_ns = subject.windows.covered_within(spans)
+    is_own = time_ns >= _SHORTEST_NS
+    for thread in threads:  # it may be waiting for the other thread
+        beside_ns = others_working(subject, thread).covered_within(spans)
+        is_own &= (of_node != thread) | (2 * beside_ns < spans.end - spans.start)
+    if lacks_syncs(trace):  # a wait for the device would look just the same
+        is_own &= subject.spans[has_role(events, *WORK_ROLES)].covered_within(spans) == 0
+    if not has_steps(subject):
+        work = subject.spans[has_role(events, *OPERATOR_ROLES) & np.isin(line, threads)]
+        is_own &= (spans.start >= work.start.min(initial=np.iinfo(np.int64).max)) & (
+            spans.end <= work.end.max(initial=0)
+        )
+    labels = np.flatnonzero(has_role(events, Role.ANNOTATION) & ~step_markers(trace))
+    label = enclosing_among(labels, subject.spans, line, spans, of_node)
+    is_own &= ~holds_at(trace.terms.rows(events, Term.OPTIMISER_STEP), label)  # see `optimizer`
+    neighbours = between(trace, nodes, node)
+    named = follow(codes(events, "name"), label).astype(np.int64)
+    table = pd.DataFrame(
+        {
+            "node": node,
+            "window": subject.windows.most_overlapping(spans),
+            "time_ns": time_ns,
+            "place": np.where(label == NO_LINK, -1 - neighbours.cat.codes.astype("int64"), named),
+            "label": events["name"].array.take(label, allow_fill=True),
+            "between": neighbours,
+            "fills_label": (nodes.row[node] == label) & (nodes.row[node - 1] == label),
+        }
+    )
+    return table[is_own]
+
+
+def _lasting(subject: Subject, gaps: pd.DataFrame) -> pd.Index:
+    """Return the places whose gaps are no one-off cost of starting."""
+    groups = gaps.groupby("place")
+    if not has_steps(subject):
+        time_ns = groups["time_ns"]
+        lasts = (groups.size() >= _OFTEN) & (2 * time_ns.max() < time_ns.sum())
+    else:
+        lasts = groups["window"].max() >= min(len(subject.windows) - 1, 1)
+    return lasts.index[lasts]
+
+
+def _where(gaps: pd.DataFrame) -> str:
+    """Say where the gaps of one place lie."""
+    by_pair = gaps.groupby("between", observed=True)["time_ns"].sum()
+    pair, label = str(by_pair.idxmax()), gaps["label"].iloc[0]
+    if pd.isna(label):
+        return pair
+    if gaps["fills_label"].all() or 2 * by_pair.max() <= by_pair.sum():
+        return f"inside {brief(label)}"
+    return f"inside {brief(label)}, {'mostly ' * (len(by_pair) > 1)}{pair}"
