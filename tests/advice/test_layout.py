@@ -5,6 +5,7 @@ from kernel_steps import H100, US, Call, findings, product
 TO_NHWC = Call("aten::cudnn_convolution", "cudnn::ops::nchwToNhwcKernel<float>", 100)
 CONVOLUTION = Call("aten::cudnn_convolution", "sm90_xmma_fprop_implicit_gemm_bf16", 300)
 COPY = "void at::native::elementwise_kernel<128, 4, direct_copy_kernel_cuda(Iterator&)>()"
+ASSIGNMENT = Call("aten::copy_", COPY, 100)  # no conversion
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,7 @@ COPY = "void at::native::elementwise_kernel<128, 4, direct_copy_kernel_cuda(Iter
     ],
 )
 def test_conversions_go_and_the_advice_fits_their_kind(file, calls, words, advice):
-    found = findings(file, [*calls, product()] * 2)
+    found = findings(file, [*calls, product(), ASSIGNMENT, product()] * 2)
 
     assert list(found) == ["layout"]
     assert found["layout"].gain_ns == pytest.approx(200 * US, rel=0.01)
@@ -30,10 +31,6 @@ def test_channels_last_is_not_advised_for_an_input_that_is_so(file):
     call = TO_NHWC._replace(shapes=([8, 16, 4, 4],), strides=([256, 1, 64, 16],))
 
     assert "channels_last" not in findings(file, [call, CONVOLUTION])["layout"].fix
-
-
-def test_an_assignment_to_a_tensor_is_no_conversion(file):
-    assert not findings(file, [Call("aten::copy_", COPY, 100), product()] * 2)
 
 
 def test_with_only_names_the_kernels_tell(file):

@@ -15,14 +15,12 @@ def test_16_bits_also_halve_the_kernels_around_the_products(file):
     assert found.least_ns == pytest.approx(500 * US, rel=0.01)
 
 
-def test_a_product_that_memory_bounds_only_halves(file):
+def test_a_product_that_memory_bounds_only_halves_and_a_tiny_one_stays(file):
     skinny = WIDE._replace(shapes=([1, 4096], SQUARE), dtype=FP32)
 
-    assert findings(file, [skinny], H100)["precision"].gain_ns == pytest.approx(500 * US, rel=0.01)
+    found = findings(file, [skinny, *[WIDE._replace(time_us=3)] * 20], H100)["precision"]
 
-
-def test_tiny_products_gain_nothing(file):
-    assert "precision" not in findings(file, [WIDE._replace(time_us=3)] * 20, H100)
+    assert found.gain_ns == pytest.approx(500 * US, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import pytest
 
-from kernel_steps import H100, US, Call, findings, pointwise, product, write
+import stepscope
+from kernel_steps import GEMM, H100, US, Call, findings, pointwise, product, write
+from simulated_machine import Job
 from stepscope.advice.finders import piece_costs
 
 BIG = [4096, 4096]
@@ -36,12 +38,23 @@ def test_with_only_names_the_gain_is_a_range_up_to_all_but_the_longest_kernel(fi
     assert "neg -> exp -> abs -> mul, once" in found.evidence
 
 
-def test_the_calls_that_go_away_save_the_hosts_time(file):
-    small = [call._replace(time_us=10) for call in UNSHAPED]
+def test_a_step_that_the_host_holds_up_gains_the_calls_that_go_away():
+    def job(*chain):
+        def step(host):
+            for _ in range(4):
+                yield from host.operator(100, 20, name="aten::mm", kernel=GEMM)
+                for name in chain:
+                    yield from host.operator(100, 40, name=f"aten::{name}", kernel=name)
+            yield from host.item()
 
-    found = findings(file, [*small, product(10)] * 4, host_us=50)["unfused"]
+        return Job(step, steps=2)
 
-    assert found.gain_ns == pytest.approx(4 * 3 * 50 * US, rel=0.02)
+    before, after = job("mul", "tanh", "add"), job("mul")
+
+    gains = stepscope.table("findings", before.load()).set_index("code")["gain_ns"]
+
+    # The Python between the calls goes too, and the replay keeps it.
+    assert gains["unfused"] == pytest.approx(before.mean_step_ns() - after.mean_step_ns(), rel=0.1)
 
 
 def test_the_chain_is_placed_in_its_module_and_line(file):

@@ -81,7 +81,7 @@ def written_out_attention(pieces: Pieces, costs: PieceCosts) -> Explained | None
         upper_bound=False,
         caveat=caveat,
         remedies=[_remedy(pieces, fell_back)],
-        command="operators --by shapes" if blocks.is_sure.any() else "kernels",
+        command="operators" if blocks.is_sure.any() else "kernels",
     )
     return Explained(proposal, inside)
 

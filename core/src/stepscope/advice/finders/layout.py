@@ -9,6 +9,7 @@ from stepscope.model.columns import among, has_role, ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Family, Role
+from stepscope.spans.nesting import climb
 from stepscope.spans.sets import NO_LINK, Mask
 from stepscope.support.wording import duration
 
@@ -49,6 +50,8 @@ def conversions(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | N
     is_fusion = (pieces.fused_by == "compiler").to_numpy()[converts]
     least = np.where(kinds["channels"][converts], 0, np.where(is_fusion, 1, _NEEDED))
     worst = pieces.costliest(converts)
+    if "channels" not in notable and _is_left_by_a_compiler(pieces, worst):
+        remedies = [Remedy.FUSING_BACKEND]
 
     def evidence() -> str:
         parts = (
@@ -77,6 +80,14 @@ def conversions(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | N
         command="kernels" if pieces.table["role"].iloc[worst] == Role.KERNEL else "copies",
     )
     return Explained(proposal, converts)
+
+
+def _is_left_by_a_compiler(pieces: Pieces, piece: int) -> bool:
+    """Tell whether a piece is in a compiled graph that runs operator by operator."""
+    events, terms = pieces.subject.events, pieces.subject.trace.terms
+    is_graph = terms.rows(events, Term.COMPILED_CALL)
+    (graph,) = climb(ints(events, "parent"), is_graph, pieces.operator[[piece]])
+    return bool(graph != NO_LINK and not pieces.is_compiled.any())
 
 
 def _outermost_own(pieces: Pieces, piece: int) -> str:
