@@ -7,6 +7,18 @@ from stepscope.model.terms import Term, Words
 # An engine warms up by itself, but not with every size of batch.
 _EVERY_SIZE = "Send requests of all the usual lengths and batch sizes before recording or serving"
 _OF_FIRST_CALLS = (Remedy.RECORD_WARM, Remedy.STEADY_SHAPES)
+_KERNEL_FIXES = (
+    Fix(
+        Remedy.FUSED_ATTENTION,
+        "Choose a fused attention with --attention-backend. If the model's own code writes "
+        "attention out, have it use the engine's attention layer.",
+    ),
+    Fix(
+        Remedy.OTHER_ATTENTION_KERNEL,
+        "This attention is fused already. Another --attention-backend may suit these sizes better.",
+    ),
+    Fix(Remedy.HALF_PRECISION, "Serve the model in 16 bits, with --dtype."),
+)
 
 VLLM_TERMS: dict[Term, Words] = {
     Term.SCHEDULES_AHEAD: (
@@ -15,6 +27,17 @@ VLLM_TERMS: dict[Term, Words] = {
     )
 }
 VLLM_FIXES = (
+    Fix(
+        Remedy.FUSE,
+        "Let vLLM compile the model, which --enforce-eager turns off, or use its fused layers, "
+        "such as RMSNorm and SiluAndMul, in the model's code.",
+    ),
+    Fix(
+        Remedy.FUSE_THE_REST,
+        "vLLM compiles other parts already: bring these into the compiled model, or use its "
+        "fused layers for them.",
+    ),
+    *_KERNEL_FIXES,
     *(
         Fix(remedy, f"{_EVERY_SIZE}, and keep vLLM's cache, in VLLM_CACHE_ROOT, between starts.")
         for remedy in _OF_FIRST_CALLS
@@ -42,6 +65,17 @@ SGLANG_TERMS: dict[Term, Words] = {
     Term.SCHEDULES_AHEAD: r"sglang/srt/.*(: event_loop_overlap|/tp_worker_overlap_thread\.py)"
 }
 SGLANG_FIXES = (
+    Fix(
+        Remedy.FUSE,
+        "Use SGLang's fused layers, such as RMSNorm and SiluAndMul, in the model's code, or try"
+        " --enable-torch-compile.",
+    ),
+    Fix(
+        Remedy.FUSE_THE_REST,
+        "Other parts are compiled already: use SGLang's fused layers for these, or compile them"
+        " too.",
+    ),
+    *_KERNEL_FIXES,
     *(
         Fix(remedy, f"{_EVERY_SIZE}. SGLang's --warmups runs such requests when the server starts.")
         for remedy in _OF_FIRST_CALLS

@@ -56,7 +56,6 @@ class Remedy(StrEnum):
 
     # Work on the host.
     FASTER_FUNCTION = auto()
-    RECORD_STACKS = auto()
     SORT_LESS = auto()
     SELECT_THE_TOP = auto()
     SHORTER_SCAN = auto()
@@ -75,6 +74,22 @@ class Remedy(StrEnum):
     HALF_PRECISION = auto()
     PAD_SIZES = auto()
     TUNE_CONVOLUTIONS = auto()
+    FUSING_BACKEND = auto()
+    FUSE_OTHER_ATTENTION = auto()
+    ATTENTION_FALLBACK = auto()
+    OTHER_ATTENTION_KERNEL = auto()
+    CHANNELS_LAST = auto()
+    FEWER_TRANSPOSES = auto()
+    FEWER_COPIES = auto()
+    FEWER_CASTS = auto()
+    BFLOAT16 = auto()
+    FLOAT16 = auto()
+    TF32 = auto()
+    NARROW_THE_REST = auto()
+    TUNE_PRODUCTS = auto()
+    TUNE_COMPILED = auto()
+    DENSE_ACCESS = auto()
+    ORDERED_ACCESS = auto()
 
     # Communication.
     OVERLAP_COLLECTIVES = auto()
@@ -98,6 +113,9 @@ USUAL = {
     "python": (Remedy.FASTER_FUNCTION,),
     "slow_operator": (Remedy.CHEAPER_OPERATOR,),
     "precision": (Remedy.HALF_PRECISION,),
+    "unfused": (Remedy.FUSE,),
+    "attention": (Remedy.FUSED_ATTENTION,),
+    "layout": (Remedy.FEWER_COPIES,),
     "below_roof": (Remedy.PAD_SIZES,),
     "exposed_communication": (Remedy.OVERLAP_COLLECTIVES,),
     "straggler": (Remedy.EVEN_RANKS,),

@@ -95,6 +95,16 @@ class Term(StrEnum):
     AWAITED_EVENT = auto()
     NO_COUNTER = auto()
 
+    # For the findings on kernels.
+    FUSED_KERNEL = auto()
+    KERNEL_OPERATION = auto()
+    CONVERTING_KERNEL = auto()
+    CONVERTING_OPERATOR = auto()
+    PRODUCT_OPERANDS = auto()
+    LOG_SOFTMAX = auto()
+    ATTENTION_FALLBACK = auto()
+    KEEPS_GRADIENTS = auto()
+
     QUEUED_FREE = auto()
     DEALLOCATION = auto()
     OUT_OF_MEMORY = auto()

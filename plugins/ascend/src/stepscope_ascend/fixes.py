@@ -23,6 +23,7 @@ FIXES = (
     # First calls and compilers.
     # Work on the host.
     # Kernels.
+    Fix(Remedy.FUSE, "Use torch_npu's fused operators, or a graph mode."),
     Fix(Remedy.HALF_PRECISION, 'Compute in 16 bits with torch.autocast("npu").'),
     # Communication.
 )

@@ -41,13 +41,12 @@ FIXES = (
     # Kernels.
     Fix(
         Remedy.HALF_PRECISION,
-        'Use the tensor cores: torch.autocast("cuda") with bfloat16, or float16 before Ampere. '
-        'From Ampere on, torch.set_float32_matmul_precision("high") gives TF32.',
+        'Compute in 16 bits on the tensor cores, with torch.autocast("cuda").',
     ),
-    Fix(Remedy.PAD_SIZES, "Pad sizes to a multiple of 64 for the tensor cores."),
+    Fix(Remedy.PAD_SIZES, "Pad the product's sizes to a multiple of 64 for the tensor cores."),
     Fix(
         Remedy.TUNE_CONVOLUTIONS,
-        "For the convolutions, try channels_last and torch.backends.cudnn.benchmark=True.",
+        "Let cuDNN search for the fastest convolutions with torch.backends.cudnn.benchmark=True.",
     ),
     # Communication.
     Fix(Remedy.CHECK_LINKS, "NCCL_DEBUG=INFO shows whether NVLink and InfiniBand are used."),

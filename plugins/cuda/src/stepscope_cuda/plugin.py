@@ -108,6 +108,11 @@ def stepscope_terms() -> dict[Term, str | dict[str, str]]:
         Term.AWAITED_STREAM_ARGS: "wait_on_stream",
         Term.AWAITED_EVENT: r"_event_record_corr_id$",
         Term.SHORTCUT_KERNEL: r"(?i)_cf32",
+        Term.FUSED_KERNEL: {
+            r"^[^(]*(cudnn|cublas)": "library",
+            r"^nvfuser_|^CudaCodeGen::": "compiler",
+        },
+        Term.CONVERTING_KERNEL: {r"^[^(]*cudnn[^(]*tensorTransform": "channels"},
         Term.GRAPH_NODE_ARGS: "graph node id",
         Term.LAUNCH_ARGS: {
             "registers per thread": "registers",

@@ -24,9 +24,17 @@ FIXES = (
     # First calls and compilers.
     # Work on the host.
     # Kernels.
-    Fix(Remedy.HALF_PRECISION, 'Use the matrix cores: torch.autocast("cuda") with bfloat16.'),
     Fix(
-        Remedy.PAD_SIZES,
+        Remedy.CHANNELS_LAST,
+        "Move the model and its inputs to memory_format=torch.channels_last, and set "
+        "PYTORCH_MIOPEN_SUGGEST_NHWC=1.",
+    ),
+    Fix(
+        Remedy.HALF_PRECISION,
+        'Compute in 16 bits on the matrix cores, with torch.autocast("cuda").',
+    ),
+    Fix(
+        Remedy.TUNE_PRODUCTS,
         "Let TunableOp pick among the rocBLAS and hipBLASLt kernels with "
         "PYTORCH_TUNABLEOP_ENABLED=1.",
     ),

@@ -98,6 +98,8 @@ def stepscope_terms() -> dict[Term, str | dict[str, str] | dict[str, Family]]:
         Term.AWAITED_EVENT: r"_event_record_corr_id$",
         Term.LIKELY_FAMILY: {r"^[^(<]*rocprim[^(<]*::transform_kernel": Family.ELEMENTWISE},
         Term.SHORTCUT_KERNEL: r"(?i)Sp3AsmConv|ConvBinWino",
+        Term.FUSED_KERNEL: {r"^(SubTensorOp|Op\ddTensor|OpTensor|MIOpen)": "library"},
+        Term.CONVERTING_KERNEL: {r"^batched_transpose_|^transpose_[NC]{2}HW2": "channels"},
         Term.KERNEL_SUFFIX: r"\.kd$",
         Term.KERNEL_NAME_ARGS: "kernel",
         Term.LAUNCH_ARGS: {

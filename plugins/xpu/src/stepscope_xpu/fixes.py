@@ -19,7 +19,7 @@ FIXES = (
     # First calls and compilers.
     # Work on the host.
     # Kernels.
-    Fix(Remedy.HALF_PRECISION, 'Use the XMX engines: torch.autocast("xpu") with bfloat16.'),
+    Fix(Remedy.HALF_PRECISION, 'Use the XMX engines, with torch.autocast("xpu").'),
     Fix(
         Remedy.PAD_SIZES,
         "Pad sizes to a multiple of 64 for the XMX engines. ONEDNN_VERBOSE=1 shows which oneDNN"

@@ -93,8 +93,11 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 
 
 @hookimpl
-def stepscope_terms() -> dict[Term, str]:
-    return {Term.NO_COUNTER: r"(?i)^(.*[ _])?(appended|submitted)$"}
+def stepscope_terms() -> dict[Term, str | dict[str, str]]:
+    return {
+        Term.NO_COUNTER: r"(?i)^(.*[ _])?(appended|submitted)$",
+        Term.CONVERTING_KERNEL: {r"^(gen\w*|simple|ref|conv)_reorder": "channels"},
+    }
 
 
 @hookimpl

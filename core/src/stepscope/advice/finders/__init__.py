@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from stepscope.advice.finders.communication import exposed_communication
 from stepscope.advice.finders.dispatch import launch_bound
 from stepscope.advice.finders.input import pageable_copies, slow_input
-from stepscope.advice.finders.kernels import below_roof, wide_precision
+from stepscope.advice.finders.kernels import kernel_proposals
 from stepscope.advice.finders.operators import slow_operator
 from stepscope.advice.finders.optimizer import unfused_optimizer
 from stepscope.advice.finders.python import slow_python
@@ -20,7 +20,7 @@ def proposals_for(subject: Subject) -> Iterator[Proposal]:
     found = (
         *(slow_input(subject), pageable, host_syncs(subject, pageable)),
         *(*host_stalls(subject), slow_python(subject), slow_operator(subject)),
-        *(exposed_communication(subject), wide_precision(subject), below_roof(subject)),
+        *(exposed_communication(subject), *kernel_proposals(subject)),
         *(optimizer, launch_bound(subject, optimizer)),
     )
     return filter(None, found)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.advice.finders.host_work import Pauses, has_steps, stepping_threads
+from stepscope.advice.finders.set_up import in_set_up
 from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.call_costs import costs_of
 from stepscope.analysis.call_tree import call_tree
@@ -306,13 +307,13 @@ class Suspects:
 
     @cached_property
     def _in_other_work(self) -> Mask:
-        """Which events lie in the loader, a compiler, a collective or an optimiser's operator."""
+        """Which events lie in the loader, set-up, a collective or an optimiser's operator."""
         events = self.subject.events
         is_other = among(events, "type", (*CATEGORIES["input"], *CATEGORIES["compile"]))
         is_other |= has_role(events, Role.COLLECTIVE_OPERATOR, Role.TRACED)
         is_other |= among(events, "family", [Family.OPTIMISER]) & self._is_own
         found: Mask = nearest(self._parent, is_other) != NO_LINK
-        return found
+        return found | in_set_up(self.subject)
 
 
 def main_part(subject: Subject, parts: Ints, part_ns: Ints) -> int:

@@ -93,6 +93,21 @@ TERMS: dict[Term, Words] = {
     Term.HIDDEN_PRODUCT: r"^triton_(red|per)_(\w+_)?b?mm_",
     Term.PACKED_WEIGHTS: r"(?i)marlin|machete|awq|gptq|int4|w[48]a16|a16w[48]|dequant|moe",
     Term.COPYING_KERNEL: r"(?i)^mem(cpy|set)",
+    # For the findings on kernels.
+    Term.FUSED_KERNEL: {
+        r"(^|_)triton_(poi|red|per|tem|for|spl|unk)_|^triton_+\d*$": "compiler",
+        r"^(\w+_)?fusion[\d_]*(\.\w+)*$|^(wrapped|loop)_[\w.]+$": "compiler",
+        r"^fused(_[a-z]+)+(_\d+)?$": "compiler",
+        r"^[^(<]*(rotary|(?<![a-z])rope|_and_mul|[sg][we]i?glu|_and_cache|kv_?cache)": "library",
+        r"^[^(<]*(multi_tensor_apply|[Ll]iger|fused_(?!dropout))": "library",
+    },
+    Term.CONVERTING_KERNEL: {
+        r"(?i)^[^(]*(nchw(to|2)nhwc|nhwc(to|2)nchw)": "channels",
+        r"(?i)^[^(<]*(transpose|permute_?kernel|swapdimension)": "transpose",
+        r"^(wrapped_)?(copy|reshape)[\d_]*(\.\w+)*$|^(\w+_)?copy_fusion": "copy",
+        r"^(wrapped_)?convert[\d_]*(\.\w+)*$|TensorConversionOp|^Cast_GPU_": "cast",
+    },
+    Term.LOG_SOFTMAX: r"(?i)log_?softmax",
     Term.PEER_COPY: r"P2P",
     Term.NO_COUNTER: r"(?i)^(.*[ _])?(id|idx|correlation|device|context|stream|queue)$",
     Term.COLLECTIVE_KIND: {

@@ -5,7 +5,7 @@ from stepscope.model.remedies import Remedy
 
 FIXES = (
     # Where the trace cannot tell.
-    Fix(Remedy.RECORD_STACKS, "Most profilers record stacks only if they are asked to."),
+    Fix(Remedy.RECORD_STACKS, "Stacks would show which function it is."),
     Fix(Remedy.RECORD_WAITS, "Record which stream waits for which, if the profiler can."),
     Fix(Remedy.OTHER_PROCESSES, "Check whether another process uses the device."),
     # Input, copies, syncs and memory.
@@ -113,7 +113,6 @@ FIXES = (
         "Make that function faster, call it only every so many steps, or move it to another "
         "thread or process.",
     ),
-    Fix(Remedy.RECORD_STACKS, "Record with Python stacks to see which function it is."),
     Fix(Remedy.SORT_LESS, "Order fewer elements, or do it once and reuse the result."),
     Fix(
         Remedy.SELECT_THE_TOP, "If only the largest few are needed, select those and sort no more."
@@ -143,15 +142,71 @@ FIXES = (
     ),
     Fix(Remedy.CHEAPER_OPERATOR, "Give it less data, call it less often, or use a cheaper one."),
     # Kernels.
+    Fix(
+        Remedy.FUSING_BACKEND,
+        "A compiler is in use, but made none of the kernels: choose a backend that fuses.",
+    ),
     Fix(Remedy.FUSE, "Fuse the small kernels, with a compiler or by hand."),
     Fix(
         Remedy.FUSE_THE_REST,
         "Other parts are compiled already: bring these into the compiled code.",
     ),
     Fix(Remedy.FUSED_ATTENTION, "Use a fused attention kernel, such as FlashAttention."),
+    Fix(
+        Remedy.FUSE_OTHER_ATTENTION,
+        "Other layers have a fused attention already: give these the same. A custom mask or "
+        "bias, or asking for the attention weights, often keeps a layer from it.",
+    ),
+    Fix(
+        Remedy.ATTENTION_FALLBACK,
+        "No fused kernel took these inputs. Check their type, head size and mask against what "
+        "the fused kernels support.",
+    ),
+    Fix(
+        Remedy.OTHER_ATTENTION_KERNEL,
+        "This attention is fused already. Another library's kernel may suit these sizes better,"
+        " and most are fastest with a head size of 64 or 128 and no explicit mask.",
+    ),
+    Fix(Remedy.CHANNELS_LAST, "Keep the convolutions' inputs and weights channels last (NHWC)."),
+    Fix(
+        Remedy.FEWER_TRANSPOSES,
+        "Keep each tensor's axes in the order in which the next operator needs them.",
+    ),
+    Fix(Remedy.FEWER_COPIES, "Pass views on where the next operator takes them, and do not copy."),
+    Fix(
+        Remedy.FEWER_CASTS,
+        "Keep tensors in one type from one operator to the next, and cast constants once.",
+    ),
     Fix(Remedy.HALF_PRECISION, "Compute matrix products in 16 bits."),
-    Fix(Remedy.PAD_SIZES, "Pad sizes to a multiple of 64."),
+    Fix(Remedy.BFLOAT16, "Choose bfloat16, which needs no loss scaling."),
+    Fix(Remedy.FLOAT16, "On this device that means float16, so scale the loss when training."),
+    Fix(Remedy.TF32, "If 16 bits are too few, allow TF32 for the products."),
+    Fix(
+        Remedy.NARROW_THE_REST,
+        "Other products run in 16 bits already. Give these 16-bit inputs too, unless they need "
+        "the precision.",
+    ),
+    Fix(Remedy.PAD_SIZES, "Pad the product's sizes to a multiple of 64."),
+    Fix(
+        Remedy.TUNE_PRODUCTS,
+        "Its sizes are aligned already. Join small products into larger ones, or let the "
+        "library search for a faster kernel.",
+    ),
     Fix(Remedy.TUNE_CONVOLUTIONS, "Let the library search for the fastest convolution algorithm."),
+    Fix(
+        Remedy.TUNE_COMPILED,
+        "A compiler made this kernel: let it tune for longer, or write the kernel by hand.",
+    ),
+    Fix(
+        Remedy.DENSE_ACCESS,
+        "Such a kernel is fastest on dense inputs whose last axis is long. Check for strided or"
+        " broadcast inputs, or try a compiled kernel in its place.",
+    ),
+    Fix(
+        Remedy.ORDERED_ACCESS,
+        "Scattered reads and writes cannot reach the memory's peak. Sort the indices, drop "
+        "repeated ones, or move longer rows at a time.",
+    ),
     # Communication.
     Fix(Remedy.OVERLAP_COLLECTIVES, "Overlap collectives with compute, or send less."),
     Fix(

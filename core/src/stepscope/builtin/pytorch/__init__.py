@@ -144,6 +144,29 @@ TERMS: dict[Term, Words] = {
     Term.SHAPE_FROM_DATA: r"^aten::_?(nonzero|masked_select|unique|repeat_interleave|bincount)",
     Term.MULTI_TENSOR: r"^aten::_foreach_|multi_tensor_apply",
     **COMPILER_TERMS,
+    # For the findings on kernels.
+    Term.KERNEL_OPERATION: (
+        r"Functor(?:OnSelf|OnOther)?_(\w+)",
+        r"\b(?![AB]Unary|Binary|Unary)(\w+)(?:Functor|Ops|_functor)<",
+        r"\b(?!gpu_)(\w+?)(?:_tensor_\w+?)?_kernel_(?:impl|[a-z]+\()",
+        r"\b(\w+)_kernel\(at::TensorIterator",
+    ),
+    Term.CONVERTING_KERNEL: {
+        r"float(16|32)_copy_kernel|unrolled_elementwise_kernel<.*direct_copy_kernel": "cast",
+        r"direct_copy_kernel": "copy",
+    },
+    Term.CONVERTING_OPERATOR: {
+        r"^aten::(_to_copy|to)$": "cast",
+        r"^aten::(clone|contiguous)$": "copy",
+    },
+    Term.PRODUCT_OPERANDS: {
+        r"^aten::(bmm|baddbmm_?)$": "batched",
+        r"^aten::(mm|addmm_?|linear|(add)?mv|_addmm_activation|_scaled_mm)$": "plain",
+    },
+    Term.LOG_SOFTMAX: r"softmax_warp_(for|back)ward<[^>]*\d, true",
+    Term.ATTENTION_FALLBACK: r"^aten::_scaled_dot_product_attention_math",
+    Term.KEEPS_GRADIENTS: r"AccumulateGrad$|^torch(::|\.)distributed(::|\.)(ddp\.)?reducer|"
+    r"^FSDP::(all_gather|post_backward_reduce)|^FullyShardedDataParallel\._post_backward",
     Term.OUT_OF_MEMORY: r"OutOfMemory",
     Term.COLLECTIVE_RECORD: r"^record_param_comms$",
     Term.ISSUES_A_COLLECTIVE: r"^c10d::",

@@ -5,7 +5,10 @@ from stepscope.model.remedies import Remedy
 
 FIXES = (
     # Where the trace cannot tell.
-    Fix(Remedy.RECORD_STACKS, "`stepscope record` gives the stacks, and so does with_stack=True."),
+    Fix(
+        Remedy.RECORD_STACKS,
+        "Stacks from `stepscope record` or with_stack=True would show which function it is.",
+    ),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.LOADER_WORKERS,
@@ -68,16 +71,54 @@ FIXES = (
         "torch.profiler.schedule(wait=3, warmup=2, active=5).",
     ),
     # Work on the host.
-    Fix(Remedy.RECORD_STACKS, "Record stacks with `stepscope record` to see which function it is."),
     Fix(Remedy.SELECT_THE_TOP, "If only the largest few are needed, use torch.topk."),
     # Kernels.
-    Fix(Remedy.FUSE, "Let torch.compile fuse them."),
+    Fix(
+        Remedy.FUSING_BACKEND,
+        "A compiler is in use, but made none of the kernels: "
+        "choose a backend that fuses, as Inductor does.",
+    ),
+    Fix(Remedy.FUSE, "Let torch.compile fuse the small kernels."),
+    Fix(
+        Remedy.FUSE_THE_REST,
+        "Other parts are compiled already: bring these into the compiled code. "
+        "TORCH_LOGS=graph_breaks shows where it is left.",
+    ),
     Fix(
         Remedy.FUSED_ATTENTION,
-        "Use a fused attention: torch.nn.functional.scaled_dot_product_attention.",
+        "Use a fused attention: torch.nn.functional.scaled_dot_product_attention, or "
+        'attn_implementation="sdpa" in Transformers.',
+    ),
+    Fix(
+        Remedy.ATTENTION_FALLBACK,
+        "It fell back to its math path, as no fused kernel took these inputs: check their type,"
+        " head size, mask and dropout. Under "
+        "torch.nn.attention.sdpa_kernel(SDPBackend.FLASH_ATTENTION), it raises an error and "
+        "warns why.",
+    ),
+    Fix(
+        Remedy.CHANNELS_LAST, "Move the model and its inputs to memory_format=torch.channels_last."
+    ),
+    Fix(
+        Remedy.FEWER_COPIES,
+        "Drop contiguous() and clone() where the next operator takes a view. A reshape() after "
+        "a transpose copies too.",
+    ),
+    Fix(
+        Remedy.FEWER_CASTS,
+        "Keep tensors in one type from one operator to the next. Weights that are stored in the"
+        " type of their products need no cast in each step.",
     ),
     Fix(Remedy.HALF_PRECISION, "Compute in 16 bits with torch.autocast."),
-    Fix(Remedy.TUNE_CONVOLUTIONS, "Try channels_last for the convolutions."),
+    Fix(
+        Remedy.TF32,
+        'If 16 bits are too few, torch.set_float32_matmul_precision("high") gives TF32.',
+    ),
+    Fix(
+        Remedy.TUNE_COMPILED,
+        "A compiler made this kernel: let it tune for longer, with "
+        'torch.compile(options={"max_autotune": True}).',
+    ),
     # Communication.
     Fix(
         Remedy.GRADIENT_BUCKETS,

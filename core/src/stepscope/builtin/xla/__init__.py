@@ -85,6 +85,7 @@ TERMS: dict[Term, Words] = {
         r"^f32": Precision.FP32,
         r"^f64": Precision.FP64,
     },
+    Term.PRODUCT_OPERANDS: {r"^BatchMatMul": "batched", r"^_?(Fused)?MatMul$": "plain"},
     Term.OPAQUE_OP: r"custom",
     Term.OP_PHASE: {
         r"(^|/)rematted_computation/": "recomputation",

@@ -5,7 +5,7 @@ from stepscope.model.remedies import Remedy
 
 FIXES = (
     # Where the trace cannot tell.
-    Fix(Remedy.RECORD_STACKS, "python_tracer_level=1 gives the stacks."),
+    Fix(Remedy.RECORD_STACKS, "Stacks from python_tracer_level=1 would show which function it is."),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.LOADER_WORKERS,
@@ -41,8 +41,26 @@ FIXES = (
     # First calls and compilers.
     # Work on the host.
     # Kernels.
-    Fix(Remedy.FUSE, "Let XLA fuse them, with jax.jit or tf.function(jit_compile=True)."),
-    Fix(Remedy.HALF_PRECISION, "Compute in 16 bits: bfloat16 arrays, or a mixed precision policy."),
+    Fix(
+        Remedy.FUSE,
+        "Let XLA fuse the small kernels, with jax.jit or tf.function(jit_compile=True).",
+    ),
+    Fix(
+        Remedy.FUSED_ATTENTION,
+        "Use a fused attention, such as jax.nn.dot_product_attention with a fused "
+        "implementation, or a Pallas kernel.",
+    ),
+    Fix(
+        Remedy.FEWER_COPIES,
+        "XLA copies to change a layout or to keep an input intact: keep the order of the axes "
+        "steady, and donate buffers that are replaced.",
+    ),
+    Fix(Remedy.HALF_PRECISION, "Compute in 16 bits: 16-bit arrays, or a mixed precision policy."),
+    Fix(
+        Remedy.TF32,
+        'If 16 bits are too few, allow TF32: jax.default_matmul_precision("tensorfloat32"), or '
+        "tf.config.experimental.enable_tensor_float_32_execution(True).",
+    ),
     Fix(Remedy.PAD_SIZES, "Pad sizes to a multiple of 128, or use a larger batch."),
     # Communication.
     Fix(
