@@ -47,7 +47,7 @@ def launches(file, count=20, at=0, every=50 * US, kernel="relu"):
 def test_the_advice_on_input_fits_the_loader(file, kind, waits_ms, evidence, advice):
     for step, wait_ms in enumerate(waits_ms):
         start = step * 10 * MS
-        file.step(step, start, start + 10 * MS)
+        file.step(100 + step, start, start + 10 * MS)  # at step 0, a slow first batch is warm-up
         file.annotation(LOADER.format(kind), start, start + round(wait_ms * MS))
         file.operator("aten::mm", start + 9 * MS, start + 10 * MS)
 

@@ -80,7 +80,7 @@ class Remedy(StrEnum):
     OTHER_ATTENTION_KERNEL = auto()
     CHANNELS_LAST = auto()
     FEWER_TRANSPOSES = auto()
-    FEWER_COPIES = auto()
+    KEEP_VIEWS = auto()
     FEWER_CASTS = auto()
     BFLOAT16 = auto()
     FLOAT16 = auto()
@@ -115,7 +115,7 @@ USUAL = {
     "precision": (Remedy.HALF_PRECISION,),
     "unfused": (Remedy.FUSE,),
     "attention": (Remedy.FUSED_ATTENTION,),
-    "layout": (Remedy.FEWER_COPIES,),
+    "layout": (Remedy.KEEP_VIEWS,),
     "below_roof": (Remedy.PAD_SIZES,),
     "exposed_communication": (Remedy.OVERLAP_COLLECTIVES,),
     "straggler": (Remedy.EVEN_RANKS,),

@@ -16,7 +16,7 @@ from stepscope.support.wording import duration
 _KINDS = {
     "channels": ("conversions between NCHW and NHWC", Remedy.CHANNELS_LAST),
     "transpose": ("transposes", Remedy.FEWER_TRANSPOSES),
-    "copy": ("copies", Remedy.FEWER_COPIES),
+    "copy": ("copies", Remedy.KEEP_VIEWS),
     "cast": ("casts", Remedy.FEWER_CASTS),
 }
 # A kind is named and advised on if it has this share of the conversions' time.

@@ -172,7 +172,7 @@ FIXES = (
         Remedy.FEWER_TRANSPOSES,
         "Keep each tensor's axes in the order in which the next operator needs them.",
     ),
-    Fix(Remedy.FEWER_COPIES, "Pass views on where the next operator takes them, and do not copy."),
+    Fix(Remedy.KEEP_VIEWS, "Pass views on where the next operator takes them, and do not copy."),
     Fix(
         Remedy.FEWER_CASTS,
         "Keep tensors in one type from one operator to the next, and cast constants once.",

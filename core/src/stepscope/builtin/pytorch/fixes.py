@@ -100,7 +100,7 @@ FIXES = (
         Remedy.CHANNELS_LAST, "Move the model and its inputs to memory_format=torch.channels_last."
     ),
     Fix(
-        Remedy.FEWER_COPIES,
+        Remedy.KEEP_VIEWS,
         "Drop contiguous() and clone() where the next operator takes a view. A reshape() after "
         "a transpose copies too.",
     ),

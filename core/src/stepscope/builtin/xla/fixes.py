@@ -51,7 +51,7 @@ FIXES = (
         "implementation, or a Pallas kernel.",
     ),
     Fix(
-        Remedy.FEWER_COPIES,
+        Remedy.KEEP_VIEWS,
         "XLA copies to change a layout or to keep an input intact: keep the order of the axes "
         "steady, and donate buffers that are replaced.",
     ),
