@@ -125,4 +125,4 @@ def test_the_known_gain_of_a_real_slow_function(shared, command):
     gains = column(stepscope.table("findings", stepscope.load(path)).head(2), "gain_ns", by="code")
 
     assert gains["python"] == pytest.approx(60 * MS, rel=0.02)
-    assert "Slow Python: log_metrics at train.py:83" in command("summary", path, columns=80).out
+    assert "python: log_metrics at train.py:83" in command("summary", path, columns=80).out
