@@ -11,6 +11,12 @@ from stepscope.replay.treatments import Treatment
 from stepscope.support.wording import counted, duration
 
 _NAMED = 3
+_REMEDIES = {
+    "input": Remedy.EVEN_INPUT,
+    "host": Remedy.EVEN_HOSTS,
+    "compute": Remedy.EVEN_DEVICES,
+    "copies": Remedy.EVEN_COPIES,
+}
 
 
 def straggler(replays: Replays) -> JobProposal | None:
@@ -26,14 +32,20 @@ def straggler(replays: Replays) -> JobProposal | None:
     replica = matched.replicas
     others = {one for one in job.by_rank if replica[one] == replica[worst["rank"]]} - set(ranks)
     others = others & {job.scope.rank} or others
+    when = f"a step, and is late in {worst['late_steps']:,} of {counted(worst['steps'], 'step')}"
     evidence = (
         f"Rank {worst['rank']} delays the others by "
-        f"{duration(worst['delay_caused_ns'] / worst['steps'])} a step, and is late in "
-        f"{worst['late_steps']:,} of {counted(worst['steps'], 'step')}."
+        f"{duration(worst['delay_caused_ns'] / worst['steps'])} "
+        f"{when if worst['steps'] > 1 else 'in the only step that counts'}."
     )
+    remedies = [_REMEDIES.get(worst["cause"], Remedy.EVEN_RANKS)]
     if pd.notna(cause := worst["cause"]):
         evidence += f" Its {cause} time is {duration(worst[f'extra_{cause}_ns'])} above theirs"
         evidence += f", most in {brief(name)}." if pd.notna(name := worst["operator"]) else "."
+    else:
+        evidence += " Its input, host and device times do not explain that."
+        if worst["steps"] == 1:  # as when the ranks' profilers start at different times
+            remedies = [Remedy.RECORD_LONGER]
     if len(ranks) > 1:
         evidence += f" As late: {', '.join(f'rank {one}' for one in ranks[1 : _NAMED + 1])}."
     treatment = Treatment(not_awaited=frozenset(ranks))
@@ -48,7 +60,7 @@ def straggler(replays: Replays) -> JobProposal | None:
         "straggler",
         ranks[0] if job.scope.rank is None else job.scope.rank,
         evidence,
-        job.by_rank[ranks[0]].wording.advice("straggler", [Remedy.EVEN_RANKS]),
+        job.by_rank[ranks[0]].wording.advice("straggler", remedies),
         treatment,
         frozenset(others),
         command="stragglers",
