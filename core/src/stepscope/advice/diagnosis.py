@@ -5,7 +5,7 @@ import attrs
 from stepscope.advice.finders import communication
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.advice.job_finders import job_proposals, used_by_job_finders
-from stepscope.advice.job_finders.waits import why_it_may_be_waiting
+from stepscope.advice.job_finders.waits import why_it_may_be_waiting, with_waits_told
 from stepscope.advice.proposals import Candidate, RankProposals, proposals_of
 from stepscope.advice.verdict import verdict
 from stepscope.analysis.collectives.matching import matched_in
@@ -30,7 +30,8 @@ def diagnose(job: Job) -> Result:
     graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
     replays = Replays(job, graph)
     codes = dict.fromkeys(code for share in shares.values() for code in share.candidates)
-    proposals = [*job_proposals(replays), *filter(None, (_of_ranks(one, replays) for one in codes))]
+    of_ranks = filter(None, (_of_ranks(one, job) for one in codes))
+    proposals = [*job_proposals(replays), *with_waits_told(of_ranks, replays)]
     found = [
         one
         for one in proposals
@@ -61,9 +62,8 @@ def diagnose(job: Job) -> Result:
     )
 
 
-def _of_ranks(code: str, replays: Replays) -> JobProposal | None:
+def _of_ranks(code: str, job: Job) -> JobProposal | None:
     """Join the ranks' proposals with one code. The evidence is the asked or the worst rank's."""
-    job = replays.job
     matched, asked = matched_in(job), job.scope.rank
     strangers = matched.absence.of_other_runs if matched and asked is None else []
     found: dict[int, Candidate] = {
@@ -75,11 +75,7 @@ def _of_ranks(code: str, replays: Replays) -> JobProposal | None:
         return None
     worst = max(found, key=lambda rank: (not found[rank].is_latent, found[rank].times_ns.sum()))
     rank = asked if asked in found else worst
-    candidate, caveat = found[rank], found[rank].caveat
-    if code == communication.CODE:
-        caveat = "Only the transfer is counted, and not the wait for other ranks."
-        if replays.graph.unmatched:
-            caveat = "Without the other ranks, the wait for them counts as transfer."
+    candidate = found[rank]
     first_ns, later_ns = candidate.times_ns[:1].sum(), candidate.times_ns[1:]
     return JobProposal(
         code,
@@ -89,7 +85,7 @@ def _of_ranks(code: str, replays: Replays) -> JobProposal | None:
         Treatment({code: 1}),
         frozenset(job.selected_ranks) - set(strangers),
         command=candidate.command,
-        caveat=caveat,
+        caveat=candidate.caveat,
         upper_bound=candidate.upper_bound,
         ends=tuple(_end_of_range(code, end, found) for end in candidate.ends),
         is_latent=candidate.is_latent,

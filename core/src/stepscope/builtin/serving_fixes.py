@@ -27,6 +27,19 @@ VLLM_TERMS: dict[Term, Words] = {
     )
 }
 VLLM_FIXES = (
+    *(
+        Fix(
+            remedy,
+            "Lower --tensor-parallel-size if the model fits, and add replicas with "
+            "--data-parallel-size. Keep each tensor-parallel group on the fastest links.",
+        )
+        for remedy in (Remedy.SPLIT_LESS, Remedy.FEWER_CALLS)
+    ),
+    Fix(
+        Remedy.EXPERT_EXCHANGE,
+        "Pick an --all2all-backend that suits the phase and the links, or overlap the exchange "
+        "with --enable-dbo.",
+    ),
     Fix(
         Remedy.FUSE,
         "Let vLLM compile the model, which --enforce-eager turns off, or use its fused layers, "
@@ -65,6 +78,19 @@ SGLANG_TERMS: dict[Term, Words] = {
     Term.SCHEDULES_AHEAD: r"sglang/srt/.*(: event_loop_overlap|/tp_worker_overlap_thread\.py)"
 }
 SGLANG_FIXES = (
+    *(
+        Fix(
+            remedy,
+            "Lower --tp-size if the model fits, and add replicas with --dp-size. Keep each "
+            "tensor-parallel group on the fastest links.",
+        )
+        for remedy in (Remedy.SPLIT_LESS, Remedy.FEWER_CALLS)
+    ),
+    Fix(
+        Remedy.EXPERT_EXCHANGE,
+        "Pick a --moe-a2a-backend that suits the links, or overlap the exchange with "
+        "--enable-two-batch-overlap.",
+    ),
     Fix(
         Remedy.FUSE,
         "Use SGLang's fused layers, such as RMSNorm and SiluAndMul, in the model's code, or try"

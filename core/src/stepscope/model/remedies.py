@@ -97,6 +97,33 @@ class Remedy(StrEnum):
     SHARD_PREFETCH = auto()
     CHECK_LINKS = auto()
     EVEN_RANKS = auto()
+    OVERLAP_GRADIENTS = auto()
+    KEEP_GATHERED = auto()
+    SHARD_NEARBY = auto()
+    SPLIT_LESS = auto()
+    OVERLAP_LAYERS = auto()
+    EXPERT_EXCHANGE = auto()
+    EMBEDDING_EXCHANGE = auto()
+    FEWER_BARRIERS = auto()
+    DEVICE_COLLECTIVES = auto()
+    MERGE_COLLECTIVES = auto()
+    MERGE_GRADIENTS = auto()
+    MERGE_VALUES = auto()
+    FEWER_CALLS = auto()
+    LARGER_BUCKETS = auto()
+    LARGER_SHARDS = auto()
+    LOCAL_STATISTICS = auto()
+    EVEN_INPUT = auto()
+    EVEN_HOSTS = auto()
+    EVEN_DEVICES = auto()
+    EVEN_COPIES = auto()
+    RECORD_LONGER = auto()
+    EVEN_STAGES = auto()
+    LIGHTER_LAST_STAGE = auto()
+    MORE_MICROBATCHES = auto()
+    ALTERNATE_PASSES = auto()
+    INTERLEAVE_STAGES = auto()
+    SPLIT_BACKWARD = auto()
 
 
 # What is advised for a plugin's finding that has one of our codes, and no words of its own.
@@ -118,5 +145,8 @@ USUAL = {
     "layout": (Remedy.KEEP_VIEWS,),
     "below_roof": (Remedy.PAD_SIZES,),
     "exposed_communication": (Remedy.OVERLAP_COLLECTIVES,),
+    "small_collectives": (Remedy.MERGE_COLLECTIVES,),
+    "pipeline_imbalance": (Remedy.EVEN_STAGES,),
+    "pipeline_bubble": (Remedy.MORE_MICROBATCHES,),
     "straggler": (Remedy.EVEN_RANKS,),
 }

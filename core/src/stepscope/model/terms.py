@@ -122,6 +122,10 @@ class Term(StrEnum):
     MESSAGE_OPERATOR = auto()
     PEER_IN_NAME = auto()
     STAGE_ACTION = auto()
+    COLLECTIVE_PURPOSE = auto()
+    DATA_PARALLEL = auto()
+    PREFETCH = auto()
+    OVERLAPPED_LAYER = auto()
 
     # Feeding the device.
     WAY_OF_LOADING = auto()

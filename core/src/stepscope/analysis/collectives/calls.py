@@ -21,6 +21,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
@@ -65,6 +66,7 @@ _DESCRIBED = {
     "messages": TEXT,
 }
 _ANY_HOST = (None, "", "localhost")
+_KNOWN: WeakKeyDictionary[Trace, pd.DataFrame] = WeakKeyDictionary()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -82,6 +84,13 @@ class _CollectiveRows:
 
 def collective_calls(trace: Trace) -> pd.DataFrame:
     """Return the rank's collectives in the order in which it issued them."""
+    # The matching and the findings both ask, and on a small trace this is much of their time.
+    if trace not in _KNOWN:
+        _KNOWN[trace] = _calls_in(trace)
+    return _KNOWN[trace].copy()
+
+
+def _calls_in(trace: Trace) -> pd.DataFrame:
     events = trace.events
     communicates = communicates_on_device(events) | communicates_on_host(events)
     if trace.is_aggregated or not communicates.any():  # totals have no times to match

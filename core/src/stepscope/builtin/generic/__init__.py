@@ -132,6 +132,12 @@ TERMS: dict[Term, Words] = {
     Term.MODEL_LAYER: r"(?i)moe|expert|mlp|ffn|attn|gemm|matmul|selective_?scan|chunk_|mamba",
     Term.FALLBACK_KERNEL: r"^naive_conv",
     Term.GROUP_KERNEL: r"Gather|Reduce|Broadcast",
+    # What collectives are for.
+    Term.COLLECTIVE_PURPOSE: {
+        r"moe|Mo[Ee]|expert|Expert|deep_ep|dpsk(::|2)ep|hybrid_ep|Ep(Dispatch|Combine)": "experts",
+        r"userbuffers_|cross_device_reduce|ulysses_a2a": "activations",
+    },
+    Term.OVERLAPPED_LAYER: r"userbuffers_",
     Term.LAUNCH_ARGS: {"grid": "grid", "block": "block"},
     **SET_UP_TERMS,
 }

@@ -220,4 +220,107 @@ FIXES = (
         "Even out the work between the ranks, or look at that rank's machine: its loader, its "
         "other processes, its clocks.",
     ),
+    Fix(
+        Remedy.OVERLAP_GRADIENTS,
+        "Reduce each bucket of gradients as soon as the backward pass has made it, or send "
+        "gradients in 16 bits.",
+    ),
+    Fix(Remedy.KEEP_GATHERED, "If memory allows, keep the gathered weights for the backward pass."),
+    Fix(
+        Remedy.SHARD_NEARBY,
+        "Shard within a node and replicate across nodes, or give each rank a larger batch.",
+    ),
+    Fix(
+        Remedy.SPLIT_LESS,
+        "Split each layer over fewer devices, all on the fastest links, and use the rest for "
+        "more replicas or pipeline stages.",
+    ),
+    Fix(Remedy.OVERLAP_LAYERS, "Or cut each product and its collective into chunks that overlap."),
+    Fix(
+        Remedy.EXPERT_EXCHANGE,
+        "Keep each group of experts on the fastest links, or overlap one microbatch's exchange "
+        "with another's compute.",
+    ),
+    Fix(
+        Remedy.EMBEDDING_EXCHANGE,
+        "Send the embeddings in a narrower type, replicate the small tables, or run the dense "
+        "layers during the exchange.",
+    ),
+    Fix(
+        Remedy.FEWER_BARRIERS,
+        "Take the barriers out of the step: the other collectives already keep the ranks together.",
+    ),
+    Fix(
+        Remedy.DEVICE_COLLECTIVES,
+        "These collectives run on the host. For tensors on the device, use the device's own "
+        "backend.",
+    ),
+    Fix(
+        Remedy.MERGE_COLLECTIVES, "Put the tensors into one flat buffer, and send that in one call."
+    ),
+    Fix(
+        Remedy.MERGE_GRADIENTS,
+        "Reduce the gradients in a few large buckets: copy them into flat buffers, and send those.",
+    ),
+    Fix(
+        Remedy.MERGE_VALUES,
+        "Stack the values into one tensor and send that once, or only every so many steps.",
+    ),
+    Fix(
+        Remedy.FEWER_CALLS,
+        "If the layers are split over ranks, split them over fewer, or use a larger batch. If "
+        "no layer needs the results, send them together in fewer, larger calls.",
+    ),
+    Fix(Remedy.LARGER_BUCKETS, "Make the buckets of gradients larger."),
+    Fix(Remedy.LARGER_SHARDS, "Shard in larger units, such as whole blocks."),
+    Fix(
+        Remedy.LOCAL_STATISTICS,
+        "Each layer needs its result at once, so the calls cannot be merged. If each rank's "
+        "batch is large enough, normalise with its own statistics.",
+    ),
+    Fix(
+        Remedy.EVEN_INPUT,
+        "Look at that rank's loader: larger or slower samples, slower storage, or fewer free "
+        "cores. Deal samples of like cost to all ranks.",
+    ),
+    Fix(
+        Remedy.EVEN_HOSTS,
+        "Look for work that only that rank does, such as logging or larger inputs, and spread "
+        "it. If there is none, look for other processes on its cores.",
+    ),
+    Fix(
+        Remedy.EVEN_DEVICES,
+        "If that rank gets more work, such as longer sequences or busier experts, even that "
+        "out. If not, check its device for throttled clocks and other processes.",
+    ),
+    Fix(
+        Remedy.EVEN_COPIES,
+        "Look for copies that only that rank makes, such as for checkpoints or logging. If "
+        "there are none, check its device's link.",
+    ),
+    Fix(
+        Remedy.RECORD_LONGER,
+        "Record several steps before acting: a rank can be late in one by chance, or because "
+        "its profiler started later.",
+    ),
+    Fix(
+        Remedy.EVEN_STAGES,
+        "Move layers from that stage to the others, until all compute equally long.",
+    ),
+    Fix(
+        Remedy.LIGHTER_LAST_STAGE,
+        "The last stage also runs the output layer and the loss, so it needs fewer layers than "
+        "the rest.",
+    ),
+    Fix(Remedy.MORE_MICROBATCHES, "Cut the batch into more microbatches."),
+    Fix(
+        Remedy.ALTERNATE_PASSES,
+        "The 1F1B schedule has the same bubble, but needs less memory for many microbatches.",
+    ),
+    Fix(
+        Remedy.INTERLEAVE_STAGES,
+        "An interleaved schedule, with several stages on each rank, divides the bubble by their "
+        "number.",
+    ),
+    Fix(Remedy.SPLIT_BACKWARD, "A zero-bubble schedule fills it with the weights' gradients."),
 )

@@ -185,6 +185,22 @@ TERMS: dict[Term, Words] = {
         r"^Forward (?P<microbatch>\d+)$": "forward",
         r"^Backward (?P<microbatch>\d+)$": "backward",
     },
+    # What collectives are for.
+    Term.COLLECTIVE_PURPOSE: {
+        r"^FSDP::|^FullyShardedDataParallel\._": "shards",
+        r"SyncBatchNorm": "statistics",
+        r"^(All2All|ReduceScatter\w*)_\w*(Req|Wait)|^## (all2all_|KJT|sparse_data_dist)": (
+            "embeddings"
+        ),
+        r"Parallel(Region|Linear)": "activations",
+        r"^LinearWithGradAccumulation|^(_?SeqAllToAll|AllToAll4D)": "activations",
+        r"^(vllm|sglang|sgl_kernel|_C_custom_ar)::\w*all_?(reduce|gather)": "activations",
+        r"^symm_mem::fused_": "activations",
+        r"torch::autograd::AccumulateGrad$": "gradients",
+    },
+    Term.DATA_PARALLEL: r"^DistributedDataParallel\.|^torch\W+distributed\W+(ddp\.)?reducer::",
+    Term.PREFETCH: r"^FSDP::forward_prefetch|^FullyShardedDataParallel\._pre_forward_prefetch",
+    Term.OVERLAPPED_LAYER: r"^symm_mem::fused_",
     Term.INPUT_ARGS: {
         **dict.fromkeys(("Input Dims", "Input dims"), "shapes"),
         "Input type": "types",

@@ -124,5 +124,57 @@ FIXES = (
         Remedy.GRADIENT_BUCKETS,
         "Tune DDP's bucket_cap_mb, accumulate under no_sync(), or send 16-bit gradients.",
     ),
-    Fix(Remedy.SHARD_PREFETCH, "Let FSDP prefetch, forward and backward."),
+    Fix(
+        Remedy.SHARD_PREFETCH,
+        "Let FSDP prefetch in the forward pass: set_modules_to_forward_prefetch(), or "
+        "forward_prefetch=True in FSDP1.",
+    ),
+    Fix(
+        Remedy.KEEP_GATHERED,
+        "If memory allows, keep the gathered weights for the backward pass: "
+        "reshard_after_forward=False, or SHARD_GRAD_OP in FSDP1.",
+    ),
+    Fix(
+        Remedy.SHARD_NEARBY,
+        "Let FSDP shard within a node and replicate across nodes, or give each rank a larger "
+        "batch.",
+    ),
+    Fix(
+        Remedy.OVERLAP_LAYERS,
+        "Or overlap each product with its collective, as async tensor parallelism does.",
+    ),
+    Fix(
+        Remedy.MERGE_GRADIENTS,
+        "Reduce the gradients in a few large buckets: leave it to DistributedDataParallel, or "
+        "torch.cat them into flat buffers and send those.",
+    ),
+    Fix(
+        Remedy.MERGE_VALUES,
+        "Put the values into one tensor with torch.stack and send that once, or only every so "
+        "many steps.",
+    ),
+    Fix(
+        Remedy.LARGER_BUCKETS,
+        "Raise DDP's bucket_cap_mb, so that each all-reduce carries more gradients.",
+    ),
+    Fix(
+        Remedy.LARGER_SHARDS,
+        "Make FSDP's units larger: apply fully_shard, or the auto_wrap_policy, to whole blocks "
+        "and not to single layers.",
+    ),
+    Fix(
+        Remedy.LOCAL_STATISTICS,
+        "SyncBatchNorm needs each result at once, so the calls cannot be merged. Use plain "
+        "BatchNorm if each rank's batch is large enough, or else GroupNorm.",
+    ),
+    Fix(
+        Remedy.INTERLEAVE_STAGES,
+        "An interleaved schedule such as ScheduleInterleaved1F1B, with several stages on each "
+        "rank, divides the bubble by their number.",
+    ),
+    Fix(
+        Remedy.SPLIT_BACKWARD,
+        "A zero-bubble schedule such as ScheduleInterleavedZeroBubble fills it with the "
+        "weights' gradients.",
+    ),
 )
