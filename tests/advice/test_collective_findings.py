@@ -6,7 +6,7 @@ import pytest
 import stepscope
 from simulated_job import MS, SimulatedJob
 from simulated_machine import Job
-from stepscope.advice.finders.communication import collective_findings
+from stepscope.advice.finders.communication.exposed import collective_findings
 from stepscope.advice.finders.subject import Subject
 from stepscope.advice.proposals import proposals_of
 from stepscope.hooks.analysis import Scope

@@ -4,7 +4,7 @@ import pytest
 
 import stepscope
 from simulated_machine import Job
-from stepscope.advice.finders.set_up import in_set_up
+from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Subject
 from stepscope.hooks.analysis import Scope
 

@@ -3,7 +3,7 @@ import pytest
 import stepscope
 from kernel_steps import GEMM, H100, US, Call, findings, pointwise, product, write
 from simulated_machine import Job
-from stepscope.advice.finders import piece_costs
+from stepscope.advice.finders.kernels import piece_costs
 
 BIG = [4096, 4096]
 # They move 2 + 2 + 2 + 3 tensors, each in 100 us.

@@ -2,7 +2,7 @@
 
 import attrs
 
-from stepscope.advice.finders import communication
+from stepscope.advice.finders.communication import exposed
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.advice.job_finders import job_proposals, used_by_job_finders
 from stepscope.advice.job_finders.waits import why_it_may_be_waiting, with_waits_told
@@ -38,11 +38,11 @@ def diagnose(job: Job) -> Result:
         if one.is_certain or (not one.is_latent and replays.is_worth_it(one))
     ]
     doubt, withheld = None, False
-    if any(one.code == communication.CODE for one in proposals):
+    if any(one.code == exposed.CODE for one in proposals):
         doubt = why_it_may_be_waiting(replays)
     if doubt:
-        proposals = [one for one in proposals if one.code != communication.CODE]
-        withheld = any(one.code == communication.CODE for one in found)
+        proposals = [one for one in proposals if one.code != exposed.CODE]
+        withheld = any(one.code == exposed.CODE for one in found)
         found = [one for one in found if one in proposals]
     unknown_waits = Diagnostic(
         "unknown_waits",

@@ -34,7 +34,8 @@ def plan(job: Job, fixes: int | None = None) -> pd.DataFrame:
             step_ns = round(replays.steps(one.treatment, one.ranks)["measured_ns"].mean())
         step_ns -= replays.gain(one, made)[0]
         times = {"step_ns": step_ns, "alone_ns": replays.gain(one)[0]}
-        rows.append(row_of(one, replays, made) | times)
+        # A summary shows no ranges, and each end costs a replay.
+        rows.append(row_of(attrs.evolve(one, ends=()) if fixes else one, replays, made) | times)
     return pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS)
 
 

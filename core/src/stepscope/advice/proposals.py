@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from stepscope.advice.finders import levers_for, proposals_for
+from stepscope.advice.finders import proposals_for
+from stepscope.advice.finders.communication.stages import stage_levers
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.advice.makeup import Makeup, makeup_of
 from stepscope.advice.wording import Wording, wording_of
@@ -97,7 +98,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
         if proposal.code not in remarked:
             proposals.setdefault(proposal.code, proposal)
     is_inflated = overhead_of(trace).count > 0
-    parts = levers_for(subject)
+    parts = stage_levers(subject)
     candidates = {}
     for code, one in proposals.items():
         ends = {end: of for end, of in ((LEAST, one.least), (MOST, one.most)) if of is not None}

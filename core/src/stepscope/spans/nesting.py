@@ -159,6 +159,19 @@ def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
     return follow(nearest(parent, wanted), found) if len(pending) else found
 
 
+def furthest_from(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
+    """Return `furthest` for these nodes alone. It is faster if few wanted ones nest."""
+    found = climb(parent, wanted, nodes)
+    pending = np.flatnonzero(found != NO_LINK)
+    for _ in range(_SHORT_CLIMB):
+        above = climb(parent, wanted, parent[found[pending]])
+        pending, above = pending[above != NO_LINK], above[above != NO_LINK]
+        found[pending] = above
+        if not len(pending):
+            return found
+    return follow(furthest(parent, wanted), found)
+
+
 def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
     """Return the integer sum of the values in each group. The group NO_LINK is left out."""
     sums = np.zeros(size + 1, np.int64)

@@ -1,6 +1,6 @@
 """What all finders share: the trace that they examine, and the proposal that they return."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import attrs
@@ -10,10 +10,10 @@ import pandas as pd
 from stepscope.analysis.call_tree import sources_of
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.manager import OWN_PREFIX
-from stepscope.model.columns import has_role, ints, present, spans_of
+from stepscope.model.columns import among, has_role, ints, present, spans_of
 from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import OPERATOR_ROLES
+from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, OPERATOR_ROLES, Precision, Role
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import climb, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
@@ -21,6 +21,8 @@ from stepscope.support.wording import duration, percent, short_name
 
 # A smaller gain is no finding.
 LEAST_SHARE = 0.05
+# The plan looks for further fixes in a step that has shrunk to this share at most.
+_SHORTEST_SHARE = 0.2
 _NAME_WIDTH = 60
 
 
@@ -55,11 +57,6 @@ class Subject:
 
     trace: Trace
     scope: Scope
-    explains: bool = True
-
-    def evidence(self, worded: Callable[[], str]) -> str:
-        """Return `worded()` only if evidence is wanted. It often costs more than the gain."""
-        return worded() if self.explains else ""
 
     @cached_property
     def events(self) -> pd.DataFrame:
@@ -80,6 +77,16 @@ class Subject:
     @cached_property
     def step_ns(self) -> float:
         return self.a_step(self.windows.covered())
+
+    @cached_property
+    def _shorter_step_ns(self) -> float:
+        """The step without its plainest large cost, as the plan goes on from there."""
+        events = self.events
+        stalls = among(events, "type", (*CATEGORIES["input"], *CATEGORIES["compile"]))
+        is_wide = among(events, "precision", (Precision.FP32, Precision.TF32))
+        is_wide &= has_role(events, Role.KERNEL) & among(events, "family", MATRIX_FAMILIES)
+        left_ns = self.step_ns - max(self.time_of(stalls), self.time_of(is_wide))
+        return max(left_ns, _SHORTEST_SHARE * self.step_ns)
 
     @cached_property
     def in_steps(self) -> Mask:
@@ -114,9 +121,9 @@ class Subject:
         return float(total) / max(len(self.windows), 1)
 
     def is_much(self, time_ns: float, *, in_turn: bool = False) -> bool:
-        """Tell whether a time could be a finding. Stalls that ranks take `in_turn` add up."""
+        """Tell whether a time could be worth a fix. Stalls that ranks take `in_turn` add up."""
         most_ns = time_ns * (self.scope.ranks if in_turn else 1)
-        return time_ns > 0 and most_ns >= LEAST_SHARE * self.step_ns
+        return time_ns > 0 and most_ns >= LEAST_SHARE * self._shorter_step_ns
 
     def in_words(self, time_ns: float) -> str:
         share = percent(time_ns, self.step_ns)

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.stages import lever_of
+from stepscope.advice.finders.communication.stages import lever_of
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, MatchedCollectives
 from stepscope.analysis.collectives.messages import unpaired

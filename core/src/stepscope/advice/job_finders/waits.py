@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import pandas as pd
 
-from stepscope.advice.finders.communication import CODE, IN_A_PIPELINE, seems_to_wait
+from stepscope.advice.finders.communication.exposed import CODE, IN_A_PIPELINE, seems_to_wait
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.analysis.collectives.matching import matched_in
 from stepscope.analysis.collectives.messages import is_message, unpaired

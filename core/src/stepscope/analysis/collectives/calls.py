@@ -20,7 +20,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 import attrs
@@ -40,9 +40,10 @@ from stepscope.analysis.collectives.facts import (
     only_group,
     operation_in,
     own_name,
+    witnesses_of,
     world_size,
 )
-from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, KIND
+from stepscope.model.collective_columns import KIND
 from stepscope.model.columns import among, has_role, ints, named, nullable, spans_of
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.diagnostics import INFERRED_STEPS, has_code
@@ -262,37 +263,33 @@ def _described(
     trace: Trace, located: _CollectiveRows, known: Sequence[ProcessGroup]
 ) -> Iterator[tuple[object, ...]]:
     calls, marks = located.calls, located.marks
-    witnesses = _witnesses(trace, np.r_[ints(calls, "row"), ints(marks, "row")])
+    witnesses, sequences = witnesses_of(trace, np.r_[ints(calls, "row"), ints(marks, "row")])
     under: defaultdict[int, list[Witness]] = defaultdict(list)
-    for root, witness in zip(marks["root"].tolist(), witnesses[len(calls) :], strict=True):
-        under[root].append(witness)
+    sequence_of: dict[int, int] = {}
+    for at, root in enumerate(marks["root"].tolist(), len(calls)):
+        under[root].append(witnesses[at])
+        if (sequence := sequences[at]) is not None:
+            sequence_of[root] = sequence
     only, of_line = only_group(known), _groups_of_lines(trace, calls, known)
     # Each replica numbers its peers from its own first rank.
     rank = trace.rank - first_rank_of_replica(trace)
-    describe = partial(facts_of, assumed=only, known=known, terms=trace.terms)
+
+    @cache  # each step repeats the calls of the one before
+    def describe(*alike: Witness, line: int = NO_LINK) -> CollectiveFacts:
+        return facts_of(alike, of_line.get(line, only), known, trace.terms)
+
     batched = _batched(trace, located, under, describe)
     roots, lines = calls["root"].tolist(), calls["line"].tolist()
     for at, (root, line) in enumerate(zip(roots, lines, strict=True)):
-        facts = describe([*under[root], witnesses[at]], assumed=of_line.get(line, only))
+        facts = describe(*under[root], witnesses[at], line=line)
         parts = batched[at] if facts.name in (None, *MESSAGES) else []
         if facts.name in ("send", "recv"):
             parts.append(facts)
         if parts:
             yield _exchange(parts, rank)
         else:
-            yield _row(facts, facts.name or own_name(witnesses[at].name))
-
-
-def _witnesses(trace: Trace, rows: Ints) -> list[Witness]:
-    chosen, read = trace.events[["name", "role"]].take(rows), trace.terms.read
-    stated = [
-        read(Term.INPUT_ARGS, one) | read(Term.COLLECTIVE_ARGS, one) for one in trace.args(rows)
-    ]
-    for column in trace.events.columns.intersection(list(COLLECTIVE_COLUMNS)):
-        values = pd.Series(trace.events[column].array.take(rows)).dropna()
-        for at, value in zip(values.index, values.tolist(), strict=True):
-            stated[at][column] = value
-    return list(map(Witness, chosen["name"].tolist(), chosen["role"].tolist(), stated))
+            sequence = sequence_of.get(root) if sequences[at] is None else sequences[at]
+            yield _row(facts, facts.name or own_name(witnesses[at].name), sequence)
 
 
 def _groups_of_lines(
@@ -313,12 +310,12 @@ def _batched(
     trace: Trace,
     located: _CollectiveRows,
     under: dict[int, list[Witness]],
-    describe: Callable[[Sequence[Witness]], CollectiveFacts],
+    describe: Callable[..., CollectiveFacts],
 ) -> defaultdict[int, list[CollectiveFacts]]:
     """Return by call the sends and receives that launched no work, and are batched into it."""
     calls, found = located.calls, defaultdict(list)
     idle = np.setdiff1d(ints(located.marks, "root"), ints(calls, "root"))
-    facts = pd.Series([describe(under[root]) for root in idle], idle, object)
+    facts = pd.Series([describe(*under[root]) for root in idle], idle, object)
     facts = facts[[one.name in ("send", "recv") for one in facts]]
     if len(facts):
         # The next call on the same thread carries them out.
@@ -345,9 +342,11 @@ def _exchange(parts: Sequence[CollectiveFacts], rank: int) -> tuple[object, ...]
     }
     name = str(names.pop()) if len(names) == 1 else "send_recv"
     size = None if None in sizes else sum(filter(None, sizes))
-    return _row(CollectiveFacts(name, size, group), name, ",".join(sorted(messages)))
+    return _row(CollectiveFacts(name, size, group), name, None, ",".join(sorted(messages)))
 
 
-def _row(facts: CollectiveFacts, name: str, messages: str | None = None) -> tuple[object, ...]:
+def _row(
+    facts: CollectiveFacts, name: str, sequence: int | None, messages: str | None = None
+) -> tuple[object, ...]:
     group = facts.group.name, facts.group.size, facts.group.key
-    return name, facts.size, *group, facts.sequence, facts.signature, messages
+    return name, facts.size, *group, sequence, facts.signature, messages

@@ -7,13 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 import attrs
+import msgspec
+import numpy as np
 import pandas as pd
 
-from stepscope.model.args import Args
+from stepscope.model.args import Args, as_plain
+from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
 from stepscope.model.stored import REPLICA_KEY
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
+from stepscope.spans.sets import Ints
 
 _OWN_NAME = re.compile(r"(?:\(anonymous namespace\)|[^<(])*")
 MESSAGES = ("send", "recv", "send_recv")
@@ -27,6 +31,7 @@ STAMPED_APART_NS = 100_000
 _SAME_SIZE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")
 _SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 
+_SEQUENCE = "sequence"
 _THREADS_OF_A_GROUP = 2
 # A file may state any size for a group, so only this many members are compared.
 _MOST_COMPARED = 2**16
@@ -55,9 +60,9 @@ class ProcessGroup:
 _UNKNOWN = ProcessGroup()
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Witness:
-    """One of the events that record a collective call.
+    """One of the events that record a collective call. Events that are alike share one.
 
     `stated` has its args, keyed by meaning, and its collective columns, which outrank the args.
     """
@@ -74,9 +79,40 @@ class CollectiveFacts:
     name: str | None
     size: int | None = None
     group: ProcessGroup = _UNKNOWN
-    sequence: int | None = None
     signature: int | None = None
     peers: frozenset[int] = frozenset()
+
+
+def witnesses_of(trace: Trace, rows: Ints) -> tuple[list[Witness], list[int | None]]:
+    """Return the witness of each event, and apart from it the call's sequence number."""
+    events, terms = trace.events, trace.terms
+    numbers = [key for key, meaning in terms[Term.COLLECTIVE_ARGS].items() if meaning == _SEQUENCE]
+    keys = [
+        key for key in (*terms[Term.INPUT_ARGS], *terms[Term.COLLECTIVE_ARGS]) if key not in numbers
+    ]
+    columns = ["name", "role", *events.columns.intersection(list(COLLECTIVE_COLUMNS))]
+    table = events[columns].take(rows)
+    groups = table.groupby([pd.factorize(table[one])[0] for one in columns]).ngroup()
+    _, first, kinds = np.unique(groups, return_index=True, return_inverse=True)
+    values = table.take(first).to_dict("records")
+    encode = msgspec.json.Encoder(enc_hook=as_plain).encode
+    known: dict[tuple[int, bytes], tuple[Witness, bool]] = {}
+    witnesses, sequences = [], []
+    for kind, args in zip(kinds.tolist(), trace.args(rows), strict=True):
+        if (key := (kind, encode([*map(args.get, keys)]))) not in known:
+            stated = terms.read(Term.INPUT_ARGS, args) | terms.read(Term.COLLECTIVE_ARGS, args)
+            stated |= {str(name): one for name, one in values[kind].items() if pd.notna(one)}
+            witness = Witness(stated.pop("name", ""), stated.pop("role"), stated)
+            known[key] = witness, _transfers(witness, terms)
+        witness, transfers = known[key]
+        number = next(filter(args.__contains__, numbers), None) if transfers else None
+        witnesses.append(witness)
+        sequences.append(None if number is None else _whole(args[number]))
+    return witnesses, sequences
+
+
+def _transfers(witness: Witness, terms: Terms) -> bool:
+    return not terms.search(Term.NO_TRANSFER, str(witness.stated.get("kind")))
 
 
 def facts_of(
@@ -87,9 +123,7 @@ def facts_of(
     If they record no group, it is the `assumed` one. Failing that, a message's peer is looked up in
     all the `known` groups.
     """
-    witnesses = [
-        one for one in witnesses if not terms.search(Term.NO_TRANSFER, str(one.stated.get("kind")))
-    ]
+    witnesses = [one for one in witnesses if _transfers(one, terms)]
     stated = {key: value for one in witnesses for key, value in one.stated.items()}
     on_host = [one.name for one in witnesses if one.role not in WORK_ROLES]
     names = [*on_host, str(stated.get("kind")), *(one.name for one in witnesses)]
@@ -110,7 +144,7 @@ def facts_of(
     if size and name in ("all_gather", "gather") and not (is_whole or "input_count" in stated):
         size = group.size and min(size * group.size, _LARGEST)  # the input is one rank's share
     size = None if name == "barrier" else size
-    return CollectiveFacts(name, size, group, _whole(stated.get("sequence")), signature)
+    return CollectiveFacts(name, size, group, signature)
 
 
 def _size(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepscope.advice.finders.issuing import LONGEST_DISPATCH_NS, MANY_PIECES
+from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, MANY_PIECES
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.model.columns import among, has_role, ints
 from stepscope.model.host_time import closure_ends
@@ -40,14 +40,12 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
     if terms.rows(events, Term.FUSED_OPTIMISER, Term.COMPILED_CALL)[inside].any():
         return None
     is_batched = bool(terms.rows(events, Term.MULTI_TENSOR)[inside].any())
-    evidence = subject.evidence(
-        lambda: (
-            f"{subject.culprit(is_step)} runs {subject.count_of(pieces)} "
-            f"{'kernels' if has_device else 'operators'} a step"
-            f"{', which take many tensors at once already' if is_batched else ''}. "
-            f"It takes {subject.in_words(host_ns)}"
-            + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
-        )
+    evidence = (
+        f"{subject.culprit(is_step)} runs {subject.count_of(pieces)} "
+        f"{'kernels' if has_device else 'operators'} a step"
+        f"{', which take many tensors at once already' if is_batched else ''}. "
+        f"It takes {subject.in_words(host_ns)}"
+        + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
     )
     change, least = Change(rows, _FUSED_SHARE, closures), None
     caveat = "It assumes that a fused optimiser computes in half the time."

@@ -5,7 +5,7 @@ from functools import cached_property
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.set_up import set_up_of
+from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Subject
 from stepscope.model.columns import among, codes, has_role, ints, on_device
 from stepscope.model.host_time import stalls

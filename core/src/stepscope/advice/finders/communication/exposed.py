@@ -4,8 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepscope.advice.finders.purposes import Calls, Purpose, calls_of, innermost, whose
-from stepscope.advice.finders.small_collectives import MANY, costliest, small_collectives
+from stepscope.advice.finders.communication.purposes import (
+    Calls,
+    Purpose,
+    calls_of,
+    innermost,
+    whose,
+)
+from stepscope.advice.finders.communication.small_collectives import (
+    MANY,
+    costliest,
+    small_collectives,
+)
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.calls import (
     collective_calls,
@@ -108,7 +118,7 @@ def _exposed(
 
     yield Proposal(
         code,
-        subject.evidence(evidence),
+        evidence(),
         Change(np.flatnonzero(communicates), 0),
         remedies=list(_remedies(subject, calls, purpose, weight * worst))[:2],
         command="collectives --by name",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepscope.advice.finders.set_up import (
+from stepscope.advice.finders.stalls.set_up import (
     CAPTURE,
     GROWTH,
     TUNING,
@@ -16,7 +16,7 @@ from stepscope.model.compiling import lie_within
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import CALL_ROLES, KERNEL_LAUNCH_ROLES, SYNC_ROLES, Role
 from stepscope.replay.changes import Change
-from stepscope.spans.nesting import furthest, sum_by
+from stepscope.spans.nesting import furthest_from, sum_by
 from stepscope.spans.sets import Ints
 from stepscope.support.wording import duration
 
@@ -67,7 +67,7 @@ def warm_up(subject: Subject) -> Proposal | None:
     is_capture = largest == _COSTS[CAPTURE] and not steady
     return Proposal(
         "warm_up",
-        subject.evidence(lambda: _evidence(subject, set_up, parts) + steady),
+        _evidence(subject, set_up, parts) + steady,
         changes[0],
         also=changes[1:],
         upper_bound=False,
@@ -83,7 +83,7 @@ def _as_fast_as_later(subject: Subject, set_up: SetUp, recorded: Ints) -> Change
     is_slow = np.zeros(len(events), bool)
     is_slow[slow.rows] = True
     rows, outer = np.unique(
-        furthest(ints(events, "parent"), is_slow)[slow.rows], return_inverse=True
+        furthest_from(ints(events, "parent"), is_slow, slow.rows), return_inverse=True
     )
     waits = np.flatnonzero(has_role(events, *SYNC_ROLES, Role.BLOCKING_COPY, Role.OVERHEAD))
     waits = waits[lie_within(events, ints(events, "parent")[waits], rows)]

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.set_up import in_set_up
+from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.transfers import host_memories
 from stepscope.model.columns import among, has_role, ints, present
@@ -62,7 +62,7 @@ def slow_input(subject: Subject) -> Proposal | None:
     (largest, first), said = parts[0], [one for _, one in parts]
     rows = np.concatenate([np.flatnonzero(chosen) for chosen, _ in parts])
     told = " ".join(one.evidence for one in said)
-    evidence = subject.evidence(lambda: f"{told} Most is in {subject.culprit(largest)}.")
+    evidence = f"{told} Most is in {subject.culprit(largest)}."
     return Proposal(
         "input",
         evidence,
@@ -149,13 +149,11 @@ def pageable_copies(subject: Subject) -> Proposal | None:
     are_small = 2 * is_bulk[copies].sum() < len(copies)
     are_small &= 2 * subject.time_of(is_copy & is_bulk) < subject.time_of(copies)
     why = " They are small, and so bound by latency." if are_small else ""
-    evidence = subject.evidence(
-        lambda: (
-            f"Copies with pageable memory, {subject.count_of(copies)} a step, take "
-            f"{subject.in_words(time_ns)} with the host's waits for them, and "
-            f"{duration(subject.time_of(copies))} on the device{_throughput(subject, is_copy)}."
-            f"{why} Most is in {subject.culprit(is_copy)}."
-        )
+    evidence = (
+        f"Copies with pageable memory, {subject.count_of(copies)} a step, take "
+        f"{subject.in_words(time_ns)} with the host's waits for them, and "
+        f"{duration(subject.time_of(copies))} on the device{_throughput(subject, is_copy)}."
+        f"{why} Most is in {subject.culprit(is_copy)}."
     )
     remedies = [Remedy.PINNED_MEMORY, Remedy.OVERLAP_COPIES]
     if are_small:

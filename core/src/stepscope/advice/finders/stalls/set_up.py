@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.first_calls import (
+from stepscope.advice.finders.stalls.first_calls import (
     FAR,
     SHORTEST_STALL_NS,
     SlowCalls,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.set_up import by_meaning, launched_in, set_up_of
+from stepscope.advice.finders.stalls.set_up import by_meaning, launched_in, set_up_of
+from stepscope.advice.finders.stalls.warm_up import spread, steady_steps
 from stepscope.advice.finders.subject import Proposal, Subject, brief
-from stepscope.advice.finders.warm_up import spread, steady_steps
 from stepscope.analysis.compiled_frames import UNKNOWN_NAME, shows_frames
 from stepscope.analysis.tables.compiled import compiled
 from stepscope.model.columns import codes, has_role, ints
@@ -42,8 +42,6 @@ def compiling(subject: Subject) -> Proposal | None:
     if not len(rows) or not subject.is_much(time_ns := subject.time_of(rows), in_turn=True):
         return None
     change = Change(np.r_[rows, launched_in(subject, rows)], 0, unblocks=True)
-    if not subject.explains:
-        return Proposal("compile", "", change)
     rows = rows[subject.windows.covered_within(subject.spans[rows]) > 0]
     compiler, second, second_ns = _compilers(subject, rows, time_ns)
     inner = f", and {percent(second_ns, time_ns)} of that is in {second}" if second else ""

@@ -3,9 +3,9 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.fusion import FUSABLE
-from stepscope.advice.finders.piece_costs import PieceCosts
-from stepscope.advice.finders.pieces import Explained, Pieces
+from stepscope.advice.finders.kernels.fusion import FUSABLE
+from stepscope.advice.finders.kernels.piece_costs import PieceCosts
+from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal, brief
 from stepscope.model.columns import among, has_role, ints, present
 from stepscope.model.remedies import Remedy
@@ -73,7 +73,7 @@ def written_out_attention(pieces: Pieces, costs: PieceCosts) -> Explained | None
         caveat = f"It is recognised by the order of the kernels alone. {caveat}"
     proposal = Proposal(
         "attention",
-        pieces.subject.evidence(lambda: _evidence(pieces, costs, blocks, inside, fell_back)),
+        _evidence(pieces, costs, blocks, inside, fell_back),
         change,
         also=calls,
         least=[pieces.scaled(inside, factors(1, _EXPONENTIALS)), *calls],

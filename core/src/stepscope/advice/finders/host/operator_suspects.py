@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.host_work import Pauses, has_steps, stepping_threads
-from stepscope.advice.finders.set_up import in_set_up
+from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS
+from stepscope.advice.finders.host.threads import Pauses, has_steps, stepping_threads
+from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.call_costs import costs_of
 from stepscope.analysis.call_tree import call_tree
@@ -27,7 +28,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.replay.changes import Change
-from stepscope.spans.nesting import climb, follow, furthest, holds_at, nearest, sum_by
+from stepscope.spans.nesting import climb, furthest_from, holds_at, nearest, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 # Work that is slow for its size and seldom the model's, with the remedy for it.
@@ -45,8 +46,6 @@ _LARGE, _LARGE_FOR_A_LAYER = 0.1, 0.25
 _PRODUCTS_SHOW = 0.05
 # A shorter call is dispatch on the host, or latency on a device.
 _SHORTEST_CALL_NS, _SHORTEST_KERNEL_NS = 200_000, 20_000
-# An operator that launches a kernel at least this often is only issuing work.
-_LONGEST_DISPATCH_NS = 2_000_000
 # Any one core streams through memory faster than this many bytes a nanosecond.
 _STREAMING = 1
 # With no steps, an operator that is called less often may be set-up.
@@ -178,7 +177,7 @@ class Suspects:
         holds_model = self._count_in(call, is_model & has_role(events, *TREE_ROLES)) > 0
         found &= ~holds_model | self._is_costly[call]
         launches = self._count_in(call, is_launch)
-        is_dispatch = self._is_own[call] | (self._length_ns[call] < _LONGEST_DISPATCH_NS * launches)
+        is_dispatch = self._is_own[call] | (self._length_ns[call] < LONGEST_DISPATCH_NS * launches)
         found &= ~((launches > 0) & is_dispatch)
         return found
 
@@ -197,7 +196,7 @@ class Suspects:
         subject, time_ns = self.subject, self.subject.a_step(part_ns.sum())
         has_device = bool(subject.trace.devices)
         if not self._is_own[calls[0]]:
-            is_beside_model = self._matrix_ns >= _PRODUCTS_SHOW * self._step_ns or has_device
+            is_beside_model = self._matrix_ns >= _PRODUCTS_SHOW * self.subject.step_ns or has_device
             return [Remedy.OPEN_THE_OPERATOR] if is_beside_model else []
         remedies = self._remedies(calls[0], main_part(subject, parts, part_ns), _ON_THE_HOST)
         if has_device:
@@ -253,22 +252,18 @@ class Suspects:
 
     def _call_around(self, operators: Ints) -> Ints:
         """Return the outermost of the framework's own operators around each, or else itself."""
-        outermost = follow(self._outermost_own, operators)
+        outermost = furthest_from(self._parent, self._is_own, operators)
         return np.where(holds_at(self._is_own, operators), outermost, operators)
 
     def _is_large(self, time_ns: float) -> bool:
-        return time_ns > 0 and time_ns >= _LARGE * self._step_ns
+        return time_ns > 0 and time_ns >= _LARGE * self.subject.step_ns
 
     def _outweighs_the_model(self, time_ns: float) -> bool:
-        return time_ns >= max(_LARGE_FOR_A_LAYER * self._step_ns, self._matrix_ns)
+        return time_ns >= max(_LARGE_FOR_A_LAYER * self.subject.step_ns, self._matrix_ns)
 
     @cached_property
     def _pauses(self) -> Pauses | None:
         return Pauses.of(self.subject)
-
-    @cached_property
-    def _step_ns(self) -> float:
-        return self.subject.a_step(self.subject.windows.covered())
 
     @cached_property
     def _matrix_ns(self) -> float:
@@ -300,10 +295,6 @@ class Suspects:
     def _is_own(self) -> Mask:
         events = self.subject.events
         return self.subject.trace.terms.rows(events, Term.OWN_OPERATOR)
-
-    @cached_property
-    def _outermost_own(self) -> Ints:
-        return furthest(self._parent, self._is_own)
 
     @cached_property
     def _in_other_work(self) -> Mask:

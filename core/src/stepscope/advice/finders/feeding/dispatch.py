@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepscope.advice.finders.issuing import LONGEST_DISPATCH_NS, Issuing
+from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, Issuing
 from stepscope.advice.finders.subject import LEAST_SHARE, Proposal, Subject
 from stepscope.model.columns import among, has_role, ints
 from stepscope.model.links import final_launches
@@ -32,7 +32,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     starved_ns = subject.a_step(waited_ns.sum())
     if not subject.is_much(max(starved_ns, issuing.time_ns)):
         return None
-    least_ns = LEAST_SHARE * subject.a_step(subject.windows.covered())
+    least_ns = LEAST_SHARE * subject.step_ns
     shows = starved_ns > max(least_ns, issuing.stalled_ns)
     shows &= len(kernels) >= _LATE_SHARE * len(issuing.launches)
     operators = Change(issuing.rows, 0, issuing.spared)
@@ -47,9 +47,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     most = None
     if shows:
         most = [operators, issuing.with_python(LONGEST_DISPATCH_NS), *_closer_kernels(subject)]
-    evidence = subject.evidence(
-        lambda: _evidence(issuing, kernels, starved_ns) if shows else _outlook(issuing, starved_ns)
-    )
+    evidence = _evidence(issuing, kernels, starved_ns) if shows else _outlook(issuing, starved_ns)
     return Proposal(
         "launch_bound",
         evidence,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stepscope.advice.finders.piece_costs import PieceCosts, is_shape
-from stepscope.advice.finders.pieces import Explained, Pieces
+from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
+from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal, brief
 from stepscope.model.columns import among, has_role, ints, present
 from stepscope.model.remedies import Remedy
@@ -70,7 +70,7 @@ def conversions(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | N
 
     proposal = Proposal(
         "layout",
-        pieces.subject.evidence(evidence),
+        evidence(),
         pieces.scaled(converts, np.where(is_fusion, _NEEDED, 0)),
         also=calls,
         least=[pieces.scaled(converts, least)],

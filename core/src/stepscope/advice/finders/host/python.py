@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.host_work import known_work, others_working, stepping_threads
-from stepscope.advice.finders.python_gaps import slow_gaps
+from stepscope.advice.finders.host.python_gaps import slow_gaps
+from stepscope.advice.finders.host.threads import known_work, others_working, stepping_threads
 from stepscope.advice.finders.subject import Proposal, Subject, brief
 from stepscope.model.columns import among, codes, has_role, ints, named
 from stepscope.model.names import collector_frames, function_of, is_users

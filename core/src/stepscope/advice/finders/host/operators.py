@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.operator_suspects import Slow, Suspects, main_part
+from stepscope.advice.finders.host.operator_suspects import Slow, Suspects, main_part
 from stepscope.advice.finders.subject import Proposal, Subject, brief, placed
 from stepscope.analysis.call_tree import sources_of
 from stepscope.model.columns import has_role, ints, present
@@ -29,7 +29,7 @@ def slow_operator(subject: Subject) -> Proposal | None:
     is_needed = Remedy.TUNED_KERNEL in worst.remedies
     return Proposal(
         "slow_operator",
-        subject.evidence(lambda: _evidence(subject, worst)),
+        _evidence(subject, worst),
         halved if is_needed else worst.change,
         upper_bound=not is_needed,
         caveat=_IF_TUNED if is_needed else _IF_TAKEN_OUT,

@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.piece_costs import PieceCosts
-from stepscope.advice.finders.pieces import Explained, Pieces
+from stepscope.advice.finders.kernels.piece_costs import PieceCosts
+from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal
 from stepscope.model.columns import among, codes, has_role, present
 from stepscope.model.remedies import Remedy
@@ -77,7 +77,7 @@ def unfused(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | None:
         caveat = "It depends on the bytes that fusing saves, which only input shapes would show."
     proposal = Proposal(
         "unfused",
-        pieces.subject.evidence(lambda: _evidence(pieces, chains, in_chain)),
+        _evidence(pieces, chains, in_chain),
         change,
         also=calls,
         least=[slowest, *calls],
@@ -167,7 +167,7 @@ def _kinds(pieces: Pieces, chains: _Chains) -> Ints:
 
 
 def _recur(pieces: Pieces, chains: _Chains) -> bool:
-    return pieces.subject.explains and np.bincount(_kinds(pieces, chains)).max() > 1
+    return bool(np.bincount(_kinds(pieces, chains)).max() > 1)
 
 
 def _evidence(pieces: Pieces, chains: _Chains, in_chain: Mask) -> str:

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from stepscope.advice.finders.compilers import compiling
-from stepscope.advice.finders.set_up import by_meaning, in_set_up
+from stepscope.advice.finders.stalls.set_up import by_meaning, in_set_up
+from stepscope.advice.finders.stalls.warm_up import spread
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.advice.finders.warm_up import spread, warm_up
 from stepscope.analysis.idle_time import shows_cause
 from stepscope.model.columns import has_role
 from stepscope.model.remedies import Remedy
@@ -16,10 +15,6 @@ from stepscope.spans.sets import Mask
 from stepscope.support.wording import duration
 
 _ONE_STEP = "The trace has one step, so it cannot tell whether this recurs or is warm-up."
-
-
-def host_stalls(subject: Subject) -> list[Proposal | None]:
-    return [warm_up(subject), compiling(subject), allocation(subject), collection(subject)]
 
 
 def _steady(subject: Subject, cause: str) -> Mask | None:
@@ -54,12 +49,10 @@ def allocation(subject: Subject) -> Proposal | None:
         )
         remedies = [Remedy.REUSE_MEMORY if frees else Remedy.STEADY_MEMORY]
         remedies += [Remedy.GROWING_POOL] * ("pool" not in kinds)
-    evidence = subject.evidence(
-        lambda: (
-            f"Calls that allocate or free through the runtime, {subject.count_of(chosen)} a step, "
-            f"take {subject.in_words(time_ns)}{spread(subject, rows)}. {story}. "
-            f"Most is in {subject.culprit(chosen)}."
-        )
+    evidence = (
+        f"Calls that allocate or free through the runtime, {subject.count_of(chosen)} a step, "
+        f"take {subject.in_words(time_ns)}{spread(subject, rows)}. {story}. "
+        f"Most is in {subject.culprit(chosen)}."
     )
     return Proposal(
         "allocation",
@@ -90,7 +83,7 @@ def collection(subject: Subject) -> Proposal | None:
 
     return Proposal(
         "gc",
-        subject.evidence(worded),
+        worded(),
         Change(rows, 0, unblocks=True),
         remedies=[Remedy.COLLECT_LESS if is_asked else Remedy.FREEZE_COLLECTOR],
         command=_command(subject),

@@ -4,6 +4,7 @@ The names around a call tell first. Failing those, its place among the layers' w
 """
 
 from enum import StrEnum, auto
+from functools import partial
 
 import attrs
 import numpy as np
@@ -29,7 +30,7 @@ from stepscope.model.vocabulary import (
     Family,
     Role,
 )
-from stepscope.spans.nesting import climb, enclosing_among, follow, furthest, holds_at
+from stepscope.spans.nesting import climb, enclosing_among, follow, furthest_from, holds_at
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
 
 
@@ -115,15 +116,16 @@ def calls_of(subject: Subject) -> Calls:
 def _issuers(subject: Subject, row: Ints, kind: npt.NDArray[np.str_]) -> Ints:
     events, start_ns = subject.events, subject.spans.start
     launch = ints(events, "launch")[row]
-    outermost = furthest(ints(events, "parent"), has_role(events, *COLLECTIVE_ROLES))
+    outermost = partial(furthest_from, ints(events, "parent"), has_role(events, *COLLECTIVE_ROLES))
     on_host = has_role(events, *HOST_ROLES)[row]
     own = np.where(on_host, row, launch)
     own[holds_at(has_role(events, Role.GRAPH_LAUNCH), own)] = NO_LINK
-    found = np.where(follow(outermost, own) == NO_LINK, own, follow(outermost, own))
+    found = np.where((around := outermost(own)) == NO_LINK, own, around)
     # A worker thread carries out the calls of one kind in the order in which it was handed them.
     is_handed = on_host & (ints(events, "parent")[row] == NO_LINK)
     if is_handed.any():
-        operators = np.setdiff1d(outermost[has_role(events, Role.COLLECTIVE_OPERATOR)], found)
+        operators = np.flatnonzero(has_role(events, Role.COLLECTIVE_OPERATOR))
+        operators = np.setdiff1d(outermost(operators), found)
         operators = operators[subject.in_steps[operators]]
         operators = operators[np.argsort(start_ns[operators], kind="stable")]
         names = events["name"].array.take(operators)

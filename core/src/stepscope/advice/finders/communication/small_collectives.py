@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.purposes import Calls, Purpose, whose
+from stepscope.advice.finders.communication.purposes import Calls, Purpose, whose
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.facts import world_size
 from stepscope.model.columns import among, has_role, ints
@@ -112,7 +112,7 @@ def small_collectives(subject: Subject, calls: Calls, costs: Costs) -> Proposal:
     depends = f"It depends on whether {doubt}. " if doubt else ""
     return Proposal(
         CODE,
-        subject.evidence(lambda: _evidence(subject, calls, costs)),
+        _evidence(subject, calls, costs),
         on_link,
         also=[on_host],
         least=[on_link, Change(issuing, 0, spared)] if len(copies) else None,

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from stepscope.advice.finders.set_up import in_set_up
+from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject, placed
 from stepscope.analysis.call_tree import sources_of
 from stepscope.model.columns import among, codes, has_role, ints
@@ -23,7 +23,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.replay.graph.streams import Timetable
 from stepscope.replay.scales import syncs_and_reads
-from stepscope.spans.nesting import climb, follow, furthest, holds_at, subtree_sums, sum_by
+from stepscope.spans.nesting import climb, follow, furthest_from, holds_at, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 _MINOR_SHARE = 0.25
@@ -77,7 +77,7 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
     waits = Change(rows, 0, unblocks=True)
     return Proposal(
         "host_sync",
-        subject.evidence(lambda: _evidence(subject, calls, entries, reasons, reason == first)),
+        _evidence(subject, calls, entries, reasons, reason == first),
         waits,
         also=[Change(readers, 0)] if len(readers) else (),
         least=[waits] if len(readers) else None,
@@ -91,7 +91,7 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
 
 def entry_operators(subject: Subject, wanted: Mask, calls: Ints) -> Ints:
     """Return the outermost wanted operator around each call, or the call if there is none."""
-    found = furthest(subject.events["parent"].to_numpy(), wanted)[calls]
+    found = furthest_from(subject.events["parent"].to_numpy(), wanted, calls)
     return np.where(found == NO_LINK, calls, found)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.host_work import Pauses, has_steps, known_work, others_working
+from stepscope.advice.finders.host.threads import Pauses, has_steps, known_work, others_working
 from stepscope.advice.finders.subject import Proposal, Subject, brief
 from stepscope.model.columns import codes, has_role, ints, present
 from stepscope.model.names import is_compiled
@@ -71,7 +71,7 @@ def _may_have_gaps(subject: Subject, threads: Ints, is_busy: Mask) -> bool:
     if not subject.is_much(subject.a_step(gaps_ns), in_turn=True):
         return False
     computes = has_role(events, Role.OPERATOR, *WORK_ROLES)
-    return subject.time_of(computes) >= _LEAST_RECORDED * subject.a_step(subject.windows.covered())
+    return subject.time_of(computes) >= _LEAST_RECORDED * subject.step_ns
 
 
 def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.DataFrame:

@@ -1,17 +1,12 @@
-"""The findings on the device's kernels, and `below_roof` for slow ones that no other explains."""
-
-from collections.abc import Iterator
+"""The finding `below_roof`: slow kernels that no other finding explains."""
 
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.attention import written_out_attention
-from stepscope.advice.finders.fusion import unfused
-from stepscope.advice.finders.layout import conversions, has_channels_last
-from stepscope.advice.finders.piece_costs import PieceCosts, is_shape
-from stepscope.advice.finders.pieces import Pieces
-from stepscope.advice.finders.precision import wide_precision
-from stepscope.advice.finders.subject import Proposal, Subject, brief
+from stepscope.advice.finders.kernels.layout import has_channels_last
+from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
+from stepscope.advice.finders.kernels.pieces import Pieces
+from stepscope.advice.finders.subject import Proposal, brief
 from stepscope.analysis.operator_calls import call_of
 from stepscope.analysis.tables.roofline import roofline_of
 from stepscope.model.columns import among, has_role
@@ -29,28 +24,7 @@ _SHORTEST_NS = 20_000
 _ALIGNED = 8
 
 
-def kernel_proposals(subject: Subject) -> Iterator[Proposal]:
-    """Yield the proposals on kernels. Each kernel's time is explained by the first that fits it."""
-    if not subject.trace.devices:
-        if among(subject.events, "family", [Family.SOFTMAX]).any():
-            operators = Pieces.of_host(subject)
-            if found := written_out_attention(operators, PieceCosts(operators)):
-                yield found.proposal
-        return
-    if not len(pieces := Pieces.of_device(subject)):
-        return
-    costs, taken = PieceCosts(pieces), np.zeros(len(pieces), bool)
-    if found := written_out_attention(pieces, costs):
-        taken |= found.pieces
-        yield found.proposal
-    for finder in (unfused, conversions):
-        if found := finder(pieces, costs, taken):
-            taken |= found.pieces
-            yield found.proposal
-    yield from filter(None, (wide_precision(pieces, costs), _below_roof(pieces, costs, taken)))
-
-
-def _below_roof(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Proposal | None:
+def below_roof(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Proposal | None:
     """Propose to speed up to the roofline the kernels that run far below it."""
     is_open = among(pieces.table, "type", CATEGORIES["device_compute"]) & ~taken
     if not pieces.is_much(is_open & (pieces.time_ns >= _SHORTEST_NS / 4)):
@@ -76,13 +50,11 @@ def _below_roof(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Proposal | No
     worst, piece = table.iloc[position], pieces.costliest(chosen & (row == position))
     subject = pieces.subject
     shapes = f" on {brief(shapes)}" if isinstance(shapes := worst["input_shapes"], str) else ""
-    evidence = subject.evidence(
-        lambda: (
-            "Operators that reach under a third of the roof take "
-            f"{subject.in_words(pieces.time_of(chosen))}. Most is lost in "
-            f"{brief(str(worst['name']))}{shapes}{pieces.place_of(piece)}, at "
-            f"{percent(float(worst['roof_share']))} of its {worst['bound']} roof."
-        )
+    evidence = (
+        "Operators that reach under a third of the roof take "
+        f"{subject.in_words(pieces.time_of(chosen))}. Most is lost in "
+        f"{brief(str(worst['name']))}{shapes}{pieces.place_of(piece)}, at "
+        f"{percent(float(worst['roof_share']))} of its {worst['bound']} roof."
     )
     return Proposal(
         "below_roof",

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.piece_costs import PieceCosts
-from stepscope.advice.finders.pieces import Pieces
+from stepscope.advice.finders.kernels.piece_costs import PieceCosts
+from stepscope.advice.finders.kernels.pieces import Pieces
 from stepscope.advice.finders.subject import Proposal, brief
 from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, codes, has_role, present
@@ -55,7 +55,7 @@ def wide_precision(pieces: Pieces, costs: PieceCosts) -> Proposal | None:
         caveat = "It assumes that the products come as near to the roof as they do now."
     return Proposal(
         "precision",
-        pieces.subject.evidence(lambda: _evidence(pieces, is_wide, is_narrow, around)),
+        _evidence(pieces, is_wide, is_narrow, around),
         pieces.scaled(is_wide, scaled(is_wide, likely)),
         also=[pieces.scaled(around, scaled(around, _HALF_THE_BYTES))],
         least=[pieces.scaled(is_wide, scaled(is_wide, least))],

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.finders.pieces import Pieces
+from stepscope.advice.finders.kernels.pieces import Pieces
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.costing import rated_calls
 from stepscope.analysis.operator_calls import call_of

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.set_up import set_up_of
+from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.threads import step_threads
 from stepscope.model.columns import among, has_role, ints, on_device

@@ -1,0 +1,1 @@
+"""One rank's findings on collectives, and what it offers to those on pipelines."""

@@ -1,0 +1,1 @@
+"""The findings on first calls, compilers and the management of memory."""
