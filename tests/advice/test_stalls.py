@@ -187,7 +187,7 @@ def test_a_first_compile_names_the_compiler_its_kernel_and_its_cache(file):
 def test_a_kernel_that_had_run_before_is_recompiled(file):
     one = with_triton(file, 1)
 
-    assert "recompile of the kernel experts" in one.evidence
+    assert "new versions of the kernel experts" in one.evidence
     assert "do_not_specialize" in one.fix
     assert ("TORCH_LOGS" in one.fix, "before recording" in one.fix) == (False, False)
 

@@ -63,7 +63,7 @@ def test_one_process_gives_its_slow_function_with_true_times(record):
     assert (done.status, done.out) == (0, "trained\n")
     assert (found.code, found.gain_ns) == ("python", pytest.approx(100 * MS, rel=0.2))
     line = PROGRAMS.read_text().splitlines().index("def log_metrics(seconds=0.1):") + 1
-    assert f"Slow Python: log_metrics at programs.py:{line} takes" in done.err
+    assert f"python: log_metrics at programs.py:{line} takes" in done.err
     assert "Next is count_tokens" in done.err
     assert done.table("steps")["duration_ns"].median() == pytest.approx(140 * MS, rel=0.2)
     assert re.search(r"Profiler .* ms with it, and .* ms without", done.err)
@@ -154,7 +154,7 @@ def test_jobs_that_end_early_give_their_steps_and_keep_earlier_recordings(record
         assert "3 of 50 steps were recorded, as the program ended" in done.err
         assert set(re.findall(r"! (\w+)", done.err)) == {"no_device_events"}
         assert done.table("steps")["step"].tolist() == [1, 2, 3]
-        assert "Slow Python: log_metrics" in done.err  # from samples alone
+        assert "python: log_metrics" in done.err  # from samples alone
         assert "aten::sort" not in set(done.table("operators")["name"])
         assert all(file.read_bytes() == content for file, content in kept.items())
         kept = {file: file.read_bytes() for file in done.folder.glob("*/*")}

@@ -7,7 +7,7 @@ from stepscope.advice.gains import JobProposal, Replays
 from stepscope.advice.job_finders import job_proposals, used_by_job_finders
 from stepscope.advice.job_finders.waits import why_it_may_be_waiting, with_waits_told
 from stepscope.advice.proposals import Candidate, RankProposals, proposals_of
-from stepscope.advice.verdict import verdict
+from stepscope.advice.verdict import ONLY_TOGETHER, verdict
 from stepscope.analysis.collectives.matching import matched_in
 from stepscope.analysis.tables.steps import COUNTED_STEPS
 from stepscope.hooks.analysis import Analysis, Job, Result
@@ -50,16 +50,12 @@ def diagnose(job: Job) -> Result:
         "Communication holds up the step. Whether that is the network or a wait for another rank "
         f"is not known, as {doubt}, so no finding names it.",
     )
+    said = verdict(replays, proposals, found, withheld)
+    if not found and said.code != ONLY_TOGETHER:
+        proposals = []  # a plan would rest on a replay that explains too little
     notes = dict.fromkeys(share.note for share in shares.values())
-    return Result(
-        Diagnosis(replays, proposals, found),
-        [
-            *caveats(graph, job.scope),
-            unknown_waits,
-            *notes,
-            verdict(replays, proposals, found, withheld),
-        ],
-    )
+    diagnostics = [*caveats(graph, job.scope), unknown_waits, *notes, said]
+    return Result(Diagnosis(replays, proposals, found), diagnostics)
 
 
 def _of_ranks(code: str, job: Job) -> JobProposal | None:

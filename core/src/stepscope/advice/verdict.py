@@ -30,9 +30,10 @@ _PARTS = {
     "other": "Python or something unrecorded",
     "profiler": "the profiler's own overhead",
 }
+_LONE_RANK = "unknown_waits"
 # What a recording lacks if it has a diagnostic with this code.
 _LACKING = {
-    **dict.fromkeys(sorted(LOST_RANKS), "every rank"),
+    **dict.fromkeys((*sorted(LOST_RANKS), _LONE_RANK), "every rank"),
     "no_steps": "step markers",
     "no_runtime_calls": "the host's runtime calls",
     "no_operators": "operators",
@@ -64,6 +65,8 @@ def verdict(
     job = replays.job
     if (step := _mean_step(replays)) is None:
         return _note(CANNOT_TELL)
+    if waits_are_unknown and not job.scope.is_job:
+        step.codes.add(_LONE_RANK)
     doubts = {
         "work or a sync waits for something that the trace does not show": step.waiting,
         "no operator runs, and no device works": step.shares["other"]
@@ -150,7 +153,7 @@ def _next_steps(step: _MeanStep) -> Iterator[str]:
     """Say what the recording lacks and how to record that, or else where to look."""
     lacks_stacks = "no_stacks" in step.codes and step.shares["other"] >= _SOME
     lacking = [*dict.fromkeys(what for code, what in _LACKING.items() if code in step.codes)]
-    if lacking := lacking + ["Python stacks"] * lacks_stacks:
+    if lacking:
         *others, last = lacking
         yield f"Record again with {' and '.join(filter(None, [', '.join(others), last]))}."
     waits = step.waiting >= _MUCH and "no_runtime_calls" not in step.codes

@@ -29,8 +29,7 @@ FIXES = (
     # Feeding the device.
     Fix(
         Remedy.GRAPHS_OF_COMPILED,
-        'The kernels are compiled already: with mode="reduce-overhead" they are replayed as CUDA '
-        "graphs.",
+        'The model is compiled already: with mode="reduce-overhead" it is replayed as CUDA graphs.',
     ),
     # First calls and compilers.
     Fix(

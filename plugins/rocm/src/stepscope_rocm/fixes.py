@@ -18,8 +18,7 @@ FIXES = (
     # Feeding the device.
     Fix(
         Remedy.GRAPHS_OF_COMPILED,
-        'The kernels are compiled already: with mode="reduce-overhead" they are replayed as HIP '
-        "graphs.",
+        'The model is compiled already: with mode="reduce-overhead" it is replayed as HIP graphs.',
     ),
     # First calls and compilers.
     # Work on the host.

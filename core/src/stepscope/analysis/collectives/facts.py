@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import attrs
@@ -32,6 +33,7 @@ _SAME_SIZE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce
 _SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 
 _SEQUENCE = "sequence"
+_AT_ONCE = 50_000  # unpacked args take much memory
 _THREADS_OF_A_GROUP = 2
 # A file may state any size for a group, so only this many members are compared.
 _MOST_COMPARED = 2**16
@@ -98,7 +100,8 @@ def witnesses_of(trace: Trace, rows: Ints) -> tuple[list[Witness], list[int | No
     encode = msgspec.json.Encoder(enc_hook=as_plain).encode
     known: dict[tuple[int, bytes], tuple[Witness, bool]] = {}
     witnesses, sequences = [], []
-    for kind, args in zip(kinds.tolist(), trace.args(rows), strict=True):
+    parts = np.array_split(rows, len(rows) // _AT_ONCE + 1)
+    for kind, args in zip(kinds.tolist(), chain.from_iterable(map(trace.args, parts)), strict=True):
         if (key := (kind, encode([*map(args.get, keys)]))) not in known:
             stated = terms.read(Term.INPUT_ARGS, args) | terms.read(Term.COLLECTIVE_ARGS, args)
             stated |= {str(name): one for name, one in values[kind].items() if pd.notna(one)}

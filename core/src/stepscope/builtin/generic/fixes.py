@@ -5,7 +5,7 @@ from stepscope.model.remedies import Remedy
 
 FIXES = (
     # Where the trace cannot tell.
-    Fix(Remedy.RECORD_STACKS, "Stacks would show which function it is."),
+    Fix(Remedy.RECORD_STACKS, "Record Python stacks, which show what function it is."),
     Fix(Remedy.RECORD_WAITS, "Record which stream waits for which, if the profiler can."),
     Fix(Remedy.OTHER_PROCESSES, "Check whether another process uses the device."),
     # Input, copies, syncs and memory.
@@ -84,7 +84,7 @@ FIXES = (
     ),
     Fix(
         Remedy.GRAPHS_OF_COMPILED,
-        "The kernels are compiled already, so capture them in a graph, and replay that.",
+        "A compiler is in use already, so capture its kernels in a graph, and replay that.",
     ),
     Fix(Remedy.MULTI_TENSOR_OPTIMISER, "Failing that, update many tensors in each kernel."),
     # First calls and compilers.

@@ -7,7 +7,7 @@ FIXES = (
     # Where the trace cannot tell.
     Fix(
         Remedy.RECORD_STACKS,
-        "Stacks from `stepscope record` or with_stack=True would show which function it is.",
+        "Record stacks, with `stepscope record` or with_stack=True, to see which function it is.",
     ),
     # Input, copies, syncs and memory.
     Fix(

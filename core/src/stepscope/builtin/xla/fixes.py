@@ -5,7 +5,7 @@ from stepscope.model.remedies import Remedy
 
 FIXES = (
     # Where the trace cannot tell.
-    Fix(Remedy.RECORD_STACKS, "Stacks from python_tracer_level=1 would show which function it is."),
+    Fix(Remedy.RECORD_STACKS, "Record with python_tracer_level=1 to see which function it is."),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.LOADER_WORKERS,

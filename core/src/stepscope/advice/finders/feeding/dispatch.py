@@ -3,6 +3,7 @@
 import numpy as np
 
 from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, Issuing
+from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Proposal, Subject
 from stepscope.model.columns import among, has_role, ints
 from stepscope.model.links import final_launches
@@ -33,7 +34,9 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     if not subject.is_much(max(starved_ns, issuing.time_ns)):
         return None
     least_ns = LEAST_SHARE * subject.step_ns
-    shows = starved_ns > max(least_ns, issuing.stalled_ns)
+    # Where a stall or a first call outweighs it, dispatch is not what bounds the step.
+    stalled_ns = issuing.stalled_ns + subject.time_of(set_up_of(subject).warm_up)
+    shows = starved_ns > max(least_ns, stalled_ns)
     shows &= len(kernels) >= _LATE_SHARE * len(issuing.launches)
     operators = Change(issuing.rows, 0, issuing.spared)
     python = issuing.with_python(issuing.longest_ns)
@@ -42,7 +45,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     caveat += (
         "The estimate takes it out, and the low end keeps it."
         if is_whole
-        else "The estimate keeps it, as no one graph can hold this step."
+        else "The estimate keeps it, as a loader or a sync amid the launches splits the step."
     )
     most = None
     if shows:

@@ -99,6 +99,9 @@ class Issuing:
         is_first |= np.diff(ints(events, "step")[self.launches], prepend=NO_LINK) != 0
         stays = self.interrupts | has_role(events, Role.GRAPH_LAUNCH)
         stays[self.launches[is_first]] = True
+        # A graph would wait for room in a full queue too.
+        blocked = ints(events, "parent")[has_role(events, Role.FULL_QUEUE)]
+        stays[blocked[blocked != NO_LINK]] = True
         # A graph that leaves out the optimiser's update leaves out its other calls too.
         of_optimizer = self.subject.trace.terms.rows(events, Term.OPTIMISER_CALL)
         if (of_optimizer & self.interrupts).any():

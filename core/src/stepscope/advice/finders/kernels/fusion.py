@@ -75,6 +75,7 @@ def unfused(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | None:
     caveat = "It depends on which results are needed later, as by a backward pass."
     if not is_costed:
         caveat = "It depends on the bytes that fusing saves, which only input shapes would show."
+    caveat += " The gain includes the host's time for the calls that go away." * bool(calls)
     proposal = Proposal(
         "unfused",
         _evidence(pieces, chains, in_chain),

@@ -136,7 +136,7 @@ def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
     if 2 * subject.time_of(again) < subject.time_of(outer):
         return _Compiled(f"It comes before the first launch of {named}.", False)
     # New versions that all come at the start are still warm-up.
-    words = f"It is a recompile of {named}, which had run before. The longest takes {longest}."
+    words = f"It builds new versions of {named}, which had run before. The longest takes {longest}."
     return _Compiled(words, _is_late(subject, again))
 
 
