@@ -82,9 +82,15 @@ class Replays:
             frozenset((first, second)): (first, second)
             for first in reversed(fitting)
             for second in left
-            if second is not first and self.is_worth_it(second, (*made, first))
+            if second is not first and self._uncovers(first, second, made)
         }
         return max(pairs.values(), key=lambda two: gain_of(self._on_top(two, made))[0], default=())
+
+    def _uncovers(self, first: JobProposal, second: JobProposal, made: Made) -> bool:
+        """Tell whether the second fix is worth it after the first, and mostly thanks to that."""
+        after = (*made, first)
+        is_worth_it = self.is_worth_it(second, after)
+        return is_worth_it and self.gain(second, after)[0] >= 2 * self.gain(second, made)[0]
 
     def _on_top(self, fixes: Sequence[JobProposal], made: Made) -> pd.DataFrame:
         """Return the steps with the fixes. Those that were `made` count as measured."""

@@ -16,6 +16,7 @@ from stepscope.hooks.blame import blaming
 from stepscope.hooks.declarations import Finding
 from stepscope.hooks.manager import OWN_PREFIX, Hooks
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
+from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.replay.changes import Change
 from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
@@ -25,7 +26,7 @@ from stepscope.spans.sets import Ints
 # The names of a skeleton's parts are a finding's code, that with an end of its range, and this.
 UNPROFILED = " without the profiler"
 LEAST, MOST = " at least", " at most"
-INFLATED = "Recording Python stacks (with_stack) inflates host time, and so this gain."
+INFLATED = "Recording Python stacks inflates host time, and so this gain."
 
 
 @attrs.frozen
@@ -97,7 +98,9 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     for proposal in proposals_for(subject) if is_known else ():
         if proposal.code not in remarked:
             proposals.setdefault(proposal.code, proposal)
-    is_inflated = overhead_of(trace).count > 0
+    inflated = ""
+    if overhead_of(trace).count:
+        inflated = wording.advice("", [Remedy.RECORD_LIGHTLY], INFLATED)
     parts = stage_levers(subject)
     candidates = {}
     for code, one in proposals.items():
@@ -108,7 +111,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             wording.advice(code, one.remedies, one.fix),
             one.command,
             one.upper_bound,
-            f"{one.caveat} {INFLATED if one.is_overhead and is_inflated else ''}".strip(),
+            f"{one.caveat} {inflated * one.is_overhead}".strip(),
             _times_of(subject, one.change),
             tuple(ends),
             one.is_latent,

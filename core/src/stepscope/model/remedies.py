@@ -12,6 +12,7 @@ class Remedy(StrEnum):
 
     # Where the trace cannot tell.
     RECORD_STACKS = auto()
+    RECORD_LIGHTLY = auto()
     RECORD_WAITS = auto()
     OTHER_PROCESSES = auto()
 

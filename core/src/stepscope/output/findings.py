@@ -22,7 +22,7 @@ _IN_A_SUMMARY = 3
 # Their fixes mean nothing without the name that the evidence has.
 _NAMING = ("python", "slow_operator")
 _INDENT = "   "
-_INFLATED = "(Inflated by with_stack.) "
+_INFLATED = "(Inflated by stacks.) "
 _Row = dict[Any, Any]
 
 

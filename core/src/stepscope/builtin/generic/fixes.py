@@ -6,6 +6,7 @@ from stepscope.model.remedies import Remedy
 FIXES = (
     # Where the trace cannot tell.
     Fix(Remedy.RECORD_STACKS, "Record Python stacks, which show what function it is."),
+    Fix(Remedy.RECORD_LIGHTLY, "Record without them to see the true one."),
     Fix(Remedy.RECORD_WAITS, "Record which stream waits for which, if the profiler can."),
     Fix(Remedy.OTHER_PROCESSES, "Check whether another process uses the device."),
     # Input, copies, syncs and memory.

@@ -9,6 +9,7 @@ FIXES = (
         Remedy.RECORD_STACKS,
         "Record stacks, with `stepscope record` or with_stack=True, to see which function it is.",
     ),
+    Fix(Remedy.RECORD_LIGHTLY, "Use `stepscope record` in place of with_stack=True."),
     # Input, copies, syncs and memory.
     Fix(
         Remedy.LOADER_WORKERS,

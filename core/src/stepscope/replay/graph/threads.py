@@ -17,7 +17,6 @@ from stepscope.model.host_time import (
     computing_operators,
 )
 from stepscope.model.links import hand_offs_of
-from stepscope.model.names import is_compiled
 from stepscope.model.nodes import Nodes, lines_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.trace import Trace
@@ -90,12 +89,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
         # With no device, the step thread runs the backward pass itself.
         is_forward = is_operator & (nearest(ints(events, "parent"), is_backward) == NO_LINK)
         leads = count(is_forward & among(events, "family", MATRIX_FAMILIES)) > 0
-        computes = launches | (count(is_operator) > 0)
-        # A runtime of compiled programs launches from threads of its own, which run no Python.
-        runs_python = count(has_role(events, Role.PYTHON_FRAME)) > 0
-        if is_compiled(events) and runs_python.any():
-            computes = runs_python
-        step = _main_thread(nodes, runs_backward & ~leads, computes)
+        step = _main_thread(nodes, runs_backward & ~leads, launches | (count(is_operator) > 0))
 
     marking = np.union1d(of_markers, [step])
     is_other = ~np.isin(np.arange(len(first)), marking)

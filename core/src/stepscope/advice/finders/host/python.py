@@ -76,7 +76,7 @@ def slow_python(subject: Subject) -> Proposal | None:
     for other in others:
         other_ns = subject.a_step(by_name[other])
         evidence += f" Next is {frames.described(other)}, with {duration(other_ns)}."
-    is_inflated = tracing_ns[worst] > _INFLATED * by_name[worst]
+    is_inflated = bool(tracing_ns[worst] > _INFLATED * by_name[worst])
     return Proposal(
         "python",
         evidence,
