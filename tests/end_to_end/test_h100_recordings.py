@@ -28,15 +28,15 @@ def test_each_operator_is_as_in_pytorchs_own_table():
         assert column(ours, f"{time}_ns") == pytest.approx(expected, abs=10)
 
 
-@pytest.mark.parametrize(("name", "code"), [(name, code) for name, _, code in predictions.ADVISED])
-def test_a_planted_fault_is_the_first_finding_and_goes_with_its_fix(name, code):
+@pytest.mark.parametrize("pair", predictions.ADVISED, ids=lambda pair: pair.code)
+def test_a_planted_fault_is_the_first_finding_and_goes_with_its_fix(pair):
     before, after = (
-        table("findings", load_one(H100 / f"{name}_{run}.json.gz"))["code"].tolist()
-        for run in ("before", "after")
+        table("findings", load_one(H100.parent / run))["code"].tolist()
+        for run in (pair.before, pair.after)
     )
 
-    assert before[0] == code
-    assert code not in after
+    assert before[0] == pair.code
+    assert pair.code not in after
 
 
 def test_a_replayed_graph_gets_the_operators_of_its_capture():

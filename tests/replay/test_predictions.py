@@ -251,4 +251,17 @@ def test_the_docs_show_every_real_pair_as_it_is_now(shared):
     ]
 
     assert "\n".join(rows) in page
-    assert "\n".join(predictions.advised_rows()) in page
+    assert "\n".join(predictions.hindsight_rows(shared)) in page
+
+
+@pytest.mark.parametrize(
+    "pair", [*predictions.ADVISED, *predictions.ADVISED_REFERENCE], ids=lambda pair: pair.code
+)
+def test_a_findings_gain_is_within_ten_percent_of_its_real_fix_as_the_docs_say(shared, pair):
+    folder = RECORDINGS if pair in predictions.ADVISED else shared
+
+    _, predicted_ns, measured_ns = times_ns = predictions.advised_gain(pair, folder)
+
+    assert predicted_ns == pytest.approx(measured_ns, rel=0.1)
+    page = (ROOT / "docs" / "reference" / "accuracy.md").read_text(encoding="utf-8")
+    assert predictions.advised_row(pair, times_ns) in page

@@ -1,5 +1,7 @@
 """Prints findings and the plan in the terminal: in full, or their first lines for the summary."""
 
+import re
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -21,6 +23,8 @@ _NOT_KNOWN = {
 _IN_A_SUMMARY = 3
 # Their fixes mean nothing without the name that the evidence has.
 _NAMING = ("python", "slow_operator")
+_OPENING_WIDTH = 170
+_NARROW = 0.05  # a range within this share of the gain says nothing
 _INDENT = "   "
 _INFLATED = "(Inflated by stacks.) "
 _Row = dict[Any, Any]
@@ -38,7 +42,7 @@ def without_findings(diagnostics: pd.DataFrame) -> str:
 
 
 def range_in_words(row: _Row) -> str:
-    if pd.isna(row["least_ns"]):
+    if pd.isna(row["least_ns"]) or row["most_ns"] - row["least_ns"] < _NARROW * row["gain_ns"]:
         return ""
     return f"from {duration(max(row['least_ns'], 0))} to {duration(row['most_ns'])}"
 
@@ -103,8 +107,7 @@ def print_top_findings(
         if verdict := verdict_in(diagnostics):
             console.print(plain(verdict))
     if len(plan):
-        hint = plain(" (see `stepscope plan`)", "dim")
-        console.print(plain("Plan: ", "bold") + plain(plan_in_words(plan)) + hint)
+        console.print(plain("Plan: ", "bold") + plain(plan_in_words(plan)))
 
 
 def _print_rows(console: Console, table: pd.DataFrame) -> None:
@@ -123,7 +126,14 @@ def _print_rows(console: Console, table: pd.DataFrame) -> None:
     print_rows(console, rows, right=(2, 3), flexible=(4,))
     for row in first:
         if row is first[0] or row["code"] in _NAMING:
-            console.print(plain(f"{row['code']}: ", "bold") + plain(row["evidence"]))
+            console.print(plain(f"{row['code']}: ", "bold") + plain(_opening(row["evidence"])))
+
+
+def _opening(evidence: str) -> str:
+    """Return the first sentence, and those after it that fit in about two lines."""
+    first, *others = re.split(r"(?<=\.) (?=[A-Z`])", evidence)
+    lengths = accumulate(map(len, others), initial=len(first))
+    return " ".join([first, *others][: max(sum(one <= _OPENING_WIDTH for one in lengths), 1)])
 
 
 def _print_fix(console: Console, number: int, row: _Row) -> None:
