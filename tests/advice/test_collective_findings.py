@@ -120,7 +120,7 @@ def test_an_engines_tensor_parallelism_is_not_merged(file):
     ("options", "advice"),
     [
         ({"around": HOOK, "label": DDP}, "bucket_cap_mb"),
-        ({"first": BACKWARD}, "as soon as the backward pass"),
+        ({"first": BACKWARD}, "as soon as its gradients"),
         ({"around": "FSDP::all_gather (fc)", "kind": "AllGather"}, "Let FSDP prefetch"),
         ({"around": "FSDP::forward_prefetch for fc", "kind": "AllGather"}, "within a node"),
         ({"between": True}, "Split each layer over fewer devices"),

@@ -266,3 +266,24 @@ def test_foreach_is_advised_only_if_it_is_not_in_use(file, kernel, is_advised):
     fix = finding(file, "optimizer").fix
 
     assert ("fused=True" in fix, "foreach" in fix) == (True, is_advised)
+
+
+def test_workers_that_start_in_every_epoch_are_told_to_stay(file):
+    file.frame("train.py(1): <module>", 0, 60 * MS)
+    for step in range(6):
+        start = step * 10 * MS
+        file.step(100 + step, start, start + 10 * MS)
+        if step % 2:
+            file.frame("torch/utils/data/dataloader.py(9): _get_iterator", start, start + 7 * MS)
+        file.annotation(LOADER.format("MultiProcessing"), start + 7 * MS, start + 7 * MS + US)
+        file.operator(
+            "aten::mm", start + 7 * MS + US if step % 2 else start + 8 * MS, start + 10 * MS
+        )
+
+    one = finding(file, "input")
+
+    assert "starts its workers again" in one.evidence
+    assert ("persistent_workers" in one.fix, one.gain_ns) == (
+        True,
+        pytest.approx(3.5 * MS, rel=0.01),
+    )

@@ -73,3 +73,22 @@ def test_an_annotated_stage_is_told_from_the_other_on_its_rank(tmp_path):
 
     assert found.evidence.startswith("Stage 1 (rank 1) computes for 288 ms")
     assert found.gain_ns == pytest.approx(uneven.step_ns - even.step_ns, rel=0.03)
+
+
+def test_a_replica_that_lacks_a_file_does_not_hide_the_imbalance(tmp_path):
+    uneven, even = (simulated(replicated(one, one)) for one in ([48, 16], [32, 32]))
+    uneven.write(tmp_path, range(3))
+
+    with pytest.warns(stepscope.StepscopeWarning):
+        found = stepscope.table("findings", stepscope.load(tmp_path)).set_index("code")
+
+    gain_ns = found["gain_ns"]["pipeline_imbalance"]
+    assert gain_ns == pytest.approx(uneven.step_ns - even.step_ns, rel=0.05)
+
+
+def test_every_stage_of_a_slow_replica_is_a_straggler(tmp_path):
+    slow, even = (simulated(replicated([8, 8], ms)) for ms in ([16, 16], [8, 8]))
+
+    straggler = findings(slow, tmp_path)["straggler"]
+
+    assert straggler.gain_ns == pytest.approx(slow.step_ns - even.step_ns, rel=0.05)

@@ -126,3 +126,32 @@ def test_the_gain_is_for_the_selected_steps(file):
     table = stepscope.table("findings", file.load(), steps=slice(2, 3))
 
     assert rows(table, "code", "gain_ns") == [("python", 70 * MS)]
+
+
+def test_with_no_syncs_the_time_after_the_device_runs_empty_counts(file):
+    file.step(0, 0, 100 * MS)
+    file.run("aten::mm", 0, 10 * US, "gemm", 10 * US, 20 * MS)
+    file.run("aten::addmm", 80 * MS, 80 * MS + 10 * US, "gemm", 80 * MS + 10 * US, 100 * MS)
+
+    ((gain_ns, evidence, _),) = found(file)
+
+    assert gain_ns == pytest.approx(60 * MS, rel=0.01)
+    assert "takes 60.0 ms a step" in evidence
+
+
+def test_a_gap_that_is_nearly_all_of_every_step_is_found(file):
+    for number in range(2):
+        start = number * 100 * MS
+        file.step(number, start, start + 100 * MS)
+        file.operator("aten::mm", start, start + MS)
+        file.operator("aten::addmm", start + 99 * MS, start + 100 * MS)
+
+    assert [one[0] for one in found(file)] == [98 * MS]
+
+
+def test_python_between_all_launches_is_not_launch_bound(file):
+    file.step(0, 0, 30 * MS)
+    for start in range(0, 30 * MS, 1500 * US):
+        file.run("aten::mm", start, start + 10 * US, "gemm", start + 10 * US, start + 110 * US)
+
+    assert file.table("findings")["code"].tolist() == ["python"]

@@ -158,3 +158,22 @@ def test_an_operator_with_a_roof_is_left_to_below_roof(device):
     codes = set(device.table("findings")["code"])
 
     assert codes & {"below_roof", "slow_operator"} == {"below_roof"}
+
+
+@pytest.mark.parametrize(("runs", "gains_ms"), [(1, [30]), (12, [])])
+def test_a_custom_kernel_that_outweighs_the_model_is_slow_unless_it_is_a_layer(
+    device, runs, gains_ms
+):
+    for number, start in enumerate(range(40 * MS, 100 * MS, 60 * MS // runs), 1):
+        called = 30 * US * number
+        device.run("mine::odd", called, called + 20 * US, "odd", start, start + 60 * MS // runs)
+
+    assert [one[0] / MS for one in found(device)] == pytest.approx(gains_ms, rel=0.01)
+
+
+def test_the_plan_goes_on_to_the_next_operator(host):
+    host.operator("aten::sort", 40 * MS, 80 * MS)
+    host.operator("aten::linalg_svd", 80 * MS, 100 * MS)
+
+    assert len(found(host)) == 1
+    assert host.table("plan")["step_ns"].tolist() == [60 * MS, 40 * MS]

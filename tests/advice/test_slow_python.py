@@ -108,7 +108,7 @@ def test_a_wait_for_a_thread_that_runs_operators_is_no_slow_python(file):
 
 def test_the_glue_between_many_small_operators_is_no_slow_python(file):
     for at in range(20 * MS, 100 * MS, 16 * US):
-        file.operator("aten::add", at, at + 8 * US)
+        file.operator("aten::addmm", at, at + 8 * US)
 
     assert found(file, ("train.py(7): add_up", 20, 100)) == []
 
@@ -126,3 +126,32 @@ def test_the_known_gain_of_a_real_slow_function(shared, command):
 
     assert gains["python"] == pytest.approx(60 * MS, rel=0.02)
     assert "python: log_metrics at train.py:83" in command("summary", path, columns=80).out
+
+
+@pytest.mark.parametrize(
+    ("frame", "gains_ms"),
+    [("torch/serialization.py(9): save", [80]), ("torch/profiler/profiler.py(9): step", [])],
+)
+def test_a_long_call_into_the_framework_is_the_callers_unless_it_is_the_profiler(
+    file, frame, gains_ms
+):
+    gains = found(file, ("train.py(7): finish", 20, 100), (frame, 20.001, 100))
+
+    assert [gain_ns / MS for gain_ns, _ in gains] == gains_ms
+
+
+def test_the_plan_goes_on_to_the_next_function(file):
+    found(file, ("train.py(7): log", 20, 70), ("train.py(12): save", 70, 100))
+
+    plan = file.table("plan")
+
+    assert rows(plan, "code", "step_ns") == [("python", 50 * MS), ("python", 20 * MS)]
+    assert plan["evidence"][1].startswith("save at train.py:12")
+
+
+@pytest.mark.parametrize(("name", "gains_ms"), [("aten::select", [80]), ("aten::addmm", [])])
+def test_hundreds_of_tiny_operators_in_a_row_are_a_loop_over_elements(file, name, gains_ms):
+    for start in range(20 * MS, 100 * MS, 100 * US):
+        file.operator(name, start, start + 100 * US)
+
+    assert [gain_ns / MS for gain_ns, _ in found(file)] == gains_ms

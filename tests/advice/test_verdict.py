@@ -54,3 +54,15 @@ def test_the_verdict_is_said_once_and_goes_to_standard_error_beside_a_machine_fo
 
     assert ("healthy" in for_people.out, "healthy" in for_people.err) == (True, False)
     assert ("healthy" in for_programs.out, "healthy" in for_programs.err) == (False, True)
+
+
+def test_a_small_finding_does_not_silence_an_idle_device(file):
+    file.step(5, 0, 100_000 * US)
+    file.annotation("enumerate(DataLoader)#next", 0, 10_000 * US)
+    file.run("mine::layer", 10_000 * US, 95_000 * US, GEMM, 95_000 * US, 100_000 * US)
+    file.operator("aten::mm", 10_000 * US, 95_000 * US)
+
+    found = file.table("findings")
+
+    assert found["code"].tolist() == ["input"]
+    assert "cannot tell what else would help. 85.0% of the step" in verdict(found)[1]

@@ -153,3 +153,18 @@ def test_two_gpus_of_one_recording_share_its_clock(shared):
 
     assert offsets(traces) == [0, 0]
     assert stepscope.table("collectives", traces)["collective"].count() == 62
+
+
+def test_on_one_host_calls_that_never_overlap_are_two_groups_however_they_vary(tmp_path):
+    job = SimulatedJob(tmp_path, 4)
+    job.on_hosts(*["one"] * 4)
+    for step, apart_ms in enumerate([12, 20, 28]):
+        with job.step(step):
+            job.compute(50 * MS, dict.fromkeys((0, 1), apart_ms * MS))
+            for pair in ((0, 1), (2, 3)):
+                job.collective(ranks=pair, bare=True)
+            job.compute(10 * MS, dict.fromkeys((2, 3), apart_ms * MS))
+
+    table = stepscope.table("stragglers", job.load())
+
+    assert table["is_straggler"].tolist() == [False] * 4

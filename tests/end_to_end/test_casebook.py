@@ -82,3 +82,9 @@ def test_the_plan_reaches_a_fix_that_the_loader_hides():
     first, *later = stepscope.table("plan", traces)["code"]
 
     assert (first, "precision" in later) == ("input", True)
+
+
+def test_one_stages_file_blames_no_network():
+    traces = stepscope.load(SHARED / "workloads/megatron_uneven_stages/rank6.json.gz")
+
+    assert stepscope.table("findings", traces).empty

@@ -29,8 +29,8 @@ def diagnose(job: Job) -> Result:
     shares: dict[int, RankProposals] = job.by_rank
     graph = job_graph(job, {rank: share.skeleton for rank, share in shares.items()})
     replays = Replays(job, graph)
-    codes = dict.fromkeys(code for share in shares.values() for code in share.candidates)
-    of_ranks = filter(None, (_of_ranks(one, job) for one in codes))
+    names = dict.fromkeys(name for share in shares.values() for name in share.candidates)
+    of_ranks = filter(None, (_of_ranks(one, job) for one in names))
     proposals = [*job_proposals(replays), *with_waits_told(of_ranks, replays)]
     found = [
         one
@@ -58,14 +58,14 @@ def diagnose(job: Job) -> Result:
     return Result(Diagnosis(replays, proposals, found), diagnostics)
 
 
-def _of_ranks(code: str, job: Job) -> JobProposal | None:
-    """Join the ranks' proposals with one code. The evidence is the asked or the worst rank's."""
+def _of_ranks(name: str, job: Job) -> JobProposal | None:
+    """Join the ranks' proposals with one name. The evidence is the asked or the worst rank's."""
     matched, asked = matched_in(job), job.scope.rank
     strangers = matched.absence.of_other_runs if matched and asked is None else []
     found: dict[int, Candidate] = {
-        rank: share.candidates[code]
+        rank: share.candidates[name]
         for rank, share in job.by_rank.items()
-        if code in share.candidates and rank not in strangers
+        if name in share.candidates and rank not in strangers
     }
     if not found:
         return None
@@ -74,25 +74,25 @@ def _of_ranks(code: str, job: Job) -> JobProposal | None:
     candidate = found[rank]
     first_ns, later_ns = candidate.times_ns[:1].sum(), candidate.times_ns[1:]
     return JobProposal(
-        code,
+        candidate.code,
         rank if asked is None else asked,
         f"On rank {rank}: " * (len(job.by_rank) > 1) + candidate.evidence,
         candidate.fix,
-        Treatment({code: 1}),
+        Treatment({name: 1}),
         frozenset(job.selected_ranks) - set(strangers),
         command=candidate.command,
         caveat=candidate.caveat,
         upper_bound=candidate.upper_bound,
-        ends=tuple(_end_of_range(code, end, found) for end in candidate.ends),
+        ends=tuple(_end_of_range(name, end, found) for end in candidate.ends),
         is_latent=candidate.is_latent,
         recurs=len(later_ns) > 0 and bool(2 * later_ns.mean() >= first_ns),
     )
 
 
-def _end_of_range(code: str, end: str, found: dict[int, Candidate]) -> Treatment:
+def _end_of_range(name: str, end: str, found: dict[int, Candidate]) -> Treatment:
     """Return the treatment at one end of a range. A rank with no such end keeps its estimate."""
     others = {rank: 1 for rank, one in found.items() if end not in one.ends}
-    return Treatment({code + end: 1, code: others})
+    return Treatment({name + end: 1, name: others})
 
 
 DIAGNOSIS = Analysis(

@@ -124,7 +124,7 @@ class Replays:
 
 def _weight_of(fix: JobProposal) -> float:
     """A straggler is a symptom, so the fix of its cause comes first if it gains nearly as much."""
-    return _NEARLY if fix.treatment.not_awaited else 1
+    return _NEARLY if fix.is_certain else 1
 
 
 def gain_of(steps: pd.DataFrame) -> tuple[int, float]:

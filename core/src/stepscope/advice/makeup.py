@@ -36,6 +36,9 @@ def makeup_of(subject: Subject) -> Makeup:
     names = events[column].cat.categories
     sums = sum_by(codes(events, column)[counts].astype(np.int64), time_ns[counts], len(names))
     main = wording.format(brief(str(names[int(sums.argmax())]))) if sums.any() else ""
+    main = main.replace("_", " ") if trace.devices else main
+    if (unknown_ns := time_ns[counts].sum() - sums.sum()) > sums.max(initial=0):
+        main, sums = "kernels of no known family", np.array([unknown_ns])
     return Makeup(
         main,
         sums.max(initial=0) / max(time_ns[counts].sum(), 1),

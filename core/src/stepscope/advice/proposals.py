@@ -23,7 +23,7 @@ from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
 from stepscope.spans.sets import Ints
 
-# The names of a skeleton's parts are a finding's code, that with an end of its range, and this.
+# The names of a skeleton's parts are a proposal's name, that with an end of its range, and this.
 UNPROFILED = " without the profiler"
 LEAST, MOST = " at least", " at most"
 INFLATED = "Recording Python stacks inflates host time, and so this gain."
@@ -33,6 +33,7 @@ INFLATED = "Recording Python stacks inflates host time, and so this gain."
 class Candidate:
     """A `Proposal` without its changes. `times_ns` is the time of its events in each step."""
 
+    code: str
     evidence: str
     fix: str
     command: str
@@ -94,21 +95,23 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     """Gather one rank's proposals. For each code, the first plugin's wins over a built-in one."""
     subject = Subject(trace, scope)
     proposals, remarked, wording = scope.hooks.surviving(lambda: _ask_plugins(trace, scope.hooks))
+    of_plugins = {*proposals, *remarked}
     is_known = not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
     for proposal in proposals_for(subject) if is_known else ():
-        if proposal.code not in remarked:
-            proposals.setdefault(proposal.code, proposal)
+        if proposal.code not in of_plugins:
+            proposals[proposal.name] = proposal
     inflated = ""
     if overhead_of(trace).count:
         inflated = wording.advice("", [Remedy.RECORD_LIGHTLY], INFLATED)
     parts = stage_levers(subject)
     candidates = {}
-    for code, one in proposals.items():
+    for name, one in proposals.items():
         ends = {end: of for end, of in ((LEAST, one.least), (MOST, one.most)) if of is not None}
-        parts |= {code: [one.change, *one.also]} | {code + end: of for end, of in ends.items()}
-        candidates[code] = Candidate(
+        parts |= {name: [one.change, *one.also]} | {name + end: of for end, of in ends.items()}
+        candidates[name] = Candidate(
+            one.code,
             one.evidence,
-            wording.advice(code, one.remedies, one.fix),
+            wording.advice(one.code, one.remedies, one.fix),
             one.command,
             one.upper_bound,
             f"{one.caveat} {inflated * one.is_overhead}".strip(),

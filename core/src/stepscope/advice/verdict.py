@@ -16,8 +16,9 @@ from stepscope.replay.scenario import measured_steps
 from stepscope.support.wording import percent
 
 HEALTHY, CANNOT_TELL, ONLY_TOGETHER = VERDICTS = ("healthy", "cannot_tell", "only_together")
-# Shares of the step: a part worth naming, much that is unexplained, and a sound step's compute.
-_SOME, _MUCH, _MOST = 0.1, 0.25, 0.8
+# Shares of the step: a part worth naming, much that is unexplained, what findings may leave idle,
+# and a sound step's compute.
+_SOME, _MUCH, _MAIN, _MOST = 0.1, 0.25, 0.5, 0.8
 _PARTS = {
     "device_compute": "the device's compute",
     "device_to_device": "copies on the device",
@@ -54,6 +55,10 @@ class _MeanStep:
     busiest: RankProposals
     codes: set[str]  # of the diagnostics
 
+    @property
+    def idle(self) -> float:
+        return 1 - self.shares[self.compute] - self.shares["profiler"]
+
 
 def verdict(
     replays: Replays,
@@ -67,12 +72,13 @@ def verdict(
         return _note(CANNOT_TELL)
     if waits_are_unknown and not job.scope.is_job:
         step.codes.add(_LONE_RANK)
+    found = {one.code for one in findings}
+    explained = sum(replays.gain(one)[1] for one in proposals if one.code in found)
     doubts = {
         "work or a sync waits for something that the trace does not show": step.waiting,
-        "no operator runs, and no device works": step.shares["other"]
-        - sum(replays.gain(one)[1] for one in findings),
+        "no operator runs, and no device works": step.shares["other"] - explained,
         "collectives may be transferring or waiting": waits_are_unknown
-        * step.shares["device_collectives"],
+        * (step.shares["device_collectives"] - explained),
     }
     reason, unexplained = max(doubts.items(), key=lambda one: one[1])
     if unexplained >= _MUCH or (waits_are_unknown and not findings):
@@ -83,6 +89,8 @@ def verdict(
             f"{percent(unexplained)} of it is unexplained: {reason}.",
             *_next_steps(step),
         )
+    if findings and step.idle - explained >= _MAIN:
+        return _note(CANNOT_TELL, *_unsound(step, explained))
     if findings or any(job.by_rank[rank].remarks for rank in job.selected_ranks):
         return _note(HEALTHY)
     if pair := replays.next_fixes(proposals, ()):
@@ -92,7 +100,7 @@ def verdict(
             f"{pair[1].code} do together. `stepscope plan` shows both.",
         )
     is_sound = step.shares[step.compute] >= _MOST * (1 - step.shares["profiler"])
-    return _note(HEALTHY, *_healthy(step)) if is_sound else _note(CANNOT_TELL, *_unsound(step))
+    return _note(HEALTHY, *_healthy(step)) if is_sound else _note(CANNOT_TELL, *_unsound(step, 0))
 
 
 def _mean_step(replays: Replays) -> _MeanStep | None:
@@ -136,14 +144,14 @@ def _healthy(step: _MeanStep) -> Iterator[str]:
         yield f"The profiler's own overhead is {percent(step.shares['profiler'])} of the step."
 
 
-def _unsound(step: _MeanStep) -> Iterator[str]:
+def _unsound(step: _MeanStep, explained: float) -> Iterator[str]:
     rest = {part: share for part, share in step.shares.items() if part != step.compute}
     first, second, *_ = sorted(rest, key=rest.__getitem__, reverse=True)
     named = [first, second] if rest[second] >= _SOME else [first]
-    yield "stepscope cannot tell what would help."
+    yield f"stepscope cannot tell what {'else ' * bool(explained)}would help."
     yield (
-        f"{percent(sum(rest.values()))} of the step is not {_PARTS[step.compute]}, and is "
-        "unexplained by any finding. Most of that is "
+        f"{percent(sum(rest.values()) - explained)} of the step is not {_PARTS[step.compute]}, and "
+        "is unexplained by any finding. Most of the time without compute is "
         f"{' and '.join(f'{_PARTS[one]} ({percent(rest[one])})' for one in named)}."
     )
     yield from _next_steps(step)
@@ -151,8 +159,12 @@ def _unsound(step: _MeanStep) -> Iterator[str]:
 
 def _next_steps(step: _MeanStep) -> Iterator[str]:
     """Say what the recording lacks and how to record that, or else where to look."""
-    lacks_stacks = "no_stacks" in step.codes and step.shares["other"] >= _SOME
+    # An operator beside an idle device may be running Python too, as a compiler does.
+    of_host = sum(step.shares[one] for one in {"other", "host_compute"} - {step.compute})
+    lacks_stacks = "no_stacks" in step.codes and of_host >= _SOME
     lacking = [*dict.fromkeys(what for code, what in _LACKING.items() if code in step.codes)]
+    if {"unpaired_messages", "no_shapes"} <= step.codes and step.codes.isdisjoint(LOST_RANKS):
+        lacking.append("input shapes, which name the peers of messages")
     if lacking:
         *others, last = lacking
         yield f"Record again with {' and '.join(filter(None, [', '.join(others), last]))}."

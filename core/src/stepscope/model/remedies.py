@@ -61,11 +61,14 @@ class Remedy(StrEnum):
     SELECT_THE_TOP = auto()
     SHORTER_SCAN = auto()
     INDEX_LESS = auto()
+    SPARSE_GRADIENTS = auto()
+    WHOLE_TENSORS = auto()
     DRAW_LESS = auto()
     MOVE_LESS = auto()
     RUN_ON_DEVICE = auto()
     OPEN_THE_OPERATOR = auto()
     TUNED_KERNEL = auto()
+    CUSTOM_KERNEL = auto()
     CHEAPER_OPERATOR = auto()
 
     # Kernels.

@@ -35,6 +35,7 @@ class Term(StrEnum):
     FRAME_PREFIX = auto()
     LIBRARY_PATH = auto()
     FRAMEWORK_FRAME = auto()
+    FOREIGN_FRAME = auto()
     NATIVE_FRAME = auto()
 
     # Work on the host, and slow operators.

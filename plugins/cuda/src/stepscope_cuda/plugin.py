@@ -97,7 +97,11 @@ def stepscope_terms() -> dict[Term, str | dict[str, str]]:
     return {
         Term.QUEUED_FREE: r"Async",
         # First calls and compilers.
-        Term.SET_UP: {r"^cu(Init|CtxCreate\w*|DevicePrimaryCtxRetain)$": "context"},
+        Term.SET_UP: {
+            r"^cu(Init|CtxCreate\w*|DevicePrimaryCtxRetain)$": "context",
+            # With lazy loading, the first question about a kernel loads it.
+            r"^cu(da)?(FuncGetAttributes?|(Module|Kernel)GetFunction|LibraryGetKernel)": "loading",
+        },
         Term.MEMORY_CALL: {r"^cu\w+Async": "pool"},
         Term.COMPILER: {r"(?i)nvrtc": "NVRTC", r"^Driver Compiler$": "the driver's PTX compiler"},
         Term.COMPILER_CACHE_FIX: {

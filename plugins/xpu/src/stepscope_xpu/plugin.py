@@ -96,6 +96,7 @@ def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
 def stepscope_terms() -> dict[Term, str | dict[str, str]]:
     return {
         Term.NO_COUNTER: r"(?i)^(.*[ _])?(appended|submitted)$",
+        Term.SET_UP: {r"^(ze(Module|Kernel)Create|(ur|pi)Program(Build|Create|Link))": "loading"},
         Term.CONVERTING_KERNEL: {r"^(gen\w*|simple|ref|conv)_reorder": "channels"},
     }
 

@@ -8,7 +8,7 @@ from stepscope.advice.finders.feeding.dispatch import launch_bound
 from stepscope.advice.finders.feeding.input import pageable_copies, slow_input
 from stepscope.advice.finders.feeding.optimizer import unfused_optimizer
 from stepscope.advice.finders.feeding.syncs import host_syncs
-from stepscope.advice.finders.host.operators import slow_operator
+from stepscope.advice.finders.host.operators import slow_operators
 from stepscope.advice.finders.host.python import slow_python
 from stepscope.advice.finders.kernels import kernel_proposals
 from stepscope.advice.finders.stalls.compilers import compiling
@@ -20,11 +20,12 @@ from stepscope.replay.changes import Change as Change
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:
     optimizer, pageable = unfused_optimizer(subject), pageable_copies(subject)
+    of_kernels = list(kernel_proposals(subject))
     found = (
         *(slow_input(subject), pageable, host_syncs(subject, pageable)),
         *(warm_up(subject), compiling(subject), allocation(subject), collection(subject)),
-        *(slow_python(subject), slow_operator(subject)),
-        *(*collective_findings(subject), *kernel_proposals(subject)),
+        *(*slow_python(subject), *slow_operators(subject, of_kernels)),
+        *(*collective_findings(subject), *of_kernels),
         *(optimizer, launch_bound(subject, optimizer)),
     )
     return filter(None, found)

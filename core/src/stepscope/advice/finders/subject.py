@@ -1,6 +1,6 @@
 """What all finders share: the trace that they examine, and the proposal that they return."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import attrs
@@ -23,6 +23,7 @@ from stepscope.support.wording import duration, percent, short_name
 LEAST_SHARE = 0.05
 # The plan looks for further fixes in a step that has shrunk to this share at most.
 _SHORTEST_SHARE = 0.2
+CAUSES_KEPT = 3
 _NAME_WIDTH = 60
 
 
@@ -49,6 +50,17 @@ class Proposal:
     most: Sequence[Change] | None = attrs.field(default=None, kw_only=True)
     # It does not show in this trace, so it is only for the plan, where other fixes may uncover it.
     is_latent: bool = attrs.field(default=False, kw_only=True)
+    runner_up: int = attrs.field(default=0, kw_only=True)  # counts further causes of one code
+
+    @property
+    def name(self) -> str:
+        return f"{self.code} {self.runner_up}" if self.runner_up else self.code
+
+
+def worst_first(timed: Iterable[tuple[float, Proposal]]) -> list[Proposal]:
+    """Keep the causes of one code with most time. All but the first are only for the plan."""
+    ranked = [one for _, one in sorted(timed, key=lambda pair: -pair[0])[:CAUSES_KEPT]]
+    return [attrs.evolve(one, is_latent=at > 0, runner_up=at) for at, one in enumerate(ranked)]
 
 
 @attrs.frozen(eq=False, repr=False)

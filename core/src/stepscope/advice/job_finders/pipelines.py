@@ -40,6 +40,7 @@ class _Pipeline:
     ranks: pd.DataFrame
     steps: Ints
     lacks_files: bool
+    left_out: frozenset[int]  # the ranks of the replicas that lack a stage
 
     def offers(self, rank: int, lever: str) -> bool:
         blender = self.job.by_rank[rank].skeleton.blender
@@ -54,7 +55,7 @@ class _Pipeline:
             evidence,
             self.job.by_rank[rank].wording.advice(code, remedies),
             treatment,
-            frozenset(self.job.selected_ranks),
+            frozenset(self.job.selected_ranks) - self.left_out,
             command="pipeline",
             upper_bound=False,
         )
@@ -74,11 +75,19 @@ def _pipeline(replays: Replays) -> _Pipeline | None:
     steps = schedule.steps[job.scope.holds(schedule.steps) & schedule.steps["complete"]]
     means = steps.groupby("rank")[["duration_ns", "busy_ns", "bubble_ns"]].mean()
     ranks = schedule.ranks.join(means, how="inner").dropna(subset="stage")
-    between = matched.calls[schedule.between_stages & matched.calls["step"].isin(steps["step"])]
-    found = _Pipeline(job, schedule, ranks, np.unique(steps["step"]), matched.absence.lacks_files)
+    # A replica that lacks a stage's file waits for it as long as recorded, whatever is changed.
+    stages = ranks.groupby("replica", dropna=False)["stage"].transform("nunique")
+    is_whole = stages == ranks["stage"].nunique()
+    left_out = frozenset(ranks.index[~is_whole] if is_whole.any() else ())
+    ranks, calls = ranks.drop(list(left_out)), matched.calls
+    is_counted = calls["step"].isin(steps["step"]) & ~calls["rank"].isin(left_out)
+    between = calls[schedule.between_stages & is_counted]
+    found = _Pipeline(
+        job, schedule, ranks, np.unique(steps["step"]), matched.absence.lacks_files, left_out
+    )
     if (
         ranks["stage"].nunique() < 2
-        or len(ranks) < len(schedule.ranks)
+        or len(ranks) + len(left_out) < len(schedule.ranks)
         or matched.absence.conflict
         or between.empty
         or unpaired(between).mean() > _FEW
@@ -123,9 +132,8 @@ def _imbalance(pipeline: _Pipeline) -> JobProposal | None:
         caveat += " With one rank in the stage, a slower machine would look the same."
     if pipeline.lacks_files:
         caveat += " The ranks with no file are taken to be like these."
-    found = pipeline.proposal(
-        "pipeline_imbalance", own.index[0], evidence, Treatment(amounts), *remedies
-    )
+    treatment = Treatment(amounts, not_awaited=pipeline.left_out)
+    found = pipeline.proposal("pipeline_imbalance", own.index[0], evidence, treatment, *remedies)
     return attrs.evolve(found, caveat=caveat)
 
 

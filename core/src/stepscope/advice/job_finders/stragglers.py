@@ -10,7 +10,7 @@ from stepscope.model.remedies import Remedy
 from stepscope.replay.treatments import Treatment
 from stepscope.support.wording import counted, duration
 
-_NAMED = 3
+_NAMED, _FEW_STEPS = 3, 5
 _REMEDIES = {
     "input": Remedy.EVEN_INPUT,
     "host": Remedy.EVEN_HOSTS,
@@ -54,6 +54,7 @@ def straggler(replays: Replays) -> JobProposal | None:
         "The others do most of that waiting beside other work.": 2 * gain_ns * worst["steps"]
         < worst["delay_caused_ns"],
         "One step is weak evidence.": worst["steps"] == 1,
+        "So few steps are weak evidence.": worst["late_steps"] < worst["steps"] < _FEW_STEPS,
         "A rank with no file may be nearly as late.": matched.absence.lacks_files,
     }
     return JobProposal(

@@ -29,6 +29,7 @@ from stepscope.analysis.collectives.pairing import (
 from stepscope.analysis.collectives.peers import fits, guessed_messages, with_messages
 from stepscope.analysis.collectives.strangers import (
     groups_or_clocks,
+    never_meeting,
     stages_apart,
     strangers_in,
     subgroups,
@@ -136,6 +137,10 @@ def match(
         ordered = by_order(calls)
     collective, offsets = _checked(calls, ordered)
     of_other_runs, of_other_groups = strangers_in(calls, ordered, collective, offsets)
+    if of_other_groups and (subgroup := never_meeting(calls, ordered)).any():
+        calls = split_kinds(calls, subgroup)
+        collective, offsets = _checked(calls, ordered := by_order(calls))
+        of_other_runs, of_other_groups = strangers_in(calls, ordered, collective, offsets)
     if strangers := of_other_runs or of_other_groups:
         calls = split_kinds(calls, np.isin(calls["rank"], strangers).astype(np.int64))
         collective, offsets = _checked(calls, by_order(calls))

@@ -5,7 +5,12 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.collectives.facts import DRIFT, END_MARGIN_NS, SYNCHRONISING
+from stepscope.analysis.collectives.facts import (
+    DRIFT,
+    END_MARGIN_NS,
+    STAMPED_APART_NS,
+    SYNCHRONISING,
+)
 from stepscope.analysis.collectives.offsets import (
     against_anchors,
     clock_leaders,
@@ -171,6 +176,36 @@ def stages_apart(calls: pd.DataFrame, collective: Ints) -> Ints:
             # Calls that order leaves unmatched belong to their rank's group too.
             rank = calls["rank"][calls["kind"] == own["kind"].iloc[0]]
             found[rank.index] = rank.map(place.groupby(own["rank"]).first() - 1).fillna(0)
+    return found
+
+
+def never_meeting(calls: pd.DataFrame, collective: Ints) -> Ints:
+    """Return each call's subgroup, where the calls of ranks with one clock mostly do not overlap.
+
+    No rank finishes a collective before all have begun it, so those are different collectives.
+    """
+    found = np.zeros(len(calls), np.int64)
+    is_bare = calls["name"].isin(SYNCHRONISING) & calls["group_key"].isna()
+    if clock_leaders(calls).nunique() > 1:
+        return found
+    shift_ns = since_first_base(calls) - calls["end_ns"].min()
+    rows = calls[["kind", "rank"]].assign(
+        collective=collective, start=calls["start_ns"] + shift_ns, end=calls["end_ns"] + shift_ns
+    )
+    for kind, own in rows[is_bare & (collective != NO_LINK)].groupby("kind"):
+        times = own.pivot_table(["start", "end"], "collective", "rank", "first").dropna()
+        if times.empty:
+            continue
+        start, end = times["start"].to_numpy(), times["end"].to_numpy()
+        sets = np.full(start.shape[1], NO_LINK)
+        while len(left := np.flatnonzero(sets == NO_LINK)):
+            apart_ns = np.maximum(
+                start[:, left] - end[:, left[:1]], start[:, left[:1]] - end[:, left]
+            )
+            sets[left[np.median(apart_ns, axis=0) <= STAMPED_APART_NS]] = sets.max() + 1
+        if np.bincount(sets).min() >= _FEWEST_RANKS:
+            rank = calls["rank"][calls["kind"] == kind]
+            found[rank.index] = rank.map(pd.Series(sets, times["start"].columns)).fillna(0)
     return found
 
 

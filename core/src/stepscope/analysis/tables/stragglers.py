@@ -35,6 +35,7 @@ _EXPLAINS_A_PART = 0.5
 
 _NOTHING_MATCHED = "no collective is matched across ranks"
 _ALONE_IN_ITS_STAGE = "each rank runs another stage of a pipeline; see `stepscope pipeline`"
+_UNKNOWN_PEERS = "a late rank may only pass on a wait for a send that has no known partner"
 # A rank is late in a step if its lateness is at least this share of the step. In a balanced job the
 # ranks take turns at being last, and single steps reach 8%.
 _LATE_SHARE = 0.1
@@ -54,11 +55,11 @@ def stragglers(job: Job, by: str) -> pd.DataFrame:
     steps, operators = job.result(COUNTED_STEPS), job.result("operators")
     compared = matched.without_cut_steps(steps).iloc[: 0 if matched.absence.conflict else None]
     replica, schedule = matched.replicas, job.result(SCHEDULE)
-    calls = _among_equals(matched.calls, schedule)
-    by_step = _as_far_as_known(matched, _by_step(calls, compared, replica), replica)
+    calls, stage = _among_equals(matched.calls, schedule), schedule.ranks["stage"]
+    by_step = _as_far_as_known(matched, _by_step(calls, compared, replica), stage)
     if by == "step":
         return by_step.sort_values(["step", "lateness_ns"], ascending=[True, False])
-    table = _by_rank(by_step, replica).reindex(pd.Index(matched.ranks, name="rank"))
+    table = _by_rank(by_step, replica, stage).reindex(pd.Index(matched.ranks, name="rank"))
     counts = ["steps", "late_steps", "latest_steps"]
     table[counts] = table[counts].fillna(0).astype("int64")
     mean_delay_ns = (table["delay_caused_ns"] / table["steps"])[table["is_straggler"].fillna(False)]
@@ -67,8 +68,19 @@ def stragglers(job: Job, by: str) -> pd.DataFrame:
     reason = pd.Series(_reason(matched, compared) or _NOTHING_MATCHED, table.index, TEXT)
     if len(schedule.ranks) > 1 and schedule.ranks["stage"].is_unique and not matched.absence.reason:
         reason[:] = _ALONE_IN_ITS_STAGE
+    if _waits_for_unknown_peers(matched.calls, compared):
+        is_unsure = table["is_straggler"].fillna(False) & table["cause"].isna()
+        table.loc[is_unsure, "is_straggler"], reason[is_unsure] = None, _UNKNOWN_PEERS
     table["reason"] = reason.where(table["is_straggler"].isna())
     return table.sort_values("delay_caused_ns", ascending=False, kind="stable")
+
+
+def _waits_for_unknown_peers(calls: pd.DataFrame, steps: pd.DataFrame) -> bool:
+    """Tell whether ranks spend much time in messages with no partner, which may make them late."""
+    is_message = calls["messages"].notna() | (calls["name"] == "send_recv")
+    calls = calls[is_message & calls["collective"].isna() & calls["step"].isin(steps["step"])]
+    time_ns = (calls["end_ns"] - calls["start_ns"]).sum()
+    return bool(time_ns > _LATE_SHARE * steps["duration_ns"].sum())
 
 
 def _among_equals(calls: pd.DataFrame, schedule: Schedule) -> pd.DataFrame:
@@ -181,11 +193,14 @@ def _in_turn(
     return end_ns - start_ns.where(start_ns > free_ns, free_ns)
 
 
-def _by_rank(by_step: pd.DataFrame, replica: "pd.Series[int]") -> pd.DataFrame:
+def _by_rank(
+    by_step: pd.DataFrame, replica: "pd.Series[int]", stage: "pd.Series[int]"
+) -> pd.DataFrame:
     groups = by_step.groupby("rank")
     sums = groups[["delay_caused_ns", "duration_ns", "wait_ns", "is_late", "is_latest"]].sum()
     delay_ns, count = sums["delay_caused_ns"], groups.size()
-    largest_ns = delay_ns.groupby(replica.reindex(delay_ns.index)).transform("max")
+    equals = [replica.reindex(delay_ns.index), stage.reindex(delay_ns.index).fillna(-1)]
+    largest_ns = delay_ns.groupby(equals).transform("max")
     is_straggler = (sums["is_late"] > count / 2) & (delay_ns >= _NEAR_THE_LARGEST * largest_ns)
     return pd.DataFrame(
         {
@@ -201,7 +216,7 @@ def _by_rank(by_step: pd.DataFrame, replica: "pd.Series[int]") -> pd.DataFrame:
 
 
 def _as_far_as_known(
-    matched: MatchedCollectives, by_step: pd.DataFrame, replica: "pd.Series[int]"
+    matched: MatchedCollectives, by_step: pd.DataFrame, stage: "pd.Series[int]"
 ) -> pd.DataFrame:
     """Return `by_step` without the ranks that cannot be judged because another rank is absent.
 
@@ -210,7 +225,7 @@ def _as_far_as_known(
     """
     calls = matched.calls[matched.calls["is_partial"] & matched.calls["step"].isin(by_step["step"])]
     hidden_ns = calls.groupby("rank")["transfer_ns"].sum()
-    judged = _by_rank(by_step, replica)
+    judged = _by_rank(by_step, matched.replicas, stage)
     delay_ns = judged["delay_caused_ns"][judged["is_straggler"]]
     is_last = hidden_ns.reindex(delay_ns.index, fill_value=0) <= _HIDDEN_SHARE * delay_ns
     if len(is_last) and is_last.all():

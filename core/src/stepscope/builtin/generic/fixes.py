@@ -51,7 +51,7 @@ FIXES = (
     ),
     Fix(
         Remedy.KEEP_WORKERS,
-        "If an epoch began there, keep the workers alive between epochs, or record later steps.",
+        "If an epoch begins there, keep the workers alive between epochs, or record later steps.",
     ),
     Fix(
         Remedy.FEWER_COPIES,
@@ -114,6 +114,11 @@ FIXES = (
         "Make that function faster, call it only every so many steps, or move it to another "
         "thread or process.",
     ),
+    Fix(
+        Remedy.CUSTOM_KERNEL,
+        "Give it less data or call it less often. If it is your own, see what bounds it with a "
+        "profiler for kernels.",
+    ),
     Fix(Remedy.SORT_LESS, "Order fewer elements, or do it once and reuse the result."),
     Fix(
         Remedy.SELECT_THE_TOP, "If only the largest few are needed, select those and sort no more."
@@ -121,9 +126,14 @@ FIXES = (
     Fix(Remedy.SHORTER_SCAN, "Scan fewer elements, or along the last, contiguous dimension."),
     Fix(
         Remedy.INDEX_LESS,
-        "Index fewer elements, in whole rows or slices. Accumulating into an index that repeats "
-        "often is slow, so sum such values first.",
+        "Index fewer elements, in whole rows or slices. If it accumulates into an index that "
+        "repeats often, sum such values first.",
     ),
+    Fix(
+        Remedy.SPARSE_GRADIENTS,
+        "Look up fewer rows. In training, a sparse gradient spares a pass over the whole table.",
+    ),
+    Fix(Remedy.WHOLE_TENSORS, "Replace the loop with a few operations on whole tensors."),
     Fix(Remedy.DRAW_LESS, "Draw fewer random numbers, or draw them ahead of the step."),
     Fix(Remedy.MOVE_LESS, "Copy less: use views, or write the parts straight into one buffer."),
     Fix(
@@ -223,8 +233,8 @@ FIXES = (
     ),
     Fix(
         Remedy.OVERLAP_GRADIENTS,
-        "Reduce each bucket of gradients as soon as the backward pass has made it, or send "
-        "gradients in 16 bits.",
+        "Send gradients in 16 bits, or accumulate more between two reductions. A reduction that "
+        "waits for the end of the backward pass can start as soon as its gradients are made.",
     ),
     Fix(Remedy.KEEP_GATHERED, "If memory allows, keep the gathered weights for the backward pass."),
     Fix(

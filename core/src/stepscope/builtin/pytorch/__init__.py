@@ -79,6 +79,10 @@ TERMS: dict[Term, Words] = {
         r"^<built-in method \w+ of (type|Tensor|Parameter|PyCapsule|torch\.|pybind11)",
         r"^<built-in function _|^<not recorded>$",
     ),
+    Term.FOREIGN_FRAME: (
+        r"(^|[/\\])torch[/\\](autograd[/\\])?profiler|^<not recorded>$",
+        r"(: |<built-in method )\w*(backward|wait|barrier|synchronize)\b",
+    ),
     Term.NATIVE_FRAME: r"^<built-in (?:function|method) (\w+)",
     # Work on the host, and slow operators.
     Term.WAITING_FRAME: (
@@ -160,7 +164,7 @@ TERMS: dict[Term, Words] = {
         r"^aten::(clone|contiguous)$": "copy",
     },
     Term.PRODUCT_OPERANDS: {
-        r"^aten::(bmm|baddbmm_?)$": "batched",
+        r"^aten::(bmm|baddbmm_?|matmul|einsum)$": "batched",
         r"^aten::(mm|addmm_?|linear|(add)?mv|_addmm_activation|_scaled_mm)$": "plain",
     },
     Term.LOG_SOFTMAX: r"softmax_warp_(for|back)ward<[^>]*\d, true",

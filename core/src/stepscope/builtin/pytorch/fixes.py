@@ -38,7 +38,7 @@ FIXES = (
     # Feeding the device.
     Fix(
         Remedy.KEEP_WORKERS,
-        "If an epoch began there, keep the workers alive with persistent_workers=True, or record "
+        "If an epoch begins there, keep the workers alive with persistent_workers=True, or record "
         "later steps.",
     ),
     Fix(
@@ -72,6 +72,11 @@ FIXES = (
         "torch.profiler.schedule(wait=3, warmup=2, active=5).",
     ),
     # Work on the host.
+    Fix(
+        Remedy.SPARSE_GRADIENTS,
+        "Look up fewer rows. In training, an embedding with sparse=True spares a pass over the "
+        "whole table.",
+    ),
     Fix(Remedy.SELECT_THE_TOP, "If only the largest few are needed, use torch.topk."),
     # Kernels.
     Fix(
@@ -88,7 +93,8 @@ FIXES = (
     Fix(
         Remedy.FUSED_ATTENTION,
         "Use a fused attention: torch.nn.functional.scaled_dot_product_attention, or "
-        'attn_implementation="sdpa" in Transformers.',
+        'attn_implementation="sdpa" in Transformers. nn.MultiheadAttention takes that path only '
+        "with need_weights=False.",
     ),
     Fix(
         Remedy.ATTENTION_FALLBACK,

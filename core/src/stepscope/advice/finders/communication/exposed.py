@@ -37,6 +37,8 @@ CODE = "exposed_communication"
 IN_A_PIPELINE = f"{CODE} in a pipeline"
 # In GB/s, that of gigabit Ethernet. A collective that seems slower is mostly waiting.
 _SLOWEST_NETWORK = 0.1
+# A rank that receives for this share of its time in collectives is a stage of a pipeline.
+_STAGES_SHARE = 0.1
 
 # What to say of the calls of each purpose, and what helps if they are exposed.
 _ADVICE = {
@@ -76,7 +78,8 @@ def seems_to_wait(trace: Trace, scope: Scope) -> bool:
     """Tell whether the collectives of a lone rank may be mostly waits for the missing ranks.
 
     They may, unless their recorded sizes account for at least half of their time. A receive may
-    wait for as long as its sender computes, so its size accounts for nothing.
+    wait for as long as its sender computes, so its size accounts for nothing. A pipeline's stages
+    also reach their other collectives at very different times.
     """
     calls = collective_calls(trace)
     if max(world_size(trace) or 0, *calls["group_size"].dropna().unique(), 0) < 2:
@@ -84,8 +87,10 @@ def seems_to_wait(trace: Trace, scope: Scope) -> bool:
     calls = calls[scope.holds(calls) & calls["complete"]]
     time_ns = calls["end_ns"] - calls["start_ns"] - calls["paused_ns"]
     most_ns = calls["bytes"].fillna(0).astype("float64") / _SLOWEST_NETWORK
-    most_ns = most_ns.mask(calls["name"].isin(["recv", "send_recv"]), 0)
-    return bool(2 * time_ns.clip(upper=most_ns).sum() < time_ns.sum())
+    receives = calls["name"].isin(["recv", "send_recv"])
+    is_a_stage = time_ns[receives].sum() > _STAGES_SHARE * time_ns.sum()
+    most_ns = most_ns.mask(receives, 0)
+    return bool(is_a_stage or 2 * time_ns.clip(upper=most_ns).sum() < time_ns.sum())
 
 
 def _exposed(

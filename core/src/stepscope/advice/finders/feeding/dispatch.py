@@ -21,6 +21,8 @@ from stepscope.support.wording import counted, duration
 
 # If fewer launches come late, the host keeps up, and is only slow to get ahead.
 _LATE_SHARE = 0.1
+# If issuing is less of the time that the device waits, the Python between the operators is slow.
+_ISSUING_SHARE = 0.1
 # A longer gap between two queued kernels has a cause of its own.
 _QUEUED_GAP_NS = 20_000
 
@@ -37,6 +39,7 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
     # Where a stall or a first call outweighs it, dispatch is not what bounds the step.
     stalled_ns = issuing.stalled_ns + subject.time_of(set_up_of(subject).warm_up)
     shows = starved_ns > max(least_ns, stalled_ns)
+    shows &= issuing.time_ns >= _ISSUING_SHARE * starved_ns
     shows &= len(kernels) >= _LATE_SHARE * len(issuing.launches)
     operators = Change(issuing.rows, 0, issuing.spared)
     python = issuing.with_python(issuing.longest_ns)

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.stalls.set_up import in_set_up
+from stepscope.advice.finders.stalls.set_up import in_set_up, starting_workers
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.transfers import host_memories
 from stepscope.model.columns import among, has_role, ints, present
@@ -43,7 +43,7 @@ class _Diagnosis:
 def slow_input(subject: Subject) -> Proposal | None:
     """Propose to take out the waits for data, and the copies that `pageable_copy` leaves."""
     events = subject.events
-    is_input = among(events, "type", CATEGORIES["input"])
+    is_input = among(events, "type", CATEGORIES["input"]) | _starts_workers(subject)
     if not subject.is_much(subject.time_of(is_input), in_turn=True):
         return None
     is_input &= ~in_set_up(subject)
@@ -85,11 +85,23 @@ def _of_waits(subject: Subject, is_wait: Mask, time_ns: float) -> _Diagnosis:
     elif loading is None:
         how, remedy = "", Remedy.LOAD_AHEAD
     # Workers that do not keep up deliver in bursts, so only the first step's wait is a start.
+    elif (is_wait & _starts_workers(subject)).any():
+        how, remedy = ", as the loader starts its workers again and again", Remedy.KEEP_WORKERS
     elif len(by_step) > 2 and by_step[0] >= _NEARLY_ALL * by_step.sum():
         how, remedy = ", nearly all in the first step, as when workers start", Remedy.KEEP_WORKERS
     else:
-        how, remedy = ", although the loader has workers", Remedy.FASTER_LOADER
+        said += ", although the loader has workers."
+        # An epoch's first batch looks the same as one of a burst.
+        is_rare = 2 * (by_step > by_step.mean()).sum() < len(by_step)
+        remedies = (Remedy.FASTER_LOADER, *[Remedy.KEEP_WORKERS] * bool(is_rare))
+        return _Diagnosis(said, remedies, cores, "steps")
     return _Diagnosis(f"{said}{how}.", (remedy,), cores, "steps")
+
+
+def _starts_workers(subject: Subject) -> Mask:
+    found = np.zeros(len(subject.events), bool)
+    found[starting_workers(subject)] = True
+    return found
 
 
 def _way_of_loading(subject: Subject) -> str | None:

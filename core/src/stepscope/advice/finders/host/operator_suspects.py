@@ -36,11 +36,14 @@ _IRREGULAR = {
     Family.SORT: Remedy.SORT_LESS,
     Family.SCAN: Remedy.SHORTER_SCAN,
     Family.INDEXING: Remedy.INDEX_LESS,
-    Family.EMBEDDING: Remedy.INDEX_LESS,
+    Family.EMBEDDING: Remedy.SPARSE_GRADIENTS,
     Family.RANDOM: Remedy.DRAW_LESS,
 }
 _ON_THE_HOST = {**_IRREGULAR, Family.DATA_MOVEMENT: Remedy.MOVE_LESS}
-# The share of the step that is large for such work, and for the work of an ordinary layer.
+# Work that is quick as a rule. It is a suspect only if one kernel stands out.
+_PLAIN = (Family.DATA_MOVEMENT, Family.REDUCTION, Family.POOLING, Family.FFT)
+_SELDOM = 10  # runs in a step
+# The share of the step that is large for irregular work, and for the work of an ordinary layer.
 _LARGE, _LARGE_FOR_A_LAYER = 0.1, 0.25
 # The model's products are in sight if they take this share. If not, an unknown operator has them.
 _PRODUCTS_SHOW = 0.05
@@ -71,6 +74,7 @@ class Suspects:
     """Looks for slow operators in one rank. Each costly test is made only if it is reached."""
 
     subject: Subject
+    explained: Ints  # the operators and kernels of other findings
 
     def on_host(self) -> Iterator[Slow]:
         """Yield the operators that compute long on the host, the slowest first."""
@@ -104,7 +108,7 @@ class Suspects:
         if not (is_long := is_long & subject.in_steps).any():
             return
         is_fallback = terms.rows(events, Term.FALLBACK_KERNEL)
-        is_odd = among(events, "family", _IRREGULAR) | ~present(events, "family")
+        is_odd = among(events, "family", (*_IRREGULAR, *_PLAIN)) | ~present(events, "family")
         rows, launch = np.flatnonzero(is_long), ints(events, "launch")
         rows = rows[(is_odd | is_fallback)[rows] | self._in_costly(launch[rows])]
         if not self._is_large(subject.a_step(self._length_ns[rows].sum())):
@@ -113,10 +117,12 @@ class Suspects:
         # A library's own kernel is as good as its authors could make it, unless its name says more.
         is_named = among(events, "family", (Family.SORT, Family.SCAN, Family.INDEXING))[rows]
         is_kept = (holds_at(self._is_own, operator) | is_named) & ~self._is_layer[rows]
+        is_kept &= ~among(events, "family", _PLAIN)[rows]
         call = self._call_around(operator)
-        is_kept |= holds_at(self._is_costly, call)
+        is_kept |= holds_at(self._is_costly, call) | self._stand_out(rows)
         is_kept &= ~holds_at(self._is_matrix | self._is_layer, call)
         is_kept = (is_kept | is_fallback[rows]) & ~holds_at(self._in_other_work, launch[rows])
+        is_kept &= ~self._in_other_work[rows]
         call = np.where(holds_at(self._is_own, call), call, rows)[is_kept]
         rows = rows[is_kept]
         for calls, parts, part_ns in self._by_operator(call, rows, self._length_ns[rows], False):
@@ -125,8 +131,21 @@ class Suspects:
             remedies = [Remedy.TUNED_KERNEL] if is_fallback[main] else remedies
             is_slow = remedies or self._outweighs_the_model(time_ns)
             if is_slow and (self._is_costly[calls[0]] or not self._has_roof(parts)):
-                remedies = remedies or [Remedy.CHEAPER_OPERATOR]
+                usual = Remedy.CHEAPER_OPERATOR if self._is_own[calls[0]] else Remedy.CUSTOM_KERNEL
+                remedies = remedies or [usual]
                 yield Slow(calls, parts, part_ns, time_ns, Change(parts, 0), remedies, False)
+
+    def _stand_out(self, kernels: Ints) -> Mask:
+        """Return the kernels that outweigh the model, and run too seldom to be its layers."""
+        subject, name = self.subject, codes(self.subject.events, "name")[kernels]
+        if self._matrix_ns < _PRODUCTS_SHOW * subject.step_ns:
+            return np.zeros(len(kernels), bool)
+        steps, least_ns = len(subject.windows), _LARGE_FOR_A_LAYER * subject.step_ns
+        is_large = np.bincount(name, self._length_ns[kernels]) >= steps * max(
+            least_ns, self._matrix_ns
+        )
+        found: Mask = (is_large & (np.bincount(name) <= steps * _SELDOM))[name]
+        return found & ~self._is_layer[kernels]
 
     def _by_operator(
         self, call: Ints, parts: Ints, part_ns: Ints, on_host: bool
@@ -203,6 +222,8 @@ class Suspects:
             return [Remedy.RUN_ON_DEVICE, *remedies[:1]]
         if remedies or not self._outweighs_the_model(time_ns):
             return remedies
+        if among(subject.events, "family", [Family.POOLING])[parts].all():
+            return [Remedy.CHANNELS_LAST]  # only in that layout does it work on many at once
         streams = self._bytes(parts).sum() >= _STREAMING * part_ns.sum()
         return [] if streams else [Remedy.CHEAPER_OPERATOR]
 
@@ -298,10 +319,11 @@ class Suspects:
 
     @cached_property
     def _in_other_work(self) -> Mask:
-        """Which events lie in the loader, set-up, a collective or an optimiser's operator."""
+        """Which events lie in the loader, set-up, a collective, an optimiser or another finding."""
         events = self.subject.events
         is_other = among(events, "type", (*CATEGORIES["input"], *CATEGORIES["compile"]))
         is_other |= has_role(events, Role.COLLECTIVE_OPERATOR, Role.TRACED)
+        is_other[self.explained] = True
         is_other |= among(events, "family", [Family.OPTIMISER]) & self._is_own
         found: Mask = nearest(self._parent, is_other) != NO_LINK
         return found | in_set_up(self.subject)

@@ -1,10 +1,20 @@
 """The finding `slow_operator`: one operator takes more of the step than its work explains."""
 
+from collections.abc import Iterable
+from itertools import islice
+
 import attrs
 import numpy as np
 
 from stepscope.advice.finders.host.operator_suspects import Slow, Suspects, main_part
-from stepscope.advice.finders.subject import Proposal, Subject, brief, placed
+from stepscope.advice.finders.subject import (
+    CAUSES_KEPT,
+    Proposal,
+    Subject,
+    brief,
+    placed,
+    worst_first,
+)
 from stepscope.analysis.call_tree import sources_of
 from stepscope.model.columns import has_role, ints, present
 from stepscope.model.remedies import Remedy
@@ -15,18 +25,22 @@ from stepscope.replay.gaps import step_markers
 from stepscope.spans.nesting import climb
 from stepscope.spans.sets import NO_LINK
 
+_FOR_NEEDED_WORK = {Remedy.TUNED_KERNEL, Remedy.CUSTOM_KERNEL, Remedy.CHANNELS_LAST}
 _IF_TAKEN_OUT = "It assumes that the operator is taken out. The low end is for one twice as fast."
 _IF_TUNED = "It assumes a kernel twice as fast. The high end is for one that takes no time."
 
 
-def slow_operator(subject: Subject) -> Proposal | None:
-    """Propose to take out the operator with most time that its kind of work does not explain."""
-    operators = Suspects(subject)
-    found = filter(None, (next(operators.on_host(), None), next(operators.on_device(), None)))
-    if (worst := max(found, key=lambda one: one.time_ns, default=None)) is None:
-        return None
+def slow_operators(subject: Subject, of_kernels: Iterable[Proposal]) -> list[Proposal]:
+    """Propose to take out each operator whose time neither its work nor `of_kernels` explains."""
+    explained = [one.change.rows for one in of_kernels if one.code != "precision"]
+    operators = Suspects(subject, np.concatenate([np.empty(0, np.int64), *explained]))
+    found = (*islice(operators.on_host(), CAUSES_KEPT), *islice(operators.on_device(), CAUSES_KEPT))
+    return worst_first((one.time_ns, _proposal(subject, one)) for one in found)
+
+
+def _proposal(subject: Subject, worst: Slow) -> Proposal:
     halved = attrs.evolve(worst.change, factor=0.5)
-    is_needed = Remedy.TUNED_KERNEL in worst.remedies
+    is_needed = not _FOR_NEEDED_WORK.isdisjoint(worst.remedies)
     return Proposal(
         "slow_operator",
         _evidence(subject, worst),

@@ -1,6 +1,7 @@
 """The finding `python`: one of the program's own functions takes long outside all operators."""
 
 import sys
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
 
@@ -8,15 +9,17 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.finders.host.loops import element_loop
 from stepscope.advice.finders.host.python_gaps import slow_gaps
 from stepscope.advice.finders.host.threads import known_work, others_working, stepping_threads
-from stepscope.advice.finders.subject import Proposal, Subject, brief
+from stepscope.advice.finders.subject import CAUSES_KEPT, Proposal, Subject, brief, worst_first
 from stepscope.model.columns import among, codes, has_role, ints, named
 from stepscope.model.names import collector_frames, function_of, is_users
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
     MATRIX_FAMILIES,
+    WORK_ROLES,
     Family,
     Role,
 )
@@ -44,15 +47,20 @@ _SHORT_CALL_NS = 100_000
 _TRACING_NS, _INFLATED = 1000, 0.1
 # This much of the time around each operator is the cost of calling it, and no slow Python.
 _DISPATCH_NS = 10_000
+_LONGEST_DISPATCH_NS = 5_000_000  # in one of the framework's functions
 _CALLEES_NAMED = 3
 _TOP_LEVEL = "<module>"
 
 
-def slow_python(subject: Subject) -> Proposal | None:
-    """Propose to take out the Python time of the function that has most of it."""
+def slow_python(subject: Subject) -> list[Proposal]:
+    """Propose to take out the Python time of each of the functions or places with most of it."""
     threads, line = stepping_threads(subject), ints(subject.events, "line")
-    if not np.isin(line[has_role(subject.events, Role.PYTHON_FRAME)], threads).any():
-        return slow_gaps(subject, threads)
+    has_frames = np.isin(line[has_role(subject.events, Role.PYTHON_FRAME)], threads).any()
+    found = (_slow_functions if has_frames else slow_gaps)(subject, threads)
+    return worst_first(filter(None, [*found, element_loop(subject, threads)]))
+
+
+def _slow_functions(subject: Subject, threads: Ints) -> Iterator[tuple[float, Proposal]]:
     frames = _Frames.of(subject, threads)
     of_owner = follow(frames.name, frames.owner)
     by_name = sum_by(of_owner, frames.python_ns, len(subject.events["name"].cat.categories))
@@ -60,31 +68,29 @@ def slow_python(subject: Subject) -> Proposal | None:
     tracing_ns = _TRACING_NS * calls * overhead_of(subject.trace).count
     certain_ns = by_name - np.minimum(tracing_ns, by_name // 2)
     certain_ns -= _DISPATCH_NS * sum_by(of_owner, frames.operators, len(by_name))
-    ranked = np.argsort(-certain_ns, kind="stable")[:2]
+    ranked = np.argsort(-certain_ns, kind="stable")[:CAUSES_KEPT]
     slow = [one for one in ranked if subject.is_much(subject.a_step(certain_ns[one]), in_turn=True)]
-    if not slow:
-        return None
-    worst, *others = slow
-    time_ns = subject.a_step(by_name[worst])
-    is_owned = of_owner == worst
-    is_call = is_owned & (frames.name == worst)
-    function, *callees = frames.chain_from(is_call, is_owned)
-    evidence = f"{function} takes {subject.in_words(time_ns)} outside operators"
-    evidence += f", most of it in {' > '.join(callees)}." if callees else "."
-    if caller := frames.caller_elsewhere(is_call):
-        evidence += f" It is called by {caller}."
-    for other in others:
-        other_ns = subject.a_step(by_name[other])
-        evidence += f" Next is {frames.described(other)}, with {duration(other_ns)}."
-    is_inflated = bool(tracing_ns[worst] > _INFLATED * by_name[worst])
-    return Proposal(
-        "python",
-        evidence,
-        frames.without(is_call, is_owned),
-        is_overhead=is_inflated,
-        remedies=[Remedy.FASTER_FUNCTION],
-        command="stacks --by host",
-    )
+    for position, name in enumerate(slow):
+        is_owned = of_owner == name
+        is_call = is_owned & (frames.name == name)
+        function, *callees = frames.chain_from(is_call, is_owned)
+        time_ns = subject.a_step(by_name[name])
+        evidence = f"{function} takes {subject.in_words(time_ns)} outside operators"
+        evidence += f", most of it in {' > '.join(callees)}." if callees else "."
+        if caller := frames.caller_elsewhere(is_call):
+            evidence += f" It is called by {caller}."
+        for other in slow[position + 1 :][:1]:
+            other_ns = subject.a_step(by_name[other])
+            evidence += f" Next is {frames.described(other)}, with {duration(other_ns)}."
+        proposal = Proposal(
+            "python",
+            evidence,
+            frames.without(is_call, is_owned),
+            is_overhead=bool(tracing_ns[name] > _INFLATED * by_name[name]),
+            remedies=[Remedy.FASTER_FUNCTION],
+            command="stacks --by host",
+        )
+        yield subject.a_step(certain_ns[name]), proposal
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)
@@ -161,7 +167,20 @@ class _Frames:
         """Which frames work for a user's function. The framework's dispatch and waits do not."""
         terms = self.subject.trace.terms
         is_frameworks = terms.rows(self._table, Term.FRAMEWORK_FRAME, Term.MODULE_FRAME)
-        return holds_at(~is_frameworks, nearest(self.parent, self._is_users | is_frameworks))
+        found = holds_at(~is_frameworks, nearest(self.parent, self._is_users | is_frameworks))
+        # A long call with nothing beside it is neither, as when the framework saves a checkpoint.
+        long = np.flatnonzero(~found & (self.own_ns >= _LONGEST_DISPATCH_NS))
+        if len(long):
+            events, rows = self.subject.events, self.rows[long]
+            is_beside = has_role(events, *WORK_ROLES) | (
+                known_work(self.subject)
+                & ~np.isin(ints(events, "line"), ints(events, "line")[rows])
+            )
+            beside_ns = self.subject.spans[is_beside].covered_within(self.subject.spans[rows])
+            is_foreign = terms.rows(self._table, Term.FOREIGN_FRAME)
+            is_own = climb(self.parent, is_foreign, long) == NO_LINK
+            found[long] = is_own & (2 * beside_ns < self.own_ns[long])
+        return found
 
     @cached_property
     def python_ns(self) -> Ints:

@@ -1,10 +1,12 @@
 """The finding `python` in a trace with no stacks: the step's thread is silent between operators."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from stepscope.advice.finders.host.threads import Pauses, has_steps, known_work, others_working
-from stepscope.advice.finders.subject import Proposal, Subject, brief
+from stepscope.advice.finders.subject import CAUSES_KEPT, Proposal, Subject, brief
 from stepscope.model.columns import codes, has_role, ints, present
 from stepscope.model.names import is_compiled
 from stepscope.model.remedies import Remedy
@@ -17,42 +19,42 @@ from stepscope.spans.nesting import enclosing_among, follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.wording import duration
 
-# Calling an operator takes microseconds, and entering an optimiser or a backward pass hundreds.
-_SHORTEST_NS = 1_000_000
-# If recorded work fills less of the step, the model runs where the profiler does not look.
+# Calling an operator takes microseconds, and entering an optimiser or a backward pass more.
+_SHORTEST_NS = 500_000
+# If recorded work fills less of the step, the model may run where the profiler does not look.
 _LEAST_RECORDED = 0.05
 # With no steps, a gap that comes less often may be set-up.
 _OFTEN = 3
 _CAVEAT = "Nothing is recorded in that time, so it may also be native code, a sleep or I/O."
 
 
-def slow_gaps(subject: Subject, threads: Ints) -> Proposal | None:
+def slow_gaps(subject: Subject, threads: Ints) -> Iterator[tuple[float, Proposal]]:
     """Propose to take out the long gaps at one place: in an annotation, or between two events."""
     is_busy = known_work(subject) | present(subject.events, "type")
     if not (_may_have_gaps(subject, threads, is_busy) and (pauses := Pauses.of(subject))):
-        return None
+        return
     gaps = _gaps(subject, pauses, threads, is_busy)
     by_place = gaps.groupby("place")["time_ns"].sum().sort_values(ascending=False, kind="stable")
-    by_place = by_place[by_place.index.isin(_lasting(subject, gaps))].head(2).map(subject.a_step)
-    slow = [(place, ns) for place, ns in by_place.items() if subject.is_much(ns, in_turn=True)]
-    if not slow:
-        return None
-    (place, time_ns), *others = slow
-    own = gaps[gaps["place"] == place]
-    evidence = f"Code outside operators takes {subject.in_words(time_ns)} {_where(own)}."
-    if 1 < (steps := len(subject.windows)) > (seen := own["window"].nunique()):
-        evidence = f"{evidence[:-1]}, in {seen:,} of {steps:,} steps."
-    for other, other_ns in others:
-        evidence += f" Another {duration(other_ns)} is {_where(gaps[gaps['place'] == other])}."
-    stretches = Stretches.of(pauses.graph.nodes, ints(own, "node"))
-    return Proposal(
-        "python",
-        evidence,
-        Change(np.empty(0, np.int64), 0, stretches=stretches),
-        caveat=_CAVEAT,
-        remedies=[Remedy.RECORD_STACKS, Remedy.FASTER_FUNCTION],
-        command="critical-path",
-    )
+    by_place = by_place[by_place.index.isin(_lasting(subject, gaps))].head(CAUSES_KEPT)
+    times = by_place.map(subject.a_step).items()
+    slow = [(place, ns) for place, ns in times if subject.is_much(ns, in_turn=True)]
+    for position, (place, time_ns) in enumerate(slow):
+        own = gaps[gaps["place"] == place]
+        evidence = f"Code outside operators takes {subject.in_words(time_ns)} {_where(own)}."
+        if 1 < (steps := len(subject.windows)) > (seen := own["window"].nunique()):
+            evidence = f"{evidence[:-1]}, in {seen:,} of {steps:,} steps."
+        for other, other_ns in slow[position + 1 :][:1]:
+            evidence += f" Another {duration(other_ns)} is {_where(gaps[gaps['place'] == other])}."
+        stretches = Stretches.of(pauses.graph.nodes, ints(own, "node"))
+        proposal = Proposal(
+            "python",
+            evidence,
+            Change(np.empty(0, np.int64), 0, stretches=stretches),
+            caveat=_CAVEAT,
+            remedies=[Remedy.RECORD_STACKS, Remedy.FASTER_FUNCTION],
+            command="critical-path",
+        )
+        yield time_ns, proposal
 
 
 def _may_have_gaps(subject: Subject, threads: Ints, is_busy: Mask) -> bool:
@@ -70,6 +72,9 @@ def _may_have_gaps(subject: Subject, threads: Ints, is_busy: Mask) -> bool:
                 gaps_ns += free[free.end - free.start >= _SHORTEST_NS].covered()
     if not subject.is_much(subject.a_step(gaps_ns), in_turn=True):
         return False
+    # In one step the gap may be set-up. Between collectives, it may be a rank's unrecorded work.
+    if len(subject.windows) > 1 and not has_role(events, Role.HOST_COLLECTIVE).any():
+        return True
     computes = has_role(events, Role.OPERATOR, *WORK_ROLES)
     return subject.time_of(computes) >= _LEAST_RECORDED * subject.step_ns
 
@@ -87,7 +92,8 @@ def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.
         beside_ns = others_working(subject, thread).covered_within(spans)
         is_own &= (of_node != thread) | (2 * beside_ns < spans.end - spans.start)
     if lacks_syncs(trace):  # a wait for the device would look just the same
-        is_own &= subject.spans[has_role(events, *WORK_ROLES)].covered_within(spans) == 0
+        time_ns -= subject.spans[has_role(events, *WORK_ROLES)].covered_within(spans)
+        is_own &= (time_ns >= _SHORTEST_NS) & (2 * time_ns >= spans.end - spans.start)
     if not has_steps(subject):
         work = subject.spans[has_role(events, *OPERATOR_ROLES) & np.isin(line, threads)]
         is_own &= (spans.start >= work.start.min(initial=np.iinfo(np.int64).max)) & (
@@ -95,7 +101,7 @@ def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.
         )
     labels = np.flatnonzero(has_role(events, Role.ANNOTATION) & ~step_markers(trace))
     label = enclosing_among(labels, subject.spans, line, spans, of_node)
-    is_own &= ~holds_at(trace.terms.rows(events, Term.OPTIMISER_STEP), label)  # see `optimizer`
+    is_own &= ~holds_at(trace.terms.rows(events, Term.OPTIMISER_CALL), label)  # see `optimizer`
     neighbours = between(trace, nodes, node)
     named = follow(codes(events, "name"), label).astype(np.int64)
     table = pd.DataFrame(

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from stepscope.advice.finders.stalls.set_up import set_up_of
+from stepscope.advice.finders.stalls.set_up import set_up_of, starting_workers
 from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.threads import step_threads
 from stepscope.model.columns import among, has_role, ints, on_device
@@ -33,7 +33,7 @@ def known_work(subject: Subject) -> Mask:
     events = subject.events
     found = has_role(events, *set(TREE_ROLES) - {Role.STEP_MARKER, Role.ANNOTATION})
     found |= among(events, "type", (*CATEGORIES["compile"], *CATEGORIES["input"]))
-    found[set_up_of(subject).warm_up] = True
+    found[np.r_[set_up_of(subject).warm_up, starting_workers(subject)]] = True
     return found & on_device(events, None)
 
 

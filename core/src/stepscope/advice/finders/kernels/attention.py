@@ -193,7 +193,7 @@ def _evidence(
     between_ns = pieces.time_of(inside & ~pieces.are(Family.MATMUL))
     who = f"{brief(fell_back)} writes attention out" if fell_back else "Attention is written out"
     return (
-        f"{who} as product, softmax and product: {' and '.join(counts)} calls take "
+        f"{who} as product, softmax and product. Its calls, {' and '.join(counts)}, take "
         f"{subject.in_words(pieces.time_of(inside))}, of which {duration(between_ns)} is between "
         f"the products.{scores}{'.' * bool(scores)}"
     )

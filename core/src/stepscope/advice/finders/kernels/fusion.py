@@ -105,9 +105,9 @@ def _chains(pieces: Pieces, taken: Mask) -> _Chains | None:
         return None
     joins = (np.diff(links, prepend=NO_LINK - 1) == 1) & pieces.follows[links]
     runs = _Chains(links, np.flatnonzero(~joins))
-    name = codes(pieces.table, "name")[links]
-    # One kernel over and over works on one tensor after another.
-    differs = joins & (np.diff(name, prepend=NO_LINK) != 0) & pieces.begins_a_call[links]
+    # One operation over and over works on one tensor after another.
+    names = np.array([codes(one, "name")[links] for one in (pieces.table, pieces.operators)])
+    differs = joins & np.diff(names, prepend=NO_LINK).any(axis=0) & pieces.begins_a_call[links]
     computes = pieces.conversion.isna().to_numpy()[links]
     chains = runs.only((runs.sums(differs) > 0) & (runs.sums(computes) > 0))
     time_ns = pieces.subject.time_of(pieces.rows[chains.links])

@@ -124,6 +124,13 @@ def by_meaning(trace: Trace, term: Term, rows: Ints) -> dict[str, Ints]:
     return {str(one): rows[(meant == one)[position]] for one in dict.fromkeys(meant) if one}
 
 
+def starting_workers(subject: Subject) -> Ints:
+    """Return the frames in which a loader starts its workers, for the first time or again."""
+    is_long = subject.spans.end - subject.spans.start >= SHORTEST_STALL_NS
+    rows = np.flatnonzero(is_long & has_role(subject.events, Role.PYTHON_FRAME))
+    return by_meaning(subject.trace, Term.SET_UP, rows).get("workers", rows[:0])
+
+
 def _set_up(subject: Subject) -> SetUp:
     trace, events, spans = subject.trace, subject.events, subject.spans
     is_compile = shows_cause(trace, "compile") & ~has_role(events, Role.CONTEXT)
