@@ -108,7 +108,7 @@ def test_a_wait_for_a_thread_that_runs_operators_is_no_slow_python(file):
 
 def test_the_glue_between_many_small_operators_is_no_slow_python(file):
     for at in range(20 * MS, 100 * MS, 16 * US):
-        file.operator("aten::addmm", at, at + 8 * US)
+        file.operator("aten::add", at, at + 8 * US)
 
     assert found(file, ("train.py(7): add_up", 20, 100)) == []
 

@@ -48,6 +48,7 @@ class Term(StrEnum):
     OWN_OPERATOR = auto()
     LIBRARY_OPERATOR = auto()
     READS_A_VALUE = auto()
+    PICKS_AN_ELEMENT = auto()
     SAVES_A_TENSOR = auto()
     ONLY_ALLOCATES = auto()
     MAY_MULTIPLY = auto()

@@ -105,6 +105,7 @@ TERMS: dict[Term, Words] = {
     Term.OWN_OPERATOR: r"^aten::",
     Term.LIBRARY_OPERATOR: r"::",
     Term.READS_A_VALUE: r"^aten::(item|_local_scalar_dense)$",
+    Term.PICKS_AN_ELEMENT: r"^aten::(select|item|is_nonzero)$",
     Term.SAVES_A_TENSOR: r"^(aten::)?detach$",
     Term.ONLY_ALLOCATES: r"^aten::((new_)?empty\w*|resize_|_resize_output_)$",
     Term.MAY_MULTIPLY: "rnn|lstm|gru|linalg|solve|inverse|cholesky|dist|linear|mm|conv|transform|"

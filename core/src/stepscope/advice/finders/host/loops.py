@@ -13,6 +13,7 @@ from stepscope.spans.sets import NO_LINK, Ints
 
 # No layer of a model has so many operators in a row that each take, with the next one's gap, less.
 _MANY, _TINY_NS = 500, 200_000
+_PICKING = 0.25  # the share of them that pick an element
 _CAVEAT = "The profiler slows each call, so a run without it gains less."
 
 
@@ -35,7 +36,9 @@ def element_loop(subject: Subject, threads: Ints) -> tuple[float, Proposal] | No
     goes_on &= (np.diff(line[rows]) == 0) & (np.diff(ints(events, "step")[rows]) == 0)
     change = np.diff(np.r_[0, goes_on, 0])
     first, last = np.flatnonzero(change > 0), np.flatnonzero(change < 0)
-    first, last = first[last - first >= _MANY], last[last - first >= _MANY]
+    picks = np.cumsum(terms.rows(events, Term.PICKS_AN_ELEMENT)[rows])
+    is_loop = (last - first >= _MANY) & (picks[last] - picks[first] >= _PICKING * (last - first))
+    first, last = first[is_loop], last[is_loop]
     runs = Stretches.through(subject.spans, rows[first], rows[last])
     time_ns = subject.a_step(runs.spans.covered_within(subject.windows).sum())
     if not subject.is_much(time_ns, in_turn=True):
