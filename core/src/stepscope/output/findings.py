@@ -21,8 +21,8 @@ _NOT_KNOWN = {
     UNKNOWN_DEVICE_WORK: "Findings are not known, as the device's time is not.",
 }
 _IN_A_SUMMARY = 3
-# Their fixes mean nothing without the name that the evidence has.
-_NAMING = ("python", "slow_operator")
+# Their fixes mean little without the name that the evidence has.
+_NAMING = ("python", "slow_operator", "pipeline_imbalance", "compile")
 _OPENING_WIDTH = 170
 _NARROW = 0.05  # a range within this share of the gain says nothing
 _INDENT = "   "
@@ -125,7 +125,7 @@ def _print_rows(console: Console, table: pd.DataFrame) -> None:
     ]
     print_rows(console, rows, right=(2, 3), flexible=(4,))
     for row in first:
-        if row is first[0] or row["code"] in _NAMING:
+        if row["code"] in _NAMING:
             console.print(plain(f"{row['code']}: ", "bold") + plain(_opening(row["evidence"])))
 
 
