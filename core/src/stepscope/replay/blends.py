@@ -5,13 +5,14 @@ intervals that all changes scale alike form a kind, and only each kind's time be
 edges is kept.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.replay.changes import Change, paces_of, shifts_of
+from stepscope.replay.changes import Change, scalings, shifts_of, unblocked_by
 from stepscope.replay.contraction import Contraction
 from stepscope.spans.sets import Floats, Ints
 
@@ -61,37 +62,53 @@ def blender_of(
 ) -> Blender:
     graph = cut.graph
     measured = cut.weights(shifts_of(graph, (), asked[0]))
-    kind, factors, unblocked = np.zeros(len(graph.nodes), np.int32), np.ones((1, len(parts))), {}
-    for column, (name, changes) in enumerate(parts.items()):
-        pace, is_unblocked = paces_of(graph, changes)
-        unblocked[name] = np.flatnonzero(is_unblocked[cut.edges])
-        scaled = np.flatnonzero(pace != 1)
-        code, distinct = pd.factorize(pace[scaled])
-        del pace
-        code, pairs = pd.factorize(code * len(factors) + kind[scaled])
-        kind[scaled] = len(factors) + code
-        added = factors[pairs % len(factors)]
-        added[:, column] = distinct[pairs // len(factors)]
-        factors = np.r_[factors, added]
-
+    kind, factors, unblocked = _kinds(cut, parts)
     source, target = graph.edges.source[cut.edges], graph.edges.target[cut.edges]
     is_point = np.zeros(len(kind), bool)
     is_point[np.r_[cut.kept, source, target]] = True
     point = np.cumsum(is_point, dtype=np.int32) - is_point  # the first at or after each node
-    scaled = np.flatnonzero(kind)
-    begins = np.ones(len(scaled), bool)
-    begins[1:] = (np.diff(point[scaled]) != 0) | (np.diff(kind[scaled]) != 0)
-    time_ns = np.add.reduceat(graph.lags.scalable_ns[scaled], np.flatnonzero(begins))
+    begins = np.flatnonzero(np.r_[True, is_point[:-1] | (kind[1:] != kind[:-1])][: len(kind)])
+    time_ns = np.add.reduceat(graph.lags.scalable_ns, begins)
+    counts = (kind[begins] != 0) & (time_ns != 0)
+    begins, time_ns = begins[counts], time_ns[counts]
     pacer, paced_ns = graph.lags.pacer[cut.edges], graph.lags.paced_ns[cut.edges]
     return Blender(
         dict(zip(parts, factors.T, strict=True)),
         unblocked,
         len(factors),
         int(is_point.sum()) + 1,
-        (point[scaled[begins]], kind[scaled[begins]], time_ns),
+        (point[begins], kind[begins], time_ns),
         (point[cut.kept[cut.inner - 1]], point[cut.kept[cut.inner]]),
         (point[cut.anchor[cut.firsts]], point[cut.goal[cut.firsts]], cut.firsts),
         (point[source], point[target], kind[pacer], paced_ns),
         measured,
         (kind[asked[0]], kind[asked[1]]),
+    )
+
+
+def _kinds(
+    cut: Contraction, parts: Mapping[str, Sequence[Change]]
+) -> tuple[Ints, Floats, dict[str, Ints]]:
+    """Return each interval's kind, each kind's factor in each part, and what the parts unblock."""
+    graph, columns = cut.graph, defaultdict[Change, list[int]](list)
+    for column, changes in enumerate(parts.values()):
+        for change in changes:  # the ends of a range share changes with the estimate
+            columns[change].append(column)
+    kind, factors = np.zeros(len(graph.nodes), np.int32), np.ones((1, len(parts)))
+    is_unblocked = np.zeros((len(parts), len(graph.edges)), bool)
+    for change, own in columns.items():
+        for scaled, factor in scalings(graph, change):
+            is_unblocked[np.ix_(own, unblocked_by(graph, change, scaled))] = True
+            # Number each pair of an old kind and a factor. The host has one factor for millions.
+            code, distinct = pd.factorize(np.atleast_1d(factor))
+            pair = kind[scaled] + (code * len(factors) if len(distinct) > 1 else 0)
+            code, pairs = pd.factorize(pair)
+            kind[scaled] = np.add(code, len(factors), out=code)
+            added = factors[pairs % len(factors)]
+            added[:, own] *= distinct[pairs // len(factors), None]
+            factors = np.r_[factors, added]
+    return (
+        kind,
+        factors,
+        dict(zip(parts, map(np.flatnonzero, is_unblocked[:, cut.edges]), strict=True)),
     )

@@ -62,25 +62,29 @@ class Shifts:
     pace: Floats  # the scale factor of each interval that was `asked` for
 
 
-def paces_of(graph: Graph, changes: Sequence[Change]) -> tuple[Floats, Mask]:
-    """Return the scale factor of each interval, and which edges no longer hold."""
+def scalings(graph: Graph, change: Change) -> Iterator[tuple[Mask | Ints, float | Floats]]:
+    """Yield the intervals that a change scales: the host's by factor, and then the devices'."""
+    yield from _on_the_host(graph, change)
+    end = graph.nodes.end[change.rows]
+    if (is_work := end >= graph.nodes.on_host).any():
+        yield end[is_work], np.broadcast_to(change.factor, len(end))[is_work]
+
+
+def unblocked_by(graph: Graph, change: Change, scaled: Mask | Ints) -> Ints:
+    """Return the edges that no longer hold once a change has scaled these intervals."""
     edges = graph.edges
-    on_host = [part for change in changes for part in _on_the_host(graph, change)]
-    pace, is_unblocked = np.ones(len(graph.nodes)), np.zeros(len(edges), bool)
-    for change, factor, scaled in on_host:
-        np.multiply(pace, factor, out=pace, where=scaled)
-        if change.unblocks:
-            is_unblocked |= edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY) & scaled[edges.target]
-    for change in changes:
-        end = graph.nodes.end[change.rows]
-        is_work = end >= graph.nodes.on_host
-        pace[end[is_work]] *= np.broadcast_to(change.factor, len(end))[is_work]
-    return pace, is_unblocked
+    if not (change.unblocks and scaled.dtype == bool):
+        return np.empty(0, np.int64)
+    return np.flatnonzero(edges.are(EdgeKind.SYNC, EdgeKind.BLOCKING_COPY) & scaled[edges.target])
 
 
 def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
-    lags, (pace, is_unblocked) = graph.lags, paces_of(graph, changes)
-    across = np.where(is_unblocked, -np.inf, -lags.slack)
+    lags = graph.lags
+    pace, across = np.ones(len(graph.nodes)), -lags.slack
+    for change in changes:
+        for scaled, factor in scalings(graph, change):
+            pace[scaled] *= factor
+            across[unblocked_by(graph, change, scaled)] = -np.inf
     across += (pace[lags.pacer] - 1) * lags.paced_ns
     of_asked = pace[asked]
     # In place, as there are millions of nodes.
@@ -90,8 +94,8 @@ def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
     return Shifts(np.cumsum(pace, out=pace), across, of_asked)
 
 
-def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, Mask]]:
-    """Yield each factor of a change, with the host intervals that it scales. None overlap."""
+def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Mask, float]]:
+    """Yield the host intervals that each factor of a change scales. None overlap."""
     nodes, transfers = graph.nodes, graph.transfers
     end = nodes.end[change.rows]
     on_host = (end != NO_LINK) & (end < nodes.on_host)
@@ -104,10 +108,10 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, 
     if change.stalls is not None and len(change.stalls):
         is_free |= nodes.inside(change.stalls)
     if change.whole_host:
-        yield change, float(change.factor), is_free
+        yield is_free, float(change.factor)
         return
     if change.stretches is not None:
-        yield change, float(change.factor), is_free & change.stretches.intervals(nodes)
+        yield is_free & change.stretches.intervals(nodes), float(change.factor)
     for factor in np.unique(np.broadcast_to(change.factor, len(end))[on_host]):
         chosen = np.zeros(len(nodes.end), bool)
         chosen[change.rows[on_host & (change.factor == factor)]] = True
@@ -118,4 +122,4 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Change, float, 
         scaled[transferring] = True
         scaled &= is_free
         is_free &= ~scaled
-        yield change, factor, scaled
+        yield scaled, factor

@@ -145,7 +145,9 @@ def lie_in(parent: Ints, outer: Mask) -> Mask:
 
 def furthest(parent: Ints, wanted: Mask) -> Ints:
     """Return for each node the outermost wanted one among itself and its ancestors, or NO_LINK."""
-    return nearest(parent, wanted & ~lie_in(parent, wanted))
+    is_outermost = wanted.copy()
+    is_outermost[wanted] = climb(parent, wanted, parent[wanted]) == NO_LINK
+    return nearest(parent, is_outermost)
 
 
 def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:

@@ -51,7 +51,14 @@ from stepscope.model.host_time import communicates_on_host, stages_for_host
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import COLLECTIVE_ROLES, WORK_ROLES, EventType, Role
-from stepscope.spans.nesting import enclosing_among, follow, furthest, holds_at, lie_in, nearest
+from stepscope.spans.nesting import (
+    climb,
+    enclosing_among,
+    follow,
+    furthest,
+    holds_at,
+    nearest,
+)
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import encodable
@@ -175,7 +182,7 @@ def _locate(events: pd.DataFrame, terms: Terms) -> _CollectiveRows:
 
     is_host = communicates_on_host(events)
     covers = (is_host & ~lingers) | has_role(events, Role.COLLECTIVE_ANNOTATION)
-    host = np.flatnonzero(is_host & ~lie_in(parent, covers))
+    host = np.flatnonzero(is_host)[climb(parent, covers, parent[is_host]) == NO_LINK]
     host = host[~np.isin(root[host], work_root[work_root != NO_LINK])]
     host_root = _started_in(events, host, np.flatnonzero(is_operator))
 

@@ -23,7 +23,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.replay.changes import Change, Stretches
-from stepscope.spans.nesting import lie_in, nearest, subtree_sums
+from stepscope.spans.nesting import climb, lie_in, subtree_sums
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 # A longer time between two launches is the host's own work, and not dispatch.
@@ -59,9 +59,8 @@ class Issuing:
         if subject.a_step(len(launch)) < MANY_PIECES:
             return None
         interrupts = _interruptions(subject, optimizer)
-        is_fruitful = np.zeros(len(events), bool)
-        is_fruitful[launch[launch != NO_LINK]] = True
-        launches = np.flatnonzero(is_fruitful & (nearest(parent, interrupts) == NO_LINK))
+        launches = np.flatnonzero(np.bincount(launch[launch != NO_LINK]))
+        launches = launches[climb(parent, interrupts, launches) == NO_LINK]
         if subject.a_step(len(launches)) < MANY_PIECES:
             return None
         launches = launches[np.argsort(spans.start[launches], kind="stable")]

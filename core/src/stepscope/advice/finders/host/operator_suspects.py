@@ -89,9 +89,15 @@ class Suspects:
         rows = rows[~self._is_matrix[rows] | self._in_costly(rows)]
         if not self._is_large(subject.a_step((own_ns := own_ns[rows]).sum())):
             return
-        is_kept = self._may_compute(rows)
-        rows, own_ns = rows[is_kept], own_ns[is_kept]
+        # Most long operators of a job with a device only issue its work.
         call = self._call_around(rows)
+        launches = self._count_in(call, has_role(events, *KERNEL_LAUNCH_ROLES))
+        is_dispatch = self._is_own[call] | (self._length_ns[call] < LONGEST_DISPATCH_NS * launches)
+        is_kept = ~((launches > 0) & is_dispatch)
+        if not self._is_large(subject.a_step(own_ns[is_kept].sum())):
+            return
+        is_kept &= self._may_compute(rows)
+        rows, own_ns, call = rows[is_kept], own_ns[is_kept], call[is_kept]
         for calls, parts, part_ns in self._by_operator(call, rows, own_ns, True):
             if (remedies := self._host_remedies(calls, parts, part_ns)) and not self._waits(parts):
                 # Only what an unknown operator does itself is its fault.
@@ -195,9 +201,6 @@ class Suspects:
         is_model = self._is_matrix | self._is_layer | has_role(events, *COLLECTIVE_ROLES)
         holds_model = self._count_in(call, is_model & has_role(events, *TREE_ROLES)) > 0
         found &= ~holds_model | self._is_costly[call]
-        launches = self._count_in(call, is_launch)
-        is_dispatch = self._is_own[call] | (self._length_ns[call] < LONGEST_DISPATCH_NS * launches)
-        found &= ~((launches > 0) & is_dispatch)
         return found
 
     def _count_in(self, calls: Ints, wanted: Mask) -> Ints:

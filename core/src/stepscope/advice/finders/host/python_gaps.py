@@ -21,6 +21,7 @@ from stepscope.support.wording import duration
 
 # Calling an operator takes microseconds, and entering an optimiser or a backward pass more.
 _SHORTEST_NS = 500_000
+_LEAST_NS = 1_000_000  # of one place in a step
 # If recorded work fills less of the step, the model may run where the profiler does not look.
 _LEAST_RECORDED = 0.05
 # With no steps, a gap that comes less often may be set-up.
@@ -37,7 +38,9 @@ def slow_gaps(subject: Subject, threads: Ints) -> Iterator[tuple[float, Proposal
     by_place = gaps.groupby("place")["time_ns"].sum().sort_values(ascending=False, kind="stable")
     by_place = by_place[by_place.index.isin(_lasting(subject, gaps))].head(CAUSES_KEPT)
     times = by_place.map(subject.a_step).items()
-    slow = [(place, ns) for place, ns in times if subject.is_much(ns, in_turn=True)]
+    slow = [
+        (place, ns) for place, ns in times if ns >= _LEAST_NS and subject.is_much(ns, in_turn=True)
+    ]
     for position, (place, time_ns) in enumerate(slow):
         own = gaps[gaps["place"] == place]
         evidence = f"Code outside operators takes {subject.in_words(time_ns)} {_where(own)}."

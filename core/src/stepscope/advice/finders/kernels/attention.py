@@ -177,7 +177,7 @@ def _evidence(
 ) -> str:
     subject, forward = pieces.subject, blocks.softmax[~blocks.is_backward]
     counts = [
-        f"{pieces.count_of(softmax)} {side}"
+        f"{pieces.how_often(softmax)} {side}"
         for softmax, side in (
             (forward, "forward"),
             (blocks.softmax[blocks.is_backward], "backward"),
@@ -193,7 +193,7 @@ def _evidence(
     between_ns = pieces.time_of(inside & ~pieces.are(Family.MATMUL))
     who = f"{brief(fell_back)} writes attention out" if fell_back else "Attention is written out"
     return (
-        f"{who} as product, softmax and product. Its calls, {' and '.join(counts)}, take "
+        f"{who} as product, softmax and product, {' and '.join(counts)}. That takes "
         f"{subject.in_words(pieces.time_of(inside))}, of which {duration(between_ns)} is between "
         f"the products.{scores}{'.' * bool(scores)}"
     )

@@ -195,9 +195,8 @@ def _in_words(pieces: Pieces, alike: _Chains) -> str:
     names = " -> ".join(_label(pieces, one) for one in calls[:_LINKS_NAMED])
     more = f" and {len(calls) - _LINKS_NAMED:,} more" if len(calls) > _LINKS_NAMED else ""
     place = pieces.place_of(links[pieces.time_ns[links].argmax()])
-    count = pieces.count_of(alike.links[alike.first])
     time_ns = pieces.subject.time_of(pieces.rows[alike.links])
-    often = "once" if count == "1" else f"{count} times"
+    often = pieces.how_often(alike.links[alike.first])
     return f"{names}{more}{place}, {often} a step for {duration(time_ns)}"
 
 

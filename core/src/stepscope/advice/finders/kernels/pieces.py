@@ -179,6 +179,9 @@ class Pieces:
     def count_of(self, chosen: Mask | Ints) -> str:
         return self.subject.count_of(self.rows[chosen])
 
+    def how_often(self, chosen: Ints) -> str:
+        return "once" if (count := self.count_of(chosen)) == "1" else f"{count} times"
+
     def is_much(self, chosen: Mask) -> bool:
         return bool(chosen.any()) and self.subject.is_much(self.time_of(chosen))
 
