@@ -114,7 +114,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             wording.advice(one.code, one.remedies, one.fix),
             one.command,
             one.upper_bound,
-            f"{one.caveat} {inflated * one.is_overhead}".strip(),
+            f"{one.caveat} {inflated if one.is_overhead else ''}".strip(),
             _times_of(subject, one.change),
             tuple(ends),
             one.is_latent,

@@ -41,11 +41,16 @@ class Blender:
     measured: tuple[Floats, Floats]  # the weights along chains, and those of `edges`
     asked: tuple[Ints, Ints]  # the kinds of the transfers, and of the tentative gaps
 
-    def timing(self, amounts: Mapping[str, float]) -> Timing:
-        """Apply each part by its amount: 1 is the change as given, 0 is none, -1 its opposite."""
-        pace, across = np.ones(self.kinds), self.measured[1].copy()
+    def paces(self, amounts: Mapping[str, float]) -> Floats:
+        """Return each kind's factor. An amount of 1 is the change as given, and -1 its opposite."""
+        pace = np.ones(self.kinds)
         for name in sorted(amounts.keys() & self.parts.keys()):
             pace *= 1 + amounts[name] * (self.parts[name] - 1)
+        return pace
+
+    def timing(self, amounts: Mapping[str, float]) -> Timing:
+        pace, across = self.paces(amounts), self.measured[1].copy()
+        for name in amounts.keys() & self.parts.keys():
             across[self.unblocked[name] if amounts[name] > 0 else []] = -np.inf
         point, kind, time_ns = self.runs
         along = np.bincount(point, (pace - 1)[kind] * time_ns, self.points).cumsum()
@@ -98,7 +103,7 @@ def _kinds(
     is_unblocked = np.zeros((len(parts), len(graph.edges)), bool)
     for change, own in columns.items():
         for scaled, factor in scalings(graph, change):
-            is_unblocked[np.ix_(own, unblocked_by(graph, change, scaled))] = True
+            is_unblocked[np.ix_(np.array(own), unblocked_by(graph, change, scaled))] = True
             # Number each pair of an old kind and a factor. The host has one factor for millions.
             code, distinct = pd.factorize(np.atleast_1d(factor))
             pair = kind[scaled] + (code * len(factors) if len(distinct) > 1 else 0)

@@ -53,7 +53,5 @@ def compute_pace(graph: JobGraph, rank: int, amounts: Mapping[str, float]) -> fl
         return 1
     _, kind, time_ns = blender.runs
     of_kinds_ns = np.bincount(kind, time_ns, blender.kinds) * (blender.parts[STAGE_COMPUTE] == 0)
-    pace = np.ones(blender.kinds)
-    for name in sorted(amounts.keys() & blender.parts.keys()):
-        pace *= 1 + amounts[name] * (blender.parts[name] - 1)
+    pace = blender.paces(amounts)
     return float(np.average(pace, weights=of_kinds_ns)) if of_kinds_ns.any() else 1

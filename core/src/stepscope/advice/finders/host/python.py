@@ -47,7 +47,7 @@ _SHORT_CALL_NS = 100_000
 _TRACING_NS, _INFLATED = 1000, 0.1
 # This much of the time around each operator is the cost of calling it, and no slow Python.
 _DISPATCH_NS = 10_000
-_LONGEST_DISPATCH_NS = 5_000_000  # in one of the framework's functions
+_LONG_CALL_NS = 5_000_000  # in one of the framework's functions
 _CALLEES_NAMED = 3
 _TOP_LEVEL = "<module>"
 
@@ -169,7 +169,7 @@ class _Frames:
         is_frameworks = terms.rows(self._table, Term.FRAMEWORK_FRAME, Term.MODULE_FRAME)
         found = holds_at(~is_frameworks, nearest(self.parent, self._is_users | is_frameworks))
         # A long call with nothing beside it is neither, as when the framework saves a checkpoint.
-        long = np.flatnonzero(~found & (self.own_ns >= _LONGEST_DISPATCH_NS))
+        long = np.flatnonzero(~found & (self.own_ns >= _LONG_CALL_NS))
         if len(long):
             events, rows = self.subject.events, self.rows[long]
             is_beside = has_role(events, *WORK_ROLES) | (
