@@ -21,7 +21,7 @@ def test_the_backward_pass_computes_the_scores_again(file):
     found = findings(file, [*FORWARD, LINEAR, BMM, BMM, softmax, BMM, BMM])["attention"]
 
     assert found.gain_ns == pytest.approx((500 + 300 - 100) * US, rel=0.01)
-    assert "1 forward and 1 backward" in found.evidence
+    assert "once forward and once backward" in found.evidence
 
 
 def test_with_shapes_the_products_no_longer_move_the_scores(file):
