@@ -104,16 +104,25 @@ def _kinds(
     for change, own in columns.items():
         for scaled, factor in scalings(graph, change):
             is_unblocked[np.ix_(np.array(own), unblocked_by(graph, change, scaled))] = True
-            # Number each pair of an old kind and a factor. The host has one factor for millions.
-            code, distinct = pd.factorize(np.atleast_1d(factor))
-            pair = kind[scaled] + (code * len(factors) if len(distinct) > 1 else 0)
-            code, pairs = pd.factorize(pair)
-            kind[scaled] = np.add(code, len(factors), out=code)
-            added = factors[pairs % len(factors)]
-            added[:, own] *= distinct[pairs // len(factors), None]
+            kind[scaled], old, new = _split(kind[scaled], factor, len(factors))
+            added = factors[old]
+            added[:, own] *= new[:, None]
             factors = np.r_[factors, added]
     return (
         kind,
         factors,
         dict(zip(parts, map(np.flatnonzero, is_unblocked[:, cut.edges]), strict=True)),
     )
+
+
+def _split(kind: Ints, factor: float | Floats, kinds: int) -> tuple[Ints, Ints, Floats]:
+    """Number the pairs of a kind and a factor from `kinds` on. Also return each pair's parts."""
+    if isinstance(factor, np.ndarray):
+        code, distinct = pd.factorize(factor)
+        code, pairs = pd.factorize(code * kinds + kind)
+        return code + kinds, pairs % kinds, distinct[pairs // kinds]
+    # The host has one factor for millions of intervals, and a hash table would need much memory.
+    occurs = np.zeros(kinds, bool)
+    occurs[kind] = True
+    number = np.cumsum(occurs, dtype=np.int32) + (kinds - 1)
+    return number[kind], np.flatnonzero(occurs), np.full(occurs.sum(), factor)
