@@ -13,7 +13,7 @@ from stepscope.model.diagnostics import LOST_RANKS, UNKNOWN_DEVICE_WORK, Diagnos
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import CATEGORIES
 from stepscope.replay.scenario import measured_steps
-from stepscope.support.wording import percent
+from stepscope.support.wording import joined, percent
 
 HEALTHY, CANNOT_TELL, ONLY_TOGETHER = VERDICTS = ("healthy", "cannot_tell", "only_together")
 # Shares of the step: a part worth naming, much that is unexplained, what findings may leave idle,
@@ -166,8 +166,7 @@ def _next_steps(step: _MeanStep) -> Iterator[str]:
     if {"unpaired_messages", "no_shapes"} <= step.codes and step.codes.isdisjoint(LOST_RANKS):
         lacking.append("input shapes, which name the peers of messages")
     if lacking:
-        *others, last = lacking
-        yield f"Record again with {' and '.join(filter(None, [', '.join(others), last]))}."
+        yield f"Record again with {joined(lacking)}."
     waits = step.waiting >= _MUCH and "no_runtime_calls" not in step.codes
     fitting = {
         Remedy.RECORD_STACKS: lacks_stacks,

@@ -8,6 +8,7 @@ import pandas as pd
 from rich.console import Console
 from rich.text import Text
 
+from stepscope.advice.plan import IN_A_SUMMARY
 from stepscope.advice.proposals import INFLATED
 from stepscope.advice.verdict import VERDICTS
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
@@ -20,7 +21,6 @@ _NOT_KNOWN = {
     "no_complete_step": "Findings are not known, as no step is complete.",
     UNKNOWN_DEVICE_WORK: "Findings are not known, as the device's time is not.",
 }
-_IN_A_SUMMARY = 3
 # Their fixes mean little without the name that the evidence has.
 _NAMING = ("python", "slow_operator", "pipeline_imbalance", "compile")
 _OPENING_WIDTH = 170
@@ -111,10 +111,10 @@ def print_top_findings(
 
 
 def _print_rows(console: Console, table: pd.DataFrame) -> None:
-    extent = f"top {_IN_A_SUMMARY} of {len(table)}; " if len(table) > _IN_A_SUMMARY else ""
+    extent = f"top {IN_A_SUMMARY} of {len(table)}; " if len(table) > IN_A_SUMMARY else ""
     hint = f" ({extent}gains do not add up; see `stepscope findings`)"
     console.print(plain("Findings, by estimated gain in a step", "bold") + plain(hint, "dim"))
-    first = table.head(_IN_A_SUMMARY).to_dict("records")
+    first = table.head(IN_A_SUMMARY).to_dict("records")
     rows = [
         [
             plain(f"  {row['code']}"),

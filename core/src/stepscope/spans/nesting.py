@@ -182,6 +182,16 @@ def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
     return sums[:-1]
 
 
+def with_ancestors(parent: Ints, rows: Ints) -> Mask:
+    """Return which nodes are among these rows, or are an ancestor of one."""
+    found = np.zeros(len(parent) + 1, bool)
+    found[NO_LINK] = True
+    while len(rows := rows[~found[rows]]):
+        found[rows] = True
+        rows = parent[rows]
+    return found[:-1]
+
+
 def subtree_sums(parent: Ints, values: Ints) -> Ints:
     """Return each node's value plus the values of all its descendants."""
     sums, ancestor = values, parent

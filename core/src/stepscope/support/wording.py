@@ -86,6 +86,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def joined(items: Iterable[str]) -> str:
+    """Join one or more items as a sentence does: "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def listed(items: Iterable[str], between: str = "; ") -> str:
     """Join the first LISTED items, and add "and more" if there are others."""
     first = list(islice(items, LISTED + 1))

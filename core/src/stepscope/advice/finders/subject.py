@@ -148,10 +148,10 @@ class Subject:
         parent = self.events["parent"].to_numpy()
         return climb(parent, has_role(self.events, *OPERATOR_ROLES), on_host)
 
-    def culprit(self, chosen: Mask) -> str:
+    def culprit(self, chosen: Mask | Ints) -> str:
         """Name the events that take the most time, with their operator and line of source."""
-        rows = np.flatnonzero(chosen & self.in_steps)
-        rows = rows if len(rows) else np.flatnonzero(chosen)
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else np.unique(chosen).astype(int)
+        rows = rows[in_steps] if (in_steps := self.in_steps[rows]).any() else rows
         name, operator = self.events["name"].array, self.operators_of(rows)
         table = pd.DataFrame(
             {

@@ -109,21 +109,19 @@ def _exposed(
     purpose = max(Purpose, key=lambda one: weight[calls.purpose == one].sum())
     worst = chosen & (calls.purpose == purpose) if weight.any() else chosen
 
-    def evidence() -> str:
-        exposed, _ = subject.spans[communicates].union().without(computes)
-        exposed_ns = subject.a_step(exposed.covered_within(subject.windows).sum())
-        noun = "sends and receives" if purpose == Purpose.MESSAGES else calls.noun(worst)
-        what = noun + _ADVICE.get(purpose, _USUAL)[0]
-        return (
-            f"Collectives, {subject.count_of(calls.row[chosen])} a step, take "
-            f"{subject.in_words(time_ns)}, and for {subject.in_words(exposed_ns)} nothing computes "
-            f"beside them. Most of that is in {'' if what == 'collectives' else f'{what}: '}"
-            f"{whose(subject, calls, worst, weight, calls.row)}."
-        )
-
+    exposed, _ = subject.spans[communicates].union().without(computes)
+    exposed_ns = subject.a_step(exposed.covered_within(subject.windows).sum())
+    noun = "sends and receives" if purpose == Purpose.MESSAGES else calls.noun(worst)
+    what = noun + _ADVICE.get(purpose, _USUAL)[0]
+    evidence = (
+        f"Collectives, {subject.count_of(calls.row[chosen])} a step, take "
+        f"{subject.in_words(time_ns)}, and for {subject.in_words(exposed_ns)} nothing computes "
+        f"beside them. Most of that is in {'' if what == 'collectives' else f'{what}: '}"
+        f"{whose(subject, calls, worst, weight, calls.row)}."
+    )
     yield Proposal(
         code,
-        evidence(),
+        evidence,
         Change(np.flatnonzero(communicates), 0),
         remedies=list(_remedies(subject, calls, purpose, weight * worst))[:2],
         command="collectives --by name",

@@ -84,9 +84,9 @@ def _of_waits(subject: Subject, is_wait: Mask, time_ns: float) -> _Diagnosis:
         how, remedy = ", as the loader has no workers", Remedy.LOADER_WORKERS
     elif loading is None:
         how, remedy = "", Remedy.LOAD_AHEAD
-    # Workers that do not keep up deliver in bursts, so only the first step's wait is a start.
     elif (is_wait & _starts_workers(subject)).any():
         how, remedy = ", as the loader starts its workers again and again", Remedy.KEEP_WORKERS
+    # Workers that do not keep up deliver in bursts, so only the first step's wait is a start.
     elif len(by_step) > 2 and by_step[0] >= _NEARLY_ALL * by_step.sum():
         how, remedy = ", nearly all in the first step, as when workers start", Remedy.KEEP_WORKERS
     else:

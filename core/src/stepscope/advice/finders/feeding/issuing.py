@@ -23,7 +23,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.replay.changes import Change, Stretches
-from stepscope.spans.nesting import climb, lie_in, subtree_sums
+from stepscope.spans.nesting import climb, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 
 # A longer time between two launches is the host's own work, and not dispatch.
@@ -75,7 +75,7 @@ class Issuing:
         launches_some = spans[is_launch].covered_within(spans[long]) > 0
         holders, stalled = _stalls(subject, long[launches_some & ~interrupts[long]])
         if len(holders):  # the calls beside a stall are still dispatch, so only what holds it goes
-            issues &= subtree_sums(parent, np.bincount(holders, minlength=len(events))) == 0
+            issues &= ~with_ancestors(parent, holders)
         is_outermost = issues & ~lie_in(parent, issues)
         # An operator that launches nothing and takes long computes on the host.
         idle = long[~launches_some]

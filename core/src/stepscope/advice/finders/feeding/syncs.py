@@ -23,7 +23,14 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.replay.graph.streams import Timetable
 from stepscope.replay.scales import syncs_and_reads
-from stepscope.spans.nesting import climb, follow, furthest_from, holds_at, subtree_sums, sum_by
+from stepscope.spans.nesting import (
+    climb,
+    follow,
+    furthest_from,
+    holds_at,
+    sum_by,
+    with_ancestors,
+)
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 
 _MINOR_SHARE = 0.25
@@ -149,8 +156,8 @@ def _readers(subject: Subject, reads: Ints, is_own: Mask) -> Ints:
         return reads
     is_other = has_role(subject.events, *LAUNCH_ROLES)
     is_other[reads] = False
-    launches = subtree_sums(subject.events["parent"].to_numpy(), is_other.astype(np.int32))
-    return np.setdiff1d(entry_operators(subject, is_own & (launches == 0), reads), reads)
+    launches = with_ancestors(subject.events["parent"].to_numpy(), np.flatnonzero(is_other))
+    return np.setdiff1d(entry_operators(subject, is_own & ~launches, reads), reads)
 
 
 def _schedules_ahead(subject: Subject) -> bool:

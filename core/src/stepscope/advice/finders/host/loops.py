@@ -43,8 +43,7 @@ def element_loop(subject: Subject, threads: Ints) -> tuple[float, Proposal] | No
     time_ns = subject.a_step(runs.spans.covered_within(subject.windows).sum())
     if not subject.is_much(time_ns, in_turn=True):
         return None
-    in_loop = np.zeros(len(events), bool)
-    in_loop[rows[runs.spans.union().containing(spans.start) != NO_LINK]] = True
+    in_loop = rows[runs.spans.union().containing(spans.start) != NO_LINK]
     return time_ns, Proposal(
         "python",
         f"A loop calls {subject.count_of(in_loop)} tiny operators in a row, which takes "

@@ -35,6 +35,7 @@ from stepscope.spans.nesting import (
     nearest,
     subtree_sums,
     sum_by,
+    with_ancestors,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.wording import duration
@@ -244,7 +245,7 @@ class _Frames:
 
     def without(self, is_call: Mask, is_owned: Mask) -> Change:
         """Return the change that takes out the owned frames' own time, and nothing else in them."""
-        holds_owned = subtree_sums(self.parent, is_owned.astype(np.int64)) > 0
+        holds_owned = with_ancestors(self.parent, np.flatnonzero(is_owned))
         is_inside = nearest(self.parent, is_call) != NO_LINK
         is_other = ~holds_owned & holds_at(holds_owned & is_inside, self.parent)
         return Change(self.rows[is_call], 0, np.r_[self.busy, self.rows[is_other]])

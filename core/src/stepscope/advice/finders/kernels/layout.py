@@ -53,24 +53,22 @@ def conversions(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | N
     if "channels" not in notable and _is_left_by_a_compiler(pieces, worst):
         remedies = [Remedy.FUSING_BACKEND]
 
-    def evidence() -> str:
-        parts = (
-            f"{pieces.count_of(kinds[kind])} {_KINDS[kind][0]} take {duration(times[kind])}"
-            for kind in notable
-        )
-        kernel, operator = (one["name"].iloc[worst] for one in (pieces.table, pieces.operators))
-        if pieces.has_own_operator[worst] and pieces.operator[worst] != NO_LINK:
-            operator = _outermost_own(pieces, worst)
-        around = f" in {brief(operator)}" if isinstance(operator, str) else ""
-        return (
-            "Kernels that only rearrange or convert tensors take "
-            f"{pieces.subject.in_words(pieces.time_of(converts))}: {', and '.join(parts)}. Most is "
-            f"in {brief(kernel)}{around}{pieces.place_of(worst)}."
-        )
-
+    parts = (
+        f"{pieces.count_of(kinds[kind])} {_KINDS[kind][0]} take {duration(times[kind])}"
+        for kind in notable
+    )
+    kernel, operator = (one["name"].iloc[worst] for one in (pieces.table, pieces.operators))
+    if pieces.has_own_operator[worst] and pieces.operator[worst] != NO_LINK:
+        operator = _outermost_own(pieces, worst)
+    around = f" in {brief(operator)}" if isinstance(operator, str) else ""
+    evidence = (
+        "Kernels that only rearrange or convert tensors take "
+        f"{pieces.subject.in_words(pieces.time_of(converts))}: {', and '.join(parts)}. Most is "
+        f"in {brief(kernel)}{around}{pieces.place_of(worst)}."
+    )
     proposal = Proposal(
         "layout",
-        evidence(),
+        evidence,
         pieces.scaled(converts, np.where(is_fusion, _NEEDED, 0)),
         also=calls,
         least=[pieces.scaled(converts, least)],

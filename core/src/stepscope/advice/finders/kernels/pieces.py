@@ -31,7 +31,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.replay.changes import Change
-from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at, lie_in
+from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
 
 # A call that takes longer does more than dispatch a kernel, and may not go with it.
@@ -64,7 +64,7 @@ class Pieces:
             events, Term.OWN_OPERATOR
         )
         is_main = is_own & among(events, "family", [Family.MATMUL, Family.SOFTMAX])
-        is_whole = is_own & ~_with_ancestors(parent, parent[is_main])
+        is_whole = is_own & ~with_ancestors(parent, parent[is_main])
         return cls._ordered(subject, is_whole & ~lie_in(parent, is_whole))
 
     @classmethod
@@ -193,7 +193,7 @@ class Pieces:
         """Return the change that takes out the host's calls that launch nothing but these."""
         events, spans = self.subject.events, self.subject.spans
         parent, launch = ints(events, "parent"), ints(self.table, "launch")
-        stays = _with_ancestors(parent, launch[~gone])
+        stays = with_ancestors(parent, launch[~gone])
         calls = launch[gone & holds_at(has_role(events, Role.LAUNCH, Role.COPY_LAUNCH), launch)]
         calls = calls[~stays[calls]]
         if not len(calls):
@@ -233,16 +233,6 @@ class Pieces:
         keys = [codes(self.table, "name")[at], codes(self.operators, "name")[at]]
         total_ns = pd.Series(self.time_ns[at]).groupby(keys).transform("sum").to_numpy()
         return int(at[total_ns == total_ns.max()][-1])
-
-
-def _with_ancestors(parent: Ints, rows: Ints) -> Mask:
-    """Return which events are among these rows, or lie around one."""
-    found = np.zeros(len(parent) + 1, bool)
-    found[NO_LINK] = True
-    while len(rows := rows[~found[rows]]):
-        found[rows] = True
-        rows = parent[rows]
-    return found[:-1]
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -104,14 +104,12 @@ def _remedies(pieces: Pieces, costs: PieceCosts, is_wide: Mask, is_narrow: Mask)
 def _evidence(pieces: Pieces, is_wide: Mask, is_narrow: Mask, around: Mask) -> str:
     subject = pieces.subject
     formats = sorted(str(one).upper() for one in pieces.table["precision"][is_wide].unique())
-    chosen = np.zeros(len(subject.events), bool)
-    chosen[pieces.rows[is_wide]] = True
     text = (
         f"Matrix kernels in {' or '.join(formats)} take {subject.in_words(pieces.time_of(is_wide))}"
     )
     if pieces.is_much(around):
         text += f", and the kernels around them {subject.in_words(pieces.time_of(around))}"
-    text += f". Most is in {subject.culprit(chosen)}."
+    text += f". Most is in {subject.culprit(pieces.rows[is_wide])}."
     if not is_narrow.any():
         return text
     operators = pieces.operators["name"][is_wide]

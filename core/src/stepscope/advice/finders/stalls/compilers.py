@@ -19,7 +19,7 @@ from stepscope.model.vocabulary import Role
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import enclosing_among, follow, nest_among
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.wording import duration, percent
+from stepscope.support.wording import duration, joined, percent
 
 _NAMED = 3
 # A smaller part of the time is not worth a name.
@@ -142,9 +142,7 @@ def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
 
 def _by_steps(subject: Subject, rows: Ints) -> _Compiled:
     """Judge by when it compiles, as the trace does not say what."""
-    chosen = np.zeros(len(subject.events), bool)
-    chosen[rows] = True
-    most = f"Most is in {subject.culprit(chosen)}"
+    most = f"Most is in {subject.culprit(rows)}"
     if _is_late(subject, rows):
         doubt = "it is a recompile, or of code that had not run yet"
         return _Compiled(f"{most}. It comes after the first step, so {doubt}.", True)
@@ -154,5 +152,4 @@ def _by_steps(subject: Subject, rows: Ints) -> _Compiled:
 def _some(noun: str, names: Sequence[object]) -> str:
     """Return words such as "frames 0 and 1", or "steps 3, 5, 6 and 4 more"."""
     more = [f"{len(names) - _NAMED:,} more"] * (len(names) > _NAMED)
-    *others, last = [str(one) for one in names[:_NAMED]] + more
-    return f"{noun}s {', '.join(others)} and {last}" if others else f"{noun} {last}"
+    return f"{noun}{'s' * (len(names) > 1)} {joined([*map(str, names[:_NAMED]), *more])}"

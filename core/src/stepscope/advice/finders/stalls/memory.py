@@ -72,18 +72,16 @@ def collection(subject: Subject) -> Proposal | None:
     asked = by_meaning(subject.trace, Term.COLLECTOR_CALL, rows).get("asked", rows[:0])
     is_asked = 2 * subject.time_of(asked) > time_ns
 
-    def worded() -> str:
-        pauses = subject.spans[rows].union().split_by(subject.windows)[0]
-        return (
-            f"Garbage collection takes {subject.in_words(time_ns)}{spread(subject, rows)}, and the "
-            f"longest pause is {duration(float((pauses.end - pauses.start).max()))}. "
-            + "The program asks for it. " * is_asked
-            + f"Most is in {subject.culprit(chosen)}."
-        )
-
+    pauses = subject.spans[rows].union().split_by(subject.windows)[0]
+    evidence = (
+        f"Garbage collection takes {subject.in_words(time_ns)}{spread(subject, rows)}, and the "
+        f"longest pause is {duration(float((pauses.end - pauses.start).max()))}. "
+        + "The program asks for it. " * is_asked
+        + f"Most is in {subject.culprit(chosen)}."
+    )
     return Proposal(
         "gc",
-        worded(),
+        evidence,
         Change(rows, 0, unblocks=True),
         remedies=[Remedy.COLLECT_LESS if is_asked else Remedy.FREEZE_COLLECTOR],
         command=_command(subject),

@@ -125,13 +125,11 @@ def _evidence(subject: Subject, set_up: SetUp, parts: dict[str, tuple[float, Int
 
 def _worst(subject: Subject, set_up: SetUp, rows: Ints) -> str:
     """Name the slowest of these first calls, or else the events that take the most time."""
-    chosen = np.zeros(len(subject.events), bool)
     excess_ns = set_up.slow.excess_ns * np.isin(set_up.slow.rows, rows)
     if not excess_ns.any():
-        chosen[rows] = True
-        return f"Most is in {subject.culprit(chosen)}."
-    chosen[set_up.slow.rows[excess_ns.argmax()]] = True
-    return f"The longest stall is {duration(excess_ns.max())}, in {subject.culprit(chosen)}."
+        return f"Most is in {subject.culprit(rows)}."
+    slowest = set_up.slow.rows[[excess_ns.argmax()]]
+    return f"The longest stall is {duration(excess_ns.max())}, in {subject.culprit(slowest)}."
 
 
 def spread(subject: Subject, rows: Ints) -> str:
