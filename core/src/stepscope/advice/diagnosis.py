@@ -76,7 +76,7 @@ def _of_ranks(name: str, job: Job) -> JobProposal | None:
     return JobProposal(
         candidate.code,
         rank if asked is None else asked,
-        f"On rank {rank}: " * (len(job.by_rank) > 1) + candidate.evidence,
+        candidate.evidence.on_rank(rank, len(job.by_rank)),
         candidate.fix,
         Treatment({name: 1}),
         frozenset(job.selected_ranks) - set(strangers),

@@ -6,6 +6,7 @@ import attrs
 import pandas as pd
 
 from stepscope.advice.diagnosis import DIAGNOSIS, Diagnosis
+from stepscope.advice.evidence import as_json
 from stepscope.advice.gains import JobProposal, Made, Replays
 from stepscope.advice.verdict import VERDICTS
 from stepscope.hooks.analysis import Analysis, Job
@@ -14,7 +15,7 @@ from stepscope.support.pandas_versions import TEXT
 COLUMNS = {
     **{"rank": "int64", "code": TEXT, "gain_ns": "Int64", "gain_share": "float64"},
     **{"upper_bound": "bool", "evidence": TEXT, "fix": TEXT, "caveat": TEXT},
-    **{"least_ns": "Int64", "most_ns": "Int64", "command": TEXT},
+    **{"least_ns": "Int64", "most_ns": "Int64", "command": TEXT, "facts": TEXT},
 }
 NOTES = ("inferred_syncs", "inferred_peers", *VERDICTS)
 Row = dict[str, object]
@@ -43,7 +44,8 @@ def row_of(proposal: JobProposal, replays: Replays, made: Made) -> Row:
     return {
         **{"rank": proposal.rank, "code": proposal.code, "gain_ns": gain_ns, "gain_share": share},
         **{"upper_bound": proposal.upper_bound, "fix": proposal.fix, "command": command},
-        "evidence": proposal.evidence + (f" `{command}` shows more." if command else ""),
+        "evidence": proposal.evidence.text + (f" `{command}` shows more." if command else ""),
+        "facts": as_json(proposal.evidence.facts),
         "caveat": proposal.caveat or None,
         **({"least_ns": least_ns, "most_ns": most_ns} if least_ns < most_ns else {}),
     }
@@ -56,9 +58,10 @@ def _remark_rows(diagnosis: Diagnosis) -> Iterator[Row]:
         for code, remark in job.by_rank[rank].remarks.items():
             if code not in seen:
                 seen.add(code)
-                evidence = f"On rank {rank}: " * (len(job.by_rank) > 1) + remark.evidence
-                words = {"evidence": evidence, "fix": remark.fix}
-                yield {"rank": rank, "code": code, "upper_bound": False, **words}
+                evidence = remark.evidence.on_rank(rank, len(job.by_rank))
+                words = {"evidence": evidence.text, "fix": remark.fix}
+                facts = as_json(evidence.facts)
+                yield {"rank": rank, "code": code, "upper_bound": False, "facts": facts, **words}
 
 
 FINDINGS = Analysis(

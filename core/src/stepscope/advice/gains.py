@@ -6,6 +6,7 @@ from functools import cached_property
 import attrs
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import LEAST_SHARE
 from stepscope.advice.proposals import UNPROFILED
 from stepscope.hooks.analysis import Job
@@ -25,7 +26,7 @@ class JobProposal:
 
     code: str
     rank: int
-    evidence: str
+    evidence: Evidence
     fix: str
     treatment: Treatment
     ranks: frozenset[int]

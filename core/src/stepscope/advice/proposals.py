@@ -1,10 +1,13 @@
 """One rank's possible findings, ours and those of plugins, each as a part of its skeleton."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import attrs
 import numpy as np
 
+from stepscope.advice.evidence import Evidence, as_json
 from stepscope.advice.finders import proposals_for
 from stepscope.advice.finders.communication.stages import stage_levers
 from stepscope.advice.finders.subject import Proposal, Subject
@@ -14,7 +17,7 @@ from stepscope.analysis.idle_time import shows_cause
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.blame import blaming
 from stepscope.hooks.declarations import Finding
-from stepscope.hooks.manager import OWN_PREFIX, Hooks
+from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
@@ -34,7 +37,7 @@ class Candidate:
     """A `Proposal` without its changes. `times_ns` is the time of its events in each step."""
 
     code: str
-    evidence: str
+    evidence: Evidence
     fix: str
     command: str
     upper_bound: bool
@@ -48,7 +51,7 @@ class Candidate:
 class Remark:
     """A finding that has nothing to replay, and so no gain."""
 
-    evidence: str
+    evidence: Evidence
     fix: str
 
 
@@ -62,15 +65,14 @@ class RankProposals:
     note: Diagnostic
 
 
-def _ask_plugins(
-    trace: Trace, hooks: Hooks
-) -> tuple[dict[str, Proposal], dict[str, Finding], Wording]:
+def _ask_plugins(subject: Subject) -> tuple[dict[str, Proposal], dict[str, Remark], Wording]:
     """Return the plugins' findings by code, those with nothing to replay, and their words."""
+    trace, hooks = subject.trace, subject.scope.hooks
     frameworks = set(hooks.implementers("detect_framework")) - {trace.vendor}
     claiming = {one for one in frameworks if one.removeprefix(OWN_PREFIX) in trace.frameworks}
     answers = sorted(hooks.findings(trace), key=lambda one: one[0] not in claiming)
     proposals: dict[str, Proposal] = {}
-    remarks: dict[str, Finding] = {}
+    remarks: dict[str, Remark] = {}
     fixes = []
     for plugin, answer in answers:
         for one in answer:
@@ -81,20 +83,20 @@ def _ask_plugins(
             with blaming(plugin, f"its finding {one.code!r}"):
                 if not (isinstance(one.code, str) and one.code):
                     raise ValueError("its code must be a word")
-                proposal = None if one.events is None else _proposed(one, len(trace.events))
+                found = _proposed(one, subject)
             if one.code in proposals or one.code in remarks:
                 continue
-            if proposal:
-                proposals[one.code] = proposal
+            if isinstance(found, Proposal):
+                proposals[one.code] = found
             else:
-                remarks[one.code] = one
+                remarks[one.code] = found
     return proposals, remarks, wording_of(fixes, hooks, claiming, trace.vendor)
 
 
 def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     """Gather one rank's proposals. For each code, the first plugin's wins over a built-in one."""
     subject = Subject(trace, scope)
-    proposals, remarked, wording = scope.hooks.surviving(lambda: _ask_plugins(trace, scope.hooks))
+    proposals, remarked, wording = scope.hooks.surviving(partial(_ask_plugins, subject))
     of_plugins = {*proposals, *remarked}
     is_known = not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
     for proposal in proposals_for(subject) if is_known else ():
@@ -120,7 +122,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             one.is_latent,
         )
     remarks = {
-        code: Remark(str(one.evidence or ""), wording.advice(code, (), str(one.fix or "")))
+        code: Remark(one.evidence, wording.advice(code, (), one.fix))
         for code, one in remarked.items()
     }
     makeup = makeup_of(subject)
@@ -145,12 +147,25 @@ def _skeleton(trace: Trace, parts: dict[str, Sequence[Change]]) -> Skeleton:
     return skeleton_of(graph_for(trace, changes), {}, parts)
 
 
-def _proposed(finding: Finding, events: int) -> Proposal:
+def _proposed(finding: Finding, subject: Subject) -> Proposal | Remark:
+    if not isinstance(finding.facts, Mapping):
+        raise TypeError("its facts must be a mapping")
+    try:
+        # The copy is plain, so it can go to another process, and the plugin cannot change it.
+        facts = json.loads(as_json(finding.facts))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"its facts must be JSON: {error}") from error
+    text, fix = str(finding.evidence or ""), str(finding.fix or "")
+    if finding.events is None:
+        return Remark(Evidence(text, facts), fix)
     chosen, factor = np.asarray(finding.events), np.asarray(finding.factor, np.float64)
-    if chosen.dtype != bool or chosen.shape != (events,):
+    if chosen.dtype != bool or chosen.shape != (len(subject.events),):
         raise ValueError("its events must be a truth value for each row of trace.events")
     if factor.shape not in ((), (chosen.sum(),)) or not (np.isfinite(factor) & (factor >= 0)).all():
         raise ValueError("its factor must be one number from 0 up, or one for each chosen event")
     change = Change(np.flatnonzero(chosen), factor if factor.ndim else float(factor))
-    evidence, fix = str(finding.evidence or ""), str(finding.fix or "")
+    time_ns = facts["time_ns"] if "time_ns" in facts else subject.time_of(chosen)
+    if not isinstance(time_ns, int | float):
+        raise TypeError("the time_ns in its facts must be a number")
+    evidence = Evidence(text, {**subject.in_words(time_ns).facts, **facts})
     return Proposal(finding.code, evidence, change, upper_bound=bool(finding.upper_bound), fix=fix)

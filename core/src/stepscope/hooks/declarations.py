@@ -114,7 +114,8 @@ class Finding:
 
     `events` is a mask over `Trace.events`, and `factor` is one number or one for each chosen event.
     `upper_bound` says that no lower factor is possible, so the gain is a best case. With no
-    `events`, nothing is replayed, and the finding is listed with no gain.
+    `events`, nothing is replayed, and the finding is listed with no gain. `facts` are the numbers
+    and names of the evidence, as JSON values or NumPy's.
     """
 
     code: str
@@ -123,6 +124,7 @@ class Finding:
     events: npt.ArrayLike | None = attrs.field(default=None, kw_only=True)
     factor: npt.ArrayLike = attrs.field(default=0.0, kw_only=True)
     upper_bound: bool = attrs.field(default=True, kw_only=True)
+    facts: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
 
 
 @attrs.frozen

@@ -27,6 +27,11 @@ def step_markers(trace: Trace) -> Mask:
     return found
 
 
+def sides_of(nodes: Nodes, gaps: Ints) -> tuple[Ints, Ints]:
+    """Return the nodes at which these intervals begin, and those at which they end."""
+    return gaps - ~nodes.is_first(gaps), gaps
+
+
 def between(trace: Trace, nodes: Nodes, gaps: Ints) -> "pd.Series":
     """Return where each of these intervals lies, as in "between aten::mm and the step's end"."""
     name, is_marker = codes(trace.events, "name").astype(np.int64), step_markers(trace)
@@ -45,7 +50,8 @@ def between(trace: Trace, nodes: Nodes, gaps: Ints) -> "pd.Series":
         text = shortened(trace.terms.without(Term.BACKWARD_WRAPPER, names[code - 1]), _NAME_WIDTH)
         return text if is_end == is_left else f"the {'end' if is_end else 'start'} of {text}"
 
-    place, distinct = pd.factorize(side(gaps - ~nodes.is_first(gaps)) << 32 | side(gaps))
+    first, last = map(side, sides_of(nodes, gaps))
+    place, distinct = pd.factorize(first << 32 | last)
     pairs = (divmod(one, 2**32) for one in distinct.tolist())
     texts = (f"between {worded(left, True)} and {worded(right, False)}" for left, right in pairs)
     return texts_at(place, texts)

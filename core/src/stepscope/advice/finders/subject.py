@@ -7,7 +7,9 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.operator_calls import call_of
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.model.columns import among, has_role, ints, present, spans_of
@@ -17,7 +19,7 @@ from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, OPERATOR_ROL
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import climb, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.wording import duration, percent, short_name
+from stepscope.support.wording import LISTED, duration, percent, short_name
 
 # A smaller gain is no finding.
 LEAST_SHARE = 0.05
@@ -37,7 +39,7 @@ class Proposal:
     """
 
     code: str
-    evidence: str
+    evidence: Evidence
     change: Change
     upper_bound: bool = attrs.field(default=True, kw_only=True)
     caveat: str = attrs.field(default="", kw_only=True)
@@ -123,10 +125,11 @@ class Subject:
         position = steps.get_indexer(pd.Index(self.events["step"].array[chosen]))
         return sum_by(position, self.spans.end[chosen] - self.spans.start[chosen], len(steps))
 
-    def count_of(self, chosen: Mask | Ints) -> str:
+    def count_of(self, chosen: Mask | Ints, key: str = "count") -> Evidence:
+        """State how many of these events the mean step has."""
         in_windows = self.windows.containing(self.spans.start[chosen]) != NO_LINK
         count = self.a_step((self.in_steps[chosen] | in_windows).sum())
-        return f"{count:,.0f}" if count >= 9.5 else f"{count:.2g}"
+        return Evidence(f"{count:,.0f}" if count >= 9.5 else f"{count:.2g}", {key: count})
 
     def a_step(self, total: float) -> float:
         """Return a total's mean per step."""
@@ -137,9 +140,16 @@ class Subject:
         most_ns = time_ns * (self.scope.ranks if in_turn else 1)
         return time_ns > 0 and most_ns >= LEAST_SHARE * self._shorter_step_ns
 
-    def in_words(self, time_ns: float) -> str:
-        share = percent(time_ns, self.step_ns)
-        return f"{duration(time_ns)} a step ({share})"
+    def in_words(self, time_ns: float, keys: tuple[str, str] = ("time_ns", "share")) -> Evidence:
+        """State a time in the mean step, and its share of that step."""
+        text = f"{duration(time_ns)} a step ({percent(time_ns, self.step_ns)})"
+        values = time_ns, time_ns / self.step_ns if self.step_ns else None
+        return Evidence.of(text, **dict(zip(keys, values, strict=True)))
+
+    def in_how_many_steps(self, affected: int) -> Evidence:
+        steps = len(self.windows)
+        text = f", in {affected:,} of {steps:,} steps"
+        return Evidence.of(text, affected_steps=affected, steps=steps)
 
     def operators_of(self, rows: Ints) -> Ints:
         """Return the innermost operator around each host event, or around the launch of work."""
@@ -148,7 +158,7 @@ class Subject:
         parent = self.events["parent"].to_numpy()
         return climb(parent, has_role(self.events, *OPERATOR_ROLES), on_host)
 
-    def culprit(self, chosen: Mask | Ints) -> str:
+    def culprit(self, chosen: Mask | Ints) -> Evidence:
         """Name the events that take the most time, with their operator and line of source."""
         rows = np.flatnonzero(chosen) if chosen.dtype == bool else np.unique(chosen).astype(int)
         rows = rows[in_steps] if (in_steps := self.in_steps[rows]).any() else rows
@@ -168,9 +178,30 @@ class Subject:
         return placed(name[row], around, source)
 
 
-def placed(name: object, operator: object, source: object) -> str:
-    parts = zip(("", "in ", "at "), (name, operator, source), strict=True)
-    return " ".join(word + brief(text) for word, text in parts if isinstance(text, str))
+def placed(name: object, operator: object, source: object) -> Evidence:
+    """State an event's name, its operator and its line of source, as far as they are known."""
+    given = {"name": name, "operator": operator, "source": source}
+    known = {key: text for key, text in given.items() if isinstance(text, str)}
+    words = {"name": "", "operator": "in ", "source": "at "}
+    return Evidence(" ".join(words[key] + brief(text) for key, text in known.items()), known)
+
+
+def on_shapes(recorded: object) -> Evidence:
+    """State " on SHAPES" for an operator's `input_shapes`. The words have only its tensors."""
+    if not isinstance(recorded, str):
+        return Evidence()
+    shapes = call_of("", {"shapes": recorded}).shapes
+    # An input may be a list of tensors.
+    inputs = ([one] if _are_sizes(one) else one for one in shapes)
+    tensors = [one for each in inputs for one in each if one != []]
+    if not (shapes and all(map(_are_sizes, tensors))):
+        return Evidence.of(f" on {recorded}", input_shapes=recorded)
+    more = f" and {len(tensors) - LISTED:,} more" * (len(tensors) > LISTED)
+    return Evidence.of(f" on {tensors[:LISTED]}{more}" * bool(tensors), input_shapes=shapes)
+
+
+def _are_sizes(shape: object) -> bool:
+    return isinstance(shape, list) and all(isinstance(size, int) for size in shape)
 
 
 def brief(name: str) -> str:

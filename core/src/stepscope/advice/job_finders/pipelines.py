@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.communication.stages import lever_of
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, MatchedCollectives
@@ -24,11 +25,11 @@ from stepscope.support.wording import counted, duration, listed, percent
 _EVEN = 0.05
 _FEW = 0.1
 # What to call each schedule, and the remedies that it leaves besides more microbatches.
-_GPIPE = ("GPipe schedule", (Remedy.ALTERNATE_PASSES, Remedy.INTERLEAVE_STAGES))
-_ALTERNATING = ("1F1B schedule", (Remedy.INTERLEAVE_STAGES, Remedy.SPLIT_BACKWARD))
-_INTERLEAVED = ("interleaved schedule", (Remedy.SPLIT_BACKWARD,))
-_ZERO_BUBBLE = ("zero-bubble schedule", ())
-_OTHER = ("schedule", ())
+_GPIPE = ("GPipe", (Remedy.ALTERNATE_PASSES, Remedy.INTERLEAVE_STAGES))
+_ALTERNATING = ("1F1B", (Remedy.INTERLEAVE_STAGES, Remedy.SPLIT_BACKWARD))
+_INTERLEAVED = ("interleaved", (Remedy.SPLIT_BACKWARD,))
+_ZERO_BUBBLE = ("zero-bubble", ())
+_OTHER = (None, ())
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -47,7 +48,7 @@ class _Pipeline:
         return blender is not None and lever in blender.parts
 
     def proposal(
-        self, code: str, rank: int, evidence: str, treatment: Treatment, *remedies: Remedy
+        self, code: str, rank: int, evidence: Evidence, treatment: Treatment, *remedies: Remedy
     ) -> JobProposal:
         return JobProposal(
             code,
@@ -111,13 +112,23 @@ def _imbalance(pipeline: _Pipeline) -> JobProposal | None:
     slow = load_ns.index[(load_ns > even_ns) & (load_ns >= (1 - _EVEN) * load_ns.max())]
     own, others = work[work["stage"] == stage], work[~work["stage"].isin(slow)]
     waiting = ranks[ranks["stage"] == of_ranks_ns.idxmin()]
-    as_slow = listed((f"stage {one}" for one in slow if one != stage), ", ")
-    evidence = (
-        f"{_title(work, stage)} for {duration(own['busy_ns'].mean())} a step, against "
-        f"{duration(others['busy_ns'].mean())} for the {'rest' if as_slow else 'others'}"
-        f"{f' (as slow: {as_slow})' if as_slow else ''}. Rank {waiting.index[0]} waits for other "
-        f"stages for {percent(*waiting[['bubble_ns', 'duration_ns']].iloc[0])} of the step. "
-        f"Even stages would each take {duration(even_ns)}."
+    as_slow, title = [one for one in slow if one != stage], _title(work, stage)
+    rest = f"rest (as slow: {listed((f'stage {one}' for one in as_slow), ', ')})"
+    time_ns, others_ns = own["busy_ns"].mean(), others["busy_ns"].mean()
+    bubble_ns, step_ns = waiting[["bubble_ns", "duration_ns"]].iloc[0]
+    evidence = Evidence.of(
+        f"{title} for {duration(time_ns)} a step, against {duration(others_ns)} for the "
+        f"{rest if as_slow else 'others'}. Rank {waiting.index[0]} waits for other stages for "
+        f"{percent(bubble_ns, step_ns)} of the step. "
+        f"Even stages would each take {duration(even_ns)}.",
+        title,
+        time_ns=time_ns,
+        share=time_ns / max(ranks["duration_ns"][own.index].mean(), 1),
+        others_ns=others_ns,
+        as_slow=as_slow or None,
+        waiting_rank=waiting.index[0],
+        bubble_share=bubble_ns / max(step_ns, 1),
+        even_ns=even_ns,
     )
     work = work.assign(amount=(1 - even_ns / work["stage"].map(load_ns)).astype("float64"))
     amounts = {
@@ -154,14 +165,17 @@ def _work_of_stages(pipeline: _Pipeline) -> pd.DataFrame:
     return parts.set_index("rank") if is_split else whole
 
 
-def _title(work: pd.DataFrame, stage: object) -> str:
+def _title(work: pd.DataFrame, stage: object) -> Evidence:
     """Say that a stage computes, with its ranks. In an interleaved schedule, those run several."""
     own = work[work["stage"] == stage]
     where = f"rank{'s' * (len(own) > 1)} {listed(map(str, own.index), ', ')}"
     if "," in (stages := own["stages"].iloc[0]):
-        return f"Stages {' and '.join(stages.rsplit(',', 1))} ({where}) compute"
+        text = f"Stages {' and '.join(stages.rsplit(',', 1))} ({where}) compute"
+        numbers = [int(one) for one in stages.split(",")]
+        return Evidence.of(text, stages=numbers, ranks=own.index.tolist())
     ends = {work["stage"].max(): ", the last stage", 0: ", the first stage"}
-    return f"Stage {stage}{ends.get(stage, '')} ({where}){',' * (stage in ends)} computes"
+    text = f"Stage {stage}{ends.get(stage, '')} ({where}){',' * (stage in ends)} computes"
+    return Evidence.of(text, stages=[stage], ranks=own.index.tolist())
 
 
 def _bubble(pipeline: _Pipeline) -> JobProposal | None:
@@ -176,11 +190,18 @@ def _bubble(pipeline: _Pipeline) -> JobProposal | None:
     rank = stages.index[int(stages["busy_ns"].argmax())]
     name, remedies = _kind_of_schedule(pipeline, turns)
     count = f"{microbatches:,} microbatch{'es' * (microbatches != 1)}"
-    evidence = (
-        f"The {name} runs {count} a step through {counted(len(stages) * turns, 'stage')}. Even the "
-        f"busiest, on rank {rank}, waits {duration(whole.whole_ns())} a step "
-        f"({percent(whole.whole_ns(), stages['duration_ns'].mean())}) for the pipeline to fill "
-        "and drain."
+    schedule, stage_count = f"{name} schedule" if name else "schedule", len(stages) * turns
+    time_ns, step_ns = whole.whole_ns(), stages["duration_ns"].mean()
+    evidence = Evidence.of(
+        f"The {schedule} runs {count} a step through {counted(stage_count, 'stage')}. Even the "
+        f"busiest, on rank {rank}, waits {duration(time_ns)} a step ({percent(time_ns, step_ns)}) "
+        "for the pipeline to fill and drain.",
+        rank=rank,
+        time_ns=time_ns,
+        share=time_ns / max(step_ns, 1),
+        schedule=name,
+        microbatches=microbatches,
+        stage_count=stage_count,
     )
     halved = Treatment(bubble=attrs.evolve(whole, share=1 / 2))
     return attrs.evolve(
@@ -193,7 +214,7 @@ def _bubble(pipeline: _Pipeline) -> JobProposal | None:
     )
 
 
-def _kind_of_schedule(pipeline: _Pipeline, turns: int) -> tuple[str, tuple[Remedy, ...]]:
+def _kind_of_schedule(pipeline: _Pipeline, turns: int) -> tuple[str | None, tuple[Remedy, ...]]:
     """Tell the schedule from the order of the last stage's passes."""
     ranks, actions = pipeline.ranks, pipeline.schedule.actions
     if (actions["action"] == Action.WEIGHTS).any():

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import brief
 from stepscope.advice.gains import JobProposal, Replays, gain_of
 from stepscope.analysis.collectives.matching import matched_in
@@ -33,23 +34,33 @@ def straggler(replays: Replays) -> JobProposal | None:
     others = {one for one in job.by_rank if replica[one] == replica[worst["rank"]]} - set(ranks)
     others = others & {job.scope.rank} or others
     when = f"a step, and is late in {worst['late_steps']:,} of {counted(worst['steps'], 'step')}"
-    evidence = (
-        f"Rank {worst['rank']} delays the others by "
-        f"{duration(worst['delay_caused_ns'] / worst['steps'])} "
-        f"{when if worst['steps'] > 1 else 'in the only step that counts'}."
+    treatment = Treatment(not_awaited=frozenset(ranks))
+    steps = replays.steps(treatment, others)
+    delay_ns = worst["delay_caused_ns"] / worst["steps"]
+    evidence = Evidence.of(
+        f"Rank {worst['rank']} delays the others by {duration(delay_ns)} "
+        f"{when if worst['steps'] > 1 else 'in the only step that counts'}.",
+        rank=worst["rank"],
+        time_ns=delay_ns,
+        share=delay_ns / max(steps["measured_ns"].mean(), 1),
+        affected_steps=worst["late_steps"],
+        steps=worst["steps"],
     )
     remedies = [_REMEDIES.get(worst["cause"], Remedy.EVEN_RANKS)]
     if pd.notna(cause := worst["cause"]):
-        evidence += f" Its {cause} time is {duration(worst[f'extra_{cause}_ns'])} above theirs"
-        evidence += f", most in {brief(name)}." if pd.notna(name := worst["operator"]) else "."
+        extra_ns = worst[f"extra_{cause}_ns"]
+        name = worst["operator"] if pd.notna(worst["operator"]) else None
+        most = "" if name is None else f", most in {brief(name)}"
+        text = f" Its {cause} time is {duration(extra_ns)} above theirs{most}."
+        evidence += Evidence.of(text, cause=cause, extra_ns=extra_ns, name=name)
     else:
-        evidence += " Its input, host and device times do not explain that."
+        evidence += Evidence(" Its input, host and device times do not explain that.")
         if worst["steps"] == 1:  # as when the ranks' profilers start at different times
             remedies = [Remedy.RECORD_LONGER]
-    if len(ranks) > 1:
-        evidence += f" As late: {', '.join(f'rank {one}' for one in ranks[1 : _NAMED + 1])}."
-    treatment = Treatment(not_awaited=frozenset(ranks))
-    gain_ns, _ = gain_of(replays.steps(treatment, others))
+    if as_late := ranks[1:]:
+        named = ", ".join(f"rank {one}" for one in as_late[:_NAMED])
+        evidence += Evidence.of(f" As late: {named}.", as_late=as_late)
+    gain_ns, _ = gain_of(steps)
     doubts = {
         "The others do most of that waiting beside other work.": 2 * gain_ns * worst["steps"]
         < worst["delay_caused_ns"],

@@ -6,6 +6,7 @@ from functools import partial
 import attrs
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.communication.exposed import CODE, IN_A_PIPELINE, seems_to_wait
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.analysis.collectives.matching import matched_in
@@ -47,14 +48,16 @@ def _told(proposal: JobProposal, replays: Replays) -> JobProposal:
     if waits[rank] > 1 / 2 and job.scope.rank is None:
         # The rank that waits least shows best which collectives the transfer is in.
         rank = waits.index[int(waits.argmin())]
-        evidence, fix = f"On rank {rank}: {candidates[rank].evidence}", candidates[rank].fix
+        evidence = candidates[rank].evidence.on_rank(rank, len(job.by_rank))
+        fix = candidates[rank].fix
     told = "Nearly all of its time in collectives is transfer."
     if waits[rank] > _LITTLE:
         told = (
             f"Of its time in collectives, {percent(waits[rank])} is waiting for other ranks, and "
             "the rest is transfer."
         )
-    return attrs.evolve(proposal, rank=rank, evidence=f"{evidence} {told}", fix=fix, caveat=caveat)
+    evidence += Evidence.of(f" {told}", waiting_share=waits[rank])
+    return attrs.evolve(proposal, rank=rank, evidence=evidence, fix=fix, caveat=caveat)
 
 
 def _counted(calls: pd.DataFrame, replays: Replays) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.communication.purposes import (
     Calls,
     Purpose,
@@ -111,13 +112,16 @@ def _exposed(
 
     exposed, _ = subject.spans[communicates].union().without(computes)
     exposed_ns = subject.a_step(exposed.covered_within(subject.windows).sum())
-    noun = "sends and receives" if purpose == Purpose.MESSAGES else calls.noun(worst)
-    what = noun + _ADVICE.get(purpose, _USUAL)[0]
-    evidence = (
-        f"Collectives, {subject.count_of(calls.row[chosen])} a step, take "
-        f"{subject.in_words(time_ns)}, and for {subject.in_words(exposed_ns)} nothing computes "
-        f"beside them. Most of that is in {'' if what == 'collectives' else f'{what}: '}"
-        f"{whose(subject, calls, worst, weight, calls.row)}."
+    noun = Evidence("sends and receives") if purpose == Purpose.MESSAGES else calls.noun(worst)
+    what = noun.text + _ADVICE.get(purpose, _USUAL)[0]
+    took, count = subject.in_words(time_ns), subject.count_of(calls.row[chosen])
+    alone = subject.in_words(exposed_ns, ("exposed_ns", "exposed_share"))
+    culprit = whose(subject, calls, worst, weight, calls.row)
+    evidence = Evidence.of(
+        f"Collectives, {count} a step, take {took}, and for {alone} nothing computes beside them. "
+        f"Most of that is in {'' if what == 'collectives' else f'{what}: '}{culprit}.",
+        *(took, count, alone, noun, culprit),
+        purpose=None if purpose == Purpose.UNKNOWN else purpose,
     )
     yield Proposal(
         code,

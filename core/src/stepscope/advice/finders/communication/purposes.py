@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Subject, brief, placed
 from stepscope.analysis.call_tree import sources_of
 from stepscope.analysis.collectives.calls import collective_calls
@@ -85,10 +86,12 @@ class Calls:
     follows: Mask  # no layer's work lies between it and the call before
     is_backward: Mask  # the work before it is part of a backward pass
 
-    def noun(self, chosen: Mask) -> str:
-        """Return what to call these calls: their kind, if they have just one."""
+    def noun(self, chosen: Mask) -> Evidence:
+        """State what to call these calls: their kind, if they have just one."""
         kinds = np.unique(self.kind[chosen])
-        return _KINDS.get(kinds[0], "collectives") if len(kinds) == 1 else "collectives"
+        if len(kinds) == 1 and kinds[0] in _KINDS:
+            return Evidence.of(_KINDS[kinds[0]], collective=kinds[0])
+        return Evidence("collectives")
 
     def a_step(self, subject: Subject, chosen: Mask) -> float:
         """Count these calls in the mean step of a device."""
@@ -244,7 +247,7 @@ def innermost(subject: Subject, outer: Ints, rows: Ints) -> Ints:
     return np.where(rows == NO_LINK, NO_LINK, found)
 
 
-def whose(subject: Subject, calls: Calls, chosen: Mask, weight: Ints, named_by: Ints) -> str:
+def whose(subject: Subject, calls: Calls, chosen: Mask, weight: Ints, named_by: Ints) -> Evidence:
     """Name the calls with most `weight` by their events `named_by`, and say who issues them."""
     events, name, terms = subject.events, subject.events["name"].array, subject.trace.terms
     issuer, parent = calls.issuer[chosen], ints(events, "parent")
@@ -262,4 +265,4 @@ def whose(subject: Subject, calls: Calls, chosen: Mask, weight: Ints, named_by: 
     if module == NO_LINK:
         return words
     title = terms.without(Term.MODULE_FRAME, str(name[module]))
-    return f"{words}, in the module {brief(title)}"
+    return words + Evidence.of(f", in the module {brief(title)}", module=title)

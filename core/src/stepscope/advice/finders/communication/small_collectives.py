@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.communication.purposes import Calls, Purpose, whose
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.facts import world_size
@@ -156,17 +157,25 @@ def _host_work(subject: Subject, calls: Calls, gone: Ints) -> tuple[Ints, Ints]:
     return np.r_[issuer, beside[awaits]], beside[among(own, "family", [Family.DATA_MOVEMENT])]
 
 
-def _evidence(subject: Subject, calls: Calls, costs: Costs) -> str:
+def _evidence(subject: Subject, calls: Calls, costs: Costs) -> Evidence:
     chosen, sizes = costs.chosen, calls.size[costs.chosen]
     count = calls.a_step(subject, chosen)
     run_ns = float(np.median((calls.spans.end - calls.spans.start)[chosen]))
     issuing = f"{duration(costs.host_ns)} to issue and " if costs.host_ns else ""
-    sent = "" if np.isnan(sizes).any() else f", and sends only {size(float(np.median(sizes)))}"
-    named_by = np.where(calls.issuer == NO_LINK, calls.row, calls.issuer)
-    return (
-        f"A step has {count:,.0f} {calls.noun(chosen)} that {_CAUSES[costs.purpose][0]}. "
+    median_bytes = None if np.isnan(sizes).any() else float(np.median(sizes))
+    sent = "" if median_bytes is None else f", and sends only {size(median_bytes)}"
+    took, is_least = subject.in_words(count * costs.fixed_ns), run_ns > 2 * costs.latency_ns
+    noun, named_by = calls.noun(chosen), np.where(calls.issuer == NO_LINK, calls.row, calls.issuer)
+    culprit = whose(subject, calls, chosen, np.ones(len(chosen), np.int64), named_by)
+    return Evidence.of(
+        f"A step has {count:,.0f} {noun} that {_CAUSES[costs.purpose][0]}. "
         f"The median one takes {issuing}{duration(run_ns)} to run{sent}, so their fixed cost is "
-        f"{'at least' if run_ns > 2 * costs.latency_ns else 'about'} "
-        f"{subject.in_words(count * costs.fixed_ns)}. "
-        f"Most are {whose(subject, calls, chosen, np.ones(len(chosen), np.int64), named_by)}."
+        f"{'at least' if is_least else 'about'} {took}. Most are {culprit}.",
+        *(took, noun, culprit),
+        count=count,
+        purpose=None if costs.purpose == Purpose.UNKNOWN else costs.purpose,
+        issue_ns=costs.host_ns or None,
+        median_ns=run_ns,
+        median_bytes=median_bytes,
+        is_lower_bound=is_least,
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, Issuing
 from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Proposal, Subject
@@ -25,6 +26,7 @@ _LATE_SHARE = 0.1
 _ISSUING_SHARE = 0.1
 # A longer gap between two queued kernels has a cause of its own.
 _QUEUED_GAP_NS = 20_000
+_IDLE = ("idle_ns", "idle_share")
 
 
 def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | None:
@@ -98,7 +100,7 @@ def _remedies(subject: Subject) -> list[Remedy]:
     return [graphs] if subject.is_serving else [graphs, Remedy.LARGER_BATCH]
 
 
-def _evidence(issuing: Issuing, kernels: Ints, starved_ns: float) -> str:
+def _evidence(issuing: Issuing, kernels: Ints, starved_ns: float) -> Evidence:
     subject = issuing.subject
     events, spans = subject.events, subject.spans[kernels]
     late = np.zeros(len(events), bool)
@@ -107,31 +109,42 @@ def _evidence(issuing: Issuing, kernels: Ints, starved_ns: float) -> str:
     # What another thread does for an operator is not in that operator's time.
     calls = final_launches(events)
     late[calls[calls != ints(events, "launch")]] = True
-    most = f" Most of the host's time is in {subject.culprit(late)}." if late.any() else ""
-    return (
-        f"The host issues work for {subject.in_words(issuing.time_ns)}, and the device waits "
-        f"{subject.in_words(starved_ns)} for launches: {subject.count_of(kernels)} "
-        f"of {subject.count_of(has_role(events, Role.KERNEL))} kernels come late, and run for a "
-        f"median of {duration(float(np.median(spans.end - spans.start)))}{_batch(subject)}.{most}"
+    took, idle = subject.in_words(issuing.time_ns), subject.in_words(starved_ns, _IDLE)
+    count = subject.count_of(kernels, "late_kernels")
+    of_all = subject.count_of(has_role(events, Role.KERNEL), "kernels")
+    median_ns, batch = float(np.median(spans.end - spans.start)), _batch(subject)
+    evidence = Evidence.of(
+        f"The host issues work for {took}, and the device waits {idle} for launches: {count} of "
+        f"{of_all} kernels come late, and run for a median of {duration(median_ns)}{batch}.",
+        *(took, idle, count, of_all, batch),
+        median_ns=median_ns,
     )
+    if late.any():
+        culprit = subject.culprit(late)
+        evidence += Evidence.of(f" Most of the host's time is in {culprit}.", culprit)
+    return evidence
 
 
-def _outlook(issuing: Issuing, starved_ns: float) -> str:
+def _outlook(issuing: Issuing, starved_ns: float) -> Evidence:
     subject = issuing.subject
-    waits = f"waits {subject.in_words(starved_ns)}" if starved_ns else "never waits"
-    return (
-        f"The host issues work for {subject.in_words(issuing.time_ns)}, in "
-        f"{subject.count_of(issuing.launches)} launches. As recorded, the device {waits} for "
-        "them, and they can set the pace once the rest is faster."
+    took, idle = subject.in_words(issuing.time_ns), subject.in_words(starved_ns, _IDLE)
+    count = subject.count_of(issuing.launches)
+    waits = f"waits {idle}" if starved_ns else "never waits"
+    return Evidence.of(
+        f"The host issues work for {took}, in {count} launches. As recorded, the device {waits} "
+        "for them, and they can set the pace once the rest is faster.",
+        *(took, count, idle),
     )
 
 
-def _batch(subject: Subject) -> str:
+def _batch(subject: Subject) -> Evidence:
     """Word the size of a serving engine's largest step, which decides whether it gets a graph."""
     names = subject.steps["name"].unique() if subject.is_serving else ()
     batches = filter(None, map(subject.scope.hooks.describe_batch, names))
     tokens = max((one.tokens or 0 for one in batches), default=0)
-    return f", in steps of up to {counted(tokens, 'token')}" if tokens else ""
+    if not tokens:
+        return Evidence()
+    return Evidence.of(f", in steps of up to {counted(tokens, 'token')}", tokens=tokens)
 
 
 def _starved(subject: Subject, stops: Spans) -> tuple[Ints, Ints]:

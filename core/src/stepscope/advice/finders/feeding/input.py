@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import in_set_up, starting_workers
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.transfers import host_memories
@@ -28,13 +29,21 @@ _BULK_BYTES, _BULK_NS = 1_000_000, 100_000
 _MINOR_SHARE, _NEARLY_ALL = 0.25, 0.9
 # What is left of the input time at the low end of a gain's range.
 _HALF = 0.5
+# What to say of each cause of a wait for the loader, and the remedy.
+_CAUSES = {
+    None: ("", Remedy.LOAD_AHEAD),
+    "no_workers": (", as the loader has no workers", Remedy.LOADER_WORKERS),
+    "workers_restart": (", as the loader starts its workers again and again", Remedy.KEEP_WORKERS),
+    "workers_start": (", nearly all in the first step, as when workers start", Remedy.KEEP_WORKERS),
+    "slow_workers": (", although the loader has workers", Remedy.FASTER_LOADER),
+}
 
 
 @attrs.frozen
 class _Diagnosis:
     """What one part of the input time shows, and what follows from that."""
 
-    evidence: str
+    evidence: Evidence
     remedies: tuple[Remedy, ...]
     depends_on: str
     command: str
@@ -49,7 +58,7 @@ def slow_input(subject: Subject) -> Proposal | None:
     is_input &= ~in_set_up(subject)
     is_upload = is_input & among(events, "type", [EventType.HOST_TO_DEVICE])
     is_wait, is_copy = is_input & ~is_upload, is_upload & ~_with_memory(subject, "pageable")
-    if not subject.is_much(subject.time_of(is_wait | is_copy), in_turn=True):
+    if not subject.is_much(both_ns := subject.time_of(is_wait | is_copy), in_turn=True):
         return None
     wait_ns, copy_ns = subject.time_of(is_wait), subject.time_of(is_copy)
     exposed_ns = _exposed_ns(subject, is_copy) if copy_ns else 0
@@ -61,8 +70,10 @@ def slow_input(subject: Subject) -> Proposal | None:
         parts.insert(0 if exposed_ns > wait_ns else 1, of_copies)
     (largest, first), said = parts[0], [one for _, one in parts]
     rows = np.concatenate([np.flatnonzero(chosen) for chosen, _ in parts])
-    told = " ".join(one.evidence for one in said)
-    evidence = f"{told} Most is in {subject.culprit(largest)}."
+    time_ns = both_ns if len(parts) > 1 else wait_ns if largest is is_wait else copy_ns
+    told, culprit = [one.evidence for one in said], subject.culprit(largest)
+    text = f"{' '.join(map(str, told))} Most is in {culprit}."
+    evidence = Evidence.of(text, subject.in_words(time_ns), *told, culprit)
     return Proposal(
         "input",
         evidence,
@@ -75,27 +86,28 @@ def slow_input(subject: Subject) -> Proposal | None:
 
 
 def _of_waits(subject: Subject, is_wait: Mask, time_ns: float) -> _Diagnosis:
-    said = f"Waiting for data takes {subject.in_words(time_ns)}"
+    took = subject.in_words(time_ns, ("wait_ns", "wait_share"))
     cores = "whether the loader has cores to spare, as the step's own thread slows down otherwise"
     if not (is_wait & among(subject.events, "type", [EventType.HOST_WAIT_INPUT])).any():
-        return _Diagnosis(f"{said}.", (Remedy.OVERLAP_COPIES,), "how early data is sent", "idle")
-    loading, by_step = _way_of_loading(subject), subject.by_step(is_wait)
+        said = Evidence.of(f"Waiting for data takes {took}.", took)
+        return _Diagnosis(said, (Remedy.OVERLAP_COPIES,), "how early data is sent", "idle")
+    loading, by_step, is_rare = _way_of_loading(subject), subject.by_step(is_wait), False
     if loading == "inline":
-        how, remedy = ", as the loader has no workers", Remedy.LOADER_WORKERS
+        cause = "no_workers"
     elif loading is None:
-        how, remedy = "", Remedy.LOAD_AHEAD
+        cause = None
     elif (is_wait & _starts_workers(subject)).any():
-        how, remedy = ", as the loader starts its workers again and again", Remedy.KEEP_WORKERS
+        cause = "workers_restart"
     # Workers that do not keep up deliver in bursts, so only the first step's wait is a start.
     elif len(by_step) > 2 and by_step[0] >= _NEARLY_ALL * by_step.sum():
-        how, remedy = ", nearly all in the first step, as when workers start", Remedy.KEEP_WORKERS
+        cause = "workers_start"
     else:
-        said += ", although the loader has workers."
+        cause = "slow_workers"
         # An epoch's first batch looks the same as one of a burst.
-        is_rare = 2 * (by_step > by_step.mean()).sum() < len(by_step)
-        remedies = (Remedy.FASTER_LOADER, *[Remedy.KEEP_WORKERS] * bool(is_rare))
-        return _Diagnosis(said, remedies, cores, "steps")
-    return _Diagnosis(f"{said}{how}.", (remedy,), cores, "steps")
+        is_rare = bool(2 * (by_step > by_step.mean()).sum() < len(by_step))
+    how, remedy = _CAUSES[cause]
+    said = Evidence.of(f"Waiting for data takes {took}{how}.", took, cause=cause)
+    return _Diagnosis(said, (remedy, *[Remedy.KEEP_WORKERS] * is_rare), cores, "steps")
 
 
 def _starts_workers(subject: Subject) -> Mask:
@@ -117,25 +129,28 @@ def _way_of_loading(subject: Subject) -> str | None:
 
 def _of_copies(subject: Subject, is_copy: Mask, time_ns: float, exposed_ns: float) -> _Diagnosis:
     events = subject.events
-    said = f"Copies to the device take {subject.in_words(time_ns)}"
+    took = subject.in_words(time_ns, ("copy_ns", "copy_share"))
     launch = ints(events, "launch")[is_copy]
     is_bulk = is_copy & _are_bulk(subject)
     # What compute hides already cannot be hidden again.
     overlap = (Remedy.OVERLAP_COPIES,) if exposed_ns > _MINOR_SHARE * time_ns else ()
-    remedies, why = (Remedy.COPY_LESS, *overlap), ""
+    remedies, why = (Remedy.COPY_LESS, *overlap), Evidence()
     if is_compiled(events) and holds_at(has_role(events, Role.LAUNCH), launch).any():
         remedies = (Remedy.OFFLOAD_LESS,)
     elif 2 * subject.time_of(is_copy & has_role(events, Role.COPY)) < time_ns:
-        why = ", mostly on the host"
+        why = Evidence.of(", mostly on the host", bound="host")
     elif 2 * subject.time_of(is_bulk) < time_ns:
-        remedies = (Remedy.FEWER_COPIES,)
-        why = f": they are small, {subject.count_of(is_copy)} a step, and so bound by latency"
+        remedies, count = (Remedy.FEWER_COPIES,), subject.count_of(is_copy, "copies")
+        text = f": they are small, {count} a step, and so bound by latency"
+        why = Evidence.of(text, count, bound="latency")
     else:
         why = _throughput(subject, is_bulk)
         if 2 * subject.time_of(is_bulk & _with_memory(subject, "pinned")) >= time_ns:
-            why = f": they are pinned already, and bound by the link{why}"
+            text = f": they are pinned already, and bound by the link{why}"
+            why = Evidence.of(text, why, bound="link")
     depends_on = "how much of the copying can be saved or hidden"
-    return _Diagnosis(f"{said}{why}.", remedies, depends_on, "copies --by operator")
+    said = Evidence.of(f"Copies to the device take {took}{why}.", took, why)
+    return _Diagnosis(said, remedies, depends_on, "copies --by operator")
 
 
 def pageable_copies(subject: Subject) -> Proposal | None:
@@ -158,19 +173,23 @@ def pageable_copies(subject: Subject) -> Proposal | None:
         return None
     calls, is_copy = _calls_and_syncs(subject, launch[copies]), np.zeros(len(events), bool)
     is_copy[copies] = True
+    device_ns = subject.time_of(copies)
     are_small = 2 * is_bulk[copies].sum() < len(copies)
-    are_small &= 2 * subject.time_of(is_copy & is_bulk) < subject.time_of(copies)
+    are_small &= 2 * subject.time_of(is_copy & is_bulk) < device_ns
     why = " They are small, and so bound by latency." if are_small else ""
-    evidence = (
-        f"Copies with pageable memory, {subject.count_of(copies)} a step, take "
-        f"{subject.in_words(time_ns)} with the host's waits for them, and "
-        f"{duration(subject.time_of(copies))} on the device{_throughput(subject, is_copy)}."
-        f"{why} Most is in {subject.culprit(is_copy)}."
+    took, count = subject.in_words(time_ns), subject.count_of(copies)
+    moving, culprit = _throughput(subject, is_copy), subject.culprit(is_copy)
+    evidence = Evidence.of(
+        f"Copies with pageable memory, {count} a step, take {took} with the host's waits for them, "
+        f"and {duration(device_ns)} on the device{moving}.{why} Most is in {culprit}.",
+        *(took, count, moving, culprit),
+        device_ns=device_ns,
+        bound="latency" if are_small else None,
     )
     remedies = [Remedy.PINNED_MEMORY, Remedy.OVERLAP_COPIES]
     if are_small:
         remedies = [Remedy.FEWER_COPIES]
-    elif 2 * subject.time_of(is_copy & is_read) > subject.time_of(copies):
+    elif 2 * subject.time_of(is_copy & is_read) > device_ns:
         remedies = [Remedy.PINNED_RESULTS]
     return Proposal(
         "pageable_copy",
@@ -221,10 +240,12 @@ def _exposed_ns(subject: Subject, is_copy: Mask) -> float:
     return subject.time_of(is_copy | is_kernel) - subject.time_of(is_kernel)
 
 
-def _throughput(subject: Subject, is_copy: Mask) -> str:
+def _throughput(subject: Subject, is_copy: Mask) -> Evidence:
     """Word the bytes and the bandwidth of these copies, if all their sizes are recorded."""
     rows = np.flatnonzero(is_copy & subject.in_steps & has_role(subject.events, Role.COPY))
     moved, spans = subject.events["bytes"].take(rows), subject.spans[rows]
     if moved.hasnans or (time_ns := (spans.end - spans.start).sum()) <= 0:
-        return ""
-    return f", moving {size(subject.a_step(moved.sum()))} at {size(moved.sum() / time_ns * 1e9)}/s"
+        return Evidence()
+    in_a_step, gbps = subject.a_step(moved.sum()), moved.sum() / time_ns
+    text = f", moving {size(in_a_step)} at {size(gbps * 1e9)}/s"
+    return Evidence.of(text, bytes=round(in_a_step), bandwidth_gbps=gbps)

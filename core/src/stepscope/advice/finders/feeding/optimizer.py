@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, MANY_PIECES
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.model.columns import among, has_role, ints
@@ -40,12 +41,15 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
     if terms.rows(events, Term.FUSED_OPTIMISER, Term.COMPILED_CALL)[inside].any():
         return None
     is_batched = bool(terms.rows(events, Term.MULTI_TENSOR)[inside].any())
-    evidence = (
-        f"{subject.culprit(is_step)} runs {subject.count_of(pieces)} "
-        f"{'kernels' if has_device else 'operators'} a step"
-        f"{', which take many tensors at once already' if is_batched else ''}. "
-        f"It takes {subject.in_words(host_ns)}"
-        + (f" on the host, and {duration(device_ns)} on the device." if has_device else ".")
+    took, count = subject.in_words(host_ns), subject.count_of(pieces)
+    culprit = subject.culprit(is_step)
+    evidence = Evidence.of(
+        f"{culprit} runs {count} {'kernels' if has_device else 'operators'} a step"
+        f"{', which take many tensors at once already' if is_batched else ''}. It takes {took}"
+        + (f" on the host, and {duration(device_ns)} on the device." if has_device else "."),
+        *(took, count, culprit),
+        device_ns=device_ns if has_device else None,
+        is_multi_tensor=is_batched,
     )
     change, least = Change(rows, _FUSED_SHARE, closures), None
     caveat = "It assumes that a fused optimiser computes in half the time."

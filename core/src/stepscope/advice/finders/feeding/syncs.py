@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject, placed
 from stepscope.analysis.call_tree import sources_of
@@ -173,18 +174,20 @@ def _remedies(subject: Subject, reasons: list[_Reason], is_overlapped: bool) -> 
 
 def _evidence(
     subject: Subject, calls: Ints, entries: Ints, reasons: list[_Reason], is_main: Mask
-) -> str:
+) -> Evidence:
     # The copy and the sync of one operator are one wait.
     count = subject.count_of(np.unique(entries))
-    return (
-        f"Waits for the device, {count} a step, take "
-        f"{subject.in_words(subject.time_of(calls))}. "
-        f"The host {' and '.join(_WORDS[one][0] for one in reasons)}. "
-        f"Most is in {_worst_place(subject, calls[is_main], entries[is_main])}."
+    took = subject.in_words(subject.time_of(calls))
+    culprit = _worst_place(subject, calls[is_main], entries[is_main])
+    return Evidence.of(
+        f"Waits for the device, {count} a step, take {took}. "
+        f"The host {' and '.join(_WORDS[one][0] for one in reasons)}. Most is in {culprit}.",
+        *(took, count, culprit),
+        reasons=[one.name.lower() for one in reasons],
     )
 
 
-def _worst_place(subject: Subject, calls: Ints, entries: Ints) -> str:
+def _worst_place(subject: Subject, calls: Ints, entries: Ints) -> Evidence:
     """Name the call, the operator and the line of source that wait longest in all."""
     names, spans = subject.events["name"].array, subject.spans[calls]
     places = sources_of(subject.trace, calls).to_frame("source").reset_index(drop=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.model.columns import among, has_role, ints
 from stepscope.model.remedies import Remedy
@@ -44,10 +45,15 @@ def element_loop(subject: Subject, threads: Ints) -> tuple[float, Proposal] | No
     if not subject.is_much(time_ns, in_turn=True):
         return None
     in_loop = rows[runs.spans.union().containing(spans.start) != NO_LINK]
+    took, count = subject.in_words(time_ns), subject.count_of(in_loop)
+    culprit = subject.culprit(in_loop)
     return time_ns, Proposal(
         "python",
-        f"A loop calls {subject.count_of(in_loop)} tiny operators in a row, which takes "
-        f"{subject.in_words(time_ns)}. Most is in {subject.culprit(in_loop)}.",
+        Evidence.of(
+            f"A loop calls {count} tiny operators in a row, which takes {took}. "
+            f"Most is in {culprit}.",
+            *(took, count, culprit),
+        ),
         Change(rows[:0], 0, stretches=runs),
         caveat=_CAVEAT,
         remedies=[Remedy.WHOLE_TENSORS],

@@ -6,12 +6,14 @@ from itertools import islice
 import attrs
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.host.operator_suspects import Slow, Suspects, main_part
 from stepscope.advice.finders.subject import (
     CAUSES_KEPT,
     Proposal,
     Subject,
     brief,
+    on_shapes,
     placed,
     worst_first,
 )
@@ -54,7 +56,7 @@ def _proposal(subject: Subject, worst: Slow) -> Proposal:
     )
 
 
-def _evidence(subject: Subject, slow: Slow) -> str:
+def _evidence(subject: Subject, slow: Slow) -> Evidence:
     events, name, parent = subject.events, subject.events["name"], ints(subject.events, "parent")
     main = main_part(subject, slow.parts, slow.part_ns)
     launch = ints(events, "launch")[main]
@@ -66,16 +68,17 @@ def _evidence(subject: Subject, slow: Slow) -> str:
     (around,) = climb(parent, is_context, on_host if on_host[0] != call == main else parent[[call]])
     (source,) = sources_of(subject.trace, on_host)
     what = placed(name.iloc[call], None if around == NO_LINK else name.iloc[around], source)
-    count = subject.count_of(slow.calls)
-    said = (
-        f"{what} takes {subject.in_words(slow.time_ns)} on the "
-        f"{'host' if slow.on_host else 'device'}, in {count} call{'s' * (count != '1')} a step."
+    took, count = subject.in_words(slow.time_ns), subject.count_of(slow.calls)
+    said = Evidence.of(
+        f"{what} takes {took} on the {'host' if slow.on_host else 'device'}, in {count} "
+        f"call{'s' * (count.text != '1')} a step.",
+        *(took, count, what),
+        on_host=slow.on_host,
     )
-    if name.iloc[main] != name.iloc[call]:
-        said += f" Most is in {brief(name.iloc[main])}."
-    if present(events, "input_shapes")[call]:
-        said += f" Its slowest call is on {brief(events['input_shapes'].iloc[call])}."
-    return said
+    if (part := name.iloc[main]) != name.iloc[call]:
+        said += Evidence.of(f" Most is in {brief(part)}.", main_part=part)
+    shapes = on_shapes(events["input_shapes"].iloc[call])
+    return said + Evidence.of(f" Its slowest call is{shapes}." * bool(shapes.text), shapes)
 
 
 def _command(subject: Subject, slow: Slow) -> str:

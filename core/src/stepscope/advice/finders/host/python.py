@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.host.loops import element_loop
 from stepscope.advice.finders.host.python_gaps import slow_gaps
 from stepscope.advice.finders.host.threads import known_work, others_working, stepping_threads
@@ -74,15 +75,16 @@ def _slow_functions(subject: Subject, threads: Ints) -> Iterator[tuple[float, Pr
     for position, name in enumerate(slow):
         is_owned = of_owner == name
         is_call = is_owned & (frames.name == name)
-        function, *callees = frames.chain_from(is_call, is_owned)
-        time_ns = subject.a_step(by_name[name])
-        evidence = f"{function} takes {subject.in_words(time_ns)} outside operators"
-        evidence += f", most of it in {' > '.join(callees)}." if callees else "."
+        function, callees = frames.chain_from(is_call, is_owned)
+        took = subject.in_words(subject.a_step(by_name[name]))
+        text = f"{function} takes {took} outside operators{callees}."
+        evidence = Evidence.of(text, took, function, callees)
         if caller := frames.caller_elsewhere(is_call):
-            evidence += f" It is called by {caller}."
+            evidence += Evidence.of(f" It is called by {caller}.", caller=caller.facts)
         for other in slow[position + 1 :][:1]:
-            other_ns = subject.a_step(by_name[other])
-            evidence += f" Next is {frames.described(other)}, with {duration(other_ns)}."
+            second, other_ns = frames.described(other), subject.a_step(by_name[other])
+            second += Evidence.of(f", with {duration(other_ns)}", time_ns=other_ns)
+            evidence += Evidence.of(f" Next is {second}.", next=second.facts)
         proposal = Proposal(
             "python",
             evidence,
@@ -226,7 +228,7 @@ class _Frames:
 
         return named(self._table, is_scripts)
 
-    def chain_from(self, is_call: Mask, is_owned: Mask) -> list[str]:
+    def chain_from(self, is_call: Mask, is_owned: Mask) -> tuple[Evidence, Evidence]:
         """Name the function, and the callees through which most of its time goes."""
         whole_ns, chain = self.python_ns[is_owned].sum(), [self.name[is_call][0]]
         while (is_child := holds_at(is_call, self.parent) & is_owned & ~is_call).any():
@@ -238,10 +240,12 @@ class _Frames:
             if len(chain) == 1 and by_name[name] >= least_ns and self._is_beside(chain[0], name):
                 chain.pop()  # the caller only passes the work on
             chain.append(name)
-        callees = [brief(self._bare(self._text(name))) for name in chain[1:]]
-        if len(callees) > _CALLEES_NAMED:
-            callees[_CALLEES_NAMED - 1 : -1] = ["..."]
-        return [self.described(chain[0]), *callees]
+        callees = [self._bare(self._text(name)) for name in chain[1:]]
+        words = [brief(one) for one in callees]
+        if len(words) > _CALLEES_NAMED:
+            words[_CALLEES_NAMED - 1 : -1] = ["..."]
+        through = Evidence.of(f", most of it in {' > '.join(words)}", callees=callees)
+        return self.described(chain[0]), through if callees else Evidence()
 
     def without(self, is_call: Mask, is_owned: Mask) -> Change:
         """Return the change that takes out the owned frames' own time, and nothing else in them."""
@@ -250,13 +254,16 @@ class _Frames:
         is_other = ~holds_owned & holds_at(holds_owned & is_inside, self.parent)
         return Change(self.rows[is_call], 0, np.r_[self.busy, self.rows[is_other]])
 
-    def described(self, name: int) -> str:
-        function, file, line = function_of(self._text(name), self.subject.trace.terms)
+    def described(self, name: int) -> Evidence:
+        frame, terms = self._text(name), self.subject.trace.terms
+        function, file, line = function_of(frame, terms)
+        text = f"{brief(function)} at {brief(file)}:{line}"
         if function == _TOP_LEVEL:
-            return f"the top level of {brief(file)}"
-        return f"{brief(function)} at {brief(file)}:{line}"
+            text = f"the top level of {brief(file)}"
+        source = terms.without(Term.FRAME_PREFIX, frame) if file else None
+        return Evidence.of(text, name=function, source=source)
 
-    def caller_elsewhere(self, is_call: Mask) -> str | None:
+    def caller_elsewhere(self, is_call: Mask) -> Evidence | None:
         """Name the caller if it is in another file, as the function may be a library's."""
         call = np.flatnonzero(is_call)[[self._total_ns[is_call].argmax()]]
         (caller,) = climb(self.parent, self._is_users, self.parent[call])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.host.threads import Pauses, has_steps, known_work, others_working
 from stepscope.advice.finders.subject import CAUSES_KEPT, Proposal, Subject, brief
 from stepscope.model.columns import codes, has_role, ints, present
@@ -13,7 +14,7 @@ from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import OPERATOR_ROLES, WORK_ROLES, Role
 from stepscope.replay.changes import Change, Stretches
-from stepscope.replay.gaps import between, step_markers
+from stepscope.replay.gaps import between, sides_of, step_markers
 from stepscope.replay.graph.syncs import lacks_syncs
 from stepscope.spans.nesting import enclosing_among, follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
@@ -43,11 +44,14 @@ def slow_gaps(subject: Subject, threads: Ints) -> Iterator[tuple[float, Proposal
     ]
     for position, (place, time_ns) in enumerate(slow):
         own = gaps[gaps["place"] == place]
-        evidence = f"Code outside operators takes {subject.in_words(time_ns)} {_where(own)}."
-        if 1 < (steps := len(subject.windows)) > (seen := own["window"].nunique()):
-            evidence = f"{evidence[:-1]}, in {seen:,} of {steps:,} steps."
+        took, where = subject.in_words(time_ns), _where(subject, own)
+        if len(subject.windows) > (seen := own["window"].nunique()):
+            where += subject.in_how_many_steps(seen)
+        evidence = Evidence.of(f"Code outside operators takes {took} {where}.", took, where)
         for other, other_ns in slow[position + 1 :][:1]:
-            evidence += f" Another {duration(other_ns)} is {_where(gaps[gaps['place'] == other])}."
+            second = Evidence.of(f"{duration(other_ns)} is ", time_ns=other_ns)
+            second += _where(subject, gaps[gaps["place"] == other])
+            evidence += Evidence.of(f" Another {second}.", next=second.facts)
         stretches = Stretches.of(pauses.graph.nodes, ints(own, "node"))
         proposal = Proposal(
             "python",
@@ -102,10 +106,12 @@ def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.
         is_own &= (spans.start >= work.start.min(initial=np.iinfo(np.int64).max)) & (
             spans.end <= work.end.max(initial=0)
         )
-    labels = np.flatnonzero(has_role(events, Role.ANNOTATION) & ~step_markers(trace))
+    is_marker = step_markers(trace)
+    labels = np.flatnonzero(has_role(events, Role.ANNOTATION) & ~is_marker)
     label = enclosing_among(labels, subject.spans, line, spans, of_node)
     is_own &= ~holds_at(trace.terms.rows(events, Term.OPTIMISER_CALL), label)  # see `optimizer`
     neighbours = between(trace, nodes, node)
+    first, last = (nodes.row[one] for one in sides_of(nodes, node))
     named = follow(codes(events, "name"), label).astype(np.int64)
     table = pd.DataFrame(
         {
@@ -115,6 +121,8 @@ def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.
             "place": np.where(label == NO_LINK, -1 - neighbours.cat.codes.astype("int64"), named),
             "label": events["name"].array.take(label, allow_fill=True),
             "between": neighbours,
+            "first": np.where(is_marker[first], NO_LINK, first),
+            "last": np.where(is_marker[last], NO_LINK, last),
             "fills_label": (nodes.row[node] == label) & (nodes.row[node - 1] == label),
         }
     )
@@ -132,12 +140,19 @@ def _lasting(subject: Subject, gaps: pd.DataFrame) -> pd.Index:
     return lasts.index[lasts]
 
 
-def _where(gaps: pd.DataFrame) -> str:
+def _where(subject: Subject, gaps: pd.DataFrame) -> Evidence:
     """Say where the gaps of one place lie."""
     by_pair = gaps.groupby("between", observed=True)["time_ns"].sum()
-    pair, label = str(by_pair.idxmax()), gaps["label"].iloc[0]
+    words, label = str(by_pair.idxmax()), gaps["label"].iloc[0]
+    names, terms = subject.events["name"].array, subject.trace.terms
+    after, before = (
+        None if row == NO_LINK else terms.without(Term.BACKWARD_WRAPPER, names[row])
+        for row in gaps.loc[gaps["between"] == words, ["first", "last"]].iloc[0]
+    )
+    pair = Evidence.of(words, after=after, before=before)
     if pd.isna(label):
         return pair
+    inside = Evidence.of(f"inside {brief(label)}", annotation=label)
     if gaps["fills_label"].all() or 2 * by_pair.max() <= by_pair.sum():
-        return f"inside {brief(label)}"
-    return f"inside {brief(label)}, {'mostly ' * (len(by_pair) > 1)}{pair}"
+        return inside
+    return inside + Evidence(f", {'mostly ' * (len(by_pair) > 1)}") + pair

@@ -3,8 +3,9 @@
 import attrs
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.kernels.fusion import FUSABLE
-from stepscope.advice.finders.kernels.piece_costs import PieceCosts
+from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
 from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal, brief
 from stepscope.model.columns import among, has_role, ints, present
@@ -174,10 +175,10 @@ def _remedy(pieces: Pieces, fell_back: str | None) -> Remedy:
 
 def _evidence(
     pieces: Pieces, costs: PieceCosts, blocks: _Blocks, inside: Mask, fell_back: str | None
-) -> str:
+) -> Evidence:
     subject, forward = pieces.subject, blocks.softmax[~blocks.is_backward]
     counts = [
-        f"{pieces.how_often(softmax)} {side}"
+        pieces.how_often(softmax, side) + Evidence(f" {side}")
         for softmax, side in (
             (forward, "forward"),
             (blocks.softmax[blocks.is_backward], "backward"),
@@ -186,14 +187,19 @@ def _evidence(
     ]
     softmax = forward if len(forward) else blocks.softmax
     longest = int(softmax[pieces.time_ns[softmax].argmax()])
-    shapes = [one for one in costs.inputs_of(longest).shapes[:1] if one]
-    scores = f" Its largest scores are {brief(str(shapes[0]))}" if shapes else ""
-    if place := pieces.place_of(longest):
+    shape = next(filter(is_shape, costs.inputs_of(longest).shapes[:1]), None)
+    scores = f" Its largest scores are {shape}" if shape else ""
+    if (place := pieces.place_of(longest)).text:
         scores = f"{scores},{place}" if scores else f" It is{place}"
+    took = subject.in_words(pieces.time_of(inside))
     between_ns = pieces.time_of(inside & ~pieces.are(Family.MATMUL))
     who = f"{brief(fell_back)} writes attention out" if fell_back else "Attention is written out"
-    return (
-        f"{who} as product, softmax and product, {' and '.join(counts)}. That takes "
-        f"{subject.in_words(pieces.time_of(inside))}, of which {duration(between_ns)} is between "
-        f"the products.{scores}{'.' * bool(scores)}"
+    return Evidence.of(
+        f"{who} as product, softmax and product, {' and '.join(map(str, counts))}. That takes "
+        f"{took}, of which {duration(between_ns)} is between the products."
+        f"{scores}{'.' * bool(scores)}",
+        *(took, *counts, place),
+        operator=fell_back,
+        between_ns=between_ns,
+        scores_shape=shape,
     )

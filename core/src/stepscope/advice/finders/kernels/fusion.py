@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts
 from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal
@@ -171,7 +172,7 @@ def _recur(pieces: Pieces, chains: _Chains) -> bool:
     return bool(np.bincount(_kinds(pieces, chains)).max() > 1)
 
 
-def _evidence(pieces: Pieces, chains: _Chains, in_chain: Mask) -> str:
+def _evidence(pieces: Pieces, chains: _Chains, in_chain: Mask) -> Evidence:
     subject = pieces.subject
     is_kernel = has_role(pieces.table, Role.KERNEL) & subject.in_steps[pieces.rows]
     elementwise_ns = pieces.time_ns[is_kernel & pieces.are(Family.ELEMENTWISE)].sum()
@@ -180,24 +181,31 @@ def _evidence(pieces: Pieces, chains: _Chains, in_chain: Mask) -> str:
     total_ns = np.bincount(kind, chains.sums(pieces.time_ns[chains.links]))
     costliest = np.argsort(-total_ns, kind="stable")[:_CHAINS_NAMED]
     named = [_in_words(pieces, chains.only(kind == one)) for one in costliest]
-    return (
+    took, first = subject.in_words(pieces.time_of(in_chain)), named[0].facts
+    return Evidence.of(
         f"{share:.0%} of kernel time is elementwise, and chains of memory-bound kernels take "
-        f"{subject.in_words(pieces.time_of(in_chain))}. The costliest is "
-        f"{'. The next is '.join(named)}."
+        f"{took}. The costliest is {'. The next is '.join(map(str, named))}.",
+        took,
+        module=first.get("module"),
+        source=first.get("source"),
+        elementwise_share=share,
+        chains=[one.facts for one in named],
     )
 
 
-def _in_words(pieces: Pieces, alike: _Chains) -> str:
+def _in_words(pieces: Pieces, alike: _Chains) -> Evidence:
     """Describe chains of one kind by the one with the most operators recorded."""
     example = int(alike.sums(present(pieces.operators, "name")[alike.links]).argmax())
     links = alike.links[alike.number == example]
     calls = links[pieces.begins_a_call[links] | (links == links[0])]
-    names = " -> ".join(_label(pieces, one) for one in calls[:_LINKS_NAMED])
+    labels = [_label(pieces, one) for one in calls[:_LINKS_NAMED]]
+    names = " -> ".join(shortened(one, _KERNEL_WIDTH) for one in labels)
     more = f" and {len(calls) - _LINKS_NAMED:,} more" if len(calls) > _LINKS_NAMED else ""
     place = pieces.place_of(links[pieces.time_ns[links].argmax()])
     time_ns = pieces.subject.time_of(pieces.rows[alike.links])
     often = pieces.how_often(alike.links[alike.first])
-    return f"{names}{more}{place}, {often} a step for {duration(time_ns)}"
+    text = f"{names}{more}{place}, {often} a step for {duration(time_ns)}"
+    return Evidence.of(text, often, place, time_ns=time_ns, links=labels, length=len(calls))
 
 
 def _label(pieces: Pieces, piece: int) -> str:
@@ -207,5 +215,5 @@ def _label(pieces: Pieces, piece: int) -> str:
         return conversion
     is_own = isinstance(operator, str) and terms.search(Term.OWN_OPERATOR, operator)
     if not is_own and (found := terms.search(Term.KERNEL_OPERATION, kernel)):
-        return shortened(found[found.lastindex or 0], _KERNEL_WIDTH)
-    return shortened(operator if isinstance(operator, str) else kernel, _KERNEL_WIDTH)
+        return found[found.lastindex or 0]
+    return str(operator if isinstance(operator, str) else kernel)

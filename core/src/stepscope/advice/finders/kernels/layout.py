@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
 from stepscope.advice.finders.kernels.pieces import Explained, Pieces
-from stepscope.advice.finders.subject import Proposal, brief
+from stepscope.advice.finders.subject import Proposal, placed
 from stepscope.model.columns import among, has_role, ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -53,18 +54,17 @@ def conversions(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | N
     if "channels" not in notable and _is_left_by_a_compiler(pieces, worst):
         remedies = [Remedy.FUSING_BACKEND]
 
-    parts = (
-        f"{pieces.count_of(kinds[kind])} {_KINDS[kind][0]} take {duration(times[kind])}"
-        for kind in notable
-    )
+    parts = [_of_kind(kind, pieces.count_of(kinds[kind]), times[kind]) for kind in notable]
     kernel, operator = (one["name"].iloc[worst] for one in (pieces.table, pieces.operators))
     if pieces.has_own_operator[worst] and pieces.operator[worst] != NO_LINK:
         operator = _outermost_own(pieces, worst)
-    around = f" in {brief(operator)}" if isinstance(operator, str) else ""
-    evidence = (
-        "Kernels that only rearrange or convert tensors take "
-        f"{pieces.subject.in_words(pieces.time_of(converts))}: {', and '.join(parts)}. Most is "
-        f"in {brief(kernel)}{around}{pieces.place_of(worst)}."
+    took = pieces.subject.in_words(pieces.time_of(converts))
+    culprit = placed(kernel, operator, None) + pieces.place_of(worst)
+    evidence = Evidence.of(
+        f"Kernels that only rearrange or convert tensors take {took}: "
+        f"{', and '.join(map(str, parts))}. Most is in {culprit}.",
+        *(took, culprit),
+        parts=[one.facts for one in parts],
     )
     proposal = Proposal(
         "layout",
@@ -78,6 +78,11 @@ def conversions(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | N
         command="kernels" if pieces.table["role"].iloc[worst] == Role.KERNEL else "copies",
     )
     return Explained(proposal, converts)
+
+
+def _of_kind(kind: str, count: Evidence, time_ns: float) -> Evidence:
+    text = f"{count} {_KINDS[kind][0]} take {duration(time_ns)}"
+    return Evidence.of(text, count, kind=kind, time_ns=time_ns)
 
 
 def _is_left_by_a_compiler(pieces: Pieces, piece: int) -> bool:

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Proposal, Subject, brief
 from stepscope.analysis.call_tree import sources_of
 from stepscope.model.columns import (
@@ -176,11 +177,12 @@ class Pieces:
     def time_of(self, chosen: Mask) -> float:
         return self.subject.time_of(self.rows[chosen])
 
-    def count_of(self, chosen: Mask | Ints) -> str:
-        return self.subject.count_of(self.rows[chosen])
+    def count_of(self, chosen: Mask | Ints, key: str = "count") -> Evidence:
+        return self.subject.count_of(self.rows[chosen], key)
 
-    def how_often(self, chosen: Ints) -> str:
-        return "once" if (count := self.count_of(chosen)) == "1" else f"{count} times"
+    def how_often(self, chosen: Ints, key: str = "count") -> Evidence:
+        count = self.count_of(chosen, key)
+        return Evidence.of("once" if count.text == "1" else f"{count} times", count)
 
     def is_much(self, chosen: Mask) -> bool:
         return bool(chosen.any()) and self.subject.is_much(self.time_of(chosen))
@@ -208,8 +210,8 @@ class Pieces:
         spared |= among(events, "type", CATEGORIES["compile"])
         return [Change(np.unique(calls), 0, np.flatnonzero(spared))]
 
-    def place_of(self, piece: int) -> str:
-        """Return " in MODULE at LINE" for the call that made a piece, as far as that is known."""
+    def place_of(self, piece: int) -> Evidence:
+        """State " in MODULE at LINE" for the call that made a piece, as far as that is known."""
         subject, terms = self.subject, self.subject.trace.terms
         events, spans, row = subject.events, subject.spans, self.rows[[piece]]
         launch = ints(events, "launch")[row]
@@ -217,14 +219,17 @@ class Pieces:
         (source,) = sources_of(subject.trace, call)
         if present(events, "source")[row[0]]:
             source = events["source"].iloc[row[0]]
-        place = f" at {brief(source)}" if isinstance(source, str) else ""
+        place = Evidence()
+        if isinstance(source, str):
+            place = Evidence.of(f" at {brief(source)}", source=source)
         if len(frames := np.flatnonzero(module_frames(events, terms))):
             line, middle = ints(events, "line"), (spans.start[call] + spans.end[call]) // 2
             (frame,) = enclosing_among(frames, spans, line, Spans(middle, middle), line[call])
             if frame != NO_LINK:
                 module = terms.without(Term.MODULE_FRAME, events["name"].iloc[frame])
                 # The instances of a class are numbered, and what is found recurs in them all.
-                place = f" in {brief(module.rstrip(digits).rstrip('_') or module)}{place}"
+                module = module.rstrip(digits).rstrip("_") or module
+                place = Evidence.of(f" in {brief(module)}", module=module) + place
         return place
 
     def costliest(self, chosen: Mask) -> int:

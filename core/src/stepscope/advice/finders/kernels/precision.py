@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts
 from stepscope.advice.finders.kernels.pieces import Pieces
 from stepscope.advice.finders.subject import Proposal, brief
@@ -101,21 +102,25 @@ def _remedies(pieces: Pieces, costs: PieceCosts, is_wide: Mask, is_narrow: Mask)
     return [*found, *[Remedy.TF32] * helps]
 
 
-def _evidence(pieces: Pieces, is_wide: Mask, is_narrow: Mask, around: Mask) -> str:
+def _evidence(pieces: Pieces, is_wide: Mask, is_narrow: Mask, around: Mask) -> Evidence:
     subject = pieces.subject
-    formats = sorted(str(one).upper() for one in pieces.table["precision"][is_wide].unique())
-    text = (
-        f"Matrix kernels in {' or '.join(formats)} take {subject.in_words(pieces.time_of(is_wide))}"
-    )
+    formats = sorted(map(str, pieces.table["precision"][is_wide].unique()))
+    took, culprit = subject.in_words(pieces.time_of(is_wide)), subject.culprit(pieces.rows[is_wide])
+    text = f"Matrix kernels in {' or '.join(map(str.upper, formats))} take {took}"
+    evidence = Evidence.of(text, took, precisions=formats)
     if pieces.is_much(around):
-        text += f", and the kernels around them {subject.in_words(pieces.time_of(around))}"
-    text += f". Most is in {subject.culprit(pieces.rows[is_wide])}."
+        beside = subject.in_words(pieces.time_of(around), ("around_ns", "around_share"))
+        evidence += Evidence.of(f", and the kernels around them {beside}", beside)
+    evidence += Evidence.of(f". Most is in {culprit}.", culprit)
     if not is_narrow.any():
-        return text
+        return evidence
     operators = pieces.operators["name"][is_wide]
     times = pd.Series(pieces.time_ns)[is_wide].groupby(operators, observed=True).sum()
-    named = ", ".join(brief(str(one)) for one in times.nlargest(3).index)
-    return (
-        f"{text} {pieces.count_of(is_narrow)} matrix kernels a step run in 16 bits or fewer, and "
-        f"{pieces.count_of(is_wide)} stay wide{f', in {named}' if named else ''}."
+    names = [str(one) for one in times.nlargest(3).index]
+    named = f", in {', '.join(map(brief, names))}" if names else ""
+    narrow, wide = pieces.count_of(is_narrow, "narrow_kernels"), pieces.count_of(is_wide)
+    return evidence + Evidence.of(
+        f" {narrow} matrix kernels a step run in 16 bits or fewer, and {wide} stay wide{named}.",
+        *(narrow, wide),
+        wide_operators=names or None,
     )

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.kernels.layout import has_channels_last
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
 from stepscope.advice.finders.kernels.pieces import Pieces
-from stepscope.advice.finders.subject import Proposal, brief
+from stepscope.advice.finders.subject import Proposal, brief, on_shapes
 from stepscope.analysis.operator_calls import call_of
 from stepscope.analysis.tables.roofline import roofline_of
 from stepscope.model.columns import among, has_role
@@ -48,13 +49,16 @@ def below_roof(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Proposal | Non
     lost_ns = pieces.time_ns * (1 - share) * chosen
     position = int(np.bincount(row[chosen], lost_ns[chosen]).argmax())
     worst, piece = table.iloc[position], pieces.costliest(chosen & (row == position))
-    subject = pieces.subject
-    shapes = f" on {brief(shapes)}" if isinstance(shapes := worst["input_shapes"], str) else ""
-    evidence = (
-        "Operators that reach under a third of the roof take "
-        f"{subject.in_words(pieces.time_of(chosen))}. Most is lost in "
-        f"{brief(str(worst['name']))}{shapes}{pieces.place_of(piece)}, at "
-        f"{percent(float(worst['roof_share']))} of its {worst['bound']} roof."
+    took, place = pieces.subject.in_words(pieces.time_of(chosen)), pieces.place_of(piece)
+    name, shapes = str(worst["name"]), on_shapes(worst["input_shapes"])
+    roof_share, bound = float(worst["roof_share"]), str(worst["bound"])
+    evidence = Evidence.of(
+        f"Operators that reach under a third of the roof take {took}. Most is lost in "
+        f"{brief(name)}{shapes}{place}, at {percent(roof_share)} of its {bound} roof.",
+        *(took, shapes, place),
+        name=name,
+        roof_share=roof_share,
+        bound=bound,
     )
     return Proposal(
         "below_roof",

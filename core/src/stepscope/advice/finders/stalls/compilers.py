@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import by_meaning, launched_in, set_up_of
 from stepscope.advice.finders.stalls.warm_up import spread, steady_steps
 from stepscope.advice.finders.subject import Proposal, Subject, brief
@@ -31,7 +32,7 @@ _FIRST = "It may be warm-up, which a longer run pays only once."
 class _Compiled:
     """What was compiled, in a sentence, and whether steady shapes would have spared that."""
 
-    words: str
+    evidence: Evidence
     is_again: bool
     command: str = "critical-path"
 
@@ -47,12 +48,19 @@ def compiling(subject: Subject) -> Proposal | None:
     inner = f", and {percent(second_ns, time_ns)} of that is in {second}" if second else ""
     found = _of_frames(subject, rows) or _of_kernels(subject, rows) or _by_steps(subject, rows)
     by = f" with {compiler}" if compiler else ""
-    evidence = f"Compiling{by} takes {subject.in_words(time_ns)}{spread(subject, rows)}{inner}. "
+    took, when = subject.in_words(time_ns), spread(subject, rows)
+    evidence = Evidence.of(
+        f"Compiling{by} takes {took}{when}{inner}. ",
+        *(took, when),
+        compiler=compiler or None,
+        inner_compiler=second or None,
+        inner_share=second_ns / time_ns if second else None,
+    )
     term = Term.COMPILER_STEADY_FIX if found.is_again else Term.COMPILER_CACHE_FIX
     fixes = (subject.trace.terms.meaning(term, name) for name in (compiler, second))
     return Proposal(
         "compile",
-        evidence + found.words + ("" if found.is_again else steady_steps(subject)),
+        evidence + found.evidence + (Evidence() if found.is_again else steady_steps(subject)),
         change,
         caveat="" if found.is_again else _FIRST,
         fix=next(filter(None, fixes), ""),
@@ -95,15 +103,23 @@ def _of_frames(subject: Subject, rows: Ints) -> _Compiled | None:
     again = table[table["recompile_ns"].fillna(0) > 0]
     if again_ns and (subject.is_much(subject.a_step(again_ns)) or 2 * again_ns >= whole_ns):
         steps = {int(one) for own in again["recompiled_steps"].dropna() for one in own.split(",")}
-        when = f", in {_some('step', sorted(steps))}" if steps and len(trace.steps) > 1 else ""
+        late = sorted(steps) if steps and len(trace.steps) > 1 else None
+        when, frames = f", in {_some('step', late)}" if late else "", again["frame"].tolist()
         part = "It" if again_ns == whole_ns else f"{percent(again_ns, whole_ns)} of it"
-        words = f"{part} is a recompile of {_some('frame', again['frame'].tolist())}{when}."
-        return _Compiled(words, True, "compiled")
-    frames = _some("frame", table["frame"].tolist())
+        evidence = Evidence.of(
+            f"{part} is a recompile of {_some('frame', frames)}{when}.",
+            cause="recompile",
+            frames=frames,
+            recompile_share=again_ns / whole_ns,
+            recompiled_steps=late,
+        )
+        return _Compiled(evidence, True, "compiled")
+    named = _some("frame", frames := table["frame"].tolist())
     if table["failed_compiles"].sum() and _is_late(subject, rows):
-        words = f"It compiles {frames} and may get no code, as at the limit of recompiles."
-        return _Compiled(words, True, "compiled")
-    return _Compiled(f"It is the first compile of {frames}.", False, "compiled")
+        words = f"It compiles {named} and may get no code, as at the limit of recompiles."
+        return _Compiled(Evidence.of(words, cause="failed", frames=frames), True, "compiled")
+    words = f"It is the first compile of {named}."
+    return _Compiled(Evidence.of(words, cause="first", frames=frames), False, "compiled")
 
 
 def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
@@ -128,25 +144,35 @@ def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
     time_ns = np.bincount(name[kernel], (spans.end - spans.start)[outer])
     order = np.argsort(-time_ns, kind="stable")
     order = order[time_ns[order] >= min(_MINOR_SHARE * time_ns.sum(), time_ns.max())]
-    named = "the " + _some("kernel", [brief(one) for one in events["name"].cat.categories[order]])
+    names = events["name"].cat.categories[order].tolist()
+    named = "the " + _some("kernel", [brief(one) for one in names])
     first_ns = np.full(int(name.max()) + 1, np.iinfo(np.int64).max)
     np.minimum.at(first_ns, name[kernels], spans.end[calls])
     again = outer[first_ns[name[kernel]] <= spans.start[outer]]
-    longest = duration(float((spans.end - spans.start)[outer].max()))
     if 2 * subject.time_of(again) < subject.time_of(outer):
-        return _Compiled(f"It comes before the first launch of {named}.", False)
+        words = f"It comes before the first launch of {named}."
+        return _Compiled(Evidence.of(words, cause="first", compiled_kernels=names), False)
+    longest_ns = float((spans.end - spans.start)[outer].max())
+    evidence = Evidence.of(
+        f"It builds new versions of {named}, which had run before. "
+        f"The longest takes {duration(longest_ns)}.",
+        cause="recompile",
+        compiled_kernels=names,
+        longest_ns=longest_ns,
+    )
     # New versions that all come at the start are still warm-up.
-    words = f"It builds new versions of {named}, which had run before. The longest takes {longest}."
-    return _Compiled(words, _is_late(subject, again))
+    return _Compiled(evidence, _is_late(subject, again))
 
 
 def _by_steps(subject: Subject, rows: Ints) -> _Compiled:
     """Judge by when it compiles, as the trace does not say what."""
-    most = f"Most is in {subject.culprit(rows)}"
+    culprit = subject.culprit(rows)
+    most = Evidence.of(f"Most is in {culprit}.", culprit)
     if _is_late(subject, rows):
         doubt = "it is a recompile, or of code that had not run yet"
-        return _Compiled(f"{most}. It comes after the first step, so {doubt}.", True)
-    return _Compiled(f"{most}.", False)
+        late = Evidence.of(f" It comes after the first step, so {doubt}.", cause="late")
+        return _Compiled(most + late, True)
+    return _Compiled(most, False)
 
 
 def _some(noun: str, names: Sequence[object]) -> str:

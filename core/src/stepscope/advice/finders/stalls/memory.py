@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import by_meaning, in_set_up
 from stepscope.advice.finders.stalls.warm_up import spread
 from stepscope.advice.finders.subject import Proposal, Subject
@@ -40,19 +41,22 @@ def allocation(subject: Subject) -> Proposal | None:
         subject.trace, Term.MEMORY_CALL, np.flatnonzero(shows_cause(subject.trace, "allocation"))
     )
     if 2 * subject.time_of(np.intersect1d(kinds.get("pinned", rows[:0]), rows)) > time_ns:
-        story, remedies = "It is pinned memory of the host", [Remedy.REUSE_PINNED]
+        story = Evidence.of("It is pinned memory of the host", cause="pinned")
+        remedies = [Remedy.REUSE_PINNED]
     else:
-        story = (
-            f"Memory goes back to the runtime in {subject.count_of(chosen & is_free)} of them"
-            if frees
-            else "None of them frees, so the memory grows"
-        )
+        story = Evidence.of("None of them frees, so the memory grows", cause="growth")
+        if frees:
+            some = subject.count_of(chosen & is_free, "frees")
+            text = f"Memory goes back to the runtime in {some} of them"
+            story = Evidence.of(text, some, cause="freeing")
         remedies = [Remedy.REUSE_MEMORY if frees else Remedy.STEADY_MEMORY]
         remedies += [Remedy.GROWING_POOL] * ("pool" not in kinds)
-    evidence = (
-        f"Calls that allocate or free through the runtime, {subject.count_of(chosen)} a step, "
-        f"take {subject.in_words(time_ns)}{spread(subject, rows)}. {story}. "
-        f"Most is in {subject.culprit(chosen)}."
+    took, count = subject.in_words(time_ns), subject.count_of(chosen)
+    when, culprit = spread(subject, rows), subject.culprit(chosen)
+    evidence = Evidence.of(
+        f"Calls that allocate or free through the runtime, {count} a step, take {took}{when}. "
+        f"{story}. Most is in {culprit}.",
+        *(took, count, when, story, culprit),
     )
     return Proposal(
         "allocation",
@@ -73,11 +77,14 @@ def collection(subject: Subject) -> Proposal | None:
     is_asked = 2 * subject.time_of(asked) > time_ns
 
     pauses = subject.spans[rows].union().split_by(subject.windows)[0]
-    evidence = (
-        f"Garbage collection takes {subject.in_words(time_ns)}{spread(subject, rows)}, and the "
-        f"longest pause is {duration(float((pauses.end - pauses.start).max()))}. "
-        + "The program asks for it. " * is_asked
-        + f"Most is in {subject.culprit(chosen)}."
+    longest_ns = float((pauses.end - pauses.start).max())
+    took, when, culprit = subject.in_words(time_ns), spread(subject, rows), subject.culprit(chosen)
+    evidence = Evidence.of(
+        f"Garbage collection takes {took}{when}, and the longest pause is {duration(longest_ns)}. "
+        f"{'The program asks for it. ' * is_asked}Most is in {culprit}.",
+        *(took, when, culprit),
+        longest_ns=longest_ns,
+        is_explicit=is_asked,
     )
     return Proposal(
         "gc",

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import (
     CAPTURE,
     GROWTH,
@@ -32,11 +33,12 @@ _COSTS = {
 }
 # The slow first calls, by the first of these roles that fits. The trace does not show their cause.
 _SLOW_CALLS = {
-    "slow first launches of kernels": KERNEL_LAUNCH_ROLES,
-    "slow first calls into the runtime": CALL_ROLES,
-    "the loader's first batch": (Role.DATA_LOADER,),
-    "first calls that are far slower than later ones": tuple(Role),
+    "first_launches": ("slow first launches of kernels", KERNEL_LAUNCH_ROLES),
+    "first_runtime_calls": ("slow first calls into the runtime", CALL_ROLES),
+    "first_batch": ("the loader's first batch", (Role.DATA_LOADER,)),
+    "first_calls": ("first calls that are far slower than later ones", tuple(Role)),
 }
+_WORDS = _COSTS | {kind: words for kind, (words, _) in _SLOW_CALLS.items()}
 _NAMED_PARTS = 3
 # Each distinct factor costs the replay a pass, so calls that shrink about alike share one.
 _FACTORS = 4
@@ -64,7 +66,7 @@ def warm_up(subject: Subject) -> Proposal | None:
     if not subject.is_much(sum(time_ns for time_ns, _ in parts.values()), in_turn=True):
         return None
     steady, largest = steady_steps(subject), max(parts, key=lambda one: parts[one][0])
-    is_capture = largest == _COSTS[CAPTURE] and not steady
+    is_capture = largest == CAPTURE and not steady.text
     return Proposal(
         "warm_up",
         _evidence(subject, set_up, parts) + steady,
@@ -73,7 +75,7 @@ def warm_up(subject: Subject) -> Proposal | None:
         upper_bound=False,
         caveat=_INFERRED if largest in _SLOW_CALLS else _NOT_RUN * is_capture,
         remedies=[Remedy.RECORD_REPLAYS if is_capture else Remedy.RECORD_WARM],
-        command="steps" if steady else "critical-path",
+        command="steps" if steady.text else "critical-path",
     )
 
 
@@ -97,59 +99,73 @@ def _as_fast_as_later(subject: Subject, set_up: SetUp, recorded: Ints) -> Change
 
 
 def _parts(subject: Subject, set_up: SetUp) -> dict[str, tuple[float, Ints]]:
-    """Return each kind of cost in words, with its time in the mean step and its events."""
+    """Return each kind of cost, with its time in the mean step and its events."""
     spans, slow, found = subject.spans, set_up.slow, {}
     for kind, rows in set_up.costs.items():
-        found[_COSTS.get(kind, kind)] = subject.time_of(rows), rows
+        found[kind] = subject.time_of(rows), rows
     left = subject.windows.covered_within(spans[slow.rows]) > 0
     own = subject.events[["role"]].take(slow.rows)
-    for words, roles in _SLOW_CALLS.items():
+    for kind, (_, roles) in _SLOW_CALLS.items():
         chosen = left & has_role(own, *roles)
         left &= ~chosen
         # Threads that stall together lose the time once.
         time_ns = subject.a_step(slow.excess_ns[chosen].sum())
-        found[words] = min(time_ns, subject.time_of(slow.rows[chosen])), slow.rows[chosen]
-    return {words: part for words, part in found.items() if part[0] > 0}
+        found[kind] = min(time_ns, subject.time_of(slow.rows[chosen])), slow.rows[chosen]
+    return {kind: part for kind, part in found.items() if part[0] > 0}
 
 
-def _evidence(subject: Subject, set_up: SetUp, parts: dict[str, tuple[float, Ints]]) -> str:
-    order = sorted(parts, key=lambda words: -parts[words][0])
+def _evidence(subject: Subject, set_up: SetUp, parts: dict[str, tuple[float, Ints]]) -> Evidence:
+    order = sorted(parts, key=lambda kind: -parts[kind][0])
     total_ns = min(sum(one for one, _ in parts.values()), subject.time_of(set_up.warm_up))
-    named = [one for one in order[:_NAMED_PARTS] if parts[one][0] >= LEAST_SHARE * total_ns]
-    listed = ", ".join(f"{duration(parts[one][0])} for {one}" for one in named)
-    return (
-        f"First-call costs take {subject.in_words(total_ns)}{spread(subject, set_up.warm_up)}: "
-        f"{listed if len(named) > 1 else order[0]}. {_worst(subject, set_up, parts[order[0]][1])}"
+    notable = [one for one in order[1:_NAMED_PARTS] if parts[one][0] >= LEAST_SHARE * total_ns]
+    named = [
+        Evidence.of(
+            f"{duration(parts[kind][0])} for " * bool(notable) + _WORDS.get(kind, kind),
+            kind=kind,
+            time_ns=parts[kind][0],
+        )
+        for kind in (order[0], *notable)
+    ]
+    took, when = subject.in_words(total_ns), spread(subject, set_up.warm_up)
+    worst = _worst(subject, set_up, parts[order[0]][1])
+    return Evidence.of(
+        f"First-call costs take {took}{when}: {', '.join(map(str, named))}. {worst}",
+        *(took, when, worst),
+        parts=[one.facts for one in named],
     )
 
 
-def _worst(subject: Subject, set_up: SetUp, rows: Ints) -> str:
+def _worst(subject: Subject, set_up: SetUp, rows: Ints) -> Evidence:
     """Name the slowest of these first calls, or else the events that take the most time."""
     excess_ns = set_up.slow.excess_ns * np.isin(set_up.slow.rows, rows)
     if not excess_ns.any():
-        return f"Most is in {subject.culprit(rows)}."
-    slowest = set_up.slow.rows[[excess_ns.argmax()]]
-    return f"The longest stall is {duration(excess_ns.max())}, in {subject.culprit(slowest)}."
+        culprit = subject.culprit(rows)
+        return Evidence.of(f"Most is in {culprit}.", culprit)
+    culprit, longest_ns = subject.culprit(set_up.slow.rows[[excess_ns.argmax()]]), excess_ns.max()
+    text = f"The longest stall is {duration(longest_ns)}, in {culprit}."
+    return Evidence.of(text, culprit, longest_ns=longest_ns)
 
 
-def spread(subject: Subject, rows: Ints) -> str:
+def spread(subject: Subject, rows: Ints) -> Evidence:
     """Say in how many of the steps these events occur, as a clause, if there are several steps."""
-    steps = len(subject.windows)
     occurs = np.count_nonzero(subject.spans[rows].covered_within(subject.windows))
-    return f", in {occurs:,} of {steps:,} steps" if steps > 1 else ""
+    return subject.in_how_many_steps(int(occurs)) if len(subject.windows) > 1 else Evidence()
 
 
-def steady_steps(subject: Subject) -> str:
+def steady_steps(subject: Subject) -> Evidence:
     """Say in a sentence how long the steps after all set-up take, if there are any."""
     set_up, windows = set_up_of(subject), subject.windows
     length_ns = windows.end - windows.start
     cold_ns = subject.spans[np.r_[set_up.compiles, set_up.warm_up]].covered_within(windows)
     first = np.flatnonzero(cold_ns >= LEAST_SHARE * length_ns).max(initial=0) + 1
     if first >= len(windows):
-        return ""
+        return Evidence()
     number, selected = ints(subject.steps, "step")[first], subject.scope.steps
     stop = "" if selected is None or selected.stop is None else selected.stop
-    return (
-        f" From step {number} on, a step takes {duration(length_ns[first:].mean())}, which "
-        f"`--steps {number}:{stop}` selects."
+    step_ns = length_ns[first:].mean()
+    return Evidence.of(
+        f" From step {number} on, a step takes {duration(step_ns)}, which "
+        f"`--steps {number}:{stop}` selects.",
+        steady_from_step=number,
+        steady_step_ns=step_ns,
     )
