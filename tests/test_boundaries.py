@@ -42,6 +42,7 @@ OWN_SYNTAX = {
     "analysis/tables/phases.py": "the English words in a user's annotations",
     "analysis/tables/stacks.py": "the address in a Python object's name",
     "analysis/tables/stragglers.py": "the names of our columns",
+    "advice/evidence.py": "the keys of our facts",
     "advice/finders/subject.py": "the suffix of Python files",
     "replay/scales.py": "the user's --scale",
 }

@@ -4,6 +4,7 @@ import attrs
 import pytest
 
 import stepscope
+from finding_facts import assert_facts
 from simulated_job import MS, SimulatedJob
 from simulated_machine import Job
 from stepscope.advice.finders.communication.exposed import collective_findings
@@ -79,6 +80,7 @@ def test_merging_gains_what_the_merged_job_does():
     assert "A step has 60 all-reduces that reduce gradients one by one" in found.evidence
     assert found.gain_ns == pytest.approx(many.mean_step_ns() - one.mean_step_ns(), rel=0.1)
     assert "bucket_cap_mb" not in found.fix
+    assert_facts(found, count=60, collective="all_reduce", purpose="gradients")
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,11 @@ def test_small_collectives_are_advised_by_their_cause(file, options, advice):
     (found,) = one_rank(file, 20, 10, **options)
 
     assert (found.code, advice in found.fix) == ("small_collectives", True)
-    assert options.get("around", "").rpartition(": ")[2] in found.evidence
+    assert options.get("around", "").rpartition(": ")[2] in found.evidence.text
+    facts = found.evidence.facts
+    assert (facts["issue_ns"], facts["median_ns"]) == (20 * US, 10 * US)
+    assert facts["time_ns"] == pytest.approx(20 * 30 * US, rel=0.01)
+    assert facts.get("median_bytes") == options.get("size")
 
 
 @pytest.mark.parametrize(
@@ -156,3 +162,5 @@ def test_messages_outside_a_pipeline_are_exposed_and_their_waits_told_from_trans
 
     assert (found.rank, found.gain_ns) == (0, 3 * MS)
     assert "25.0% is waiting for other ranks" in found.evidence
+    assert_facts(found, rank=0, time_ns=4 * MS, exposed_ns=4 * MS, share=0.8, exposed_share=0.8)
+    assert_facts(found, waiting_share=0.25, purpose="messages")

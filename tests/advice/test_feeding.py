@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import stepscope
+from finding_facts import assert_facts
 from made_up_plugins import plugin
 from simulated_machine import Job
 from stepscope.advice.proposals import proposals_of
@@ -56,6 +57,10 @@ def test_the_advice_on_input_fits_the_loader(file, kind, waits_ms, evidence, adv
     assert evidence in one.evidence
     assert advice in one.fix
     assert "pin" not in one.fix
+    causes = {5: "no_workers", 0.01: "slow_workers", 9: "workers_start"}
+    wait_ns = round(sum(waits_ms) * MS / 3)
+    assert_facts(one, time_ns=wait_ns, wait_ns=wait_ns, share=sum(waits_ms) / 30, copy_ns=None)
+    assert_facts(one, cause=causes[waits_ms[0]], name=LOADER.format(kind), operator=None)
     assert (one.gain_ns, one.least_ns) == pytest.approx(
         (sum(waits_ms) / 3 * MS, sum(waits_ms) / 6 * MS), abs=1
     )
@@ -81,6 +86,11 @@ def test_the_advice_on_copies_fits_their_memory_and_size(
 
     assert (one.code, evidence in one.evidence, advice in one.fix) == (code, True, True)
     assert "worker" not in one.fix
+    assert_facts(one, **{"copy_ns" if code == "input" else "device_ns": 1.0 * MS})
+    if size == 64:
+        assert_facts(one, bound="latency", **{"copies" if code == "input" else "count": 10})
+    else:
+        assert_facts(one, bytes=20_000_000, bandwidth_gbps=20)
     assert ("pin_memory" in one.fix) == (advice == "pin_memory")
 
 
@@ -128,6 +138,8 @@ def test_an_operator_that_only_reads_goes_with_its_sync(file):
 
     assert one.gain_ns == pytest.approx(2 * 1010 * US, rel=0.01)
     assert one.least_ns == pytest.approx(2 * 965 * US, rel=0.01)
+    assert_facts(one, time_ns=2.0 * 965 * US, count=2, reasons=["read"])
+    assert_facts(one, name="cudaStreamSynchronize", operator="aten::item", source=None)
 
 
 def test_the_syncs_around_all_work_are_the_recording_scripts(file):
@@ -180,6 +192,8 @@ def test_a_graph_takes_the_python_between_its_operators_and_the_low_end_keeps_it
     # Of 982 us, the kernels' 40 us are left, and their delay after the one launch.
     assert one.gain_ns == pytest.approx(937 * US, rel=0.01)
     assert one.least_ns == pytest.approx((20 * 30 - 4) * US, rel=0.01)
+    assert_facts(one, time_ns=600 * US, share=600 / 982, idle_ns=19 * 47 * US, name="aten::relu")
+    assert_facts(one, late_kernels=19, kernels=20, median_ns=2 * US)
 
 
 def test_a_graph_leaves_a_long_stretch_of_python(file):
@@ -263,9 +277,10 @@ def test_foreach_is_advised_only_if_it_is_not_in_use(file, kernel, is_advised):
     file.annotation("Optimizer.step#Adam.step", 0, MS)
     launches(file, kernel=kernel)
 
-    fix = finding(file, "optimizer").fix
+    one = finding(file, "optimizer")
 
-    assert ("fused=True" in fix, "foreach" in fix) == (True, is_advised)
+    assert ("fused=True" in one.fix, "foreach" in one.fix) == (True, is_advised)
+    assert_facts(one, time_ns=MS, device_ns=40 * US, count=20, is_multi_tensor=not is_advised)
 
 
 def test_workers_that_start_in_every_epoch_are_told_to_stay(file):

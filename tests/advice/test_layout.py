@@ -1,5 +1,6 @@
 import pytest
 
+from finding_facts import assert_facts
 from kernel_steps import H100, US, Call, findings, product
 
 TO_NHWC = Call("aten::cudnn_convolution", "cudnn::ops::nchwToNhwcKernel<float>", 100)
@@ -23,6 +24,9 @@ def test_conversions_go_and_the_advice_fits_their_kind(file, calls, words, advic
     assert list(found) == ["layout"]
     assert found["layout"].gain_ns == pytest.approx(200 * US, rel=0.01)
     assert words in found["layout"].evidence
+    kinds = {"NCHW and NHWC": "channels", "aten::reshape": "copy", "casts": "cast"}
+    part = {"kind": kinds.get(words, "transpose"), "count": 2, "time_ns": 200 * US}
+    assert_facts(found["layout"], time_ns=200 * US, parts=[part], name=calls[0].kernel)
     assert advice in found["layout"].fix
     assert ("channels_last" in found["layout"].fix) == (CONVOLUTION in calls)
 

@@ -3,11 +3,14 @@
 import pytest
 
 import stepscope
+from finding_facts import assert_facts
 from simulated_pipeline import SimulatedPipeline, Sum, Work, in_waves, one_f_one_b
 from stepscope.advice import job_finders
 from stepscope.advice.gains import gain_of
 
 pytestmark = pytest.mark.slow
+
+MS = 1_000_000
 
 
 def simulated(programs):
@@ -45,6 +48,8 @@ def test_a_stage_that_is_slow_in_every_replica_is_evened_and_then_the_bubble_hal
     (stage,) = findings(uneven, tmp_path).values()
 
     assert "Stage 0, the first stage (ranks 0, 1), computes for 576 ms" in stage.evidence
+    assert_facts(stage, time_ns=576.0 * MS, others_ns=192.0 * MS, even_ns=384.0 * MS)
+    assert_facts(stage, stages=[0], ranks=[0, 1], share=576 * MS / uneven.step_ns)
     assert stage.gain_ns == pytest.approx(uneven.step_ns - even.step_ns, rel=0.02)
     assert gains_ns == pytest.approx([uneven.step_ns - fixed.step_ns] * 2, rel=0.03)
 

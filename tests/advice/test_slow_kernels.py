@@ -2,6 +2,7 @@
 
 import pytest
 
+from finding_facts import assert_facts
 from kernel_steps import FP32, GEMM, H100, SGEMM, US, V100, Call, findings, pointwise, product
 
 WIDE = Call("aten::mm", SGEMM, 1005)
@@ -13,6 +14,8 @@ def test_16_bits_also_halve_the_kernels_around_the_products(file):
 
     assert found.gain_ns == pytest.approx((1000 * (1 - 67 / 989) + 200) * US, rel=0.01)
     assert found.least_ns == pytest.approx(500 * US, rel=0.01)
+    assert_facts(found, time_ns=1005 * US, around_ns=405 * US, around_share=405 / 1410)
+    assert_facts(found, precisions=["fp32"], name=SGEMM, operator="aten::mm")
 
 
 def test_a_product_that_memory_bounds_only_halves_and_a_tiny_one_stays(file):
@@ -44,6 +47,7 @@ def test_the_products_that_stay_wide_are_named(file):
     found = findings(file, calls, H100)["precision"]
 
     assert "1 stay wide, in aten::bmm" in found.evidence
+    assert_facts(found, count=1, narrow_kernels=2, wide_operators=["aten::bmm"])
     assert "autocast" not in found.fix
 
 

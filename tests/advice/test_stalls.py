@@ -3,6 +3,7 @@
 import pytest
 
 import stepscope
+from finding_facts import assert_facts
 from simulated_machine import Job
 from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Subject
@@ -78,6 +79,9 @@ def test_a_slow_first_call_becomes_as_fast_as_the_later_ones(file):
     assert "40.0 ms, in aten::mm" in one.evidence
     assert "a step takes 10.0 ms" in one.evidence
     assert "does not say why" in one.caveat
+    assert_facts(one, time_ns=10 * MS, share=0.5, longest_ns=40 * MS, name="aten::mm")
+    assert_facts(one, parts=[{"kind": "first_calls", "time_ns": 10 * MS}])
+    assert_facts(one, affected_steps=1, steps=4, steady_from_step=1, steady_step_ns=10 * MS)
     assert not found(trace, steps=slice(1, None))
 
 
@@ -180,6 +184,7 @@ def test_a_first_compile_names_the_compiler_its_kernel_and_its_cache(file):
     one = with_triton(file, 0)
 
     assert "with Triton" in one.evidence
+    assert_facts(one, time_ns=2983 * US, compiler="Triton", compiled_kernels=["experts"])
     assert "before the first launch of the kernel experts" in one.evidence
     assert ("TRITON_CACHE_DIR" in one.fix, "before recording" in one.fix) == (True, True)
 
@@ -208,6 +213,8 @@ def test_a_frames_version_tells_a_recompile(file, version, words, advice, not_ad
     one = found(file.load())["compile"]
 
     assert "in 1 of 2 steps" in one.evidence
+    assert_facts(one, time_ns=4 * MS, share=0.8, frames=["4"], affected_steps=1, steps=2)
+    assert_facts(one, cause=("first", "recompile")[version], recompiled_steps=[1] * version or None)
     assert (words in one.evidence, one.command) == (True, "stepscope compiled")
     assert (advice in one.fix, not_advised in one.fix) == (True, False)
 
@@ -234,6 +241,9 @@ def test_the_advice_on_recurring_allocation_follows_the_calls(calls, advised, no
     ((code, one),) = found(job(runtime(*calls, time=2000), range(5)).load()).items()
 
     assert (code, advised in one.fix, not_advised in one.fix) == ("allocation", True, False)
+    time_ns = pytest.approx(2 * MS * len(calls), rel=0.1)  # the machine's noise
+    assert_facts(one, time_ns=time_ns, count=len(calls), affected_steps=5)
+    assert_facts(one, frees=calls.count("cudaFree") or None)
 
 
 def test_allocation_in_the_middle_of_a_run_is_no_warm_up():
@@ -245,4 +255,8 @@ def test_allocation_in_the_middle_of_a_run_is_no_warm_up():
     [("Python GC", "Call gc.freeze()"), ("<built-in function collect>", "Take gc.collect() out")],
 )
 def test_the_advice_on_collection_depends_on_who_asked(name, advice):
-    assert found(job(frame(name), [2]).load())["gc"].fix.startswith(advice)
+    one = found(job(frame(name), [2]).load())["gc"]
+
+    assert one.fix.startswith(advice)
+    time_ns, longest_ns = (pytest.approx(8 * MS / steps, rel=0.1) for steps in (5, 1))
+    assert_facts(one, time_ns=time_ns, longest_ns=longest_ns, is_explicit="collect" in name)

@@ -1,6 +1,7 @@
 import pytest
 
 import stepscope
+from finding_facts import assert_facts
 from kernel_steps import GEMM, H100, US, Call, findings, pointwise, product, write
 from simulated_machine import Job
 from stepscope.advice.finders.kernels import piece_costs
@@ -28,6 +29,9 @@ def test_a_chain_gains_the_bytes_of_the_results_that_it_passes_on(file, monkeypa
     assert found.evidence.startswith("90% of kernel time is elementwise")
     assert "aten::neg -> aten::exp -> aten::abs -> aten::mul, 2 times a step" in found.evidence
     assert "torch.compile" in found.fix
+    links = ["aten::neg", "aten::exp", "aten::abs", "aten::mul"]
+    assert_facts(found, time_ns=1800 * US, elementwise_share=0.9)
+    assert_facts(found, chains=[{"links": links, "length": 4, "count": 2, "time_ns": 1800 * US}])
 
 
 def test_with_only_names_the_gain_is_a_range_up_to_all_but_the_longest_kernel(file):

@@ -1,5 +1,6 @@
 import pytest
 
+from finding_facts import assert_facts
 from kernel_steps import GEMM, H100, US, Call, by_code, findings, pointwise, product
 
 BMM, LINEAR = product(operator="aten::bmm"), product(operator="aten::linear > aten::addmm")
@@ -37,6 +38,8 @@ def test_with_shapes_the_products_no_longer_move_the_scores(file):
     assert list(found) == ["attention"]
     scores_ns = 2 * 16 * 4096**2 / 3350
     assert found["attention"].gain_ns == pytest.approx(2000 * US + 2 * scores_ns, rel=0.01)
+    assert_facts(found["attention"], time_ns=4000 * US, between_ns=2000 * US, scores_shape=scores)
+    assert_facts(found["attention"], forward=1, backward=None)
 
 
 def test_other_softmaxes_are_not_attention(file):
