@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 
 import stepscope
 from stepscope.output.records import EXPORTS
-from stepscope.output.table_views import drawn_with, view_of
+from stepscope.output.table_views import requests_for, view_of
 from stepscope.output.terminal import as_text, print_table
 from stepscope.session.request import Request, Selection, offered
 from stepscope.session.runner import run
@@ -50,17 +50,17 @@ def variants(request: Request) -> Iterator[dict[str, object]]:
 
 def table_texts(traces: stepscope.TraceCollection, request: Request) -> Iterator[str]:
     try:
-        requests = {"table": request, **drawn_with(request, traces.session.hooks)}
+        requests = {**requests_for(request, traces.session.hooks), "sums": request}
         results = run(traces.session, requests, Selection())
     except stepscope.StepscopeError as error:
         yield f"{error}\n"
         return
-    outcome = results.outcome("table")
-    table, view = outcome.table, view_of(request, outcome.diagnostics, results.tables)
+    outcome = results.outcome("sums")
+    table, view = outcome.table, view_of(results, Selection())
     yield kinds_of(table)
     yield EXPORTS["json"](table).decode()
     yield EXPORTS["json"](outcome.shown).decode()
-    yield as_text(lambda console: print_table(console, table, None, view))
+    yield as_text(lambda console: print_table(console, results.tables["table"], view=view))
     top = table.iloc[:100]  # the JSON has every value, and these formats are slow
     formats = ["csv", "markdown", *(["folded"] if "stack" in table else [])]
     yield from (EXPORTS[format](top).decode() for format in formats)

@@ -6,16 +6,17 @@ import pandas as pd
 from stepscope.advice.findings import FINDINGS
 from stepscope.advice.plan import START_OF_PLAN
 from stepscope.analysis.collectives.facts import world_size
+from stepscope.analysis.mean_step import per_rank_and_step, steps_by_rank
 from stepscope.analysis.tables.devices import DEVICES
 from stepscope.analysis.tables.idle import IDLE
 from stepscope.analysis.tables.kernels import kernel_totals
-from stepscope.analysis.tables.operators import OPERATORS, slices
+from stepscope.analysis.tables.operators import OPERATORS, SUMS, slices
 from stepscope.analysis.tables.steps import COUNTED_STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.analysis.tables.utilization import SAMPLED_UTILIZATION
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.counting import has_lost_steps, kept_by_every_rank
-from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, UNKNOWN_DEVICE_WORK
+from stepscope.model.diagnostics import MAY_PASS, UNKNOWN_DEVICE_WORK
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES
 from stepscope.session.collection import Session
@@ -24,7 +25,6 @@ from stepscope.session.runner import Results, run
 from stepscope.support.wording import encodable
 
 _OUTLYING_SHARE = 0.1
-_MAY_PASS = {"unreadable_rank", PLUGIN_SET_ASIDE}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -35,13 +35,14 @@ class Summary:
     steps: pd.DataFrame  # only the rows that count in a mean
     devices: pd.DataFrame
     idle: pd.DataFrame  # likewise
-    operators: pd.DataFrame  # summed over ranks, largest `time_ns` first
+    operators: pd.DataFrame  # largest `time_ns` first
     kernels: pd.DataFrame  # likewise
     diagnostics: pd.DataFrame
     findings: pd.DataFrame
     plan: pd.DataFrame  # only its first rows
     stragglers: pd.DataFrame | None  # None for a single rank
     utilization: pd.DataFrame  # of a long trace, only some steps
+    ranks_a_mean_step: bool  # or else `operators` and `kernels` are sums
 
     @property
     def has_timeline(self) -> bool:
@@ -61,6 +62,10 @@ class Summary:
     @property
     def knows_devices(self) -> bool:
         return not (self.diagnostics["code"] == UNKNOWN_DEVICE_WORK).any()
+
+    @property
+    def has_device(self) -> bool:
+        return not self.devices.empty
 
     @property
     def windows(self) -> pd.DataFrame:
@@ -105,8 +110,7 @@ def summarize(session: Session, selection: Selection) -> Summary:
     return session.remember(
         ("summary", selection),
         compute,
-        # Do not cache a failed read or hook. It may work next time, as on a network file system.
-        is_final=lambda summary: _MAY_PASS.isdisjoint(summary.diagnostics["code"]),
+        is_final=lambda summary: MAY_PASS.isdisjoint(summary.diagnostics["code"]),
     )
 
 
@@ -114,11 +118,11 @@ def summary_requests(session: Session, selection: Selection) -> dict[str, Reques
     """Request the summary's tables. The large ones run beside the findings, which take longest."""
     return {
         "files": Request(FILES),
-        "kernel totals": Request(KERNEL_TOTALS, aside=True),
+        "kernel totals": Request(KERNEL_TOTALS, aside=True, for_a_mean=True),
         "counted steps": Request(COUNTED_STEPS, aside=True),
         "devices": Request(DEVICES),
         "idle": Request(IDLE, aside=True),
-        "operators": Request(OPERATORS, aside=True),
+        "counted operators": Request(OPERATORS, aside=True, for_a_mean=True),
         "utilization": Request(SAMPLED_UTILIZATION, aside=True),
         "findings": Request(FINDINGS),
         "plan": Request(START_OF_PLAN),
@@ -141,11 +145,12 @@ def summary_of(results: Results) -> Summary:
     files, devices = tables["files"], tables["devices"]
     steps = steps_in_the_mean(tables["counted steps"], files)
     idle = tables["idle"].merge(steps[["rank", "step", "device"]].dropna().astype("int64"))
-    names = (
-        tables["kernel totals"]
-        .sort_values("total_ns", ascending=False, kind="stable")
-        .groupby("name")
-    )
+    kernels, operators = tables["kernel totals"], tables["counted operators"]
+    is_aggregated = (results.diagnostics["code"] == "aggregated").any()
+    if counts := {} if is_aggregated else steps_by_rank(tables["counted steps"]):
+        kernels = per_rank_and_step(kernels, ["calls", "total_ns"], counts)
+        operators = per_rank_and_step(operators, SUMS, counts)
+    names = kernels.sort_values("total_ns", ascending=False, kind="stable").groupby("name")
     by_name = pd.DataFrame(
         {
             "family": names["family"].first(),
@@ -159,13 +164,14 @@ def summary_of(results: Results) -> Summary:
         steps,
         devices,
         idle,
-        slices(tables["operators"], "host_self" if devices.empty else "device_self"),
+        slices(operators, "host_self" if devices.empty else "device_self"),
         by_name.sort_values("time_ns", ascending=False, kind="stable"),
         results.diagnostics,
         tables["findings"],
         tables["plan"],
         tables.get("stragglers"),
         tables["utilization"],
+        bool(counts),
     )
 
 

@@ -6,7 +6,7 @@ from stepscope.analysis.schedule.stages import SCHEDULE, Schedule
 from stepscope.analysis.tables.steps import COUNTED_STEPS
 from stepscope.api.loading import load, trace_handler
 from stepscope.api.registry import Registry
-from stepscope.api.results import diff, summary, table
+from stepscope.api.results import diff, sql, summary, table
 from stepscope.api.writing import charts, export, report
 from stepscope.formats.frames import read_table
 from stepscope.formats.kineto import read_chrome_json
@@ -130,6 +130,7 @@ __all__ = [
     "read_table",
     "report",
     "spans_of",
+    "sql",
     "summarize_launches",
     "summary",
     "table",

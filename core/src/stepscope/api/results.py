@@ -1,4 +1,4 @@
-"""`stepscope.table`, `summary` and `diff`, and how they pass diagnostics to their caller.
+"""`stepscope.table`, `sql`, `summary` and `diff`, and how they pass diagnostics to their caller.
 
 The analyses are imported when they are needed, as they may import the public names themselves.
 """
@@ -6,7 +6,7 @@ The analyses are imported when they are needed, as they may import the public na
 import warnings
 from concurrent.futures import Executor
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
@@ -52,16 +52,45 @@ def table(
     return _with_diagnostics(outcome.table, outcome.shown)
 
 
+def sql(
+    query: str,
+    traces: Traces,
+    *,
+    rank: int | None = None,
+    steps: range | slice | None = None,
+    registry: Registry | None = None,
+    executor: Executor | None = None,
+) -> pd.DataFrame:
+    """Run DuckDB's SQL over `events`, `work` and every table, each with the rows of all ranks.
+
+    Only the tables that the query names are computed. The other arguments and the diagnostics are
+    those of `table`.
+    """
+    from stepscope.querying.query import answer, query_of
+
+    session = session_of(traces, "sql", registry, executor)
+    outcome = answer(query_of(query, session.hooks), session, selection_of(rank, steps))
+    warn_of_lost_input(outcome.diagnostics)
+    return _with_diagnostics(outcome.table, outcome.shown)
+
+
 def summary(
-    traces: Traces, *, registry: Registry | None = None, executor: Executor | None = None
+    traces: Traces,
+    *,
+    format: Literal["table", "json", "markdown"] = "table",
+    registry: Registry | None = None,
+    executor: Executor | None = None,
 ) -> str:
-    """Return what `stepscope summary` shows, as text. A notebook shows it as a page."""
+    """Return what `stepscope summary` writes, as text. A notebook shows the default as a page."""
     from stepscope.advice.summary import summarize
+    from stepscope.output.summary_formats import SUMMARY_FORMATS
     from stepscope.reporting.notebook import SummaryText
 
+    if format not in ("table", *SUMMARY_FORMATS):
+        raise StepscopeError(f"a summary's format is table, json or markdown, not {format!r}.")
     found = summarize(session_of(traces, "summary", registry, executor), Selection())
     warn_of_lost_input(found.diagnostics)
-    return SummaryText(found)
+    return SummaryText(found) if format == "table" else SUMMARY_FORMATS[format](found, None)
 
 
 def diff(

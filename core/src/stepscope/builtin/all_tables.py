@@ -29,11 +29,12 @@ from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.analysis.tables.syncs import SYNCS
 from stepscope.analysis.tables.timelines import TIMELINES
 from stepscope.analysis.tables.utilization import UTILIZATION
+from stepscope.analysis.tables.work import WORK
 from stepscope.replay.critical_path import CRITICAL_PATH
 from stepscope.replay.whatif import WHATIF
 
 TABLES = (
-    *(STEPS, DEVICES, KERNELS, OPERATORS, TIMELINES, DIAGNOSTICS),
+    *(STEPS, DEVICES, KERNELS, OPERATORS, WORK, TIMELINES, DIAGNOSTICS),
     *(IDLE, GAPS, LAUNCHES, QUEUE, SYNCS, COPIES, MEMORY),
     *(MODULES, ANNOTATIONS, PHASES, STACKS, ROOFLINE, SEQUENCES, COUNTERS, SERVING),
     *(UTILIZATION, LAYERS, COMPILED, PIPELINE),

@@ -19,7 +19,7 @@ _HELP = """Where a training or serving step's time went, from a profiler trace.
 
 With no trace yet, start with `stepscope record -- python train.py`. With one,
 start with `stepscope summary PATH`, or `stepscope report PATH` for a page to
-share. For more, each table is a command too:
+share. `stepscope sql` answers your own questions. Each table is a command too:
 
 \b
   What a fix gains     findings, plan, whatif, critical-path
@@ -29,7 +29,7 @@ share. For more, each table is a command too:
   Why it was slow      roofline, sequences, counters
   Large models         utilization, layers, compiled, pipeline
   Across ranks         stragglers, collectives, overlap, clocks
-  Others               memory, timelines, diagnostics, and those of plugins
+  Others               work, memory, timelines, diagnostics, those of plugins
 
 Plugins may add other commands, which `stepscope plugins` lists.
 """
@@ -66,11 +66,22 @@ class _CommandsAndTables(TyperGroup):
                 error.message = printable(message)  # type: ignore[attr-defined]
             raise
 
+    def list_commands(self, ctx: Any) -> list[str]:
+        """Offer the tables to a shell that completes a word. The help lists them in its text."""
+        if not ctx.resilient_parsing:
+            return super().list_commands(ctx)
+        from stepscope.cli.declared_commands import names_of_commands
+
+        return list(dict.fromkeys([*super().list_commands(ctx), *names_of_commands()]))
+
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if command := super().get_command(ctx, cmd_name):
             return command
-        from stepscope.cli.declared_commands import command_named
+        from stepscope.cli.declared_commands import command_named, names_of_commands
 
+        if ctx.resilient_parsing:  # the shell is completing a word, which must run no plugin file
+            is_known = cmd_name in names_of_commands()
+            return command_named(cmd_name, [], [], ctx.fail) if is_known else None
         files = list(map(Path, ctx.meta.get("--plugin", [])))
         return command_named(cmd_name, files, ctx.meta.get("--disable-plugin", []), ctx.fail)
 
@@ -79,7 +90,6 @@ app = typer.Typer(
     cls=_CommandsAndTables,
     help=_HELP,
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
@@ -132,10 +142,12 @@ def record(
 @loads_traces(without=["steps_only"])
 def summary(
     paths: flags.Paths,
+    format: flags.SummaryFormat = None,
     output: flags.Output = None,
     rank: flags.Rank = None,
     steps: flags.Steps = None,
     top: flags.Top = None,
+    wide: flags.Wide = False,
     *,
     how: LoadingFlags,
 ) -> None:
@@ -143,8 +155,36 @@ def summary(
     from stepscope.cli import commands, destination, inputs
 
     loading = inputs.Loading(paths, how)
-    to = destination.Destination(flags.Format.TABLE, output, loading.inputs)
+    chosen = flags.Format(format) if format else None
+    to = destination.Destination(chosen, output, loading.inputs, wide=wide)
     commands.summary(loading, inputs.selection(rank, steps), top, to)
+
+
+@app.command()
+@loads_traces()
+def sql(
+    query: Annotated[
+        str, typer.Argument(metavar="QUERY", help="DuckDB's SQL over events, work and every table.")
+    ],
+    paths: flags.Paths,
+    format: flags.FormatFlag = None,
+    output: flags.Output = None,
+    rank: flags.Rank = None,
+    steps: flags.Steps = None,
+    name: flags.Name = None,
+    sort: flags.Sort = None,
+    top: flags.Top = None,
+    wide: flags.Wide = False,
+    *,
+    how: LoadingFlags,
+) -> None:
+    """Run SQL over the events and the tables of all ranks."""
+    from stepscope.cli import commands, destination, inputs
+    from stepscope.output.picking import Picking
+
+    loading = inputs.Loading(paths, how)
+    to = destination.Destination(format, output, loading.inputs, wide=wide)
+    commands.sql(query, loading, inputs.selection(rank, steps), Picking(name, sort, top), to)
 
 
 @app.command()
@@ -177,17 +217,23 @@ def pies(
     output: flags.Output = None,
     rank: flags.Rank = None,
     steps: flags.Steps = None,
+    name: flags.Name = None,
+    sort: flags.Sort = None,
     top: flags.Top = None,
+    sums: flags.Sum = False,
+    wide: flags.Wide = False,
     *,
     how: LoadingFlags,
     by_shape: flags.ByShape = False,
 ) -> None:
     """Show each operator's share of device and host time."""
     from stepscope.cli import commands, destination, inputs
+    from stepscope.output.picking import Picking
 
     loading = inputs.Loading(paths, how)
-    to = destination.Destination(format, output, loading.inputs)
-    commands.pies(loading, inputs.selection(rank, steps), top, by_shape, to)
+    to = destination.Destination(format, output, loading.inputs, wide=wide)
+    selected, picking = inputs.selection(rank, steps), Picking(name, sort, top)
+    commands.pies(loading, selected, picking, to, by_shape=by_shape, wants_sums=sums)
 
 
 @app.command()
@@ -211,6 +257,7 @@ def diff(
         str | None, typer.Option(metavar="A:B", help="Other steps for NEW than those of --steps.")
     ] = None,
     top: flags.Top = None,
+    wide: flags.Wide = False,
     *,
     how: LoadingFlags,
 ) -> None:
@@ -222,7 +269,8 @@ def diff(
         (inputs.Loading([path], how), inputs.selection(rank, own_steps))
         for path, own_steps in ((base, steps), (new, new_steps or steps))
     ]
-    to = destination.Destination(format, output, [new, *sides[0][0].inputs], also=flags.Format.HTML)
+    read = [new, *sides[0][0].inputs]
+    to = destination.Destination(format, output, read, also=flags.Format.HTML, wide=wide)
     run_diff(sides, fail_above, top, to)
 
 
@@ -316,13 +364,12 @@ def cache(
     action: Annotated[
         Literal["show", "clear"], typer.Argument(metavar="[show|clear]", show_default=False)
     ] = "show",
-    clear: Annotated[bool, typer.Option("--clear", help="The same as `cache clear`.")] = False,
     plugin: flags.IgnoredPlugin = None,
 ) -> None:
     """Show where loaded traces are cached and how much is, or clear that."""
     from stepscope.support.cache.folder import CAP_VARIABLE, Folder
 
-    folder, clear = Folder(), clear or action == "clear"
+    folder, clear = Folder(), action == "clear"
     try:
         if not folder.cap_bytes and not clear:
             folder.clear()

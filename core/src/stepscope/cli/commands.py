@@ -1,51 +1,92 @@
-"""What the commands `summary`, `pies`, `demo`, `report` and `export` do."""
+"""What the commands `summary`, `pies`, `sql`, `demo`, `report` and `export` do."""
 
 from pathlib import Path
 
 from stepscope.advice.summary import summarize
-from stepscope.analysis.tables.operators import OPERATORS, PIES, slices
+from stepscope.analysis.mean_step import EXTENT, per_rank_and_step, steps_by_rank
+from stepscope.analysis.tables.operators import OPERATORS, PIES, SUMS, slices
 from stepscope.api.registry import sample_of
 from stepscope.cli.destination import Destination, check_strictly, standard_error, standard_output
 from stepscope.cli.flags import Format, LoadingFlags, registry_of
 from stepscope.cli.inputs import Loading
 from stepscope.output.files import check_destination, check_page, replacing
-from stepscope.output.layout import plain
+from stepscope.output.layout import plain, say
+from stepscope.output.picking import Picking
 from stepscope.output.pies import pies_json, pies_table, print_pies
 from stepscope.output.summary import print_summary
-from stepscope.output.warnings import print_warnings
+from stepscope.output.summary_formats import SUMMARY_FORMATS
+from stepscope.output.terminal import View
+from stepscope.output.warnings import print_warnings, print_warnings_beside
 from stepscope.session.inputs import expand
 from stepscope.session.request import Request, Selection
-from stepscope.session.runner import run_one
+from stepscope.session.runner import run
 from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import counted, duration, size
+
+_ROWS_OF_A_QUERY = 100
 
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
     with loading.opened() as session:
         result = summarize(session, selected)
-    to.draw(lambda console: print_summary(console, result, top))
+    if to.format in SUMMARY_FORMATS:
+        to.write(SUMMARY_FORMATS[to.format](result, top).encode())
+        print_warnings(standard_error(), result.diagnostics)
+    else:
+        to.draw(lambda console: print_summary(console, result, top))
     check_strictly(loading.how, result.diagnostics)
 
 
 def pies(
-    loading: Loading, selected: Selection, top: int | None, by_shape: bool, to: Destination
+    loading: Loading,
+    selected: Selection,
+    picking: Picking,
+    to: Destination,
+    *,
+    by_shape: bool,
+    wants_sums: bool,
 ) -> None:
+    wants_mean = to.format == Format.TABLE and not wants_sums
+    request = Request(OPERATORS, {"by_shape": by_shape}, for_a_mean=wants_mean)
     with loading.opened() as session:
-        operators = run_one(session, Request(OPERATORS, {"by_shape": by_shape}), selected)
-    result = {pie: slices(operators.table, pie) for pie in PIES}
+        results = run(session, {"table": request, "extent": Request(EXTENT)}, selected)
+    operators, extent = results.outcome("table"), results.tables["extent"]
+    table, over = (
+        operators.table,
+        "summed over the steps" if selected.steps else "summed over the trace",
+    )
+    if wants_mean and (steps := steps_by_rank(extent)):
+        table = per_rank_and_step(table, SUMS, steps)
+        over = "in a rank's mean step" if len(steps) > 1 else "in a mean step"
+    result = {pie: slices(table, pie) for pie in PIES}
     if to.format == Format.TABLE:
-        to.draw(lambda console: print_pies(console, result, top))
+        to.draw(lambda console: print_pies(console, result, picking, over))
     elif to.format == Format.JSON:
-        to.write(pies_json(result, top))
+        to.write(pies_json(result, picking))
     else:
-        to.table(pies_table(result, top))
+        to.table(pies_table(result, picking))
     print_warnings(standard_error(), operators.diagnostics, operators.notes)
     check_strictly(loading.how, operators.diagnostics)
 
 
+def sql(
+    text: str, loading: Loading, selected: Selection, picking: Picking, to: Destination
+) -> None:
+    from stepscope.querying.query import answer, query_of  # slow to import
+
+    query = query_of(text, registry_of(loading.how.plugin, loading.how.disable_plugin).hooks)
+    with loading.opened(with_timelines=query.reads_timelines) as session:
+        outcome = answer(query, session, selected)
+    to.table(outcome.table, picking, View(is_verbatim=True, rows=_ROWS_OF_A_QUERY))
+    tables = [one.analysis.name for one in query.requests.values()]
+    print_warnings_beside(standard_error(), outcome, tables)
+    check_strictly(loading.how, outcome.diagnostics)
+
+
 def demo(plugin: str | None, how: LoadingFlags) -> None:
     sample = sample_of(registry_of(how.plugin, how.disable_plugin), plugin)
-    standard_output().print(plain(sample.description, "italic"), end="\n\n")
+    say(console := standard_output(), plain(sample.description, "italic"))
+    console.print()
     loading = Loading([str(sample.path)], how)
     summary(loading, Selection(), None, Destination(None, None))
 

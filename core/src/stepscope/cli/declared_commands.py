@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, NoReturn
@@ -21,9 +22,10 @@ from stepscope.hooks.blame import blaming
 from stepscope.hooks.manager import Hooks, warnings_on_faulty
 from stepscope.model.diagnostics import Diagnostic, as_table
 from stepscope.output.files import ClosedPipeError
-from stepscope.output.table_views import drawn_with, view_of
+from stepscope.output.picking import Picking
+from stepscope.output.table_views import requests_for, view_of
 from stepscope.output.terminal import PLAIN
-from stepscope.output.warnings import print_warnings
+from stepscope.output.warnings import print_warnings, print_warnings_beside
 from stepscope.session.collection import TraceCollection
 from stepscope.session.request import (
     RESERVED,
@@ -55,6 +57,13 @@ def command_named(
     return _table_command(tables[name], hooks)
 
 
+@cache
+def names_of_commands() -> list[str]:
+    """Return the tables and commands of the installed plugins."""
+    hooks = registry_of((), ()).hooks.isolating()
+    return [*offered(hooks), *declared_commands(hooks)]
+
+
 def _has_its_own_plugin_flag(name: str, disabled: list[str]) -> bool:
     try:
         hooks = registry_of((), disabled).hooks.isolating()
@@ -82,7 +91,11 @@ def _table_command(request: Request, hooks: Hooks) -> Any:
         output: flags.Output = None,
         rank: flags.Rank = None,
         steps: flags.Steps = None,
+        name: flags.Name = None,
+        sort: flags.Sort = None,
         top: flags.Top = None,
+        sum: flags.Sum = False,
+        wide: flags.Wide = False,
         *,
         how: LoadingFlags,
         **given: object,
@@ -90,19 +103,17 @@ def _table_command(request: Request, hooks: Hooks) -> Any:
         options = _values_of(analysis.options, given)
         loading = Loading(paths, how)
         folded = flags.Format.FOLDED if analysis is STACKS else None
-        destination = Destination(format, output, loading.inputs, also=folded)
+        destination = Destination(format, output, loading.inputs, also=folded, wide=wide)
         selected, asked = selection(rank, steps), request.with_options(options, hooks)
+        is_drawn = destination.format == flags.Format.TABLE
+        requests = requests_for(asked, hooks, wants_mean=not sum) if is_drawn else {"table": asked}
         with loading.opened(with_timelines=analysis.reads == "timelines") as session:
-            results = run_tables(session, {"table": asked, **drawn_with(asked, hooks)}, selected)
-        outcome = results.outcome("table")
-        table, diagnostics = outcome.table, outcome.diagnostics
-        is_unfit = table.empty and (diagnostics["code"] == "aggregated").any()
-        view = PLAIN if is_unfit else view_of(request, diagnostics, results.tables)
-        destination.table(table, top, view)
+            results = run_tables(session, requests, selected)
+        outcome, view = results.outcome("table"), view_of(results, selected) if is_drawn else PLAIN
+        destination.table(outcome.table, Picking(name, sort, top), view)
         if analysis is not DIAGNOSTICS:
-            told = view.tells if destination.format == flags.Format.TABLE else ()
-            print_warnings(standard_error(), diagnostics, set(outcome.notes) - set(told))
-        check_strictly(how, diagnostics)
+            print_warnings_beside(standard_error(), outcome, [analysis.name], view.tells)
+        check_strictly(how, outcome.diagnostics)
 
     return _with_options(command, analysis)
 
@@ -182,7 +193,10 @@ def _parameter(option: Option) -> inspect.Parameter:
     if option.default is True:
         flag += f"/--no-{flag.removeprefix('--')}"
     kind, metavar = type(option.default), option.metavar or "|".join(option.choices) or None
-    described: Any = Annotated[kind, typer.Option(flag, help=option.help, metavar=metavar)]
+    # Typer's own choices would replace the message of `Option.check`.
+    choices = (lambda: list(option.choices)) if option.choices else None
+    single = typer.Option(flag, help=option.help, metavar=metavar, autocompletion=choices)
+    described: Any = Annotated[kind, single]
     if option.repeats:
         repeated = typer.Option(flag, help=f"{option.help} Repeatable.", metavar=metavar)
         described = Annotated[GenericAlias(list, option.repeats), repeated]

@@ -12,7 +12,8 @@ from rich.console import Console
 from stepscope.cli.flags import Format, LoadingFlags
 from stepscope.model.diagnostics import REPAIRED_OR_LOST
 from stepscope.output.files import check_destination, replacing
-from stepscope.output.layout import plain
+from stepscope.output.layout import WideConsole, plain
+from stepscope.output.picking import EVERY_ROW, Picking
 from stepscope.output.records import EXPORTS
 from stepscope.output.terminal import PLAIN, WIDTH_OFF_SCREEN, View, as_text, print_table
 from stepscope.session.inputs import PathLike, expand
@@ -28,13 +29,14 @@ _ONLY_FOR = {
 }
 
 
-def standard_output() -> Console:
-    return console_for_results(on_stderr=False)
+def standard_output(*, wide: bool = False) -> Console:
+    return console_for_results(on_stderr=False, wide=wide)
 
 
-def console_for_results(*, on_stderr: bool) -> Console:
+def console_for_results(*, on_stderr: bool, wide: bool = False) -> Console:
     on_screen = (sys.stderr if on_stderr else sys.stdout).isatty() or "COLUMNS" in os.environ
-    return Console(stderr=on_stderr, highlight=False, width=None if on_screen else WIDTH_OFF_SCREEN)
+    width = None if on_screen else WIDTH_OFF_SCREEN
+    return (WideConsole if wide else Console)(stderr=on_stderr, highlight=False, width=width)
 
 
 def standard_error() -> Console:
@@ -54,6 +56,7 @@ class Destination:
         inputs: Iterable[PathLike] = (),
         *,
         also: Format | None = None,
+        wide: bool = False,
     ) -> None:
         implied = _BY_EXTENSION.get(file.suffix.lower() if file else "", Format.TABLE)
         # A .html file is always HTML: in another format, a browser would run names as markup.
@@ -62,24 +65,24 @@ class Destination:
             if format is not None or self.format == Format.HTML:
                 raise StepscopeError(_ONLY_FOR[self.format])
             self.format = Format.TABLE
-        self._file = file
+        self._file, self._wide = file, wide
         if file is None:
             if self.format == Format.PARQUET and sys.stdout.isatty():
                 raise StepscopeError("Parquet is binary. Give a file with -o.")
         else:
             check_destination(file, expand(inputs) if os.path.exists(file) else ())  # noqa: PTH110
 
-    def table(self, table: pd.DataFrame, top: int | None = None, view: View = PLAIN) -> None:
+    def table(self, table: pd.DataFrame, picking: Picking = EVERY_ROW, view: View = PLAIN) -> None:
         if self.format == Format.TABLE:
-            self.draw(lambda console: print_table(console, table, top, view))
+            self.draw(lambda console: print_table(console, table, picking, view))
         else:
-            self.write(EXPORTS[self.format](table.iloc[:top]))
+            self.write(EXPORTS[self.format](picking.rows(table)))
 
     def draw(self, view: Callable[[Console], None]) -> None:
         if self._file is None:
-            view(standard_output())
+            view(standard_output(wide=self._wide))
         else:
-            self.write(as_text(view).encode())
+            self.write(as_text(view, self._wide).encode())
 
     def write(self, content: bytes) -> None:
         if self._file is None:

@@ -11,6 +11,7 @@ from stepscope.cli.flags import Format
 from stepscope.cli.inputs import Loading
 from stepscope.output.diff import diff_markdown, print_diff, warnings_in
 from stepscope.output.layout import plain
+from stepscope.output.warnings import print_warning
 from stepscope.reporting.diff_page import diff_page
 from stepscope.session.request import Selection
 from stepscope.support.errors import StepscopeError
@@ -45,8 +46,8 @@ def run_diff(
     else:
         to.table(diff.top(top))
     console = standard_error()
-    for warning in warnings:
-        console.print(plain("! ", "yellow") + plain(warning))
+    for label, message in warnings_in(diff):
+        print_warning(console, label, message)
     if gate:
         console.print(plain(gate, "bold red" if status else ""))
     if status != _CANNOT_JUDGE:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum, auto
 from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import attrs
 import typer
@@ -27,6 +27,18 @@ Steps = Annotated[
 ]
 Top = Annotated[
     int | None, typer.Option("--top", metavar="N", min=1, help="Only the first N rows.")
+]
+Name = Annotated[
+    str | None,
+    typer.Option("--name", metavar="TEXT", help="Only rows whose name has this text or pattern."),
+]
+Sort = Annotated[
+    str | None,
+    typer.Option("--sort", metavar="COLUMN", help="Largest first, or as COLUMN:asc or :desc says."),
+]
+Sum = Annotated[bool, typer.Option("--sum", help="Show sums, and not a mean step.")]
+Wide = Annotated[
+    bool, typer.Option("--wide", help="Show whole names, and columns that do not fit.")
 ]
 StepMarker = Annotated[
     str | None,
@@ -92,10 +104,9 @@ class Format(StrEnum):
     HTML = auto()
 
 
-FormatFlag = Annotated[
-    Format | None,
-    typer.Option("--format", help="By default it follows the extension of -o, or is table."),
-]
+_FORMAT = typer.Option("--format", help="By default it follows the extension of -o, or is table.")
+FormatFlag = Annotated[Format | None, _FORMAT]
+SummaryFormat = Annotated[Literal["table", "json", "markdown"] | None, _FORMAT]
 
 
 def registry_of(files: Iterable[Path] | None, disabled: Iterable[str] | None) -> "Registry":

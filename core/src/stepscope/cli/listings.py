@@ -17,6 +17,7 @@ from stepscope.model.diagnostics import as_table
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
 from stepscope.output.layout import plain
+from stepscope.output.picking import Picking
 from stepscope.output.terminal import View
 from stepscope.output.warnings import print_warnings
 from stepscope.pipeline.classification import distinct_kinds
@@ -156,7 +157,7 @@ def _print_plugins(
         console.print(grid)
 
 
-def _print_claims(console: Console, claims: pd.DataFrame, top: int | None) -> None:
+def _print_claims(console: Console, claims: pd.DataFrame, picking: Picking) -> None:
     for number, ((rank, source), rows) in enumerate(claims.groupby(["rank", "source"])):
         if number:
             console.print()
@@ -180,7 +181,7 @@ def _print_claims(console: Console, claims: pd.DataFrame, top: int | None) -> No
         console.print(grid)
 
 
-def _print_tables(console: Console, tables: pd.DataFrame, top: int | None) -> None:
+def _print_tables(console: Console, tables: pd.DataFrame, picking: Picking) -> None:
     grid = Table("table", "options", "shows", box=None, pad_edge=False)
     for row in tables.itertuples(index=False):
         grid.add_row(*map(plain, row))

@@ -3,9 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import count
 from pickle import PickleBuffer
-from typing import Any, Protocol, SupportsIndex
+from typing import Any, Protocol, SupportsIndex, TypedDict
 
 import attrs
 import msgspec
@@ -61,9 +63,11 @@ class ArgStore:
         row_of: defaultdict[bytes, int] = defaultdict(count().__next__)
         rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
         encode = msgspec.json.Encoder(enc_hook=as_plain).encode
-        for positions, unpacked in self._unpacked(records):
+        for positions, block, own in self._by_block(records):
+            unpacked = block.some(own, keys) if isinstance(block, JsonBlock) else block.get(own)
             rows[positions] = [row_of[encode([*map(args.get, keys)])] for args in unpacked]
-        values = msgspec.json.decode(b"[%s]" % b",".join(row_of))
+        text = b"[%s]" % b",".join(row_of)
+        values = _decoded_slowly(text) if _has_long_number(text) else msgspec.json.decode(text)
         return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
 
     def numbered(self, records: Ints) -> Ints:
@@ -75,15 +79,29 @@ class ArgStore:
             numbers[positions] = [number_of[encode(args)] for args in unpacked]
         return numbers
 
+    def as_texts(self, records: Ints) -> Any:
+        """Return each record's args as a JSON object, in an Arrow array of text."""
+        parts, place, done = [pa.array([b"{}"], pa.large_binary())], np.zeros_like(records), 1
+        for positions, block, own in self._by_block(records):
+            texts = (
+                block.texts(own) if isinstance(block, JsonBlock) else map(as_json, block.get(own))
+            )
+            parts.append(pa.array(list(texts), pa.large_binary()))
+            place[positions] = np.arange(done, done := done + len(own))
+        return pa.chunked_array(parts).take(place).cast(pa.large_string())
+
     def _unpacked(self, records: Ints) -> Iterator[tuple[Ints, list[Args]]]:
-        """Yield, block by block, positions in `records` and the args of those records."""
+        return ((positions, block.get(own)) for positions, block, own in self._by_block(records))
+
+    def _by_block(self, records: Ints) -> Iterator[tuple[Ints, ArgBlock, list[int]]]:
+        """Yield positions in `records`, the block that has them, and their positions in it."""
         firsts = np.cumsum([0, *(block.records for block in self.blocks)])
         order = np.argsort(records, kind="stable")
         order = order[records[order] != NO_LINK]
         bounds = np.searchsorted(records[order], firsts)
         for number in np.flatnonzero(np.diff(bounds)).tolist():
             asked = order[bounds[number] : bounds[number + 1]]
-            yield asked, self.blocks[number].get((records[asked] - firsts[number]).tolist())
+            yield asked, self.blocks[number], (records[asked] - firsts[number]).tolist()
 
 
 @attrs.frozen
@@ -126,14 +144,29 @@ class JsonBlock:
     def of_joined(cls, texts: bytes | memoryview, lengths: Ints) -> "JsonBlock":
         return cls(len(lengths), Packed.of(lengths.astype(np.int32).tobytes() + texts))
 
-    def get(self, positions: list[int]) -> list[Args]:
+    def texts(self, positions: list[int]) -> list[bytes]:
         content = self.content.unpack()
         lengths = np.frombuffer(content, np.int32, self.records)
         ends = (lengths.cumsum() + lengths.nbytes)[positions]
         spans = zip((ends - lengths[positions]).tolist(), ends.tolist(), strict=True)
-        wanted = [content[start:end] or b"{}" for start, end in spans]
+        return [content[start:end] or b"{}" for start, end in spans]
+
+    def get(self, positions: list[int]) -> list[Args]:
+        wanted = self.texts(positions)
         decode = _decoded_slowly if _has_long_number(b" ".join(wanted)) else _decoded
         return [decode(args) or {} for args in wanted]
+
+    def some(self, positions: list[int], keys: Sequence[str]) -> list[Args]:
+        """Return at least these keys of the args. Skipping the others is several times faster."""
+        with suppress(ValueError, RecursionError):
+            return _decoder_of(*keys).decode(b"[%s]" % b",".join(self.texts(positions)))
+        return self.get(positions)
+
+
+@cache
+def _decoder_of(*keys: str) -> "msgspec.json.Decoder[list[Args]]":
+    declare: Any = TypedDict
+    return msgspec.json.Decoder(list[declare("Some", dict.fromkeys(keys, Any), total=False)])  # type: ignore[misc]
 
 
 def _has_long_number(text: bytes) -> bool:

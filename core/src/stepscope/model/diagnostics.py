@@ -21,8 +21,12 @@ REPAIRED_OR_LOST = LOST | {
     *("repaired_events", "repaired_metadata", "invalid_utf8", "duplicate_events"),
 }
 UNKNOWN_DEVICE_WORK = "unknown_device_work"
+# The message of `no_device_events` begins so unless tracing failed.
+NO_DEVICE_AT_ALL = "The trace has no device events, so these results cover the host only."
 BORROWED_DETAIL = "borrowed_detail"
 PLUGIN_SET_ASIDE = "plugin_set_aside"
+# A result with one of these is not cached: a read or a hook that failed may work the next time.
+MAY_PASS = frozenset({"unreadable_rank", PLUGIN_SET_ASIDE})
 INFERRED_STEPS = "inferred_steps"
 BACKLOG, IDLE_DEVICE = "backlog", "idle_device"
 # These notes say what the results leave out on purpose, so every table shows them.

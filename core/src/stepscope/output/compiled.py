@@ -6,6 +6,7 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.analysis.tables.compiled import BETWEEN_STEPS
+from stepscope.output.basis import Basis
 from stepscope.output.terminal import View
 from stepscope.support.wording import counted, duration, listed, percent
 
@@ -16,7 +17,7 @@ _SHOWN_IF_ANY = (
 _STEPS_SHOWN = 3
 
 
-def _headline(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _headline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     """Speak of the rank that compiled longest. Ranks mostly repeat each other, so none is added."""
     if (by_rank := table.groupby("rank")["compile_ns"].sum()).size > 1:
         table = table[table["rank"] == by_rank.idxmax()]

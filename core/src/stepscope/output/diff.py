@@ -8,11 +8,12 @@ from rich.console import Console
 
 from stepscope.advice.diff import APPEARED, CATEGORY, GONE, Diff
 from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side
-from stepscope.output.layout import plain, print_rows
-from stepscope.output.records import markdown_text
+from stepscope.output.basis import category_label
+from stepscope.output.layout import WHOLE_NAMES, neighbours_in, plain, print_rows, say
+from stepscope.output.markdown import markdown_table, markdown_text, markdown_warnings
 from stepscope.output.summary import files_in_words
 from stepscope.output.warnings import warnings_of
-from stepscope.support.wording import counted, duration, percent, short_name
+from stepscope.support.wording import counted, duration, percent
 
 TITLES = {
     CATEGORY: "Category",
@@ -21,16 +22,16 @@ TITLES = {
     ON_HOST: "Operator, on the host",
 }
 _DEFAULT_TOP = 5
-_NAME_WIDTH = 70
 _Rows = list[list[str]]
 
 
 def print_diff(console: Console, diff: Diff, top: int | None) -> None:
     for label, side in (("Base", diff.base), ("New", diff.new)):
-        console.print(plain(label.ljust(6), "bold") + plain(described(side)), soft_wrap=True)
+        say(console, plain(described(side)), 6, label=plain(label.ljust(6), "bold"))
     change, standing = verdict(diff)
     console.print()
-    console.print(plain(change, "bold") + plain(f" {standing}"))
+    say(console, plain(change, "bold") + plain(f" {standing}"))
+    is_shortened, neighbours = False, neighbours_in(diff.table["name"])
     for title, rows in _sections(diff, top):
         console.print()
         header = [plain(cell, "bold") for cell in (title, "base", "new", "change", "", "")]
@@ -38,7 +39,9 @@ def print_diff(console: Console, diff: Diff, top: int | None) -> None:
             [plain(f"  {name}"), *map(plain, rest), plain(note, "dim")]
             for name, *rest, note in rows
         ]
-        print_rows(console, [header, *body], right=range(1, 5), flexible=(0, 5))
+        is_shortened |= print_rows(console, [header, *body], range(1, 5), {0: neighbours})
+    if is_shortened:
+        say(console, plain(WHOLE_NAMES, "dim"))
 
 
 def diff_markdown(diff: Diff, top: int | None, gate: str | None, warnings: list[str]) -> bytes:
@@ -46,22 +49,18 @@ def diff_markdown(diff: Diff, top: int | None, gate: str | None, warnings: list[
     base, new = (markdown_text(described(side)) for side in (diff.base, diff.new))
     blocks = [f"**{change}** {standing}", *filter(None, [gate]), f"- Base: {base}\n- New: {new}"]
     for title, rows in _sections(diff, top):
-        lines = [[title, "Base", "New", "Change", "%", "Note"], ["---", *["--:"] * 4, "---"]]
-        lines += [list(map(markdown_text, row)) for row in rows]
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
-    if warnings:
-        listed = "\n".join(f"- {markdown_text(one)}" for one in warnings)
-        summary = f"<summary>{counted(len(warnings), 'warning')}</summary>"
-        blocks.append(f"<details>{summary}\n\n{listed}\n\n</details>")
-    return ("\n\n".join(blocks) + "\n").encode()
+        header = [title, "Base", "New", "Change", "%", "Note"]
+        blocks.append(markdown_table(header, rows, right=range(1, 5)))
+    return ("\n\n".join([*blocks, *markdown_warnings(warnings)]) + "\n").encode()
 
 
 def warnings_in(diff: Diff) -> list[tuple[str, str]]:
-    return [
-        (f"{run}: {label}", message)
-        for run, side in (("base", diff.base), ("new", diff.new))
-        for label, message in warnings_of(side.diagnostics)
-    ]
+    """Return the label and message of each warning. One that both runs have is there once."""
+    base, new = (list(warnings_of(side.diagnostics)) for side in (diff.base, diff.new))
+    runs = dict.fromkeys(base, "base") | {
+        one: "base and new" if one in base else "new" for one in new
+    }
+    return [(f"{run}: {label}", message) for (label, message), run in runs.items()]
 
 
 def verdict(diff: Diff) -> tuple[str, str]:
@@ -94,6 +93,9 @@ def described(side: Side) -> str:
 
 def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:
     table, count = diff.table, top or _DEFAULT_TOP
+    has_device = table["kind"].isin([FAMILY, ON_DEVICE]).any()
+    labels = table["name"].map(lambda name: category_label(name, bool(has_device)))
+    table = table.assign(name=labels.where(table["kind"] == CATEGORY, table["name"]))
     changed = table[(table["change_ns"].fillna(1) != 0) & table["status"].isna()]
     for kind, title in TITLES.items():
         rows = changed[changed["kind"] == kind].iloc[: top if kind == CATEGORY else count]
@@ -118,7 +120,7 @@ def _cells(row: dict[Any, Any], note: str) -> list[str]:
     )
     share = "" if pd.isna(row["change_share"]) else f"{row['change_share']:+.1%}"
     sign = "+" if pd.notna(row["change_ns"]) and row["change_ns"] > 0 else ""
-    return [short_name(row["name"])[:_NAME_WIDTH], base, new, sign + change, share, note]
+    return [row["name"], base, new, sign + change, share, note]
 
 
 def note_on(row: dict[Any, Any]) -> str:

@@ -7,23 +7,26 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.analysis.tables.layers import FIRST_BLOCK, LARGER_LAYERS, SLOW_LAYERS
-from stepscope.output.layout import bar, plain, print_rows
+from stepscope.output.layout import WHOLE_NAMES, bar, plain, print_rows, say
+from stepscope.output.picking import Picking
 from stepscope.output.terminal import View, print_table
-from stepscope.support.wording import counted, duration, percent, short_name, shortened
+from stepscope.support.wording import counted, duration, percent, shortened
 
 _MOST_KERNELS, _NAME_WIDTH, _BAR_WIDTH = 60, 60, 10
 _Row = dict[Any, Any]
 
 
-def print_layers(console: Console, table: pd.DataFrame, top: int | None) -> None:
-    print_table(console, table, top, View(brief=_brief, optional=("total_ns", "steps", "kinds")))
-    if table.empty or not table.attrs.get(FIRST_BLOCK):
+def print_layers(console: Console, table: pd.DataFrame, picking: Picking) -> None:
+    print_table(
+        console, table, picking, View(brief=_brief, optional=("total_ns", "steps", "kinds"))
+    )
+    if table.empty or picking.name or not table.attrs.get(FIRST_BLOCK):
         return
     console.print()
     _print_kernels(console, table, table.attrs[FIRST_BLOCK])
     console.print()
     for line in _verdict(table, table.attrs[SLOW_LAYERS]):
-        console.print(plain(line), soft_wrap=True)
+        say(console, plain(line))
 
 
 def _brief(table: pd.DataFrame) -> pd.DataFrame:
@@ -42,11 +45,11 @@ def _block(table: pd.DataFrame, row: _Row) -> str:
 def _print_kernels(console: Console, table: pd.DataFrame, kernels: list[_Row]) -> None:
     repeats = int(table["repeats"].iloc[0])
     title = f"The kernels of {_block(table, kernels[0])}, in order, with their mean times:"
-    console.print(plain(title, "bold"))
+    say(console, plain(title, "bold"))
     costliest = sorted(kernels, key=lambda one: -one["share"])[:_MOST_KERNELS]
     rows = [
         [
-            plain(f"  {short_name(one['name'])}"),
+            plain(f"  {one['name']}"),
             plain(one["family"] or "", "dim"),
             plain(duration(one["mean_ns"])),
             bar(console, one["share"], _BAR_WIDTH),
@@ -57,10 +60,12 @@ def _print_kernels(console: Console, table: pd.DataFrame, kernels: list[_Row]) -
         ]
         for one in sorted(costliest, key=lambda one: one["position"])
     ]
-    print_rows(console, rows, right=(2, 4), flexible=(0,))
+    is_shortened = print_rows(console, rows, right=(2, 4), names={0: ()})
     if len(rows) < len(kernels):
         shown = f"The costliest {len(rows)} of {counted(len(kernels), 'kernel')}; see --by kernel."
-        console.print(plain(shown, "dim"))
+        say(console, plain(shown, "dim"))
+    if is_shortened:
+        say(console, plain(WHOLE_NAMES, "dim"))
 
 
 def _verdict(table: pd.DataFrame, slow: list[_Row]) -> Iterator[str]:

@@ -6,32 +6,45 @@ from collections.abc import Mapping
 import pandas as pd
 from rich.console import Console
 
-from stepscope.output.layout import plain, print_ranking
+from stepscope.output.layout import WHOLE_NAMES, plain, print_ranking, say
+from stepscope.output.picking import Picking, none_matches
+from stepscope.support.wording import duration
 
 _DEFAULT_SLICES = 8
 _COLUMNS = [{"type": "string", "name": "name"}, {"type": "number", "name": "value"}]
 
 
-def pies_json(pies: Mapping[str, pd.DataFrame], top: int | None) -> bytes:
-    charts = {f"{pie}_time": _chart(pie, slices.iloc[:top]) for pie, slices in pies.items()}
+def pies_json(pies: Mapping[str, pd.DataFrame], picking: Picking) -> bytes:
+    charts = {f"{pie}_time": _chart(pie, picking.rows(slices)) for pie, slices in pies.items()}
     return json.dumps(charts).encode() + b"\n"
 
 
-def pies_table(pies: Mapping[str, pd.DataFrame], top: int | None) -> pd.DataFrame:
+def pies_table(pies: Mapping[str, pd.DataFrame], picking: Picking) -> pd.DataFrame:
     """Stack the pies, for the formats that hold one table."""
-    table = pd.concat([slices.iloc[:top].assign(pie=f"{pie}_time") for pie, slices in pies.items()])
+    table = pd.concat(
+        [picking.rows(slices).assign(pie=f"{pie}_time") for pie, slices in pies.items()]
+    )
     table.insert(0, "pie", table.pop("pie"))
     return table.reset_index(drop=True)
 
 
-def print_pies(console: Console, pies: Mapping[str, pd.DataFrame], top: int | None) -> None:
-    for number, (pie, slices) in enumerate(pies.items()):
+def print_pies(
+    console: Console, pies: Mapping[str, pd.DataFrame], picking: Picking, over: str
+) -> None:
+    """Print each pie that has slices. `over` says what their times are of."""
+    is_shortened, picked = False, {pie: picking.matching(rows) for pie, rows in pies.items()}
+    for number, pie in enumerate(shown := [pie for pie, rows in picked.items() if len(rows)]):
         if number:
             console.print()
-        if slices.empty:
-            console.print(plain(_title(pie), "bold") + plain(": no operator has any.", "dim"))
-        else:
-            print_ranking(console, _title(pie), slices, top or _DEFAULT_SLICES)
+        top, total_ns = picking.top or _DEFAULT_SLICES, pies[pie]["time_ns"].sum()
+        # Total times count a nested operator again, so their sum is no real time.
+        own = f"{duration(picked[pie]['time_ns'].sum())} {over}" if "self" in pie else over
+        is_shortened |= print_ranking(console, _title(pie), picked[pie], top, own, total_ns)
+    if not shown:
+        rows = max(map(len, pies.values()))
+        say(console, plain(none_matches(rows) if rows else "No operator has any time."))
+    elif is_shortened:
+        say(console, plain(WHOLE_NAMES, "dim"))
 
 
 def _title(pie: str) -> str:

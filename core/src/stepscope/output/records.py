@@ -1,21 +1,29 @@
 """Writes a table for programs: every record, with times in integer nanoseconds."""
 
 import json
-import re
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from stepscope.output.markdown import markdown_text
 from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import printable
 
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$!@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+def as_records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Return the rows as plain values. A null becomes None, as does infinity, which JSON lacks."""
+    is_known = table.notna()
+    for name, values in table.items():
+        if pd.api.types.is_float_dtype(values):
+            is_known[name] = np.isfinite(values.to_numpy(np.float64, na_value=np.nan))
+    return table.astype(object).where(is_known, None).to_dict("records")
 
 
 def _to_json(table: pd.DataFrame) -> bytes:
-    records = table.astype(object).where(table.notna(), None).to_dict("records")
-    lines = ",\n".join(json.dumps(record, default=str) for record in records)
-    return (f"[\n{lines}\n]\n" if records else "[]\n").encode()
+    lines = ",\n".join(json.dumps(record, default=str) for record in as_records(table))
+    return (f"[\n{lines}\n]\n" if lines else "[]\n").encode()
 
 
 def _to_csv(table: pd.DataFrame) -> bytes:
@@ -31,10 +39,6 @@ def _to_markdown(table: pd.DataFrame) -> bytes:
         *escaped.astype(object).where(escaped.notna(), "").to_numpy().tolist(),
     ]
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows).encode()
-
-
-def markdown_text(text: str) -> str:
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
 
 
 def _to_parquet(table: pd.DataFrame) -> bytes:

@@ -1,8 +1,8 @@
 """The terminal's view of `pipeline`: a few sentences, a picture of one step, and the table."""
 
 from collections.abc import Iterator
-from functools import partial
 
+import attrs
 import numpy as np
 import pandas as pd
 from rich.console import Console
@@ -10,7 +10,9 @@ from rich.text import Text
 
 from stepscope.analysis.schedule.bursts import Action
 from stepscope.model.columns import ints
-from stepscope.output.layout import plain
+from stepscope.output.basis import Basis
+from stepscope.output.layout import plain, say
+from stepscope.output.picking import Picking
 from stepscope.output.terminal import View, print_table
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Spans
@@ -34,17 +36,20 @@ _OPTIONAL = (
 )
 
 
-def schedule_view(actions: pd.DataFrame) -> View:
+def schedule_view(actions: pd.DataFrame, basis: Basis) -> View:
     """Return the view of either form of the table. `actions` are the rows of `--by action`."""
-    return View(instead=partial(_print, actions))
+    of_rows = View(brief=_brief, optional=_OPTIONAL, basis=attrs.evolve(basis, shares_a_clock=True))
 
+    def instead(console: Console, table: pd.DataFrame, picking: Picking) -> None:
+        if not table.empty:
+            for lines in (list(map(plain, _sentences(table))), list(_picture(console, actions))):
+                for line in lines:
+                    say(console, line)
+                if lines:
+                    console.print()
+        print_table(console, table, picking, of_rows)
 
-def _print(actions: pd.DataFrame, console: Console, table: pd.DataFrame, top: int | None) -> None:
-    if not table.empty:
-        for lines in (list(map(plain, _sentences(table))), list(_picture(console, actions))):
-            if lines:
-                console.print(*lines, sep="\n", end="\n\n")
-    print_table(console, table, top, View(brief=_brief, optional=_OPTIONAL))
+    return View(instead=instead)
 
 
 def _brief(table: pd.DataFrame) -> pd.DataFrame:

@@ -10,16 +10,17 @@ from rich.console import Console
 
 from stepscope.advice.summary import Summary
 from stepscope.model.vocabulary import BYTE_PRECISIONS, Family
+from stepscope.output.basis import category_label
 from stepscope.output.findings import print_top_findings
-from stepscope.output.layout import bar, plain, print_ranking, print_rows
+from stepscope.output.layout import WHOLE_NAMES, bar, plain, print_ranking, print_rows, say
 from stepscope.output.utilization import usage_facts
 from stepscope.output.warnings import print_warnings, warnings_of
-from stepscope.support.wording import counted, duration, percent, short_name
+from stepscope.support.wording import counted, duration, percent, shortened
 
 _DEFAULT_TOP, _DEFAULT_TOP_OF_A_JOB = 5, 3
 _BAR_WIDTH = 16
 _NAMED = 3
-_NAME_WIDTH = 40
+_NAME_WIDTH = 60
 _IDLE_CAUSES = 3
 _MUCH_OF_THE_KERNELS = 0.05
 _MEANINGS = {
@@ -40,14 +41,15 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
         console.print()
         _print_breakdown(console, summary)
         if idle := idle_in_words(summary):
-            console.print(plain(f"{idle[0]}: ", "bold") + plain(idle[1]), soft_wrap=True)
-    side = "host" if summary.devices.empty else "device"
-    rankings = {f"Operators by {side} self time": summary.operators, "Kernels": summary.kernels}
+            say(console, plain(f"{idle[0]}: ", "bold") + plain(idle[1]))
     top = top or (_DEFAULT_TOP if len(summary.files) == 1 else _DEFAULT_TOP_OF_A_JOB)
-    for title, ranking in rankings.items():
-        if not ranking.empty:
-            console.print()
-            print_ranking(console, title, ranking, top)
+    is_shortened = False
+    for title, ranking in rankings_of(summary).items():
+        console.print()
+        over = f"{duration(ranking['time_ns'].sum())} {ranked_over(summary)}"
+        is_shortened |= print_ranking(console, title, ranking, top, over)
+    if is_shortened:
+        say(console, plain(WHOLE_NAMES, "dim"))
     if any(warnings_of(summary.diagnostics)):
         console.print()
         print_warnings(console, summary.diagnostics)
@@ -58,19 +60,18 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
 
 def _print_facts(console: Console, summary: Summary) -> None:
     facts = facts_of(summary)
-    width = max(len(label) for label, _ in facts) + 2
+    width = max(9, *(len(label) + 2 for label, _ in facts))
     for label, fact in facts:
-        console.print(plain(label.ljust(max(width, 9)), "bold") + plain(fact), soft_wrap=True)
+        say(console, plain(fact), width, label=plain(label.ljust(width), "bold"))
 
 
 def _print_breakdown(console: Console, summary: Summary) -> None:
     breakdown = summary.breakdown.sort_values(ascending=False, kind="stable")
     total_ns = breakdown.sum()
-    where = "" if summary.knows_devices else " on the host (device time is not known)"
-    console.print(plain(f"Where the mean step's {duration(total_ns)} went{where}", "bold"))
+    say(console, plain(breakdown_title(summary), "bold"))
     rows = [
         [
-            plain(f"  {category}"),
+            plain(f"  {category_label(str(category), summary.has_device)}"),
             bar(console, time_ns / total_ns, _BAR_WIDTH),
             plain(duration(time_ns)),
             plain(percent(time_ns, total_ns)),
@@ -78,7 +79,28 @@ def _print_breakdown(console: Console, summary: Summary) -> None:
         ]
         for category, time_ns in breakdown[breakdown > 0].items()
     ]
-    print_rows(console, rows, right=(2, 3), flexible=(4,))
+    print_rows(console, rows, right=(2, 3))
+
+
+def breakdown_title(summary: Summary) -> str:
+    where = "" if summary.knows_devices else " on the host (device time is not known)"
+    return f"Where the mean step's {duration(summary.breakdown.sum())} went{where}"
+
+
+def rankings_of(summary: Summary) -> dict[str, pd.DataFrame]:
+    """Return the rankings that have rows, by their titles."""
+    side = "device" if summary.has_device else "host"
+    rankings = {f"Operators by {side} self time": summary.operators, "Kernels": summary.kernels}
+    return {title: ranking for title, ranking in rankings.items() if len(ranking)}
+
+
+def ranked_over(summary: Summary) -> str:
+    """Say what the rankings' times and calls are of."""
+    if not summary.ranks_a_mean_step:
+        return "summed over the trace"
+    devices = summary.devices.groupby("rank").size().max() if summary.has_device else 1
+    whose = "a rank's" if len(summary.files) > 1 else "a"
+    return f"in {whose} mean step" + (f", summed over {devices} devices" if devices > 1 else "")
 
 
 def facts_of(summary: Summary) -> list[tuple[str, str]]:
@@ -200,7 +222,7 @@ def _cause(row: dict[Any, Any]) -> str:
     text = f"its {cause} time is {duration(row[f'extra_{cause}_ns'])} a step above theirs"
     if pd.isna(row["operator"]):
         return text
-    return f"{text}, most of it in {short_name(row['operator'])[:_NAME_WIDTH]}"
+    return f"{text}, most of it in {shortened(row['operator'], _NAME_WIDTH)}"
 
 
 def _listed(first: list[str], count: int) -> str:

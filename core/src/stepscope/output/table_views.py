@@ -1,54 +1,91 @@
 """How the terminal shows each built-in table. The other formats have every column."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, repeat
 
+import attrs
 import numpy as np
 import pandas as pd
 from rich.console import Console
+from rich.text import Text
 
 from stepscope.advice.findings import FINDINGS
 from stepscope.advice.plan import PLAN
 from stepscope.advice.verdict import VERDICTS
+from stepscope.analysis.mean_step import EXTENT
 from stepscope.analysis.tables.modules import PASSES
 from stepscope.analysis.tables.pipeline import PIPELINE
-from stepscope.analysis.tables.steps import STEPS
+from stepscope.analysis.tables.sequences import SEPARATOR
 from stepscope.hooks.manager import Hooks
+from stepscope.output.basis import SUMS, Basis, Sums
+from stepscope.output.cells import without_folders
 from stepscope.output.compiled import COMPILED_VIEW
 from stepscope.output.findings import print_findings, print_plan
 from stepscope.output.layers import print_layers
-from stepscope.output.layout import sparkline
+from stepscope.output.layout import (
+    GAP,
+    NARROWEST,
+    UNDER_A_ROW,
+    is_wide,
+    plain,
+    shortened_among,
+    sparkline,
+)
+from stepscope.output.picking import Picking
 from stepscope.output.schedule import schedule_view
 from stepscope.output.summary import verdict
-from stepscope.output.terminal import PLAIN, View
+from stepscope.output.terminal import PLAIN, View, print_table
 from stepscope.output.utilization import UTILIZATION_VIEW
-from stepscope.session.request import OWN_TABLES, Request
-from stepscope.support.wording import counted, duration, percent, short_name, size
+from stepscope.session.request import OWN_TABLES, Request, Selection
+from stepscope.session.runner import Results
+from stepscope.support.wording import (
+    counted,
+    duration,
+    percent,
+    printable,
+    short_name,
+    shortened,
+    size,
+)
 
 _NAME_WIDTH = 60
 _SERIES_SHOWN = 8
-_SPARK_WIDTH = 48
-_FRAMES_SHOWN, _FRAME_WIDTH = 6, 32
+_SPARK_WIDTH, _BESIDE_A_SPARK = 48, 52
+_FRAMES_SHOWN, _FRAME_WIDTH = 4, 40
 
 
-def drawn_with(request: Request, hooks: Hooks) -> dict[str, Request]:
-    """Return the further tables that the view of this one draws from."""
+def requests_for(request: Request, hooks: Hooks, wants_mean: bool = True) -> dict[str, Request]:
+    """Return the requests for the terminal's view: the `table`, and the others that it draws on."""
+    sums = _sums_of(request)
+    table = attrs.evolve(request, for_a_mean=bool(sums and sums.has_mean and wants_mean))
+    requests = {"table": table, "extent": Request(EXTENT)}
     if request.analysis is PIPELINE:
-        return {"actions": request.with_options({"by": "action"}, hooks)}
-    return {}
+        requests["actions"] = request.with_options({"by": "action"}, hooks)
+    return requests
 
 
-def view_of(request: Request, diagnostics: pd.DataFrame, drawn: Mapping[str, pd.DataFrame]) -> View:
-    analysis = request.analysis
+def view_of(results: Results, selection: Selection) -> View:
+    """Return the view of the `table` among the results of `requests_for`."""
+    request, outcome = results.requests["table"], results.outcome("table")
+    analysis, diagnostics = request.analysis, outcome.diagnostics
+    has_chosen_steps = selection.steps is not None
+    basis = Basis(results.tables["extent"], _sums_of(request), request.for_a_mean, has_chosen_steps)
+    if outcome.table.empty and (diagnostics["code"] == "aggregated").any():
+        return PLAIN
     if analysis is PIPELINE:
-        return schedule_view(drawn["actions"])
+        return schedule_view(results.tables["actions"], basis)
     if analysis is FINDINGS:
         return View(instead=partial(print_findings, diagnostics=diagnostics), tells=VERDICTS)
     if analysis is PLAN:
         return View(instead=partial(print_plan, diagnostics=diagnostics), tells=VERDICTS)
-    if analysis is STEPS:
-        return View(brief=_unflagged)
-    return _VIEWS.get(analysis.name, PLAIN) if request.plugin == OWN_TABLES else PLAIN
+    view = _VIEWS.get(analysis.name, PLAIN) if request.plugin == OWN_TABLES else PLAIN
+    return attrs.evolve(view, basis=basis)
+
+
+def _sums_of(request: Request) -> Sums | None:
+    sums = SUMS.get(request.analysis.name) if request.plugin == OWN_TABLES else None
+    return sums if sums and (not sums.by or request.arguments["by"] in sums.by) else None
 
 
 def _without(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -72,10 +109,12 @@ def _unflagged(table: pd.DataFrame) -> pd.DataFrame:
 def _without_own_rank(table: pd.DataFrame) -> pd.DataFrame:
     """Drop `on_rank` and `limit_rank` if they always equal `rank`."""
     others = table.columns.intersection(["on_rank", "limit_rank"])
-    return table.drop(columns=[one for one in others if (table[one] == table["rank"]).all()])
+    return _unflagged(table).drop(
+        columns=[one for one in others if (table[one] == table["rank"]).all()]
+    )
 
 
-def _whatif(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _whatif(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if (table := table[table["complete"]] if "complete" in table else table).empty:
         return
     if table["predicted_ns"].hasnans:
@@ -92,7 +131,7 @@ def _whatif(console: Console, table: pd.DataFrame) -> Iterator[str]:
     for row in table.dropna(subset="limit").nlargest(1, "predicted_ns").to_dict("records"):
         most = ""
         if pd.notna(row["limit_name"]):
-            most = f", most of it in {short_name(row['limit_name'])[:_NAME_WIDTH]}"
+            most = f", most of it in {shortened(row['limit_name'], _NAME_WIDTH)}"
         if row["limit_rank"] != row["rank"] or table["rank"].nunique() > 1:
             most += f", on rank {row['limit_rank']}"
         limit = "other (Python, or not recorded)" if row["limit"] == "other" else row["limit"]
@@ -102,7 +141,7 @@ def _whatif(console: Console, table: pd.DataFrame) -> Iterator[str]:
         yield "That is an estimate: a real fix may change other times too, and gain more or less."
 
 
-def _critical_path(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _critical_path(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if {"category", "name"} <= set(table):
         time = "time_ns" if "time_ns" in table else "duration_ns"
         sums = table.groupby("category")[time].sum().sort_values(ascending=False, kind="stable")
@@ -111,16 +150,30 @@ def _critical_path(console: Console, table: pd.DataFrame) -> Iterator[str]:
             yield "For the chain, add --by event. Or sum it --by category, operator, kernel, step."
 
 
-def _idle(console: Console, table: pd.DataFrame) -> Iterator[str]:
-    sums = table.groupby("cause")["idle_ns"].sum().sort_values(ascending=False, kind="stable")
-    yield f"{duration(sums.sum())} idle in all: {_shares(sums)}"
+def _idle(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
+    counted_rows = basis.counted.dropna().astype("int64")
+    if "step" not in table or not len(rows := table.merge(counted_rows)):
+        return
+    sums = rows.groupby("cause")["idle_ns"].sum().sort_values(ascending=False, kind="stable")
+    idle = duration(sums.sum() / len(counted_rows))
+    yield f"In the mean step, a device is idle for {idle}: {_shares(sums)}."
+    yield "For the causes' times in the mean step, add --by cause."
+
+
+def _phases(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
+    steps = basis.counted[["rank", "step"]].drop_duplicates().astype("int64")
+    if len(steps) > 1 and len(rows := table.merge(steps)):
+        side = "device" if basis.has_device else "host"
+        sums = rows.groupby("phase", sort=False)[f"{side}_ns"].sum()
+        means = (f"{phase} {duration(one / len(steps))}" for phase, one in sums.items() if one)
+        yield f"In the mean step, on the {side}: {', '.join(means) or 'nothing'}."
 
 
 def _shares(sums: "pd.Series[int]") -> str:
     return ", ".join(f"{name} {percent(part, sums.sum())}" for name, part in sums.items())
 
 
-def _launches(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _launches(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if "call_ns" in table and len(linked := table.dropna(subset="call_ns")):
         yield (
             f"{len(linked):,} of {counted(len(table), 'device event')} have a launch. Median call "
@@ -140,7 +193,8 @@ def _series(
         key = {name: rows[name].iloc[0] for name in ("rank", *keys)}
         first_ns, last_ns = by_rank.loc[rows["rank"].iloc[0]]
         place = (rows["start_ns"] - first_ns).to_numpy(np.float64) / (last_ns - first_ns + 1)
-        line = sparkline(console, place, rows[level].to_numpy(np.float64), _SPARK_WIDTH)
+        width = min(_SPARK_WIDTH, console.width - _BESIDE_A_SPARK)
+        line = sparkline(console, place, rows[level].to_numpy(np.float64), max(width, NARROWEST))
         yield key if len(by_rank) > 1 else {name: key[name] for name in keys}, rows, line
 
 
@@ -148,14 +202,14 @@ def _label(key: dict[str, object]) -> str:
     return ", ".join(f"{name} {value}" for name, value in key.items() if value is not pd.NA)
 
 
-def _queue(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _queue(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if "outstanding" in table:
         for key, rows, line in _series(console, table, ["device", "stream"], "outstanding"):
             yield f"{line}  up to {rows['outstanding'].max():,} on {_label(key)}"
         yield "For totals, add --by stream."
 
 
-def _memory(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _memory(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if {"start_ns", "allocated_bytes"} <= set(table):
         for key, rows, line in _series(console, table, ["device", "allocator"], "allocated_bytes"):
             name, reserved = key.pop("allocator"), rows["reserved_bytes"].max()
@@ -176,7 +230,7 @@ def _modules(table: pd.DataFrame) -> pd.DataFrame:
     return shown.assign(name=table["depth"].map("  ".__mul__) + table["name"])
 
 
-def _roofline(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _roofline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     rated_ns = table.loc[table["roof_share"].notna(), "time_ns"].sum()
     if rated_ns:
         least_ns = (table["roof_share"] * table["time_ns"]).sum()
@@ -188,14 +242,50 @@ def _roofline(console: Console, table: pd.DataFrame) -> Iterator[str]:
 
 
 def _stacks(table: pd.DataFrame) -> pd.DataFrame:
-    def innermost_first(stack: str) -> str:
-        frames = stack.split(";")[: -_FRAMES_SHOWN - 1 : -1]
-        return " < ".join(short_name(frame)[:_FRAME_WIDTH] for frame in frames)
-
-    return table.assign(stack=table["stack"].map(innermost_first))
+    return table.assign(stack=table["stack"].str.replace(r"(?s)^.*;", "", regex=True))
 
 
-def _collectives(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _callers(console: Console, shown: pd.DataFrame, every: pd.DataFrame) -> list[list[Text]]:
+    """Return under each stack's innermost frame the nearest of its callers."""
+    paragraphs = []
+    for stack in shown["stack"]:
+        frames = stack.split(";")[-2::-1]
+        if not is_wide(console):
+            more = ["..."] * (len(frames) > _FRAMES_SHOWN)
+            frames = [*(_frame(one) for one in frames[:_FRAMES_SHOWN]), *more]
+        paragraphs.append([plain(f"in {' < '.join(frames)}", "dim")] if frames else [])
+    return paragraphs
+
+
+def _frame(name: str) -> str:
+    return shortened(without_folders(name) if ".py" in name else name, _FRAME_WIDTH)
+
+
+def _kernels_in_turn(
+    console: Console, shown: pd.DataFrame, every: pd.DataFrame
+) -> list[list[Text]]:
+    """Return under each sequence a line for each of its kernels, with its operator."""
+    names = [
+        [printable(short_name(one)) for one in text.split(SEPARATOR)] for text in shown["kernels"]
+    ]
+    operators = [text.split(SEPARATOR) for text in shown["operators"].fillna("")]
+    width = min(max(len(one) for own in operators for one in own), _FRAME_WIDTH)
+    flat, room = list(chain(*names)), console.width - UNDER_A_ROW - width - GAP
+    labels = {} if is_wide(console) else shortened_among(console, flat, flat, room)
+    return [
+        [
+            plain(
+                f"{shortened(operator, width):{width + GAP * bool(width)}}"
+                + labels.get(name, name),
+                "dim",
+            )
+            for name, operator in zip(own, chain(its, repeat("")), strict=False)
+        ]
+        for own, its in zip(names, operators, strict=True)
+    ]
+
+
+def _collectives(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if "collective" in table:
         matched = table.dropna(subset="collective")
         calls = f"{counted(len(table), 'call')} on {counted(table['rank'].nunique(), 'rank')}"
@@ -212,7 +302,7 @@ def _collectives(console: Console, table: pd.DataFrame) -> Iterator[str]:
         yield "For totals, add --by name."
 
 
-def _overlap(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _overlap(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     if (table := table[table["complete"]]).empty:
         return
     total_ns, exposed_ns = table[["communication_ns", "exposed_communication_ns"]].mean()
@@ -227,17 +317,40 @@ def _overlap(console: Console, table: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _stragglers(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _stragglers(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     # With --rank the table has one row, which is too little for a verdict on the job.
     if "is_straggler" in table and (len(table) > 1 or table["is_straggler"].isna().all()):
         yield f"Straggler: {'; '.join(verdict(table))}."
 
 
+def _print_diagnostics(console: Console, table: pd.DataFrame, picking: Picking) -> None:
+    """Print a message once, with the ranks that have it."""
+    if table["rank"].nunique() > 1:
+        alike = table.groupby(["code", "severity", "message"], sort=False, as_index=False)
+        table = alike.agg(ranks=("rank", _ranks), count=("count", "sum"))
+        table = table[["code", "severity", "ranks", "count", "message"]]
+    print_table(console, table, picking)
+
+
+def _ranks(ranks: "pd.Series[int]") -> str:
+    return numbers_in_words(set(ranks.dropna())) if ranks.notna().any() else "-"
+
+
 _VIEWS = {
+    "diagnostics": View(instead=_print_diagnostics),
     "collectives": View(
         _collectives,
         _without("collective"),
-        ("start_ns", "ranks", "duration_ns", "algorithm_gbps", "group_size", "messages"),
+        (
+            "start_ns",
+            "ranks",
+            "duration_ns",
+            "algorithm_gbps",
+            "group_size",
+            "messages",
+            "share",
+            "group",
+        ),
     ),
     "overlap": View(_overlap, _without()),
     "stragglers": View(
@@ -245,24 +358,49 @@ _VIEWS = {
         _without("reason"),
         optional=("latest_steps", "extra_copies_ns", "wait_ns", "steps", "operator"),
     ),
-    "whatif": View(_whatif, _without_own_rank, ("limit_name", "limit_share", "steps")),
+    "whatif": View(
+        _whatif, _without_own_rank, ("limit_name", "limit_share", "steps", "unexplained_ns")
+    ),
     "critical-path": View(_critical_path, _without_own_rank),
     "idle": View(_idle, _without()),
     "gaps": View(brief=_without("cause_ns"), optional=("start_ns", "before", "after")),
-    "launches": View(_launches, _without("kind"), ("start_ns", "operator", "call")),
+    "launches": View(
+        _launches,
+        _without("kind"),
+        ("start_ns", "operator", "call", "max_delay_ns", "median_call_ns"),
+    ),
     "queue": View(_queue, _without()),
     "syncs": View(brief=_without("kind"), optional=("inner_operator", "annotation", "max_ns")),
-    "copies": View(brief=_without("unsized")),
-    "memory": View(_memory, _without("relative"), ("start_ns", "last_bytes", "first_bytes")),
-    "modules": View(brief=_modules),
+    "devices": View(optional=("vendor", "events")),
+    "operators": View(optional=("kind", "host_total_ns")),
+    "timelines": View(optional=("longest_ns", "mean_ns", "count", "level", "plane")),
+    "phases": View(_phases),
+    "copies": View(brief=_without("unsized"), optional=("share", "host_memory")),
+    "memory": View(
+        _memory,
+        _without("relative"),
+        ("start_ns", "last_bytes", "first_bytes", "peak_reserved_bytes", "largest_bytes"),
+    ),
+    "modules": View(brief=_modules, optional=("calls", "host_total_ns", "instances")),
     "compiled": COMPILED_VIEW,
     "layers": View(instead=print_layers),
-    "stacks": View(brief=_stacks),
+    "stacks": View(brief=_stacks, under=_callers, rows=15),
+    "sequences": View(brief=_without("kernels", "operators"), under=_kernels_in_turn, rows=8),
+    "steps": View(brief=_without(), optional=("compute_32_ns", "compute_16_ns", "compute_8_ns")),
+    "work": View(
+        brief=_without("event"),
+        optional=(
+            *("occupancy", "shared_memory_bytes", "registers", "block_z", "block_y", "block_x"),
+            *("grid_z", "grid_y", "grid_x", "input_types", "bytes", "precision", "role", "source"),
+            *("annotation", "module", "input_shapes", "delay_ns", "family", "stream", "operator"),
+        ),
+    ),
+    "serving": View(optional=("min_batch_size", "max_batch_size", "p90_ns", "max_ns")),
     "kernels": View(
         brief=_unflagged,
         optional=(
             *("shared_memory_bytes", "registers", "block", "std_ns", "median_ns", "p95_ns"),
-            *("min_ns", "grid", "operators", "max_ns", "occupancy", "tensor_cores"),
+            *("min_ns", "grid", "operators", "max_ns", "occupancy", "tensor_cores", "precision"),
         ),
     ),
     "utilization": UTILIZATION_VIEW,

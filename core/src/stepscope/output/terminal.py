@@ -1,181 +1,276 @@
-"""Prints a table for people: with units, shares and short names, and only its top rows."""
+"""Prints a table for people: with units and shares, within the screen, and only its top rows."""
 
 import io
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 import pandas as pd
+from rich.cells import cell_len
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
-from stepscope.model.vocabulary import CATEGORIES
-from stepscope.output.layout import GAP, plain, print_rows
-from stepscope.support.wording import counted, duration, flops, percent, short_name, size
-
-_PARTS = [f"{part}_ns" for part in (*CATEGORIES, "compute_8", "compute_16", "compute_32")]
-_SHOWN_IF_ANY = (*_PARTS, "launches_without_work", "exposed_messages_ns")
-_SHARED_OUT = ("total_ns", "device_self_ns")
-_HAVE_NAMES = ("name", "before", "after", "kernels", "limit_name")
-_UNITS: dict[str, Callable[[float], str]] = {
-    "bytes": size,
-    "flops": flops,
-    **dict.fromkeys(("share", "occupancy", "mfu", "hfu", "coverage"), percent),
-}
-_FOLDERS = re.compile(r"^.*[/\\]")
-
-_DEFAULT_ROWS = 25
-_ROOM_FOR_NAME, _ROOM_FOR_TEXT = 30, 24
-
-_CUT_TO_FIT = (
-    *("name", "input_shapes", "operator", "operators", "annotation", "source"),
-    *("before", "after", "host", "call", "kernels", "counter", "stack", "limit_name"),
+from stepscope.output.basis import INSTANTS, Basis
+from stepscope.output.cells import PARTS, cell, is_null, says_nothing
+from stepscope.output.layout import (
+    GAP,
+    NARROWEST,
+    WideConsole,
+    is_wide,
+    neighbours_in,
+    plain,
+    print_rows,
+    say,
 )
+from stepscope.output.picking import EVERY_ROW, SHARED_OUT, Picking, none_matches
+from stepscope.support.wording import counted, percent, printable, short_name
+
 WIDTH_OFF_SCREEN = 120
+_ROOM_FOR_NAME, _ROOM_FOR_TEXT = 32, 20
+# These are never shortened. One that does not fit goes under its row.
+_KEPT_WHOLE = (
+    "input_shapes",
+    "input_types",
+    "fix",
+    "evidence",
+    "caveat",
+    "message",
+    "reason",
+    "source",
+)
+# If the columns take several blocks, these begin each of them.
+_KEYS = ("rank", "step", "device", "name")
 
 
 @attrs.frozen
 class View:
     """How to print a table: a `headline` above it, and a `brief` that picks or edits columns.
 
-    The `optional` columns are dropped, in that order, until the table fits. If there is an
-    `instead`, it does all the printing. `tells` has the codes of the notes that it prints itself.
+    The `optional` columns are dropped, in that order, until the table fits. `under` gives each
+    shown row some paragraphs. If there is an `instead`, it does all the printing. `tells` has the
+    codes of the notes that it prints itself. A view that `is_verbatim` shows every column under its
+    own name, as a query's must.
     """
 
-    headline: Callable[[Console, pd.DataFrame], Iterable[str]] = lambda console, table: ()
+    headline: Callable[[Console, pd.DataFrame, Basis], Iterable[str | Text]] | None = None
     brief: Callable[[pd.DataFrame], pd.DataFrame] = lambda table: table
     optional: tuple[str, ...] = ()
-    instead: Callable[[Console, pd.DataFrame, int | None], None] | None = None
+    under: Callable[[Console, pd.DataFrame, pd.DataFrame], list[list[Text]]] | None = None
+    instead: Callable[[Console, pd.DataFrame, Picking], None] | None = None
     tells: tuple[str, ...] = ()
+    basis: Basis | None = None
+    is_verbatim: bool = False
+    rows: int = 25
 
 
 PLAIN = View()
 
 
-def as_text(view: Callable[[Console], None]) -> str:
+@attrs.frozen(eq=False)
+class _Column:
+    """A column's cells, and the other names in it if it holds names, which may be shortened."""
+
+    name: str
+    header: tuple[str, str]
+    cells: list[str]
+    is_text: bool = False
+    neighbours: list[str] | None = None
+
+    def width(self, room_for_names: int) -> int:
+        shown = self.cells if self.neighbours is None else map(short_name, self.cells)
+        longest = max(map(cell_len, shown))
+        longest = longest if self.neighbours is None else min(longest, room_for_names)
+        return max(*map(cell_len, self.header), longest)
+
+    @property
+    def is_kept_whole(self) -> bool:
+        return self.is_text and self.neighbours is None
+
+
+def as_text(view: Callable[[Console], None], wide: bool = False) -> str:
     text = io.StringIO()
-    console = Console(
+    console = (WideConsole if wide else Console)(
         file=text, width=WIDTH_OFF_SCREEN, highlight=False, color_system=None, force_jupyter=False
     )
     view(console)
     return text.getvalue()
 
 
-def print_table(console: Console, table: pd.DataFrame, top: int | None, view: View = PLAIN) -> None:
+def print_table(
+    console: Console, table: pd.DataFrame, picking: Picking = EVERY_ROW, view: View = PLAIN
+) -> None:
     if view.instead:
-        view.instead(console, table, top)
+        view.instead(console, table, picking)
         return
-    if table.empty:
-        console.print("No rows.")
+    basis = view.basis
+    converted = basis.relabelled(basis.converted(table)) if basis and len(table) else table
+    if (picked := picking.matching(converted)).empty:
+        say(console, plain(_why_no_rows(table, converted, basis)))
         return
-    if lines := list(view.headline(console, table)):
-        console.print(*(plain(line) for line in lines), sep="\n", end="\n\n", soft_wrap=True)
-    table = view.brief(table)
-    shown = table.head(top or _DEFAULT_ROWS)
-    columns = {
-        header: cells
-        for name in map(str, table.columns)
-        if not says_nothing(table, name)
-        for header, cells in _formatted(table, shown, name).items()
-    }
-    prose = columns.pop("message", None)
-    texts = {name for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    left_out = []
-    for name in filter(columns.__contains__, view.optional):
-        if _width_wanted(columns) > console.width:
-            left_out.append(name)
-            del columns[name]
-    rows = [
-        *_header_rows(list(columns)),
-        *([plain(cell) for cell in row] for row in zip(*columns.values(), strict=True)),
-    ]
-    right = [position for position, name in enumerate(columns) if name not in texts]
-    flexible = [
-        position for position, name in enumerate(columns) if name in _CUT_TO_FIT and name in texts
-    ]
-    if prose is None:
-        print_rows(console, rows, right, flexible)
-    else:
-        _print_with_prose(console, columns, prose)
-    if top is None and len(shown) < len(table):
-        console.print(plain(f"{len(shown)} of {counted(len(table), 'row')}; see --top.", "dim"))
-    if left_out:
-        console.print(
-            plain(f"No room for {counted(len(left_out), 'column')}; see --format.", "dim")
-        )
-
-
-def says_nothing(table: pd.DataFrame, name: str) -> bool:
-    """Whether to hide a column: a single rank, all nulls, or a part of the step that is all 0."""
-    column = table[name]
-    if name == "rank":
-        return column.nunique() <= 1
-    return bool(column.isna().all() or (name in _SHOWN_IF_ANY and not column.any()))
-
-
-def _formatted(table: pd.DataFrame, shown: pd.DataFrame, name: str) -> dict[str, list[str]]:
-    """Return a column's cells by header. A total also gets a `share` column."""
-    values = shown[name].tolist()
-    if name in _PARTS and "duration_ns" in table:
-        return {name: list(map(percent, values, shown["duration_ns"]))}
-    cells = {name: [cell(name, value) for value in values]}
-    if name in _SHARED_OUT and "share" not in table:
-        total = table[name].sum()
-        cells["share"] = ["-" if _is_null(value) else percent(value, total) for value in values]
-    return cells
-
-
-def _is_null(value: Any) -> bool:
-    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
-
-
-def cell(name: str, value: Any) -> str:
-    """Format a value in the unit that its column's name implies."""
-    if _is_null(value):
-        return "-"
-    if name == "start_ns" and isinstance(value, int):
-        return f"{value // 1000}.{value % 1000:03} us" if value >= 0 else f"{value} ns"
-    if name.endswith("_ns") and isinstance(value, int | float):
-        return duration(value)
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int | float) and (unit := _unit_of(name)):
-        return unit(value)
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-    if name in ("calls", "count", "events", "allocations", "tokens"):
-        return f"{value:,}" if isinstance(value, int) else str(value)
-    if name == "source":
-        return _FOLDERS.sub("", str(value))
-    return short_name(str(value)) if name in _HAVE_NAMES else str(value)
-
-
-def _unit_of(name: str) -> Callable[[float], str] | None:
-    return _UNITS.get(name.rpartition("_")[2])
-
-
-def _width_wanted(columns: dict[str, list[str]]) -> int:
-    """Return the width needed. The first cuttable column names the row, so it gets more room."""
-    cuttable = [name for name in columns if name in _CUT_TO_FIT]
-    room = dict.fromkeys(cuttable, _ROOM_FOR_TEXT) | dict.fromkeys(cuttable[:1], _ROOM_FOR_NAME)
-    widths = (
-        max(*map(len, name.split("_")), min(max(map(len, cells)), room.get(name, 1000)))
-        for name, cells in columns.items()
+    shown, sorted_by = picked.head(picking.top or view.rows), picking.sorted_by(converted)
+    brief = view.brief(converted)
+    if sorted_by and (sorted_by not in brief or is_wide(console)):
+        brief = brief.assign(**{sorted_by: converted[sorted_by]})
+    columns = list(
+        _columns(console, brief, shown.index, view, basis.headers(table) if basis else {})
     )
+    optional = [] if is_wide(console) else [one for one in view.optional if one != sorted_by]
+    columns, beneath, left_out = _fitted(console, columns, optional)
+
+    lines = (
+        [*view.headline(console, basis.relabelled(table), basis)] if view.headline and basis else []
+    )
+    lines += (
+        [plain(" ".join(basis.words(table, [one.name for one in columns])), "dim")] if basis else []
+    )
+    for line in (lines := [one for one in lines if one]):
+        say(console, line if isinstance(line, Text) else plain(line))
+    if lines:
+        console.print()
+    under = _paragraphs(beneath, len(shown), is_labelled=len(beneath) > 1 or view.is_verbatim)
+    if view.under:
+        under = [[*a, *b] for a, b in zip(under, view.under(console, shown, picked), strict=True)]
+    is_shortened = _print_blocks(console, columns, under)
+    hidden_rows = len(picked) if picking.top is None and len(shown) < len(picked) else 0
+    if hint := " ".join(_hints(len(shown), hidden_rows, is_shortened, left_out)):
+        say(console, plain(hint, "dim"))
+
+
+def _why_no_rows(table: pd.DataFrame, converted: pd.DataFrame, basis: Basis | None) -> str:
+    if len(converted):
+        return none_matches(len(converted))
+    if basis and basis.hides_rows(table):
+        return "No rows in a complete step. --sum covers the rest of the trace too."
+    return "No rows."
+
+
+def _hints(shown: int, of_rows: int, is_shortened: bool, left_out: int) -> Iterator[str]:
+    if of_rows:
+        yield f"{shown} of {counted(of_rows, 'row')}; see --top."
+    more = [counted(left_out, "more column")] * bool(left_out) + ["whole names"] * is_shortened
+    if more:
+        yield f"--wide shows {' and '.join(more)}."
+
+
+def _columns(
+    console: Console, table: pd.DataFrame, rows: pd.Index, view: View, headers: dict[str, str]
+) -> Iterator[_Column]:
+    """Yield the columns of these rows. A total is followed by its share."""
+    shown = table.loc[rows]
+    for key in table:
+        name, values = str(key), shown[key].tolist()
+        if not view.is_verbatim and says_nothing(table, key):  # type: ignore[arg-type]
+            continue
+        header = _header(headers.get(name, name), view.is_verbatim)
+        if not pd.api.types.is_numeric_dtype(table[key]):
+            yield _of_text(console, name, header, values, table[key])
+        elif name in PARTS and "duration_ns" in table and not view.is_verbatim:
+            yield _Column(name, header, list(map(percent, values, shown["duration_ns"])))
+        else:
+            yield _Column(name, header, [_number(name, one, view.is_verbatim) for one in values])
+            if name in SHARED_OUT and "share" not in table and not view.is_verbatim:
+                total = table[key].sum()
+                shares = ["-" if is_null(one) else percent(one, total) for one in values]
+                yield _Column("share", ("", "share"), shares)
+
+
+def _header(name: str, is_verbatim: bool) -> tuple[str, str]:
+    """Put a name's last word on a second row, which keeps the column narrow."""
+    if is_verbatim:
+        return "", printable(name)
+    first, _, last = printable(name).removesuffix("_ns").replace("_", " ").rpartition(" ")
+    return first, last
+
+
+def _number(name: str, value: Any, is_verbatim: bool) -> str:
+    if name in INSTANTS and isinstance(value, int):
+        # A query's instants stay as they are, since the next query may compare with them.
+        return str(value) if is_verbatim else f"{value / 1e6:,.3f} ms"
+    return cell(name, value)
+
+
+def _of_text(
+    console: Console, name: str, header: tuple[str, str], values: list[Any], every: "pd.Series[Any]"
+) -> _Column:
+    is_cut = name == "source" and not is_wide(console)
+    cells = [
+        printable(cell(name, one) if is_cut or not isinstance(one, str) else one) for one in values
+    ]
+    if name in _KEPT_WHOLE or any(text.startswith(("[", "{")) for text in cells):
+        return _Column(name, header, cells, True)
+    return _Column(name, header, cells, True, neighbours_in(every.map(str, na_action="ignore")))
+
+
+def _width(columns: Sequence[_Column], first_name: int, other_names: int) -> int:
+    """Return the width needed. The first long text names the row, so it may get more room."""
+    long = (one for one in columns if one.neighbours is not None and one.width(999) > other_names)
+    first = next(long, None)
+    widths = (one.width(first_name if one is first else other_names) for one in columns)
     return sum(width + GAP for width in widths) - GAP
 
 
-def _header_rows(names: list[str]) -> list[list[Text]]:
-    """Put each name's last word on a second row, which keeps the columns narrow."""
-    words = [name.removesuffix("_ns").replace("_", " ").rpartition(" ") for name in names]
-    rows = [[plain(parts[part], "bold") for parts in words] for part in (0, 2)]
-    return [row for row in rows if any(row)]
+def _fitted(
+    console: Console, columns: list[_Column], optional: list[str]
+) -> tuple[list[_Column], list[_Column], int]:
+    """Return the columns of a row, those that go under it, and how many are left out."""
+    kept, beneath = list(columns), []
+
+    def is_too_wide() -> bool:
+        return _width(kept, _ROOM_FOR_NAME, _ROOM_FOR_TEXT) > console.width
+
+    def move_beneath(some: Iterable[_Column]) -> None:
+        for column in some:
+            is_long = column.is_kept_whole and column.width(0) > _ROOM_FOR_TEXT
+            if is_long and len(kept) > 1 and is_too_wide():
+                kept.remove(column)
+                beneath.append(column)
+
+    move_beneath(one for one in columns if one.name not in (*optional, "source"))
+    for name in optional:
+        if is_too_wide():
+            kept = [column for column in kept if column.name != name]
+    move_beneath(list(kept))
+    return kept, beneath, len(columns) - len(kept) - len(beneath)
 
 
-def _print_with_prose(console: Console, columns: dict[str, list[str]], prose: list[str]) -> None:
-    for row, message in enumerate(prose):
-        facts = (f"{name}: {cells[row]}" for name, cells in columns.items() if cells[row] != "-")
-        console.print(plain("  ".join(facts), "bold"))
-        console.print(Padding(plain(message), (0, 0, 0, 2), expand=False))
+def _paragraphs(columns: list[_Column], rows: int, is_labelled: bool) -> list[list[Text]]:
+    labels = [f"{' '.join(one.header).strip()}: " * is_labelled for one in columns]
+    return [
+        [
+            plain(label + column.cells[row], "dim")
+            for column, label in zip(columns, labels, strict=True)
+            if column.cells[row] != "-"
+        ]
+        for row in range(rows)
+    ]
+
+
+def _print_blocks(console: Console, columns: list[_Column], under: list[list[Text]]) -> bool:
+    """Print the columns, in several blocks if need be. Tell whether a name was shortened."""
+    is_shortened = False
+    for number, block in enumerate([columns] if is_wide(console) else _blocks(columns, console)):
+        headers = [[plain(one.header[row], "bold") for one in block] for row in (0, 1)]
+        headers = [row for row in headers if any(row)]
+        cells = [list(map(Text, row)) for row in zip(*(one.cells for one in block), strict=True)]
+        right = [at for at, one in enumerate(block) if not one.is_text]
+        names = {at: one.neighbours for at, one in enumerate(block) if one.neighbours is not None}
+        if number:
+            console.print()
+        paragraphs = [] if number else [*[[]] * len(headers), *under]
+        is_shortened |= print_rows(console, [*headers, *cells], right, names, paragraphs)
+    return is_shortened
+
+
+def _blocks(columns: list[_Column], console: Console) -> Iterator[list[_Column]]:
+    if _width(columns, NARROWEST, NARROWEST) <= console.width:
+        yield columns
+        return
+    keys = [column for column in columns if column.name in _KEYS] or columns[:1]
+    block = list(keys)
+    for column in (one for one in columns if one not in keys):
+        is_full = _width([*block, column], _ROOM_FOR_NAME, _ROOM_FOR_TEXT) > console.width
+        if is_full and len(block) > len(keys):
+            yield block
+            block = list(keys)
+        block.append(column)
+    yield block

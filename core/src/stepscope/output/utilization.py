@@ -7,6 +7,7 @@ from rich.console import Console
 
 from stepscope.analysis.step_costs import NO_SHAPES
 from stepscope.analysis.tables.utilization import NO_PRODUCTS, WHOLE
+from stepscope.output.basis import Basis
 from stepscope.output.terminal import View
 from stepscope.support.wording import flops, percent, size
 
@@ -32,6 +33,18 @@ def usage_facts(table: pd.DataFrame) -> list[tuple[str, str]]:
             return [*facts[:-1], (label, f"{words}. {hint}")]
         facts.append(("", hint))
     return facts
+
+
+def usage_records(table: pd.DataFrame) -> Iterator[dict[str, object]]:
+    """Yield the figures behind `usage_facts`, for each phase. One that is not known is None."""
+    for _, phase, rows in _phases(table):
+        record: dict[str, object] = {"phase": phase or None}
+        for column in ("mfu", "hfu", "tflops", "bandwidth_share"):
+            known = rows.dropna(subset=column)
+            record[column] = _mean(known, column) if len(known) else None
+            if flag := _LOWER_BOUNDS.get(column):
+                record[flag] = bool(len(known) and _at_least(known, column))
+        yield record | {"reason": _lack(rows)[0].removeprefix(": ") or None}
 
 
 def _phases(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -106,7 +119,7 @@ def _lack(rows: pd.DataFrame) -> tuple[str, str]:
     return f": {'no shapes' if reason == NO_SHAPES else reason}", flag
 
 
-def _headline(console: Console, table: pd.DataFrame) -> Iterator[str]:
+def _headline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     for label, phase, rows in _phases(table):
         yield f"{label}: {_figures(rows, phase, with_bandwidth=True)}."
     for basis in table.loc[table["flops"].notna(), "basis"].head(1):

@@ -4,16 +4,47 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 from rich.console import Console
-from rich.text import Text
 
-from stepscope.model.diagnostics import shown
-from stepscope.output.layout import plain
+from stepscope.model.diagnostics import NO_DEVICE_AT_ALL, shown
+from stepscope.output.layout import plain, say
+from stepscope.session.runner import Outcome
 from stepscope.support.wording import counted
+
+# Without a device, these tables have nothing to show.
+_OF_A_DEVICE = frozenset(
+    {"devices", "kernels", "work", "idle", "gaps", "launches", "queue", "syncs", "copies"}
+    | {"layers", "sequences", "counters"}
+)
 
 
 def print_warnings(console: Console, diagnostics: pd.DataFrame, also: Collection[str] = ()) -> None:
     for label, message in warnings_of(diagnostics, also):
-        console.print(Text.assemble(plain(f"! {label}: ", "yellow"), plain(message)))
+        print_warning(console, label, message)
+
+
+def print_warning(console: Console, label: str, message: str) -> None:
+    line = plain(f"! {label}: ", "yellow") + plain(message)
+    if console.soft_wrap:  # a log keeps each on one line
+        console.print(line)
+    else:
+        say(console, line, 2, label=plain(""))
+
+
+def print_warnings_beside(
+    console: Console, outcome: Outcome, tables: Collection[str], told: Collection[str] = ()
+) -> None:
+    """Print what concerns these tables, but for the notes that are `told` already.
+
+    A job with no device hears so only beside a table that needs one, and then nothing else of it.
+    """
+    diagnostics, notes = outcome.diagnostics, set(outcome.notes) - set(told)
+    says_none = diagnostics["message"].str.startswith(NO_DEVICE_AT_ALL).astype(bool)
+    if says_none.any() and says_none.groupby(diagnostics["rank"]).any().all():
+        if _OF_A_DEVICE.isdisjoint(tables):
+            diagnostics = diagnostics[~says_none]
+        elif _OF_A_DEVICE.issuperset(tables):
+            diagnostics, notes = diagnostics[~diagnostics["code"].isin(outcome.caveats)], set()
+    print_warnings(console, diagnostics, notes)
 
 
 def warnings_of(diagnostics: pd.DataFrame, also: Collection[str] = ()) -> Iterator[tuple[str, str]]:

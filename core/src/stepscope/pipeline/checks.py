@@ -7,7 +7,7 @@ from stepscope.hooks.manager import GENERIC
 from stepscope.model.args import ArgStore
 from stepscope.model.captured_calls import CAPTURED_CALLS
 from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
-from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.diagnostics import NO_DEVICE_AT_ALL, Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.names import has_call_stacks, names_its_op
 from stepscope.model.terms import Term, Terms
@@ -46,7 +46,7 @@ def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagno
             "work_outside_steps",
             (outside := is_work & stepless).sum(),
             f"Device events, with {_share(events, outside, is_work)} of device time, belong to no "
-            "step. Operators and kernels include them; steps do so only where they overlap.",
+            "step. Sums over the trace include them; steps do so only where they overlap.",
         ),
         Diagnostic(
             "operators_outside_steps",
@@ -102,7 +102,7 @@ def _not_recorded(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
             "Kernels were launched but none was recorded: device tracing failed, or counters were "
             "collected instead. These results cover the host only."
             if launches
-            else "The trace has no device events, so these results cover the host only.",
+            else NO_DEVICE_AT_ALL,
         ),
         Diagnostic(
             "no_operators",

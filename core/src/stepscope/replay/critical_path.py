@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from stepscope.analysis.mean_step import STEPS_SUMMED, steps_by_rank
 from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Job, Option, Result
 from stepscope.hooks.declarations import Timeline
@@ -58,7 +59,10 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Re
     table["share"] = table["time_ns"] / table.pop("whole_ns")
     order = [*whole, "time_ns"]
     table = table.sort_values(order, ascending=[one != "time_ns" for one in order], kind="stable")
-    return Result(finished(table), caveats)
+    table = finished(table)
+    if job.scope.for_a_mean:
+        table.attrs[STEPS_SUMMED] = steps_by_rank(replayed.steps(job.scope))
+    return Result(table, caveats)
 
 
 def traced(

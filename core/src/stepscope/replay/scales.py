@@ -104,6 +104,8 @@ def _scale(text: str) -> Scale:
         return Scale(kind, value, factor)
     if what == SYNCS and factor:
         raise StepscopeError("a wait cannot be scaled, only taken out: write syncs=0.")
+    if what == "collectives":  # as a job with no device shows that category
+        what = "device_collectives"
     if what == SYNCS or what in CATEGORIES:
         return Scale(CATEGORY, what, factor)
     raise StepscopeError(_unknown(what))

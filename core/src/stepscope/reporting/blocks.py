@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
-from stepscope.output.terminal import cell, says_nothing
+from stepscope.output.cells import cell, says_nothing
 from stepscope.reporting.charts.chart import CATEGORY_COLOURS, Chart, Json
 from stepscope.reporting.gathering import Report
 from stepscope.session.runner import Outcome

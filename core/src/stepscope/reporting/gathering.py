@@ -84,6 +84,7 @@ def gather(
         "utilization": Request(SAMPLED_UTILIZATION, {"device_spec": device_spec}),
         "chains": Request(CHAINS),
         "steps": Request(STEPS),
+        "operators": Request(OPERATORS),
         "by shape": Request(OPERATORS, {"by_shape": True}),
         "kernels": Request(KERNEL_TOTALS if whole_job else KERNELS),
         **({"collectives": collectives} if len(session.ranks) > 1 else {}),

@@ -7,7 +7,7 @@ import pandas as pd
 
 from stepscope.advice.summary import Summary
 from stepscope.output.findings import plan_in_words, range_in_words, verdict_in, without_findings
-from stepscope.output.summary import facts_of, idle_in_words, meaning_of
+from stepscope.output.summary import facts_of, idle_in_words, meaning_of, ranked_over, rankings_of
 from stepscope.output.warnings import warnings_of
 from stepscope.reporting import detail_sections, sections
 from stepscope.reporting.blocks import Section, selected_steps
@@ -69,7 +69,8 @@ def report_page(report: Report) -> str:
 
 
 def summary_fragment(summary: Summary) -> str:
-    return fragment("summary.html", overview=_overview_of(summary), summary=summary)
+    rankings, over = rankings_of(summary), ranked_over(summary)
+    return fragment("summary.html", overview=_overview_of(summary), rankings=rankings, over=over)
 
 
 def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, object]:

@@ -12,6 +12,7 @@ from stepscope.hooks.manager import Hooks, Only
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import in_step_range
 from stepscope.support.errors import StepscopeError
+from stepscope.support.wording import numbers_in_words
 
 # The plugin that declares the built-in tables, and the tables that no other plugin may replace.
 OWN_TABLES = "tables"
@@ -27,7 +28,9 @@ class Selection:
 
     def ranks_among(self, ranks: Collection[int]) -> list[int]:
         if not ranks or self.rank not in (None, *ranks):
-            raise StepscopeError(f"there is no rank {self.rank}. The ranks: {_in_words(ranks)}.")
+            raise StepscopeError(
+                f"there is no rank {self.rank}. The ranks: {numbers_in_words(ranks)}."
+            )
         return list(ranks) if self.rank is None else [self.rank]
 
     def check_steps(self, available: Collection[int]) -> None:
@@ -35,15 +38,8 @@ class Selection:
         if wanted is not None and not in_step_range(numbers, wanted.start, wanted.stop).any():
             raise StepscopeError(
                 f"no step is in the range given, which excludes its end. The steps: "
-                f"{_in_words(available)}."
+                f"{numbers_in_words(available)}."
             )
-
-
-def _in_words(numbers: Collection[int]) -> str:
-    ordered = sorted(numbers)
-    if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
-        return f"{ordered[0]} to {ordered[-1]}"
-    return ", ".join(map(str, ordered[:16])) + (", ..." if len(ordered) > 16 else "") or "none"
 
 
 @attrs.frozen(eq=False)
@@ -52,6 +48,7 @@ class Request:
 
     If a plugin fails in a table that `may_fail`, the table has no rows, and a warning says why.
     Tables that are `aside` may be computed in a second process, at the same time as the others.
+    A table `for_a_mean` sums only the complete steps, on each rank that has any.
     """
 
     analysis: Analysis
@@ -59,6 +56,7 @@ class Request:
     plugin: str = attrs.field(default=OWN_TABLES, kw_only=True)
     may_fail: bool = attrs.field(default=False, kw_only=True)
     aside: bool = attrs.field(default=False, kw_only=True)
+    for_a_mean: bool = attrs.field(default=False, kw_only=True)
     # The plugins that failed to declare their tables, which might have replaced this one.
     failures: tuple[Diagnostic, ...] = attrs.field(default=(), kw_only=True)
 

@@ -142,7 +142,10 @@ class _Plan:
     def add(self, request: Request, users: tuple[Analysis, ...] = ()) -> _Task:
         analysis = request.analysis
         for task in self.tasks:
-            if task.request.analysis is analysis and task.request.arguments == request.arguments:
+            is_alike = (
+                task.request.analysis is analysis and task.request.for_a_mean == request.for_a_mean
+            )
+            if is_alike and task.request.arguments == request.arguments:
                 return task
         uses = _attempt(request, partial(self._add_used, request, users))
         self.tasks.append(task := _Task(request, uses))
@@ -211,6 +214,8 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
     analysis, arguments = request.analysis, request.arguments
     if analysis.compute is None:
         return None
+    if request.for_a_mean and not trace.is_aggregated and len(counted := scope.counted(trace)):
+        scope = attrs.evolve(scope, for_a_mean=True, counted_only=tuple(counted["step"]))
     lacks_events = trace.is_aggregated and analysis.reads == "events"
     if "scope" not in arguments and _asks_for_scope(analysis.compute):
         arguments["scope"] = scope
@@ -296,7 +301,8 @@ class _Reducer:
         by_rank = {rank: _unless_failed(value) for rank, value in by_rank.items()}
         if (reduce := task.request.analysis.reduce) is None:
             return stacked(by_rank)
-        job = Job(self.scope, by_rank, result, self.diagnostics(), self._revisit)
+        scope = attrs.evolve(self.scope, for_a_mean=task.request.for_a_mean)
+        job = Job(scope, by_rank, result, self.diagnostics(), self._revisit)
         if not isinstance(value := reduce(job, **task.request.arguments), Result):
             return value
         self._found += value.diagnostics

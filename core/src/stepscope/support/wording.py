@@ -1,7 +1,7 @@
 """Makes numbers and names easy to read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 _NOISE = re.compile(
@@ -82,8 +82,15 @@ def percent(part: float, whole: float = 1) -> str:
     return "<0.1%" if 0 < part / whole < 0.0005 else f"{part / whole:.1%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def amount(count: float) -> str:
+    """Show a count. That of a mean step may have a fraction."""
+    if count == round(count) or abs(count) >= 100:
+        return f"{round(count):,}"
+    return f"{count:.{3 if abs(count) >= 1 else 2}g}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{amount(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def joined(items: Iterable[str]) -> str:
@@ -96,3 +103,10 @@ def listed(items: Iterable[str], between: str = "; ") -> str:
     """Join the first LISTED items, and add "and more" if there are others."""
     first = list(islice(items, LISTED + 1))
     return between.join([*first[:LISTED], "and more"] if len(first) > LISTED else first)
+
+
+def numbers_in_words(numbers: Collection[int]) -> str:
+    ordered = sorted(numbers)
+    if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
+        return f"{ordered[0]} to {ordered[-1]}"
+    return ", ".join(map(str, ordered[:16])) + (", ..." if len(ordered) > 16 else "") or "none"

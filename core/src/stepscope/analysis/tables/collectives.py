@@ -5,8 +5,10 @@ import pandas as pd
 from stepscope.analysis.collectives.facts import bus_factor
 from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, MatchedCollectives
 from stepscope.analysis.collectives.messages import unpaired
+from stepscope.analysis.mean_step import STEPS_SUMMED, steps_by_rank
 from stepscope.analysis.tabulation import finished
-from stepscope.hooks.analysis import Analysis, Job, Option
+from stepscope.hooks.analysis import Analysis, Job, Option, Scope
+from stepscope.model.trace import Trace
 
 _COLUMNS = [
     *("rank", "step", "device", "collective", "name", "bytes", "group", "group_size", "messages"),
@@ -22,11 +24,25 @@ def collectives(job: Job, by: str) -> pd.DataFrame:
     group is missing, cut off or of another run, or for a send or receive with no partner.
     """
     calls = selected_calls(job)
+    if by == "name" and job.scope.for_a_mean:
+        counted = _counted_steps(job)
+        table = finished(totals_by_name(calls.merge(counted) if len(counted) else calls))
+        table.attrs[STEPS_SUMMED] = steps_by_rank(counted)
+        return table
     if by == "name":
         return finished(totals_by_name(calls))
     calls = _without_partial_times(calls)
     rated_ns = calls["transfer_ns"].mask(calls["is_hidden"])
     return finished(_with_bandwidths(calls, calls["bytes"], rated_ns), _COLUMNS)
+
+
+def _complete_steps(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
+    return scope.counted(trace)[["step"]]
+
+
+def _counted_steps(job: Job) -> pd.DataFrame:
+    matched: MatchedCollectives = job.result(MATCHED_COLLECTIVES)
+    return matched.without_cut_steps(job.stacked())
 
 
 def selected_calls(job: Job) -> pd.DataFrame:
@@ -76,6 +92,7 @@ def _with_bandwidths(
 COLLECTIVES = Analysis(
     "collectives",
     "Each collective's size and group, its wait for the last rank, and its bandwidth.",
+    _complete_steps,
     options=(Option("by", "A row for each call, or totals.", "call", choices=("call", "name")),),
     needs=(
         *("no_collectives", "lone_rank", "partly_matched", "inferred_peers"),

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from stepscope.hooks.analysis import Analysis
+from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, has_role, on_device, spans_of, weights
 from stepscope.model.trace import Trace
@@ -20,21 +20,24 @@ _COLUMNS = {
 }
 
 
-def devices(trace: Trace) -> pd.DataFrame:
+def devices(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return each device's busy and communication time. Overlapping work counts once.
 
     Exposed communication is the part with no compute beside it. Fills are compute; copies are not.
     """
+    if scope.steps is not None:
+        trace = trace.select_steps(scope.steps.start, scope.steps.stop)
     events = trace.events
     spans = spans_of(events)
     is_work = has_role(events, *WORK_ROLES)
     is_compute = among(events, "type", CATEGORIES["device_compute"])
     is_collective = among(events, "type", [EventType.DEVICE_COLLECTIVES])
-    weight, rows = weights(events), []
+    weight, is_held, rows = weights(events), scope.holds(events), []
     for device in trace.devices:
         work = is_work & on_device(events, device)
-        communication = spans[work & is_collective].union()
+        communication = spans[work & is_held & is_collective].union()
         hidden_ns = spans[work & is_compute].covered_within(communication).sum()
+        work &= is_held
         with blaming(trace.vendor, "describe_device"):
             model = trace.describe_device(device)
         total_ns = communication.covered()

@@ -1,33 +1,21 @@
 """The `kernels` table: time by kernel name or family, with operators and launch shapes."""
 
-import re
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import call_tree, work_of
+from stepscope.analysis.launch_shapes import launch_shapes
 from stepscope.analysis.tabulation import finished, percentile
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, codes, has_role, ints, weights
 from stepscope.model.overruns import overruns
-from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
-from stepscope.spans.nesting import follow, sum_by
+from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.pandas_versions import TEXT
 
-_DETAIL = re.compile(r"(\w+):([\d.,]+)")
-_SHAPE_COLUMNS = {
-    "grid": TEXT,
-    "block": TEXT,
-    "registers": "Int64",
-    "shared_memory_bytes": "Int64",
-    "occupancy": "float64",
-}
 _OPERATORS_LISTED = 3
 
 
@@ -42,7 +30,7 @@ def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     found["tensor_cores"] = _uses_tensor_cores(trace, found)
     if by == "family":
         return finished(_by_family(found))
-    shapes = _launch_shapes(trace, found)
+    shapes = launch_shapes(trace, found)
     found = found.drop(columns=shapes.columns, errors="ignore").join(shapes)
     rated_ns = found["duration_ns"].where(found["occupancy"].notna())
     sums = found[["kernel"]].assign(rated=rated_ns, part=rated_ns * found["occupancy"])
@@ -127,49 +115,6 @@ def _spread(found: pd.DataFrame) -> pd.DataFrame:
         }
     ).astype("Int64")
     return table.iloc[:0] if "occurrences" in found else table
-
-
-def _launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
-    """Return each kernel's launch shape, from the reader's columns, its args or its launch's."""
-    table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
-    for column in kernels.columns.intersection(["grid", "block"]):
-        table[column] = kernels[column].astype(TEXT).fillna(table[column])
-    lacking = table.index[table["grid"].isna()]
-    calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
-    return table.fillna(_recorded(trace, calls).set_axis(lacking))
-
-
-def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
-    fields = [*_SHAPE_COLUMNS, "warps", "details"]
-    row, values = trace.terms.distinct(Term.LAUNCH_ARGS, trace.arg_store, records, fields)
-    shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
-    table = pd.DataFrame(shapes, columns=list(_SHAPE_COLUMNS))
-    for column, dtype in _SHAPE_COLUMNS.items():
-        if dtype != TEXT:
-            number = pd.to_numeric(table[column], errors="coerce").astype("float64")
-            table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
-    return (
-        table.astype(_SHAPE_COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
-    )
-
-
-def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:
-    grid, block, registers, shared, occupancy, warps, details = recorded
-    if details:
-        parts = dict(_DETAIL.findall(str(details))).items()
-        meant = [(terms.meaning(Term.LAUNCH_DETAIL, key), value) for key, value in parts]
-        sizes = [value for column, value in meant if column == "shared_memory_bytes"]
-        grid, block, registers, _, occupancy = map(dict(meant).get, _SHAPE_COLUMNS)
-        shared = sum(float(size) for size in sizes if size.isdecimal()) if sizes else None
-    # The profiler writes zero if it cannot estimate occupancy. Only a tiny kernel rounds to zero.
-    if str(occupancy) in ("0", "0.0") and not (isinstance(warps, int | float) and warps < 1):
-        occupancy = None
-    return _dimensions(grid), _dimensions(block), registers, shared, occupancy
-
-
-def _dimensions(value: object) -> str | None:
-    sizes = re.findall(r"\d+", str(value))
-    return f"[{', '.join(sizes)}]" if sizes else None
 
 
 def _uses_tensor_cores(trace: Trace, found: pd.DataFrame) -> "pd.Series[bool]":

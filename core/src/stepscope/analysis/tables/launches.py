@@ -27,13 +27,12 @@ def launches(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     unlinked = launch == NO_LINK
     call_ns = follow(spans.end - spans.start, launch)
     launched_ns = follow(sum_by(launch, ints(work, "duration_ns"), len(events)), launch)
-    delay_ns = (ints(work, "start_ns") - follow(spans.end, launch)).clip(min=0)
     table = work[
         ["name", "role", "device", "stream", "step", "start_ns", "duration_ns", "operator"]
     ].assign(
         call=texts_of(events, "name", launch),
         call_ns=nullable(call_ns, unlinked).array,
-        delay_ns=nullable(delay_ns, unlinked).array,
+        delay_ns=delays_of(trace, work).array,
         shorter_than_call=pd.arrays.BooleanArray(launched_ns < call_ns, unlinked),
         overruns=overruns(trace)[work.index],
     )
@@ -41,6 +40,12 @@ def launches(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     if by == "name":
         return finished(_by_name(table))
     return finished(table.iloc[np.argsort(ints(table, "start_ns"), kind="stable")])
+
+
+def delays_of(trace: Trace, work: pd.DataFrame) -> "pd.Series[int]":
+    launch = ints(work, "launch")
+    delay_ns = ints(work, "start_ns") - follow(ints(trace.events, "end_ns"), launch)
+    return nullable(delay_ns.clip(min=0), launch == NO_LINK)
 
 
 def _by_name(table: pd.DataFrame) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from stepscope.analysis.passes import (
 )
 from stepscope.analysis.tabulation import finished, with_device_times
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import codes, has_role, ints, present
+from stepscope.model.columns import codes, has_role, ints, present, texts_at
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.names import module_frames
 from stepscope.model.terms import Term
@@ -100,6 +100,14 @@ def modules(trace: Trace, scope: Scope, by: str, depth: int) -> pd.DataFrame:
     table = table[table["depth"] < depth] if depth else table
     table = _by_class(table, paths) if by == "class" else table
     return finished(with_device_times(table, list(table.filter(like="device_").columns), trace))
+
+
+def modules_of_work(tree: CallTree) -> "pd.Series":
+    """Return the path of the module that each row of `tree.work` counts for, or null."""
+    if not (has_role(tree.nodes, Role.PYTHON_FRAME) | present(tree.nodes, "framework_op")).any():
+        return texts_at(np.full(len(tree.work), NO_LINK), [])
+    credit = _credit_of(tree)
+    return texts_at(tree.around_work(credit.path), ("/".join(one) or None for one in credit.paths))
 
 
 def _by_class(table: pd.DataFrame, paths: list[_Path]) -> pd.DataFrame:

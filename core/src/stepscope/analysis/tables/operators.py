@@ -5,7 +5,7 @@ import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.tabulation import with_device_times
-from stepscope.hooks.analysis import Analysis, Option
+from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.model.columns import codes, first_present, has_role, ints, mapped, texts_at, weights
 from stepscope.model.compiling import compile_phases
 from stepscope.model.names import without_step_numbers
@@ -19,6 +19,7 @@ UNATTRIBUTED = "(unattributed)"
 PIES = ("device_total", "device_self", "host_total", "host_self")
 _HOST_TIMES = ["host_total_ns", "host_self_ns"]
 _DEVICE_TIMES = ["device_total_ns", "device_self_ns"]
+SUMS = ("calls", *_HOST_TIMES, *_DEVICE_TIMES)
 
 _KINDS = {
     "operator": OPERATOR_ROLES,
@@ -29,17 +30,20 @@ _KINDS = {
 _KIND_OF_ROLE = {role.value: kind for kind, roles in _KINDS.items() for role in roles}
 
 
-def operators(trace: Trace, by_shape: bool = False) -> pd.DataFrame:
+def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFrame:
     """Return host and device time by operator, annotation, step and runtime call.
 
     Device self time goes to the innermost operator around the launch, else to the op that the
     work itself names, else to the innermost annotation, else to `(unattributed)`. So it adds up
     to all device work. The device columns are null if the trace has no device events.
     """
+    if scope.steps is not None:
+        trace = trace.select_steps(scope.steps.start, scope.steps.stop)
     tree = call_tree(trace, None, "occurrences")
-    work_ns, owner = ints(tree.work, "duration_ns"), tree.around_work(owners(tree))
-    table = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape)
-    if (lost := owner == NO_LINK).any():
+    is_held, owner = scope.holds(tree.work), tree.around_work(owners(tree))
+    work_ns = ints(tree.work, "duration_ns") * is_held
+    table = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope)
+    if (lost := (owner == NO_LINK) & is_held).any():
         calls = weights(tree.work)[lost].sum()
         row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": calls}
         row |= dict.fromkeys(_HOST_TIMES, 0) | dict.fromkeys(_DEVICE_TIMES, work_ns[lost].sum())
@@ -57,7 +61,7 @@ def owners(tree: CallTree) -> Ints:
     return np.where(operator != NO_LINK, operator, annotation)
 
 
-def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
+def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope) -> pd.DataFrame:
     tree, parent = calls.nodes, calls.parent
     counts = ~dispatched_again(codes(tree, "name"), parent)
     compiling = texts_at(np.where(compile_phases(tree), 0, NO_LINK), ["compile"])
@@ -72,13 +76,15 @@ def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool) -> pd.DataFrame:
     def summed(values: Ints) -> Ints:
         return sum_by(row, values, len(table))
 
-    return table.assign(
-        calls=summed(tree["weight"].to_numpy() * counts),
-        host_total_ns=summed(calls.host_ns * counts),
-        host_self_ns=summed(calls.host_self_ns),
+    is_held = scope.holds(tree) if scope.for_a_mean else np.ones(len(tree), bool)
+    table = table.assign(
+        calls=summed(tree["weight"].to_numpy() * (counts & is_held)),
+        host_total_ns=summed(calls.host_ns * (counts & is_held)),
+        host_self_ns=summed(calls.host_self_ns * is_held),
         device_total_ns=summed(subtree_sums(parent, device_ns) * counts),
         device_self_ns=summed(device_ns),
     )
+    return table if is_held.all() else table[table[["calls", "device_self_ns"]].any(axis=1)]
 
 
 def dispatched_again(name: Ints, parent: Ints) -> Mask:

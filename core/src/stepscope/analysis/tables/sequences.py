@@ -15,7 +15,7 @@ from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.pandas_versions import TEXT
 
-_SEPARATOR = " -> "
+SEPARATOR = " -> "
 _LONGEST = 8
 _CANDIDATES = 400
 _COLUMNS = {
@@ -46,8 +46,8 @@ def sequences(trace: Trace, scope: Scope) -> pd.DataFrame:
             taken[runs] = True
             first = work.iloc[runs[0]]
             has_operators = first["operator"].notna().any()
-            operators = _SEPARATOR.join(first["operator"].astype(TEXT).fillna("?"))
-            names = _SEPARATOR.join(first["name"]), operators if has_operators else None
+            operators = SEPARATOR.join(first["operator"].astype(TEXT).fillna("?"))
+            names = SEPARATOR.join(first["name"]), operators if has_operators else None
             times = time_ns[runs].sum(), _fusable(time_ns[runs]).sum()
             rows.append((*names, runs.shape[1], len(runs), *times))
     return finished(pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS))

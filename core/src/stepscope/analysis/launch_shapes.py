@@ -1,0 +1,77 @@
+"""How kernels were launched: their grid, block, registers, shared memory and occupancy."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from stepscope.model.columns import ints
+from stepscope.model.terms import Term, Terms
+from stepscope.model.trace import Trace
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import Ints
+from stepscope.support.pandas_versions import TEXT
+
+AXES = ("x", "y", "z")
+_DETAIL = re.compile(r"(\w+):([\d.,]+)")
+_SIZE = re.compile(r"\d+")
+_COLUMNS = {
+    "grid": TEXT,
+    "block": TEXT,
+    "registers": "Int64",
+    "shared_memory_bytes": "Int64",
+    "occupancy": "float64",
+}
+
+
+def launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return each kernel's launch shape, from the reader's columns, its args or its launch's."""
+    table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
+    for column in kernels.columns.intersection(["grid", "block"]):
+        table[column] = kernels[column].astype(TEXT).fillna(table[column])
+    if (lacking := table.index[table["grid"].isna()]).empty:
+        return table
+    calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
+    return table.fillna(_recorded(trace, calls).set_axis(lacking))
+
+
+def by_axis(dimensions: "pd.Series[str]") -> pd.DataFrame:
+    """Split a `grid` or a `block` into a column for each axis. One that is left out has size 1."""
+    row, texts = pd.factorize(dimensions)
+    sizes = [[*map(int, _SIZE.findall(text)), 1, 1, 1][: len(AXES)] for text in texts]
+    known = [[size if size < 2**63 else None for size in one] for one in sizes]
+    columns = [f"{dimensions.name}_{axis}" for axis in AXES]
+    table = pd.DataFrame([*known, [None] * len(AXES)], columns=columns, dtype="Int64")
+    return table.iloc[row].set_axis(dimensions.index)
+
+
+def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
+    fields = [*_COLUMNS, "warps", "details"]
+    row, values = trace.terms.distinct(Term.LAUNCH_ARGS, trace.arg_store, records, fields)
+    shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
+    table = pd.DataFrame(shapes, columns=list(_COLUMNS))
+    for column, dtype in _COLUMNS.items():
+        if dtype != TEXT:
+            number = pd.to_numeric(table[column], errors="coerce").astype("float64")
+            table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
+    return table.astype(_COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
+
+
+def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:
+    grid, block, registers, shared, occupancy, warps, details = recorded
+    if details:
+        parts = dict(_DETAIL.findall(str(details))).items()
+        meant = [(terms.meaning(Term.LAUNCH_DETAIL, key), value) for key, value in parts]
+        sizes = [value for column, value in meant if column == "shared_memory_bytes"]
+        grid, block, registers, _, occupancy = map(dict(meant).get, _COLUMNS)
+        shared = sum(float(size) for size in sizes if size.isdecimal()) if sizes else None
+    # The profiler writes zero if it cannot estimate occupancy. Only a tiny kernel rounds to zero.
+    if str(occupancy) in ("0", "0.0") and not (isinstance(warps, int | float) and warps < 1):
+        occupancy = None
+    return _dimensions(grid), _dimensions(block), registers, shared, occupancy
+
+
+def _dimensions(value: object) -> str | None:
+    sizes = _SIZE.findall(str(value))
+    return f"[{', '.join(sizes)}]" if sizes else None

@@ -1,0 +1,73 @@
+"""The `work` table: each device event, joined with where it came from and how it was launched."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.call_tree import call_tree, sources_of, work_of
+from stepscope.analysis.launch_shapes import AXES, by_axis, launch_shapes
+from stepscope.analysis.passes import joined_across_threads
+from stepscope.analysis.tables.launches import delays_of
+from stepscope.analysis.tables.modules import modules_of_work
+from stepscope.analysis.tabulation import finished
+from stepscope.hooks.analysis import Analysis, Scope
+from stepscope.model.columns import has_role, ints, texts_of
+from stepscope.model.names import module_frames
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
+
+_OWN = ["step", "device", "stream", "role", "name", "family", "precision", "start_ns"]
+_OPERATOR = ("operator", "input_shapes", "input_types")
+_PLACE = ("module", "annotation", "source")
+_LAUNCH_SHAPE = (
+    *(f"{part}_{axis}" for part in ("grid", "block") for axis in AXES),
+    *("registers", "shared_memory_bytes", "occupancy"),
+)
+# Each of these groups takes time to join, so a query leaves out those that it does not read.
+JOINED = ((*_OPERATOR, *_PLACE), _LAUNCH_SHAPE)
+COLUMNS = (*_OWN, "duration_ns", "delay_ns", *_OPERATOR, *_PLACE, "bytes", *_LAUNCH_SHAPE, "event")
+
+
+def work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> pd.DataFrame:
+    """Return the device's kernels, copies and fills in the order of their starts.
+
+    `operator` is the innermost one around the launch, and `module` and `annotation` are those that
+    the work counts for in the tables of those names. `event` is the row in the trace's events.
+    """
+    found = work_of(trace, "bytes", "grid", "block")
+    table = found[[*_OWN, "duration_ns", "bytes"]].assign(
+        delay_ns=delays_of(trace, found).array, event=found.index.to_numpy(np.int64)
+    )
+    if "operator" not in without:
+        table = table.assign(**_origins(trace))
+    selected = scope.holds(found)
+    if "grid_x" not in without:
+        shapes = launch_shapes(trace, found[has_role(found, Role.KERNEL) & selected])
+        table = table.join([by_axis(shapes.pop("grid")), by_axis(shapes.pop("block")), shapes])
+    rows = np.flatnonzero(selected)
+    table = table.iloc[rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]]
+    return finished(table, [column for column in COLUMNS if column in table])
+
+
+def _origins(trace: Trace) -> "dict[str, pd.Categorical]":
+    tree = call_tree(trace, module_frames(trace.events, trace.terms))
+    operator, is_annotation = tree.operators_of_work(), has_role(tree.nodes, *ANNOTATION_ROLES)
+    joined = joined_across_threads(tree)
+    return {
+        "operator": tree.names(operator),
+        "input_shapes": texts_of(tree.nodes, "input_shapes", operator),
+        "input_types": texts_of(tree.nodes, "input_types", operator),
+        "module": pd.Categorical(modules_of_work(tree)),
+        "annotation": tree.names(joined.around_work(joined.innermost(is_annotation))),
+        "source": pd.Categorical(sources_of(trace, ints(tree.work, "launch"))),
+    }
+
+
+WORK = Analysis(
+    "work",
+    "Each device event with its operator, shapes, module, source line and launch shape.",
+    work,
+    needs=("no_shapes", "no_stacks"),
+    reads="events",
+)

@@ -1,0 +1,1 @@
+"""SQL over the events and the tables, on DuckDB."""

@@ -1,0 +1,101 @@
+"""A DuckDB database that holds given tables, and reaches neither the network nor any file."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+
+from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import TEXT
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+_SETTINGS = {
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    "python_enable_replacements": "false",  # or a name could mean one of our variables
+    "enable_progress_bar": "false",  # it prints to stdout
+    "enable_external_access": "false",
+    "lock_configuration": "true",
+}
+
+
+class QueryError(StepscopeError):
+    """DuckDB refused a query."""
+
+
+@contextmanager
+def database() -> "Iterator[DuckDBPyConnection]":
+    """Yield an empty database. DuckDB's errors become a `QueryError`."""
+    try:
+        import duckdb
+    except ImportError:
+        raise StepscopeError(
+            "SQL needs DuckDB. Install the extra `sql`, as in: pip install './core[sql]'. "
+            "`pip install duckdb` does the same."
+        ) from None
+    # By default, a query that outgrows the memory would spill into the current folder.
+    with (
+        tempfile.TemporaryDirectory(prefix="stepscope-") as folder,
+        duckdb.connect(config={"temp_directory": folder}) as connection,
+    ):
+        for name, value in _SETTINGS.items():
+            connection.execute(f"set {name} = {value}")
+        try:
+            yield connection
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.PermissionException as error:
+            raise QueryError(
+                f"{error}\nA query reads only the traces' tables. To write its result, give -o."
+            ) from None
+        except duckdb.Error as error:
+            raise QueryError(str(error)) from None
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def as_arrow(table: pd.DataFrame) -> Any:
+    """Return the table for DuckDB, to which a DataFrame's categories would be enums."""
+    return pa.table([_as_array(values) for _, values in table.items()], list(map(str, table)))
+
+
+def _as_array(values: "pd.Series[Any]") -> Any:
+    with suppress(pa.ArrowException, OverflowError):
+        return pa.array(values)
+    return pa.array(values.map(str, na_action="ignore").astype(TEXT))  # its types are mixed
+
+
+def as_frame(result: "DuckDBPyRelation") -> pd.DataFrame:
+    """Return a result with the types of our tables. DuckDB's own would make floats of sums."""
+    # A subquery numbers the names that repeat.
+    numbered: Any = result.query("the result", 'from (from "the result")')
+    columns = (
+        f"to_json({name})::varchar as {name}" if "MAP(" in str(kind) else name
+        for name, kind in zip(map(quoted, numbered.columns), numbered.types, strict=True)
+    )
+    table = numbered.select(", ".join(columns)).to_arrow_table()
+    return pd.DataFrame(dict(zip(table.column_names, map(_as_series, table.columns), strict=True)))
+
+
+def _as_series(values: Any) -> "pd.Series[Any]":
+    kind = values.type
+    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and not kind.scale):
+        with suppress(pa.ArrowInvalid):  # it is beyond 64 bits
+            values = values.cast(pa.int64())
+    elif pa.types.is_decimal(kind) or pa.types.is_floating(kind):
+        return pd.Series(values.cast(pa.float64()).to_numpy())
+    elif pa.types.is_dictionary(kind) or pa.types.is_string(kind):
+        return pd.Series(TEXT.__from_arrow__(values.cast(pa.large_string())))
+    if values.type not in (pa.int64(), pa.bool_()):
+        return pd.Series(values.to_pylist(), dtype=object)
+    if not values.null_count:
+        return pd.Series(values.to_numpy())
+    dtype: Any = pd.BooleanDtype() if values.type == pa.bool_() else pd.Int64Dtype()
+    return pd.Series(dtype.__from_arrow__(values))
