@@ -34,7 +34,7 @@ lowest: .venv/.packages $(LOWEST)/.packages
 
 .venv/.packages: constraints.txt $(PACKAGES:%=%/pyproject.toml)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) $(PACKAGES:%=-e %)
+	$(INSTALL) $(PACKAGES:%=-e %) duckdb
 	touch $@
 
 .venv/.tools: .venv/.packages requirements-dev.txt
@@ -45,5 +45,5 @@ lowest: .venv/.packages $(LOWEST)/.packages
 $(LOWEST)/.packages: constraints-lowest.txt constraints.txt $(PACKAGES:%=%/pyproject.toml)
 	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
 	awk -F== '$$1 != "pytest" && !seen[tolower($$1)]++' constraints-lowest.txt constraints.txt > $(LOWEST)/pins.txt
-	$(LOWEST)/bin/python $(PIP) -c $(LOWEST)/pins.txt $(PACKAGES:%=-e %) hypothesis pytest pytest-xdist ruff
+	$(LOWEST)/bin/python $(PIP) -c $(LOWEST)/pins.txt $(PACKAGES:%=-e %) duckdb hypothesis pytest pytest-xdist ruff
 	touch $@

@@ -39,6 +39,7 @@ class Metadata(MetadataHookInterface):
         core = _project(Path(self.root, "core"))
         plugins = list(map(_project, _plugins(self.root)))
         needed = {one for part in (core, *plugins) for one in part["dependencies"]}
+        needed.update(core["optional-dependencies"]["sql"])
         metadata["dependencies"] = sorted(one for one in needed if not one.startswith("stepscope-"))
         for key in ("version", "requires-python", "optional-dependencies", "scripts"):
             metadata[key] = core[key]

@@ -41,6 +41,12 @@ SMALL = HERE.parent / "core" / "src" / "stepscope" / "samples" / "slow_loader.js
 # With kernels and their shapes, each finding has work to do.
 SMALL_CUDA = RECORDINGS / "h100" / "item_before.json.gz"
 _SMALL_RUNS = 3
+# The first run of each finds only the trace in the cache, and the second also its table.
+QUERIES = {
+    "query on times": "select family, sum(duration_ns) from work group by 1",
+    "query on grids": "select grid_x, count(*) from work where role = 'kernel' group by 1",
+    "query on all": "select operator, input_shapes, grid_x, count(*) from work group by all",
+}
 
 
 class Target(NamedTuple):
@@ -87,6 +93,9 @@ def one_round(build: Callable[..., Path], with_10gb: bool, costs: dict[str, list
     costs["another table, cached"].append(
         measure("table", *stepscope("operators", trace), keeps_cache=True)
     )
+    for name, query in QUERIES.items():
+        for run in (name, f"{name}, again"):
+            costs[run].append(measure("sql", *stepscope("sql", query, trace), keeps_cache=True))
     for name, path in variants.items():
         costs[name].append(measure(name, *stepscope("summary", path)))
     costs["floor"].append(scan(trace))
@@ -121,6 +130,11 @@ def targets_of(costs: dict[str, list[Cost]], size: int, together: int) -> list[T
         Target("Peak memory, to the file", peak / size, 0.75),
         Target("The same, of all processes", together / size, None),
         Target("Second run, to the first", ratio("second run", "first run"), 1 / 3),
+        *(
+            Target(f"{run.capitalize()}, to that", ratio(run, "second run"), 2)
+            for name in QUERIES
+            for run in (name, f"{name}, again")
+        ),
         Target("Gzipped, to plain", ratio("gzipped", "first run"), 1.4),
         Target(f"{DAMAGED_EVENTS:,} damaged events, to none", ratio("damaged", "first run"), 1.5),
         Target("Small trace, to import pandas", ratio("small trace", "import pandas"), 2),

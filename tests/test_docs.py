@@ -1,5 +1,6 @@
 """Runs the examples in the docs, and checks their links."""
 
+import json
 import re
 import runpy
 import shlex
@@ -24,6 +25,8 @@ from trace_file import counts, rows
 DOCS = ROOT / "docs"
 PACKAGES = [ROOT, ROOT / "core", *(one.parent for one in ROOT.glob("plugins/*/pyproject.toml"))]
 PAGES = [*DOCS.rglob("*.md"), ROOT / "CONTRIBUTING.md", *(one / "README.md" for one in PACKAGES)]
+# A command goes on to the next line inside double quotes.
+_COMMAND_AND_OUTPUT = r'(?m)^\$ ((?:[^"\n]|"[^"]*")*)\n((?:(?!\$ ).*\n)*)'
 
 
 def page(name):
@@ -76,7 +79,7 @@ def test_a_command_prints_what_its_page_shows(name, command, tmp_path, monkeypat
     shutil.copy(ROOT / "examples" / "quilt_plugin.py", tmp_path / "examples")
     for text, file in re.findall(r"(?s)```\w+\n(# (\w+\.\w+)\n.*?)```", page(name)):
         (tmp_path / file).write_text(text, encoding="utf-8")
-    runs = re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", blocks(name, "console"))
+    runs = re.findall(_COMMAND_AND_OUTPUT, blocks(name, "console"))
     status = 0
 
     for line, shown in runs:
@@ -188,6 +191,27 @@ def test_the_examples_on_a_jax_profile_run(tmp_path, monkeypatch, capsys, name, 
     exec(blocks(name, "python"), {})
 
     assert printed in capsys.readouterr().out
+
+
+def test_the_guide_to_sql_has_ten_queries_and_its_script_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+
+    exec(blocks("guides/sql.md", "python"), {})
+
+    assert blocks("guides/sql.md", "console").count("$ stepscope sql") == 10
+    assert re.search(r"(?s)matmul.*Sequential_0", capsys.readouterr().out)
+
+
+def test_the_keys_of_the_summary_and_the_columns_of_work_are_documented():
+    traces = stepscope.load(RECORDINGS / "h100" / "item_before.json.gz")
+    summary = json.loads(stepscope.summary(traces, format="json"))
+    within = [summary["steps"], *(summary[key][0] for key in ("plan", "utilization", "kernels"))]
+
+    assert set(re.findall(r"(?m)^\| `(\w+)`", page("reference/summary.md"))) == set(summary)
+    assert set().union(*within) <= set(re.findall(r"`(\w+)`", page("reference/summary.md")))
+    assert set(stepscope.table("work", traces)) <= set(
+        re.findall(r"`(\w+)`", page("reference/sql.md"))
+    )
 
 
 def test_the_example_for_a_notebook_runs(tmp_path, monkeypatch):

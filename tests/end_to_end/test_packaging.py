@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -177,6 +178,14 @@ def test_the_root_offers_the_cores_extras(wheels, environment):
     plan = environment.run("pip", "install", "--dry-run", "-c", CONSTRAINTS, wanted)
 
     assert "distributed-" in plan.splitlines()[-1]
+
+
+def test_the_root_brings_duckdb_and_the_core_alone_does_not(wheels):
+    def required(wheel):
+        (found,) = metadata.distributions(path=[str(wheel)])
+        return [one for one in found.requires if "duckdb" in one and "extra" not in one]
+
+    assert (len(required(wheels["root"])), required(wheels["core"])) == (1, [])
 
 
 def test_into_a_folder_whose_pth_files_python_does_not_read(wheels, environment, tmp_path):

@@ -111,6 +111,7 @@ def test_a_trace_gives_its_expected_values(expected, name):
         "step_duration_ns": windows["duration_ns"].tolist(),
         "top_device_self_ns": dict(aten.head(5)[["name", "device_self_ns"]].to_numpy()),
     }
+    assert table("work", trace)["duration_ns"].sum() == expected[name]["device_total_ns"]
     assert_parts_add_up(steps)
     assert_other_tables_agree(trace)
 

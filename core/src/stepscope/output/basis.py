@@ -62,7 +62,7 @@ SUMS = {
     "stragglers": Sums(("delay_caused_ns", "wait_ns"), by=("rank",), of_complete_steps=True),
     "launches": Sums(by=("name",), has_mean=False),
     "memory": Sums(by=("operator",), has_mean=False),
-    "serving": Sums(by=("phase", "batch"), has_mean=False),
+    "serving": Sums(by=("phase", "batch"), has_mean=False, of_complete_steps=True),
     "compiled": Sums(has_mean=False),
     "counters": Sums(has_mean=False),
 }
@@ -140,12 +140,14 @@ class Basis:
     def _of_means(self, steps: dict[int, int], is_by_device: bool) -> Iterator[str]:
         least, most = min(steps.values()), max(steps.values())
         of = f"{most:,}" if least == most else f"{least:,} to {most:,}"
-        which = f"a mean step (of {of})" if most > 1 else "the one complete step"
+        which = f"a mean step (of {of})" if most > 1 else "one step"
         devices = self.extent.groupby("rank")["device"].nunique().max()
         over = (
             f", summed over a rank's {devices} devices" if devices > 1 and not is_by_device else ""
         )
-        yield f"Totals and counts are for {which}{over}. --sum gives sums."
+        is_part = self.has_chosen_steps or (self.sums and self.sums.of_complete_steps)
+        whole = "the steps" if is_part else "the whole trace"
+        yield f"Totals and counts are for {which}{over}. --sum adds up {whole}."
         if lacking := sorted(set(self.extent["rank"].tolist()) - set(steps)):
             yield f"Left out, with no complete step: rank {listed(map(str, lacking), ', ')}."
 

@@ -7,7 +7,7 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.analysis.tables.layers import FIRST_BLOCK, LARGER_LAYERS, SLOW_LAYERS
-from stepscope.output.layout import WHOLE_NAMES, bar, plain, print_rows, say
+from stepscope.output.layout import bar, plain, print_rows, say
 from stepscope.output.picking import Picking
 from stepscope.output.terminal import View, print_table
 from stepscope.support.wording import counted, duration, percent, shortened
@@ -60,12 +60,10 @@ def _print_kernels(console: Console, table: pd.DataFrame, kernels: list[_Row]) -
         ]
         for one in sorted(costliest, key=lambda one: one["position"])
     ]
-    is_shortened = print_rows(console, rows, right=(2, 4), names={0: ()})
+    print_rows(console, rows, right=(2, 4), names={0: ()})
     if len(rows) < len(kernels):
         shown = f"The costliest {len(rows)} of {counted(len(kernels), 'kernel')}; see --by kernel."
         say(console, plain(shown, "dim"))
-    if is_shortened:
-        say(console, plain(WHOLE_NAMES, "dim"))
 
 
 def _verdict(table: pd.DataFrame, slow: list[_Row]) -> Iterator[str]:

@@ -20,8 +20,8 @@ WHOLE_NAMES = "--wide shows whole names."
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BAR_WIDTH = 10
 _NEIGHBOURS = 2000
-# A line breaks between words, but not inside a tensor's shape or a short command.
-_UNBROKEN = re.compile(r"(?:\[[\d, ]{1,40}\]|`\S[^`]{0,40}`|\S)+")
+# A line breaks between words, but not inside a shape or a short command, nor before a unit.
+_UNBROKEN = re.compile(r"(?:\[[\d, ]{1,40}\]|`\S[^`]{0,40}`|\d (?:[nmu]?s|[kMGT]?B)\b|\S)+")
 
 
 class WideConsole(Console):

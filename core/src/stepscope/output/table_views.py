@@ -1,5 +1,6 @@
 """How the terminal shows each built-in table. The other formats have every column."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, repeat
@@ -42,6 +43,7 @@ from stepscope.session.runner import Results
 from stepscope.support.wording import (
     counted,
     duration,
+    numbers_in_words,
     percent,
     printable,
     short_name,
@@ -49,7 +51,6 @@ from stepscope.support.wording import (
     size,
 )
 
-_NAME_WIDTH = 60
 _SERIES_SHOWN = 8
 _SPARK_WIDTH, _BESIDE_A_SPARK = 48, 52
 _FRAMES_SHOWN, _FRAME_WIDTH = 4, 40
@@ -94,6 +95,8 @@ def _without(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
     def brief(table: pd.DataFrame) -> pd.DataFrame:
         places = table.columns.intersection(["device", "stream", "allocator"])
         lone = [column for column in places if table[column].nunique() == 1]
+        if "device" in places and table.groupby("rank")["device"].nunique().max() == 1:
+            lone.append("device")  # the rank says it
         return _unflagged(table).drop(columns=[*columns, *lone], errors="ignore")
 
     return brief
@@ -129,9 +132,9 @@ def _whatif(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str
     outcome = "no change" if not gain_ns else f"a {'gain' if gain_ns > 0 else 'loss'} of {change}"
     yield f"The mean step goes from {duration(measured_ns)} to {duration(predicted_ns)}: {outcome}."
     for row in table.dropna(subset="limit").nlargest(1, "predicted_ns").to_dict("records"):
-        most = ""
+        most, room = "", sys.maxsize if is_wide(console) else console.width - GAP
         if pd.notna(row["limit_name"]):
-            most = f", most of it in {shortened(row['limit_name'], _NAME_WIDTH)}"
+            most = f", most of it in {shortened(row['limit_name'], room)}"
         if row["limit_rank"] != row["rank"] or table["rank"].nunique() > 1:
             most += f", on rank {row['limit_rank']}"
         limit = "other (Python, or not recorded)" if row["limit"] == "other" else row["limit"]
@@ -152,12 +155,14 @@ def _critical_path(console: Console, table: pd.DataFrame, basis: Basis) -> Itera
 
 def _idle(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     counted_rows = basis.counted.dropna().astype("int64")
-    if "step" not in table or not len(rows := table.merge(counted_rows)):
+    keys = counted_rows if "step" in table else counted_rows.drop(columns="step").drop_duplicates()
+    if not len(rows := table.merge(keys)):
         return
     sums = rows.groupby("cause")["idle_ns"].sum().sort_values(ascending=False, kind="stable")
     idle = duration(sums.sum() / len(counted_rows))
     yield f"In the mean step, a device is idle for {idle}: {_shares(sums)}."
-    yield "For the causes' times in the mean step, add --by cause."
+    if "step" in table:
+        yield "For each cause's time, add --by cause."
 
 
 def _phases(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
@@ -352,7 +357,7 @@ _VIEWS = {
             "group",
         ),
     ),
-    "overlap": View(_overlap, _without()),
+    "overlap": View(_overlap, _without(), ("hidden_communication_ns",)),
     "stragglers": View(
         _stragglers,
         _without("reason"),
@@ -361,13 +366,13 @@ _VIEWS = {
     "whatif": View(
         _whatif, _without_own_rank, ("limit_name", "limit_share", "steps", "unexplained_ns")
     ),
-    "critical-path": View(_critical_path, _without_own_rank),
+    "critical-path": View(_critical_path, _without_own_rank, ("operator",)),
     "idle": View(_idle, _without()),
     "gaps": View(brief=_without("cause_ns"), optional=("start_ns", "before", "after")),
     "launches": View(
         _launches,
         _without("kind"),
-        ("start_ns", "operator", "call", "max_delay_ns", "median_call_ns"),
+        ("start_ns", "operator", "call", "max_delay_ns", "median_call_ns", "stream"),
     ),
     "queue": View(_queue, _without()),
     "syncs": View(brief=_without("kind"), optional=("inner_operator", "annotation", "max_ns")),

@@ -40,7 +40,7 @@ def usage_records(table: pd.DataFrame) -> Iterator[dict[str, object]]:
     for _, phase, rows in _phases(table):
         record: dict[str, object] = {"phase": phase or None}
         for column in ("mfu", "hfu", "tflops", "bandwidth_share"):
-            known = rows.dropna(subset=column)
+            known = rows.dropna(subset=column) if column in rows else rows.head(0)
             record[column] = _mean(known, column) if len(known) else None
             if flag := _LOWER_BOUNDS.get(column):
                 record[flag] = bool(len(known) and _at_least(known, column))

@@ -13,7 +13,7 @@ from stepscope.support.wording import counted
 # Without a device, these tables have nothing to show.
 _OF_A_DEVICE = frozenset(
     {"devices", "kernels", "work", "idle", "gaps", "launches", "queue", "syncs", "copies"}
-    | {"layers", "sequences", "counters"}
+    | {"sequences", "counters"}
 )
 
 

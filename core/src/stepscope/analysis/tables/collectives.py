@@ -36,7 +36,7 @@ def collectives(job: Job, by: str) -> pd.DataFrame:
     return finished(_with_bandwidths(calls, calls["bytes"], rated_ns), _COLUMNS)
 
 
-def _complete_steps(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
+def _complete_steps(trace: Trace, scope: Scope, **_: object) -> pd.DataFrame:
     return scope.counted(trace)[["step"]]
 
 
