@@ -231,7 +231,8 @@ def test_the_summary_ends_with_the_three_largest_gains():
                 FAULTS[code][0](host)
 
     summary = stepscope.summary(Job(lambda host: healthy(host, fault)).load())
-    title, first, second, third, *_, plan = summary.split("\n\n")[-1].splitlines()
+    lines = summary.split("\n\n")[-1].splitlines()
+    title, first, second, third, *_, plan = (one for one in lines if not one.startswith("    "))
 
     assert "top 3 of 5; gains do not add up" in title
     assert [line.split()[:2] for line in (first, second, third)] == [

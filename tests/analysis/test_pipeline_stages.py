@@ -138,7 +138,7 @@ def test_the_picture_has_a_row_for_each_stage_and_needs_no_colour(tmp_path):
     text = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
 
     # The step is nine forward passes long, and each gets four characters.
-    print_table(Console(file=text, width=8 + 36), actions, None, schedule_view(actions))
+    print_table(Console(file=text, width=8 + 36), actions, view=schedule_view(actions))
 
     text.seek(0)
     assert [line for line in text.read().splitlines() if line.startswith("stage ")] == [

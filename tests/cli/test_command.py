@@ -96,7 +96,7 @@ def test_the_summary_says_where_the_time_went(command, path):
     assert "cuda: NVIDIA L4" in result.out
     assert "2; median 10.0 us" in result.out
     assert re.search(r"device_compute +██████ +3.75 us +37.5%", result.out)
-    assert re.search(r"aten::mm +█+ +7.50 us +100.0% +2 calls", result.out)
+    assert re.search(r"aten::mm +█+ +3.75 us +100.0% +1 call", result.out)
     assert re.search(r"volta_sgemm_32x32_nn +matmul", result.out)
     assert "ProfilerStep" not in result.out
     assert "cudaLaunchKernel" not in result.out

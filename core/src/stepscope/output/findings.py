@@ -14,7 +14,7 @@ from stepscope.advice.plan import IN_A_SUMMARY
 from stepscope.advice.proposals import INFLATED
 from stepscope.advice.verdict import VERDICTS
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
-from stepscope.output.layout import plain, print_rows, say
+from stepscope.output.layout import is_wide, plain, print_rows, say
 from stepscope.output.picking import Picking, none_matches
 from stepscope.support.wording import duration, joined, percent
 
@@ -27,6 +27,7 @@ _NOT_KNOWN = {
 # Their fixes mean little without the name that the evidence has.
 _NAMING = ("python", "slow_operator", "pipeline_imbalance", "compile")
 _OPENING_WIDTH = 170
+_ROOM_FOR_FIXES = 100  # on a narrower screen, a fix goes under its row
 _NARROW = 0.05  # a range within this share of the gain says nothing
 _INDENT = 3
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
@@ -126,11 +127,14 @@ def _print_rows(console: Console, table: pd.DataFrame) -> None:
     say(console, plain("Findings, by estimated gain in a step", "bold") + plain(hint, "dim"))
     first = table.head(IN_A_SUMMARY).to_dict("records")
     rows = [[plain(f"  {row['code']}"), *_gain_cells(row)] for row in first]
-    under = [
-        [*[plain(_opening(row["evidence"]))] * (row["code"] in _NAMING), plain(row["fix"], "dim")]
-        for row in first
-    ]
-    print_rows(console, rows, right=(2, 3), under=under)
+    fixes = [plain(row["fix"], "dim") for row in first]
+    if console.width >= _ROOM_FOR_FIXES and not is_wide(console):
+        print_rows(console, [[*row, fix] for row, fix in zip(rows, fixes, strict=True)], (2, 3))
+    else:
+        print_rows(console, rows, right=(2, 3), under=[[fix] for fix in fixes])
+    for row in first:
+        if row["code"] in _NAMING:
+            say(console, plain(f"{row['code']}: ", "bold") + plain(_opening(row["evidence"])))
     if inflated := [row["code"] for row in first if INFLATED in str(row["caveat"])]:
         say(console, plain(f"Recorded stacks inflate the gain of {joined(inflated)}.", "yellow"))
 

@@ -179,18 +179,20 @@ def print_ranking(
     say(console, plain(title, "bold") + plain(f" ({extent}; {over})", "dim"))
     # In a narrow terminal, the names need the room more than the bars do.
     has_bars = "family" not in ranking or console.width >= 100
+    key = "family" if "family" in ranking else "input_shapes"
+    details = [plain(row[key] if pd.notna(row.get(key)) else "", "dim") for row in first]
+    is_beside = 0 < max(one.cell_len for one in details) <= NARROWEST
     rows = [
         [
             plain(f"  {row['name']}"),
-            *(plain(row[one] if pd.notna(row[one]) else "", "dim") for one in {"family"} & {*row}),
+            *[detail] * is_beside,
             *[bar(console, row["time_ns"] / max(total_ns, 1), _BAR_WIDTH)] * has_bars,
             plain(duration(row["time_ns"])),
             plain(percent(row["time_ns"], total_ns)),
             plain(counted(row["calls"], "call"), "dim"),
         ]
-        for row in first
+        for row, detail in zip(first, details, strict=True)
     ]
-    shapes = [row.get("input_shapes") for row in first]
-    under = [[plain(one, "dim")] if pd.notna(one) else [] for one in shapes]
+    under = [] if is_beside else [[detail] if detail else [] for detail in details]
     numbers = range(len(rows[0]) - 3, len(rows[0]))
     return print_rows(console, rows, numbers, {0: neighbours_in(ranking["name"])}, under)

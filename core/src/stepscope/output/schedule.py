@@ -36,9 +36,10 @@ _OPTIONAL = (
 )
 
 
-def schedule_view(actions: pd.DataFrame, basis: Basis) -> View:
+def schedule_view(actions: pd.DataFrame, basis: Basis | None = None) -> View:
     """Return the view of either form of the table. `actions` are the rows of `--by action`."""
-    of_rows = View(brief=_brief, optional=_OPTIONAL, basis=attrs.evolve(basis, shares_a_clock=True))
+    basis = basis and attrs.evolve(basis, shares_a_clock=True)
+    of_rows = View(brief=_brief, optional=_OPTIONAL, basis=basis)
 
     def instead(console: Console, table: pd.DataFrame, picking: Picking) -> None:
         if not table.empty:

@@ -193,7 +193,7 @@ def verdict(stragglers: pd.DataFrame) -> list[str]:
     details = [_cause(worst)] if pd.notna(worst["cause"]) else []
     if len(named) > 1:
         details.append(f"as late: {_ranks(named.iloc[1:])}")
-    return [*lines, "; ".join(details)] if details else lines
+    return [*lines, *details]
 
 
 def _none_named(stragglers: pd.DataFrame, worst: dict[Any, Any]) -> list[str]:

@@ -42,7 +42,7 @@ def print_warnings_beside(
     if says_none.any() and says_none.groupby(diagnostics["rank"]).any().all():
         if _OF_A_DEVICE.isdisjoint(tables):
             diagnostics = diagnostics[~says_none]
-        elif _OF_A_DEVICE.issuperset(tables):
+        elif _OF_A_DEVICE.issuperset(tables) and outcome.table.empty:
             diagnostics, notes = diagnostics[~diagnostics["code"].isin(outcome.caveats)], set()
     print_warnings(console, diagnostics, notes)
 

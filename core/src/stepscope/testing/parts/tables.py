@@ -127,11 +127,12 @@ def _as_text(rows: pd.DataFrame) -> str:
 
 
 def _write(rows: pd.DataFrame, format: str) -> None:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"JSON has no {constant}")
-
     if rows.columns.has_duplicates:
         raise ValueError("two columns have one name")
-    content = EXPORTS[format](rows)
-    if format == "json":
-        json.loads(content, parse_constant=refuse)
+    EXPORTS[format](rows)
+    if format == "json":  # the command would write null for an infinity
+        json.dumps(
+            rows.astype(object).where(rows.notna(), None).to_numpy().tolist(),
+            default=str,
+            allow_nan=False,
+        )
