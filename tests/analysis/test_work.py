@@ -1,8 +1,11 @@
 """The `work` table, on traces whose every value is written out here."""
 
+import pandas as pd
 import pytest
 
 import stepscope
+from places import RECORDINGS
+from stepscope.session import runner
 from trace_file import rows
 
 SHAPES = {"Input Dims": [[8, 16], [16, 4]], "Input type": ["float", "float"]}
@@ -62,3 +65,13 @@ def test_a_trace_with_no_device_has_the_columns_and_no_rows(trace, file):
     table = file.table("work")
 
     assert (len(table), list(table)) == (0, list(stepscope.table("work", trace)))
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_table_of_one(monkeypatch):
+    monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    path = RECORDINGS / "h100" / "item_before.json.gz"
+
+    one, two = (stepscope.table("work", stepscope.load(path, jobs=jobs)) for jobs in (1, 2))
+
+    pd.testing.assert_frame_equal(one, two)

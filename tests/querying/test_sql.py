@@ -56,6 +56,15 @@ def test_tables_of_a_folder_join_on_the_rank(command, tmp_path):
     assert result.json == [{"rank": 1, "step": step} for step in range(3)]
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_column_that_was_not_recorded_is_still_text(tmp_path, ranks):
+    job = SimulatedJob(tmp_path / "job", ranks)
+    job.compute(MS)
+    query = "select count(*), count_if(module like 'a%' or source = 'b') from work"
+
+    assert answer(query, stepscope.load(job.write())) == [(ranks, None)]
+
+
 def test_args_can_be_queried_and_events_join_the_work(path):
     query = """
         select (operator.args ->> 'Sequence number')::int, work.duration_ns,

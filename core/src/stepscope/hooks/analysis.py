@@ -7,7 +7,6 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
@@ -48,8 +47,9 @@ class Scope:
     """What an analysis is asked for: one `rank` or all, and a half-open range of `steps` or all.
 
     `hooks` calls the plugins. `ranks` counts the ranks that have a trace. `is_job` is true if there
-    are several, or if the files of other ranks are lost. `for_a_mean` says that
-    the table's sums will be divided by the complete steps, and `counted_only` lists the rank's.
+    are several, or if the files of other ranks are lost. `may_fork` says that a
+    second process is allowed, and worth its start. `for_a_mean` says that the table's sums will be
+    divided by the complete steps, and `counted_only` lists the rank's.
     """
 
     hooks: "Hooks"
@@ -57,13 +57,14 @@ class Scope:
     steps: slice | range | None = None
     ranks: int = 1
     is_job: bool = False
+    may_fork: bool = False
     for_a_mean: bool = False
     counted_only: tuple[int, ...] | None = None
 
     def holds(self, table: pd.DataFrame) -> Mask:
         """Return which rows are selected by their `step`. With no selection, all are."""
         if self.counted_only is not None:
-            return np.isin(ints(table, "step"), self.counted_only)
+            return table["step"].isin(self.counted_only).to_numpy(bool)
         if self.steps is None:
             return np.ones(len(table), bool)
         return in_step_range(table, self.steps.start, self.steps.stop).to_numpy(bool)

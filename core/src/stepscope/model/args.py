@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import count
 from pickle import PickleBuffer
-from typing import Any, Protocol, SupportsIndex, TypedDict
+from types import GenericAlias
+from typing import Any, Protocol, SupportsIndex
 
 import attrs
 import msgspec
@@ -64,8 +65,12 @@ class ArgStore:
         rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
         encode = msgspec.json.Encoder(enc_hook=as_plain).encode
         for positions, block, own in self._by_block(records):
-            unpacked = block.some(own, keys) if isinstance(block, JsonBlock) else block.get(own)
-            rows[positions] = [row_of[encode([*map(args.get, keys)])] for args in unpacked]
+            found = (
+                block.values(own, keys)
+                if isinstance(block, JsonBlock)
+                else _values(block, own, keys)
+            )
+            rows[positions] = [*map(row_of.__getitem__, map(encode, found))]
         text = b"[%s]" % b",".join(row_of)
         values = _decoded_slowly(text) if _has_long_number(text) else msgspec.json.decode(text)
         return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
@@ -156,17 +161,23 @@ class JsonBlock:
         decode = _decoded_slowly if _has_long_number(b" ".join(wanted)) else _decoded
         return [decode(args) or {} for args in wanted]
 
-    def some(self, positions: list[int], keys: Sequence[str]) -> list[Args]:
-        """Return at least these keys of the args. Skipping the others is several times faster."""
+    def values(self, positions: list[int], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
+        """Return each record's values of these keys. Skipping the others is much faster."""
         with suppress(ValueError, RecursionError):
-            return _decoder_of(*keys).decode(b"[%s]" % b",".join(self.texts(positions)))
-        return self.get(positions)
+            found = _decoder_of(*keys).decode(b"[%s]" % b",".join(self.texts(positions)))
+            return map(msgspec.structs.astuple, found)
+        return _values(self, positions, keys)
+
+
+def _values(block: ArgBlock, positions: list[int], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
+    return ([*map(args.get, keys)] for args in block.get(positions))
 
 
 @cache
-def _decoder_of(*keys: str) -> "msgspec.json.Decoder[list[Args]]":
-    declare: Any = TypedDict
-    return msgspec.json.Decoder(list[declare("Some", dict.fromkeys(keys, Any), total=False)])  # type: ignore[misc]
+def _decoder_of(*keys: str) -> "msgspec.json.Decoder[list[msgspec.Struct]]":
+    names = {f"key_{at}": key for at, key in enumerate(keys)}
+    some = msgspec.defstruct("Some", [(one, Any, None) for one in names], rename=names, gc=False)
+    return msgspec.json.Decoder(GenericAlias(list, some))
 
 
 def _has_long_number(text: bytes) -> bool:

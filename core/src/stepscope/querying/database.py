@@ -68,8 +68,9 @@ def as_arrow(table: pd.DataFrame) -> Any:
 
 def _as_array(values: "pd.Series[Any]") -> Any:
     with suppress(pa.ArrowException, OverflowError):
-        return pa.array(values)
-    return pa.array(values.map(str, na_action="ignore").astype(TEXT))  # its types are mixed
+        if values.dtype.kind != "O" or values.notna().any():  # or Arrow would not take it for text
+            return pa.array(values)
+    return pa.array(values.astype(object).map(str, na_action="ignore").astype(TEXT))
 
 
 def as_frame(result: "DuckDBPyRelation") -> pd.DataFrame:

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.tables.work import JOINED, WORK
+from stepscope.analysis.tables.work import JOINED, WORK, compact_work
 from stepscope.hooks.analysis import Analysis, Job, Scope
 from stepscope.hooks.manager import Hooks
 from stepscope.model.columns import (
@@ -60,7 +60,7 @@ def narrowed(request: Request, mentions: Mentions) -> Request:
         return request
     without = tuple(column for group in JOINED if not mentions.reads(*group) for column in group)
     needs = tuple(code for code in WORK.needs if mentions.reads(*_NOTES[code]))
-    return Request(attrs.evolve(WORK, needs=needs), {"without": without})
+    return Request(attrs.evolve(WORK, compute=compact_work, needs=needs), {"without": without})
 
 
 def _events(trace: Trace, scope: Scope, with_args: bool) -> pd.DataFrame:

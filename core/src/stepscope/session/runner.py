@@ -177,7 +177,11 @@ class _OfRank:
 
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
     steps, hooks = scope.steps, scope.hooks.isolating()
-    scope = attrs.evolve(scope, hooks=hooks)
+    forks, has_others = (
+        forks and len(trace.events) >= MANY_EVENTS,
+        any(one.aside for one in requests),
+    )
+    scope = attrs.evolve(scope, hooks=hooks, may_fork=forks and not has_others)
 
     @cache
     def selected(whole: Trace) -> Trace:
@@ -196,8 +200,7 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
         return values, hooks.set_aside
 
     others = partial(values_of, True)
-    is_worth_it = any(one.aside for one in requests) and len(trace.events) >= MANY_EVENTS
-    with aside(others) if forks and is_worth_it else nullcontext(others) as of_others:
+    with aside(others) if forks and has_others else nullcontext(others) as of_others:
         (values, failures), (other_values, more) = values_of(False), of_others()
     values |= other_values
     in_order = [values[at] for at in range(len(requests))]

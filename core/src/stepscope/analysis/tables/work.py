@@ -1,6 +1,8 @@
 """The `work` table: each device event, joined with where it came from and how it was launched."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from stepscope.model.columns import has_role, ints, texts_of
 from stepscope.model.names import module_frames
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
+from stepscope.support.processes import aside
 
 _OWN = ["step", "device", "stream", "role", "name", "family", "precision", "start_ns"]
 _OPERATOR = ("operator", "input_shapes", "input_types")
@@ -25,39 +28,61 @@ _LAUNCH_SHAPE = (
     *("registers", "shared_memory_bytes", "occupancy"),
 )
 # Each of these groups takes time to join, so a query leaves out those that it does not read.
-JOINED = ((*_OPERATOR, *_PLACE), _LAUNCH_SHAPE)
+JOINED = (_OPERATOR, _PLACE, _LAUNCH_SHAPE)
 COLUMNS = (*_OWN, "duration_ns", "delay_ns", *_OPERATOR, *_PLACE, "bytes", *_LAUNCH_SHAPE, "event")
+_SHARE_ASIDE = 0.6
 
 
-def work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> pd.DataFrame:
+def work(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return the device's kernels, copies and fills in the order of their starts.
 
     `operator` is the innermost one around the launch, and `module` and `annotation` are those that
     the work counts for in the tables of those names. `event` is the row in the trace's events.
     """
+    return finished(compact_work(trace, scope))
+
+
+def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> pd.DataFrame:
+    """Return `work` without some groups of JOINED, and with its texts as categories."""
     found = work_of(trace, "bytes", "grid", "block")
-    table = found[[*_OWN, "duration_ns", "bytes"]].assign(
-        delay_ns=delays_of(trace, found).array, event=found.index.to_numpy(np.int64)
-    )
-    if "operator" not in without:
-        table = table.assign(**_origins(trace))
     selected = scope.holds(found)
-    if "grid_x" not in without:
-        shapes = launch_shapes(trace, found[has_role(found, Role.KERNEL) & selected])
-        table = table.join([by_axis(shapes.pop("grid")), by_axis(shapes.pop("block")), shapes])
+    kernels = found[has_role(found, Role.KERNEL) & selected & ("grid_x" not in without)]
+    # Unpacking the kernels' args takes longest, so a second process does most of it.
+    split = int(len(kernels) * _SHARE_ASIDE) if scope.may_fork else 0
+    early = partial(_launch_shapes, trace, kernels.iloc[:split])
+    with aside(early) if split else nullcontext(early) as of_early:
+        table = found[[*_OWN, "duration_ns", "bytes"]].assign(
+            delay_ns=delays_of(trace, found).array,
+            event=found.index.to_numpy(np.int64),
+            **_origins(trace, without),
+        )
+        if "grid_x" not in without:
+            late = _launch_shapes(trace, kernels.iloc[split:])
+            table = table.join(pd.concat([of_early(), late]) if split else late)
     rows = np.flatnonzero(selected)
-    table = table.iloc[rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]]
-    return finished(table, [column for column in COLUMNS if column in table])
+    table = table[[column for column in COLUMNS if column in table]]
+    return table.iloc[rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]]
 
 
-def _origins(trace: Trace) -> "dict[str, pd.Categorical]":
+def _launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
+    shapes = launch_shapes(trace, kernels)
+    return pd.concat([by_axis(shapes.pop("grid")), by_axis(shapes.pop("block")), shapes], axis=1)
+
+
+def _origins(trace: Trace, without: Collection[str]) -> "dict[str, pd.Categorical]":
+    if "operator" in without and "module" in without:
+        return {}
     tree = call_tree(trace, module_frames(trace.events, trace.terms))
-    operator, is_annotation = tree.operators_of_work(), has_role(tree.nodes, *ANNOTATION_ROLES)
-    joined = joined_across_threads(tree)
-    return {
+    operator = tree.operators_of_work()
+    origins = {
         "operator": tree.names(operator),
         "input_shapes": texts_of(tree.nodes, "input_shapes", operator),
         "input_types": texts_of(tree.nodes, "input_types", operator),
+    }
+    if "module" in without:
+        return origins
+    joined, is_annotation = joined_across_threads(tree), has_role(tree.nodes, *ANNOTATION_ROLES)
+    return origins | {
         "module": pd.Categorical(modules_of_work(tree)),
         "annotation": tree.names(joined.around_work(joined.innermost(is_annotation))),
         "source": pd.Categorical(sources_of(trace, ints(tree.work, "launch"))),
