@@ -72,11 +72,13 @@ def print_rows(
     right: Collection[int],
     names: Mapping[int, Iterable[str]] | None = None,
     under: Sequence[Sequence[Text]] = (),
+    heading: Text | None = None,
 ) -> bool:
     """Print aligned columns, and tell whether a name had to be shortened.
 
     Only the columns in `names` are shortened, each against the further names given there. Text in
-    the last column wraps. `under` has the paragraphs to print under each row.
+    the last column wraps. `under` has the paragraphs to print under each row. A `heading` comes
+    first, and offers the whole names if any is shortened.
     """
     names, columns = names or {}, [list(column) for column in zip(*rows, strict=True)]
     if not is_wide(console):
@@ -93,6 +95,8 @@ def print_rows(
     shortened = [column for column in names if widths[column] < wanted[column]]
     for column in shortened:
         columns[column] = _told_apart(console, columns[column], names[column], widths[column])
+    if heading is not None:
+        say(console, heading + plain(f" {WHOLE_NAMES}" * bool(shortened), "dim"))
     for row in range(len(rows)):
         cells = [_padded(columns[at][row], widths[at], at in right) for at in order]
         if wraps and not is_wide(console):
@@ -169,14 +173,14 @@ def sparkline(console: Console, place: Floats, level: Floats, width: int) -> str
 
 def print_ranking(
     console: Console, title: str, ranking: pd.DataFrame, top: int, over: str, total_ns: float = 0
-) -> bool:
-    """Print the first rows of a table with `name`, `calls` and `time_ns`, as `print_rows` does.
+) -> None:
+    """Print the first rows of a table with `name`, `calls` and `time_ns`.
 
     `over` says what the times are of. Shares are of `total_ns`, or else of all rows.
     """
     total_ns, first = total_ns or ranking["time_ns"].sum(), ranking.head(top).to_dict("records")
     extent = f"top {top} of {len(ranking):,}" if len(ranking) > top else f"all {len(ranking):,}"
-    say(console, plain(title, "bold") + plain(f" ({extent}; {over})", "dim"))
+    heading = plain(title, "bold") + plain(f" ({extent}; {over})", "dim")
     # In a narrow terminal, the names need the room more than the bars do.
     has_bars = "family" not in ranking or console.width >= 100
     key = "family" if "family" in ranking else "input_shapes"
@@ -195,4 +199,4 @@ def print_ranking(
     ]
     under = [] if is_beside else [[detail] if detail else [] for detail in details]
     numbers = range(len(rows[0]) - 3, len(rows[0]))
-    return print_rows(console, rows, numbers, {0: neighbours_in(ranking["name"])}, under)
+    print_rows(console, rows, numbers, {0: neighbours_in(ranking["name"])}, under, heading)

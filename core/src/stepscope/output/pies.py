@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 from rich.console import Console
 
-from stepscope.output.layout import WHOLE_NAMES, plain, print_ranking, say
+from stepscope.output.layout import plain, print_ranking, say
 from stepscope.output.picking import Picking, none_matches
 from stepscope.support.wording import duration
 
@@ -32,19 +32,17 @@ def print_pies(
     console: Console, pies: Mapping[str, pd.DataFrame], picking: Picking, over: str
 ) -> None:
     """Print each pie that has slices. `over` says what their times are of."""
-    is_shortened, picked = False, {pie: picking.matching(rows) for pie, rows in pies.items()}
+    picked = {pie: picking.matching(rows) for pie, rows in pies.items()}
     for number, pie in enumerate(shown := [pie for pie, rows in picked.items() if len(rows)]):
         if number:
             console.print()
         top, total_ns = picking.top or _DEFAULT_SLICES, pies[pie]["time_ns"].sum()
         # Total times count a nested operator again, so their sum is no real time.
         own = f"{duration(picked[pie]['time_ns'].sum())} {over}" if "self" in pie else over
-        is_shortened |= print_ranking(console, _title(pie), picked[pie], top, own, total_ns)
+        print_ranking(console, _title(pie), picked[pie], top, own, total_ns)
     if not shown:
         rows = max(map(len, pies.values()))
         say(console, plain(none_matches(rows) if rows else "No operator has any time."))
-    elif is_shortened:
-        say(console, plain(WHOLE_NAMES, "dim"))
 
 
 def _title(pie: str) -> str:

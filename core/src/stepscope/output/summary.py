@@ -12,7 +12,7 @@ from stepscope.advice.summary import Summary
 from stepscope.model.vocabulary import BYTE_PRECISIONS, Family
 from stepscope.output.basis import category_label
 from stepscope.output.findings import print_top_findings
-from stepscope.output.layout import WHOLE_NAMES, bar, plain, print_ranking, print_rows, say
+from stepscope.output.layout import bar, plain, print_ranking, print_rows, say
 from stepscope.output.utilization import usage_facts
 from stepscope.output.warnings import print_warnings, warnings_of
 from stepscope.support.wording import counted, duration, percent, shortened
@@ -43,13 +43,10 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
         if idle := idle_in_words(summary):
             say(console, plain(f"{idle[0]}: ", "bold") + plain(idle[1]))
     top = top or (_DEFAULT_TOP if len(summary.files) == 1 else _DEFAULT_TOP_OF_A_JOB)
-    is_shortened = False
     for title, ranking in rankings_of(summary).items():
         console.print()
         over = f"{duration(ranking['time_ns'].sum())} {ranked_over(summary)}"
-        is_shortened |= print_ranking(console, title, ranking, top, over)
-    if is_shortened:
-        say(console, plain(WHOLE_NAMES, "dim"))
+        print_ranking(console, title, ranking, top, over)
     if any(warnings_of(summary.diagnostics)):
         console.print()
         print_warnings(console, summary.diagnostics)

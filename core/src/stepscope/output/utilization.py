@@ -12,7 +12,6 @@ from stepscope.output.terminal import View
 from stepscope.support.wording import flops, percent, size
 
 _NOT_KNOWN = "not known"
-_ROOM = 70  # beside a label, in a terminal of 80 columns
 _LOWER_BOUNDS = {"mfu": "mfu_at_least", "bandwidth_share": "bandwidth_at_least"}
 _SOURCES = {"shapes": "from the recorded shapes", "given": "as given"}
 _HIDDEN = [*_LOWER_BOUNDS.values(), "basis", "reason", "device_spec", "counts"]
@@ -28,10 +27,7 @@ def usage_facts(table: pd.DataFrame) -> list[tuple[str, str]]:
             flags[flag] = None
     if given := " ".join(filter(None, flags)):
         label, words = facts[-1]
-        hint = f"Run `stepscope utilization {given}`."
-        if len(words) + len(hint) < _ROOM:
-            return [*facts[:-1], (label, f"{words}. {hint}")]
-        facts.append(("", hint))
+        facts[-1] = label, f"{words}. Run `stepscope utilization {given}`."
     return facts
 
 

@@ -77,20 +77,25 @@ def as_frame(result: "DuckDBPyRelation") -> pd.DataFrame:
     """Return a result with the types of our tables. DuckDB's own would make floats of sums."""
     # A subquery numbers the names that repeat.
     numbered: Any = result.query("the result", 'from (from "the result")')
-    columns = (
-        f"to_json({name})::varchar as {name}" if "MAP(" in str(kind) else name
-        for name, kind in zip(map(quoted, numbered.columns), numbered.types, strict=True)
-    )
+    columns = map(_in_a_plain_type, map(quoted, numbered.columns), map(str, numbered.types))
     table = numbered.select(", ".join(columns)).to_arrow_table()
     return pd.DataFrame(dict(zip(table.column_names, map(_as_series, table.columns), strict=True)))
 
 
+def _in_a_plain_type(column: str, kind: str) -> str:
+    if "MAP(" in kind:
+        return f"to_json({column})::varchar as {column}"
+    if kind.startswith("DECIMAL") and kind.endswith(")"):
+        return f"{column}::{'hugeint' if kind.endswith(',0)') else 'double'} as {column}"
+    return column
+
+
 def _as_series(values: Any) -> "pd.Series[Any]":
     kind = values.type
-    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and not kind.scale):
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         with suppress(pa.ArrowInvalid):  # it is beyond 64 bits
             values = values.cast(pa.int64())
-    elif pa.types.is_decimal(kind) or pa.types.is_floating(kind):
+    elif pa.types.is_floating(kind):
         return pd.Series(values.cast(pa.float64()).to_numpy())
     elif pa.types.is_dictionary(kind) or pa.types.is_string(kind):
         return pd.Series(TEXT.__from_arrow__(values.cast(pa.large_string())))
