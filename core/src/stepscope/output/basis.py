@@ -134,7 +134,7 @@ class Basis:
             yield f"Totals and counts are sums over {self._all_steps()}."
         if not set(shown).isdisjoint(INSTANTS) and self._instants(table):
             whose = "the trace's" if self._is_on_one_clock else "each rank's"
-            origin = "the first row" if self.shares_a_clock else f"{whose} start"
+            origin = "the earliest action" if self.shares_a_clock else f"{whose} start"
             yield f"Starts count from {origin}."
 
     def _of_means(self, steps: dict[int, int], is_by_device: bool) -> Iterator[str]:

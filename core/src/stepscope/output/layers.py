@@ -7,7 +7,7 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.analysis.tables.layers import FIRST_BLOCK, LARGER_LAYERS, SLOW_LAYERS
-from stepscope.output.layout import bar, plain, print_rows, say
+from stepscope.output.layout import ROOM_FOR_BARS, bar, plain, print_rows, say
 from stepscope.output.picking import Picking
 from stepscope.output.terminal import View, print_table
 from stepscope.support.wording import counted, duration, percent, shortened
@@ -52,7 +52,7 @@ def _print_kernels(console: Console, table: pd.DataFrame, kernels: list[_Row]) -
             plain(f"  {one['name']}"),
             plain(one["family"] or "", "dim"),
             plain(duration(one["mean_ns"])),
-            bar(console, one["share"], _BAR_WIDTH),
+            bar(console, one["share"], _BAR_WIDTH) if console.width >= ROOM_FOR_BARS else plain(""),
             plain(percent(one["share"])),
             plain(
                 "" if one["layers"] == repeats else f"in {one['layers']:.3g} of {repeats}", "dim"

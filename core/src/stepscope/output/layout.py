@@ -16,6 +16,7 @@ from stepscope.support.wording import counted, duration, percent, printable, sho
 GAP = 2
 NARROWEST = 20
 UNDER_A_ROW = 4
+ROOM_FOR_BARS = 100  # on a narrower screen, kernels' names need the room more
 WHOLE_NAMES = "--wide shows whole names."
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BAR_WIDTH = 10
@@ -181,8 +182,7 @@ def print_ranking(
     total_ns, first = total_ns or ranking["time_ns"].sum(), ranking.head(top).to_dict("records")
     extent = f"top {top} of {len(ranking):,}" if len(ranking) > top else f"all {len(ranking):,}"
     heading = plain(title, "bold") + plain(f" ({extent}; {over})", "dim")
-    # In a narrow terminal, the names need the room more than the bars do.
-    has_bars = "family" not in ranking or console.width >= 100
+    has_bars = "family" not in ranking or console.width >= ROOM_FOR_BARS
     key = "family" if "family" in ranking else "input_shapes"
     details = [plain(row[key] if pd.notna(row.get(key)) else "", "dim") for row in first]
     is_beside = 0 < max(one.cell_len for one in details) <= NARROWEST
