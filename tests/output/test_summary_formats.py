@@ -64,7 +64,8 @@ def test_with_no_complete_step_the_time_is_null(command, tmp_path):
     assert "not known" in found["verdict"]
 
 
-def test_other_formats_are_refused(command, path):
+def test_other_formats_are_refused(command, path, tmp_path):
+    assert command("summary", path, "-o", tmp_path / "summary.parquet").status == 2
     assert command("summary", path, "--format", "csv").status == 2
     with pytest.raises(stepscope.StepscopeError, match="table, json or markdown"):
         stepscope.summary(stepscope.load(path), format="csv")

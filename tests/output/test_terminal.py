@@ -166,6 +166,15 @@ def test_rows_are_filtered_then_sorted_then_limited(command, path, flags, expect
     assert [one["total_ns"] // US for one in found] == expected
 
 
+def test_a_column_that_tells_two_rows_apart_is_not_left_out(command, file):
+    for at, call in ((0, "cudaLaunchKernel"), (100, "cudaGraphLaunch")):
+        file.kernel(FAMILY.format("AddFunctor"), at + 20, at + 30, file.call(at, at + 10, call))
+
+    shown = command("launches", file.write(), "--by", "name", columns=80).out
+
+    assert ("cudaLaunchKernel" in shown, "cudaGraphLaunch" in shown) == (True, True)
+
+
 def test_a_filtered_row_keeps_its_share_and_a_mistake_is_named(command, path):
     assert "12.0%" in command("kernels", path, "--name", "gelu").out
     assert "None of 3 rows matches" in command("kernels", path, "--name", "conv").out

@@ -128,6 +128,7 @@ def test_only_the_tables_that_are_named_are_computed(path):
         ("select grid from work", ["Binder Error", "grid_x"]),
         ("select name::int from work", ["Conversion Error"]),
         ("", ["SELECT"]),
+        ("from information_schema.columns", ["describe TABLE"]),
     ],
 )
 def test_a_bad_query_exits_2_with_the_cause(command, path, query, said):
@@ -179,6 +180,26 @@ def test_a_cached_query_follows_the_file_and_the_columns(command, file, path):
     file.kernel("more", 2500, 2501)
     file.write()
     assert total("sum(duration_ns)") == [301]
+
+
+def test_nested_numbers_and_intervals_are_written_as_plain_values(command, path, tmp_path):
+    query = """-- a query from a file may begin with a comment
+        select {'t': sum(duration_ns)} a, ['nan'::double, 0.5] b, interval 1 day c from work"""
+
+    assert command("sql", query, path, "--format", "json").json == [
+        {"a": {"t": 300}, "b": [None, 0.5], "c": "1 day"}
+    ]
+    assert command("sql", query, path, "-o", tmp_path / "out.parquet").status == 0
+
+
+def test_the_terminal_cuts_no_text_of_a_query_and_draws_its_plan(command, path):
+    words = " ".join(f"word{number}" for number in range(40))
+
+    shown = command("sql", f"select '{words}' as advice, 1 as n", path, columns=80).out
+
+    assert words in " ".join(shown.split())
+    assert "\\n" not in (plan := command("sql", "explain from work", path).out)
+    assert plan.count("\n") > 3
 
 
 def test_json_has_null_for_what_it_cannot_hold(command, path):

@@ -54,6 +54,8 @@ class _CommandsAndTables(TyperGroup):
         while args and args[0].partition("=")[0] == "--plugin":
             count = 1 if "=" in args[0] else 2
             early, args = early + args[:count], args[count:]
+        if args[:1] == ["sql"]:  # a query that begins with a comment is no flag
+            args = [f" {one}" if one.startswith("--") and "\n" in one else one for one in args]
         is_named = bool(args) and not args[0].startswith("-")
         return super().parse_args(ctx, [args[0], *early, *args[1:]] if is_named else args)
 

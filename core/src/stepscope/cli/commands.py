@@ -15,7 +15,7 @@ from stepscope.output.picking import Picking
 from stepscope.output.pies import pies_json, pies_table, print_pies
 from stepscope.output.summary import print_summary
 from stepscope.output.summary_formats import SUMMARY_FORMATS
-from stepscope.output.terminal import View
+from stepscope.output.terminal import view_of_query
 from stepscope.output.warnings import print_warnings, print_warnings_beside
 from stepscope.session.inputs import expand
 from stepscope.session.request import Request, Selection
@@ -23,10 +23,10 @@ from stepscope.session.runner import run
 from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import counted, duration, size
 
-_ROWS_OF_A_QUERY = 100
-
 
 def summary(loading: Loading, selected: Selection, top: int | None, to: Destination) -> None:
+    if to.format not in (Format.TABLE, *SUMMARY_FORMATS):
+        raise StepscopeError(f"a summary cannot be {to.format}. It is table, json or markdown.")
     with loading.opened() as session:
         result = summarize(session, selected)
     if to.format in SUMMARY_FORMATS:
@@ -77,7 +77,7 @@ def sql(
     query = query_of(text, registry_of(loading.how.plugin, loading.how.disable_plugin).hooks)
     with loading.opened(with_timelines=query.reads_timelines) as session:
         outcome = answer(query, session, selected)
-    to.table(outcome.table, picking, View(is_verbatim=True, rows=_ROWS_OF_A_QUERY))
+    to.table(outcome.table, picking, view_of_query(outcome.table))
     tables = [one.analysis.name for one in query.requests.values()]
     print_warnings_beside(standard_error(), outcome, tables)
     check_strictly(loading.how, outcome.diagnostics)

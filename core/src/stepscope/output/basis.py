@@ -29,13 +29,14 @@ class Sums:
     """The `columns` of a table that add up over steps, in the forms `by` or else in all.
 
     With `has_mean` false, a mean step would mislead, as for a compile that happens once.
-    `of_complete_steps` says that even the sums leave out all else.
+    `of_complete_steps` says that even the sums leave out all else, and `but` names any other gap.
     """
 
     columns: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
     has_mean: bool = True
     of_complete_steps: bool = False
+    but: str = ""
 
 
 _OF_CALLS = ("calls", "total_ns")
@@ -55,7 +56,11 @@ SUMS = {
     "stacks": Sums(("self_ns",)),
     "roofline": Sums(("calls", "time_ns", "flops", "bytes")),
     "sequences": Sums(("count", "total_ns", "fusable_ns")),
-    "collectives": Sums((*_OF_CALLS, "bytes", "wait_ns", "transfer_ns"), by=("name",)),
+    "collectives": Sums(
+        (*_OF_CALLS, "bytes", "wait_ns", "transfer_ns"),
+        by=("name",),
+        but=", but for any step that another rank lacks",
+    ),
     "critical-path": Sums(
         ("time_ns",), by=("name", "category", "operator", "kernel"), of_complete_steps=True
     ),
@@ -99,7 +104,7 @@ class Basis:
     def hides_rows(self, table: pd.DataFrame) -> bool:
         """Whether the sums may have rows that the mean step lacks."""
         is_mean = self.sums and not self.sums.of_complete_steps and self.steps_of(table)
-        return bool(is_mean and self.extent["has_more"].any())
+        return bool(is_mean and self.has_device and self.extent["has_more"].any())
 
     def converted(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the table with means for sums, and with starts that count from the trace's."""
@@ -154,7 +159,8 @@ class Basis:
     def _all_steps(self) -> str:
         if self.sums and self.sums.of_complete_steps:
             return counted(self.counted["step"].nunique(), "complete step")
-        return "the chosen steps" if self.has_chosen_steps else "the whole trace"
+        whole = "the chosen steps" if self.has_chosen_steps else "the whole trace"
+        return whole + (self.sums.but if self.sums else "")
 
     def _instants(self, table: pd.DataFrame) -> list[str]:
         """Return the columns on the trace's clock. A plugin's may count from something else."""

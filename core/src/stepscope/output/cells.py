@@ -12,7 +12,7 @@ from stepscope.support.wording import amount, duration, flops, percent, short_na
 PARTS = [f"{part}_ns" for part in (*CATEGORIES, "compute_8", "compute_16", "compute_32")]
 COUNTS = ("calls", "count", "events", "allocations", "tokens", "overruns")
 _SHOWN_IF_ANY = (*PARTS, "launches_without_work", "exposed_messages_ns")
-_HAVE_NAMES = ("name", "before", "after", "kernels", "limit_name")
+HAVE_NAMES = ("name", "before", "after", "kernels", "limit_name")
 _UNITS: dict[str, Callable[[float], str]] = {
     "bytes": size,
     "flops": flops,
@@ -54,4 +54,4 @@ def cell(name: str, value: Any) -> str:
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
     if name == "source":
         return without_folders(str(value))
-    return short_name(str(value)) if name in _HAVE_NAMES else str(value)
+    return short_name(str(value)) if name in HAVE_NAMES else str(value)

@@ -54,6 +54,7 @@ class Picking:
         spelled = re.sub(r"[ -]", "_", given)
         aliases = [column for column in SHARED_OUT if spelled == "share"]
         aliases += [column for column, head in IN_A_MEAN_STEP.items() if head == f"{spelled}_ns"]
+        aliases += {"collectives": ["device_collectives_ns"], "rank": ["ranks"]}.get(spelled, [])
         for column in (given, spelled, f"{spelled}_ns", *aliases):
             if column in table:
                 return column

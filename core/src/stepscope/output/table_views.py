@@ -372,7 +372,15 @@ _VIEWS = {
     "launches": View(
         _launches,
         _without("kind"),
-        ("start_ns", "operator", "call", "max_delay_ns", "median_call_ns", "stream"),
+        (
+            "start_ns",
+            "operator",
+            "call",
+            "max_delay_ns",
+            "median_call_ns",
+            "stream",
+            "shorter_than_call",
+        ),
     ),
     "queue": View(_queue, _without()),
     "syncs": View(brief=_without("kind"), optional=("inner_operator", "annotation", "max_ns")),

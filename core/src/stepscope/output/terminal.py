@@ -1,7 +1,7 @@
 """Prints a table for people: with units and shares, within the screen, and only its top rows."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stepscope.output.basis import INSTANTS, Basis
-from stepscope.output.cells import PARTS, cell, is_null, says_nothing
+from stepscope.output.cells import HAVE_NAMES, PARTS, cell, is_null, says_nothing
 from stepscope.output.layout import (
     GAP,
     NARROWEST,
@@ -26,6 +26,7 @@ from stepscope.output.picking import EVERY_ROW, SHARED_OUT, Picking, none_matche
 from stepscope.support.wording import counted, percent, printable, short_name
 
 WIDTH_OFF_SCREEN = 120
+_PLAN = "explain_value"  # the column in which DuckDB answers EXPLAIN
 _ROOM_FOR_NAME, _ROOM_FOR_TEXT = 32, 20
 # These are never shortened. One that does not fit goes under its row.
 _KEPT_WHOLE = (
@@ -64,6 +65,7 @@ class View:
 
 
 PLAIN = View()
+_OF_A_QUERY = View(is_verbatim=True, rows=100)
 
 
 @attrs.frozen(eq=False)
@@ -85,6 +87,14 @@ class _Column:
     @property
     def is_kept_whole(self) -> bool:
         return self.is_text and self.neighbours is None
+
+
+def view_of_query(result: pd.DataFrame) -> View:
+    def print_plan(console: Console, table: pd.DataFrame, picking: Picking) -> None:
+        for line in "\n".join(table[_PLAN]).split("\n"):
+            console.print(plain(line), soft_wrap=True)
+
+    return View(instead=print_plan) if list(result) == ["explain_key", _PLAN] else _OF_A_QUERY
 
 
 def as_text(view: Callable[[Console], None], wide: bool = False) -> str:
@@ -114,7 +124,8 @@ def print_table(
     columns = list(
         _columns(console, brief, shown.index, view, basis.headers(table) if basis else {})
     )
-    optional = [] if is_wide(console) else [one for one in view.optional if one != sorted_by]
+    needed = {sorted_by, *_telling_columns(brief.loc[shown.index])}
+    optional = [] if is_wide(console) else [one for one in view.optional if one not in needed]
     columns, beneath, left_out = _fitted(console, columns, optional)
 
     lines = (
@@ -136,11 +147,20 @@ def print_table(
         say(console, plain(hint, "dim"))
 
 
+def _telling_columns(rows: pd.DataFrame) -> list[Hashable]:
+    """Return the columns of text without which two of these rows would look like one thing."""
+    texts = [one for one in rows if not pd.api.types.is_numeric_dtype(rows[one])]
+    keys = rows[[one for one in rows if one in (*texts, *_KEYS)]].astype(str)
+    if keys.shape[1] < 2 or keys.duplicated().any():
+        return []
+    return [one for one in texts if keys.drop(columns=one).duplicated().any()]
+
+
 def _why_no_rows(table: pd.DataFrame, converted: pd.DataFrame, basis: Basis | None) -> str:
     if len(converted):
         return none_matches(len(converted))
     if basis and basis.hides_rows(table):
-        return "No rows in a complete step. --sum covers the rest of the trace too."
+        return "No rows in a complete step. --sum also looks outside those."
     return "No rows."
 
 
@@ -159,11 +179,12 @@ def _columns(
     shown = table.loc[rows]
     for key in table:
         name, values = str(key), shown[key].tolist()
-        if not view.is_verbatim and says_nothing(table, key):  # type: ignore[arg-type]
+        is_of_a_job = name == "rank" and view.basis and view.basis.extent["rank"].nunique() > 1
+        if not (view.is_verbatim or is_of_a_job) and says_nothing(table, key):  # type: ignore[arg-type]
             continue
         header = _header(headers.get(name, name), view.is_verbatim)
         if not pd.api.types.is_numeric_dtype(table[key]):
-            yield _of_text(console, name, header, values, table[key])
+            yield _of_text(console, name, header, values, table[key], view.is_verbatim)
         elif name in PARTS and "duration_ns" in table and not view.is_verbatim:
             yield _Column(name, header, list(map(percent, values, shown["duration_ns"])))
         else:
@@ -190,13 +211,20 @@ def _number(name: str, value: Any, is_verbatim: bool) -> str:
 
 
 def _of_text(
-    console: Console, name: str, header: tuple[str, str], values: list[Any], every: "pd.Series[Any]"
+    console: Console,
+    name: str,
+    header: tuple[str, str],
+    values: list[Any],
+    every: "pd.Series[Any]",
+    is_verbatim: bool,
 ) -> _Column:
     is_cut = name == "source" and not is_wide(console)
     cells = [
         printable(cell(name, one) if is_cut or not isinstance(one, str) else one) for one in values
     ]
-    if name in _KEPT_WHOLE or any(text.startswith(("[", "{")) for text in cells):
+    # A query may give a fix or a shape any name.
+    is_whole = name not in HAVE_NAMES if is_verbatim else name in _KEPT_WHOLE
+    if is_whole or any(text.startswith(("[", "{")) for text in cells):
         return _Column(name, header, cells, True)
     return _Column(name, header, cells, True, neighbours_in(every.map(str, na_action="ignore")))
 
@@ -219,7 +247,7 @@ def _fitted(
         return _width(kept, _ROOM_FOR_NAME, _ROOM_FOR_TEXT) > console.width
 
     def move_beneath(some: Iterable[_Column]) -> None:
-        for column in some:
+        for column in sorted(some, key=lambda one: -one.width(0)):
             is_long = column.is_kept_whole and column.width(0) > _ROOM_FOR_TEXT
             if is_long and len(kept) > 1 and is_too_wide():
                 kept.remove(column)
@@ -230,6 +258,7 @@ def _fitted(
         if is_too_wide():
             kept = [column for column in kept if column.name != name]
     move_beneath(list(kept))
+    beneath.sort(key=columns.index)
     return kept, beneath, len(columns) - len(kept) - len(beneath)
 
 

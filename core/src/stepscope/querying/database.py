@@ -1,8 +1,10 @@
 """A DuckDB database that holds given tables, and reaches neither the network nor any file."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -67,6 +69,7 @@ def as_arrow(table: pd.DataFrame) -> Any:
 
 
 def _as_array(values: "pd.Series[Any]") -> Any:
+    values = values.astype("float32") if values.dtype == "float16" else values  # DuckDB has none
     with suppress(pa.ArrowException, OverflowError):
         if values.dtype.kind != "O" or values.notna().any():  # or Arrow would not take it for text
             return pa.array(values)
@@ -83,7 +86,9 @@ def as_frame(result: "DuckDBPyRelation") -> pd.DataFrame:
 
 
 def _in_a_plain_type(column: str, kind: str) -> str:
-    if "MAP(" in kind:
+    if kind == "INTERVAL":
+        return f"{column}::varchar as {column}"
+    if "MAP(" in kind or "INTERVAL" in kind:
         return f"to_json({column})::varchar as {column}"
     if kind.startswith("DECIMAL") and kind.endswith(")"):
         return f"{column}::{'hugeint' if kind.endswith(',0)') else 'double'} as {column}"
@@ -100,8 +105,19 @@ def _as_series(values: Any) -> "pd.Series[Any]":
     elif pa.types.is_dictionary(kind) or pa.types.is_string(kind):
         return pd.Series(TEXT.__from_arrow__(values.cast(pa.large_string())))
     if values.type not in (pa.int64(), pa.bool_()):
-        return pd.Series(values.to_pylist(), dtype=object)
+        return pd.Series(list(map(_plain, values.to_pylist())), dtype=object)
     if not values.null_count:
         return pd.Series(values.to_numpy())
     dtype: Any = pd.BooleanDtype() if values.type == pa.bool_() else pd.Int64Dtype()
     return pd.Series(dtype.__from_arrow__(values))
+
+
+def _plain(value: object) -> object:
+    """Give a list or a struct the numbers that JSON has. DuckDB's sums are decimals."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(one) for key, one in value.items()}
+    if isinstance(value, Decimal):
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _UNKNOWN_COLUMN = re.compile(r'[Cc]olumn (?:named )?"(.+?)"')
+_OF_ALL_COLUMNS = re.compile(
+    r"(?i)\binformation_schema\.columns\b|\bduckdb_columns\b|\bshow\s+all\s+tables\b"
+)
 _ITS_GUESS = re.compile(r"\nDid you mean .*")
 
 
@@ -42,6 +45,11 @@ class Query:
 
 def query_of(text: str, hooks: Hooks) -> Query:
     """Return the query. Refuse one that cannot be parsed, or that names an unknown table."""
+    if _OF_ALL_COLUMNS.search(text):
+        raise StepscopeError(
+            "a table has its columns only once it is computed. Use `show tables`, and then "
+            "`describe TABLE`."
+        )
     known = views(hooks)
     with database() as connection:
         mentions = mentions_in(text, connection)
