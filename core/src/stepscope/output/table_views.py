@@ -1,12 +1,10 @@
 """How the terminal shows each built-in table. The other formats have every column."""
 
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import chain, repeat
 
 import attrs
-import numpy as np
 import pandas as pd
 from rich.console import Console
 from rich.text import Text
@@ -19,6 +17,7 @@ from stepscope.analysis.tables.modules import PASSES
 from stepscope.analysis.tables.pipeline import PIPELINE
 from stepscope.analysis.tables.sequences import SEPARATOR
 from stepscope.hooks.manager import Hooks
+from stepscope.output import headlines
 from stepscope.output.basis import SUMS, Basis, Sums
 from stepscope.output.cells import without_folders
 from stepscope.output.compiled import COMPILED_VIEW
@@ -26,33 +25,24 @@ from stepscope.output.findings import print_findings, print_plan
 from stepscope.output.layers import print_layers
 from stepscope.output.layout import (
     GAP,
-    NARROWEST,
     UNDER_A_ROW,
     is_wide,
     plain,
     shortened_among,
-    sparkline,
 )
 from stepscope.output.picking import Picking
 from stepscope.output.schedule import schedule_view
-from stepscope.output.summary import verdict
 from stepscope.output.terminal import PLAIN, View, print_table
 from stepscope.output.utilization import UTILIZATION_VIEW
 from stepscope.session.request import OWN_TABLES, Request, Selection
 from stepscope.session.runner import Results
 from stepscope.support.wording import (
-    counted,
-    duration,
     numbers_in_words,
-    percent,
     printable,
     short_name,
     shortened,
-    size,
 )
 
-_SERIES_SHOWN = 8
-_SPARK_WIDTH, _BESIDE_A_SPARK = 48, 52
 _FRAMES_SHOWN, _FRAME_WIDTH = 4, 40
 
 
@@ -117,113 +107,6 @@ def _without_own_rank(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _whatif(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if (table := table[table["complete"]] if "complete" in table else table).empty:
-        return
-    if table["predicted_ns"].hasnans:
-        yield (
-            "The gain is not known, as it rests on an absent rank, on unpaired messages or on "
-            "unknown device work."
-        )
-        return
-    measured_ns, predicted_ns = table[["measured_ns", "predicted_ns"]].mean()
-    gain_ns = measured_ns - predicted_ns
-    change = f"{duration(abs(gain_ns))} ({percent(abs(gain_ns), measured_ns)})"
-    outcome = "no change" if not gain_ns else f"a {'gain' if gain_ns > 0 else 'loss'} of {change}"
-    yield f"The mean step goes from {duration(measured_ns)} to {duration(predicted_ns)}: {outcome}."
-    for row in table.dropna(subset="limit").nlargest(1, "predicted_ns").to_dict("records"):
-        most, room = "", sys.maxsize if is_wide(console) else console.width - GAP
-        if pd.notna(row["limit_name"]):
-            most = f", most of it in {shortened(row['limit_name'], room)}"
-        if row["limit_rank"] != row["rank"] or table["rank"].nunique() > 1:
-            most += f", on rank {row['limit_rank']}"
-        limit = "other (Python, or not recorded)" if row["limit"] == "other" else row["limit"]
-        share = percent(row["limit_share"])
-        yield f"The limit is then {limit}: {share} of the critical path{most}."
-    if gain_ns > 0:
-        yield "That is an estimate: a real fix may change other times too, and gain more or less."
-
-
-def _critical_path(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if {"category", "name"} <= set(table):
-        time = "time_ns" if "time_ns" in table else "duration_ns"
-        sums = table.groupby("category")[time].sum().sort_values(ascending=False, kind="stable")
-        yield f"The critical path is {_shares(sums)}."
-        if time == "time_ns":
-            yield "For the chain, add --by event. Or sum it --by category, operator, kernel, step."
-
-
-def _idle(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    counted_rows = basis.counted.dropna().astype("int64")
-    keys = counted_rows if "step" in table else counted_rows.drop(columns="step").drop_duplicates()
-    if not len(rows := table.merge(keys)):
-        return
-    sums = rows.groupby("cause")["idle_ns"].sum().sort_values(ascending=False, kind="stable")
-    idle = duration(sums.sum() / len(counted_rows))
-    yield f"In the mean step, a device is idle for {idle}: {_shares(sums)}."
-    if "step" in table:
-        yield "For each cause's time, add --by cause."
-
-
-def _phases(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    steps = basis.counted[["rank", "step"]].drop_duplicates().astype("int64")
-    if len(steps) > 1 and len(rows := table.merge(steps)):
-        side = "device" if basis.has_device else "host"
-        sums = rows.groupby("phase", sort=False)[f"{side}_ns"].sum()
-        means = (f"{phase} {duration(one / len(steps))}" for phase, one in sums.items() if one)
-        yield f"In the mean step, on the {side}: {', '.join(means) or 'nothing'}."
-
-
-def _shares(sums: "pd.Series[int]") -> str:
-    return ", ".join(f"{name} {percent(part, sums.sum())}" for name, part in sums.items())
-
-
-def _launches(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if "call_ns" in table and len(linked := table.dropna(subset="call_ns")):
-        yield (
-            f"{len(linked):,} of {counted(len(table), 'device event')} have a launch. Median call "
-            f"{duration(linked['call_ns'].median())}, delay {duration(linked['delay_ns'].median())}"
-            f"; {percent(linked['shorter_than_call'].mean())} are shorter than their call."
-        )
-        yield "For totals, add --by name."
-
-
-def _series(
-    console: Console, table: pd.DataFrame, keys: list[str], level: str
-) -> Iterator[tuple[dict[str, object], pd.DataFrame, str]]:
-    """Yield the key, rows and sparkline of the highest series, each over its rank's time range."""
-    by_rank = table.groupby("rank")["start_ns"].agg(["min", "max"])
-    groups = [rows for _, rows in table.groupby(["rank", *keys], dropna=False)]
-    for rows in sorted(groups, key=lambda rows: -rows[level].max())[:_SERIES_SHOWN]:
-        key = {name: rows[name].iloc[0] for name in ("rank", *keys)}
-        first_ns, last_ns = by_rank.loc[rows["rank"].iloc[0]]
-        place = (rows["start_ns"] - first_ns).to_numpy(np.float64) / (last_ns - first_ns + 1)
-        width = min(_SPARK_WIDTH, console.width - _BESIDE_A_SPARK)
-        line = sparkline(console, place, rows[level].to_numpy(np.float64), max(width, NARROWEST))
-        yield key if len(by_rank) > 1 else {name: key[name] for name in keys}, rows, line
-
-
-def _label(key: dict[str, object]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in key.items() if value is not pd.NA)
-
-
-def _queue(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if "outstanding" in table:
-        for key, rows, line in _series(console, table, ["device", "stream"], "outstanding"):
-            yield f"{line}  up to {rows['outstanding'].max():,} on {_label(key)}"
-        yield "For totals, add --by stream."
-
-
-def _memory(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if {"start_ns", "allocated_bytes"} <= set(table):
-        for key, rows, line in _series(console, table, ["device", "allocator"], "allocated_bytes"):
-            name, reserved = key.pop("allocator"), rows["reserved_bytes"].max()
-            place = ", ".join(filter(None, [_label(key), "" if name == "device" else str(name)]))
-            pool = "" if pd.isna(reserved) else f", {size(reserved)} reserved"
-            yield f"{line}  {place}: up to {size(rows['allocated_bytes'].max())}{pool}"
-        yield "For what held it, add --by peak, --by alive or --by operator."
-
-
 def _modules(table: pd.DataFrame) -> pd.DataFrame:
     side = "device" if table["device_total_ns"].notna().any() else "host"
     passes = [f"{side}_{name}_ns" for name in PASSES]
@@ -233,17 +116,6 @@ def _modules(table: pd.DataFrame) -> pd.DataFrame:
     if "depth" not in table:
         return shown
     return shown.assign(name=table["depth"].map("  ".__mul__) + table["name"])
-
-
-def _roofline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    rated_ns = table.loc[table["roof_share"].notna(), "time_ns"].sum()
-    if rated_ns:
-        least_ns = (table["roof_share"] * table["time_ns"]).sum()
-        yield (
-            f"Against the peaks of {', '.join(table['device_spec'].dropna().unique())}: "
-            f"{percent(rated_ns, table['time_ns'].sum())} of the operators' time is rated, and "
-            f"reaches {percent(least_ns, rated_ns)} of the roof."
-        )
 
 
 def _stacks(table: pd.DataFrame) -> pd.DataFrame:
@@ -290,44 +162,6 @@ def _kernels_in_turn(
     ]
 
 
-def _collectives(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if "collective" in table:
-        matched = table.dropna(subset="collective")
-        calls = f"{counted(len(table), 'call')} on {counted(table['rank'].nunique(), 'rank')}"
-        split = matched.dropna(subset="wait_ns")
-        waiting = "their waits are not known"
-        if len(split):
-            share = percent(split["wait_ns"].sum(), split["duration_ns"].sum())
-            waiting = f"{share} of their time is waiting"
-        yield calls + (
-            f". {len(matched):,} are matched, and {waiting}."
-            if len(matched)
-            else "; none is matched."
-        )
-        yield "For totals, add --by name."
-
-
-def _overlap(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    if (table := table[table["complete"]]).empty:
-        return
-    total_ns, exposed_ns = table[["communication_ns", "exposed_communication_ns"]].mean()
-    yield (
-        f"In the mean step, {duration(exposed_ns)} of {duration(total_ns)} of communication is "
-        f"exposed: {percent(exposed_ns, table['duration_ns'].mean())} of the step."
-    )
-    if messages_ns := table["exposed_messages_ns"].mean():
-        yield (
-            f"{duration(messages_ns)} of that is in sends and receives. In a pipeline those mostly "
-            "wait for another stage: see `stepscope pipeline`."
-        )
-
-
-def _stragglers(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
-    # With --rank the table has one row, which is too little for a verdict on the job.
-    if "is_straggler" in table and (len(table) > 1 or table["is_straggler"].isna().all()):
-        yield f"Straggler: {'; '.join(verdict(table))}."
-
-
 def _print_diagnostics(console: Console, table: pd.DataFrame, picking: Picking) -> None:
     """Print a message once, with the ranks that have it."""
     if table["rank"].nunique() > 1:
@@ -344,7 +178,7 @@ def _ranks(ranks: "pd.Series[int]") -> str:
 _VIEWS = {
     "diagnostics": View(instead=_print_diagnostics),
     "collectives": View(
-        _collectives,
+        headlines.of_collectives,
         _without("collective"),
         (
             "start_ns",
@@ -357,20 +191,22 @@ _VIEWS = {
             "group",
         ),
     ),
-    "overlap": View(_overlap, _without(), ("hidden_communication_ns",)),
+    "overlap": View(headlines.of_overlap, _without(), ("hidden_communication_ns",)),
     "stragglers": View(
-        _stragglers,
+        headlines.of_stragglers,
         _without("reason"),
         optional=("latest_steps", "extra_copies_ns", "wait_ns", "steps", "operator"),
     ),
     "whatif": View(
-        _whatif, _without_own_rank, ("limit_name", "limit_share", "steps", "unexplained_ns")
+        headlines.of_whatif,
+        _without_own_rank,
+        ("limit_name", "limit_share", "steps", "unexplained_ns"),
     ),
-    "critical-path": View(_critical_path, _without_own_rank, ("operator",)),
-    "idle": View(_idle, _without()),
+    "critical-path": View(headlines.of_critical_path, _without_own_rank, ("operator",)),
+    "idle": View(headlines.of_idle, _without()),
     "gaps": View(brief=_without("cause_ns"), optional=("start_ns", "before", "after")),
     "launches": View(
-        _launches,
+        headlines.of_launches,
         _without("kind"),
         (
             "start_ns",
@@ -382,15 +218,15 @@ _VIEWS = {
             "shorter_than_call",
         ),
     ),
-    "queue": View(_queue, _without()),
+    "queue": View(headlines.of_queue, _without()),
     "syncs": View(brief=_without("kind"), optional=("inner_operator", "annotation", "max_ns")),
     "devices": View(optional=("vendor", "events")),
     "operators": View(optional=("kind", "host_total_ns")),
     "timelines": View(optional=("longest_ns", "mean_ns", "count", "level", "plane")),
-    "phases": View(_phases),
+    "phases": View(headlines.of_phases),
     "copies": View(brief=_without("unsized"), optional=("share", "host_memory")),
     "memory": View(
-        _memory,
+        headlines.of_memory,
         _without("relative"),
         ("start_ns", "last_bytes", "first_bytes", "peak_reserved_bytes", "largest_bytes"),
     ),
@@ -418,7 +254,7 @@ _VIEWS = {
     ),
     "utilization": UTILIZATION_VIEW,
     "roofline": View(
-        _roofline,
+        headlines.of_roofline,
         _without("input_types", "device_spec"),
         ("bytes", "flops", "intensity", "bandwidth_gbps", "tflops", "calls"),
     ),
