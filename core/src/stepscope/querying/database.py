@@ -69,6 +69,10 @@ def as_arrow(table: pd.DataFrame) -> Any:
 
 
 def _as_array(values: "pd.Series[Any]") -> Any:
+    if isinstance(values.dtype, pd.CategoricalDtype):  # Arrow's own way is ten times slower
+        codes, known = values.cat.codes.to_numpy(), _as_array(pd.Series(values.cat.categories))
+        known = known.combine_chunks() if isinstance(known, pa.ChunkedArray) else known
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), known)
     values = values.astype("float32") if values.dtype == "float16" else values  # DuckDB has none
     with suppress(pa.ArrowException, OverflowError):
         if values.dtype.kind != "O" or values.notna().any():  # or Arrow would not take it for text
