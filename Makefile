@@ -18,9 +18,8 @@ demo: .venv/.packages
 check: .venv/.tools
 	$(BIN)/$(PYTEST) $(QUICK)
 
-test: lint
+test: lint lowest
 	$(BIN)/$(PYTEST)
-	$(MAKE) lowest
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
