@@ -70,6 +70,7 @@ SLOW_FILES = {
     "tests/formats/test_parallel_reading.py",
     "tests/formats/test_xplane_reader.py",
     "tests/model/test_hidden_waits.py",
+    "tests/output/test_terminal.py",
     "tests/pipeline/test_dialects.py",
     "tests/pipeline/test_grouping.py",
     "tests/pipeline/test_incomplete_steps.py",

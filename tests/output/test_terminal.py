@@ -218,7 +218,6 @@ def test_failed_device_tracing_is_always_told(command, file):
     assert "device tracing failed" in command("operators", file.write()).err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["h100/train_stack_memory.json.gz", "gloo/1f1b"])
 def test_every_table_fits_80_columns(name):
     session = stepscope.load(RECORDINGS / name).session
