@@ -56,7 +56,7 @@ def table_texts(traces: stepscope.TraceCollection, request: Request) -> Iterator
         yield f"{error}\n"
         return
     outcome = results.outcome("sums")
-    table, view = outcome.table, view_of(results, Selection())
+    table, view = outcome.table, view_of(results, results.outcome("table"), Selection())
     yield kinds_of(table)
     yield EXPORTS["json"](table).decode()
     yield EXPORTS["json"](outcome.shown).decode()

@@ -119,3 +119,13 @@ class SimulatedJob:
 
     def table(self, name, **options):
         return stepscope.table(name, self.load(), **options)
+
+
+def with_a_slow_rank(folder, steps):
+    """Two ranks that compute for 1 ms and then meet. Rank 1 takes 5 ms more in each step."""
+    job = SimulatedJob(folder, 2)
+    for step in range(steps):
+        with job.step(step):
+            job.compute(MS, {1: 5 * MS})
+            job.collective()
+    return job

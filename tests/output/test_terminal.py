@@ -13,7 +13,7 @@ from rich.console import Console
 import stepscope
 from made_up_plugins import install, plugin
 from places import RECORDINGS
-from simulated_job import MS, SimulatedJob
+from simulated_job import MS, with_a_slow_rank
 from stepscope.output.short_names import told_apart
 from stepscope.output.table_views import requests_for, view_of
 from stepscope.output.terminal import print_table
@@ -92,11 +92,7 @@ def test_a_chosen_step_is_its_own_mean(command, path):
 
 
 def test_each_rank_is_divided_by_the_steps_that_its_sums_cover(command, tmp_path):
-    job = SimulatedJob(tmp_path / "job", 2)
-    for step in range(4):
-        with job.step(step):
-            job.compute(MS, {1: 5 * MS})
-            job.collective()
+    job = with_a_slow_rank(tmp_path / "job", steps=4)
 
     def shown(*words):
         return command(*words, job.write(), "--jobs", 1)
@@ -228,7 +224,8 @@ def test_every_table_fits_80_columns(name):
 
     for name, requests in asked.items():
         tables = {key: results.tables[f"{name}/{key}"] for key in requests}
-        view = view_of(Results(requests, tables, results.diagnostics), Selection())
+        own = Results(requests, tables, results.diagnostics)
+        view = view_of(own, own.outcome("table"), Selection())
         print_table(Console(file=(text := io.StringIO()), width=80), tables["table"], view=view)
         widest[name] = max(map(cell_len, text.getvalue().splitlines()))
 

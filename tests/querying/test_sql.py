@@ -11,7 +11,7 @@ import pytest
 import stepscope
 from made_up_plugins import plugin
 from places import RECORDINGS
-from simulated_job import MS, SimulatedJob
+from simulated_job import MS, SimulatedJob, with_a_slow_rank
 from trace_file import rows
 
 
@@ -42,11 +42,7 @@ def test_grids_agree_with_a_plain_reading_of_the_json():
 
 
 def test_tables_of_a_folder_join_on_the_rank(command, tmp_path):
-    job = SimulatedJob(tmp_path / "job", 2)
-    for step in range(3):
-        with job.step(step):
-            job.compute(MS, {1: 5 * MS})
-            job.collective()
+    job = with_a_slow_rank(tmp_path / "job", steps=3)
 
     query = (
         "select rank, step from stragglers join steps using (rank) where is_straggler order by 2"

@@ -51,10 +51,8 @@ def pies(
     with loading.opened() as session:
         results = run(session, {"table": request, "extent": Request(EXTENT)}, selected)
     operators, extent = results.outcome("table"), results.tables["extent"]
-    table, over = (
-        operators.table,
-        "summed over the steps" if selected.steps else "summed over the trace",
-    )
+    table = operators.table
+    over = "summed over the steps" if selected.steps else "summed over the trace"
     if wants_mean and (steps := steps_by_rank(extent)):
         table = per_rank_and_step(table, SUMS, steps)
         over = "in a rank's mean step" if len(steps) > 1 else "in a mean step"

@@ -109,7 +109,8 @@ def _table_command(request: Request, hooks: Hooks) -> Any:
         requests = requests_for(asked, hooks, wants_mean=not sum) if is_drawn else {"table": asked}
         with loading.opened(with_timelines=analysis.reads == "timelines") as session:
             results = run_tables(session, requests, selected)
-        outcome, view = results.outcome("table"), view_of(results, selected) if is_drawn else PLAIN
+        outcome = results.outcome("table")
+        view = view_of(results, outcome, selected) if is_drawn else PLAIN
         destination.table(outcome.table, Picking(name, sort, top), view)
         if analysis is not DIAGNOSTICS:
             print_warnings_beside(standard_error(), outcome, [analysis.name], view.tells)

@@ -35,18 +35,18 @@ def run_diff(
         except StepscopeError as error:
             raise type(error)(f"{label.upper()}: {error}") from None
     diff = diff_of(*sides)
-    warnings = list(map(": ".join, warnings_in(diff)))
+    warnings = warnings_in(diff)
     status, gate = (0, None) if limit is None else _gate(diff, limit)
     if to.format == Format.TABLE:
         to.draw(lambda console: print_diff(console, diff, top))
     elif to.format == Format.MARKDOWN:
-        to.write(diff_markdown(diff, top, gate, warnings))
+        to.write(diff_markdown(diff, top, gate, list(map(": ".join, warnings))))
     elif to.format == Format.HTML:
         to.write(diff_page(diff, (status > 0, gate) if gate else None).encode())
     else:
         to.table(diff.top(top))
     console = standard_error()
-    for label, message in warnings_in(diff):
+    for label, message in warnings:
         print_warning(console, label, message)
     if gate:
         console.print(plain(gate, "bold red" if status else ""))

@@ -124,6 +124,8 @@ class Analysis:
     options: tuple[Option, ...] = attrs.field(default=(), kw_only=True)
     combine: Callable[[pd.DataFrame], pd.DataFrame] | None = attrs.field(default=None, kw_only=True)
     per_step: bool = attrs.field(default=False, kw_only=True)
+    # `compute` gets a trace of just the selected steps, although it has a parameter `scope`.
+    gets_selected_trace: bool = attrs.field(default=False, kw_only=True)
     reduce: Callable[..., pd.DataFrame | Result] | None = attrs.field(default=None, kw_only=True)
     # Analyses, or names of tables, for `Job.result`. They are computed in the same pass.
     uses: "Uses | Callable[[Scope], Uses]" = attrs.field(default=(), kw_only=True)

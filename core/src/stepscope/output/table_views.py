@@ -35,7 +35,7 @@ from stepscope.output.schedule import schedule_view
 from stepscope.output.terminal import PLAIN, View, print_table
 from stepscope.output.utilization import UTILIZATION_VIEW
 from stepscope.session.request import OWN_TABLES, Request, Selection
-from stepscope.session.runner import Results
+from stepscope.session.runner import Outcome, Results
 from stepscope.support.wording import (
     numbers_in_words,
     printable,
@@ -56,9 +56,9 @@ def requests_for(request: Request, hooks: Hooks, wants_mean: bool = True) -> dic
     return requests
 
 
-def view_of(results: Results, selection: Selection) -> View:
-    """Return the view of the `table` among the results of `requests_for`."""
-    request, outcome = results.requests["table"], results.outcome("table")
+def view_of(results: Results, outcome: Outcome, selection: Selection) -> View:
+    """Return the view of `outcome`, which is the `table` among the results of `requests_for`."""
+    request = results.requests["table"]
     analysis, diagnostics = request.analysis, outcome.diagnostics
     has_chosen_steps = selection.steps is not None
     basis = Basis(results.tables["extent"], _sums_of(request), request.for_a_mean, has_chosen_steps)
@@ -122,7 +122,7 @@ def _stacks(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(stack=table["stack"].str.replace(r"(?s)^.*;", "", regex=True))
 
 
-def _callers(console: Console, shown: pd.DataFrame, every: pd.DataFrame) -> list[list[Text]]:
+def _callers(console: Console, shown: pd.DataFrame) -> list[list[Text]]:
     """Return under each stack's innermost frame the nearest of its callers."""
     paragraphs = []
     for stack in shown["stack"]:
@@ -138,9 +138,7 @@ def _frame(name: str) -> str:
     return shortened(without_folders(name) if ".py" in name else name, _FRAME_WIDTH)
 
 
-def _kernels_in_turn(
-    console: Console, shown: pd.DataFrame, every: pd.DataFrame
-) -> list[list[Text]]:
+def _kernels_in_turn(console: Console, shown: pd.DataFrame) -> list[list[Text]]:
     """Return under each sequence a line for each of its kernels, with its operator."""
     names = [
         [printable(short_name(one)) for one in text.split(SEPARATOR)] for text in shown["kernels"]

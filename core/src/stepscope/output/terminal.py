@@ -56,7 +56,7 @@ class View:
     headline: Callable[[Console, pd.DataFrame, Basis], Iterable[str | Text]] | None = None
     brief: Callable[[pd.DataFrame], pd.DataFrame] = lambda table: table
     optional: tuple[str, ...] = ()
-    under: Callable[[Console, pd.DataFrame, pd.DataFrame], list[list[Text]]] | None = None
+    under: Callable[[Console, pd.DataFrame], list[list[Text]]] | None = None
     instead: Callable[[Console, pd.DataFrame, Picking], None] | None = None
     tells: tuple[str, ...] = ()
     basis: Basis | None = None
@@ -140,7 +140,7 @@ def print_table(
         console.print()
     under = _paragraphs(beneath, len(shown), is_labelled=len(beneath) > 1 or view.is_verbatim)
     if view.under:
-        under = [[*a, *b] for a, b in zip(under, view.under(console, shown, picked), strict=True)]
+        under = [[*a, *b] for a, b in zip(under, view.under(console, shown), strict=True)]
     is_shortened = _print_blocks(console, columns, under)
     hidden_rows = len(picked) if picking.top is None and len(shown) < len(picked) else 0
     if hint := " ".join(_hints(len(shown), hidden_rows, is_shortened, left_out)):

@@ -118,12 +118,12 @@ def _lack(rows: pd.DataFrame) -> tuple[str, str]:
 def _headline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
     for label, phase, rows in _phases(table):
         yield f"{label}: {_figures(rows, phase, with_bandwidth=True)}."
-    for basis in table.loc[table["flops"].notna(), "basis"].head(1):
+    for source in table.loc[table["flops"].notna(), "basis"].head(1):
         names = ", ".join(table["device_spec"].dropna().unique())
-        peaks = "dense peaks" if basis == "shapes" else "dense 16-bit peak"
+        peaks = "dense peaks" if source == "shapes" else "dense 16-bit peak"
         whose = "given" if names == "given" else f"of {names}"
         against = f", against the {peaks} {whose}" if names else ""
-        yield f"FLOPs: {_SOURCES.get(basis, basis)}{against}."
+        yield f"FLOPs: {_SOURCES.get(source, source)}{against}."
 
 
 def _brief(table: pd.DataFrame) -> pd.DataFrame:

@@ -177,10 +177,8 @@ class _OfRank:
 
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
     steps, hooks = scope.steps, scope.hooks.isolating()
-    forks, has_others = (
-        forks and len(trace.events) >= MANY_EVENTS,
-        any(one.aside for one in requests),
-    )
+    forks = forks and len(trace.events) >= MANY_EVENTS
+    has_others = any(one.aside for one in requests)
     scope = attrs.evolve(scope, hooks=hooks, may_fork=forks and not has_others)
 
     @cache
@@ -220,9 +218,9 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
     if request.for_a_mean and not trace.is_aggregated and len(counted := scope.counted(trace)):
         scope = attrs.evolve(scope, for_a_mean=True, counted_only=tuple(counted["step"]))
     lacks_events = trace.is_aggregated and analysis.reads == "events"
-    if "scope" not in arguments and _asks_for_scope(analysis.compute):
+    if has_scope := "scope" not in arguments and _asks_for_scope(analysis.compute):
         arguments["scope"] = scope
-    elif not (analysis.per_step or analysis.reduce):
+    if analysis.gets_selected_trace or not (has_scope or analysis.per_step or analysis.reduce):
         trace = selected()
     value = analysis.compute(trace.select_steps(0, 0) if lacks_events else trace, **arguments)
     if analysis.reduce and not analysis.per_step:

@@ -25,8 +25,6 @@ def devices(trace: Trace, scope: Scope) -> pd.DataFrame:
 
     Exposed communication is the part with no compute beside it. Fills are compute; copies are not.
     """
-    if scope.steps is not None:
-        trace = trace.select_steps(scope.steps.start, scope.steps.stop)
     events = trace.events
     spans = spans_of(events)
     is_work = has_role(events, *WORK_ROLES)
@@ -47,5 +45,9 @@ def devices(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 
 DEVICES = Analysis(
-    "devices", "Each device's busy, communication and exposed time.", devices, reads="totals"
+    "devices",
+    "Each device's busy, communication and exposed time.",
+    devices,
+    reads="totals",
+    gets_selected_trace=True,
 )

@@ -37,8 +37,6 @@ def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFram
     work itself names, else to the innermost annotation, else to `(unattributed)`. So it adds up
     to all device work. The device columns are null if the trace has no device events.
     """
-    if scope.steps is not None:
-        trace = trace.select_steps(scope.steps.start, scope.steps.stop)
     tree = call_tree(trace, None, "occurrences")
     is_held, owner = scope.holds(tree.work), tree.around_work(owners(tree))
     work_ns = ints(tree.work, "duration_ns") * is_held
@@ -134,4 +132,5 @@ OPERATORS = Analysis(
     combine=_largest_first,
     needs=("traced_calls",),
     reads="totals",
+    gets_selected_trace=True,
 )
