@@ -1,12 +1,17 @@
+import gzip
+import json
+import re
+
 import pytest
 
 import stepscope
+from places import RECORDINGS
 from trace_file import TraceFile, rows
 
 US = 1000
 
 
-def run(path, kernels_us, operator="aten::mm", inner=None, vendor="cuda"):
+def run(path, kernels_us, operator="aten::mm", inner=None, vendor="cuda", kernel="gemm"):
     """A step for each time, of which the kernel takes all but 10 us."""
     file, now = TraceFile(path), 0
     for number, kernel_us in enumerate(kernels_us):
@@ -20,7 +25,7 @@ def run(path, kernels_us, operator="aten::mm", inner=None, vendor="cuda"):
             now + 8 * US,
             {"cuda": "cudaLaunchKernel", "rocm": "hipLaunchKernel"}[vendor],
         )
-        file.kernel("gemm", now + 10 * US, end, call)
+        file.kernel(kernel, now + 10 * US, end, call)
         now = end
     return file.write()
 
@@ -37,9 +42,55 @@ def test_runs_of_different_lengths_are_compared_by_their_mean_step(tmp_path):
         ("step", "step", 100 * US, 120 * US, 20 * US),
         ("category", "device_compute", 90 * US, 110 * US, 20 * US),
         ("family", "matmul", 90 * US, 110 * US, 20 * US),
+        ("kernel", "gemm", 90 * US, 110 * US, 20 * US),
         ("operator_device", "aten::mm", 90 * US, 110 * US, 20 * US),
     ]
-    assert rows(changed, "base_calls", "new_calls")[::3] == [(2, 6), (1, 1)]
+    assert rows(changed.dropna(subset="base_calls"), "base_calls", "new_calls") == [
+        (2, 6),
+        *[(1, 1)] * 3,
+    ]
+
+
+def test_a_kernel_that_only_one_side_has_appeared_or_is_gone(tmp_path, command):
+    base = run(tmp_path / "a.json", [90] * 2, kernel="old_gemm")
+    new = run(tmp_path / "b.json", [30] * 3, kernel="new_gemm")
+
+    table, shown = diff(base, new), command("diff", base, new).out
+
+    assert rows(table[table["kind"] == "kernel"], "name", "base_ns", "new_ns", "status") == [
+        ("old_gemm", 90 * US, 0, "gone"),
+        ("new_gemm", 0, 30 * US, "appeared"),
+    ]
+    beside = shown.partition("Kernels of aten::mm")[2].splitlines()[1:3]
+    assert [(line.split()[0], line.split()[-1]) for line in beside] == [
+        ("old_gemm", "before"),
+        ("new_gemm", "now"),
+    ]
+
+
+def test_across_vendors_a_kernel_is_listed_under_the_operator_that_both_have(tmp_path, command):
+    base = run(tmp_path / "a.json", [90], "aten::conv", "aten::cudnn_conv", kernel="cudnn_k")
+    new = run(tmp_path / "b.json", [30], "aten::conv", "aten::miopen_conv", "rocm", "miopen_k")
+
+    beside = command("diff", base, new).out.partition("Kernels of aten::conv ")[2]
+
+    assert [line.split()[0] for line in beside.splitlines()[1:3]] == ["cudnn_k", "miopen_k"]
+
+
+def test_half_precision_brought_the_nvjet_kernels_to_our_h100(command):
+    base, new = (RECORDINGS / f"h100/precision_{one}.json.gz" for one in ("before", "after"))
+    events = json.loads(gzip.decompress(new.read_bytes()))["traceEvents"]
+    names = {one["name"] for one in events if one.get("cat") == "kernel" and "nvjet" in one["name"]}
+
+    table, shown = diff(base, new), command("diff", base, new, columns=200).out
+
+    nvjet = table[table["name"].str.contains("nvjet")]
+    assert set(rows(nvjet, "kind", "name", "status")) == {
+        ("kernel", one, "appeared") for one in names
+    }
+    assert [bool(re.search(f"{one} .* appeared", shown)) for one in names] == [True] * 3
+    for line, path in zip(shown.splitlines(), (base, new), strict=False):
+        assert f"{path}; cuda: NVIDIA H100 80GB HBM3" in line
 
 
 def test_the_margin_is_that_of_welchs_interval(tmp_path):

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side, comparable
+from stepscope.advice.sides import FAMILY, KERNEL, ON_DEVICE, ON_HOST, Side, comparable
 from stepscope.model.vocabulary import CATEGORIES
 from stepscope.support.pandas_versions import TEXT, concatenated
 from stepscope.support.wording import listed
@@ -18,7 +18,7 @@ _T = {
 }
 
 STEP, CATEGORY = "step", "category"
-KINDS = (STEP, CATEGORY, FAMILY, ON_DEVICE, ON_HOST)
+KINDS = (STEP, CATEGORY, FAMILY, KERNEL, ON_DEVICE, ON_HOST)
 APPEARED, GONE = "appeared", "gone"
 _COLUMNS = {
     **{"kind": TEXT, "name": TEXT, "base_ns": "Int64", "new_ns": "Int64", "change_ns": "Int64"},
@@ -29,11 +29,15 @@ _COLUMNS = {
 
 @attrs.frozen(eq=False, repr=False)
 class Diff:
-    """Two runs compared. `table` has the step's row, then each kind, largest change first."""
+    """Two runs compared. `table` has the step's row, then each kind, largest change first.
+
+    `launches` has the kernels of each `operator`, with their times and calls on either side.
+    """
 
     base: Side
     new: Side
     table: pd.DataFrame
+    launches: pd.DataFrame
 
     @property
     def step(self) -> dict[Any, Any]:
@@ -57,15 +61,30 @@ class Diff:
                 return f"the {lacking} run has no complete step of {ranks}"
         return None
 
+    @property
+    def with_other_kernels(self) -> list[str]:
+        """The operators that launch other kernels than before, the largest change first."""
+        launches = self.launches
+        sides = launches.groupby("operator")[["base_calls", "new_calls"]].sum()
+        differs = launches["operator"][(launches[["base_calls", "new_calls"]] == 0).any(axis=1)]
+        wanted = sides.index[sides.all(axis=1)].intersection(pd.Index(differs))
+        names = self.table.loc[self.table["kind"] == ON_DEVICE, "name"]
+        return names[names.isin(wanted)].tolist()
+
     def top(self, count: int | None) -> pd.DataFrame:
         return self.table if count is None else self.table.groupby("kind", sort=False).head(count)
 
 
 def diff_of(base: Side, new: Side) -> Diff:
     base, new = comparable(base, new)
-    parts = base.parts, new.parts
+    parts, launches = [base.parts, new.parts], [base.launches, new.launches]
     if set(base.files["vendor"]) != set(new.files["vendor"]):
-        parts = _lined_up(*parts), _lined_up(*reversed(parts))
+        homes = _homes(base.parts, new.parts), _homes(new.parts, base.parts)
+        parts = list(map(_lined_up, parts, homes))
+        launches = [
+            one.assign(operator=one["operator"].map(home).fillna(one["operator"]))
+            for one, home in zip(launches, homes, strict=True)
+        ]
     table = concatenated([_step_rows(base.steps, new.steps), _part_rows(*parts)])
     times = ["base_ns", "new_ns", "margin_ns"]
     table[times] = table[times].astype("float64").round()
@@ -74,7 +93,17 @@ def diff_of(base: Side, new: Side) -> Diff:
     size_ns = table["change_ns"].abs().fillna(table["base_ns"]).fillna(table["new_ns"])
     order = np.lexsort((-size_ns, pd.Index(KINDS).get_indexer(pd.Index(table["kind"]))))
     table = table.iloc[order].reindex(columns=list(_COLUMNS)).astype(_COLUMNS)
-    return Diff(base, new, table.reset_index(drop=True))
+    return Diff(base, new, table.reset_index(drop=True), _side_by_side(*launches))
+
+
+def _side_by_side(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """Return each operator's kernels, the longest first. A side that lacks one has zero."""
+    rows = concatenated(
+        one.rename(columns={"time_ns": f"{side}_ns", "calls": f"{side}_calls"})
+        for side, one in (("base", base), ("new", new))
+    )
+    table = rows.groupby(["operator", "name"], as_index=False).sum()
+    return table.sort_values(["base_ns", "new_ns"], ascending=False, ignore_index=True)
 
 
 def _step_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
@@ -128,8 +157,8 @@ def _part_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _lined_up(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """Regroup the parts of `own` so that they compare with another vendor's.
+def _homes(own: pd.DataFrame, other: pd.DataFrame) -> dict[str, str]:
+    """Return the operator that each of `own` counts under, to compare with another vendor's.
 
     Each vendor has its own operators inside a shared one, such as a convolution. An operator that
     the other side lacks counts under the nearest enclosing operator that both have.
@@ -145,7 +174,13 @@ def _lined_up(own: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
             found = inside[found]
         return found if found in shared else name
 
-    name = own["name"].where(own["kind"] == FAMILY, own["name"].map(home))
+    return {name: home(name) for name in inside}
+
+
+def _lined_up(own: pd.DataFrame, homes: dict[str, str]) -> pd.DataFrame:
+    """Return the parts with each operator counted under its home."""
+    operators = own[own["kind"] == ON_HOST]
+    name = own["name"].map(homes).mask(own["kind"].isin([FAMILY, KERNEL])).fillna(own["name"])
     moved = name != own["name"]
     keys = [own["kind"], name]
     table = own[["time_ns"]].assign(calls=own["calls"].mask(moved, 0)).groupby(keys).sum()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from stepscope.advice.summary import FILES, steps_in_the_mean
 from stepscope.analysis.call_tree import CallTree, call_tree
+from stepscope.analysis.tables.devices import DEVICES
 from stepscope.analysis.tables.diagnostics import DIAGNOSTICS
 from stepscope.analysis.tables.operators import UNATTRIBUTED, dispatched_again, owners
 from stepscope.analysis.tables.steps import COUNTED_STEPS
@@ -26,8 +27,10 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.errors import StepscopeError
 from stepscope.support.pandas_versions import TEXT, concatenated
 
-FAMILY, ON_DEVICE, ON_HOST = "family", "operator_device", "operator_host"
+FAMILY, KERNEL, ON_DEVICE, ON_HOST = "family", "kernel", "operator_device", "operator_host"
+# `inside` is an operator's caller, or the operator that launched a kernel.
 _KEYS = ["kind", "name", "inside", "step"]
+_AMOUNTS = ["time_ns", "calls"]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -35,8 +38,9 @@ class Side:
     """One of the two runs in a diff."""
 
     files: pd.DataFrame
+    devices: pd.DataFrame
     by_rank: pd.DataFrame  # the rows of the `steps` table that are compared
-    rank_parts: pd.DataFrame  # the time and calls of each family and operator, by rank and step
+    rank_parts: pd.DataFrame  # the time and calls of each part, by rank and step
     diagnostics: pd.DataFrame
     left_out: tuple[int, ...] = ()  # the ranks that are not compared, as the other side lacks them
 
@@ -49,15 +53,24 @@ class Side:
     @cached_property
     def parts(self) -> pd.DataFrame:
         """`time_ns` and `calls` per mean step by `kind` and `name`. `inside` is the main caller."""
+        parts = self._in_a_mean_step.groupby(["kind", "name"], as_index=False)
+        return parts.agg({"time_ns": "sum", "calls": "sum", "inside": "last"})
+
+    @cached_property
+    def launches(self) -> pd.DataFrame:
+        """`time_ns` and `calls` per mean step of each kernel `name`, by its `operator`."""
+        parts = self._in_a_mean_step
+        kernels = parts[parts["kind"] == KERNEL].rename(columns={"inside": "operator"})
+        return kernels.groupby(["operator", "name"], as_index=False)[_AMOUNTS].sum()
+
+    @cached_property
+    def _in_a_mean_step(self) -> pd.DataFrame:
+        """Each rank's parts, shortest first, divided so that they add up to the mean step."""
         steps = self.by_rank[["rank", "step"]].drop_duplicates()
-        amounts = ["time_ns", "calls"]
         groups = self.rank_parts.merge(steps).groupby(["rank", *_KEYS[:-1]], dropna=False)
-        parts = groups[amounts].sum().reset_index().sort_values("time_ns", kind="stable")
-        parts[amounts] = parts[amounts].div(parts["rank"].map(steps["rank"].value_counts()), axis=0)
-        parts = parts.groupby(["kind", "name"], as_index=False).agg(
-            {"time_ns": "sum", "calls": "sum", "inside": "last"}
-        )
-        parts[amounts] /= steps["rank"].nunique()
+        parts = groups[_AMOUNTS].sum().reset_index().sort_values("time_ns", kind="stable")
+        counts = parts["rank"].map(steps["rank"].value_counts()) * steps["rank"].nunique()
+        parts[_AMOUNTS] = parts[_AMOUNTS].div(counts, axis=0)
         return parts
 
     @property
@@ -72,8 +85,9 @@ class Side:
 
 
 def side_of(session: Session, selection: Selection) -> Side:
-    requests = {one.name: Request(one) for one in (FILES, COUNTED_STEPS, _PARTS, DIAGNOSTICS)}
-    files, steps, parts, diagnostics = run(session, requests, selection).tables.values()
+    wanted = (FILES, DEVICES, COUNTED_STEPS, _PARTS, DIAGNOSTICS)
+    requests = {one.name: Request(one) for one in wanted}
+    files, devices, steps, parts, diagnostics = run(session, requests, selection).tables.values()
     source = files["source"].iloc[0]
     if (diagnostics["code"] == "aggregated").any():
         raise StepscopeError(f"{source}: it holds totals, and no steps. Give the original trace.")
@@ -84,7 +98,7 @@ def side_of(session: Session, selection: Selection) -> Side:
         raise StepscopeError(
             " ".join([f"{source}: it has no complete step to compare.", *reasons.head(1)])
         )
-    return Side(files, steps_in_the_mean(steps, files), parts, diagnostics)
+    return Side(files, devices, steps_in_the_mean(steps, files), parts, diagnostics)
 
 
 def comparable(base: Side, new: Side) -> tuple[Side, Side]:
@@ -106,7 +120,7 @@ def _limited_to(own: Side, other: Side) -> Side:
 
 
 def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
-    """Return the time and calls of each family and operator by step, as means over the devices."""
+    """Return the time and calls of each family, kernel and operator by step, as devices' means."""
     tree, devices = call_tree(trace), trace.counted_devices
     counts = present(tree.work, "step") & scope.holds(tree.work)
     counts &= np.isin(ints(tree.work, "device"), devices)
@@ -114,9 +128,15 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
     family = work["family"].astype(TEXT).fillna("unknown")
     family = family.where(has_role(work, Role.KERNEL), work["role"].astype(TEXT))
     tables = [work[["step"]].assign(kind=FAMILY, name=family, time_ns=work["duration_ns"], calls=1)]
+    owner = owners(tree)
+    kernels = work[["name", "step"]].assign(
+        inside=tree.names(tree.around_work(owner)[counts]), time_ns=work["duration_ns"], calls=1
+    )[has_role(work, Role.KERNEL)]
+    groups = kernels.groupby(_KEYS[1:], dropna=False, as_index=False, observed=True)
+    tables.append(groups.sum().assign(kind=KERNEL))
     # A device's trace with no operators gets no rows by operator.
     if has_role(tree.nodes, *OPERATOR_ROLES).any() or not trace.devices:
-        tables += _operators(trace, tree, counts, scope)
+        tables += _operators(trace, tree, owner, counts, scope)
     rows = concatenated(tables).reindex(columns=[*_KEYS, "time_ns", "calls"])
     rows = rows.astype({"kind": TEXT, "name": TEXT, "inside": TEXT, "step": "int64"})
     table = rows.groupby(_KEYS, dropna=False, as_index=False).sum()
@@ -124,9 +144,11 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
     return finished(table.assign(time_ns=table["time_ns"] / count, calls=table["calls"] / count))
 
 
-def _operators(trace: Trace, tree: CallTree, work_counts: Mask, scope: Scope) -> list[pd.DataFrame]:
+def _operators(
+    trace: Trace, tree: CallTree, owner: Ints, work_counts: Mask, scope: Scope
+) -> list[pd.DataFrame]:
     """Return the rows by operator. Host time includes runtime calls, whose names vary by vendor."""
-    owner, name = owners(tree), codes(tree.nodes, "name")
+    name = codes(tree.nodes, "name")
     inside = follow(owner, tree.parent)
     inside[follow(name, inside) == name] = NO_LINK
 

@@ -7,21 +7,30 @@ import pandas as pd
 from rich.console import Console
 
 from stepscope.advice.diff import APPEARED, CATEGORY, GONE, Diff
-from stepscope.advice.sides import FAMILY, ON_DEVICE, ON_HOST, Side
+from stepscope.advice.sides import FAMILY, KERNEL, ON_DEVICE, ON_HOST, Side
 from stepscope.output.basis import category_label
 from stepscope.output.layout import WHOLE_NAMES, neighbours_in, plain, print_rows, say
 from stepscope.output.markdown import markdown_table, markdown_text, markdown_warnings
-from stepscope.output.summary import files_in_words
+from stepscope.output.summary import devices_in_words, files_in_words
 from stepscope.output.warnings import warnings_of
-from stepscope.support.wording import counted, duration, percent
+from stepscope.support.wording import counted, duration, percent, shortened
 
 TITLES = {
     CATEGORY: "Category",
     FAMILY: "Kernel family",
+    KERNEL: "Kernel",
     ON_DEVICE: "Operator, on the device",
     ON_HOST: "Operator, on the host",
 }
+_ONE_SIDED = {
+    (False, APPEARED): "Appeared",
+    (False, GONE): "Went away",
+    (True, APPEARED): "Kernels that appeared",
+    (True, GONE): "Kernels that went away",
+}
 _DEFAULT_TOP = 5
+_OPERATORS_WITH_KERNELS, _KERNELS_A_SIDE = 2, 3
+_OPERATOR_WIDTH = 32
 _Rows = list[list[str]]
 
 
@@ -82,35 +91,59 @@ def verdict(diff: Diff) -> tuple[str, str]:
 
 
 def described(side: Side) -> str:
-    """Return one line on a run: its files, vendors and step times."""
+    """Return one line on a run: its files, devices and step times."""
     times = side.steps["duration_ns"]
     least, median, most = map(duration, (times.min(), times.median(), times.max()))
     steps, recorded = counted(len(times), "step"), side.files["steps"].max()
     steps += f" (of {recorded:,})" if recorded > len(times) else ""
     steps += f", median {median}, from {least} to {most}" if len(times) > 1 else ""
-    return f"{files_in_words(side.files)}; {', '.join(side.files['vendor'].unique())}; {steps}"
+    devices = devices_in_words(side.devices) or ", ".join(side.files["vendor"].unique())
+    return f"{files_in_words(side.files)}; {devices}; {steps}"
+
+
+def labelled(diff: Diff) -> pd.DataFrame:
+    """Return the diff's table with the words that its categories have for a person."""
+    table = diff.table
+    has_device = bool(table["kind"].isin([FAMILY, ON_DEVICE]).any())
+    labels = table["name"].map(lambda name: category_label(name, has_device))
+    return table.assign(name=labels.where(table["kind"] == CATEGORY, table["name"]))
 
 
 def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:
-    table, count = diff.table, top or _DEFAULT_TOP
-    has_device = table["kind"].isin([FAMILY, ON_DEVICE]).any()
-    labels = table["name"].map(lambda name: category_label(name, bool(has_device)))
-    table = table.assign(name=labels.where(table["kind"] == CATEGORY, table["name"]))
+    table, count = labelled(diff), top or _DEFAULT_TOP
     changed = table[(table["change_ns"].fillna(1) != 0) & table["status"].isna()]
     for kind, title in TITLES.items():
         rows = changed[changed["kind"] == kind].iloc[: top if kind == CATEGORY else count]
         if len(rows):
             yield title, [_cells(row, note_on(row)) for row in rows.to_dict("records")]
-    for status in (APPEARED, GONE):
-        rows = table[table["status"] == status].sort_values(
-            "change_ns", key=abs, ascending=False, kind="stable"
-        )
+    # Kernels are listed apart, as a change of library or device replaces most of them.
+    for (is_kernel, status), title in _ONE_SIDED.items():
+        rows = table[(table["status"] == status) & ((table["kind"] == KERNEL) == is_kernel)]
+        rows = rows.sort_values("change_ns", key=abs, ascending=False, kind="stable")
         rows = rows.drop_duplicates("name")
-        title = "Appeared" if status == APPEARED else "Went away"
         if len(rows):
             shown = rows.head(count).to_dict("records")
             title += f" (top {count} of {len(rows):,})" if len(rows) > count else ""
-            yield title, [_cells(row, TITLES[row["kind"]].lower()) for row in shown]
+            notes = (status if is_kernel else TITLES[row["kind"]].lower() for row in shown)
+            yield title, list(map(_cells, shown, notes))
+    for operator in diff.with_other_kernels[: top or _OPERATORS_WITH_KERNELS]:
+        own = diff.launches[diff.launches["operator"] == operator]
+        yield _old_and_new(operator, own, top or _KERNELS_A_SIDE)
+
+
+def _old_and_new(operator: str, kernels: pd.DataFrame, count: int) -> tuple[str, _Rows]:
+    """Return the longest kernels that an operator launched on the base side, then on the new."""
+    longest = (kernels.nlargest(count, f"{side}_ns").index for side in ("base", "new"))
+    shown = kernels.loc[kernels.index.isin([at for one in longest for at in one])]
+    title = f"Kernels of {shortened(operator, _OPERATOR_WIDTH)}"
+    title += f" ({len(shown)} of {len(kernels):,})" if len(shown) < len(kernels) else ""
+    rows = []
+    for row in shown.to_dict("records"):
+        change_ns, is_in_both = row["new_ns"] - row["base_ns"], row["base_ns"] and row["new_ns"]
+        share = change_ns / row["base_ns"] if is_in_both else None
+        note = "" if is_in_both else "before" if row["base_calls"] else "now"
+        rows.append(_cells(row | {"change_ns": change_ns, "change_share": share}, note))
+    return title, rows
 
 
 def _cells(row: dict[Any, Any], note: str) -> list[str]:

@@ -133,8 +133,12 @@ def _hardware(summary: Summary) -> str:
     if summary.devices.empty:
         found = "none recorded" if summary.knows_devices else "not known"
         return f"{found} (vendor {', '.join(summary.files['vendor'].unique())})"
-    names = summary.devices["name"].fillna("model not recorded")
-    models = Counter(zip(summary.devices["vendor"], names, strict=True))
+    return devices_in_words(summary.devices)
+
+
+def devices_in_words(devices: pd.DataFrame) -> str:
+    names = devices["name"].fillna("model not recorded")
+    models = Counter(zip(devices["vendor"], names, strict=True))
     return "; ".join(
         f"{vendor}: {f'{count} x ' if count > 1 else ''}{name}"
         for (vendor, name), count in models.items()
