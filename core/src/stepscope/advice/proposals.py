@@ -24,7 +24,7 @@ from stepscope.model.trace import Trace
 from stepscope.replay.changes import Change
 from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
-from stepscope.spans.sets import Ints
+from stepscope.spans.sets import Ints, Spans
 
 # The names of a skeleton's parts are a proposal's name, that with an end of its range, and this.
 UNPROFILED = " without the profiler"
@@ -34,7 +34,10 @@ INFLATED = "Recording Python stacks inflates host time, and so this gain."
 
 @attrs.frozen
 class Candidate:
-    """A `Proposal` without its changes. `times_ns` is the time of its events in each step."""
+    """A `Proposal` without its changes. `times_ns` is the time of its events in each step.
+
+    `culprits` is what it would change: a packed bit for each event, or stretches of host time.
+    """
 
     code: str
     evidence: Evidence
@@ -45,6 +48,7 @@ class Candidate:
     times_ns: Ints
     ends: tuple[str, ...]  # LEAST or MOST, for each end of a range that has a part of its own
     is_latent: bool
+    culprits: bytes | Spans
 
 
 @attrs.frozen
@@ -120,6 +124,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             _times_of(subject, one.change),
             tuple(ends),
             one.is_latent,
+            _culprits_of(one.change, len(trace.events)),
         )
     remarks = {
         code: Remark(one.evidence, wording.advice(code, (), one.fix))
@@ -136,6 +141,14 @@ def _times_of(subject: Subject, change: Change) -> Ints:
     if change.stretches is None:
         return subject.by_step(change.rows)
     return change.stretches.spans.covered_within(subject.windows)
+
+
+def _culprits_of(change: Change, events: int) -> bytes | Spans:
+    if change.stretches is not None:
+        return change.stretches.spans
+    is_changed = np.zeros(events, bool)
+    is_changed[change.rows] = True
+    return np.packbits(is_changed).tobytes()
 
 
 def _skeleton(trace: Trace, parts: dict[str, Sequence[Change]]) -> Skeleton:

@@ -109,8 +109,8 @@ def charts(
     executor: Executor | None = None,
 ) -> "dict[str, Figure]":
     """Return the report's charts as plotly figures, by name. One without data is left out."""
-    from stepscope.reporting.charts import all_charts
     from stepscope.reporting.charts.chart import figures_of
+    from stepscope.reporting.charts.named import all_charts
     from stepscope.reporting.charts.steps import diff_charts
     from stepscope.reporting.gathering import gather
 

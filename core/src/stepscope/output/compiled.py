@@ -18,6 +18,10 @@ _STEPS_SHOWN = 3
 
 
 def _headline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
+    return compiles_in_words(table)
+
+
+def compiles_in_words(table: pd.DataFrame) -> Iterator[str]:
     """Speak of the rank that compiled longest. Ranks mostly repeat each other, so none is added."""
     if (by_rank := table.groupby("rank")["compile_ns"].sum()).size > 1:
         table = table[table["rank"] == by_rank.idxmax()]
@@ -81,7 +85,7 @@ def _first_steps(text: str) -> str:
     return BETWEEN_STEPS.join([*first, "..."] if more else first)
 
 
-def _brief(table: pd.DataFrame) -> pd.DataFrame:
+def brief(table: pd.DataFrame) -> pd.DataFrame:
     needless = [column for column in _SHOWN_IF_ANY if not table[column].any()]
     steps = table["recompiled_steps"].map(_first_steps, na_action="ignore")
     return table.assign(recompiled_steps=steps).drop(columns=["fix", *needless])
@@ -89,7 +93,7 @@ def _brief(table: pd.DataFrame) -> pd.DataFrame:
 
 COMPILED_VIEW = View(
     _headline,
-    _brief,
+    brief,
     (
         *("recompile_ns", "device_backward_ns", "device_share", "failed_compiles"),
         *("earlier_recompiles", "device_tuning_ns", "recompiled_steps"),

@@ -13,6 +13,7 @@ from stepscope.output.terminal import View, print_table
 from stepscope.support.wording import counted, duration, percent, shortened
 
 _MOST_KERNELS, _NAME_WIDTH, _BAR_WIDTH = 60, 60, 10
+_MORE = "For every block's kernels, add --by kernel. For each layer's time, add --by layer."
 _Row = dict[Any, Any]
 
 
@@ -25,7 +26,7 @@ def print_layers(console: Console, table: pd.DataFrame, picking: Picking) -> Non
     console.print()
     _print_kernels(console, table, table.attrs[FIRST_BLOCK])
     console.print()
-    for line in _verdict(table, table.attrs[SLOW_LAYERS]):
+    for line in (*layers_in_words(table), _MORE):
         say(console, plain(line))
 
 
@@ -66,8 +67,9 @@ def _print_kernels(console: Console, table: pd.DataFrame, kernels: list[_Row]) -
         say(console, plain(shown, "dim"))
 
 
-def _verdict(table: pd.DataFrame, slow: list[_Row]) -> Iterator[str]:
-    blocks = table.set_index(["rank", "device", "block"])
+def layers_in_words(table: pd.DataFrame) -> Iterator[str]:
+    """Say which layers are slow, from the table of blocks."""
+    slow, blocks = table.attrs[SLOW_LAYERS], table.set_index(["rank", "device", "block"])
     passes = (blocks["passes"] * blocks["steps"]).round().to_dict()
     # The slowest layer of a run speaks for it.
     runs: dict[tuple[str, int], _Row] = {}
@@ -97,4 +99,3 @@ def _verdict(table: pd.DataFrame, slow: list[_Row]) -> Iterator[str]:
         yield "Whether a layer is slow is not known, as too few are alike in kernels and in time."
     elif not slow:
         yield "No layer is slower than its peers."
-    yield "For every block's kernels, add --by kernel. For each layer's time, add --by layer."

@@ -43,7 +43,10 @@ def schedule_view(actions: pd.DataFrame, basis: Basis | None = None) -> View:
 
     def instead(console: Console, table: pd.DataFrame, picking: Picking) -> None:
         if not table.empty:
-            for lines in (list(map(plain, _sentences(table))), list(_picture(console, actions))):
+            for lines in (
+                list(map(plain, pipeline_in_words(table))),
+                list(_picture(console, actions)),
+            ):
                 for line in lines:
                     say(console, line)
                 if lines:
@@ -67,7 +70,7 @@ def _is_interleaved(table: pd.DataFrame) -> bool:
     return bool(table["stages"].str.contains(",", na=False, regex=False).any())
 
 
-def _sentences(table: pd.DataFrame) -> Iterator[str]:
+def pipeline_in_words(table: pd.DataFrame) -> Iterator[str]:
     if "stages" not in table:
         return
     stages = {one for text in table["stages"].dropna() for one in text.split(",")}

@@ -116,6 +116,10 @@ def _lack(rows: pd.DataFrame) -> tuple[str, str]:
 
 
 def _headline(console: Console, table: pd.DataFrame, basis: Basis) -> Iterator[str]:
+    return usage_in_words(table)
+
+
+def usage_in_words(table: pd.DataFrame) -> Iterator[str]:
     for label, phase, rows in _phases(table):
         yield f"{label}: {_figures(rows, phase, with_bandwidth=True)}."
     for source in table.loc[table["flops"].notna(), "basis"].head(1):
@@ -130,13 +134,18 @@ def _brief(table: pd.DataFrame) -> pd.DataFrame:
     needless = ["device"] if table["device"].nunique() == 1 else []
     needless += ["hfu"] if table["hfu"].equals(table["mfu"]) else []
     needless += ["complete"] if table["complete"].all() else []
+    return with_lower_bounds(table).drop(columns=[*_HIDDEN, *needless])
+
+
+def with_lower_bounds(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with text such as ">= 40.0%" in each column that has a lower bound."""
     marked = {
         column: table[flag].map({True: ">= ", False: ""})
         + table[column].map(percent, na_action="ignore")
         for column, flag in _LOWER_BOUNDS.items()
         if (table[flag] & table[column].notna()).any()
     }
-    return table.assign(**marked).drop(columns=[*_HIDDEN, *needless])
+    return table.assign(**marked)
 
 
 UTILIZATION_VIEW = View(_headline, _brief, ("bandwidth_gbps", "bytes_coverage", "bound", "bytes"))

@@ -13,7 +13,7 @@ from stepscope.model.algebra import remove_lines
 from stepscope.model.columns import ints
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.pipeline.timelines import with_timeline
-from stepscope.replay.paths import hops_of, labelled, pieces_of
+from stepscope.replay.paths import UNEXPLAINED, hops_of, labelled, pieces_of
 from stepscope.replay.scales import Given, changes_of, scales_on
 from stepscope.replay.scenario import (
     NOTES,
@@ -128,7 +128,11 @@ def names_on(chain: pd.DataFrame) -> "pd.Series[str]":
     """Return the name of each piece of a chain, prefixed with its rank if that is another."""
     elsewhere = "rank " + chain["on_rank"].astype(TEXT) + ": "
     prefix = elsewhere.where(chain["on_rank"] != chain["rank"], "")
-    return prefix + chain["name"].fillna(chain["category"])
+    # The table names an unexplained wait after the event that it held up, which did not run then.
+    name = chain["name"].mask(
+        chain["category"] == UNEXPLAINED, "unexplained wait at " + chain["name"]
+    )
+    return prefix + name.fillna(chain["category"])
 
 
 def marked(trace: AnyTrace, chains: pd.DataFrame) -> AnyTrace:

@@ -25,8 +25,8 @@ from stepscope.support.pandas_versions import TEXT
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 
-_LATENCY, _UNEXPLAINED = "latency", "unexplained"
-_CATEGORIES = [*CATEGORIES, _LATENCY, _UNEXPLAINED]
+LATENCY, UNEXPLAINED = "latency", "unexplained"
+_CATEGORIES = [*CATEGORIES, LATENCY, UNEXPLAINED]
 _POSITION = np.full(max(EventType) + 1, _CATEGORIES.index("other"))
 for _name, _types in CATEGORIES.items():
     _POSITION[list(_types)] = _CATEGORIES.index(_name)
@@ -206,9 +206,9 @@ def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     compiles = holds_at(nodes.inside(is_compiler), np.where(on_host, node, NO_LINK))
     category = _POSITION[np.maximum(types, compiles * EventType.HOST_COMPILE)]
     waits = is_lag | (in_stream & ~is_work)
-    category[waits] = _CATEGORIES.index(_LATENCY)
+    category[waits] = _CATEGORIES.index(LATENCY)
     is_stall = np.isin(node, graph.lags.unexplained) & ~is_work
-    category[is_stall] = _CATEGORIES.index(_UNEXPLAINED)
+    category[is_stall] = _CATEGORIES.index(UNEXPLAINED)
     row[waits & ~is_stall] = NO_LINK
 
     innermost = nearest(parent, has_role(events, *OPERATOR_ROLES))

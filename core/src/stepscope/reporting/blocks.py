@@ -1,26 +1,14 @@
 """The blocks that a page is made of. Each has a macro of its class's name in `blocks.html`."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import attrs
-import numpy as np
 import pandas as pd
 
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
-from stepscope.output.cells import cell, says_nothing
-from stepscope.reporting.charts.chart import CATEGORY_COLOURS, Chart, Json
-from stepscope.reporting.gathering import Report
+from stepscope.reporting.charts.chart import Chart, Json
 from stepscope.session.runner import Outcome
-from stepscope.support.markup import bytes_in_page, whole_name
-from stepscope.support.wording import counted, printable
 
-BUDGET = 400_000  # bytes of the page
-MOST_ROWS = 5_000
-_LONGEST_SHOWN = 120
-_LARGEST = 1e300  # JSON has no infinity
-_PROSE = ("message", "remark")
-_WORDS = {"gbps": "(GB/s)", "tflops": "TFLOP/s", "flops": "FLOPs"}
 _ONLY_TOTALS = "The trace holds only totals. Give the original trace to see this."
 
 
@@ -45,9 +33,14 @@ class Filled(Block):
 
 
 @attrs.frozen(eq=False)
+class Unseen(Filled):
+    """Data that only the details show."""
+
+
+@attrs.frozen(eq=False)
 class Plot(Filled):
     data: Json
-    note: str | None
+    chart: Chart
 
 
 @attrs.frozen(eq=False)
@@ -57,15 +50,29 @@ class Pie(Plot):
 
 @attrs.frozen(eq=False)
 class Grid(Filled):
-    """A table that the reader can sort, and search if it has `filters`."""
+    """A table that the reader can sort, and search if it has `filters`.
 
+    `over` says whether its figures are sums or means, and over what.
+    """
+
+    over: str
     note: str | None
     filters: bool
+
+    def unseen(self) -> Unseen:
+        return Unseen(self.key, self.title, self.data)
 
 
 @attrs.frozen(eq=False)
 class Canvas(Filled):
-    data: list[Json]
+    data: Json
+
+
+@attrs.frozen(eq=False)
+class Key(Block):
+    """Says what some words of a table mean."""
+
+    meanings: dict[str, str]
 
 
 @attrs.frozen(eq=False)
@@ -119,7 +126,7 @@ class Section(Stack):
 
 
 def plot(key: str, chart: Chart) -> Plot:
-    return Plot(key, chart.title, chart.figure, chart.note)
+    return Plot(key, chart.title, chart.figure | chart.linking, chart)
 
 
 def filled_in(blocks: Iterable[Block]) -> Iterator[Filled]:
@@ -127,76 +134,6 @@ def filled_in(blocks: Iterable[Block]) -> Iterator[Filled]:
         if isinstance(block, Filled):
             yield block
         yield from filled_in(block.children)
-
-
-def grid(
-    key: str,
-    title: str,
-    table: pd.DataFrame,
-    *,
-    labels: Mapping[str, str] = {},
-    depths: "pd.Series[int] | None" = None,
-    place: "pd.Series[Any] | None" = None,
-    budget: int = BUDGET,
-    whole: bool = False,
-    filters: bool = True,
-) -> Grid:
-    """Return a table's block, with the rows that fit: the first, or those of lowest `place`.
-
-    With `depths`, the rows are a tree. With `whole`, columns that `says_nothing` would hide stay.
-    """
-    named = [(str(name), table.iloc[:, at]) for at, name in enumerate(table.columns)]
-    named = [one for one in named if whole or not says_nothing(one[1].to_frame(one[0]), one[0])]
-    columns = [_described(name, values, labels) for name, values in named]
-    order = np.argsort(range(len(table)) if place is None else place.to_numpy(), kind="stable")
-    wanted = (values.iloc[order[:MOST_ROWS]].tolist() for _, values in named)
-    rows: dict[int, list[object]] = {}
-    for at, *row in zip(order[:MOST_ROWS].tolist(), *wanted, strict=True):
-        cells = list(map(_cell, columns, row))
-        budget -= bytes_in_page(cells)
-        if budget < 0 and rows:
-            break
-        rows[at] = cells
-    kept = sorted(rows)
-    data = {
-        **{"columns": columns, "rows": [rows[at] for at in kept]},
-        "depths": None if depths is None else depths.iloc[kept].tolist(),
-    }
-    note = (
-        f"The page holds the {'first' if place is None else 'largest'} {len(rows):,} of "
-        f"{counted(len(table), 'row')}. The table's command has them all."
-    )
-    return Grid(key, title, data, note if len(rows) < len(table) else None, filters)
-
-
-def _described(name: str, values: "pd.Series[Any]", labels: Mapping[str, str]) -> Json:
-    words = " ".join(_WORDS.get(word, word) for word in name.removesuffix("_ns").split("_"))
-    is_number = values.dtype.kind in "iuf"
-    return {
-        "name": printable(name),
-        "label": labels.get(name, printable(words[:1].upper() + words[1:])),
-        "kind": "number" if is_number else "prose" if name in _PROSE else "text",
-        "colour": CATEGORY_COLOURS.get(name.removesuffix("_ns")) if is_number else None,
-    }
-
-
-def _cell(column: Json, value: Any) -> object:
-    """Return null, a text, or a pair of the value and the text to show for it."""
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return None
-    text = printable(cell(column["name"], value))
-    if column["kind"] == "number":
-        text = f"+{text}" if column["name"].startswith("change_") and value > 0 else text
-        return [min(max(value, -_LARGEST), _LARGEST), text]
-    whole = whole_name(value if isinstance(value, str) else text)
-    return whole if text == whole else [whole, text[:_LONGEST_SHOWN]]
-
-
-def selected_steps(report: Report) -> str | None:
-    if report.selection.steps is None or report.steps.empty:
-        return None
-    first, last = report.steps["step"].agg(["min", "max"])
-    return f"step {first}" if first == last else f"steps {first} to {last}"
 
 
 def notes_on(diagnostics: pd.DataFrame, codes: Collection[str], style: str = "note") -> list[Text]:

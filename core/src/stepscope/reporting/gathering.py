@@ -1,8 +1,11 @@
-"""Gathers the tables of a report: one pass over all ranks, then the details of one rank."""
+"""Gathers what a report shows: one pass over all ranks, then the details of a few."""
+
+from functools import partial
 
 import attrs
 import pandas as pd
 
+from stepscope.advice.plan import IN_A_SUMMARY, PLAN
 from stepscope.advice.summary import (
     KERNEL_TOTALS,
     Summary,
@@ -12,22 +15,32 @@ from stepscope.advice.summary import (
 )
 from stepscope.analysis.peaks import given_spec, specs_of
 from stepscope.analysis.tables.collectives import COLLECTIVES, selected_calls, totals_by_name
+from stepscope.analysis.tables.compiled import COMPILED
 from stepscope.analysis.tables.kernels import KERNELS
+from stepscope.analysis.tables.layers import Layers, layers_of
 from stepscope.analysis.tables.memory import MEMORY
 from stepscope.analysis.tables.modules import MODULES
 from stepscope.analysis.tables.operators import OPERATORS
+from stepscope.analysis.tables.pipeline import PIPELINE
 from stepscope.analysis.tables.roofline import ROOFLINE
+from stepscope.analysis.tables.serving import SERVING
 from stepscope.analysis.tables.steps import STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.analysis.tables.utilization import SAMPLED_UTILIZATION
 from stepscope.analysis.tabulation import finished
-from stepscope.hooks.analysis import Analysis, Job
+from stepscope.hooks.analysis import Analysis, Job, Scope
 from stepscope.hooks.declarations import DeviceSpec
 from stepscope.hooks.manager import Hooks
 from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, as_table
 from stepscope.model.trace import Trace
+from stepscope.reporting.entities import Entity, Kind
+from stepscope.reporting.focus import FOCUS, Focus, is_split
+from stepscope.reporting.marks import entities_of_plan, finding_entity, marks_of
+from stepscope.reporting.origins import origins_of
 from stepscope.reporting.plugin_sections import PluginSection, sections_of
-from stepscope.reporting.step_views import CHAINS, Focus, StepView, focus_of, step_views
+from stepscope.reporting.relations import relations_of
+from stepscope.reporting.timeline.layout import Extent, Piece, budgets_of, extents_of, pieces_of
+from stepscope.reporting.timeline.tracks import RankEvents
 from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request, Selection, offered
 from stepscope.session.runner import Outcome, as_trusted, run, run_one
@@ -36,17 +49,28 @@ from stepscope.support.pandas_versions import concatenated
 
 @attrs.frozen(eq=False)
 class Details:
-    """What the report shows of one rank. An aggregated trace has no `focus`, and empty tables."""
+    """The tables of the rank in focus. Those of an aggregated trace are empty."""
 
-    focus: Focus | None
-    views: list[StepView]
+    rank: int
     specs: list[DeviceSpec]
     diagnostics: pd.DataFrame
     roofline: Outcome
     modules: Outcome
+    compiled: Outcome
+    layers: Layers
+    serving: pd.DataFrame
     memory: Outcome
     memory_peaks: pd.DataFrame
+    memory_at_peaks: pd.DataFrame
     memory_by_operator: pd.DataFrame
+
+
+@attrs.frozen(eq=False)
+class Explored:
+    """One rank's part in the timeline, and the `relations_of` what no earlier rank has."""
+
+    pieces: list[Piece]
+    relations: pd.DataFrame
 
 
 @attrs.frozen(eq=False)
@@ -54,18 +78,23 @@ class Report:
     """All that the page shows. The operators, kernels and collectives are summed over ranks.
 
     `steps` has every row of that table, and the summary only those that count in a mean. `lateness`
-    is the `stragglers` table by step, which a single rank does not have.
+    is the `stragglers` table by step, which a single rank does not have. A trace with no step has
+    no `focus`.
     """
 
     summary: Summary
     selection: Selection
+    focus: Focus | None
     details: Details
+    explored: dict[int, Explored]
+    plan: pd.DataFrame
     steps: pd.DataFrame
     operators: pd.DataFrame
     operators_by_shape: pd.DataFrame
     kernels: pd.DataFrame
     collectives: Outcome
     lateness: pd.DataFrame | None
+    pipeline: Outcome | None
     of_plugins: dict[str, tuple[Analysis, Outcome]]
     plugin_sections: list[PluginSection]
 
@@ -76,41 +105,45 @@ def gather(
     hooks = session.hooks.isolating()
     if device_spec:
         given_spec(device_spec, hooks)  # refuses a bad one before the long pass
-    whole_job = is_whole_job(session, selection)
-    collectives = Request(_OVER_RANKS) if whole_job else Request(COLLECTIVES, {"by": "name"})
+    whole_job, has_peers = is_whole_job(session, selection), len(session.ranks) > 1
     theirs = _tables_of_plugins(hooks) if with_plugins else {}
+    of_a_job = {"collectives": Request(_COLLECTIVES), "pipeline": Request(PIPELINE)}
     requests = {
         **summary_requests(session, selection),
         "utilization": Request(SAMPLED_UTILIZATION, {"device_spec": device_spec}),
-        "chains": Request(CHAINS),
+        "plan": Request(PLAN),
+        "focus": Request(FOCUS, is_table=False),
         "steps": Request(STEPS),
         "operators": Request(OPERATORS),
         "by shape": Request(OPERATORS, {"by_shape": True}),
         "kernels": Request(KERNEL_TOTALS if whole_job else KERNELS),
-        **({"collectives": collectives} if len(session.ranks) > 1 else {}),
+        **(of_a_job if has_peers else {}),
         **({"lateness": Request(STRAGGLERS, {"by": "step"})} if whole_job else {}),
         **theirs,
     }
     results = run(session, requests, selection)
-    summary, tables = summary_of(results), results.tables
-    shown = summary.steps if len(summary.steps) else tables["steps"]
-    focus = None if shown.empty or summary.is_aggregated else focus_of(shown, summary.stragglers)
+    summary, tables, focus = summary_of(results), results.tables, results.values["focus"]
     trace = session.trace(focus.rank if focus else int(summary.files["rank"].iloc[0]))
-    details = _details_of(trace, focus, tables["chains"], selection, hooks, device_spec)
+    details = _details_of(trace, selection, hooks, device_spec)
     sections = sections_of(session, selection, trace, hooks) if with_plugins else []
+    advised = {*map(finding_entity, summary.findings["code"])}
+    advised |= {*entities_of_plan(tables["plan"], focus)}
+    explorer = _Explorer(Scope(hooks, steps=selection.steps), focus, advised)
+    diagnostics = _with_failures(summary.diagnostics, details, hooks)
     return Report(
-        attrs.evolve(summary, diagnostics=_with_failures(summary.diagnostics, details, hooks)),
-        selection,
-        details,
+        attrs.evolve(summary, diagnostics=diagnostics, plan=tables["plan"].head(IN_A_SUMMARY)),
+        *(selection, focus, details, explorer.explore(session, trace, details.layers.members)),
+        tables["plan"],
         tables["steps"],
         _summed(tables["operators"], ["name", "kind"]),
         _summed(tables["by shape"], ["name", "input_shapes", "kind"]),
         _summed_kernels(tables["kernels"]) if whole_job else tables["kernels"],
         # A lone rank's collectives get their own pass, to keep their warnings in their section.
         results.outcome("collectives")
-        if "collectives" in tables
-        else run_one(session, collectives, selection),
+        if has_peers
+        else run_one(session, of_a_job["collectives"], selection),
         tables.get("lateness"),
+        results.outcome("pipeline") if has_peers else None,
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
         sections,
     )
@@ -123,35 +156,75 @@ def _with_failures(diagnostics: pd.DataFrame, details: Details, hooks: Hooks) ->
     return concatenated([diagnostics, later[is_new]]) if is_new.any() else diagnostics
 
 
-def _details_of(
-    trace: Trace,
-    focus: Focus | None,
-    chains: pd.DataFrame,
-    selection: Selection,
-    hooks: Hooks,
-    device_spec: str,
-) -> Details:
+def _details_of(trace: Trace, selection: Selection, hooks: Hooks, device_spec: str) -> Details:
     requests = {
         "roofline": Request(ROOFLINE, {"device_spec": device_spec}),
-        "modules": Request(MODULES),
-        **{by: Request(MEMORY, {"by": by}) for by in ("time", "peak", "operator")},
+        **{one.name: Request(one) for one in (MODULES, COMPILED, SERVING)},
+        **{by: Request(MEMORY, {"by": by}) for by in ("time", "peak", "alive", "operator")},
     }
     alone = Session({trace.rank: trace}, hooks=hooks)
     results = run(alone, requests, Selection(steps=selection.steps))
     of_devices = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
     specs = {one.name: one for one in of_devices.values() if one}
-    views = list(step_views(trace, focus, chains)) if focus else []
+    timed = trace.select_steps(0, 0) if trace.is_aggregated else trace
     return Details(
-        focus,
-        views,
+        trace.rank,
         list(specs.values()),
         results.diagnostics,
-        results.outcome("roofline"),
-        results.outcome("modules"),
-        results.outcome("time"),
-        results.tables["peak"],
-        results.tables["operator"],
+        roofline=results.outcome("roofline"),
+        modules=results.outcome("modules"),
+        compiled=results.outcome("compiled"),
+        layers=layers_of(timed, Scope(hooks, steps=selection.steps)),
+        serving=results.tables["serving"],
+        memory=results.outcome("time"),
+        memory_peaks=results.tables["peak"],
+        memory_at_peaks=results.tables["alive"],
+        memory_by_operator=results.tables["operator"],
     )
+
+
+@attrs.frozen(eq=False)
+class _Explorer:
+    """Prepares the timeline and the details. `advised` has the findings that the page lists."""
+
+    scope: Scope
+    focus: Focus | None
+    advised: set[Entity]
+
+    def explore(self, session: Session, first: Trace, layers: pd.DataFrame) -> dict[int, Explored]:
+        if self.focus is None:
+            relations = relations_of(first, self.scope, origins_of(first, self.scope), None, ())
+            return {first.rank: Explored([], relations)}
+        extents, budgets, paid = extents_of(self.focus), budgets_of(self.focus), set[object]()
+        on = {
+            rank: partial(self._rank, self.focus, extents[rank], budgets[rank]) for rank in extents
+        }
+        own = on.pop(first.rank)(layers, paid, set(), first)
+        if not on:
+            return {first.rank: own}
+        subjects = own.relations[["kind", "subject"]].drop_duplicates().to_numpy().tolist()
+        known = {Entity(Kind(kind), name) for kind, name in subjects}
+        others, _ = session.apply(
+            {rank: partial(one, layers.head(0), {*paid}, known) for rank, one in on.items()}
+        )
+        return {first.rank: own, **others}
+
+    def _rank(
+        self,
+        focus: Focus,
+        extents: list[Extent],
+        budget: int,
+        layers: pd.DataFrame,
+        paid: set[object],
+        known: set[Entity],
+        trace: Trace,
+    ) -> Explored:
+        origins, marks = origins_of(trace, self.scope), marks_of(trace, focus, layers, self.advised)
+        events = RankEvents(trace, origins, marks, focus, self.advised)
+        return Explored(
+            list(pieces_of(events, extents, budget, paid)),
+            relations_of(trace, self.scope, origins, marks, known),
+        )
 
 
 def _tables_of_plugins(hooks: Hooks) -> dict[str, Request]:
@@ -177,8 +250,15 @@ def _summed_kernels(kernels: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("total_ns", ascending=False, kind="stable")
 
 
-def _over_ranks(job: Job) -> pd.DataFrame:
-    return finished(totals_by_name(selected_calls(job).assign(rank=0)))
+def _collectives(job: Job) -> pd.DataFrame:
+    """Return the totals of the selected ranks. Time that cannot be split is `unknown_ns`."""
+    calls = selected_calls(job)
+    calls = calls[calls["rank"].isin(job.selected_ranks)]
+    calls = calls.assign(rank=job.selected_ranks[0], is_partial=~is_split(calls))
+    table = totals_by_name(calls)
+    unknown_ns = table["total_ns"] - table[["wait_ns", "transfer_ns"]].sum(axis=1)
+    table.insert(list(table).index("transfer_ns") + 1, "unknown_ns", unknown_ns.clip(lower=0))
+    return finished(table)
 
 
-_OVER_RANKS = attrs.evolve(COLLECTIVES, options=(), reduce=_over_ranks)
+_COLLECTIVES = attrs.evolve(COLLECTIVES, options=(), reduce=_collectives)

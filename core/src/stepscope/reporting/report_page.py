@@ -6,66 +6,59 @@ from typing import Any
 import pandas as pd
 
 from stepscope.advice.summary import Summary
+from stepscope.output.basis import category_label
 from stepscope.output.findings import plan_in_words, range_in_words, verdict_in, without_findings
 from stepscope.output.summary import facts_of, idle_in_words, meaning_of, ranked_over, rankings_of
 from stepscope.output.warnings import warnings_of
-from stepscope.reporting import detail_sections, sections
-from stepscope.reporting.blocks import Section, selected_steps
-from stepscope.reporting.charts import section_charts
+from stepscope.reporting import captions
+from stepscope.reporting.blocks import Section, Unseen
 from stepscope.reporting.charts.chart import colour_of
+from stepscope.reporting.charts.named import section_charts
 from stepscope.reporting.document import document, fragment
 from stepscope.reporting.gathering import Report
+from stepscope.reporting.marks import FINDING_TITLES, finding_entity
+from stepscope.reporting.relations import details_data
+from stepscope.reporting.sections import advice, extensions, in_time, job, one_rank, totals
+from stepscope.reporting.sections.diagnostics import by_gravity, diagnostics
 from stepscope.support.wording import counted
 
-_FINDINGS = {
-    "input": "The step waits for data",
-    "launch_bound": "The device waits for launches",
-    "host_sync": "The host waits for the device",
-    "exposed_communication": "Communication is not hidden",
-    "straggler": "One rank holds up the others",
-    "pageable_copy": "Copies use pageable memory",
-    "precision": "Matrix kernels run in 32 bits",
-    "below_roof": "Kernels stay far below the roof",
-    "compile": "The step compiles",
-    "allocation": "The runtime allocates memory",
-    "gc": "Python collects garbage",
-    "python": "Python code is slow",
-    "optimizer": "The optimiser is not fused",
-    "warm_up": "The recording holds first-call costs",
-    "slow_operator": "One operator is slow",
-    "unfused": "Small kernels are not fused",
-    "attention": "Attention is not fused",
-    "layout": "Kernels only transpose or convert",
-    "small_collectives": "Collectives are many and small",
-    "pipeline_imbalance": "One pipeline stage has more work",
-    "pipeline_bubble": "The pipeline's stages wait for each other",
-}
+# Where the time of a category is told in more detail. The idle causes tell that of the others.
+_SECTIONS = {"device_compute": "kernels", "device_collectives": "collectives"}
 
 
 def report_page(report: Report) -> str:
     charts = section_charts(report)
+    stages = job.pipeline(report, charts)
     of_a_job = [
-        Section(sections.ranks(report, charts), "ranks", "Ranks"),
-        Section(sections.collectives(report, charts), "collectives", "Collectives"),
+        Section(job.ranks(report, charts), "ranks", "Ranks"),
+        Section(job.collectives(report, charts), "collectives", "Collectives"),
+        *([Section(stages, "pipeline", "Pipeline")] if stages else []),
     ]
     is_job = report.lateness is not None
-    parts = [
-        Section(sections.steps(report, charts), "steps", "Steps"),
+    sections = [
+        Section(advice.plan(report), "plan", "Plan"),
+        Section(totals.steps(report, charts), "steps", "Steps"),
         *(of_a_job if is_job else []),
-        Section(sections.operators(report), "operators", "Operators"),
-        Section(sections.kernels(report), "kernels", "Kernels"),
-        Section(detail_sections.timeline(report), "timeline", "Timeline"),
-        Section(sections.idle(report, charts), "idle", "Idle causes"),
-        Section(detail_sections.roofline(report, charts), "roofline", "Roofline"),
-        Section(detail_sections.memory(report, charts), "memory", "Memory"),
-        Section(detail_sections.modules(report), "modules", "Modules"),
+        Section(in_time.timeline(report), "timeline", "Timeline"),
+        Section(totals.operators(report), "operators", "Operators"),
+        Section(totals.kernels(report), "kernels", "Kernels"),
+        Section(in_time.idle(report, charts), "idle", "Idle"),
+        Section(one_rank.layers(report), "layers", "Layers"),
+        Section(one_rank.modules(report), "modules", "Modules"),
+        Section(totals.utilization(report), "utilization", "Utilisation"),
+        Section(one_rank.roofline(report, charts), "roofline", "Roofline"),
+        Section(one_rank.memory(report, charts), "memory", "Memory"),
+        Section(one_rank.compiled(report), "compiled", "Compiled"),
         *([] if is_job else of_a_job),
-        *sections.of_plugins(report),
-        Section(sections.plugins(report), "plugins", "Plugins"),
-        sections.diagnostics(report.summary.diagnostics),
+        *extensions.sections(report),
+        Section(extensions.tables(report), "plugins", "Plugins"),
+        diagnostics(report.summary.diagnostics),
     ]
-    overview = _overview_of(report.summary, selected_steps(report))
-    return document("report.html", parts, overview=overview)
+    relations = {rank: one.relations for rank, one in report.explored.items()}
+    over = {rank: captions.sums_of_one_rank(report, rank) for rank in relations}
+    unseen = [advice.findings(report), Unseen("relations", "", details_data(relations, over))]
+    overview = _overview_of(report.summary, captions.selected_steps(report))
+    return document("report.html", sections, unseen, overview=overview)
 
 
 def summary_fragment(summary: Summary) -> str:
@@ -77,13 +70,18 @@ def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, obj
     """Return the values of overview.html: the page's first screen."""
     breakdown = summary.breakdown.fillna(0).sort_values(ascending=False, kind="stable")
     parts = [
-        {**part_of(str(name), time_ns), "meaning": meaning_of(str(name), summary)}
+        {
+            **part_of(str(name), time_ns, summary.has_device),
+            "meaning": meaning_of(str(name), summary),
+            "section": _SECTIONS.get(str(name), "idle" if summary.has_device else "operators"),
+        }
         for name, time_ns in breakdown[breakdown > 0].items()
     ]
+    warnings = by_gravity(warnings_of(summary.diagnostics))
     return {
         "title": ", ".join(filter(None, [title_of(summary.files), selected])),
         "facts": facts_of(summary),
-        "has_steps": not summary.is_aggregated,
+        "heading": "Total time" if summary.is_aggregated else "Mean step",
         "step_ns": breakdown.sum() if len(summary.steps) else None,
         "parts": parts,
         "idle": idle_in_words(summary),
@@ -91,20 +89,24 @@ def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, obj
         "plan": plan_in_words(summary.plan),
         "verdict": verdict_in(summary.diagnostics),
         "no_findings": without_findings(summary.diagnostics),
-        "warnings": list(warnings_of(summary.diagnostics)),
+        **warnings,
     }
 
 
-def part_of(category: str, time_ns: float) -> dict[str, object]:
-    return {"name": category, "colour": colour_of(category), "time_ns": time_ns}
+def part_of(category: str, time_ns: float, has_device: bool) -> dict[str, object]:
+    name = category_label(category, has_device)
+    return {"name": name, "colour": colour_of(category), "time_ns": time_ns}
 
 
 def title_of(files: pd.DataFrame) -> str:
     paths = [PurePath(source) for source in files["source"].unique()]
     name = paths[0].name if len(paths) == 1 else paths[0].parent.name
-    return ", ".join(filter(None, [name, counted(len(files), "rank") * (len(files) > 1)]))
+    ranks, world = counted(len(files), "rank"), files["world"].max()
+    ranks = f"{len(files):,} of {counted(world, 'rank')}" if world > len(files) else ranks
+    return ", ".join(filter(None, [name, ranks * (len(files) > 1)]))
 
 
 def _finding(row: dict[Any, Any]) -> dict[str, object]:
     known = {key: None if pd.isna(value) else value for key, value in row.items()}
-    return {**known, "title": _FINDINGS.get(row["code"]), "range": range_in_words(row)}
+    words = {"title": FINDING_TITLES.get(row["code"]), "range": range_in_words(row)}
+    return {**known, **words, "entity": finding_entity(row["code"])}

@@ -48,7 +48,8 @@ class Request:
 
     If a plugin fails in a table that `may_fail`, the table has no rows, and a warning says why.
     Tables that are `aside` may be computed in a second process, at the same time as the others.
-    A table `for_a_mean` sums only the complete steps, on each rank that has any.
+    A table `for_a_mean` sums only the complete steps, on each rank that has any. If the analysis
+    gives no table, `is_table` is false, and its result is among the `values`.
     """
 
     analysis: Analysis
@@ -57,6 +58,7 @@ class Request:
     may_fail: bool = attrs.field(default=False, kw_only=True)
     aside: bool = attrs.field(default=False, kw_only=True)
     for_a_mean: bool = attrs.field(default=False, kw_only=True)
+    is_table: bool = attrs.field(default=True, kw_only=True)
     # The plugins that failed to declare their tables, which might have replaced this one.
     failures: tuple[Diagnostic, ...] = attrs.field(default=(), kw_only=True)
 

@@ -60,6 +60,7 @@ class Results:
 
     requests: Mapping[str, Request]
     tables: dict[str, pd.DataFrame]
+    values: dict[str, Any]
     diagnostics: pd.DataFrame
 
     def outcome(self, key: str) -> Outcome:
@@ -120,8 +121,10 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     tables = {
         key: reducer.table(task, selection.rank if compares else None)
         for key, task in wanted.items()
+        if requests[key].is_table
     }
-    return Results(requests, tables, reducer.diagnostics())
+    values = {key: reducer.value(task) for key, task in wanted.items() if key not in tables}
+    return Results(requests, tables, values, reducer.diagnostics())
 
 
 @attrs.frozen(eq=False)
@@ -271,6 +274,9 @@ class _Reducer:
     def finish(self, task: _Task, by_rank: dict[int, Any]) -> None:
         self._values[task] = _attempt(task.request, partial(self._reduced, task, by_rank))
 
+    def value(self, task: _Task) -> Any:
+        return _unless_failed(self._values[task])
+
     def table(self, task: _Task, rank: int | None) -> pd.DataFrame:
         """Return the task's table, with only the rows of `rank` if there is one."""
         table = _attempt(task.request, partial(self._combined, task, rank))
@@ -313,12 +319,12 @@ class _Reducer:
         name = used if isinstance(used, str) else used.name
         if name not in uses:
             raise ValueError(f"{name!r} is not among the analyses that it `uses`")
-        value = _unless_failed(self._values[uses[name]])
+        value = self.value(uses[name])
         return self._combined(uses[name], None) if isinstance(value, pd.DataFrame) else value
 
     def _combined(self, task: _Task, rank: int | None) -> pd.DataFrame:
         combine = task.request.analysis.combine
-        table = _as_table(_unless_failed(self._values[task]), task.request)
+        table = _as_table(self.value(task), task.request)
         table = table[table["rank"] == rank] if rank is not None and "rank" in table else table
         return with_text_inferred(
             _as_table(combine(table) if combine else table, task.request).reset_index(drop=True)

@@ -41,7 +41,8 @@ class Block:
 class Found:
     """The `blocks`, and the `kernels` in their layers, with the `LABELS` and a numbered `name`.
 
-    `left_over` counts the kernels of passes that the edge of a step has cut short.
+    `row` is a kernel's index among those given. `left_over` counts the kernels of passes that
+    the edge of a step has cut short.
     """
 
     alphabet: Alphabet
@@ -86,6 +87,7 @@ def _labelled(kernels: pd.DataFrame, name: Ints, names: list[str], terms: Terms)
         runs += own[:, _RUN].max() + 1
     is_in = labels[:, _BLOCK] >= 0
     table = pd.DataFrame(labels[is_in], columns=list(LABELS)).assign(
+        row=kernels.index[is_in],
         name=name[is_in],
         device=device[is_in],
         step=step[is_in],

@@ -57,6 +57,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
         "kernel_excess_ns": "Int64",
     },
 }
+_MEMBERS = ("row", "device", "block", "run", "layer")
 _Rows = dict[str, list[dict[str, Any]]]
 
 
@@ -71,6 +72,11 @@ class _OfRank:
 
 
 def _of_rank(trace: Trace, scope: Scope, by: str) -> _OfRank:
+    return _search(trace, scope)[0]
+
+
+def _search(trace: Trace, scope: Scope) -> tuple[_OfRank, list[pd.DataFrame]]:
+    """Return the rank's tables, and each listed block's kernels, with its number as `block`."""
     work = work_of(trace)
     tuning = lie_within(
         trace.events, ints(work, "launch"), compiler_spans(trace.events, trace.terms)
@@ -86,11 +92,12 @@ def _of_rank(trace: Trace, scope: Scope, by: str) -> _OfRank:
 
     rows: _Rows = {one: [] for one in _COLUMNS}
     all_ns = _time_of_lanes(kernels)
-    numbered = dict.fromkeys(all_ns, 0)
+    numbered, members = dict.fromkeys(all_ns, 0), []
     for own, block, share in _listed(found, all_ns):
         device = int(own["device"].iloc[0])
         for kind, row in _rows_of(trace, own, block, found.alphabet, share):
             rows[kind].append({"device": device, "block": numbered[device], **row})
+        members.append(own[list(_MEMBERS)].assign(block=numbered[device]))
         numbered[device] += 1
     tables = {
         kind: pd.DataFrame(
@@ -101,7 +108,7 @@ def _of_rank(trace: Trace, scope: Scope, by: str) -> _OfRank:
         )
         for kind, types in _COLUMNS.items()
     }
-    return _OfRank(tables, found.left_over, int(is_kernel.sum()), len(kernels))
+    return _OfRank(tables, found.left_over, int(is_kernel.sum()), len(kernels)), members
 
 
 def _listed(found: Found, all_ns: dict[Any, int]) -> list[tuple[pd.DataFrame, Block, float]]:
@@ -173,23 +180,26 @@ def layers(job: Job, by: str) -> Result:
     `repeats` is the number of layers in one pass, and `mean_ns` the kernel time of one layer.
     `share` is of the device's kernel time. `by` gives the blocks' kernels or layers instead.
     """
+    table = _tables_of(job.by_rank)[by]
+    has_events = not (job.diagnostics["code"] == "aggregated").any()  # if not, the runner says so
+    return Result(table, list(_diagnostics(list(job.by_rank.values()), table.empty and has_events)))
+
+
+def _tables_of(by_rank: dict[int, _OfRank]) -> dict[str, pd.DataFrame]:
     tables = {
-        kind: stacked({rank: one.tables[kind] for rank, one in job.by_rank.items()})
+        kind: stacked({rank: one.tables[kind] for rank, one in by_rank.items()})
         for kind in _COLUMNS
     }
     blocks = tables["block"].sort_values("total_ns", ascending=False, kind="stable")
     keys = ["rank", *_WHICH]
     kernels, of_layers = (blocks[keys].merge(tables[kind], on=keys) for kind in ("kernel", "layer"))
-    table = {"block": blocks, "kernel": kernels, "layer": of_layers}[by]
-    if by == "block":
-        slow = of_layers[of_layers["is_slow"].fillna(False)]
-        larger = of_layers[of_layers["is_slow"].isna() & of_layers["excess_ns"].notna()]
-        table.attrs[FIRST_BLOCK] = _records(blocks[keys].head(1).merge(kernels, on=keys))
-        for key, found in ((SLOW_LAYERS, _with_runs(slow, keys)), (LARGER_LAYERS, larger)):
-            worst = found.sort_values("excess_ns", ascending=False, kind="stable")
-            table.attrs[key] = _records(worst.head(_MOST_SLOW_LAYERS))
-    has_events = not (job.diagnostics["code"] == "aggregated").any()  # if not, the runner says so
-    return Result(table, list(_diagnostics(list(job.by_rank.values()), table.empty and has_events)))
+    slow = of_layers[of_layers["is_slow"].fillna(False)]
+    larger = of_layers[of_layers["is_slow"].isna() & of_layers["excess_ns"].notna()]
+    blocks.attrs[FIRST_BLOCK] = _records(blocks[keys].head(1).merge(kernels, on=keys))
+    for key, found in ((SLOW_LAYERS, _with_runs(slow, keys)), (LARGER_LAYERS, larger)):
+        worst = found.sort_values("excess_ns", ascending=False, kind="stable")
+        blocks.attrs[key] = _records(worst.head(_MOST_SLOW_LAYERS))
+    return {"block": blocks, "kernel": kernels, "layer": of_layers}
 
 
 def _with_runs(slow: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -217,6 +227,28 @@ def _diagnostics(ranks: list[_OfRank], is_empty: bool) -> Iterator[Diagnostic]:
         f"The layers of a pass that began before its step, or ended after it, are in no row: "
         f"{counted(left_over, 'kernel')}.",
     )
+
+
+@attrs.frozen(eq=False, repr=False)
+class Layers:
+    """The table for each choice of `by`, and the layer that each kernel is in.
+
+    `members` has a kernel's `row` among the events, and its `device`, `block`, `run` and `layer`.
+    A run is one pass through the block's layers.
+    """
+
+    tables: dict[str, pd.DataFrame]
+    members: pd.DataFrame
+    diagnostics: list[Diagnostic]
+
+
+def layers_of(trace: Trace, scope: Scope) -> Layers:
+    """Return all that one search finds on one rank."""
+    found, members = _search(trace, scope)
+    tables = _tables_of({trace.rank: found})
+    none = pd.DataFrame(columns=list(_MEMBERS), dtype="int64")
+    notes = [*_diagnostics([found], tables["block"].empty)]
+    return Layers(tables, pd.concat([none, *members], ignore_index=True), notes)
 
 
 LAYERS = Analysis(

@@ -23,6 +23,7 @@ _NUMBERS = ["bytes", "allocated_bytes", "reserved_bytes", "address", "order"]
 _PLACE = ["device_type", "device", "allocator", "index"]
 _EARLIER = "(before the recording)"
 _UNTRACKED = "(no addresses recorded)"
+NO_HOLDER = (_EARLIER, _UNTRACKED)
 
 
 def memory(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:

@@ -104,10 +104,15 @@ def modules(trace: Trace, scope: Scope, by: str, depth: int) -> pd.DataFrame:
 
 def modules_of_work(tree: CallTree) -> "pd.Series":
     """Return the path of the module that each row of `tree.work` counts for, or null."""
+    return modules_of_nodes(tree, tree.node_of_work)
+
+
+def modules_of_nodes(tree: CallTree, nodes: Ints) -> "pd.Series":
+    """Return the path of the module that each of these nodes counts for, or null."""
     if not (has_role(tree.nodes, Role.PYTHON_FRAME) | present(tree.nodes, "framework_op")).any():
-        return texts_at(np.full(len(tree.work), NO_LINK), [])
+        return texts_at(np.full(len(nodes), NO_LINK), [])
     credit = _credit_of(tree)
-    return texts_at(tree.around_work(credit.path), ("/".join(one) or None for one in credit.paths))
+    return texts_at(follow(credit.path, nodes), ("/".join(one) or None for one in credit.paths))
 
 
 def _by_class(table: pd.DataFrame, paths: list[_Path]) -> pd.DataFrame:

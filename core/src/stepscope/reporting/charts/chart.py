@@ -3,12 +3,14 @@
 import html
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 from plotly.graph_objects import Figure
 
+from stepscope.replay.paths import LATENCY, UNEXPLAINED
+from stepscope.reporting.entities import Entity
 from stepscope.support.wording import printable
 
 # These colours stay distinct under each kind of colour blindness. A test checks that.
@@ -25,6 +27,10 @@ CATEGORY_COLOURS = {
 }
 NEUTRAL = "#7b8494"
 REST = "rgba(128,136,150,0.35)"
+IDLE, NOT_KNOWN = "idle", "wait not known"
+# Time in which nothing runs. It is drawn hollow, so that it looks like no work.
+WAITS = (LATENCY, UNEXPLAINED, IDLE, "bubble")
+_PASS_COLOURS = {"forward": "#2f6fdb", "backward": "#1fa882", "weights": "#f0a530"}
 _CATEGORY_OF_CAUSE = {
     **{"input": "input", "compile": "compile", "host_collective": "device_collectives"},
     **dict.fromkeys(["allocation", "sync", "operator"], "host_compute"),
@@ -34,11 +40,12 @@ _CATEGORY_OF_CAUSE = {
 Json = dict[str, Any]
 # Grey that is partly transparent suits both a light and a dark page.
 _GRID, _AXIS = "rgba(128,136,150,0.22)", "rgba(128,136,150,0.6)"
+LEGEND_OF_A_STACK = {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"}
 _HOVER_WIDTH, _HOVER_LINES = 64, 8
 
 
 def colour_of(category: str) -> str:
-    return CATEGORY_COLOURS.get(category, NEUTRAL)
+    return CATEGORY_COLOURS.get(category) or _PASS_COLOURS.get(category, NEUTRAL)
 
 
 def colour_of_cause(cause: str) -> str:
@@ -57,12 +64,24 @@ def shades(colour: str, count: int) -> list[str]:
 
 @attrs.frozen(eq=False)
 class Chart:
-    """A chart's plotly `data` and `layout`. `note` says how the data was thinned, if it was."""
+    """A chart's plotly `data` and `layout`.
+
+    `over` says whether its figures are sums or means, and over what. `note` says how to read it, or
+    how it was thinned. `links` has for each of the `data` what a click on each point opens. Those
+    of a heat map go by its row, or by its column if `links_by` is 1.
+    """
 
     title: str
+    over: str
     data: list[Json]
     layout: Json
     note: str | None = None
+    links: Sequence[Sequence[Entity | None]] = attrs.field(default=(), kw_only=True)
+    links_by: int = attrs.field(default=0, kw_only=True)
+
+    @property
+    def linking(self) -> Json:
+        return {"links": self.links, "links_by": self.links_by}
 
     @property
     def figure(self) -> Json:
@@ -87,7 +106,7 @@ def in_our_look(title: str, figure: Json) -> Chart:
     for key in {"xaxis", "yaxis", *filter(re.compile(r"[xy]axis\d*").fullmatch, layout)}:
         layout[key] = axis("") | layout.get(key, {})
     layout["margin"] = {"l": 8, "r": 12, "t": 48 if "title" in layout else 24, "b": 8}
-    return Chart(title, figure.get("data", []), {"legend": {}, "height": 360} | layout)
+    return Chart(title, "", figure.get("data", []), {"legend": {}, "height": 360} | layout)
 
 
 def names_axis(title: str = "", **more: object) -> Json:
@@ -121,9 +140,10 @@ def figures_of(charts: Mapping[str, Chart]) -> dict[str, Figure]:
 def _figure(chart: Chart) -> Figure:
     """Return the chart as a figure with the title and note, which the page shows outside it."""
     figure = chart.figure
-    layout, room = figure["layout"], 100 if chart.note else 80
+    lines = [label(one) for one in (chart.over, chart.note) if one]
+    layout, room = figure["layout"], 80 + 20 * len(lines)
     layout["title"] = {
-        **{"text": chart.title, "subtitle": {"text": label(chart.note or "")}},
+        **{"text": chart.title, "subtitle": {"text": "<br>".join(lines)}},
         **{"x": 0, "xref": "paper", "y": 1, "yanchor": "top", "pad": {"t": 14}},
     }
     layout |= {"template": "plotly_white", "height": layout["height"] + room}

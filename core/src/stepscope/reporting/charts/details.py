@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from math import log10
 from typing import Any
 
@@ -10,7 +11,9 @@ import pandas as pd
 
 from stepscope.hooks.declarations import DeviceSpec
 from stepscope.reporting.charts.chart import (
+    LEGEND_OF_A_STACK,
     NEUTRAL,
+    WAITS,
     Chart,
     Json,
     axis,
@@ -19,20 +22,26 @@ from stepscope.reporting.charts.chart import (
     label,
     shades,
 )
-from stepscope.reporting.step_views import StepView
+from stepscope.reporting.entities import Entity, Kind
+from stepscope.reporting.timeline.layout import Piece
 from stepscope.support.wording import counted, duration, percent, shortened, size_unit, time_unit
 
-_MOST_POOLS = 8
+MOST_POOLS = 8
 _STRETCHES = 600
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
 _MOST_POINTS = 400
+_ROOFLINE_KEY = (
+    "A mark is one operator with one set of shapes. Its form tells the precision, and its area the "
+    "time. A line is a roof: memory bandwidth bounds its slope, and the peak rate its top."
+)
+_OF_FURTHER_DEVICES = ("#d55e00", "#1fa882", "#a8437e", "#f0a530", "#7cc4f5", "#6b4f2a", "#7b8494")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "x", "star", "pentagon")
 
 _LABEL_WIDTH, _ROW_HEIGHT = 36, 16
 
 
-def memory_chart(table: pd.DataFrame) -> Chart | None:
+def memory_chart(table: pd.DataFrame, where: str) -> Chart | None:
     if table.empty:
         return None
     table = table.assign(start_ns=table["start_ns"] - table["start_ns"].min())
@@ -45,7 +54,7 @@ def memory_chart(table: pd.DataFrame) -> Chart | None:
     )
     lines: list[Json] = []
     thinned = False
-    for at, rows in enumerate(pools[:_MOST_POOLS]):
+    for at, rows in enumerate(pools[:MOST_POOLS]):
         on_host = pd.isna(rows["device"].iloc[0])
         colour = shades(colour_of("host_compute" if on_host else "device_compute"), 3)[at // 4]
         for kind in ("allocated", "reserved"):
@@ -63,7 +72,11 @@ def memory_chart(table: pd.DataFrame) -> Chart | None:
             look = {"color": colour if kind == "allocated" else NEUTRAL, "dash": _DASHES[at % 4]}
             lines.append(
                 {
-                    **{"type": "scatter", "mode": "lines", "name": label(f"{_pool(rows)} {kind}")},
+                    **{
+                        "type": "scatter",
+                        "mode": "lines",
+                        "name": label(f"{pool_name(rows)} {kind}"),
+                    },
                     "x": (np.array(times) / unit_ns).tolist(),
                     "y": (np.array(sizes) / unit_bytes).tolist(),
                     "line": {"shape": "hv", "width": 1.5, **look},
@@ -76,12 +89,14 @@ def memory_chart(table: pd.DataFrame) -> Chart | None:
         "yaxis": axis(f"Memory ({size_name})", rangemode="tozero"),
     }
     thinning = f"Thinned to the highest, lowest and last level in each of {_STRETCHES} stretches."
-    largest = f"Only the {_MOST_POOLS} largest of {len(pools)} pools are drawn."
-    note = " ".join([thinning] * thinned + [largest] * (len(pools) > _MOST_POOLS)) or None
-    return Chart("Memory over time", lines, layout, note)
+    largest = f"Only the {MOST_POOLS} largest of {len(pools)} pools are drawn."
+    note = " ".join([thinning] * thinned + [largest] * (len(pools) > MOST_POOLS)) or None
+    return Chart(
+        "Memory over time", f"The level after each allocation and free{where}", lines, layout, note
+    )
 
 
-def _pool(rows: pd.DataFrame) -> str:
+def pool_name(rows: pd.DataFrame) -> str:
     device, allocator = rows[["device", "allocator"]].iloc[0]
     if pd.isna(device):
         return str(allocator)
@@ -96,7 +111,9 @@ def _extremes(changes: pd.DataFrame, span_ns: int) -> pd.DataFrame:
     return changes[changes.index.isin([*levels.idxmax(), *levels.idxmin(), *levels.tail(1).index])]
 
 
-def roofline_chart(table: pd.DataFrame, specs: Sequence[DeviceSpec], on_host: bool) -> Chart | None:
+def roofline_chart(
+    table: pd.DataFrame, specs: Sequence[DeviceSpec], on_host: bool, over: str
+) -> Chart | None:
     placed = table[(table["intensity"] > 0) & (table["tflops"] > 0)]
     shown = placed.head(_MOST_POINTS)
     if shown.empty:
@@ -117,14 +134,16 @@ def roofline_chart(table: pd.DataFrame, specs: Sequence[DeviceSpec], on_host: bo
     ticks = {"type": "log", "dtick": 1, "exponentformat": "none"}
     layout = {
         **{"height": 420, "showlegend": True, "hovermode": "closest"},
+        "legend": {**LEGEND_OF_A_STACK, "itemsizing": "constant"},
         "xaxis": axis("Intensity (FLOP/byte)", range=[log10(left), log10(right)], **ticks),
         "yaxis": axis("Achieved (TFLOP/s)", range=[log10(low / 3), log10(high * 2)], **ticks),
     }
     cut, unplaced = len(shown) < len(placed), len(table) - len(placed)
     thinning = f"Thinned to the {len(shown):,} rows with the most time."
     unknown = f"Not drawn: {counted(unplaced, 'row')} with no FLOPs, or of unknown size."
-    note = " ".join([thinning] * cut + [unknown] * bool(unplaced)) or None
-    return Chart("Roofline", [*_points(shown, on_host), *roofs], layout, note)
+    note = " ".join([_ROOFLINE_KEY, *[thinning] * cut, *[unknown] * bool(unplaced)])
+    points, links = zip(*_points(shown, on_host), strict=True)
+    return Chart("Roofline", over, [*points, *roofs], layout, note, links=links)
 
 
 def _peaks(spec: DeviceSpec, shown: pd.DataFrame) -> list[tuple[str, float]]:
@@ -138,21 +157,28 @@ def _peaks(spec: DeviceSpec, shown: pd.DataFrame) -> list[tuple[str, float]]:
     return [("/".join(names[tflops]), tflops) for tflops in sorted(names, reverse=True)]
 
 
-def _points(shown: pd.DataFrame, on_host: bool) -> Iterator[Json]:
+def _points(shown: pd.DataFrame, on_host: bool) -> Iterator[tuple[Json, list[Entity]]]:
+    """Yield the marks of each precision on each device, and their operators."""
     colour = colour_of("host_compute" if on_host else "device_compute")
     longest_ns = shown["time_ns"].max()
-    groups = shown.groupby(shown["precision"].fillna("unknown precision"), sort=False)
-    for at, (precision, rows) in enumerate(groups):
+    precisions, devices = shown["precision"].fillna("unknown precision"), shown["device"].fillna(-1)
+    symbols = dict(zip(precisions.unique(), cycle(_SYMBOLS), strict=False))
+    colours = dict(
+        zip(sorted(devices.unique()), cycle([colour, *_OF_FURTHER_DEVICES]), strict=False)
+    )
+    for (precision, device), rows in shown.groupby([precisions, devices], sort=False):
         size = 6 + 22 * np.sqrt(rows["time_ns"].to_numpy(np.float64) / longest_ns)
-        yield {
-            **{"type": "scatter", "mode": "markers", "name": precision, "hoverinfo": "text"},
+        name = f"{precision} on device {device}" if len(colours) > 1 else precision
+        marks = {
+            **{"type": "scatter", "mode": "markers", "name": name, "hoverinfo": "text"},
             **{"x": rows["intensity"].tolist(), "y": rows["tflops"].tolist()},
             "hovertext": list(map(_operator_hover, rows.to_dict("records"))),
             "marker": {
-                **{"color": colour, "opacity": 0.65, "size": size.round(1).tolist()},
-                **{"symbol": _SYMBOLS[at % len(_SYMBOLS)], "line": {"width": 0.5}},
+                **{"color": colours[device], "opacity": 0.65, "size": size.round(1).tolist()},
+                **{"symbol": symbols[precision], "line": {"width": 0.5}},
             },
         }
+        yield marks, [Entity(Kind.OPERATOR, one) for one in rows["name"].fillna("")]
 
 
 def _operator_hover(row: dict[Any, Any]) -> str:
@@ -161,11 +187,11 @@ def _operator_hover(row: dict[Any, Any]) -> str:
     return hover(name, f"{duration(row['time_ns'])} in {counted(row['calls'], 'call')}", *share)
 
 
-def timeline_chart(view: StepView) -> Chart:
-    events = view.events
+def timeline_chart(view: Piece, where: str) -> Chart:
+    events, extent = view.events, view.extent
     heights = events.groupby("track")["row"].max().reindex(list(view.tracks)) + 1.5
     tops = heights.cumsum() - heights
-    unit_ns, unit = time_unit(view.duration_ns - view.begun_ns)
+    unit_ns, unit = time_unit(extent.to_ns - extent.from_ns)
     events = events.assign(
         y=events["track"].map(tops) + events["row"],
         length_ns=events["end_ns"] - events["start_ns"],
@@ -178,6 +204,7 @@ def timeline_chart(view: StepView) -> Chart:
             "hovertext": _event_hovers(rows),
             "marker": {
                 **{"color": colour_of(str(category)), "line": {"width": 0}},
+                "opacity": 0.3 if category in WAITS else 1,
                 "pattern": {"shape": ["/" if merged else "" for merged in rows["merged"]]},
             },
         }
@@ -188,7 +215,7 @@ def timeline_chart(view: StepView) -> Chart:
         **{"barmode": "overlay", "height": 160 + _ROW_HEIGHT * int(heights.sum())},
         "xaxis": axis(
             f"Time from the step's start ({unit})",
-            range=[view.begun_ns / unit_ns, view.duration_ns / unit_ns],
+            range=[(one - extent.zero_ns) / unit_ns for one in (extent.from_ns, extent.to_ns)],
         ),
         "yaxis": axis(
             "",
@@ -197,7 +224,7 @@ def timeline_chart(view: StepView) -> Chart:
             **{"autorange": "reversed", "fixedrange": True, "showgrid": False, "zeroline": False},
         ),
     }
-    return Chart(f"Step {view.step}", bars, layout, view.thinning)
+    return Chart(f"Step {extent.step}", f"Each event{where}", bars, layout, view.thinning)
 
 
 def _event_hovers(rows: pd.DataFrame) -> list[str]:

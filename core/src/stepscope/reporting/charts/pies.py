@@ -4,6 +4,7 @@ import pandas as pd
 
 from stepscope.analysis.tables.operators import slices
 from stepscope.reporting.charts.chart import REST, Chart, colour_of, hover, label, shades
+from stepscope.reporting.entities import Entity, Kind
 from stepscope.support.wording import counted, duration, percent, shortened
 
 _MOST_SLICES = 7
@@ -12,21 +13,24 @@ _LEAST_LABELLED = 0.04
 
 
 def pie_slices(operators: pd.DataFrame, pie: str) -> pd.DataFrame:
-    """Return the `name`, `mark`, `time_ns` and `colour` of the top slices, and of "others"."""
+    """Return the `name`, `time_ns`, `mark`, `colour` and `entity` of the top slices and others."""
     table = slices(operators, pie)
+    names = table["name"].head(_MOST_SLICES + 1).tolist()
     if "input_shapes" in table:
         table["name"] += (" " + table["input_shapes"]).fillna("")
     shown = table[["name", "time_ns"]].head(_MOST_SLICES + (len(table) == _MOST_SLICES + 1))
     colour = colour_of("device_compute" if pie.startswith("device") else "host_compute")
     marks = [str(number + 1) for number in range(len(shown))]
     shown = shown.assign(mark=marks, colour=shades(colour, len(shown)))
+    entities = [Entity(Kind.OPERATOR, one) for one in names[: len(shown)]]
+    shown["entity"] = pd.Series(entities, dtype=object)
     rest = table.iloc[len(shown) :]
     if len(rest):
-        shown.loc[len(shown)] = [counted(len(rest), "other"), rest["time_ns"].sum(), "", REST]
+        shown.loc[len(shown)] = [counted(len(rest), "other"), rest["time_ns"].sum(), "", REST, None]
     return shown
 
 
-def pie_chart(pie: str, shown: pd.DataFrame) -> Chart:
+def pie_chart(pie: str, shown: pd.DataFrame, over: str) -> Chart:
     total_ns, rows = shown["time_ns"].sum(), shown.to_dict("records")
     # Total times count nested operators twice, so only a sum of self times is shown.
     centre = duration(total_ns) if pie.endswith("self") else ""
@@ -50,4 +54,5 @@ def pie_chart(pie: str, shown: pd.DataFrame) -> Chart:
         "marker": {"colors": shown["colour"].tolist(), "line": {"color": "white", "width": 1}},
     }
     title = f"{pie.replace('_', ' ').capitalize()} time"
-    return Chart(title, [ring], {"legend": {"orientation": "v"}})
+    links = [[row["entity"] if row["mark"] else None for row in rows]]
+    return Chart(title, over, [ring], {"legend": {"orientation": "v"}}, links=links)

@@ -1,15 +1,34 @@
+// Draws plotly's charts in the page's theme, and opens what a click on one points at.
+
+import { openDetails } from "./address.js";
+import { blocks, entities } from "./data.js";
+import { parts } from "./dom.js";
+import { goesToPaper, themeColours } from "./theme.js";
+
 const CLEAR = "rgba(0,0,0,0)";
 const NARROW = 440;
 const LEGEND_ROW = 19;
+const byTouch = matchMedia("(any-pointer: coarse)");
 
-function drawChart(root, { data, layout }) {
-  const colours = themeColours();
-  const zooms = layout.xaxis && !layout.xaxis.fixedrange;
+/** @type {Map<HTMLElement, string>} The ink that each chart is drawn in. */
+const drawnIn = new Map();
+
+/** @param {HTMLElement} root */
+async function drawChart(root) {
+  const { data, layout, links, links_by } = /** @type {ChartData} */ (blocks[root.id]);
+  const [colours, isNew, isNarrow] = [
+    themeColours(),
+    !drawnIn.has(root),
+    root.clientWidth < NARROW,
+  ];
+  drawnIn.set(root, colours.ink);
   // Where the legend takes a row for each entry, that must not come out of the plot.
-  const legend = layout.showlegend && root.clientWidth < NARROW ? data.length * LEGEND_ROW : 0;
+  const legend = layout.showlegend && isNarrow ? data.length * LEGEND_ROW : 0;
   root.style.height = `${layout.height + legend}px`;
   const themed = {
     ...layout,
+    // A chart that can be dragged takes every touch, and the page would not scroll.
+    ...((byTouch.matches || isNarrow) && { dragmode: false }),
     height: undefined,
     uirevision: "kept", // a new theme leaves the zoom as it is
     font: { family: colours.font, size: 12, color: colours.ink },
@@ -18,26 +37,32 @@ function drawChart(root, { data, layout }) {
     hoverlabel: { ...layout.hoverlabel, bgcolor: colours.card, font: { color: colours.ink } },
     modebar: { bgcolor: colours.card, color: colours.muted, activecolor: colours.ink },
   };
-  for (const one of data) if (one.type === "pie" && one.marker?.line) one.marker.line.color = colours.card;
+  for (const one of data)
+    if (one.type === "pie" && one.marker?.line) one.marker.line.color = colours.card;
   // Naming the buttons leaves out the one that uploads a chart.
   const modeBarButtons = [["zoomIn2d", "zoomOut2d", "resetScale2d"]];
-  const tools = zooms ? { modeBarButtons } : { displayModeBar: false };
-  return Plotly.react(root, data, themed, { responsive: true, displaylogo: false, ...tools });
+  const tools =
+    layout.xaxis && !layout.xaxis.fixedrange ? { modeBarButtons } : { displayModeBar: false };
+  const chart = await Plotly.react(root, data, themed, {
+    responsive: true,
+    displaylogo: false,
+    ...tools,
+  });
+  if (!isNew) return;
+  chart.on("plotly_click", ({ points: [{ curveNumber, pointNumber }] }) => {
+    const linked = links[curveNumber]?.[[pointNumber].flat()[links_by]] ?? null;
+    if (linked !== null) openDetails(entities[linked], root);
+  });
 }
 
 /** Draws those that are shown, one at a time, so that the page answers in between. */
-async function drawCharts(within, figures) {
-  for (const root of within.querySelectorAll(".chart")) {
-    if (root.offsetParent === null) continue;
-    await drawChart(root, figures[root.id]);
+export async function drawCharts() {
+  if (typeof Plotly === "undefined") return; // it is read last, and all are drawn then
+  for (const root of parts(document, ".chart", HTMLElement)) {
+    if (root.offsetParent === null || drawnIn.get(root) === themeColours().ink) continue;
+    const drawn = drawChart(root);
+    if (goesToPaper()) continue; // a printer does not wait
+    await drawn;
     await new Promise((resume) => setTimeout(resume));
   }
-}
-
-function setUpSwitch(root, figures) {
-  const options = root.querySelectorAll(":scope > .option");
-  root.querySelector(".choices").addEventListener("change", ({ target }) => {
-    options.forEach((option, at) => (option.hidden = at !== Number(target.value)));
-    if (window.Plotly) drawCharts(root, figures);
-  });
 }

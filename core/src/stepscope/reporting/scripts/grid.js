@@ -1,100 +1,173 @@
+// A table that sorts and filters. With `depths` it is a tree, whose siblings are sorted.
+
+import { cellElement, contentOf } from "./cells.js";
+import { button, element, swatch } from "./dom.js";
+import { amount, matcher } from "./words.js";
+
 const FIRST_ROWS = 12;
 const MORE_ROWS = 100;
-const UNCUT_LENGTH = 22;
 const OPEN_DEPTH = 1;
+const FEW_COLUMNS = 7;
+// In a filter, "rank 3" is that number in that column, and a lone "3" is in the first of them.
+const NUMBERED = /\b(rank|step|device)\s+(\d+)\b/gi;
 const byText = new Intl.Collator("en", { numeric: true }).compare;
 
-// A cell is null, a text, or a pair of its value and the text to show.
-const valueOf = (cell) => (Array.isArray(cell) ? cell[0] : cell);
-const textOf = (cell) => (Array.isArray(cell) ? cell[1] : (cell ?? "-"));
+/** @typedef {{ cells: Cell[], depth: number, children: GridNode[], open: boolean }} GridNode */
 
-/** A table that sorts and filters. With `depths` it is a tree, whose siblings are sorted. */
-class Grid {
-  constructor(root, { columns, rows, depths }) {
-    Object.assign(this, { root, columns, isTree: depths !== null, order: null });
+/** @param {Cell[][]} rows @param {number[]} depths */
+function asTree(rows, depths) {
+  /** @type {{ children: GridNode[] }[]} */
+  const path = [{ children: [] }];
+  rows.forEach((cells, at) => {
+    const depth = Math.min(depths[at] ?? 0, path.length - 1);
+    const node = { cells, depth, children: [], open: depth <= OPEN_DEPTH };
+    path[depth].children.push(node);
+    path.splice(depth + 1, Infinity, node);
+  });
+  return path[0].children;
+}
+
+export class Grid {
+  /** The column to sort by, after "-" if the largest come first. */
+  order = "";
+  filter = element("input", { type: "search", placeholder: "Filter", autocomplete: "off" });
+  body = element("tbody");
+  status = element("span", { role: "status" });
+  /** Is called when the reader sorts or filters. */
+  onChange = () => {};
+
+  /** @param {HTMLElement} root @param {GridData} data */
+  constructor(root, { title, columns, rows, depths }) {
+    this.columns = columns;
+    this.shown = [...columns.keys()].filter((at) => !columns[at].unseen);
+    this.isTree = depths !== null;
     this.count = rows.length;
-    this.top = Grid.asTree(rows, depths ?? []);
+    this.top = asTree(rows, depths ?? []);
     this.limit = this.isTree ? MORE_ROWS : FIRST_ROWS;
-    this.filter = root.querySelector("input");
-    root.classList.toggle("roomy", columns.length <= 7);
-    this.filter.addEventListener("input", () => this.draw());
-    root.querySelector(".more").addEventListener("click", () => {
-      this.limit += Math.max(MORE_ROWS, this.limit);
-      this.draw();
-    });
-    this.headers = columns.map((column, at) => this.header(column, at));
-    root.querySelector("thead").append(element("tr", {}, ...this.headers));
+    this.headers = this.shown.map((at) => this.header(columns[at]));
+    this.more = button({ class: "more" }, () => this.showMore(), "Show more");
+    this.filter.setAttribute("aria-label", `Filter: ${title}`);
+    this.filter.addEventListener("input", () => this.changed());
+    const table = element(
+      "table",
+      {},
+      element("thead", {}, element("tr", {}, ...this.headers)),
+      this.body,
+    );
+    const region = {
+      class: "scroller",
+      role: "region",
+      "aria-label": `${title}, a table`,
+      tabindex: 0,
+    };
+    const notes = root.querySelectorAll(".cut");
+    if ("filters" in root.dataset) root.querySelector(".caption")?.append(this.filter);
+    root.append(
+      element("div", region, table),
+      element("p", { class: "aside" }, this.status, this.more),
+      ...notes,
+    );
+    root.classList.toggle("roomy", this.shown.length <= FEW_COLUMNS);
     this.draw();
   }
 
-  static asTree(rows, depths) {
-    const path = [{ children: [] }];
-    rows.forEach((cells, at) => {
-      const depth = Math.min(depths[at] ?? 0, path.length - 1);
-      const node = { cells, depth, children: [], open: depth <= OPEN_DEPTH };
-      path[depth].children.push(node);
-      path.splice(depth + 1, Infinity, node);
-    });
-    return path[0].children;
-  }
-
-  header(column, at) {
-    const mark = column.colour ? [swatch(column.colour)] : [];
-    const sorts = button({}, () => this.sortBy(at), ...mark, column.label);
-    return element("th", { scope: "col", class: column.kind, "data-column": column.name }, sorts);
-  }
-
-  sortBy(at) {
-    const first = this.columns[at].kind === "number" ? -1 : 1;
-    this.order = { at, sign: this.order?.at === at ? -this.order.sign : first };
-    for (const header of this.headers) header.removeAttribute("aria-sort");
-    this.headers[at].setAttribute("aria-sort", this.order.sign > 0 ? "ascending" : "descending");
+  /** @param {string} filter @param {string} order */
+  restore(filter, order) {
+    if (filter === this.filter.value && order === this.order) return;
+    this.filter.value = filter;
+    this.order = order;
     this.draw();
   }
 
-  /** What was not recorded comes last, in either direction. */
+  changed() {
+    this.draw();
+    this.onChange();
+  }
+
+  showMore() {
+    this.limit += Math.max(MORE_ROWS, this.limit);
+    this.draw();
+  }
+
+  /** @param {Column} column */
+  header({ name, label, kind, colour }) {
+    const [first, second] = kind === "number" ? [`-${name}`, name] : [name, `-${name}`];
+    const sort = () => {
+      this.order = this.order === first ? second : first;
+      this.changed();
+    };
+    const sorts = button({}, sort, ...(colour ? [swatch(colour)] : []), label);
+    return element("th", { scope: "col", class: kind, "data-column": name }, sorts);
+  }
+
+  /** What was not recorded comes last, in either direction. @param {GridNode[]} nodes */
   sorted(nodes) {
-    if (!this.order) return nodes;
-    const { at, sign } = this.order;
-    const compare = this.columns[at].kind === "number" ? (a, b) => a - b : byText;
-    return [...nodes].sort((left, right) => {
-      const [a, b] = [valueOf(left.cells[at]), valueOf(right.cells[at])];
-      return a === null || b === null ? (a === null) - (b === null) : sign * compare(a, b);
+    const at = this.columns.findIndex(({ name }) => [name, `-${name}`].includes(this.order));
+    if (at < 0) return nodes;
+    const sign = this.order === this.columns[at].name ? 1 : -1;
+    return nodes.toSorted((left, right) => {
+      const [a, b] = [contentOf(left.cells[at])?.[0], contentOf(right.cells[at])?.[0]];
+      if (a === undefined || b === undefined)
+        return Number(a === undefined) - Number(b === undefined);
+      return sign * (typeof a === "number" ? a - Number(b) : byText(a, String(b)));
     });
   }
 
-  /** A filter looks at whole and shortened names, and keeps the way to each match. */
-  visible(nodes, matches) {
+  /** Returns the filter's test. It looks at whole and shortened names. @returns {((cells: Cell[]) => boolean) | null} */
+  test() {
+    const { columns } = this;
+    const lead = columns[0]?.kind === "number" ? columns[0].name : "";
+    const query = this.filter.value.trim().replace(/^\d+$/, (one) => `${lead} ${one}`);
+    /** @type {[number, number][]} */
+    const numbers = [];
+    const words = query.replace(NUMBERED, (both, name, number) => {
+      const at = columns.findIndex((one) => one.name === name.toLowerCase());
+      if (at < 0) return both;
+      numbers.push([at, Number(number)]);
+      return "";
+    });
+    const hasWords = matcher(words);
+    /** @param {Cell[]} cells */
+    const texts = (cells) =>
+      this.shown.flatMap((at) =>
+        columns[at].kind === "number" ? [] : (contentOf(cells[at]) ?? []),
+      );
+    if (!query) return null;
+    return (cells) =>
+      numbers.every(([at, number]) => contentOf(cells[at])?.[0] === number) &&
+      hasWords(texts(cells).join("\n"));
+  }
+
+  /** A filter keeps the way to each match. @param {GridNode[]} nodes @param {ReturnType<Grid["test"]>} test @returns {GridNode[]} */
+  visible(nodes, test) {
     return this.sorted(nodes).flatMap((node) => {
-      if (!matches) return [node, ...(node.open ? this.visible(node.children) : [])];
-      const below = this.visible(node.children, matches);
-      return below.length || matches(this.searched(node)) ? [node, ...below] : [];
+      const below =
+        node.children.length && (test || node.open) ? this.visible(node.children, test) : [];
+      return !test || below.length || test(node.cells) ? [node, ...below] : [];
     });
-  }
-
-  searched({ cells }) {
-    const isNumber = (at) => this.columns[at].kind === "number";
-    const isId = (at) => ["rank", "step"].includes(this.columns[at].name);
-    return cells.filter((_, at) => !isNumber(at) || isId(at)).flat().join("\n");
   }
 
   draw() {
-    const query = this.filter.value.trim();
-    const nodes = this.visible(this.top, query && matcher(query));
+    const test = this.test();
+    const nodes = this.visible(this.top, test);
     const shown = nodes.slice(0, this.limit);
-    this.root.querySelector("tbody").replaceChildren(...shown.map((node) => this.row(node, query)));
-    this.root.querySelector(".more").hidden = shown.length === nodes.length;
-    const [some, found, all] = [shown.length, nodes.length, this.count].map((count) =>
-      count.toLocaleString("en"),
-    );
-    const whole = shown.length === this.count ? "" : `${some} of ${all} rows.`;
-    this.root.querySelector("[role=status]").textContent = query
-      ? `${some} of ${found} matching rows.`
+    this.body.replaceChildren(...shown.map((node) => this.row(node, test !== null)));
+    this.more.hidden = shown.length === nodes.length;
+    const whole =
+      shown.length === this.count ? "" : `${amount(shown.length)} of ${amount(this.count)} rows.`;
+    this.status.textContent = test
+      ? `${amount(shown.length)} of ${amount(nodes.length)} matching rows.`
       : whole;
+    for (const header of this.headers) {
+      const { column } = header.dataset;
+      header.ariaSort =
+        this.order === column ? "ascending" : this.order === `-${column}` ? "descending" : null;
+    }
   }
 
+  /** @param {GridNode} node @param {boolean} isFiltered */
   row(node, isFiltered) {
-    const cells = node.cells.map((cell, at) => Grid.cell(cell, this.columns[at]));
+    const cells = this.shown.map((at) => cellElement(node.cells[at], this.columns[at]));
     if (this.isTree) {
       const twig = node.children.length && !isFiltered ? this.twig(node) : element("span");
       const style = `--depth: ${node.depth}`;
@@ -103,37 +176,14 @@ class Grid {
     return element("tr", {}, ...cells);
   }
 
+  /** @param {GridNode} node */
   twig(node) {
-    const label = `Inside ${textOf(node.cells[0])}`;
-    node.twig = button({ class: "twig", "aria-expanded": node.open, "aria-label": label }, () => {
+    const label = `Inside ${contentOf(node.cells[0])?.[1]}`;
+    return button({ class: "twig", "aria-expanded": node.open, "aria-label": label }, (made) => {
+      const at = made.closest("tr")?.sectionRowIndex ?? 0;
       node.open = !node.open;
       this.draw();
-      node.twig.focus();
+      this.body.rows[at].querySelector("button")?.focus();
     });
-    return node.twig;
   }
-
-  static cell(cell, column) {
-    const [value, text] = [valueOf(cell), column.kind === "prose" ? (cell ?? "") : textOf(cell)];
-    const made = element("td", { class: column.kind });
-    if (column.kind === "number" && value !== null) {
-      made.dataset.value = value;
-      if (["share", "roof_share", "delay_share"].includes(column.name)) {
-        made.classList.add("share");
-        made.style.setProperty("--share", `${100 * clamp(value, 0, 1)}%`);
-      }
-    }
-    const isLong = column.kind === "text" && value !== null;
-    made.append(isLong && (value !== text || text.length > UNCUT_LENGTH) ? longName(value, text) : text);
-    return made;
-  }
-}
-
-function longName(whole, short) {
-  const toggle = (made) => {
-    const opens = made.getAttribute("aria-expanded") === "false";
-    made.setAttribute("aria-expanded", opens);
-    made.textContent = opens ? whole : short;
-  };
-  return button({ class: "name", "aria-expanded": false, title: whole }, toggle, short);
 }

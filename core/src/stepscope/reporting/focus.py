@@ -1,0 +1,259 @@
+"""Picks the ranks and steps that the report shows in detail, and puts those ranks on one clock."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+import attrs
+import pandas as pd
+
+from stepscope.advice.diagnosis import DIAGNOSIS, Diagnosis
+from stepscope.advice.gains import JobProposal
+from stepscope.advice.summary import FILES, steps_in_the_mean
+from stepscope.analysis.collectives.matching import (
+    MATCHED_COLLECTIVES,
+    MatchedCollectives,
+    matched_in,
+)
+from stepscope.analysis.collectives.messages import unpaired
+from stepscope.analysis.schedule.stages import SCHEDULE, Schedule
+from stepscope.analysis.tables.idle import gaps
+from stepscope.analysis.tables.steps import COUNTED_STEPS, STEPS
+from stepscope.analysis.tables.stragglers import STRAGGLERS
+from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
+from stepscope.model.trace import Trace
+from stepscope.replay.critical_path import critical_path
+from stepscope.replay.scenario import scaled_rank
+from stepscope.spans.sets import Mask, Spans
+
+MOST_GAPS = 100
+_MOST_STEPS, _MOST_RANKS, _MOST_STAGES = 8, 8, 32
+# A gap earns its step a place, even thinned, from this share of the step on.
+_NOTABLE_GAP = 0.02
+_STRAGGLER = "the straggler"
+
+
+@attrs.frozen
+class Lane:
+    """A rank in the timeline. One that `is_open` is shown at first.
+
+    Adding `shift_ns` puts its times on the first rank's clock. It is None if that is not known.
+    """
+
+    rank: int
+    note: str
+    is_open: bool
+    shift_ns: int | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Fix:
+    """A fix that may be advised, and its `Candidate.culprits` on the rank of its evidence.
+
+    `number` counts the fixes before it that have the same code.
+    """
+
+    proposal: JobProposal
+    number: int
+    culprits: bytes | Spans | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Focus:
+    """What the report shows in detail. The first of the `lanes` is the rank in focus.
+
+    `steps` has the steps in order of priority, each with what it stands for, if anything. `windows`
+    has each lane's steps on its own clock, with `begun_ns`: when the host began. `chains` is the
+    first rank's critical path, and `gaps` has its longest. `calls` has the lanes' collectives, and
+    `actions` the schedule of the first rank's pipeline, on that rank's clock.
+    """
+
+    lanes: list[Lane]
+    reason: str
+    steps: dict[int, str]
+    windows: pd.DataFrame
+    chains: pd.DataFrame
+    gaps: pd.DataFrame
+    calls: pd.DataFrame | None
+    actions: pd.DataFrame | None
+    fixes: list[Fix]
+
+    @property
+    def rank(self) -> int:
+        return self.lanes[0].rank
+
+
+def _focus(job: Job) -> Focus | None:
+    steps = steps_in_the_mean(job.result(COUNTED_STEPS), job.result(FILES))
+    steps = steps[steps["rank"].isin(job.selected_ranks)]
+    if steps.empty:
+        steps = job.result(STEPS)[job.result(STEPS)["rank"].isin(job.selected_ranks)]
+    if steps.empty or (job.diagnostics["code"] == "aggregated").any():
+        return None
+    steps, matched = steps.drop_duplicates(["rank", "step"]), matched_in(job)
+    rank, reason = _first_rank(job, steps)
+    longest = job.revisit({rank: partial(_longest_gaps, job.scope)})[rank]
+    chosen = _steps_to_show(steps[steps["rank"] == rank], longest)
+    narrowed = _TheseSteps(job.scope.hooks, rank, is_job=job.scope.is_job, numbers=tuple(chosen))
+    chains = critical_path(attrs.evolve(job, scope=narrowed), (), (), "event").value
+    windows, fixes = job.result(_WINDOWS), list(_fixes(job.result(DIAGNOSIS)))
+    windows = windows[windows["step"].isin(list(chosen))]
+    if matched is None:
+        lane = Lane(rank, "", is_open=True, shift_ns=0)
+        return Focus([lane], reason, chosen, windows, chains, longest, None, None, fixes)
+    calls, shifts = _with_known_waits(matched), _shifts(matched, windows, rank)
+    lanes = _lanes(job, calls[calls["step"].isin(list(chosen))], shifts, rank, fixes)
+    ranks = [one.rank for one in lanes]
+    return Focus(
+        *(lanes, reason, chosen, windows[windows["rank"].isin(ranks)], chains, longest),
+        calls[calls["rank"].isin(ranks)],
+        _actions(job, matched, rank),
+        fixes,
+    )
+
+
+def _first_rank(job: Job, steps: pd.DataFrame) -> tuple[int, str]:
+    """Return the rank that holds up the others, or else the slowest that has a device."""
+    if job.scope.is_job and job.scope.rank is None:
+        judged = job.result(STRAGGLERS)
+        judged = judged[judged["rank"].isin(steps["rank"])]
+        for rank in judged.loc[judged["is_straggler"].fillna(False), "rank"].head(1):
+            return int(rank), _STRAGGLER
+        stages = job.result(SCHEDULE).steps.merge(steps[["rank", "step"]])
+        if stages["rank"].nunique() > 1:
+            busy_ns = stages.groupby("rank")["busy_ns"].mean()
+            return busy_ns.nlargest(1).index.tolist()[0], "the busiest stage"
+        for rank in judged.loc[judged["late_steps"] > 0, "rank"].head(1):
+            return int(rank), "which delays the others most"
+    on_devices = steps.dropna(subset="device")
+    means = (on_devices if len(on_devices) else steps).groupby("rank")["duration_ns"].mean()
+    return means.nlargest(1).index.tolist()[0], "whose mean step is the longest"
+
+
+def _longest_gaps(scope: Scope, trace: Trace) -> pd.DataFrame:
+    table = gaps(trace, scope).sort_values("duration_ns", ascending=False, kind="stable")
+    return table.head(MOST_GAPS).reset_index(drop=True)
+
+
+def _steps_to_show(steps: pd.DataFrame, longest: pd.DataFrame) -> dict[int, str]:
+    by_length = steps.sort_values("duration_ns", kind="stable")["step"].tolist()
+    chosen = {by_length[(len(steps) - 1) // 2]: "the median" if len(steps) > 1 else ""}
+    chosen.setdefault(by_length[-1], "the slowest")
+    if len(longest) and longest["duration_ns"][0] >= _NOTABLE_GAP * steps["duration_ns"].median():
+        chosen.setdefault(int(longest["step"][0]), "with the longest gap")
+    others = dict.fromkeys([*longest["step"].tolist(), *steps["step"].tolist()])
+    rest = [step for step in others if step not in chosen]
+    return chosen | dict.fromkeys(rest[: _MOST_STEPS - len(chosen)], "")
+
+
+@attrs.frozen
+class _TheseSteps(Scope):
+    """A scope of single steps, which need not form a range."""
+
+    numbers: tuple[int, ...] = ()
+
+    def holds(self, table: pd.DataFrame) -> Mask:
+        return table["step"].isin(self.numbers).to_numpy(bool)
+
+
+def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
+    seen = Counter[str]()
+    for one in dict.fromkeys([*diagnosis.findings, *diagnosis.proposals]):
+        candidates = diagnosis.replays.job.by_rank[one.rank].candidates
+        own = (candidates[name] for name in one.treatment.amounts if name in candidates)
+        culprits = next((found.culprits for found in own if found.code == one.code), None)
+        yield Fix(one, seen[one.code], culprits)
+        seen[one.code] += 1
+
+
+def is_split(calls: pd.DataFrame) -> "pd.Series[bool]":
+    """Return which matched calls' times are known to be so much wait and so much transfer."""
+    is_alone = (calls["group_size"] == 1).fillna(False)
+    is_matched = calls["collective"].notna() | is_alone
+    known: pd.Series[bool] = is_matched & ~calls["is_partial"] & ~unpaired(calls)
+    return known
+
+
+def _with_known_waits(matched: MatchedCollectives) -> pd.DataFrame:
+    calls, is_known = matched.calls, is_split(matched.calls)
+    return calls[["rank", "row", "step", "collective"]].assign(
+        wait_ns=(calls["wait_ns"] - calls["pending_ns"]).fillna(0).where(is_known),
+        transfer_ns=calls["transfer_ns"].astype("Int64").where(is_known),
+    )
+
+
+def _shifts(matched: MatchedCollectives, windows: pd.DataFrame, rank: int) -> dict[int, int]:
+    """Return what to add to the times of each rank whose clock is linked to that of `rank`."""
+    offsets = matched.offsets
+    if rank not in offsets.index or matched.absence.conflict:
+        return {rank: 0}
+    linked = offsets["offset_ns"][offsets["reference"] == offsets["reference"][rank]].to_dict()
+    bases = dict(zip(windows["rank"].tolist(), windows["base_ns"].tolist(), strict=True))
+    ahead = {one: base - linked[one] for one, base in bases.items() if one in linked}
+    return {one: time_ns - ahead[rank] for one, time_ns in ahead.items()}
+
+
+def _lanes(
+    job: Job, calls: pd.DataFrame, shifts: dict[int, int], rank: int, fixes: list[Fix]
+) -> list[Lane]:
+    """Return `rank`, the rank whose waits differ most from its own, and others as there is room."""
+    own = calls.loc[calls["rank"] == rank, "collective"].dropna()
+    waits = calls[calls["collective"].isin(own)].groupby("rank")["wait_ns"].sum()
+    longer = waits.drop(rank, errors="ignore") - waits.get(rank, 0)
+    partners = longer.abs().sort_values(ascending=False, kind="stable").index.tolist()
+    judged, stages = job.result(STRAGGLERS), job.result(SCHEDULE).ranks
+    late = judged.loc[judged["is_straggler"].fillna(False), "rank"].tolist()
+    replica = stages.index[stages["replica"].isin(stages["replica"][stages.index == rank])]
+    wanted = [
+        *([rank] if rank in late else [rank, *(one for one in late[:1] if one in partners)]),
+        *partners[:1],
+        *(one.proposal.rank for one in fixes if not one.proposal.is_latent),
+        *(*late[:1], *replica.tolist(), *partners, *job.by_rank),
+    ]
+    ranks = list(dict.fromkeys(wanted))[:_MOST_RANKS]
+    notes = {one: f"stage {stage}" for one, stage in stages["stages"].dropna().items()}
+    if rank in late and partners and longer[partners[0]] > 0:
+        notes[partners[0]] = "waits"
+    notes |= dict.fromkeys(late, "late")
+    return [Lane(one, notes.get(one, ""), at < 2, shifts.get(one)) for at, one in enumerate(ranks)]
+
+
+def _actions(job: Job, matched: MatchedCollectives, rank: int) -> pd.DataFrame | None:
+    schedule: Schedule = job.result(SCHEDULE)
+    stages, actions = schedule.ranks, schedule.actions
+    if rank not in stages.index or actions.empty:
+        return None
+    is_peer = stages["replica"].isin([stages["replica"][rank]]) | (stages.index == rank)
+    # Of the ranks that share a stage, one stands for all.
+    peers = stages[is_peer].sort_index(key=lambda ranks: ranks != rank, kind="stable")
+    peers = peers[peers["stage"].isna() | ~peers["stage"].duplicated()].head(_MOST_STAGES)
+    actions = actions[actions["rank"].isin(peers.index)]
+    bases = job.result(_WINDOWS).groupby("rank")["base_ns"].first()
+    # The schedule counts from the base time of its first rank, and is rid of all offsets.
+    back_ns = bases[schedule.steps["rank"].iloc[0]] - bases[rank]
+    back_ns += matched.offsets["offset_ns"].get(rank, 0)
+    return actions.assign(
+        start_ns=actions["start_ns"] + back_ns, stages=actions["rank"].map(peers["stages"])
+    )
+
+
+def _windows(trace: Trace) -> pd.DataFrame:
+    steps = trace.steps[["step", "start_ns", "end_ns"]]
+    begun_ns = pd.concat([trace.host_markers, steps]).groupby("step")["start_ns"].min()
+    return steps.assign(begun_ns=steps["step"].map(begun_ns), base_ns=trace.base_time_ns)
+
+
+def _uses(scope: Scope) -> Uses:
+    of_a_job = [MATCHED_COLLECTIVES, STRAGGLERS, SCHEDULE] if scope.is_job else []
+    return [FILES, COUNTED_STEPS, STEPS, _WINDOWS, DIAGNOSIS, *of_a_job]
+
+
+_WINDOWS = Analysis("windows", "", _windows, per_step=True, reads="totals")
+FOCUS = Analysis(
+    "focus",
+    "",
+    partial(scaled_rank, scale=()),
+    reduce=lambda job: Result(_focus(job)),
+    uses=_uses,
+    reads="events",
+)

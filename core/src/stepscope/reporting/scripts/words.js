@@ -1,0 +1,51 @@
+// Numbers in words, as Python's `wording` gives them, and the search for words in a text.
+
+/** @type {[size: number, name: string][]} */
+const UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "us"],
+  [1, "ns"],
+];
+
+/** @param {number} value @param {number} least @param {number} most */
+export function clamp(value, least, most) {
+  return Math.min(Math.max(value, least), most);
+}
+
+/** @param {number} time */
+function unitOf(time) {
+  return UNITS.find(([size]) => Math.abs(time) >= size * 0.9995) ?? UNITS[3];
+}
+
+/** @param {number} time */
+export function duration(time) {
+  const [size, unit] = unitOf(time);
+  const digits = Math.abs(time / size) < 9.995 ? 2 : Math.abs(time / size) < 99.95 ? 1 : 0;
+  return time ? `${(time / size).toFixed(size > 1 ? digits : 0)} ${unit}` : "0";
+}
+
+/**
+ * Returns an instant in the unit of a whole span, with the digits that tell it from its neighbours.
+ * @param {number} time @param {number} span @param {number} resolution
+ */
+export function instant(time, span, resolution) {
+  const [size, unit] = unitOf(span);
+  const digits = clamp(Math.ceil(Math.log10(size / Math.max(resolution, 1))), 0, 9);
+  return `${(time / size).toFixed(digits)} ${unit}`;
+}
+
+/** @param {number} count */
+export function amount(count) {
+  return count.toLocaleString("en");
+}
+
+/**
+ * Returns a test for texts that have each of the words, in any case.
+ * @param {string} query
+ * @returns {(text: string) => boolean}
+ */
+export function matcher(query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  return (text) => words.every((word) => text.toLowerCase().includes(word));
+}

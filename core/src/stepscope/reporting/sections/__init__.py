@@ -1,0 +1,1 @@
+"""The sections of a report, each as a list of blocks."""

@@ -1,0 +1,321 @@
+"""The tracks of one rank's timeline, and the events on them."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cached_property
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from stepscope.analysis.schedule.bursts import Action
+from stepscope.model.columns import has_role, ints, spans_of
+from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, Role
+from stepscope.replay.critical_path import TIMELINE, names_on
+from stepscope.replay.paths import UNEXPLAINED
+from stepscope.reporting.charts.chart import IDLE, NOT_KNOWN
+from stepscope.reporting.entities import Entity, Kind, block_entity, gap_entity, layer_entity
+from stepscope.reporting.focus import Focus
+from stepscope.reporting.marks import Marks, finding_entity
+from stepscope.reporting.origins import Origins, numbered
+from stepscope.spans.nesting import follow
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import TEXT, concatenated
+from stepscope.support.wording import size
+
+_CATEGORY_OF_TYPE = {one.value: name for name, types in CATEGORIES.items() for one in types if one}
+_NOT_DRAWN = (Role.MEMORY, Role.COUNTER, Role.OVERHEAD, Role.CONTEXT)
+_ASIDE = (Role.PYTHON_FRAME, Role.SYNC_RECORD, Role.DEVICE_ANNOTATION)
+_MANY_TRACKS = 20
+_IMBALANCE = "pipeline_imbalance"
+_TEXTS = ["is_a", "name", "category", "remark"]
+_LINKS = ["event", "launch", "place", "part_of", "wait_ns", "transfer_ns", "collective"]
+# Events that agree in these are of one kind.
+ALIKE = [*_TEXTS, "place", "part_of"]
+
+
+class Tier(IntEnum):
+    """What a track holds. With several ranks shown, the tracks of one tier stand together."""
+
+    PATH = 0
+    SCHEDULE = 1
+    COLLECTIVES = 2
+    DEVICE = 3
+    HOST = 4
+    PYTHON = 5
+    ECHO = 6  # it repeats other tracks' events, or sums them up
+
+
+@attrs.frozen
+class Track:
+    """A lane of the timeline. One that is `aside` has side events, such as Python frames."""
+
+    plane: str
+    name: str
+    tier: Tier
+    aside: bool = False
+
+
+@attrs.frozen
+class EventKind:
+    """What an event is, and what it is `within`: its callers, module, layer and findings."""
+
+    entity: Entity
+    category: str | None
+    within: tuple[Entity, ...]
+    remark: str | None  # such as the input shapes
+    source: str | None
+
+
+@attrs.frozen(eq=False, repr=False)
+class RankEvents:
+    """Gives the events of one rank's timeline.
+
+    They have a `track`, a span, the columns ALIKE, and -1 where they lack one of these: their row
+    in the trace as `event`, that of their `launch`, and a call's `wait_ns`, `transfer_ns` and
+    `collective`. `findings` has the findings that the page lists.
+    """
+
+    trace: Trace
+    origins: Origins
+    marks: Marks
+    focus: Focus
+    findings: set[Entity]
+    _wholes: dict[tuple[Entity, ...], int] = attrs.field(factory=dict, init=False)
+
+    def between(self, step: int, from_ns: int, to_ns: int) -> tuple[pd.DataFrame, list[Track]]:
+        """Return the events in this time, and the tracks in order, which `track` counts."""
+        recorded = self._recorded(from_ns, to_ns)
+        parts: list[pd.DataFrame] = []
+        tracks: list[Track] = []
+        for track, events in self._above(step):
+            parts.append(events.assign(track=len(tracks)))
+            tracks.append(track)
+        numbers = {}
+        for key, track, own in self._planes(recorded):
+            if own is None:
+                numbers[key] = len(tracks)
+            else:
+                parts.append(own.assign(track=len(tracks)))
+            tracks.append(track)
+        parts.append(recorded.assign(track=recorded["track"].map(numbers)))
+        columns = ["track", "start_ns", "end_ns", *_TEXTS, *_LINKS]
+        types = dict.fromkeys(columns, "int64") | dict.fromkeys(_TEXTS, TEXT)
+        absent = dict.fromkeys(_LINKS, NO_LINK) | dict.fromkeys(_TEXTS)
+        events = concatenated(
+            one.assign(**{key: absent[key] for key in absent if key not in one})
+            .loc[lambda rows: _is_inside(rows, from_ns, to_ns), columns]
+            .astype(types)
+            for one in parts
+        )
+        return events.fillna({"name": ""}), tracks
+
+    def kinds_of(self, events: pd.DataFrame) -> Iterator[EventKind]:
+        wholes = [*self._wholes, ()]
+        origins = self.origins.places[["name", "operator", "callers", "shapes", "module", "source"]]
+        rows = events[ALIKE].join(origins.rename(columns={"name": "listed_as"}), "place")
+        for row in rows.astype(object).where(rows.notna(), None).to_dict("records"):
+            callers = row["callers"] or filter(None, [row["operator"]])
+            within = [Entity(Kind.OPERATOR, one) for one in callers]
+            if row["listed_as"] not in (None, row["name"]):  # a step marker, less its number
+                within.append(Entity(Kind.OPERATOR, row["listed_as"]))
+            within += [Entity(Kind.MODULE, row["module"])] if row["module"] else []
+            yield EventKind(
+                Entity(Kind(row["is_a"]), row["name"]),
+                row["category"],
+                (*within, *wholes[row["part_of"]]),
+                row["remark"] or row["shapes"],
+                row["source"],
+            )
+
+    def _part_of(self, *wholes: Entity | None) -> int:
+        return self._wholes.setdefault(tuple(filter(None, wholes)), len(self._wholes))
+
+    def _finding(self, code: str) -> Entity | None:
+        return finding_entity(code) if finding_entity(code) in self.findings else None
+
+    def _recorded(self, from_ns: int, to_ns: int) -> pd.DataFrame:
+        """Return the trace's own events. A line's `track` is twice its id, plus one if aside."""
+        trace, events = self.trace, self.trace.events
+        lines = [(line, plane.device) for plane in trace.planes for line in plane.lines]
+        stored_paths = [line.id for line, _ in lines if line.derived and line.name == TIMELINE]
+        events = events.loc[
+            _is_inside(events, from_ns, to_ns),
+            ["name", "line", "role", "type", "level", "launch", "start_ns", "end_ns"],
+        ]
+        events = events[~has_role(events, *_NOT_DRAWN) & ~events["line"].isin(stored_paths)]
+        events = events.sort_values("level", kind="stable")
+        row, is_work = events.index.to_numpy(), has_role(events, *WORK_ROLES)
+        of_host = [line.id for line, device in lines if device is None and not line.derived]
+        is_call = events["name"].isin(events["name"][events["line"].isin(of_host)]).to_numpy()
+        return events[["name", "start_ns", "end_ns"]].assign(
+            track=2 * ints(events, "line") + has_role(events, *_ASIDE),
+            is_a=np.select([is_work, is_call], [Kind.KERNEL, Kind.OPERATOR], Kind.EVENT),
+            category=pd.Series(ints(events, "type"), events.index).map(_CATEGORY_OF_TYPE),
+            event=row,
+            launch=np.where(is_work, ints(events, "launch"), NO_LINK),
+            place=self.origins.place_of_row[row],
+            part_of=self._parts_of(row),
+        )
+
+    def _parts_of(self, row: Ints) -> Ints:
+        """Return the number of all that each event is part of: a layer, a collective, findings."""
+        marks = self.marks
+        layers = marks.layers[marks.layers["row"].isin(row)]
+        layer, first = numbered(
+            len(layers), [ints(layers, one) for one in ("device", "block", "layer")]
+        )
+        calls = marks.calls.drop_duplicates("row")
+        name, names = pd.factorize(calls["name"])
+        columns = [
+            follow(layer, pd.Index(layers["row"]).get_indexer(pd.Index(row))),
+            follow(name, pd.Index(calls["row"]).get_indexer(pd.Index(row))),
+            *(np.isin(row, changed).astype(np.int64) - 1 for changed in marks.findings.values()),
+        ]
+        numbers = layers[["device", "block", "layer"]].to_numpy()[first].tolist()
+        entities = [
+            [layer_entity(*one) for one in numbers],
+            [Entity(Kind.COLLECTIVE, one) for one in names],
+            *([one] for one in marks.findings),
+        ]
+        number, first = numbered(len(row), columns)
+        wholes = [
+            self._part_of(
+                *(of[one[at]] for of, one in zip(entities, columns, strict=True) if one[at] >= 0)
+            )
+            for at in first
+        ]
+        return np.array(wholes, np.int64)[number]
+
+    def _above(self, step: int) -> Iterator[tuple[Track, pd.DataFrame]]:
+        """Yield the tracks that come before the devices and the host."""
+        if self._is_first:
+            chain = self.focus.chains[self.focus.chains["step"] == step]
+            yield Track("", "Critical path", Tier.PATH), self._path(chain)
+            yield from self._schedule()
+        if len(self.marks.calls):
+            yield Track("", "Collectives", Tier.COLLECTIVES), self._collectives
+
+    @property
+    def _is_first(self) -> bool:
+        return self.trace.rank == self.focus.rank
+
+    def _path(self, chain: pd.DataFrame) -> pd.DataFrame:
+        places = self.origins.places
+        is_own = (chain["on_rank"] == chain["rank"]) & (chain["category"] != UNEXPLAINED)
+        is_work, is_call = (
+            is_own & chain["name"].isin(places["name"][places["is_work"] == side])
+            for side in (True, False)
+        )
+        operator, operators = pd.factorize(chain["operator"])
+        wholes = [self._part_of(Entity(Kind.OPERATOR, one)) for one in operators]
+        return chain[["start_ns", "category"]].assign(
+            name=names_on(chain),
+            end_ns=chain["start_ns"] + chain["duration_ns"],
+            is_a=np.select([is_work, is_call], [Kind.KERNEL, Kind.OPERATOR], Kind.EVENT),
+            part_of=follow(np.array(wholes, np.int64), operator),
+        )
+
+    def _schedule(self) -> Iterator[tuple[Track, pd.DataFrame]]:
+        if (actions := self.focus.actions) is None:
+            return
+        bubble = self._part_of(self._finding("pipeline_bubble"))
+        slow = [one.proposal.rank for one in self.focus.fixes if one.proposal.code == _IMBALANCE]
+        in_order = actions.sort_values(["stage", "rank"], kind="stable")
+        for rank, own in in_order.groupby("rank", sort=False):
+            stages = own["stages"].iloc[0]
+            name = f"Rank {rank}" if pd.isna(stages) else f"Stage {stages}, rank {rank}"
+            busy = self._part_of(self._finding(_IMBALANCE) if rank in slow else None)
+            microbatch = (" " + own["microbatch"].astype(TEXT)).where(own["microbatch"].notna(), "")
+            events = own[["start_ns"]].assign(
+                end_ns=own["start_ns"] + own["duration_ns"],
+                name=own["action"] + microbatch,
+                category=own["action"].replace(Action.OTHER.value, "other work"),
+                is_a=Kind.EVENT.value,
+                part_of=np.where(own["action"] == Action.BUBBLE, bubble, busy),
+            )
+            yield Track("Schedule", name, Tier.SCHEDULE), events
+
+    @cached_property
+    def _collectives(self) -> pd.DataFrame:
+        calls = self.marks.calls
+        waits = self._part_of(self._finding("straggler"))
+        return calls[["name", "start_ns", "end_ns"]].assign(
+            is_a=Kind.COLLECTIVE.value,
+            category=np.where(calls["wait_ns"].isna(), NOT_KNOWN, "device_collectives"),
+            remark=calls["bytes"].astype(object).map(size, na_action="ignore"),
+            place=self.origins.place_of_row[calls["row"]],
+            part_of=np.where(calls["waits_for_straggler"], waits, NO_LINK),
+            **{one: ints(calls, one) for one in ("wait_ns", "transfer_ns", "collective")},
+        )
+
+    def _planes(self, recorded: pd.DataFrame) -> Iterator[tuple[int, Track, pd.DataFrame | None]]:
+        """Yield each track of the devices and the host, with its key in `recorded` or its events.
+
+        If a device has many streams, the busiest come first.
+        """
+        lengths = recorded["end_ns"] - recorded["start_ns"]
+        time_ns = lengths.groupby(recorded["track"] // 2).sum().to_dict()
+        has_stretches = False
+        for plane in sorted(self.trace.planes, key=lambda plane: plane.device is None):
+            on_host, lines = plane.device is None, [one for one in plane.lines if not one.derived]
+            if not on_host and sum(line.id in time_ns for line in lines) > _MANY_TRACKS:
+                lines.sort(key=lambda line: -time_ns.get(line.id, 0))
+            tier, aside = (Tier.HOST, Tier.PYTHON) if on_host else (Tier.DEVICE, Tier.ECHO)
+            for line in lines:
+                yield 2 * line.id, Track(plane.name, line.name, tier), None
+                name = f"{'Python' if on_host else 'Markers'} of {line.name}"
+                yield 2 * line.id + 1, Track(plane.name, name, aside, aside=True), None
+            if plane.device is not None and self._is_first:
+                yield NO_LINK, Track(plane.name, "Longest gaps", tier), self._gaps(plane.device)
+                yield NO_LINK, Track(plane.name, "Layers", tier), self._layers(plane.device)
+            if on_host and self.marks.stretches and not has_stretches:
+                has_stretches = True
+                yield NO_LINK, Track(plane.name, "Findings", tier), self._stretches()
+            for line in (one for one in plane.lines if one.derived):
+                for key in (2 * line.id, 2 * line.id + 1):
+                    yield key, Track(plane.name, line.name, Tier.ECHO), None
+
+    def _gaps(self, device: int) -> pd.DataFrame:
+        gaps = self.focus.gaps[self.focus.gaps["device"] == device]
+        return gaps[["start_ns"]].assign(
+            end_ns=gaps["start_ns"] + gaps["duration_ns"],
+            name=[gap_entity(place).name for place in gaps.index],
+            is_a=Kind.GAP.value,
+            category=IDLE,
+            remark="cause: " + gaps["cause"],
+        )
+
+    def _layers(self, device: int) -> pd.DataFrame:
+        spans = self._layer_spans[self._layer_spans["device"] == device]
+        numbers = spans[["block", "layer"]].to_numpy().tolist()
+        blocks = {one: self._part_of(block_entity(device, one)) for one in spans["block"].unique()}
+        return spans[["start_ns", "end_ns"]].assign(
+            name=[layer_entity(device, *one).name for one in numbers],
+            is_a=Kind.LAYER.value,
+            part_of=spans["block"].map(blocks),
+        )
+
+    @cached_property
+    def _layer_spans(self) -> pd.DataFrame:
+        members = self.marks.layers
+        spans = spans_of(self.trace.events)[ints(members, "row")]
+        runs = members.assign(start_ns=spans.start, end_ns=spans.end).groupby(
+            ["device", "block", "run", "layer"], as_index=False
+        )
+        return runs.agg({"start_ns": "min", "end_ns": "max"})
+
+    def _stretches(self) -> pd.DataFrame:
+        return concatenated(
+            pd.DataFrame({"start_ns": spans.start, "end_ns": spans.end}).assign(
+                name=finding.name, is_a=Kind.FINDING.value, category="other"
+            )
+            for finding, spans in self.marks.stretches.items()
+        )
+
+
+def _is_inside(events: pd.DataFrame, from_ns: int, to_ns: int) -> Mask:
+    spans = spans_of(events)
+    inside: Mask = (spans.start < to_ns) & ((spans.end > from_ns) | (spans.start == from_ns))
+    return inside
