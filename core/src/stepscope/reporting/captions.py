@@ -13,7 +13,7 @@ def selected_steps(report: Report) -> str | None:
     return f"step {first}" if first == last else f"steps {first} to {last}"
 
 
-def _summed_steps(report: Report) -> str:
+def summed_steps(report: Report) -> str:
     steps = 0 if report.summary.is_aggregated else report.steps["step"].nunique()
     whole = f"the whole trace ({counted(steps, 'step')})" if steps else "the whole trace"
     return f"Sums over {selected_steps(report) or whole}"
@@ -21,12 +21,13 @@ def _summed_steps(report: Report) -> str:
 
 def sums(report: Report) -> str:
     ranks = len(report.summary.files)
-    return _summed_steps(report) + (f" and {counted(ranks, 'rank')}" if ranks > 1 else "")
+    return summed_steps(report) + (f" and {counted(ranks, 'rank')}" if ranks > 1 else "")
 
 
-def of_collectives(report: Report) -> str:
+def of_collectives(report: Report, by_rank: bool = False) -> str:
     lacks_steps = report.steps.groupby("rank")["complete"].sum().nunique() > 1
-    return sums(report) + (", but for any step that another rank lacks" if lacks_steps else "")
+    whole = summed_steps(report) if by_rank else sums(report)
+    return whole + (", but for any step that another rank lacks" if lacks_steps else "")
 
 
 def on_its_rank(report: Report, rank: int | None = None) -> str:
@@ -36,7 +37,7 @@ def on_its_rank(report: Report, rank: int | None = None) -> str:
 
 
 def sums_of_one_rank(report: Report, rank: int | None = None) -> str:
-    return _summed_steps(report) + on_its_rank(report, rank)
+    return summed_steps(report) + on_its_rank(report, rank)
 
 
 def complete_steps(summary: Summary) -> str:

@@ -93,6 +93,7 @@ class Report:
     operators_by_shape: pd.DataFrame
     kernels: pd.DataFrame
     collectives: Outcome
+    collectives_by_rank: pd.DataFrame | None
     lateness: pd.DataFrame | None
     pipeline: Outcome | None
     of_plugins: dict[str, tuple[Analysis, Outcome]]
@@ -118,7 +119,7 @@ def gather(
         "by shape": Request(OPERATORS, {"by_shape": True}),
         "kernels": Request(KERNEL_TOTALS if whole_job else KERNELS),
         **(of_a_job if has_peers else {}),
-        **({"lateness": Request(STRAGGLERS, {"by": "step"})} if whole_job else {}),
+        **(_OF_A_WHOLE_JOB if whole_job else {}),
         **theirs,
     }
     results = run(session, requests, selection)
@@ -142,6 +143,7 @@ def gather(
         results.outcome("collectives")
         if has_peers
         else run_one(session, of_a_job["collectives"], selection),
+        tables.get("collectives by rank"),
         tables.get("lateness"),
         results.outcome("pipeline") if has_peers else None,
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
@@ -250,15 +252,19 @@ def _summed_kernels(kernels: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("total_ns", ascending=False, kind="stable")
 
 
-def _collectives(job: Job) -> pd.DataFrame:
+def _collectives(job: Job, by_rank: bool = False) -> pd.DataFrame:
     """Return the totals of the selected ranks. Time that cannot be split is `unknown_ns`."""
     calls = selected_calls(job)
     calls = calls[calls["rank"].isin(job.selected_ranks)]
-    calls = calls.assign(rank=job.selected_ranks[0], is_partial=~is_split(calls))
-    table = totals_by_name(calls)
+    calls = calls.assign(is_partial=~is_split(calls))
+    table = totals_by_name(calls if by_rank else calls.assign(rank=job.selected_ranks[0]))
     unknown_ns = table["total_ns"] - table[["wait_ns", "transfer_ns"]].sum(axis=1)
     table.insert(list(table).index("transfer_ns") + 1, "unknown_ns", unknown_ns.clip(lower=0))
     return finished(table)
 
 
 _COLLECTIVES = attrs.evolve(COLLECTIVES, options=(), reduce=_collectives)
+_OF_A_WHOLE_JOB = {
+    "lateness": Request(STRAGGLERS, {"by": "step"}),
+    "collectives by rank": Request(_COLLECTIVES, {"by_rank": True}),
+}

@@ -92,7 +92,7 @@ def grid(
         **{"title": title, "over": over, "columns": columns, "rows": [rows[at] for at in kept]},
         "depths": None if depths is None else depths.iloc[kept].tolist(),
         "subjects": list(look.subjects.items()),
-        "has_facts": look.has_facts,
+        **{"has_facts": look.has_facts, "is_cut": len(rows) < len(table)},
     }
     return Grid(key, title, data, over, note if len(rows) < len(table) else None, look.filters)
 

@@ -30,7 +30,12 @@ REST = "rgba(128,136,150,0.35)"
 IDLE, NOT_KNOWN = "idle", "wait not known"
 # Time in which nothing runs. It is drawn hollow, so that it looks like no work.
 WAITS = (LATENCY, UNEXPLAINED, IDLE, "bubble")
-_PASS_COLOURS = {"forward": "#2f6fdb", "backward": "#1fa882", "weights": "#f0a530"}
+_OTHER_COLOURS = {
+    "forward": "#2f6fdb",
+    "backward": "#1fa882",
+    "weights": "#f0a530",
+    NOT_KNOWN: "#aab1bf",
+}
 _CATEGORY_OF_CAUSE = {
     **{"input": "input", "compile": "compile", "host_collective": "device_collectives"},
     **dict.fromkeys(["allocation", "sync", "operator"], "host_compute"),
@@ -45,7 +50,7 @@ _HOVER_WIDTH, _HOVER_LINES = 64, 8
 
 
 def colour_of(category: str) -> str:
-    return CATEGORY_COLOURS.get(category) or _PASS_COLOURS.get(category, NEUTRAL)
+    return CATEGORY_COLOURS.get(category) or _OTHER_COLOURS.get(category, NEUTRAL)
 
 
 def colour_of_cause(cause: str) -> str:

@@ -134,7 +134,7 @@ def roofline_chart(
     ticks = {"type": "log", "dtick": 1, "exponentformat": "none"}
     layout = {
         **{"height": 420, "showlegend": True, "hovermode": "closest"},
-        "legend": {**LEGEND_OF_A_STACK, "itemsizing": "constant"},
+        "legend": {**LEGEND_OF_A_STACK, "itemsizing": "constant", "itemwidth": 60},
         "xaxis": axis("Intensity (FLOP/byte)", range=[log10(left), log10(right)], **ticks),
         "yaxis": axis("Achieved (TFLOP/s)", range=[log10(low / 3), log10(high * 2)], **ticks),
     }

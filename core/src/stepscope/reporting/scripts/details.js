@@ -9,6 +9,7 @@ import { amount, duration } from "./words.js";
 
 /** @type {Record<string, string>} */
 const KIND_TITLES = { block: "Block of layers", gap: "Idle gap" };
+const CUT = "The page holds only a part of this table, so rows may be missing.";
 const NO_ROOM =
   "The page has room for the origins of the largest only. The command stepscope work has them all.";
 
@@ -62,6 +63,8 @@ function rowsAbout(entity) {
         root.append(facts(columns, rows[0]));
         own.push(root);
       } else {
+        const some = grid.is_cut ? [element("p", { class: "cut aside" }, CUT)] : [];
+        root.append(...some);
         new Grid(root, { ...grid, title, columns, rows, depths: null });
         further.push(root);
       }

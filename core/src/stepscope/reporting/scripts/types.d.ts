@@ -34,6 +34,7 @@ interface GridData {
   depths: number[] | null;
   subjects: [column: string, title: string][];
   has_facts: boolean;
+  is_cut: boolean;
 }
 
 type RelationRow = [to: EntityNumber | string, calls: number, host: number, device: number];

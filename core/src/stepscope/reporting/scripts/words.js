@@ -32,7 +32,7 @@ export function duration(time) {
 export function instant(time, span, resolution) {
   const [size, unit] = unitOf(span);
   const digits = clamp(Math.ceil(Math.log10(size / Math.max(resolution, 1))), 0, 9);
-  return `${(time / size).toFixed(digits)} ${unit}`;
+  return `${(time / size).toFixed(digits).replace(/^-(?=[0.]+$)/, "")} ${unit}`;
 }
 
 /** @param {number} count */

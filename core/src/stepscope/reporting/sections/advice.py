@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import pandas as pd
 
 from stepscope.output.findings import range_in_words, without_findings
@@ -42,15 +43,17 @@ def plan(report: Report) -> Sequence[Block]:
     look = Look(
         labels=_PLAN_LABELS,
         links={"code": entities},
-        subjects={"code": "In the plan"},
         filters=False,
     )
+    lead = (
+        f"The fixes in the order to make them, from a step of {now}. Each gain is on top of those "
+        "before it. Errors add up, so record again after each fix."
+    )
+    in_details = attrs.evolve(look, subjects={"code": "In the plan"})
     return [
-        Text(
-            f"The fixes in the order to make them, from a step of {now}. Each gain is on top of "
-            "those before it. Errors add up, so record again after each fix."
-        ),
+        Text(lead),
         grid("plan-table", "Plan", _over(report), rows, look),
+        grid("planned", "", _over(report), rows.drop(columns="fix"), in_details).unseen(),
     ]
 
 

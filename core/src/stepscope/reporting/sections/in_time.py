@@ -46,7 +46,8 @@ def timeline(report: Report) -> Sequence[Block]:
     if len(focus.lanes) > 1:
         reason = f", {focus.reason}" if report.selection.rank is None else ""
         lead += f" The path and time 0 are those of rank {focus.rank}{reason}."
-        lead += " The ranks' clocks are aligned, and a line joins the calls of one collective."
+        lead += " A line joins the calls of one collective."
+        lead += " The clocks are aligned." * all(one.shift_ns is not None for one in focus.lanes)
     data = timeline_data(focus, pieces, report.summary.has_device)
     return [Text(lead), Canvas("step-timeline", "Timeline", data)]
 

@@ -86,7 +86,24 @@ def collectives(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
         *caveats_of(report.collectives),
         plot("collectives-chart", charts["collectives"]),
         grid("collectives-table", "Collectives", captions.of_collectives(report), table, look),
+        *_waits_by_rank(report),
     ]
+
+
+def _waits_by_rank(report: Report) -> list[Block]:
+    """Return for the details each rank's part in each collective, the shortest wait first."""
+    if report.collectives_by_rank is None:
+        return []
+    table = report.collectives_by_rank.sort_values("wait_ns", kind="stable")
+    table = table[["name", "rank", "wait_ns", "transfer_ns", "total_ns", "calls", "group"]]
+    look = Look(
+        links={"name": Kind.COLLECTIVE, "rank": list(map(rank_entity, table["rank"]))},
+        subjects={"name": "By rank, the shortest wait first", "rank": "Its collectives"},
+        doubtful=["wait_ns", "transfer_ns"],
+        has_facts=False,
+    )
+    over = captions.of_collectives(report, by_rank=True)
+    return [grid("waits", "", over, table, look, budget=BUDGET).unseen()]
 
 
 def pipeline(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:

@@ -129,6 +129,7 @@ def roofline(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
         labels={"device_spec": "Peaks of"},
         links={"name": Kind.OPERATOR},
         subjects={"name": "On the roofline"},
+        has_facts=False,
         unseen=["intensity", *["device_spec"] * (len(details.specs) < 2)],
     )
     over, notes = captions.sums_of_one_rank(report), set(table["note"].dropna())
@@ -153,7 +154,7 @@ def memory(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
     by_operator = grid(
         *("allocations-table", "Allocations", captions.sums_of_one_rank(report)),
         details.memory_by_operator.drop(columns="at_peak_bytes"),
-        Look(links=links, subjects={"operator": "Its allocations"}),
+        Look(links=links, subjects={"operator": "Its allocations"}, has_facts=False),
     )
     over = f"The highest level of each allocator{where}"
     return [
@@ -181,7 +182,7 @@ def _holders(alive: pd.DataFrame) -> Iterator[Block]:
             f"What held the peak of {pool_name(rows)}",
             f"Sums of the blocks alive at that instant. They add up to {size(rows['bytes'].sum())}",
             table,
-            Look(links={"operator": links}, subjects=subjects, filters=False),
+            Look(links={"operator": links}, subjects=subjects, has_facts=False, filters=False),
         )
 
 
