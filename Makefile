@@ -10,7 +10,7 @@ QUICK := -m "not (slow or browser or torch or shared)"
 COMPARED := tests/data/exports/version_1.json \
 	$(addprefix tests/data/recordings/h100/,graph_after.json.gz jax.xplane.pb)
 
-.PHONY: demo check test lint lowest
+.PHONY: demo check test lint lint-scripts lowest
 
 demo: .venv/.packages
 	$(BIN)/stepscope demo
@@ -21,11 +21,15 @@ check: .venv/.tools
 test: lint lowest
 	$(BIN)/$(PYTEST)
 
-lint: .venv/.tools
+lint: .venv/.tools lint-scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Like a test that needs a browser, this is skipped for want of npm, except in CI.
+lint-scripts: $(if $(CI)$(shell command -v npm),node_modules/.packages)
+	$(if $^,npm run --silent lint,@echo "skipped: checking the report's scripts needs npm on PATH")
 
 lowest: .venv/.packages $(LOWEST)/.packages
 	$(LOWEST)/bin/$(PYTEST) $(QUICK)
@@ -38,6 +42,10 @@ lowest: .venv/.packages $(LOWEST)/.packages
 
 .venv/.tools: .venv/.packages requirements-dev.txt
 	$(INSTALL) --no-compile -r requirements-dev.txt
+	touch $@
+
+node_modules/.packages: package.json package-lock.json
+	npm ci --silent --no-audit --no-fund
 	touch $@
 
 # Other packages keep their usual pins, except pytest, whose pinned version needs a newer pluggy.

@@ -1,8 +1,8 @@
-# Makes the tests wait for a browser.
-.PHONY: browser
+# Makes the tests wait for the browsers.
+.PHONY: browsers
 
-test: browser
+test: browsers
 
-browser:
-	command -v chromium >/dev/null || \
-		(apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core) >/dev/null
+browsers:
+	(command -v chromium && command -v firefox-esr) >/dev/null || \
+		(apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium firefox-esr fonts-dejavu-core) >/dev/null

@@ -11,7 +11,7 @@ from hostile import HOSTILE, hostile_plugin, hostile_trace
 from places import RECORDINGS
 from report_page import Markup
 from stepscope.reporting.charts.details import memory_chart
-from stepscope.reporting.charts.steps import heat_map
+from stepscope.reporting.charts.job import step_times_chart
 
 
 def test_a_trace_a_collection_and_a_summary_show_names_as_text(file):
@@ -74,7 +74,10 @@ def test_many_steps_share_bars_and_the_figure_says_so(file):
     figure = stepscope.charts(file.load())["steps"]
 
     assert (figure.data[0].x[0], set(figure.data[0].y)) == ("0 to 1", {200})
-    assert figure.layout.title.subtitle.text == "Thinned: each bar is the mean of 2 steps."
+    assert (
+        figure.layout.title.subtitle.text
+        == "A bar is a mean step<br>Thinned: each bar is the mean of 2 steps."
+    )
 
 
 def test_thinning_keeps_a_peak_of_memory_and_a_slow_step_of_a_rank():
@@ -82,11 +85,13 @@ def test_thinning_keeps_a_peak_of_memory_and_a_slow_step_of_a_rank():
     levels[4321] = 900
     pool = {"device": 0, "allocator": "device", "reserved_bytes": float("nan")}
     events = pd.DataFrame({**pool, "start_ns": levels.index, "allocated_bytes": levels})
-    cells = pd.DataFrame({"rank": levels.index % 2, "step": levels.index // 2, "time_ns": levels})
+    cells = pd.DataFrame(
+        {"rank": levels.index % 2, "step": levels.index // 2, "duration_ns": levels}
+    )
 
-    memory, heat = memory_chart(events), heat_map(cells, "time_ns", "", "")
+    memory, heat = memory_chart(events, ""), step_times_chart(cells)
 
     assert max(memory.data[0]["y"]) == max(heat.data[0]["z"][1]) == pytest.approx(900)
     assert max(len(memory.data[0]["y"]), len(heat.data[0]["x"])) < 2000
     assert memory.note.startswith("Thinned")
-    assert heat.note.startswith("Thinned")
+    assert "Thinned" in heat.note

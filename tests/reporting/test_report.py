@@ -1,4 +1,4 @@
-"""What the report holds. test_report_in_a_browser.py has what a reader does with it."""
+"""What the report holds. The tests in a browser have what a reader does with it."""
 
 from itertools import combinations
 
@@ -9,31 +9,13 @@ import pytest
 import stepscope
 from made_up_plugins import plugin
 from places import RECORDINGS
-from report_page import Markup, report_of
+from report_page import Markup, report_of, with_steps
 from simulated_job import MS, SimulatedJob
 from stepscope import Analysis, Registry, algebra
 from stepscope.model.vocabulary import CATEGORIES
-from stepscope.reporting import blocks, step_views
+from stepscope.reporting import grids
 from stepscope.reporting.charts.chart import CATEGORY_COLOURS
 from trace_file import TraceFile
-
-
-def with_steps(file, *lengths):
-    start = 1000
-    for number, length in enumerate(lengths):
-        file.step(number, start, start + length)
-        file.run("aten::mm", start + 10, start + 30, "gemm", start + 40, start + length)
-        start += length
-    return file
-
-
-def events_on(view, track):
-    (found,) = (one for one in view["tracks"] if one["name"] == track)
-    return [
-        (view["names"][name], start, length, row["merged"])
-        for row in found["rows"]
-        for name, start, length in zip(row["name"], row["start"], row["length"], strict=True)
-    ]
 
 
 def test_a_section_without_data_names_the_option_that_records_it(file, tmp_path):
@@ -65,53 +47,8 @@ def test_totals_have_their_tables_and_no_timeline(file, tmp_path):
     assert "Mean step" not in page.text
 
 
-def test_the_timeline_opens_on_the_median_step_and_has_the_slowest(file, tmp_path):
-    views = report_of(with_steps(file, 100, 900, 300, *[200] * 8).load(), tmp_path).data[
-        "step-timeline"
-    ]
-
-    assert [one["title"] for one in views[:2]] == [
-        "Step 7, the median: 200 ns",
-        "Step 1, the slowest: 900 ns",
-    ]
-    assert events_on(views[1], "stream 7") == [("gemm", 40, 860, False)]
-    assert sum(length for _, _, length, _ in events_on(views[1], "Critical path")) == 900
-
-
-def test_the_timeline_begins_where_a_host_that_runs_ahead_began_the_step(file, tmp_path):
-    for step, start in enumerate((1000, 1100)):
-        file.step(step, start, start + 100)
-        file.run("aten::mm", start + 10, start + 30, "gemm", 1040 + 500 * step, 1540 + 500 * step)
-
-    page = report_of(file.load(), tmp_path, steps=range(1, 2))
-
-    (view,) = page.data["step-timeline"]
-    assert "trace.json, step 1" in page.sections["overview"]
-    assert (view["begun"], view["duration"]) == (-440, 500)
-    assert events_on(view, "stream 7") == [("gemm", -500, 500, False), ("gemm", 0, 500, False)]
-
-
-def test_a_thinned_timeline_says_so_keeps_the_longest_and_counts_the_rest(
-    file, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(step_views, "_BUDGET", 2000)
-    file.step(0, 0, 100_000)
-    for number in range(100):
-        file.kernel(f"k{number}", 1000 * number, 1000 * number + 100 + number)
-
-    (view,) = report_of(file.load(steps_only=True), tmp_path).data["step-timeline"]
-
-    events = events_on(view, "stream 7")
-    kept = [name for name, _, _, merged in events if not merged]
-    assert view["thinning"].startswith("Thinned: ")
-    assert kept == [f"k{number}" for number in range(100 - len(kept), 100)]
-    assert (
-        sum(int(name.split()[0]) for name, _, _, merged in events if merged) == 100 - len(kept) > 0
-    )
-
-
 def test_a_long_table_keeps_its_largest_rows_and_says_so(file, tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "MOST_ROWS", 2)
+    monkeypatch.setattr(grids, "MOST_ROWS", 2)
     for number in range(5):
         file.kernel(f"k{number}", 100 * number, 100 * number + 10 + number)
 
@@ -124,7 +61,7 @@ def test_a_long_table_keeps_its_largest_rows_and_says_so(file, tmp_path, monkeyp
 def test_a_cut_table_keeps_what_is_large_on_the_host_and_the_largest_modules(
     file, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(blocks, "MOST_ROWS", 2)
+    monkeypatch.setattr(grids, "MOST_ROWS", 2)
     for number, start in enumerate(range(100, 500, 100)):
         file.frame(f"nn.Module: M{number}", start, start + 30)
         file.run(f"op{number}", start + 1, start + 20, "k", start + 30, start + 40 + number)
@@ -145,7 +82,7 @@ def test_among_ranks_without_a_device_the_page_shows_one_that_has_one(file, tmp_
     page = report_of(stepscope.load([bytes(with_steps(file, 100)), bytes(on_host)]), tmp_path)
 
     assert "idle 40 ns (40.0% of the 100 ns step on ranks that have one)" in page.text
-    assert "This is rank 0" in page.sections["timeline"]
+    assert "those of rank 0" in page.sections["timeline"]
 
 
 def test_many_long_names_leave_the_file_small(file, tmp_path):
@@ -177,7 +114,7 @@ def test_a_job_is_summed_over_its_ranks_unless_one_is_picked(tmp_path):
     ]
     assert whole.rows("ranks-table", "rank", "is_straggler")[0] == (2, "yes")
     assert "rank 2, the straggler" in whole.sections["timeline"]
-    assert "rank 2: gemm" in one.data["step-timeline"][0]["names"]
+    assert "rank 2: gemm" in [bar.name for bar in one.bars("Critical path")]
 
 
 @pytest.mark.parametrize("place", ["compute", "combine"])
@@ -247,12 +184,3 @@ def test_any_two_categories_differ_in_colour_for_colour_blind_readers_too(sight)
     seen = [as_lab(CATEGORY_COLOURS[one], np.array(SIGHTS[sight])) for one in CATEGORIES]
 
     assert min(np.linalg.norm(one - other) for one, other in combinations(seen, 2)) > 15
-
-
-def test_among_many_streams_the_busiest_is_drawn_first(file, tmp_path):
-    for stream in range(30):
-        file.kernel("gemm", 0, 900 if stream == 25 else 10, stream=stream)
-
-    (view,) = report_of(file.load(), tmp_path).data["step-timeline"]
-
-    assert [one["name"] for one in view["tracks"][1:3]] == ["stream 25", "stream 0"]

@@ -3,6 +3,7 @@
 import re
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from plotly.graph_objects import Bar, Figure, Pie
@@ -17,7 +18,8 @@ from stepscope.model.vocabulary import CATEGORIES
 from stepscope.support.wording import duration
 
 pytest.importorskip("playwright")
-from browser import CHROMIUM, READY, chromium
+from browser import READY
+from browsing import all_rows, shown, started, time_range, watched
 
 INPUTS = {
     "cuda": SHARED_TRACES / "cuda/h100_memory_stack.json.gz",
@@ -27,35 +29,19 @@ INPUTS = {
     "cpu": RECORDINGS / "pairs/slow_loader.json.gz",
     "job": RECORDINGS / "gloo/slow_loader",
 }
-ROWS = """rows => rows.map(row => Object.fromEntries([...row.cells].map((cell, at) => [
-  row.closest("table").tHead.rows[0].cells[at].dataset.column,
-  cell.dataset.value ? Number(cell.dataset.value)
-    : cell.querySelector(".name")?.title ?? cell.textContent,
-])))"""
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if CHROMIUM is None:
-        pytest.skip("needs chromium on PATH")
-    with chromium() as started:
-        yield started
+    yield from started("chromium")
 
 
 @contextmanager
 def opened(browser, traces, folder, **options):
-    """Fail on any error or warning in the console, and on any request but that for the file."""
     stepscope.report(traces, file := folder / "report.html", **options)
-    page, problems = browser.new_page(viewport={"width": 1280, "height": 720}), []
-    page.on("console", lambda one: one.type in ("error", "warning") and problems.append(one.text))
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("request", lambda one: one.url != file.as_uri() and problems.append(one.url))
-    page.goto(file.as_uri())
-    page.wait_for_selector(READY)
-    yield page
-    page.close()
-    assert problems == []
+    with watched(browser, file) as page:
+        page.wait_for_selector(READY)
+        yield page
 
 
 @pytest.fixture(
@@ -71,22 +57,13 @@ def report(request, browser, tmp_path_factory):
         yield page, traces
 
 
-def shown(page, key):
-    return page.eval_on_selector_all(f"#{key} tbody tr", ROWS)
-
-
-def all_rows(page, key):
-    while (more := page.locator(f"#{key} .more")).is_visible():
-        more.click()
-    return shown(page, key)
+def label(category, traces):
+    has_device = traces[min(traces)].devices
+    return category if has_device else category.replace("device_collectives", "collectives")
 
 
 def plotted(page, key):
     return page.eval_on_selector(f"#{key}", "chart => chart.data")
-
-
-def time_range(page):
-    return page.eval_on_selector(".range", "one => [+one.dataset.from, +one.dataset.to]")
 
 
 def picture(page):
@@ -104,7 +81,7 @@ def test_the_first_screen_has_the_step_its_breakdown_and_the_findings(report):
 
     assert page.inner_text(".figure") == duration(steps["duration_ns"].mean())
     assert {row.split()[0]: row.split("\t")[1] for row in rows} == {
-        name: duration(time_ns) for name, time_ns in parts.items()
+        label(name, traces): duration(time_ns) for name, time_ns in parts.items()
     }
     assert page.locator(".gain b:visible").all_inner_texts() == [
         *map(duration, findings["gain_ns"])
@@ -133,7 +110,7 @@ def test_the_tables_and_charts_have_the_numbers_of_the_tables(report):
         kernels
     )
     assert bars == {
-        one: pytest.approx((steps[f"{one}_ns"] / unit_ns).tolist())
+        label(one, traces): pytest.approx((steps[f"{one}_ns"] / unit_ns).tolist())
         for one in CATEGORIES
         if steps[f"{one}_ns"].any()
     }
@@ -186,7 +163,7 @@ def test_the_timeline_zooms_by_mouse_and_keyboard(report):
     by_keys = time_range(page)
     page.press(".viewport", "0")
 
-    assert end in lengths.tolist()
+    assert end in lengths.tolist() if len(traces) == 1 else end >= lengths.min()
     assert dragged == pytest.approx([start + quarter, end - quarter], abs=quarter / 50)
     assert by_keys == pytest.approx(
         [start + 1.75 * quarter, end - 1.25 * quarter], abs=quarter / 50
@@ -218,7 +195,7 @@ def test_a_job_shows_its_straggler_and_a_chart_zooms_and_follows_the_theme(brows
         page.wait_for_function("() => document.documentElement.scrollWidth <= 375")
 
         assert "Straggler: rank 1 delays the others" in page.inner_text("#ranks")
-        assert "This is rank 1, the straggler" in page.inner_text("#timeline")
+        assert "those of rank 1, the straggler" in page.inner_text("#timeline")
     assert heat["z"] == [
         pytest.approx(row, abs=1e-3)
         for row in (delays["delay_caused_ns"] / 1e6).to_numpy().tolist()
@@ -234,19 +211,32 @@ def test_names_stay_text_and_are_whole_on_demand(browser, file, tmp_path):
         name = page.locator("#kernels-table .name").first
         short = name.inner_text()
         name.press("Enter")
+        whole, in_details, address = (
+            page.inner_text("#details h2"),
+            page.inner_text("#details"),
+            page.url,
+        )
+        page.keyboard.press("Escape")
         page.press(".viewport", "ArrowDown")
         page.press(".viewport", "ArrowDown")
         page.locator("#roofline-chart .point").first.hover(force=True)
         label = page.locator("#roofline-chart .hovertext").text_content()
         page.get_by_role("button", name=f"Inside {HOSTILE}").click()
 
-        assert (short, name.inner_text()) == (f"{HOSTILE}()", f"void at::native::{HOSTILE}()")
+        assert (short, whole) == (f"{HOSTILE}()", f"void at::native::{HOSTILE}()")
         assert page.inner_text(".selection b") == f"void at::native::{HOSTILE}()"
         assert "".join(HOSTILE.split()) in "".join(label.split())
         assert [row["name"] for row in shown(page, "modules-table")] == [HOSTILE]
         for section in ("overview", "operators", "timeline", "plugins"):
             assert HOSTILE in page.text_content(f"#{section}")
-        assert page.locator("main img, main a, main script").count() == 0
+        assert f"{HOSTILE}/Inner" in in_details
+        assert re.fullmatch(r"[\w?=&.%+-]+", address.partition("#")[2])
+        page.evaluate(
+            "to => { location.hash = to }", f"timeline?search={quote(HOSTILE)}&details={HOSTILE}"
+        )
+        page.get_by_text("This page does not have what the link points at.").wait_for()
+        assert page.inner_text(".sought") == f"“{HOSTILE}”"
+        assert page.locator("body img, body b b, main script, a:not([href^='#'])").count() == 0
 
 
 def test_the_diff_has_the_numbers_of_its_table(browser, tmp_path):

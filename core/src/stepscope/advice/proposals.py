@@ -124,7 +124,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             _times_of(subject, one.change),
             tuple(ends),
             one.is_latent,
-            _culprits_of(one.change, len(trace.events)),
+            _culprits_of(one, len(trace.events)),
         )
     remarks = {
         code: Remark(one.evidence, wording.advice(code, (), one.fix))
@@ -143,11 +143,12 @@ def _times_of(subject: Subject, change: Change) -> Ints:
     return change.stretches.spans.covered_within(subject.windows)
 
 
-def _culprits_of(change: Change, events: int) -> bytes | Spans:
-    if change.stretches is not None:
-        return change.stretches.spans
+def _culprits_of(proposal: Proposal, events: int) -> bytes | Spans:
+    if proposal.change.stretches is not None:
+        return proposal.change.stretches.spans
     is_changed = np.zeros(events, bool)
-    is_changed[change.rows] = True
+    for change in (proposal.change, *(proposal.also if proposal.names_also else ())):
+        is_changed[change.rows] = True
     return np.packbits(is_changed).tobytes()
 
 

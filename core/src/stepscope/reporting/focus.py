@@ -17,7 +17,7 @@ from stepscope.analysis.collectives.matching import (
 )
 from stepscope.analysis.collectives.messages import unpaired
 from stepscope.analysis.schedule.stages import SCHEDULE, Schedule
-from stepscope.analysis.tables.idle import gaps
+from stepscope.analysis.tables.idle import gaps_with_ends
 from stepscope.analysis.tables.steps import COUNTED_STEPS, STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
@@ -28,8 +28,6 @@ from stepscope.spans.sets import Mask, Spans
 
 MOST_GAPS = 100
 _MOST_STEPS, _MOST_RANKS, _MOST_STAGES = 8, 8, 32
-# A gap earns its step a place, even thinned, from this share of the step on.
-_NOTABLE_GAP = 0.02
 _STRAGGLER = "the straggler"
 
 
@@ -93,10 +91,11 @@ def _focus(job: Job) -> Focus | None:
     steps, matched = steps.drop_duplicates(["rank", "step"]), matched_in(job)
     rank, reason = _first_rank(job, steps)
     longest = job.revisit({rank: partial(_longest_gaps, job.scope)})[rank]
-    chosen = _steps_to_show(steps[steps["rank"] == rank], longest)
+    windows, fixes = job.result(_WINDOWS), list(_fixes(job.result(DIAGNOSIS)))
+    every_step = windows["step"][windows["rank"] == rank].tolist()
+    chosen = _steps_to_show(steps[steps["rank"] == rank], longest, every_step)
     narrowed = _TheseSteps(job.scope.hooks, rank, is_job=job.scope.is_job, numbers=tuple(chosen))
     chains = critical_path(attrs.evolve(job, scope=narrowed), (), (), "event").value
-    windows, fixes = job.result(_WINDOWS), list(_fixes(job.result(DIAGNOSIS)))
     windows = windows[windows["step"].isin(list(chosen))]
     if matched is None:
         lane = Lane(rank, "", is_open=True, shift_ns=0)
@@ -131,17 +130,19 @@ def _first_rank(job: Job, steps: pd.DataFrame) -> tuple[int, str]:
 
 
 def _longest_gaps(scope: Scope, trace: Trace) -> pd.DataFrame:
-    table = gaps(trace, scope).sort_values("duration_ns", ascending=False, kind="stable")
+    table = gaps_with_ends(trace, scope).sort_values("duration_ns", ascending=False, kind="stable")
     return table.head(MOST_GAPS).reset_index(drop=True)
 
 
-def _steps_to_show(steps: pd.DataFrame, longest: pd.DataFrame) -> dict[int, str]:
+def _steps_to_show(
+    steps: pd.DataFrame, longest: pd.DataFrame, every_step: list[int]
+) -> dict[int, str]:
     by_length = steps.sort_values("duration_ns", kind="stable")["step"].tolist()
     chosen = {by_length[(len(steps) - 1) // 2]: "the median" if len(steps) > 1 else ""}
     chosen.setdefault(by_length[-1], "the slowest")
-    if len(longest) and longest["duration_ns"][0] >= _NOTABLE_GAP * steps["duration_ns"].median():
+    if len(longest):
         chosen.setdefault(int(longest["step"][0]), "with the longest gap")
-    others = dict.fromkeys([*longest["step"].tolist(), *steps["step"].tolist()])
+    others = dict.fromkeys([*longest["step"].tolist(), *steps["step"].tolist(), *every_step])
     rest = [step for step in others if step not in chosen]
     return chosen | dict.fromkeys(rest[: _MOST_STEPS - len(chosen)], "")
 
@@ -210,7 +211,7 @@ def _lanes(
         *(one.proposal.rank for one in fixes if not one.proposal.is_latent),
         *(*late[:1], *replica.tolist(), *partners, *job.by_rank),
     ]
-    ranks = list(dict.fromkeys(wanted))[:_MOST_RANKS]
+    ranks = list(dict.fromkeys(map(int, wanted)))[:_MOST_RANKS]
     notes = {one: f"stage {stage}" for one, stage in stages["stages"].dropna().items()}
     if rank in late and partners and longer[partners[0]] > 0:
         notes[partners[0]] = "waits"

@@ -18,7 +18,7 @@ from stepscope.analysis.tables.collectives import COLLECTIVES, selected_calls, t
 from stepscope.analysis.tables.compiled import COMPILED
 from stepscope.analysis.tables.kernels import KERNELS
 from stepscope.analysis.tables.layers import Layers, layers_of
-from stepscope.analysis.tables.memory import MEMORY
+from stepscope.analysis.tables.memory import memory_tables
 from stepscope.analysis.tables.modules import MODULES
 from stepscope.analysis.tables.operators import OPERATORS
 from stepscope.analysis.tables.pipeline import PIPELINE
@@ -59,10 +59,7 @@ class Details:
     compiled: Outcome
     layers: Layers
     serving: pd.DataFrame
-    memory: Outcome
-    memory_peaks: pd.DataFrame
-    memory_at_peaks: pd.DataFrame
-    memory_by_operator: pd.DataFrame
+    memory: dict[str, pd.DataFrame]  # by the table's option `by`
 
 
 @attrs.frozen(eq=False)
@@ -162,13 +159,13 @@ def _details_of(trace: Trace, selection: Selection, hooks: Hooks, device_spec: s
     requests = {
         "roofline": Request(ROOFLINE, {"device_spec": device_spec}),
         **{one.name: Request(one) for one in (MODULES, COMPILED, SERVING)},
-        **{by: Request(MEMORY, {"by": by}) for by in ("time", "peak", "alive", "operator")},
     }
     alone = Session({trace.rank: trace}, hooks=hooks)
     results = run(alone, requests, Selection(steps=selection.steps))
     of_devices = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
     specs = {one.name: one for one in of_devices.values() if one}
     timed = trace.select_steps(0, 0) if trace.is_aggregated else trace
+    scope = Scope(hooks, steps=selection.steps)
     return Details(
         trace.rank,
         list(specs.values()),
@@ -176,12 +173,9 @@ def _details_of(trace: Trace, selection: Selection, hooks: Hooks, device_spec: s
         roofline=results.outcome("roofline"),
         modules=results.outcome("modules"),
         compiled=results.outcome("compiled"),
-        layers=layers_of(timed, Scope(hooks, steps=selection.steps)),
+        layers=layers_of(timed, scope),
         serving=results.tables["serving"],
-        memory=results.outcome("time"),
-        memory_peaks=results.tables["peak"],
-        memory_at_peaks=results.tables["alive"],
-        memory_by_operator=results.tables["operator"],
+        memory=memory_tables(timed, scope, ("time", "peak", "alive", "operator")),
     )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.collectives.calls import collective_calls
+from stepscope.model.columns import among
 from stepscope.model.trace import Trace
 from stepscope.reporting.entities import Entity, Kind
 from stepscope.reporting.focus import Fix, Focus
@@ -82,6 +83,8 @@ def marks_of(trace: Trace, focus: Focus, layers: pd.DataFrame, advised: set[Enti
                 findings[entity] = np.flatnonzero(bits)
             elif fix.culprits is not None:
                 stretches[entity] = fix.culprits
+            elif name := fix.proposal.evidence.facts.get("name"):
+                findings[entity] = np.flatnonzero(among(trace.events, "name", [name]))
     return Marks(_calls(trace, focus), layers, findings, stretches)
 
 

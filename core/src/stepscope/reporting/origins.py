@@ -6,7 +6,7 @@ import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree, sources_of
 from stepscope.analysis.tables.modules import modules_of_nodes
-from stepscope.analysis.tables.operators import dispatched_again, owners
+from stepscope.analysis.tables.operators import UNATTRIBUTED, dispatched_again, owners
 from stepscope.hooks.analysis import Scope
 from stepscope.model.columns import categorical, codes, has_role, ints, weights
 from stepscope.model.names import module_frames, without_step_numbers
@@ -56,7 +56,9 @@ def origins_of(trace: Trace, scope: Scope) -> Origins:
         chain,
         {"calls": weights(work) * scope.holds(work), "device_ns": work_ns},
     )
+    chains = [one or (UNATTRIBUTED,) for one in chains]
     launched["callers"] = pd.Series([chains[one] for one in launched.pop("mark")], dtype=object)
+    launched["operator"] = launched["operator"].fillna(UNATTRIBUTED)
 
     counts = ~has_role(nodes, Role.PYTHON_FRAME) & ~dispatched_again(
         codes(nodes, "name"), tree.parent

@@ -48,6 +48,7 @@ class Proposal:
     remedies: Sequence[Remedy] = attrs.field(default=(), kw_only=True)
     command: str = attrs.field(default="", kw_only=True)  # what shows more, such as "syncs"
     also: Sequence[Change] = attrs.field(default=(), kw_only=True)
+    names_also: bool = attrs.field(default=False, kw_only=True)  # the evidence is of `also` too
     least: Sequence[Change] | None = attrs.field(default=None, kw_only=True)
     most: Sequence[Change] | None = attrs.field(default=None, kw_only=True)
     # It does not show in this trace, so it is only for the plan, where other fixes may uncover it.

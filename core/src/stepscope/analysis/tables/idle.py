@@ -52,6 +52,10 @@ def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
     Only time inside the steps' windows counts, so the durations add up to the idle time. A gap that
     reaches over several steps is listed in the step that has most of it.
     """
+    return gaps_with_ends(trace, scope).drop(columns="end_ns")
+
+
+def gaps_with_ends(trace: Trace, scope: Scope) -> pd.DataFrame:
     events, steps = trace.events, trace.steps[scope.holds(trace.steps)]
     parts = [_joined(found, ints(steps, "step")) for found in idle_time(trace, spans_of(steps))]
     table = pd.DataFrame(
@@ -72,7 +76,7 @@ def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
     short = (culprit == NO_LINK) | (_overlaps(spans_of(events), culprit, spans) < 2 * quarter)
     doing = np.where(short & (around != NO_LINK), around, culprit)
     return finished(
-        table.drop(columns="end_ns").assign(
+        table.assign(
             cause=pd.Categorical.from_codes(ints(table, "cause"), pd.Index(CAUSES)),
             **{link: texts_of(events, "name", ints(table, link)) for link in _LINKS},
             host=texts_of(events, "name", doing),

@@ -1,6 +1,6 @@
 """The `memory` table: allocations over time, the peak, and the blocks that made up the peak."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -32,23 +32,34 @@ def memory(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     `time` has the totals after each event, `peak` the peak in the selected steps, `alive` the
     blocks that were alive at that peak, and `operator` the allocations of each operator.
     """
-    found = _allocations_of(trace)
+    return memory_tables(trace, scope, [by])[by]
+
+
+def memory_tables(trace: Trace, scope: Scope, forms: Collection[str]) -> dict[str, pd.DataFrame]:
+    """Return several forms of the table, by their `by`. The events are read only once."""
+    found, tables = _allocations_of(trace), {}
     selected = scope.holds(found)
-    if by == "time":
+    if "time" in forms:
         columns = ["step", "start_ns", "bytes", "allocated_bytes", "reserved_bytes", "relative"]
-        return finished(found[selected], [*_POOL, *columns])
+        tables["time"] = finished(found[selected], [*_POOL, *columns])
+    if tables.keys() == {*forms}:
+        return tables
     found["operator"] = _operators(trace, found)
     peaks = _peaks(_with_resting_pools(found, selected, trace.steps[scope.holds(trace.steps)]))
-    if by == "peak":
+    if "peak" in forms:
         source = sources_of(trace, np.where(peaks["operator"].isna(), NO_LINK, peaks["row"]))
         totals = ["peak_bytes", "reserved_bytes", "peak_reserved_bytes"]
         ends = ["first_bytes", "last_bytes"]
         columns = [*totals, *ends, "step", "start_ns", "operator", "source", "relative"]
-        return finished(peaks.assign(source=source.array), [*_POOL, *columns])
+        tables["peak"] = finished(peaks.assign(source=source.array), [*_POOL, *columns])
+    if tables.keys() == {*forms}:
+        return tables
     alive = _alive_at(found, peaks)
-    if by == "alive":
-        return finished(_blocks(trace, found[alive], peaks))
-    return finished(_by_operator(found.assign(alive=alive), selected))
+    if "alive" in forms:
+        tables["alive"] = finished(_blocks(trace, found[alive], peaks))
+    if "operator" in forms:
+        tables["operator"] = finished(_by_operator(found.assign(alive=alive), selected))
+    return tables
 
 
 def _allocations_of(trace: Trace) -> pd.DataFrame:
@@ -179,7 +190,7 @@ def _by_operator(found: pd.DataFrame, selected: Mask) -> pd.DataFrame:
     return largest_first("allocated_bytes")(table.reset_index())
 
 
-def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
+def memory_caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:
     yield Diagnostic(
         "relative_memory",
         "relative" in table and table["relative"].any(),
@@ -202,6 +213,6 @@ MEMORY = Analysis(
         ),
     ),
     needs=("no_memory_events", "out_of_memory"),
-    caveats=_caveats,
+    caveats=memory_caveats,
     reads="events",
 )

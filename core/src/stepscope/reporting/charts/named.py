@@ -21,7 +21,7 @@ def section_charts(report: Report) -> dict[str, Chart]:
     on_host, of_one_rank = summary.devices.empty, captions.sums_of_one_rank(report)
     charts = {
         "roofline": roofline_chart(details.roofline.table, details.specs, on_host, of_one_rank),
-        "memory": memory_chart(details.memory.table, captions.on_its_rank(report)),
+        "memory": memory_chart(details.memory["time"], captions.on_its_rank(report)),
         "collectives": collectives_chart(report.collectives.table, captions.of_collectives(report)),
     }
     if summary.has_timeline:

@@ -65,10 +65,9 @@ def _steps_chart(
         "yaxis": axis(f"Time ({unit})", fixedrange=True, **top),
     }
     note = f"Thinned: each bar is the mean of {length:,} steps." if length > 1 else None
-    means = means_over(rows)
-    return Chart(
-        title, f"A bar is one step{means and f', as the mean of {means}'}", bars, layout, note
-    )
+    over = "A bar is one step" if length == 1 else "A bar is a mean step"
+    over += f", as the mean of {means}" if (means := means_over(rows)) else ""
+    return Chart(title, over, bars, layout, note)
 
 
 def means_over(rows: pd.DataFrame) -> str:

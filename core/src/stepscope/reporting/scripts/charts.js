@@ -49,9 +49,16 @@ async function drawChart(root) {
     ...tools,
   });
   if (!isNew) return;
+  // Plotly takes a swipe that scrolled the page for a click.
+  let isSwipe = false;
+  for (const type of ["pointerdown", "pointercancel"]) {
+    root.addEventListener(type, () => {
+      isSwipe = type === "pointercancel";
+    });
+  }
   chart.on("plotly_click", ({ points: [{ curveNumber, pointNumber }] }) => {
     const linked = links[curveNumber]?.[[pointNumber].flat()[links_by]] ?? null;
-    if (linked !== null) openDetails(entities[linked], root);
+    if (linked !== null && !isSwipe) openDetails(entities[linked], root);
   });
 }
 

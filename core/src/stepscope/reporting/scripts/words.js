@@ -22,7 +22,14 @@ function unitOf(time) {
 export function duration(time) {
   const [size, unit] = unitOf(time);
   const digits = Math.abs(time / size) < 9.995 ? 2 : Math.abs(time / size) < 99.95 ? 1 : 0;
-  return time ? `${(time / size).toFixed(size > 1 ? digits : 0)} ${unit}` : "0";
+  return time ? `${fixed(time / size, size > 1 ? digits : 0)} ${unit}` : "0";
+}
+
+/** Rounds an exact half to the even digit, as Python does. @param {number} value @param {number} digits */
+function fixed(value, digits) {
+  const isHalf = (value * 2 ** (digits + 1)) % 2 === 1;
+  const below = Math.floor(value * 10 ** digits);
+  return (isHalf && below % 2 === 0 ? below / 10 ** digits : value).toFixed(digits);
 }
 
 /**

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from stepscope.analysis.tables.memory import NO_HOLDER
+from stepscope.analysis.tables.memory import NO_HOLDER, memory_caveats
 from stepscope.model.diagnostics import as_table
 from stepscope.output.compiled import brief, compiles_in_words
 from stepscope.output.layers import layers_in_words
@@ -150,19 +150,20 @@ def memory(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
         absent = "Nothing was allocated in these steps."
         return missing(details.diagnostics, ["no_memory_events"], absent)
     links, where = {"operator": Kind.OPERATOR}, captions.on_its_rank(report)
-    peaks = details.memory_peaks[_PEAK_COLUMNS]
+    peaks = details.memory["peak"][_PEAK_COLUMNS]
     by_operator = grid(
         *("allocations-table", "Allocations", captions.sums_of_one_rank(report)),
-        details.memory_by_operator.drop(columns="at_peak_bytes"),
+        details.memory["operator"].drop(columns="at_peak_bytes"),
         Look(links=links, subjects={"operator": "Its allocations"}, has_facts=False),
     )
     over = f"The highest level of each allocator{where}"
     return [
         Text(_of_rank(report, "What each allocator held, and its peak.")),
-        *caveats_of(details.memory),
+        *notes_on(details.diagnostics, ["out_of_memory"]),
+        *notes_on(as_table(memory_caveats(details.memory["time"])), ["relative_memory"]),
         plot("memory-chart", charts["memory"]),
         grid("peaks-table", "Peaks", over, peaks, Look(links=links, filters=False)),
-        *_holders(details.memory_at_peaks),
+        *_holders(details.memory["alive"]),
         Folded([by_operator], "Allocations by operator"),
     ]
 

@@ -124,7 +124,7 @@ def pieces_of(
 def _most_wanted_first(events: pd.DataFrame, tracks: list[Track], room: int) -> pd.DataFrame:
     """Sort the events, longest first so that parents are kept, and number their kinds in turn.
 
-    The longest event of each name comes before the rest, so that a link to that name finds one.
+    The longest event of each name and the gaps come before the rest, so that links find them.
     """
     track = ints(events, "track")
     is_aside = np.array([one.aside or one.tier == Tier.ECHO for one in tracks])[track]
@@ -132,9 +132,12 @@ def _most_wanted_first(events: pd.DataFrame, tracks: list[Track], room: int) -> 
     worth = (events["end_ns"] - events["start_ns"]) / np.where(is_aside, _ASIDE_HANDICAP, 1)
     order = np.argsort(-worth.to_numpy(), kind="stable")
     events, is_own = events.iloc[order], ~(is_aside | is_path)[order]
+    is_gap = (events["is_a"] == Kind.GAP).to_numpy()
     is_first = is_own & ~events[["is_a", "name"]].assign(is_own=is_own).duplicated().to_numpy()
+    is_first &= ~is_gap & (events["is_a"] != Kind.LAYER).to_numpy()
     is_first &= np.cumsum(is_first) <= room // _BYTES_FOR_A_NAME
-    events = events.iloc[np.argsort(~is_first, kind="stable")].reset_index(drop=True)
+    order = np.argsort(np.select([is_first, is_gap], [0, 1], 2), kind="stable")
+    events = events.iloc[order].reset_index(drop=True)
     return events.assign(kind=events.groupby(ALIKE, sort=False, dropna=False).ngroup())
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from stepscope.analysis.schedule.bursts import Action
 from stepscope.model.columns import has_role, ints, spans_of
+from stepscope.model.host_time import stalls
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, Role
 from stepscope.replay.critical_path import TIMELINE, names_on
@@ -113,13 +114,15 @@ class RankEvents:
 
     def kinds_of(self, events: pd.DataFrame) -> Iterator[EventKind]:
         wholes = [*self._wholes, ()]
-        origins = self.origins.places[["name", "operator", "callers", "shapes", "module", "source"]]
-        rows = events[ALIKE].join(origins.rename(columns={"name": "listed_as"}), "place")
+        columns = ["name", "is_work", "operator", "callers", "shapes", "module", "source"]
+        origins = self.origins.places[columns].rename(columns={"name": "listed_as"})
+        rows = events[ALIKE].join(origins, "place")
         for row in rows.astype(object).where(rows.notna(), None).to_dict("records"):
             callers = row["callers"] or filter(None, [row["operator"]])
             within = [Entity(Kind.OPERATOR, one) for one in callers]
-            if row["listed_as"] not in (None, row["name"]):  # a step marker, less its number
-                within.append(Entity(Kind.OPERATOR, row["listed_as"]))
+            # The work of a collective, or a step marker less its number.
+            if (listed_as := row["listed_as"]) not in (None, row["name"]):
+                within.append(Entity(Kind.KERNEL if row["is_work"] else Kind.OPERATOR, listed_as))
             within += [Entity(Kind.MODULE, row["module"])] if row["module"] else []
             yield EventKind(
                 Entity(Kind(row["is_a"]), row["name"]),
@@ -144,7 +147,8 @@ class RankEvents:
             _is_inside(events, from_ns, to_ns),
             ["name", "line", "role", "type", "level", "launch", "start_ns", "end_ns"],
         ]
-        events = events[~has_role(events, *_NOT_DRAWN) & ~events["line"].isin(stored_paths)]
+        is_drawn = ~has_role(events, *_NOT_DRAWN) | stalls(events)
+        events = events[is_drawn & ~events["line"].isin(stored_paths)]
         events = events.sort_values("level", kind="stable")
         row, is_work = events.index.to_numpy(), has_role(events, *WORK_ROLES)
         of_host = [line.id for line, device in lines if device is None and not line.derived]
@@ -221,7 +225,12 @@ class RankEvents:
         if (actions := self.focus.actions) is None:
             return
         bubble = self._part_of(self._finding("pipeline_bubble"))
-        slow = [one.proposal.rank for one in self.focus.fixes if one.proposal.code == _IMBALANCE]
+        slow = [
+            rank
+            for one in self.focus.fixes
+            if one.proposal.code == _IMBALANCE
+            for rank in one.proposal.evidence.facts["ranks"]
+        ]
         in_order = actions.sort_values(["stage", "rank"], kind="stable")
         for rank, own in in_order.groupby("rank", sort=False):
             stages = own["stages"].iloc[0]
@@ -279,8 +288,7 @@ class RankEvents:
 
     def _gaps(self, device: int) -> pd.DataFrame:
         gaps = self.focus.gaps[self.focus.gaps["device"] == device]
-        return gaps[["start_ns"]].assign(
-            end_ns=gaps["start_ns"] + gaps["duration_ns"],
+        return gaps[["start_ns", "end_ns"]].assign(
             name=[gap_entity(place).name for place in gaps.index],
             is_a=Kind.GAP.value,
             category=IDLE,

@@ -72,6 +72,7 @@ def warm_up(subject: Subject) -> Proposal | None:
         _evidence(subject, set_up, parts) + steady,
         changes[0],
         also=changes[1:],
+        names_also=True,
         upper_bound=False,
         caveat=_INFERRED if largest in _SLOW_CALLS else _NOT_RUN * is_capture,
         remedies=[Remedy.RECORD_REPLAYS if is_capture else Remedy.RECORD_WARM],

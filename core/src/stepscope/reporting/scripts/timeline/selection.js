@@ -10,6 +10,7 @@ import { callsByCollective, launchedIn, launchOf, spanOf, TIER } from "./events.
 /** @type {Record<string, string>} */
 const WITHIN = {
   operator: "In",
+  kernel: "Runs as",
   module: "Module",
   layer: "Layer",
   block: "Part of",
