@@ -1,10 +1,12 @@
 """Registers plugins, sets faulty ones aside, and calls their hooks through pluggy."""
 
+import inspect
 import pickle
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self, TypeVar
 
 import attrs
@@ -132,7 +134,7 @@ class Hooks:
         """Add the plugins of installed packages, but none with the name of one in `unless`."""
         replaced = {name_of(plugin) for plugin in unless}
         for entry in entry_points(specs.PROJECT):
-            origin = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+            origin = _origin_of(entry)
             if self._skips(entry.name, origin):  # not even imported, as that may be what fails
                 continue
             try:
@@ -357,8 +359,35 @@ def _api_problem(plugin: object) -> str | None:
     return None
 
 
+class _Manager(pluggy.PluginManager):
+    """Spares pluggy its slow look at names that cannot be hooks, as each load registers anew."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        return super().parse_hookimpl_opts(plugin, name) if _may_be_hook(plugin, name) else None
+
+    def parse_hookspec_opts(self, module_or_class: Any, name: str) -> Any:
+        is_ours = name.startswith("stepscope_")
+        return super().parse_hookspec_opts(module_or_class, name) if is_ours else None
+
+
+def _may_be_hook(plugin: object, name: str) -> bool:
+    if name.startswith("__") and name.endswith("__"):
+        return False
+    if type(plugin) is not ModuleType or name not in vars(plugin):
+        return True
+    value = vars(plugin)[name]
+    return inspect.isroutine(value) and hasattr(value, f"{specs.PROJECT}_impl")
+
+
+def _origin_of(entry: metadata.EntryPoint) -> str:
+    if not entry.dist:
+        return entry.value
+    facts = entry.dist.metadata  # each use reads and parses the file
+    return f"{facts['Name']} {facts['Version']}"
+
+
 def _new_manager() -> pluggy.PluginManager:
-    manager = pluggy.PluginManager(specs.PROJECT)
+    manager = _Manager(specs.PROJECT)
     manager.add_hookspecs(specs)
     return manager
 

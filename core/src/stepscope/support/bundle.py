@@ -27,7 +27,9 @@ def entry_points(group: str) -> "list[EntryPoint]":
     from importlib import metadata
 
     found = sorted(metadata.entry_points(group=group), key=lambda entry: entry.name)
-    own = {entry.name for entry in found if not _is_bundled(entry)}
+    # Only where a name repeats is it worth reading the distributions' metadata.
+    names = [entry.name for entry in found]
+    own = {one.name for one in found if names.count(one.name) > 1 and not _is_bundled(one)}
     return [entry for entry in found if not (entry.name in own and _is_bundled(entry))]
 
 
