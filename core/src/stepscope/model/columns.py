@@ -27,7 +27,7 @@ import pandas as pd
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, array_of
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -40,6 +40,8 @@ DTYPES = {
     for column, vocabulary in CLASSIFICATION.items()
 }
 _VALUES = {column: dtype.categories.astype(object) for column, dtype in DTYPES.items()}
+# The categories of `DTYPES` as lists, by their identity. Every trace shares them.
+_LISTS = {id(dtype.categories): dtype.categories.tolist() for dtype in DTYPES.values()}
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS = 200, 12
 
@@ -53,13 +55,15 @@ def spans_of(table: pd.DataFrame) -> Spans:
 
 def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
     """Return an integer column as an array, with `null` for missing values."""
-    values = table[column]
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i":
-        return np.asarray(values).astype(np.int64, copy=False)
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        by_code: Ints = np.r_[values.cat.categories.to_numpy(np.int64), null]
-        return by_code[codes(table, column)]
-    return values.to_numpy(np.int64, na_value=null)
+    values = array_of(table, column)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i":
+        return values.astype(np.int64, copy=False)
+    if isinstance(values, pd.Categorical):
+        by_code: Ints = np.r_[values.categories.to_numpy(np.int64), null]
+        return cast(Ints, by_code[values.codes])
+    if isinstance(values, pd.arrays.IntegerArray):
+        return cast(Ints, values.to_numpy(np.int64, copy=True, na_value=null))
+    return table[column].to_numpy(np.int64, na_value=null)
 
 
 def codes(table: pd.DataFrame, column: str) -> Ints:
@@ -68,7 +72,7 @@ def codes(table: pd.DataFrame, column: str) -> Ints:
 
 
 def _array(table: pd.DataFrame, column: str) -> "pd.Categorical":
-    return cast("pd.Categorical", table[column].array)
+    return cast("pd.Categorical", array_of(table, column))
 
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
@@ -79,7 +83,8 @@ def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     if len(known) > _FEW_CATEGORIES:
         chosen = np.flatnonzero(known.isin(wanted)).tolist()
     else:
-        chosen = [code for code, value in enumerate(known.tolist()) if value in wanted]
+        listed = _LISTS.get(id(known)) or known.tolist()
+        chosen = [code for code, value in enumerate(listed) if value in wanted]
     if len(chosen) > _FEW_CATEGORIES or len(runs := _runs(chosen)) > _FEW_RUNS:
         by_code = np.zeros(len(known) + 1, bool)
         by_code[chosen] = True
@@ -101,7 +106,7 @@ def _runs(rising: list[int]) -> list[tuple[int, int]]:
 def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:
     """Return in which rows of a categorical column the pattern is found."""
     search = re.compile(pattern).search
-    texts = table[column].cat.categories.tolist()
+    texts = _array(table, column).categories.tolist()
     return among(table, column, (text for text in texts if search(text)))
 
 
@@ -114,7 +119,7 @@ def present(table: pd.DataFrame, column: str) -> Mask:
     """Return which rows have a value in the column. If the column is missing, none has."""
     if column not in table:
         return np.zeros(len(table), bool)
-    return ~np.asarray(table[column].array.isna())
+    return ~np.asarray(pd.isna(array_of(table, column)))
 
 
 def weights(events: pd.DataFrame) -> Ints:
@@ -132,7 +137,10 @@ def on_device(events: pd.DataFrame, device: int | None) -> Mask:
     """Return which events lie on a device, or on the host for None."""
     if device is None:
         return ~present(events, "device")
-    return events["device"].eq(device).to_numpy(bool, na_value=False, copy=True)
+    found = array_of(events, "device") == device
+    return cast(
+        Mask, found if isinstance(found, np.ndarray) else found.to_numpy(bool, na_value=False)
+    )
 
 
 def with_value(events: pd.DataFrame, column: str, rows: Mask | Ints, value: Enum) -> pd.DataFrame:
@@ -153,7 +161,7 @@ def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame
 
 def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
     """Return `values[positions]` as a categorical, null for -1. The values must be distinct."""
-    return pd.Series(pd.Categorical.from_codes(positions, values, validate=False))
+    return pd.Series(pd.Categorical.from_codes(positions, values, validate=False), copy=False)
 
 
 def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":

@@ -17,6 +17,7 @@ import pandas as pd
 from stepscope.model.args import Args, ArgStore
 from stepscope.model.columns import among, named
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 _PLAIN = "value"
 # A plugin's words for a term: one, several, or a mapping from each word to its meaning.
@@ -194,7 +195,7 @@ class Terms:
 
     def rows(self, table: pd.DataFrame, *terms: Term) -> Mask:
         """Return the rows in whose `name` one of the terms is found."""
-        names = table["name"].cat.categories.tolist()
+        names = array_of(table, "name").categories.tolist()
         searches = (one.search for term in terms for one in self._patterns(term))
         return among(table, "name", (name for one in searches for name in filter(one, names)))
 

@@ -1,4 +1,4 @@
-"""What makes pandas 2 give the tables that pandas 3 gives.
+"""What makes pandas 2 give the tables that pandas 3 gives, and ways around pandas' fixed costs.
 
 pandas' options belong to the program that embeds the library, so none is set here.
 """
@@ -19,6 +19,20 @@ _string_dtype: Any = pd.StringDtype
 TEXT: Any = (
     _string_dtype("pyarrow", np.nan) if _VERSION >= (2, 3) else _string_dtype("pyarrow_numpy")
 )
+
+# pandas 3 builds a Series for each `table[column]`, where pandas 2 keeps one. This is private to
+# pandas, so it is used only if it is there.
+_column_at: Any = getattr(pd.DataFrame, "_get_column_array", None) if _VERSION >= (3,) else None
+
+
+def array_of(table: pd.DataFrame, column: Hashable) -> Any:
+    """Return `table[column].values`, the column's NumPy or pandas array, only to be read."""
+    if _column_at is None or not isinstance(at := table.columns.get_loc(column), int):
+        return table[column].values
+    if isinstance(array := _column_at(table, at), np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
 
 
 def with_text_inferred(table: pd.DataFrame) -> pd.DataFrame:
