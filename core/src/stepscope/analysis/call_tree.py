@@ -12,6 +12,7 @@ from stepscope.model.columns import (
     concatenate,
     has_role,
     ints,
+    picked,
     present,
     spans_of,
     texts_at,
@@ -121,7 +122,7 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     in_tree = has_role(events, *TREE_ROLES)
     in_tree = in_tree if frames is None else in_tree | frames
     optional = events.columns.intersection(["framework_op"])
-    nodes = events.loc[in_tree, [*_NODE_COLUMNS, "record", "start_ns", "end_ns", *optional]]
+    nodes = picked(events, [*_NODE_COLUMNS, "record", "start_ns", "end_ns", *optional], in_tree)
     nodes = nodes.assign(row=nodes.index.to_numpy(np.int32), weight=weights(events)[in_tree])
     nodes = nodes.reset_index(drop=True)
     node_of_row = np.where(in_tree, np.cumsum(in_tree, dtype=np.int32) - 1, NO_LINK)
@@ -154,7 +155,7 @@ def work_of(trace: Trace, *more: str) -> pd.DataFrame:
     events = trace.events
     optional = [column for column in more if column in events]
     columns = [*_WORK_COLUMNS, "record", "start_ns", "end_ns", "line", "stream", *optional]
-    work = events.loc[has_role(events, *WORK_ROLES), columns]
+    work = picked(events, columns, has_role(events, *WORK_ROLES))
     work["duration_ns"] = ints(work, "end_ns") - ints(work, "start_ns")
     if not work["stream"].hasnans:
         return work
@@ -259,7 +260,9 @@ def sources_of(trace: Trace, rows: Ints) -> "pd.Series":
 def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
     """Return the innermost user frame around each span, or else the innermost with a file name."""
     events = trace.events
-    frames = events.loc[has_role(events, Role.PYTHON_FRAME), ["name", "line", "start_ns", "end_ns"]]
+    frames = picked(
+        events, ["name", "line", "start_ns", "end_ns"], has_role(events, Role.PYTHON_FRAME)
+    )
     frames["name"] = frames["name"].cat.remove_unused_categories()
     names = frames["name"].cat.categories.tolist()
     found = np.full(len(spans), NO_LINK)

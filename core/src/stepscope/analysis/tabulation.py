@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from stepscope.model.columns import picked
 from stepscope.model.trace import Trace
 from stepscope.support.pandas_versions import TEXT
 
@@ -21,7 +22,7 @@ def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
 
 def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Return the columns with rows numbered from 0, and plain text in place of categories."""
-    table = table if columns is None else table[list(columns)]
+    table = table if columns is None else picked(table, columns)
     table = table.reset_index(drop=True)
     for column, dtype in table.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype):

@@ -208,6 +208,16 @@ def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
     return pd.Series(pd.arrays.IntegerArray(values, missing), copy=False)
 
 
+def picked(
+    table: pd.DataFrame, columns: Iterable[Hashable], rows: Mask | Ints | None = None
+) -> pd.DataFrame:
+    """Return `table[columns].iloc[rows]`. Taking the columns by position is several times faster."""
+    table = table.take(np.array([*map(table.columns.get_loc, columns)], np.intp), axis=1)
+    if rows is None:
+        return table
+    return table.take(np.flatnonzero(rows) if rows.dtype == bool else rows)
+
+
 def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """Return these rows, renumbered. A parent that is dropped gives way to its nearest kept one."""
     new_row = np.full(len(events), NO_LINK, np.int32)

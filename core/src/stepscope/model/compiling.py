@@ -7,7 +7,7 @@ candidate kernels on the device. The profiler records both as it records the mod
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, has_role, ints, spans_of
+from stepscope.model.columns import among, has_role, ints, picked, spans_of
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import EventType, Role
 from stepscope.spans.nesting import enclosing
@@ -29,7 +29,7 @@ def compiler_spans(events: pd.DataFrame, terms: Terms) -> Ints:
     rows = np.flatnonzero(among(events, "type", [EventType.HOST_COMPILE]))
     if not len(rows):
         return rows
-    found = events[["name", "role"]].take(rows)
+    found = picked(events, ["name", "role"], rows)
     is_capture = terms.rows_meaning(found, Term.COMPILE_PHASE, "capture")
     return rows[has_role(found, Role.ANNOTATION, Role.PYTHON_FRAME) & ~is_capture]
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from stepscope.model.columns import has_role, on_device, spans_of
+from stepscope.model.columns import has_role, on_device, picked, spans_of
 from stepscope.model.diagnostics import Diagnostic, has_code
 from stepscope.model.vocabulary import WORK_ROLES
 from stepscope.spans.sets import Mask
@@ -20,7 +20,7 @@ def idle_devices(events: pd.DataFrame, devices: Iterable[int]) -> list[int]:
     """Return the devices that are busy for under 1% of the time of the busiest one."""
     if len(devices := list(devices)) < 2:
         return []
-    work = events.loc[has_role(events, *WORK_ROLES), ["device", "start_ns", "end_ns"]]
+    work = picked(events, ["device", "start_ns", "end_ns"], has_role(events, *WORK_ROLES))
     busy_ns = {device: spans_of(work)[on_device(work, device)].covered() for device in devices}
     least_ns = _LEAST_SHARE_OF_THE_BUSIEST * max(busy_ns.values())
     return [device for device in devices if busy_ns[device] < least_ns]

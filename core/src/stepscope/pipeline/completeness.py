@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, has_role, ints, present, spans_of
+from stepscope.model.columns import among, has_role, ints, picked, present, spans_of
 from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import final_launches, launches_without_work
@@ -223,7 +223,7 @@ def _falls_short(steps: pd.DataFrame) -> bool:
 def _contents(events: pd.DataFrame, marks: Spans, aside: Spans) -> pd.DataFrame:
     """Count each marker's `events`, matrix `products`, `optimisers` and `unknown` kernels."""
     rows, position = _issued_in(events, marks, aside)
-    issued = events[["role", "family"]].take(rows)
+    issued = picked(events, ["role", "family"], rows)
     # A kernel of unknown family may be a product too.
     kinds = {
         "events": np.ones(len(rows), bool),

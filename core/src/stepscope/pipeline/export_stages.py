@@ -16,6 +16,7 @@ from stepscope.model.columns import (
     has_role,
     ints,
     nullable,
+    picked,
     with_codes,
     with_value,
 )
@@ -141,7 +142,7 @@ def _restore_steps(draft: Draft) -> None:
 
 def _restore_marker_roles(draft: Draft) -> None:
     events, times = draft.events, ["start_ns", "end_ns"]
-    found = events.loc[has_role(events, Role.STEP_MARKER, *ANNOTATION_ROLES), ["name", *times]]
+    found = picked(events, ["name", *times], has_role(events, Role.STEP_MARKER, *ANNOTATION_ROLES))
     markers = draft.markers.query("kind == 'explicit_host'")
     pairs = found.reset_index().merge(markers, on=times, suffixes=("", "_of_step"))
     # A step's name may be its marker's with a number added.

@@ -13,6 +13,7 @@ from stepscope.model.columns import (
     has_role,
     ints,
     named,
+    picked,
     spans_of,
     texts_at,
     with_codes,
@@ -124,7 +125,9 @@ def _with_communication(events: pd.DataFrame, by_name: pd.DataFrame, terms: Term
     rows = np.flatnonzero(has_role(events, Role.KERNEL, Role.COPY) & is_open)
     mark = _around_launch(events, rows, is_mark)
     rows, mark = rows[mark != NO_LINK], mark[mark != NO_LINK]
-    work, marks = (events[["name", "role", "family", "parent"]].take(one) for one in (rows, mark))
+    work, marks = (
+        picked(events, ["name", "role", "family", "parent"], one) for one in (rows, mark)
+    )
 
     is_direct = _around_launch(events, rows, is_mark | has_role(events, Role.OPERATOR)) == mark
     is_unknown = codes(by_name, "family")[rows] < 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import codes, has_role, ints, spans_of, with_codes
+from stepscope.model.columns import codes, has_role, ints, picked, spans_of, with_codes
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.host_time import stalls
 from stepscope.model.links import PROCESS, hand_offs_of, match_ids
@@ -31,7 +31,7 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
     is_operator, is_call = has_role(events, *OPERATOR_ROLES), has_role(events, *CALL_ROLES)
     late = np.flatnonzero(holds_at(is_operator, crossed) & (is_operator | is_call))
     own_id, outer_id = (
-        ints(events[["external_id"]].take(rows), "external_id") for rows in (late, crossed[late])
+        ints(picked(events, ["external_id"], rows), "external_id") for rows in (late, crossed[late])
     )
     cut = late[is_call[late] & (own_id != NO_LINK) & (own_id == outer_id)]
     if len(cut):
@@ -64,7 +64,7 @@ def _as_entered(events: pd.DataFrame, wanted: Mask) -> Ints:
     is_call = has_role(events, *CALL_ROLES)
     others = np.flatnonzero(wanted & ~is_call)
     # Ids count up as operators are entered, and a call is always innermost.
-    entered = ints(events[["external_id"]].take(others), "external_id", _LAST)
+    entered = ints(picked(events, ["external_id"], others), "external_id", _LAST)
     rows = others[np.argsort(entered, kind="stable")], np.flatnonzero(wanted & is_call)
     return np.concatenate(rows, dtype=np.int32)
 

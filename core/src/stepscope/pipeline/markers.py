@@ -15,6 +15,7 @@ from stepscope.model.columns import (
     has_role,
     ints,
     matching,
+    picked,
     spans_of,
     with_codes,
     with_value,
@@ -128,7 +129,7 @@ def number_steps(
     table = table.reset_index(drop=True).assign(step=numbers if usable else range(len(table)))
     spans = spans_of(table)
     edge = spans.end if may_overlap else spans.start
-    return table[_COLUMNS], [
+    return picked(table, _COLUMNS), [
         Diagnostic(
             "renumbered_steps",
             len(table) if expected and numbers and not usable else 0,

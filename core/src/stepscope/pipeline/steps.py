@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, matching, nullable, present, spans_of
+from stepscope.model.columns import has_role, ints, matching, nullable, picked, present, spans_of
 from stepscope.model.counting import idle_devices
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import producers_of
@@ -219,7 +219,7 @@ def _marker_table(
     events: pd.DataFrame, group: Ints, roots: Ints, spanned: Ints, kind: MarkerKind
 ) -> pd.DataFrame:
     """Return each group's span, name and stated number, in time order."""
-    times = events[["start_ns", "end_ns"]].iloc[spanned].groupby(group[spanned])
+    times = picked(events, ["start_ns", "end_ns"], spanned).groupby(group[spanned])
     table = times.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
     first = events.iloc[roots].groupby(group[roots]).first()
     number = first.get("step_number", pd.Series(index=first.index, dtype="Int64"))

@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import sources_at
-from stepscope.model.columns import codes, first_present, has_role, ints, named, spans_of, texts_at
+from stepscope.model.columns import (
+    codes,
+    first_present,
+    has_role,
+    ints,
+    named,
+    picked,
+    spans_of,
+    texts_at,
+)
 from stepscope.model.names import is_users
 from stepscope.model.nodes import Nodes
 from stepscope.model.terms import Term
@@ -99,7 +108,9 @@ def with_named_gaps(trace: Trace, nodes: Nodes, pieces: pd.DataFrame, is_gap: Ma
 def _cut_by_function(trace: Trace, gaps: Spans, line: Ints) -> tuple[Spans, Ints]:
     """Cut gaps where a user's function starts or ends. Return the parts, and each one's gap."""
     events = trace.events
-    frames = events.loc[has_role(events, Role.PYTHON_FRAME), ["name", "line", "start_ns", "end_ns"]]
+    frames = picked(
+        events, ["name", "line", "start_ns", "end_ns"], has_role(events, Role.PYTHON_FRAME)
+    )
     frames = frames[named(frames, lambda name: is_users(name, trace.terms))]
     is_whole = ~np.isin(line, frames["line"].unique()) | (gaps.end == gaps.start)
     parts, gap = gaps[is_whole], np.flatnonzero(is_whole)

@@ -44,7 +44,7 @@ from stepscope.analysis.collectives.facts import (
     world_size,
 )
 from stepscope.model.collective_columns import KIND
-from stepscope.model.columns import among, has_role, ints, named, nullable, spans_of
+from stepscope.model.columns import among, has_role, ints, named, nullable, picked, spans_of
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.diagnostics import INFERRED_STEPS, has_code
 from stepscope.model.host_time import communicates_on_host, stages_for_host
@@ -221,7 +221,7 @@ def host_messages(events: pd.DataFrame, terms: Terms) -> Mask:
     found = has_role(events, Role.HOST_COLLECTIVE)
     rows = np.flatnonzero(found)
     operator = _started_in(events, rows, np.flatnonzero(_issuing_operators(events, terms)))
-    titles = events[["name"]].take(np.where(operator == NO_LINK, rows, operator))
+    titles = picked(events, ["name"], np.where(operator == NO_LINK, rows, operator))
     found[rows] = named(titles, lambda name: operation_in(name, terms) in MESSAGES)
     return found
 

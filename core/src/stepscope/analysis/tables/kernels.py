@@ -8,7 +8,7 @@ from stepscope.analysis.launch_shapes import launch_shapes
 from stepscope.analysis.tabulation import finished, percentile
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.hooks.blame import blaming
-from stepscope.model.columns import among, codes, has_role, ints, weights
+from stepscope.model.columns import among, codes, has_role, ints, picked, weights
 from stepscope.model.overruns import overruns
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
@@ -73,12 +73,12 @@ def _totals(found: pd.DataFrame) -> pd.DataFrame:
 
 def _main(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Return for each kernel the values of the columns that account for most of its time."""
-    return _by_time(found, columns).drop_duplicates("kernel").set_index("kernel")[columns]
+    return picked(_by_time(found, columns).drop_duplicates("kernel").set_index("kernel"), columns)
 
 
 def _by_time(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Return one call for each kernel and recorded value of the columns, most total time first."""
-    value = _value_numbers(found[columns])
+    value = _value_numbers(picked(found, columns))
     rows = np.flatnonzero(value != NO_LINK)
     pair = found["kernel"].to_numpy(np.int64) * (int(value.max(initial=0)) + 1) + value
     pair_of_row, pairs = pd.factorize(pair[rows])

@@ -5,7 +5,7 @@ import pandas as pd
 
 from stepscope.analysis.tabulation import with_device_times
 from stepscope.hooks.analysis import Analysis
-from stepscope.model.columns import among, on_device, spans_of
+from stepscope.model.columns import among, on_device, picked, spans_of
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, has_code
 from stepscope.model.host_time import HostTime
 from stepscope.model.links import launches_without_work
@@ -91,7 +91,9 @@ def _breakdown(trace: Trace, device: int | None, time_ns: dict[EventType, Ints])
 def _on_bytes(trace: Trace, device: int | None, windows: Spans) -> Ints:
     """Return the part of the 16-bit compute time whose precision is 8 bits or fewer."""
     events = trace.events
-    narrowest = events.loc[among(events, "precision", BYTE_PRECISIONS), ["type", "device", *_TIMES]]
+    narrowest = picked(
+        events, ["type", "device", *_TIMES], among(events, "precision", BYTE_PRECISIONS)
+    )
     is_own = among(narrowest, "type", [EventType.DEVICE_COMPUTE_16]) & on_device(narrowest, device)
     return spans_of(narrowest)[is_own].covered_within(windows)
 

@@ -15,6 +15,7 @@ from stepscope.model.columns import (
     mapped,
     matching,
     on_device,
+    picked,
     present,
     spans_of,
 )
@@ -56,7 +57,7 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
         feeds = _feeds_from_stats(events, kernels)
     else:
         feeds = _feeds_from_host(events, kernels, trace.terms)
-    entries = events[["start_ns", "end_ns", "step", "device"]].iloc[kernels]
+    entries = picked(events, ["start_ns", "end_ns", "step", "device"], kernels)
     entries["run"] = _runs_of(events, kernels)
     for name, feed in feeds.items():
         for device in trace.devices or (None,):

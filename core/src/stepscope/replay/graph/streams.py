@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import codes, has_role, ints, spans_of
+from stepscope.model.columns import codes, has_role, ints, picked, spans_of
 from stepscope.model.links import final_launches
 from stepscope.model.nodes import Nodes
 from stepscope.model.vocabulary import Role
@@ -71,7 +71,7 @@ class Streams:
         start = np.arange(nodes.on_host, len(nodes), 2)
         row, chain = nodes.row[start], nodes.chain_of(start)
         spans = Spans(nodes.time[start], nodes.time[start + 1])
-        own = events[["launch", "device"]].take(row)
+        own = picked(events, ["launch", "device"], row)
         launch, device = ints(own, "launch"), ints(own, "device")
         launch = np.where(follow(nodes.start, launch) == NO_LINK, NO_LINK, launch)
         issued_ns = np.where(launch == NO_LINK, spans.start, spans_of(events).start[launch])

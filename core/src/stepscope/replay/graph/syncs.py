@@ -9,7 +9,7 @@ import pandas as pd
 from stepscope.analysis.collectives.calls import communicates_on_device
 from stepscope.analysis.transfers import blocking_frees, hold_up_their_calls
 from stepscope.formats.values import whole_number
-from stepscope.model.columns import among, has_role, ints, present, spans_of
+from stepscope.model.columns import among, has_role, ints, picked, present, spans_of
 from stepscope.model.diagnostics import has_code
 from stepscope.model.host_time import PROMPTLY, PROMPTLY_NS, Silences
 from stepscope.model.links import match_ids
@@ -146,7 +146,7 @@ def _awaited_work(
     events: pd.DataFrame, calls: Ints, streams: Streams, known: SyncRecords
 ) -> Iterator[tuple[Ints, Ints]]:
     """Yield pairs of arrays: positions in `calls`, and the work that each of those waits for."""
-    own, spans = events[["role", "line"]].take(calls), spans_of(events)[calls]
+    own, spans = picked(events, ["role", "line"], calls), spans_of(events)[calls]
     line, in_time_ns = ints(own, "line"), spans.end + SHORT_NS  # the two clocks differ a little
     latest = streams.last_launched_by(line, spans.start)
 
@@ -173,7 +173,7 @@ def _awaited_work(
 
 def _recorded_ns(events: pd.DataFrame, line: Ints, spans: Spans) -> Ints:
     """Return when each call's thread last recorded an event, or else the call's own start."""
-    records = events.loc[has_role(events, Role.EVENT_RECORD), ["line", "start_ns"]]
+    records = picked(events, ["line", "start_ns"], has_role(events, Role.EVENT_RECORD))
     found = spans.start.copy()
     for thread in np.unique(line):
         own = ints(records, "start_ns")[ints(records, "line") == thread]

@@ -7,7 +7,7 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.communication.purposes import Calls, Purpose, whose
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.facts import world_size
-from stepscope.model.columns import among, has_role, ints
+from stepscope.model.columns import among, has_role, ints, picked
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import OPERATOR_ROLES, Family
@@ -151,7 +151,7 @@ def _host_work(subject: Subject, calls: Calls, gone: Ints) -> tuple[Ints, Ints]:
     gaps = Spans(spans.end[calls.issuer[paired]], until_ns).union()
     beside = np.flatnonzero(np.isin(parent, parent[issuer]) & has_role(events, *OPERATOR_ROLES))
     beside = beside[gaps.containing(spans.start[beside]) != NO_LINK]
-    own = events[["name", "family"]].take(beside)
+    own = picked(events, ["name", "family"], beside)
     awaits = subject.trace.terms.rows(own, Term.COLLECTIVE_RECORD)
     awaits &= ~np.isin(beside, calls.issuer)
     return np.r_[issuer, beside[awaits]], beside[among(own, "family", [Family.DATA_MOVEMENT])]

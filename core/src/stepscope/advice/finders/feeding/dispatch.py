@@ -6,7 +6,7 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, Issuing
 from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Proposal, Subject
-from stepscope.model.columns import among, has_role, ints
+from stepscope.model.columns import among, has_role, ints, picked
 from stepscope.model.links import final_launches
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -155,7 +155,7 @@ def _starved(subject: Subject, stops: Spans) -> tuple[Ints, Ints]:
     """
     events, spans = subject.events, subject.spans
     work = np.flatnonzero(has_role(events, *WORK_ROLES))
-    own = events[["device", "role", "type"]].take(work)
+    own = picked(events, ["device", "role", "type"], work)
     device, launch = ints(own, "device"), final_launches(events)[work]
     is_kernel = has_role(own, Role.KERNEL) & (launch != NO_LINK) & subject.in_steps[work]
     is_read = among(own, "type", [EventType.DEVICE_TO_HOST])

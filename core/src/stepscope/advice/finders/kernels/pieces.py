@@ -17,6 +17,7 @@ from stepscope.model.columns import (
     has_role,
     ints,
     mapped,
+    picked,
     present,
     texts_of,
 )
@@ -82,7 +83,7 @@ class Pieces:
         events = self.subject.events
         wanted = ["name", "role", "type", "family", "precision", "device", "line", "step", "launch"]
         named = events.columns.intersection(["xla_op", "framework_op"])
-        return events[[*wanted, *named]].take(self.rows).reset_index(drop=True)
+        return picked(events, [*wanted, *named], self.rows).reset_index(drop=True)
 
     @cached_property
     def time_ns(self) -> Ints:

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, picked, present, spans_of
 from stepscope.model.links import final_launches
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
@@ -96,7 +96,7 @@ def _tree_of(events: pd.DataFrame, rows: Ints) -> tuple[Ints, pd.DataFrame]:
     """Return the position of each row's parent among the rows, and their roles and types."""
     position = np.full(len(events), NO_LINK)
     position[rows] = np.arange(len(rows))
-    return follow(position, ints(events, "parent")[rows]), events[["role", "type"]].take(rows)
+    return follow(position, ints(events, "parent")[rows]), picked(events, ["role", "type"], rows)
 
 
 def _of_a_runtime(table: pd.DataFrame) -> Mask:
@@ -110,7 +110,7 @@ def _calls_of(trace: Trace, rows: Ints, parent: Ints, chosen: Mask, windows: Spa
     The index is the position in `rows`. `needs` is how many later calls it takes to judge one.
     """
     events = trace.events
-    own = events[["name", "role", "type", "input_shapes", "input_types"]].take(rows)
+    own = picked(events, ["name", "role", "type", "input_shapes", "input_types"], rows)
     spans, name = spans_of(events)[rows], codes(own, "name")
     is_call, has_shapes = has_role(own, *CALL_ROLES), present(own, "input_shapes")
     # An operator that calls the runtime only dispatches, so its sizes matter little.
