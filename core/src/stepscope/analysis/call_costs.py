@@ -18,7 +18,7 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import OPERATOR_ROLES, Family, Role
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 _NO_COST = Cost(None, None)
 _FIELDS = {
@@ -50,7 +50,7 @@ def costs_of(tree: CallTree, hooks: Hooks) -> tuple[Ints, pd.DataFrame]:
         ]
     found.append(None)
     rows = [[getattr(one or _NO_COST, field) for field in _FIELDS] for one in found]
-    table = pd.DataFrame(rows, columns=list(_FIELDS), dtype=object).astype(_FIELDS)
+    table = with_dtypes(pd.DataFrame(rows, columns=list(_FIELDS), dtype=object), _FIELDS)
     return kind, table.assign(
         has_cost=[one is not None for one in found],
         by_lengths=(table.index >= first_by_lengths) & table["flops"].notna(),

@@ -11,7 +11,7 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import Ints
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 AXES = ("x", "y", "z")
 _DETAIL = re.compile(r"(\w+):([\d.,]+)")
@@ -55,7 +55,9 @@ def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
         if dtype != TEXT:
             number = pd.to_numeric(table[column], errors="coerce").astype("float64")
             table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
-    return table.astype(_COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
+    return (
+        with_dtypes(table, _COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
+    )
 
 
 def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from stepscope.model.columns import picked
 from stepscope.model.trace import Trace
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 
 def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -33,7 +33,7 @@ def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
 def with_device_times(table: pd.DataFrame, columns: list[str], trace: Trace) -> pd.DataFrame:
     """Return the table with these columns as nullable integers, null if there is no device."""
     table = table if trace.devices else table.assign(**dict.fromkeys(columns))
-    return table.astype(dict.fromkeys(columns, "Int64"))
+    return with_dtypes(table, dict.fromkeys(columns, "Int64"))
 
 
 def percentile(groups: "pd.api.typing.SeriesGroupBy[Any, Any]", share: float) -> "pd.Series[int]":

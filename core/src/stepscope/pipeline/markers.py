@@ -29,7 +29,7 @@ from stepscope.pipeline.inferred_steps import inferred_steps
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
@@ -145,7 +145,9 @@ def number_steps(
 
 
 def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    table = found.astype({"name": TEXT}).sort_values(["start_ns", "end_ns"], ignore_index=True)
+    table = with_dtypes(found, {"name": TEXT}).sort_values(
+        ["start_ns", "end_ns"], ignore_index=True
+    )
     if is_numbered and not table["name"].is_unique:
         table = _join_copies(table)
     return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
@@ -175,7 +177,7 @@ def _whole_trace(events: pd.DataFrame) -> Markers:
     activity = has_role(events, *HOST_ROLES, *WORK_ROLES)
     spans = spans_of(events)[activity] if activity.any() else spans_of(events)
     table = pd.DataFrame([[0, "whole trace", spans.start.min(), spans.end.max()]], columns=_COLUMNS)
-    table = table.astype({"name": TEXT})
+    table = with_dtypes(table, {"name": TEXT})
     diagnostic = Diagnostic(
         "no_steps",
         1,

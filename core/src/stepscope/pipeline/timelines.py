@@ -25,7 +25,7 @@ from stepscope.model.trace import AnyTrace, Trace
 from stepscope.model.vocabulary import DERIVED, Role
 from stepscope.spans.nesting import stack
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 # A name, or a name and a key. Two labels are the same only if both agree.
 Label = str | tuple[str, Hashable]
@@ -97,7 +97,7 @@ class TimelineBuilder:
 
     def build(self) -> Timeline:
         entries = pd.DataFrame(np.array(self._entries, object).reshape(-1, 5), columns=list(_ENTRY))
-        entries = entries.astype(_ENTRY)
+        entries = with_dtypes(entries, _ENTRY)
         leaf, open_levels = ints(entries, "leaf"), ints(entries, "open_levels")
         events = stacked_events(entries, leaf, self._tree.parents, self._tree.names, open_levels)
         return Timeline(self._name, self._device, events)

@@ -21,7 +21,7 @@ from stepscope.replay.graph import Graph
 from stepscope.replay.scenario import Replayed
 from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Spans
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 
@@ -166,7 +166,7 @@ def _pieces(
     hop: Ints, node: Ints | int, to_ns: Floats | Ints | float, *, is_lag: bool = False
 ) -> pd.DataFrame:
     table = pd.DataFrame({"hop": hop, "node": node, "to_ns": to_ns, "is_lag": is_lag, "part_ns": 0})
-    return table.astype({"node": "int64", "to_ns": "float64"})
+    return with_dtypes(table, {"node": "int64", "to_ns": "float64"})
 
 
 def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:

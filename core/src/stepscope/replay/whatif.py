@@ -18,6 +18,7 @@ from stepscope.replay.scenario import (
     replay_job,
     scaled_rank,
 )
+from stepscope.support.pandas_versions import with_dtypes
 
 _TIMES = ["measured_ns", "predicted_ns", "unexplained_ns"]
 _MUCH = 0.1
@@ -77,7 +78,9 @@ def _limits(path: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     inside = path.merge(limit[[*keys, "category"]])
     found = limit.merge(largest(inside, "name", "on_rank")[[*keys, "name", "on_rank"]])
     names = {"category": "limit", "share": "limit_share", "name": "limit_name"}
-    return found.astype({"on_rank": "Int64"}).rename(columns=names | {"on_rank": "limit_rank"})
+    return with_dtypes(found, {"on_rank": "Int64"}).rename(
+        columns=names | {"on_rank": "limit_rank"}
+    )
 
 
 WHATIF = Analysis(

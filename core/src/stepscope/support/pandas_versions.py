@@ -5,7 +5,7 @@ pandas' options belong to the program that embeds the library, so none is set he
 
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,17 @@ def array_of(table: pd.DataFrame, column: Hashable) -> Any:
         array = array.view()
         array.flags.writeable = False
     return array
+
+
+def with_dtypes(table: pd.DataFrame, dtypes: Mapping[str, Any]) -> pd.DataFrame:
+    """Return `table.astype(dtypes)`, which itself takes apart and rebuilds every column."""
+    if _VERSION < (3,):  # without copy-on-write, the result must share no column
+        return table.astype(dtypes)
+    changed = table.copy(deep=False)
+    for column, dtype in dtypes.items():
+        if array_of(table, column).dtype != pd.api.types.pandas_dtype(dtype):
+            changed[column] = table[column].astype(dtype)
+    return changed
 
 
 def with_text_inferred(table: pd.DataFrame) -> pd.DataFrame:

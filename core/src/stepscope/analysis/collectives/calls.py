@@ -60,7 +60,7 @@ from stepscope.spans.nesting import (
     nearest,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 from stepscope.support.wording import encodable
 
 _DESCRIBED = {
@@ -111,7 +111,7 @@ def _calls_in(trace: Trace) -> pd.DataFrame:
     device = ints(calls, "device")
     slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
     steps, step = trace.steps, pd.Series(events["step"].array.take(ints(calls, "row")))
-    return described.astype(_DESCRIBED).assign(
+    return with_dtypes(described, _DESCRIBED).assign(
         step=step,
         row=ints(calls, "row").astype(np.int32),
         device=nullable(device, device == NO_LINK),

@@ -27,7 +27,7 @@ from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, Role
 from stepscope.spans.nesting import follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 
 class Action(StrEnum):
@@ -158,7 +158,7 @@ def _with_labels(trace: Trace, bursts: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(list(said.values()), list(said), ["action", *_NUMBERS], object)
     table = table.reindex(code).set_axis(bursts.index)
     stage, microbatch, other_stage, other_microbatch = (
-        ints(table.astype({group: "Int64"}), group) for group in _NUMBERS
+        ints(with_dtypes(table, {group: "Int64"}), group) for group in _NUMBERS
     )
     # One annotation may hold a forward pass and another microbatch's backward pass.
     is_second = (other_stage != NO_LINK) & bursts["is_backward"].to_numpy()

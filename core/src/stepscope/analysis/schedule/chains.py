@@ -15,6 +15,7 @@ import pandas as pd
 from stepscope.analysis.collectives.messages import messages_in
 from stepscope.model.columns import ints
 from stepscope.spans.sets import NO_LINK
+from stepscope.support.pandas_versions import with_dtypes
 
 _STEP = ["rank", "step"]
 _NEVER = np.iinfo(np.int64).max
@@ -49,7 +50,7 @@ def messages_of_steps(calls: pd.DataFrame) -> pd.DataFrame:
     """Return `messages_in(calls)` that lie in a step, each with its call's `place`."""
     messages = messages_in(calls).join(calls["place"], on="call")
     messages = messages.sort_values(["rank", "place"], kind="stable", ignore_index=True)
-    return messages[messages["step"].notna()].astype({"step": "int64"})
+    return with_dtypes(messages[messages["step"].notna()], {"step": "int64"})
 
 
 def chains_of(
@@ -90,7 +91,7 @@ def _is_pipeline(ranks: list[int], openings: dict[int, _Opening], present: Colle
 
 
 def _openings(messages: pd.DataFrame, bursts: pd.DataFrame) -> Iterator[tuple[int, _Opening]]:
-    steps = _steps(messages.astype({"step": "int64"}), bursts)
+    steps = _steps(with_dtypes(messages, {"step": "int64"}), bursts)
     has_pass = steps["turn_ns"] > 0
     has_pass &= steps["turn_ns"] * steps["messages"] >= _A_PASS * steps["busy_ns"]
     is_fed = steps["fed_at"] != NO_LINK

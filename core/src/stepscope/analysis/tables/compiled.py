@@ -24,7 +24,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import follow, holds_at, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 BETWEEN_STEPS = ", "
 _COLUMNS = {
@@ -65,7 +65,7 @@ def compiled(trace: Trace, scope: Scope) -> _OfRank:
         trace.terms.meaning(Term.RECOMPILE_FIX, name) if count else None
         for name, count in zip(frames.names, table["recompiles"].fillna(0), strict=True)
     ]
-    table = table.loc[_sums(frames, selected) > 0, list(_COLUMNS)].astype(_COLUMNS)
+    table = with_dtypes(table.loc[_sums(frames, selected) > 0, list(_COLUMNS)], _COLUMNS)
     elsewhere = Diagnostic(
         "no_compiled_frames", table.empty, "No compiled frame ran in these steps."
     )

@@ -7,7 +7,7 @@ from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, has_role, on_device, spans_of, weights
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, EventType
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 _COLUMNS = {
     "device": "int64",
@@ -41,7 +41,7 @@ def devices(trace: Trace, scope: Scope) -> pd.DataFrame:
         total_ns = communication.covered()
         times = spans[work].covered(), total_ns, total_ns - hidden_ns
         rows.append((device, trace.vendor, model, weight[work].sum(), *times))
-    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    return with_dtypes(pd.DataFrame(rows, columns=list(_COLUMNS)), _COLUMNS)
 
 
 DEVICES = Analysis(

@@ -14,7 +14,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 _OPERATORS_LISTED = 3
 
@@ -98,7 +98,7 @@ def _value_numbers(values: pd.DataFrame) -> Ints:
 
 def _operators(found: pd.DataFrame) -> pd.DataFrame:
     main = _by_time(found, ["operator"]).groupby("kernel").head(_OPERATORS_LISTED)
-    listed = main.astype({"operator": TEXT}).groupby("kernel")["operator"].agg(", ".join)
+    listed = with_dtypes(main, {"operator": TEXT}).groupby("kernel")["operator"].agg(", ".join)
     return listed.astype(TEXT).to_frame("operators")
 
 

@@ -16,7 +16,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, enclosing_among
 from stepscope.spans.sets import NO_LINK, Mask, Spans
-from stepscope.support.pandas_versions import TEXT, concatenated
+from stepscope.support.pandas_versions import TEXT, concatenated, with_dtypes
 
 _POOL = ["device", "allocator"]
 _NUMBERS = ["bytes", "allocated_bytes", "reserved_bytes", "address", "order"]
@@ -173,8 +173,8 @@ def _blocks(trace: Trace, alive: pd.DataFrame, peaks: pd.DataFrame) -> pd.DataFr
     )
     blocks = alive.assign(source=sources_of(trace, ints(alive, "row")).array)
     blocks = blocks[[*_POOL, "operator", "bytes", "step", "start_ns", "source", "relative"]]
-    table = concatenated([blocks.astype({"start_ns": "Int64"}), rest[rest["bytes"] > 0]])
-    return largest_first("bytes")(table.astype({"operator": TEXT}))
+    table = concatenated([with_dtypes(blocks, {"start_ns": "Int64"}), rest[rest["bytes"] > 0]])
+    return largest_first("bytes")(with_dtypes(table, {"operator": TEXT}))
 
 
 def _by_operator(found: pd.DataFrame, selected: Mask) -> pd.DataFrame:

@@ -27,6 +27,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import enclosing_among, follow, holds_at, nest_among
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import with_dtypes
 
 _NAMES = ("forward", "backward", "recomputation", "optimiser", "other", "unknown")
 _FORWARD, _BACKWARD, _RECOMPUTATION, _OPTIMISER, _OTHER, _UNKNOWN = range(len(_NAMES))
@@ -77,7 +78,7 @@ def phases(trace: Trace, scope: Scope) -> pd.DataFrame:
     )
     table = host.join(device, how="outer").fillna(0).reset_index()
     table["phase"] = pd.Categorical.from_codes(ints(table, "phase"), pd.Index(_NAMES))
-    table = table.astype({"step": "int64", "host_ns": "int64"})
+    table = with_dtypes(table, {"step": "int64", "host_ns": "int64"})
     return finished(with_device_times(table, ["device_ns", "communication_ns"], trace))
 
 

@@ -21,6 +21,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import with_dtypes
 
 _KEYS = ["name", "kind", "operator", "inner_operator", "annotation", "source"]
 
@@ -49,7 +50,7 @@ def syncs(trace: Trace, scope: Scope) -> pd.DataFrame:
     table = calls.groupby(_KEYS, dropna=False, as_index=False, observed=True).agg(
         calls=("weight", "sum"), total_ns=("time_ns", "sum"), max_ns=("time_ns", "max")
     )
-    return finished(table.astype({"calls": "int64"}))
+    return finished(with_dtypes(table, {"calls": "int64"}))
 
 
 def _held_up(trace: Trace, tree: CallTree) -> Mask:
