@@ -124,8 +124,10 @@ def selection_of(rank: int | None, steps: range | slice | None) -> Selection:
 
 def _with_diagnostics(table: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.DataFrame:
     """Put the diagnostics in `attrs`, as plain values, since pandas saves `attrs` as JSON."""
-    rows = diagnostics.astype(object)
-    table.attrs["diagnostics"] = rows.where(rows.notna(), None).to_dict("records")
+    table.attrs["diagnostics"] = [
+        {column: None if pd.isna(value) else value for column, value in row.items()}
+        for row in diagnostics.to_dict("records")
+    ]
     return table
 
 
@@ -133,6 +135,8 @@ def warn_of_lost_input(diagnostics: pd.DataFrame) -> None:
     """Warn if input was lost. Call it from a public function, so that it points at user code."""
     if (heard := HEARD.get(None)) is not None:
         heard.append(diagnostics[diagnostics["code"].isin([*LOST, PLUGIN_SET_ASIDE])])
+    if LOST.isdisjoint(diagnostics["code"].tolist()):
+        return
     lost = diagnostics[diagnostics["code"].isin(LOST)]
     lines = []
     for code, rows in lost.groupby("code", sort=False):
@@ -140,5 +144,4 @@ def warn_of_lost_input(diagnostics: pd.DataFrame) -> None:
         place = f" on rank {ranks[0]}" if len(ranks) else ""
         place += f" and {counted(len(ranks) - 1, 'other')}" if len(ranks) > 1 else ""
         lines.append(printable(f"{code}{place}: {rows['message'].iloc[0]}"))
-    if lines:
-        warnings.warn("\n".join(lines), StepscopeWarning, stacklevel=3)
+    warnings.warn("\n".join(lines), StepscopeWarning, stacklevel=3)

@@ -49,6 +49,8 @@ def kept_by_every_rank(steps: pd.DataFrame, lost_ranks: Collection[int]) -> Mask
     complete step counts as missing, and so excludes no step.
     """
     kept: Mask = steps["complete"].to_numpy(bool, copy=True)
+    if not len(lost_ranks):
+        return kept
     for _, own in steps[kept & steps["rank"].isin(lost_ranks)].groupby("rank")["step"]:
         kept &= steps["step"].isin(own).to_numpy(bool)
     return kept

@@ -68,11 +68,19 @@ def as_table(
     ]
     columns = enumerate(_COLUMNS.items())
     return pd.DataFrame(
-        {name: pd.Series([row[at] for row in rows], dtype=dtype) for at, (name, dtype) in columns}
+        {name: pd.array([row[at] for row in rows], dtype) for at, (name, dtype) in columns},
+        copy=False,
     )
 
 
 def shown(diagnostics: pd.DataFrame, notes: Collection[str] = ()) -> pd.DataFrame:
     """Return the rows to show with a table: warnings, and notes in LEFT_OUT or in `notes`."""
-    is_wanted = diagnostics["code"].isin([*notes, *LEFT_OUT])
-    return diagnostics[(diagnostics["severity"] == "warning") | is_wanted]
+    wanted = {*notes, *LEFT_OUT}
+    pairs = zip(diagnostics["severity"].tolist(), diagnostics["code"].tolist(), strict=True)
+    return diagnostics.take(
+        [
+            row
+            for row, (severity, code) in enumerate(pairs)
+            if severity == "warning" or code in wanted
+        ]
+    )
