@@ -121,7 +121,7 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     events = trace.events
     in_tree = has_role(events, *TREE_ROLES)
     in_tree = in_tree if frames is None else in_tree | frames
-    optional = events.columns.intersection(["framework_op"])
+    optional = ["framework_op"] if "framework_op" in events else []
     nodes = picked(events, [*_NODE_COLUMNS, "record", "start_ns", "end_ns", *optional], in_tree)
     nodes = nodes.assign(row=nodes.index.to_numpy(np.int32), weight=weights(events)[in_tree])
     nodes = nodes.reset_index(drop=True)

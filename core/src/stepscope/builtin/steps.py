@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from stepscope.hooks.declarations import Timeline
 from stepscope.hooks.specs import HOOK_API, hookimpl
+from stepscope.model.columns import ints, on_device, picked
 from stepscope.model.step_details import device_markers
 from stepscope.model.trace import Trace
 from stepscope.pipeline.timelines import STEPS_PLUGIN
@@ -18,6 +21,11 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
     if not trace.devices:
         yield Timeline("Steps", None, trace.steps)
         return
-    markers = device_markers(trace.events).merge(trace.steps[["step", "name"]], on="step")
+    markers, steps = device_markers(trace.events), trace.steps
+    position = pd.Index(ints(steps, "step")).get_indexer(pd.Index(ints(markers, "step")))
+    markers["name"] = steps["name"].array.take(position, allow_fill=True)
     for device in trace.devices:
-        yield Timeline("Steps", device, markers[markers["device"] == device].drop(columns="device"))
+        own = on_device(markers, device) & (position >= 0)
+        yield Timeline(
+            "Steps", device, picked(markers, ["step", "start_ns", "end_ns", "name"], own)
+        )

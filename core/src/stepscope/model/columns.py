@@ -166,8 +166,8 @@ def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
 
 def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":
     """Return `texts[positions]` as a categorical, null for -1. The texts may repeat or be None."""
-    code, distinct = pd.factorize(pd.Index([*texts, None], dtype=TEXT))
-    return categorical(code.astype(np.int32)[positions], distinct)
+    code, distinct = pd.array([*texts, None], TEXT).factorize()
+    return categorical(code.astype(np.int32)[positions], pd.Index(distinct))
 
 
 def texts_of(table: pd.DataFrame, column: str, rows: Ints) -> "pd.Categorical":
@@ -261,7 +261,10 @@ def _joined(
         else:
             given = (part for part, _ in run if part is not None)
             pieces += [part if part.dtype == dtype else part.astype(dtype) for part in given]
-    return pd.concat(pieces, ignore_index=True)
+    if any(piece.dtype != dtype for piece in pieces):  # NumPy's integers cannot hold a null
+        return pd.concat(pieces, ignore_index=True)
+    arrays: list[Any] = [piece.array for piece in pieces]
+    return pd.Series(arrays[0]._concat_same_type(arrays), dtype=dtype, copy=False)  # noqa: SLF001
 
 
 def _codes_in(texts: "pd.Series", known: pd.Index) -> Ints:
@@ -284,6 +287,7 @@ def _common_type(parts: "list[pd.Series]") -> _Dtype:
         return first.dtype
     known = first.dtype.categories
     for other in others:
-        if len(new := _as_categorical(other).categories.difference(known)):
+        own = _as_categorical(other).categories
+        if not own.equals(known) and len(new := own.difference(known)):
             known = known.append(new) if len(known) else new
     return pd.CategoricalDtype(known)

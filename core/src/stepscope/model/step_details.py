@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.model.columns import has_role, ints, picked, present, spans_of
 from stepscope.model.host_time import HostTime
 from stepscope.model.vocabulary import WORK_ROLES, EventType, Role
 from stepscope.spans.sets import Spans, sweep
@@ -208,9 +209,22 @@ def assemble_steps(
 
 def device_markers(events: pd.DataFrame) -> pd.DataFrame:
     """Return when the work of each `device` and `step` starts and ends."""
-    work = events.loc[events["role"].isin(WORK_ROLES), ["device", "step", "start_ns", "end_ns"]]
-    own = work.groupby(["device", "step"])
-    return pd.concat([own["start_ns"].min(), own["end_ns"].max()], axis=1).reset_index()
+    is_placed = present(events, "device") & present(events, "step")
+    rows = np.flatnonzero(has_role(events, *WORK_ROLES) & is_placed)
+    work = picked(events, ["device", "step", "start_ns", "end_ns"], rows)
+    device, step = ints(work, "device"), ints(work, "step")
+    order = np.lexsort((step, device))
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (np.diff(device[order]) != 0) | (np.diff(step[order]) != 0)
+    first, spans = np.flatnonzero(is_first), spans_of(work)[order]
+    return (
+        work.take(order[first])
+        .reset_index(drop=True)
+        .assign(
+            start_ns=np.minimum.reduceat(spans.start, first),
+            end_ns=np.maximum.reduceat(spans.end, first),
+        )
+    )
 
 
 def _details(name: str, events: pd.DataFrame, host_markers: pd.DataFrame) -> StepDetails:

@@ -217,11 +217,11 @@ class Terms:
     ) -> tuple[Ints, pd.DataFrame]:
         """Like `ArgStore.distinct` for the term's args, with a column per meaning in `fields`."""
         row, values = store.distinct(records, list(self[term]))
-        table = pd.DataFrame(np.full((len(values), len(fields)), None), columns=list(fields))
-        for key, field in reversed([*self[term].items()]):
+        found = np.full((len(values), len(fields)), None)
+        for own, field in reversed([*zip(values.to_numpy().T, self[term].values(), strict=True)]):
             if (column := field or _PLAIN) in fields:
-                table[column] = values[key].where(values[key].notna(), table[column])
-        return row, table
+                np.copyto(found[:, fields.index(column)], own, where=pd.notna(own))
+        return row, pd.DataFrame(found, columns=list(fields), dtype=object)
 
 
 def with_meanings(term: Term, words: Words) -> dict[str, Any]:

@@ -145,7 +145,7 @@ def number_steps(
 
 
 def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    table = with_dtypes(found, {"name": TEXT}).sort_values(
+    table = with_dtypes(picked(found, ["name", "start_ns", "end_ns"]), {"name": TEXT}).sort_values(
         ["start_ns", "end_ns"], ignore_index=True
     )
     if is_numbered and not table["name"].is_unique:

@@ -23,7 +23,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
 from stepscope.spans.sets import NO_LINK
 from stepscope.support.errors import PluginError, TraceError
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, array_of
 
 _REQUIRED = {
     "start_ns": "int64",
@@ -95,12 +95,12 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
         events = raw.events.reset_index(drop=True)
         dtypes = {field.column: "Int64" if field.type is int else "category" for field in fields}
         for column, dtype in (dtypes | _REQUIRED).items():
-            if column in events and events[column].dtype.name == dtype:
+            if column in events and array_of(events, column).dtype.name == dtype:
                 continue
             values = events.get(column, pd.Series(dtype="Int64" if dtype == "Int64" else TEXT))
             events[column] = values.reindex(events.index).astype(pd.api.types.pandas_dtype(dtype))
         unusable = 0
-        for column in events.columns.intersection(list(COLLECTIVE_COLUMNS)):
+        for column in [one for one in events.columns.tolist() if one in COLLECTIVE_COLUMNS]:
             values = events[column]
             wrong = values.isin(
                 [one for one in values.dropna().unique() if not is_valid(column, one)]

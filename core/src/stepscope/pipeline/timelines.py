@@ -17,6 +17,7 @@ from stepscope.model.columns import (
     concatenate,
     ints,
     nullable,
+    picked,
     present,
     spans_of,
 )
@@ -241,6 +242,16 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
         )
 
 
+def _as_names(names: "pd.Series") -> "pd.Series":
+    """Return a timeline's names as text, with no category that is unused."""
+    own = pd.Categorical(names)
+    if own.categories.dtype != TEXT or own.isna().any():
+        return names.astype("category").cat.remove_unused_categories().map(str)
+    is_used = np.bincount(own.codes, minlength=len(own.categories)) > 0
+    used = own.categories if is_used.all() else own.categories[is_used]
+    return categorical((np.cumsum(is_used, dtype=np.int32) - 1)[own.codes], used)
+
+
 def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[Columns, ArgStore]:
     given = timeline.events.reset_index(drop=True)
     same = np.zeros(len(given), np.int8)
@@ -248,7 +259,7 @@ def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[Columns,
     events: Columns = {name: given[name] for name in _REQUIRED + _OPTIONAL if name in given}
     stats = [name for name in given if name not in events]
     events |= {
-        "name": given["name"].astype("category").cat.remove_unused_categories().map(str),
+        "name": _as_names(given["name"]),
         "category": categorical(same, _CATEGORY),
         "role": categorical(same + list(Role).index(Role.DERIVED), DTYPES["role"].categories),
         "line": pd.Series(np.full(len(given), line.id, np.int32)),
@@ -256,6 +267,6 @@ def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[Columns,
     }
     if not stats or given.empty:
         return events, args
-    rows = given[stats].to_dict("records")
+    rows = picked(given, stats).to_dict("records")
     events["record"] = pd.Series(len(args) + np.arange(len(given)))
     return events, args.extended([{str(key): one for key, one in row.items()} for row in rows])
