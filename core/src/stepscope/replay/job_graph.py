@@ -9,7 +9,7 @@ import pandas as pd
 from stepscope.analysis.collectives.absence import cut_steps
 from stepscope.analysis.collectives.matching import MatchedCollectives
 from stepscope.analysis.collectives.messages import unpaired
-from stepscope.model.columns import ints
+from stepscope.model.columns import ints, picked
 from stepscope.replay.blends import Timing
 from stepscope.replay.skeleton import MEASURED, Skeleton
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
@@ -201,10 +201,11 @@ def _with_waits(transfers: pd.DataFrame, calls: pd.DataFrame | None) -> pd.DataF
     """Add the matched waits to the transfers. An unmatched collective is all transfer."""
     columns = ["rank", "row", "call", "collective", "step", "is_partial", "is_loose"]
     columns += ["wait_ns", "early_ns", "transfer_ns"]
-    known = pd.DataFrame(columns=columns)
-    if calls is not None:
+    if calls is None:
+        known = pd.DataFrame(dict.fromkeys(columns, pd.array([], "Int64")))
+    else:
         is_partial = calls["is_partial"] | unpaired(calls)
-        known = calls.assign(call=calls.index, is_partial=is_partial)[columns]
+        known = picked(calls.assign(call=calls.index, is_partial=is_partial), columns)
     table = transfers.merge(known.astype("Int64"), how="left", on=["rank", "row"])
     # Of a call with several kernels, only the first is listed.
     is_call = table["transfer_ns"].notna() | (calls is None)

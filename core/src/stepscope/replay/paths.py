@@ -20,10 +20,12 @@ from stepscope.replay.gaps import step_markers, with_named_gaps
 from stepscope.replay.graph import Graph
 from stepscope.replay.scenario import Replayed
 from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
-from stepscope.spans.sets import NO_LINK, Floats, Ints, Spans
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.pandas_versions import TEXT
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
+# Pieces by column, as a table for each few of them would take longer than finding them.
+_Pieces = dict[str, Ints | Floats | Mask]
 
 LATENCY, UNEXPLAINED = "latency", "unexplained"
 _CATEGORIES = [*CATEGORIES, LATENCY, UNEXPLAINED]
@@ -135,7 +137,7 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
     paced_ns = lags.paced_ns[crossed] * shifts.pace[crossed]
     part_ns = np.where(lags.pacer[crossed] == target, -1, 1) * lags.paced_ns[crossed]
 
-    def stretch(hop: Ints, first: Ints, last: Ints, back_ns: Floats) -> pd.DataFrame:
+    def stretch(hop: Ints, first: Ints, last: Ints, back_ns: Floats) -> _Pieces:
         """Return a chain's pieces within each hop only, as a chain may run through all steps."""
         top = clock[last] + back_ns
         seen = (
@@ -154,19 +156,31 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
         _pieces(whole, cut.kept[cut.inner[edge[whole]]], window.end[whole]),
         stretch(across, target, goal, begun_ns[across]),
         _pieces(across, target, left_ns - paced_ns, is_lag=True),
-        _pieces(across, lags.pacer[crossed], left_ns).assign(part_ns=part_ns),
+        _pieces(across, lags.pacer[crossed], left_ns, part_ns=part_ns),
         stretch(across, anchor, source, left_ns),
     ]
     bare = np.setdiff1d(np.arange(len(hops)), np.concatenate([one["hop"] for one in parts]))
     parts.append(_pieces(bare, NO_LINK, np.inf))
-    return _tiled(pd.concat(parts).sort_values("hop", kind="stable", ignore_index=True), window)
+    joined = {column: np.concatenate([one[column] for one in parts]) for column in parts[0]}
+    order = np.argsort(joined["hop"], kind="stable")
+    return _tiled(pd.DataFrame({column: one[order] for column, one in joined.items()}), window)
 
 
 def _pieces(
-    hop: Ints, node: Ints | int, to_ns: Floats | Ints | float, *, is_lag: bool = False
-) -> pd.DataFrame:
-    table = pd.DataFrame({"hop": hop, "node": node, "to_ns": to_ns, "is_lag": is_lag, "part_ns": 0})
-    return with_dtypes(table, {"node": "int64", "to_ns": "float64"})
+    hop: Ints,
+    node: Ints | int,
+    to_ns: Floats | Ints | float,
+    *,
+    is_lag: bool = False,
+    part_ns: Floats | Ints | int = 0,
+) -> _Pieces:
+    return {
+        "hop": hop,
+        "node": np.full(len(hop), node, np.int64),
+        "to_ns": np.full(len(hop), to_ns, np.float64),
+        "is_lag": np.full(len(hop), is_lag),
+        "part_ns": np.full(len(hop), part_ns),
+    }
 
 
 def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:

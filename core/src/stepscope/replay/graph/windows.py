@@ -12,6 +12,7 @@ from stepscope.model.trace import Trace, complete
 from stepscope.replay.graph.threads import Threads
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -86,28 +87,31 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
         on_host = np.flatnonzero((nodes.start != NO_LINK) & (nodes.start < nodes.on_host))
         on_host = on_host[holds_at(is_own, nodes.chain_of(nodes.start[on_host]))]
 
-    def placed(rows: Ints, node: Ints) -> pd.DataFrame:
-        position = pd.Index(steps).get_indexer(events["step"].array.take(rows))
-        own = node[rows[position != NO_LINK]]
-        columns = {"position": position[position != NO_LINK], "chain": nodes.chain_of(own)}
-        return pd.DataFrame({**columns, "node": own})
+    def placed(rows: Ints, node: Ints) -> Ints:
+        """Return the positions of the rows' steps, and below them the rows' nodes."""
+        position = pd.Index(steps).get_indexer(array_of(events, "step").take(rows))
+        return np.stack([position, node[rows]], dtype=np.int64)[:, position != NO_LINK]
 
     openers = placed(on_host if len(markers) else np.r_[on_host, work], nodes.start)
     if len(steps) and has_code(trace.diagnostics, BACKLOG):
         # With a backlog, the first step opens with the queued work, whatever the host did before.
         every = nodes.start[nodes.row[nodes.on_host :: 2]]
-        first = placed(work, nodes.start)["position"].min()
-        if pd.notna(first) and len(waited := every[nodes.time[every] == spans.start[first]]):
-            own = {"position": first, "chain": nodes.chain_of(waited), "node": waited}
-            openers = pd.concat([pd.DataFrame(own), openers[openers["position"] != first]])
+        first = placed(work, nodes.start)[0].min(initial=len(steps))
+        if first < len(steps) and len(waited := every[nodes.time[every] == spans.start[first]]):
+            own = np.stack([np.full(len(waited), first), waited])
+            openers = np.hstack([own, openers[:, openers[0] != first]])
     closers = placed(np.r_[on_host, work], nodes.end)
-    closers = closers[nodes.time[closers["node"]] <= spans.end[closers["position"]]]
-    opening, closing = (
-        np.stack([ints(table, "position"), ints(table, "node")])
-        for table in (
-            openers.groupby(["position", "chain"], as_index=False).min(),
-            closers.groupby(["position", "chain"], as_index=False).max(),
-        )
-    )
+    closers = closers[:, nodes.time[closers[1]] <= spans.end[closers[0]]]
+    opening, closing = _one_per_chain(openers, nodes, 1), _one_per_chain(closers, nodes, -1)
     has_lost = has_lost_steps(trace.diagnostics)
     return Windows(steps, spans, opening, closing, complete(trace), has_lost)
+
+
+def _one_per_chain(placed: Ints, nodes: Nodes, direction: int) -> Ints:
+    """Keep for each step and chain the first node, or the last if `direction` is -1."""
+    position, node = placed
+    chain = nodes.chain_of(node)
+    order = np.lexsort((direction * node, chain, position))
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (np.diff(position[order]) != 0) | (np.diff(chain[order]) != 0)
+    return placed[:, order[is_first]]
