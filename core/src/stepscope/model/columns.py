@@ -27,7 +27,7 @@ import pandas as pd
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT, array_of
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -211,11 +211,14 @@ def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
 def picked(
     table: pd.DataFrame, columns: Iterable[Hashable], rows: Mask | Ints | None = None
 ) -> pd.DataFrame:
-    """Return `table[columns].iloc[rows]`. Taking the columns by position is several times faster."""
-    table = table.take(np.array([*map(table.columns.get_loc, columns)], np.intp), axis=1)
+    """Return `table[columns].iloc[rows]`, without pandas' slow search for a list of labels."""
     if rows is None:
-        return table
-    return table.take(np.flatnonzero(rows) if rows.dtype == bool else rows)
+        return table.take(np.array([*map(table.columns.get_loc, columns)], np.intp), axis=1)
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    arrays = {column: array_of(table, column) for column in columns}
+    if any(array.dtype == object for array in arrays.values()):  # a new table would infer text
+        return picked(table, arrays).take(rows)
+    return table_of({key: one.take(rows) for key, one in arrays.items()}, table.index.take(rows))
 
 
 def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
@@ -240,7 +243,7 @@ def concatenate(tables: list[Columns]) -> pd.DataFrame:
         dtype = _common_type([part for part in parts if part is not None])
         empty = NO_LINK if name in (*LINKS, "record") else 0 if name == "level" else None
         joined[name] = _joined(parts, lengths, dtype, empty)
-    return pd.DataFrame(joined, copy=False)
+    return table_of(joined)
 
 
 def _joined(

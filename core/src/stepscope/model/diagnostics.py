@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 import attrs
 import pandas as pd
 
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, table_of
 from stepscope.support.wording import encodable
 
 # The codes that mean a job lacks whole ranks, or files that may be ranks.
@@ -67,9 +67,8 @@ def as_table(
         for one in sorted(occurred(found), key=lambda one: not one.warning)
     ]
     columns = enumerate(_COLUMNS.items())
-    return pd.DataFrame(
+    return table_of(
         {name: pd.array([row[at] for row in rows], dtype) for at, (name, dtype) in columns},
-        copy=False,
     )
 
 

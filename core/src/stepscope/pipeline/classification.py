@@ -40,6 +40,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import table_of
 
 SymbolResolver = Callable[[str, str], str | None]
 
@@ -118,7 +119,7 @@ def _factorize(events: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
     pair = codes(events, "category").astype(np.int64) * len(names) + codes(events, "name")
     kind_of_event, pairs = pd.factorize(pair)
     category, name = np.divmod(pairs, max(len(names), 1))
-    return kind_of_event, pd.DataFrame({"category": categories[category], "name": names[name]})
+    return kind_of_event, table_of({"category": categories[category], "name": names[name]})
 
 
 def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> Ints:

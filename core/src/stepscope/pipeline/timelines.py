@@ -26,7 +26,7 @@ from stepscope.model.trace import AnyTrace, Trace
 from stepscope.model.vocabulary import DERIVED, Role
 from stepscope.spans.nesting import stack
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
 
 # A name, or a name and a key. Two labels are the same only if both agree.
 Label = str | tuple[str, Hashable]
@@ -135,7 +135,7 @@ def stacked_events(
 ) -> pd.DataFrame:
     """Return the events of a timeline. `entries` has `start_ns`, `end_ns` and `step`, in order."""
     stacked = stack(spans_of(entries), leaf, parents, open_levels)
-    return pd.DataFrame(
+    return table_of(
         {
             "name": categorical(names.cat.codes.to_numpy()[stacked.node], names.cat.categories),
             "start_ns": stacked.spans.start,

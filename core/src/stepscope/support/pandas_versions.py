@@ -6,6 +6,7 @@ pandas' options belong to the program that embeds the library, so none is set he
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,18 @@ def array_of(table: pd.DataFrame, column: Hashable) -> Any:
         array = array.view()
         array.flags.writeable = False
     return array
+
+
+def table_of(columns: Mapping[Any, Any], index: pd.Index | None = None) -> pd.DataFrame:
+    """Return `pd.DataFrame(columns, index, copy=False)`, with labels that are indexed only once."""
+    table = pd.DataFrame(dict(enumerate(columns.values())), index, copy=False)
+    table.columns = _labels(tuple(columns)).view()
+    return table
+
+
+@lru_cache(1024)
+def _labels(names: tuple[Hashable, ...]) -> Any:
+    return pd.Index(names, tupleize_cols=False)
 
 
 def with_dtypes(table: pd.DataFrame, dtypes: Mapping[str, Any]) -> pd.DataFrame:

@@ -25,7 +25,7 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.nesting import nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, table_of
 
 _BEGIN, _END = "B", "E"
 _MERGED_AT_ONCE = 1024
@@ -106,7 +106,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
 
     header = envelope.header_of(metadata)
     return RawTrace(
-        pd.DataFrame(events, copy=False),
+        table_of(events),
         tuple(RawLine(*key, line_names.get(key)) for key in line_of),
         metadata=metadata,
         device_properties=envelope.devices_of(metadata),
