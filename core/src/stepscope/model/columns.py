@@ -40,8 +40,9 @@ DTYPES = {
     for column, vocabulary in CLASSIFICATION.items()
 }
 _VALUES = {column: dtype.categories.astype(object) for column, dtype in DTYPES.items()}
-# The categories of `DTYPES` as lists, by their identity. Every trace shares them.
-_LISTS = {id(dtype.categories): dtype.categories.tolist() for dtype in DTYPES.values()}
+# Every trace shares the categories of `DTYPES`, so these are found by their identity.
+_SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
+_LISTS = {key: dtype.categories.tolist() for key, dtype in _SHARED.items()}
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS = 200, 12
 
@@ -156,12 +157,21 @@ def codes_for(column: str, values: "pd.Series") -> Ints:
 
 
 def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame:
-    return events.assign(**{column: categorical(changed, DTYPES[column].categories)})
+    values = pd.Categorical.from_codes(changed, dtype=DTYPES[column], validate=False)
+    old = array_of(events, column) if column in events else None
+    if (
+        isinstance(old, pd.Categorical)
+        and old.dtype is values.dtype
+        and np.array_equal(old.codes, values.codes)
+    ):
+        return events
+    return events.assign(**{column: values})
 
 
 def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
     """Return `values[positions]` as a categorical, null for -1. The values must be distinct."""
-    return pd.Series(pd.Categorical.from_codes(positions, values, validate=False), copy=False)
+    dtype = _SHARED.get(id(values)) or pd.CategoricalDtype(values)
+    return pd.Series(pd.Categorical.from_codes(positions, dtype=dtype, validate=False), copy=False)
 
 
 def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":

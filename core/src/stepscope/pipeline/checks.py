@@ -197,9 +197,11 @@ def _off_the_threads(events: pd.DataFrame) -> int:
 
 def _unknown_categories(events: pd.DataFrame) -> Diagnostic:
     unknown = _unknown_spans(events)
-    counts = events["category"][unknown].value_counts(sort=False)
-    categories = counts.sort_values(ascending=False, kind="stable")
-    listed = ", ".join(repr(name) for name in categories[categories > 0].index[:5])
+    listed = ""
+    if unknown.any():
+        counts = events["category"][unknown].value_counts(sort=False)
+        categories = counts.sort_values(ascending=False, kind="stable")
+        listed = ", ".join(repr(name) for name in categories[categories > 0].index[:5])
     return Diagnostic(
         "unknown_category",
         unknown.sum(),

@@ -129,8 +129,10 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
         return np.full(len(kinds), -1, np.int8)
     values = answer[column]
     values = values if values.index.equals(kinds.index) else values.reindex(kinds.index)
+    if pd.isna(given := values.to_numpy(object)).all():  # most plugins know nothing of a trace
+        return np.full(len(kinds), -1, np.int8)
     found = codes_for(column, values)
-    if len(unknown := np.flatnonzero((found < 0) & ~pd.isna(values.to_numpy(object)))):
+    if len(unknown := np.flatnonzero((found < 0) & ~pd.isna(given))):
         raise at_fault(plugin, f"gave the unknown {column} {values.tolist()[unknown[0]]!r}.")
     return found.astype(np.int8)
 

@@ -77,7 +77,7 @@ def choose_markers(
             raise _no_match(events, pattern, source)
         return events, _inferred(events, hooks.terms()) or _whole_trace(events)
 
-    found = events[chosen]
+    found = picked(events, ["name", "line", "start_ns", "end_ns"], chosen)
     found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK]
     rows = found.index.to_numpy()
     table, diagnostics = _numbered(found, is_numbered=bool(numbered[rows].all()))
@@ -145,7 +145,7 @@ def number_steps(
 
 
 def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    table = with_dtypes(picked(found, ["name", "start_ns", "end_ns"]), {"name": TEXT}).sort_values(
+    table = with_dtypes(found, {"name": TEXT}).sort_values(
         ["start_ns", "end_ns"], ignore_index=True
     )
     if is_numbered and not table["name"].is_unique:

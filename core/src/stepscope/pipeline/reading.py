@@ -107,7 +107,7 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
             )
             unusable += wrong.sum()
             events[column] = as_column(column, values.astype(object).mask(wrong))
-        if not events["line"].between(0, len(raw.lines) - 1).all():
+        if not (((line := ints(events, "line")) >= 0) & (line < len(raw.lines))).all():
             raise ValueError("an event's `line` is no position in `lines`")
         for label in ("name", "category"):
             if events[label].hasnans:
