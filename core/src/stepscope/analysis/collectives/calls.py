@@ -60,7 +60,7 @@ from stepscope.spans.nesting import (
     nearest,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
 from stepscope.support.wording import encodable
 
 _DESCRIBED = {
@@ -111,25 +111,26 @@ def _calls_in(trace: Trace) -> pd.DataFrame:
     device = ints(calls, "device")
     slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
     steps, step = trace.steps, pd.Series(events["step"].array.take(ints(calls, "row")))
-    return with_dtypes(described, _DESCRIBED).assign(
-        step=step,
-        row=ints(calls, "row").astype(np.int32),
-        device=nullable(device, device == NO_LINK),
-        slot=np.where(device == NO_LINK, NO_LINK, slot),
-        start_ns=calls["start_ns"],
-        end_ns=calls["end_ns"],
-        issued_ns=calls["issued_ns"],
-        paused_ns=calls["paused_ns"],
-        complete=step.isin(steps["step"][complete(trace)]).astype(bool),
-        step_start_ns=step.map(_step_starts(trace)).fillna(calls["start_ns"]).astype("int64"),
-        clock=pd.Series(_clock_of(trace), calls.index, TEXT),
-        has_lost=has_lost_steps(trace.diagnostics),
-        are_inferred=has_code(trace.diagnostics, INFERRED_STEPS),
-        base_ns=np.int64(trace.base_time_ns),
-        world=np.int64(world_size(trace) or 0),
-        replica=np.int64(first_rank_of_replica(trace)),
-        in_several_groups=differ(known),
-    )
+    more = {
+        "step": step,
+        "row": ints(calls, "row").astype(np.int32),
+        "device": nullable(device, device == NO_LINK),
+        "slot": np.where(device == NO_LINK, NO_LINK, slot),
+        "start_ns": calls["start_ns"],
+        "end_ns": calls["end_ns"],
+        "issued_ns": calls["issued_ns"],
+        "paused_ns": calls["paused_ns"],
+        "complete": step.isin(steps["step"][complete(trace)]).astype(bool),
+        "step_start_ns": step.map(_step_starts(trace)).fillna(calls["start_ns"]).astype("int64"),
+        "clock": pd.Series(_clock_of(trace), calls.index, TEXT),
+        "has_lost": has_lost_steps(trace.diagnostics),
+        "are_inferred": has_code(trace.diagnostics, INFERRED_STEPS),
+        "base_ns": np.int64(trace.base_time_ns),
+        "world": np.int64(world_size(trace) or 0),
+        "replica": np.int64(first_rank_of_replica(trace)),
+        "in_several_groups": differ(known),
+    }
+    return table_of(dict(with_dtypes(described, _DESCRIBED).items()) | more, described.index)
 
 
 def communicates_on_device(events: pd.DataFrame) -> Mask:
@@ -247,11 +248,13 @@ def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: In
             "call": np.where((root == NO_LINK) | (device == NO_LINK), rows, root),
         }
     ).sort_values(["issued_ns", "start_ns"], kind="stable")
-    whole = parts.groupby(["call", "device"])
+    whole, paused_ns = parts.groupby(["call", "device"]), pd.Series(0, parts.index, "int64")
+    if len(fused):
+        paused_ns = _gaps(parts[parts["root"].isin(fused)]).reindex(parts.index, fill_value=0)
     parts = parts.assign(
         start_ns=whole["start_ns"].transform("min"),
         end_ns=whole["end_ns"].transform("max"),
-        paused_ns=_gaps(parts[parts["root"].isin(fused)]).reindex(parts.index, fill_value=0),
+        paused_ns=paused_ns,
     )
     return parts.drop_duplicates(["call", "device"], ignore_index=True).drop(columns="call")
 

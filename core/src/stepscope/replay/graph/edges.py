@@ -134,8 +134,8 @@ def _slack(nodes: Nodes, edges: Edges, lag_ns: Ints) -> tuple[Ints, Floats, Floa
     others[last] = np.iinfo(np.int64).max
     second = least(others)
     cases = last[(second != last) & (lag_ns[second] - lag_ns[last] >= _CLEARLY_LAST_NS)]
-    usual = pd.Series(lag_ns[cases]).groupby(kind[cases]).median().clip(0, SHORT_NS)
-    usual_ns = usual.reindex(kind, fill_value=0).to_numpy().astype(np.int64)
+    usual = pd.Series(lag_ns[cases]).groupby(kind[cases]).median()
+    usual_ns = usual.reindex(kind, fill_value=0).to_numpy().clip(0, SHORT_NS).astype(np.int64)
     usual_ns[len(edges) :] = np.maximum(usual_ns[len(edges) :], edges.unblocked_ns[example])
 
     excess_ns = lag_ns - usual_ns
