@@ -7,7 +7,13 @@ import pandas as pd
 
 from stepscope.advice.summary import Summary
 from stepscope.output.basis import category_label
-from stepscope.output.findings import plan_in_words, range_in_words, verdict_in, without_findings
+from stepscope.output.findings import (
+    caveats_of,
+    plan_in_words,
+    range_in_words,
+    verdict_in,
+    without_findings,
+)
 from stepscope.output.summary import facts_of, idle_in_words, meaning_of, ranked_over, rankings_of
 from stepscope.output.warnings import warnings_of
 from stepscope.reporting import captions
@@ -77,7 +83,8 @@ def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, obj
         }
         for name, time_ns in breakdown[breakdown > 0].items()
     ]
-    warnings = by_gravity(warnings_of(summary.diagnostics))
+    findings = summary.findings.to_dict("records")
+    own_caveats, shared_caveats = caveats_of(findings)
     return {
         "title": ", ".join(filter(None, [title_of(summary.files), selected])),
         "facts": facts_of(summary),
@@ -85,11 +92,12 @@ def _overview_of(summary: Summary, selected: str | None = None) -> dict[str, obj
         "step_ns": breakdown.sum() if len(summary.steps) else None,
         "parts": parts,
         "idle": idle_in_words(summary),
-        "findings": list(map(_finding, summary.findings.to_dict("records"))),
+        "findings": list(map(_finding, findings, own_caveats)),
+        "caveats": shared_caveats,
         "plan": plan_in_words(summary.plan),
         "verdict": verdict_in(summary.diagnostics),
         "no_findings": without_findings(summary.diagnostics),
-        **warnings,
+        **by_gravity(warnings_of(summary.diagnostics)),
     }
 
 
@@ -106,7 +114,7 @@ def title_of(files: pd.DataFrame) -> str:
     return ", ".join(filter(None, [name, ranks * (len(files) > 1)]))
 
 
-def _finding(row: dict[Any, Any]) -> dict[str, object]:
+def _finding(row: dict[Any, Any], caveat: str) -> dict[str, object]:
     known = {key: None if pd.isna(value) else value for key, value in row.items()}
     words = {"title": FINDING_TITLES.get(row["code"]), "range": range_in_words(row)}
-    return {**known, **words, "entity": finding_entity(row["code"])}
+    return {**known, **words, "caveat": caveat, "entity": finding_entity(row["code"])}

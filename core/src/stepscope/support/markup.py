@@ -1,8 +1,13 @@
 """Renders HTML templates, escaping every value."""
 
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stepscope.support.wording import counted, duration, percent, printable, shortened
+
+if TYPE_CHECKING:
+    import jinja2
 
 _LONGEST_NAME = 16_000
 
@@ -21,6 +26,11 @@ def bytes_in_page(value: object) -> int:
 
 def render(folder: Path, template: str, /, **values: object) -> str:
     """Render a template of the folder's `templates`."""
+    return _environment(folder).get_template(template).render(values)
+
+
+@cache  # it keeps the compiled templates
+def _environment(folder: Path) -> "jinja2.Environment":
     import jinja2  # slow to import, and only pages and notebooks need it
 
     environment = jinja2.Environment(
@@ -33,4 +43,4 @@ def render(folder: Path, template: str, /, **values: object) -> str:
     )
     for word in (counted, duration, percent, shortened):
         environment.filters[word.__name__] = word
-    return environment.get_template(template).render(values)
+    return environment
