@@ -68,6 +68,8 @@ def test_a_lost_rank_is_told_on_the_first_screen_and_unfolded(tmp_path, loss):
         assert "job, 2 of 3 ranks" in page.sections["overview"]
         assert page.rows("ranks-table", "is_straggler", "wait_ns") == [(None, None)] * 2
         assert page.rows("collectives-table", "transfer_ns", "unknown_ns") == [(None, 48 * MS)]
+    else:
+        assert "Sums over the steps that no rank lacks" in page.sections["collectives"]
 
 
 @pytest.mark.parametrize(("extra_ns", "strongest"), [(10_000, 0.01), (5 * MS, 1)])

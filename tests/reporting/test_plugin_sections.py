@@ -86,3 +86,15 @@ def test_a_section_is_lost_with_another_plugins_table_that_it_needs(file, tmp_pa
 
     assert "'user' failed in stepscope_report_sections" in page.text
     assert "'owner' failed in the table 'theirs'" in page.text
+
+
+def test_a_table_keeps_the_labels_of_its_rows_and_of_its_column_levels(file, tmp_path):
+    file.kernel("gemm", 0, 10)
+
+    def sections(self):
+        table = pd.DataFrame({("time", "sum"): [3], ("time", "most"): [2]}, index=["mine"])
+        return [ReportSection("Mine", [table])]
+
+    page = report_of(file.load(registry=Registry([plugin(report_sections=sections)])), tmp_path)
+
+    assert page.rows("section-0-0", "index", "time sum", "time most") == [("mine", 3, 2)]

@@ -6,6 +6,7 @@ import stepscope
 from places import RECORDINGS
 from report_page import report_of, with_steps
 from simulated_job import CALL_NS, MS, SimulatedJob, with_a_slow_rank
+from stepscope.reporting import focus
 from stepscope.reporting.timeline import layout
 
 
@@ -125,6 +126,26 @@ def test_the_report_of_one_rank_sets_it_beside_the_late_one(tmp_path):
     page = report_of(with_a_slow_rank(tmp_path / "job", 2).load(), tmp_path, rank=0)
 
     assert [one["title"] for one in page.timeline["lanes"]] == ["Rank 0", "Rank 1 (late)"]
+    assert ("One rank holds up the others", 1) in page.rows("findings", "finding", "seen_on")
+    assert "One rank holds up the others" in page.bars("Collectives", 0)[0].within
+    assert "One rank holds up the others" not in page.bars("stream 7", 1)[0].within
+
+
+def test_ranks_that_are_late_only_once_are_held_with_those_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(focus, "_MOST_RANKS", 3)
+    monkeypatch.setattr(focus, "_MOST_STEPS", 4)
+    job = SimulatedJob(tmp_path / "job", 5)
+    for number in range(9):
+        with job.step(number):
+            job.compute(10 * MS, {7: {3: 30 * MS}, 5: {4: 20 * MS}}.get(number))
+            job.collective()
+
+    page = report_of(job.load(), tmp_path)
+
+    steps = [one["step"] for one in page.timeline["views"]]
+    assert [one["rank"] for one in page.timeline["lanes"]] == [3, 0, 4]
+    assert steps[0] == 7
+    assert 5 in steps
 
 
 def test_a_pipeline_has_its_schedule_on_the_clock_of_its_messages(tmp_path):

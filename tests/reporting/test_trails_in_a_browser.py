@@ -102,6 +102,10 @@ def test_clicks_lead_from_the_slowest_kernel_to_its_module_and_back(browser, rep
         assert time_range(page) == pytest.approx(zoom, abs=1)
         assert page.inner_text(".selection b") == name
         assert is_in_sight(page, ".viewport")
+        page.keyboard.press("Escape")
+        page.wait_for_selector(READY)
+        page.locator("#steps-chart .point").first.click(force=True)
+        expect(page.locator(title)).to_have_text("Step 3")
 
 
 def test_keys_lead_from_a_servers_finding_to_its_calls_and_their_kernels(browser, shared, report):
@@ -220,6 +224,7 @@ def test_the_dark_theme_is_kept_and_prints_on_white_and_a_name_is_copied(browser
         page.emulate_media(media="print")
         page.wait_for_function(f"ink => ({colours})()[1] != ink", arg=dark[1])
         printed = page.evaluate(colours)
+        assert page.get_attribute("#steps-chart .main-svg", "viewBox")  # so it fits the paper
         page.emulate_media(media="screen")
         page.click("#kernels-table tbody a >> nth=3")
         page.click("text=Copy the name")

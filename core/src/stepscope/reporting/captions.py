@@ -25,9 +25,11 @@ def sums(report: Report) -> str:
 
 
 def of_collectives(report: Report, by_rank: bool = False) -> str:
-    lacks_steps = report.steps.groupby("rank")["complete"].sum().nunique() > 1
-    whole = summed_steps(report) if by_rank else sums(report)
-    return whole + (", but for any step that another rank lacks" if lacks_steps else "")
+    ranks, steps = len(report.summary.files), report.steps
+    over = summed_steps(report)
+    if (steps[steps["complete"]].groupby("step")["rank"].nunique() < ranks).any():
+        over = "Sums over the steps that no rank lacks"
+    return over + (f", on {counted(ranks, 'rank')}" if ranks > 1 and not by_rank else "")
 
 
 def on_its_rank(report: Report, rank: int | None = None) -> str:

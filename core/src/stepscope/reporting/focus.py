@@ -19,7 +19,7 @@ from stepscope.analysis.collectives.messages import unpaired
 from stepscope.analysis.schedule.stages import SCHEDULE, Schedule
 from stepscope.analysis.tables.idle import gaps_with_ends
 from stepscope.analysis.tables.steps import COUNTED_STEPS, STEPS
-from stepscope.analysis.tables.stragglers import STRAGGLERS
+from stepscope.analysis.tables.stragglers import STRAGGLERS, stragglers
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
 from stepscope.model.trace import Trace
 from stepscope.replay.critical_path import critical_path
@@ -28,7 +28,8 @@ from stepscope.spans.sets import Mask, Spans
 
 MOST_GAPS = 100
 _MOST_STEPS, _MOST_RANKS, _MOST_STAGES = 8, 8, 32
-_STRAGGLER = "the straggler"
+_MOST_LATE = 3
+_LATE_AT_TIMES = "which delays the others most"
 
 
 @attrs.frozen
@@ -46,13 +47,14 @@ class Lane:
 
 @attrs.frozen(eq=False, repr=False)
 class Fix:
-    """A fix that may be advised, and its `Candidate.culprits` on the rank of its evidence.
+    """A fix that may be advised, and its `Candidate.culprits` on the `rank` of its evidence.
 
     `number` counts the fixes before it that have the same code.
     """
 
     proposal: JobProposal
     number: int
+    rank: int
     culprits: bytes | Spans | None
 
 
@@ -93,7 +95,9 @@ def _focus(job: Job) -> Focus | None:
     longest = job.revisit({rank: partial(_longest_gaps, job.scope)})[rank]
     windows, fixes = job.result(_WINDOWS), list(_fixes(job.result(DIAGNOSIS)))
     every_step = windows["step"][windows["rank"] == rank].tolist()
-    chosen = _steps_to_show(steps[steps["rank"] == rank], longest, every_step)
+    late = _late_steps(job, rank, every_step)
+    chosen = {late[0]: "its latest"} if reason == _LATE_AT_TIMES and late else {}
+    chosen = _steps_to_show(chosen, steps[steps["rank"] == rank], longest, late, every_step)
     narrowed = _TheseSteps(job.scope.hooks, rank, is_job=job.scope.is_job, numbers=tuple(chosen))
     chains = critical_path(attrs.evolve(job, scope=narrowed), (), (), "event").value
     windows = windows[windows["step"].isin(list(chosen))]
@@ -117,13 +121,13 @@ def _first_rank(job: Job, steps: pd.DataFrame) -> tuple[int, str]:
         judged = job.result(STRAGGLERS)
         judged = judged[judged["rank"].isin(steps["rank"])]
         for rank in judged.loc[judged["is_straggler"].fillna(False), "rank"].head(1):
-            return int(rank), _STRAGGLER
+            return int(rank), "the straggler"
         stages = job.result(SCHEDULE).steps.merge(steps[["rank", "step"]])
         if stages["rank"].nunique() > 1:
             busy_ns = stages.groupby("rank")["busy_ns"].mean()
             return busy_ns.nlargest(1).index.tolist()[0], "the busiest stage"
         for rank in judged.loc[judged["late_steps"] > 0, "rank"].head(1):
-            return int(rank), "which delays the others most"
+            return int(rank), _LATE_AT_TIMES
     on_devices = steps.dropna(subset="device")
     means = (on_devices if len(on_devices) else steps).groupby("rank")["duration_ns"].mean()
     return means.nlargest(1).index.tolist()[0], "whose mean step is the longest"
@@ -134,15 +138,34 @@ def _longest_gaps(scope: Scope, trace: Trace) -> pd.DataFrame:
     return table.head(MOST_GAPS).reset_index(drop=True)
 
 
+def _late_steps(job: Job, rank: int, among: list[int]) -> list[int]:
+    """Return the step in which each of a few ranks is latest, beginning with that of `rank`."""
+    if not job.scope.is_job:
+        return []
+    table = job.result(LATENESS)
+    table = table[table["is_late"] & table["step"].isin(among)]
+    worst = table.sort_values("delay_caused_ns", ascending=False, kind="stable")
+    worst = worst.drop_duplicates("rank").sort_values(
+        "rank", key=lambda one: one != rank, kind="stable"
+    )
+    steps: list[int] = worst["step"].tolist()
+    return steps[:_MOST_LATE]
+
+
 def _steps_to_show(
-    steps: pd.DataFrame, longest: pd.DataFrame, every_step: list[int]
+    chosen: dict[int, str],
+    steps: pd.DataFrame,
+    longest: pd.DataFrame,
+    late: list[int],
+    every_step: list[int],
 ) -> dict[int, str]:
+    """Add to those `chosen` the steps that stand for something, and then others."""
     by_length = steps.sort_values("duration_ns", kind="stable")["step"].tolist()
-    chosen = {by_length[(len(steps) - 1) // 2]: "the median" if len(steps) > 1 else ""}
+    chosen.setdefault(by_length[(len(steps) - 1) // 2], "the median" if len(steps) > 1 else "")
     chosen.setdefault(by_length[-1], "the slowest")
     if len(longest):
         chosen.setdefault(int(longest["step"][0]), "with the longest gap")
-    others = dict.fromkeys([*longest["step"].tolist(), *steps["step"].tolist(), *every_step])
+    others = dict.fromkeys([*late, *longest["step"].tolist(), *steps["step"].tolist(), *every_step])
     rest = [step for step in others if step not in chosen]
     return chosen | dict.fromkeys(rest[: _MOST_STEPS - len(chosen)], "")
 
@@ -158,12 +181,15 @@ class _TheseSteps(Scope):
 
 
 def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:
-    seen = Counter[str]()
+    seen, by_rank = Counter[str](), diagnosis.replays.job.by_rank
     for one in dict.fromkeys([*diagnosis.findings, *diagnosis.proposals]):
-        candidates = diagnosis.replays.job.by_rank[one.rank].candidates
+        # If one rank is asked for, the proposal has that one, whichever its evidence is about.
+        named = one.evidence.facts.get("rank")
+        rank = next((rank for rank in by_rank if rank == named), one.rank)
+        candidates = by_rank[rank].candidates
         own = (candidates[name] for name in one.treatment.amounts if name in candidates)
         culprits = next((found.culprits for found in own if found.code == one.code), None)
-        yield Fix(one, seen[one.code], culprits)
+        yield Fix(one, seen[one.code], rank, culprits)
         seen[one.code] += 1
 
 
@@ -208,7 +234,8 @@ def _lanes(
     wanted = [
         *([rank] if rank in late else [rank, *(one for one in late[:1] if one in partners)]),
         *partners[:1],
-        *(one.proposal.rank for one in fixes if not one.proposal.is_latent),
+        *(one.rank for one in fixes if not one.proposal.is_latent),
+        *judged.loc[judged["late_steps"] > 0, "rank"].tolist()[:_MOST_LATE],
         *(*late[:1], *replica.tolist(), *partners, *job.by_rank),
     ]
     ranks = list(dict.fromkeys(map(int, wanted)))[:_MOST_RANKS]
@@ -245,10 +272,13 @@ def _windows(trace: Trace) -> pd.DataFrame:
 
 
 def _uses(scope: Scope) -> Uses:
-    of_a_job = [MATCHED_COLLECTIVES, STRAGGLERS, SCHEDULE] if scope.is_job else []
+    of_a_job = [MATCHED_COLLECTIVES, STRAGGLERS, LATENESS, SCHEDULE] if scope.is_job else []
     return [FILES, COUNTED_STEPS, STEPS, _WINDOWS, DIAGNOSIS, *of_a_job]
 
 
+LATENESS = attrs.evolve(
+    STRAGGLERS, name="lateness", options=(), reduce=partial(stragglers, by="step")
+)
 _WINDOWS = Analysis("windows", "", _windows, per_step=True, reads="totals")
 FOCUS = Analysis(
     "focus",

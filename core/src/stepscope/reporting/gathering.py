@@ -25,7 +25,6 @@ from stepscope.analysis.tables.pipeline import PIPELINE
 from stepscope.analysis.tables.roofline import ROOFLINE
 from stepscope.analysis.tables.serving import SERVING
 from stepscope.analysis.tables.steps import STEPS
-from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.analysis.tables.utilization import SAMPLED_UTILIZATION
 from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Job, Scope
@@ -34,7 +33,7 @@ from stepscope.hooks.manager import Hooks
 from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, as_table
 from stepscope.model.trace import Trace
 from stepscope.reporting.entities import Entity, Kind
-from stepscope.reporting.focus import FOCUS, Focus, is_split
+from stepscope.reporting.focus import FOCUS, LATENESS, Focus, is_split
 from stepscope.reporting.marks import entities_of_plan, finding_entity, marks_of
 from stepscope.reporting.origins import origins_of
 from stepscope.reporting.plugin_sections import PluginSection, sections_of
@@ -259,6 +258,6 @@ def _collectives(job: Job, by_rank: bool = False) -> pd.DataFrame:
 
 _COLLECTIVES = attrs.evolve(COLLECTIVES, options=(), reduce=_collectives)
 _OF_A_WHOLE_JOB = {
-    "lateness": Request(STRAGGLERS, {"by": "step"}),
+    "lateness": Request(LATENESS),
     "collectives by rank": Request(_COLLECTIVES, {"by_rank": True}),
 }

@@ -5,12 +5,14 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.collectives.calls import collective_calls
-from stepscope.model.columns import among
+from stepscope.model.columns import among, has_role
 from stepscope.model.trace import Trace
+from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES
 from stepscope.reporting.entities import Entity, Kind
 from stepscope.reporting.focus import Fix, Focus
 from stepscope.spans.sets import Ints, Spans
 
+_RECORDED = (*HOST_ROLES, *WORK_ROLES)
 FINDING_TITLES = {
     "input": "The step waits for data",
     "launch_bound": "The device waits for launches",
@@ -77,14 +79,15 @@ def marks_of(trace: Trace, focus: Focus, layers: pd.DataFrame, advised: set[Enti
     findings: dict[Entity, Ints] = {}
     stretches = {}
     for fix in focus.fixes:
-        if fix.proposal.rank == trace.rank and (entity := entity_of(fix)) in advised:
+        if fix.rank == trace.rank and (entity := entity_of(fix)) in advised:
             if isinstance(fix.culprits, bytes):
                 bits = np.unpackbits(np.frombuffer(fix.culprits, np.uint8))
                 findings[entity] = np.flatnonzero(bits)
             elif fix.culprits is not None:
                 stretches[entity] = fix.culprits
-            elif name := fix.proposal.evidence.facts.get("name"):
-                findings[entity] = np.flatnonzero(among(trace.events, "name", [name]))
+            elif fix.proposal.code != "straggler":  # whose events are the calls that wait for it
+                is_named = among(trace.events, "name", [fix.proposal.evidence.facts.get("name")])
+                findings[entity] = np.flatnonzero(is_named & has_role(trace.events, *_RECORDED))
     return Marks(_calls(trace, focus), layers, findings, stretches)
 
 
@@ -94,7 +97,7 @@ def _calls(trace: Trace, focus: Focus) -> pd.DataFrame:
     if (matched := focus.calls) is None:
         unknown = dict.fromkeys(times, pd.Series(index=calls.index, dtype="Int64"))
         return calls.assign(**unknown, waits_for_straggler=False)
-    late = [one.proposal.rank for one in focus.fixes if one.proposal.code == "straggler"]
+    late = [one.rank for one in focus.fixes if one.proposal.code == "straggler"]
     came_last = matched["collective"][matched["rank"].isin(late) & (matched["wait_ns"] == 0)]
     own = matched.loc[matched["rank"] == trace.rank, ["row", *times]].drop_duplicates("row")
     calls = calls.merge(own, how="left", on="row")

@@ -67,8 +67,10 @@ def _parts_of(section: ReportSection) -> Iterator[Part]:
         if isinstance(part, str):
             yield part
         elif isinstance(part, pd.DataFrame):
-            # A table from a groupby has its keys in the index.
-            yield part.reset_index(drop=not any(part.index.names), allow_duplicates=True)
+            # A table from `groupby` or `describe` has its keys in the index.
+            has_keys = any(part.index.names) or part.index.dtype.kind not in "iu"
+            flat = part.reset_index(drop=not has_keys, allow_duplicates=True)
+            yield flat.set_axis(list(map(_heading, flat.columns)), axis=1)
         elif len(text := part.to_json()) > _LARGEST_FIGURE:
             yield (
                 f"A figure of {size(len(text))} is left out, as a report takes none over "
@@ -76,6 +78,10 @@ def _parts_of(section: ReportSection) -> Iterator[Part]:
             )
         else:
             yield _as_text(msgspec.json.decode(text))
+
+
+def _heading(name: object) -> str:
+    return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
 
 
 def _as_text(value: Any) -> Any:

@@ -73,7 +73,8 @@ class Chart:
 
     `over` says whether its figures are sums or means, and over what. `note` says how to read it, or
     how it was thinned. `links` has for each of the `data` what a click on each point opens. Those
-    of a heat map go by its row, or by its column if `links_by` is 1.
+    of a heat map go by its row, or by its column if `links_by` is 1. A click also picks the cell's
+    step, from `steps`.
     """
 
     title: str
@@ -83,10 +84,11 @@ class Chart:
     note: str | None = None
     links: Sequence[Sequence[Entity | None]] = attrs.field(default=(), kw_only=True)
     links_by: int = attrs.field(default=0, kw_only=True)
+    steps: Sequence[str] = attrs.field(default=(), kw_only=True)
 
     @property
     def linking(self) -> Json:
-        return {"links": self.links, "links_by": self.links_by}
+        return {"links": self.links, "links_by": self.links_by, "steps": self.steps}
 
     @property
     def figure(self) -> Json:

@@ -8,6 +8,7 @@ from stepscope.reporting.charts.chart import (
     REST,
     WAITS,
     Chart,
+    Json,
     axis,
     bars_height,
     colour_of,
@@ -16,7 +17,7 @@ from stepscope.reporting.charts.chart import (
     names_axis,
 )
 from stepscope.reporting.charts.steps import runs_of
-from stepscope.reporting.entities import Entity, Kind, rank_entity
+from stepscope.reporting.entities import Entity, Kind, rank_entity, step_entity
 from stepscope.reporting.timeline.layout import Piece
 from stepscope.reporting.timeline.tracks import Tier
 from stepscope.support.pandas_versions import TEXT
@@ -50,6 +51,7 @@ def _heat_map(
     most_ns = max(cells.max().max(), least_ns + _LEAST_SPAN * table["duration_ns"].median())
     unit_ns, unit = time_unit(most_ns)
     down, across, ranks = "Step", "Rank", list(map(rank_entity, cells.columns.to_numpy()))
+    steps = cells.index.tolist()
     if cells.shape[0] >= cells.shape[1]:  # the longer side goes across
         cells, down, across = cells.T, across, down
     values = (cells / unit_ns).round(3).to_numpy()
@@ -73,7 +75,16 @@ def _heat_map(
     note = f"The scale spans at least {_LEAST_SPAN:.0%} of a step, so a balanced job stays pale."
     note += f" Thinned: each cell is the largest of {length:,} steps." if length > 1 else ""
     over = "A cell is one step of one rank"
-    return Chart(title, over, [grid], layout, note, links=[ranks], links_by=int(across == "Rank"))
+    return Chart(
+        title,
+        over,
+        [grid],
+        layout,
+        note,
+        links=[ranks],
+        links_by=int(across == "Rank"),
+        steps=steps,
+    )
 
 
 def collectives_chart(table: pd.DataFrame, over: str) -> Chart | None:
@@ -117,7 +128,7 @@ def schedule_chart(piece: Piece) -> Chart | None:
         return None
     unit_ns, unit = time_unit(extent.to_ns - extent.from_ns)
     events = events.assign(length_ns=events["end_ns"] - events["start_ns"])
-    bars = [
+    bars: list[Json] = [
         {
             **{"type": "bar", "orientation": "h", "name": action, "hoverinfo": "text"},
             **{
@@ -145,4 +156,5 @@ def schedule_chart(piece: Piece) -> Chart | None:
     }
     over = f"Step {extent.step}, with each microbatch's number"
     note = "Thinned: short actions are merged." if events["merged"].any() else None
-    return Chart("Schedule", over, bars, layout, note)
+    links = [[step_entity(extent.step)] * len(one["x"]) for one in bars]
+    return Chart("Schedule", over, bars, layout, note, links=links)

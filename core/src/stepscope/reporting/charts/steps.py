@@ -66,7 +66,9 @@ def _steps_chart(
     }
     note = f"Thinned: each bar is the mean of {length:,} steps." if length > 1 else None
     over = "A bar is one step" if length == 1 else "A bar is a mean step"
-    over += f", as the mean of {means}" if (means := means_over(rows)) else ""
+    if means := means_over(rows):
+        varies = rows.groupby("step").size().nunique() > 1
+        over += f", as the mean of {'up to ' * varies}{means}"
     return Chart(title, over, bars, layout, note)
 
 

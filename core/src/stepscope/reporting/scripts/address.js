@@ -5,7 +5,7 @@
 // Browsers refuse to change the address too often, so a zoom or a filter is written after a rest.
 const REST_MS = 150;
 // A new search in the timeline starts without the range and the event of the one before.
-const BESIDE_A_SEARCH = { search: null, from: null, to: null, pick: null };
+export const BESIDE_A_SEARCH = { search: null, from: null, to: null, pick: null };
 
 /** @type {((state: URLSearchParams) => void)[]} */
 const viewListeners = [];
@@ -76,9 +76,9 @@ export function go(patch, section = current.section) {
   flush();
 }
 
-/** @param {Entity} entity @param {Element} source */
-export function openDetails(entity, source) {
-  go({ details: entity.id }, source.closest("main section")?.id);
+/** @param {Entity} entity @param {Element} source @param {Patch} more */
+export function openDetails(entity, source, more = {}) {
+  go({ details: entity.id, ...more }, source.closest("main section")?.id);
 }
 
 /** A link's address has only what it changes. @param {MouseEvent} event */

@@ -1,6 +1,6 @@
 // Draws plotly's charts in the page's theme, and opens what a click on one points at.
 
-import { openDetails } from "./address.js";
+import { BESIDE_A_SEARCH, openDetails } from "./address.js";
 import { blocks, entities } from "./data.js";
 import { parts } from "./dom.js";
 import { goesToPaper, themeColours } from "./theme.js";
@@ -15,7 +15,7 @@ const drawnIn = new Map();
 
 /** @param {HTMLElement} root */
 async function drawChart(root) {
-  const { data, layout, links, links_by } = /** @type {ChartData} */ (blocks[root.id]);
+  const { data, layout, links, links_by, steps } = /** @type {ChartData} */ (blocks[root.id]);
   const [colours, isNew, isNarrow] = [
     themeColours(),
     !drawnIn.has(root),
@@ -58,8 +58,19 @@ async function drawChart(root) {
   }
   chart.on("plotly_click", ({ points: [{ curveNumber, pointNumber }] }) => {
     const linked = links[curveNumber]?.[[pointNumber].flat()[links_by]] ?? null;
-    if (linked !== null && !isSwipe) openDetails(entities[linked], root);
+    const step = steps[[pointNumber].flat()[1 - links_by]];
+    const more = step ? { ...BESIDE_A_SEARCH, find: null, step } : {};
+    if (linked !== null && !isSwipe) openDetails(entities[linked], root, more);
   });
+}
+
+/** Lets each chart shrink to the paper's width, as there is no time to draw it anew. */
+export function fitCharts() {
+  for (const picture of parts(document, ".chart .main-svg", SVGSVGElement)) {
+    const box = `0 0 ${picture.getAttribute("width")} ${picture.getAttribute("height")}`;
+    if (goesToPaper()) picture.setAttribute("viewBox", box);
+    else picture.removeAttribute("viewBox");
+  }
 }
 
 /** Draws those that are shown, one at a time, so that the page answers in between. */

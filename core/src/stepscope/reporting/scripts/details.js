@@ -10,6 +10,7 @@ import { amount, duration } from "./words.js";
 /** @type {Record<string, string>} */
 const KIND_TITLES = { block: "Block of layers", gap: "Idle gap" };
 const CUT = "The page holds only a part of this table, so rows may be missing.";
+const IN_NO_TABLE = "No table of this page has it. The timeline says what each event is part of.";
 const NO_ROOM =
   "The page has room for the origins of the largest only. The command stepscope work has them all.";
 
@@ -145,22 +146,29 @@ function copyButton(name) {
   return button({ class: "copy" }, copy, "Copy the name");
 }
 
+/** A finding may name no events at all. @param {Entity} entity */
+function mayBeInTimeline(entity) {
+  const timeline = /** @type {TimelineData | undefined} */ (blocks["step-timeline"]);
+  if (!timeline || entity.kind !== "finding" || relationsOf.has(entity)) return Boolean(timeline);
+  const number = entities.indexOf(entity);
+  return timeline.kinds.some(([own, , within]) => own === number || within.includes(number));
+}
+
 /** @param {Entity} entity */
 function detailsOf(entity) {
   const kind = relationsOf.get(entity)?.title ?? KIND_TITLES[entity.kind] ?? entity.kind;
   const name = element("h2", { id: "details-title" }, entity.name);
   const href = `#timeline?find=${entity.id}`;
-  const show = document.querySelector(".timeline")
+  const show = mayBeInTimeline(entity)
     ? [element("a", { class: "show", href }, "Show in timeline")]
     : [];
   const { own, further } = rowsAbout(entity);
+  const known = [...own, ...related(entity), ...further];
   return [
     element("p", { class: "kind aside" }, kind),
     name,
     element("p", { class: "actions" }, ...show, copyButton(name)),
-    ...own,
-    ...related(entity),
-    ...further,
+    ...(known.length ? known : [element("p", { class: "note" }, IN_NO_TABLE)]),
   ];
 }
 

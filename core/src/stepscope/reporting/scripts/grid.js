@@ -87,6 +87,7 @@ export class Grid {
   showMore() {
     this.limit += Math.max(MORE_ROWS, this.limit);
     this.draw();
+    if (this.more.hidden) this.body.closest("div")?.focus({ preventScroll: true });
   }
 
   /** @param {Column} column */

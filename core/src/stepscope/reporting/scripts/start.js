@@ -1,7 +1,7 @@
 // Brings the page's blocks to life, and ties each one's state to the address.
 
 import { followAddress, onView, remember } from "./address.js";
-import { drawCharts } from "./charts.js";
+import { drawCharts, fitCharts } from "./charts.js";
 import { blocks } from "./data.js";
 import { setUpDetails } from "./details.js";
 import { parts } from "./dom.js";
@@ -58,7 +58,7 @@ setUpDetails();
 followAddress();
 
 addEventListener("load", async () => {
-  themeListeners.push(drawCharts);
+  themeListeners.push(drawCharts, fitCharts);
   await drawCharts();
   document.body.dataset.ready = "";
 });

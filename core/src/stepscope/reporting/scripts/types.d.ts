@@ -60,6 +60,7 @@ interface ChartData {
   };
   links: (EntityNumber | null)[][];
   links_by: number;
+  steps: string[];
 }
 
 interface PlotlyChart extends HTMLElement {

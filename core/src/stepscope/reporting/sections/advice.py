@@ -13,12 +13,12 @@ from stepscope.reporting.blocks import Block, Text, Unseen
 from stepscope.reporting.entities import Entity, Kind, rank_entity
 from stepscope.reporting.gathering import Report
 from stepscope.reporting.grids import Look, grid
-from stepscope.reporting.marks import entities_of_plan, finding_entity
+from stepscope.reporting.marks import entities_of_plan, entity_of, finding_entity
 from stepscope.support.pandas_versions import TEXT, concatenated
 from stepscope.support.wording import duration
 
 _PLAN_LABELS = {
-    **{"code": "Finding", "gain_ns": "Gain", "gain_share": "Of the step"},
+    **{"code": "Finding", "gain_ns": "Gain", "gain_share": "Of the step before"},
     **{"step_ns": "Step after", "alone_ns": "Gain alone"},
 }
 _LABELS = {
@@ -70,7 +70,9 @@ def findings(report: Report) -> Unseen:
     rows = table.to_dict("records")
     named = [_named_in(json.loads(row["facts"]), report) for row in rows]
     names = pd.DataFrame([{key: one.name for key, one in own.items()} for own in named])
+    ranks = {entity_of(one): one.rank for one in (report.focus.fixes if report.focus else ())}
     table = table.assign(
+        rank=list(map(ranks.get, entities, table["rank"])),
         finding=pd.Series([one.name for one in entities], dtype=TEXT),
         range=pd.Series([range_in_words(row) or None for row in rows], dtype=TEXT),
     )

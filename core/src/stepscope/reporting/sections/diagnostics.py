@@ -10,7 +10,13 @@ from stepscope.reporting.grids import BUDGET, grid
 from stepscope.support.wording import counted
 
 # With one of these the page is not of the whole job, so its warning is never folded away.
-GRAVE = LOST | {"different_runs", "groups_or_clocks", "no_complete_step", UNKNOWN_DEVICE_WORK}
+GRAVE = LOST | {
+    "different_runs",
+    "steps_differ",
+    "groups_or_clocks",
+    "no_complete_step",
+    UNKNOWN_DEVICE_WORK,
+}
 
 
 def by_gravity(warnings: Iterable[tuple[str, str]]) -> dict[str, list[tuple[str, str]]]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import attrs
+
 from stepscope.model.diagnostics import LOST_RANKS
 from stepscope.output.schedule import pipeline_in_words
 from stepscope.output.summary import verdict
@@ -77,13 +79,17 @@ def collectives(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
         doubtful=["wait_ns", "transfer_ns"],
     )
     lead = "The transfer is the shortest duration among the ranks. The rest is waiting."
+    outcome = report.collectives
     if table["unknown_ns"].any():
         lead += " For a call that is not matched on all its ranks, the split is not known."
     else:
         table = table.drop(columns="unknown_ns")
+        # The calls that are partly matched are then all in steps that the sums leave out.
+        notes = tuple(one for one in outcome.notes if one != "partly_matched")
+        outcome = attrs.evolve(outcome, notes=notes)
     return [
         Text(lead),
-        *caveats_of(report.collectives),
+        *caveats_of(outcome),
         plot("collectives-chart", charts["collectives"]),
         grid("collectives-table", "Collectives", captions.of_collectives(report), table, look),
         *_waits_by_rank(report),

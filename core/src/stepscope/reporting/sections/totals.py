@@ -169,10 +169,7 @@ def utilization(report: Report) -> Sequence[Block]:
         codes = ["no_device_events", *OF_INCOMPLETE_STEPS]
         return missing(summary.diagnostics, codes, "MFU is of matrix kernels, and no step has any.")
     table = table[table["counts"]]
-    said = [
-        f"{label}: {words.replace('`', '').removesuffix('.')}."
-        for label, words in usage_facts(table)
-    ]
+    said = [f"{label}: {words.removesuffix('.')}." for label, words in usage_facts(table)]
     if table[["tflops", "bandwidth_share"]].isna().to_numpy().all():
         return [Text(" ".join(said), "missing")]
     lines = list(usage_in_words(table)) if table["mfu"].notna().all() else said

@@ -133,7 +133,9 @@ class RankEvents:
             )
 
     def _part_of(self, *wholes: Entity | None) -> int:
-        return self._wholes.setdefault(tuple(filter(None, wholes)), len(self._wholes))
+        return self._wholes.setdefault(
+            tuple(dict.fromkeys(filter(None, wholes))), len(self._wholes)
+        )
 
     def _finding(self, code: str) -> Entity | None:
         return finding_entity(code) if finding_entity(code) in self.findings else None
@@ -207,18 +209,30 @@ class RankEvents:
 
     def _path(self, chain: pd.DataFrame) -> pd.DataFrame:
         places = self.origins.places
-        is_own = (chain["on_rank"] == chain["rank"]) & (chain["category"] != UNEXPLAINED)
+        ran = chain["category"] != UNEXPLAINED
         is_work, is_call = (
-            is_own & chain["name"].isin(places["name"][places["is_work"] == side])
+            ran & chain["name"].isin(places["name"][places["is_work"] == side])
             for side in (True, False)
         )
-        operator, operators = pd.factorize(chain["operator"])
-        wholes = [self._part_of(Entity(Kind.OPERATOR, one)) for one in operators]
+        is_a = np.select([is_work, is_call], [Kind.KERNEL, Kind.OPERATOR], Kind.EVENT)
+        # Another rank's event has that rank in its name, and links to what it is.
+        is_own = (chain["on_rank"] == chain["rank"]).to_numpy()
+        parts = chain[["operator"]].assign(
+            name=chain["name"].where(~is_own & (is_work | is_call)), is_a=is_a
+        )
+        number = parts.groupby(list(parts), sort=False, dropna=False).ngroup().to_numpy()
+        wholes = [
+            self._part_of(
+                Entity(Kind.OPERATOR, operator) if pd.notna(operator) else None,
+                Entity(Kind(kind), name) if pd.notna(name) else None,
+            )
+            for operator, name, kind in parts.drop_duplicates().to_numpy()
+        ]
         return chain[["start_ns", "category"]].assign(
             name=names_on(chain),
             end_ns=chain["start_ns"] + chain["duration_ns"],
-            is_a=np.select([is_work, is_call], [Kind.KERNEL, Kind.OPERATOR], Kind.EVENT),
-            part_of=follow(np.array(wholes, np.int64), operator),
+            is_a=np.where(is_own, is_a, Kind.EVENT),
+            part_of=np.array(wholes, np.int64)[number],
         )
 
     def _schedule(self) -> Iterator[tuple[Track, pd.DataFrame]]:

@@ -32,7 +32,10 @@ function actionsOf(timeline) {
     enter: () => timeline.showSelected(0.25),
     n: () => timeline.stepThroughMatches(1),
     p: () => timeline.stepThroughMatches(-1),
-    escape: () => timeline.seek(""),
+    escape: () => {
+      timeline.seek("");
+      timeline.stage.viewport.focus({ preventScroll: true });
+    },
     i: () =>
       timeline.selected && openDetails(timeline.kindOf(timeline.selected).entity, timeline.root),
     l: () => {
