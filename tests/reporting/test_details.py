@@ -34,7 +34,7 @@ def test_a_kernel_tells_its_operators_shapes_modules_and_lines(model, tmp_path):
 
     assert lists == {
         "Launched by": [("aten::addmm", 2, 0, 400), ("aten::to", 1, 0, 50)],
-        "Input shapes": [("[[16, 4]]", 1, 0, 300), ("[[8, 4]]", 1, 0, 100)],
+        "Shapes": [("[[16, 4]]", 1, 0, 300), ("[[8, 4]]", 1, 0, 100)],
         "Modules": [("Net_0/Linear_1", 1, 0, 300), ("Net_0/Linear_0", 1, 0, 100)],
         "Source lines": [("train.py(7): step", 3, 0, 450)],
     }

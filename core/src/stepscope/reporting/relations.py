@@ -31,7 +31,7 @@ _TITLES = {
 }
 # A list's title, the column of the places that it sums by, and what that column names.
 _List = tuple[str, str, Kind | None]
-_SHAPES: _List = ("Input shapes", "shapes", None)
+_SHAPES: _List = ("Shapes", "shapes", None)
 _MODULES: _List = ("Modules", "module", Kind.MODULE)
 _SOURCES: _List = ("Source lines", "source", None)
 _LAUNCHED_BY: _List = ("Launched by", "operator", Kind.OPERATOR)
