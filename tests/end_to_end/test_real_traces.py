@@ -207,7 +207,8 @@ def test_the_operators_of_one_model_line_up_across_vendors(shared, expected):
     found = stepscope.diff(*(load_one(shared / name) for name in names))
 
     operators = found[found["kind"] == "operator_device"].set_index("name")
-    assert found["status"].isna().all()
+    # Each vendor has kernels of its own, but they share every operator and family.
+    assert set(found["kind"][found["status"].notna()]) == {"kernel"}
     for name, column in zip(names, ("base_ns", "new_ns"), strict=True):
         assert operators[column].sum() == expected[name]["device_total_ns"]
         assert expected[name]["top_device_self_ns"].items() <= operators[column].to_dict().items()

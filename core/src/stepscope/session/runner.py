@@ -60,8 +60,8 @@ class Results:
 
     requests: Mapping[str, Request]
     tables: dict[str, pd.DataFrame]
-    values: dict[str, Any]
     diagnostics: pd.DataFrame
+    values: dict[str, Any] = attrs.field(factory=dict)  # of the requests that are no tables
 
     def outcome(self, key: str) -> Outcome:
         request, table = self.requests[key], self.tables[key]
@@ -124,7 +124,7 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
         if requests[key].is_table
     }
     values = {key: reducer.value(task) for key, task in wanted.items() if key not in tables}
-    return Results(requests, tables, values, reducer.diagnostics())
+    return Results(requests, tables, reducer.diagnostics(), values)
 
 
 @attrs.frozen(eq=False)
