@@ -105,8 +105,9 @@ def labelled(diff: Diff) -> pd.DataFrame:
     """Return the diff's table with the words that its categories have for a person."""
     table = diff.table
     has_device = bool(table["kind"].isin([FAMILY, ON_DEVICE]).any())
-    labels = table["name"].map(lambda name: category_label(name, has_device))
-    return table.assign(name=labels.where(table["kind"] == CATEGORY, table["name"]))
+    is_category = table["kind"] == CATEGORY
+    labels = table["name"][is_category].map(lambda name: category_label(name, has_device))
+    return table.assign(name=table["name"].mask(is_category, labels))
 
 
 def _sections(diff: Diff, top: int | None) -> Iterator[tuple[str, _Rows]]:

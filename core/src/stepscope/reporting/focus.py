@@ -24,7 +24,7 @@ from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
 from stepscope.model.trace import Trace
 from stepscope.replay.critical_path import critical_path
 from stepscope.replay.scenario import scaled_rank
-from stepscope.spans.sets import Mask, Spans
+from stepscope.spans.sets import Spans
 
 MOST_GAPS = 100
 _MOST_STEPS, _MOST_RANKS, _MOST_STAGES = 8, 8, 32
@@ -98,7 +98,7 @@ def _focus(job: Job) -> Focus | None:
     late = _late_steps(job, rank, every_step)
     chosen = {late[0]: "its latest"} if reason == _LATE_AT_TIMES and late else {}
     chosen = _steps_to_show(chosen, steps[steps["rank"] == rank], longest, late, every_step)
-    narrowed = _TheseSteps(job.scope.hooks, rank, is_job=job.scope.is_job, numbers=tuple(chosen))
+    narrowed = Scope(job.scope.hooks, rank, is_job=job.scope.is_job, counted_only=tuple(chosen))
     chains = critical_path(attrs.evolve(job, scope=narrowed), (), (), "event").value
     windows = windows[windows["step"].isin(list(chosen))]
     if matched is None:
@@ -168,16 +168,6 @@ def _steps_to_show(
     others = dict.fromkeys([*late, *longest["step"].tolist(), *steps["step"].tolist(), *every_step])
     rest = [step for step in others if step not in chosen]
     return chosen | dict.fromkeys(rest[: _MOST_STEPS - len(chosen)], "")
-
-
-@attrs.frozen
-class _TheseSteps(Scope):
-    """A scope of single steps, which need not form a range."""
-
-    numbers: tuple[int, ...] = ()
-
-    def holds(self, table: pd.DataFrame) -> Mask:
-        return table["step"].isin(self.numbers).to_numpy(bool)
 
 
 def _fixes(diagnosis: Diagnosis) -> Iterator[Fix]:

@@ -92,7 +92,7 @@ def marks_of(trace: Trace, focus: Focus, layers: pd.DataFrame, advised: set[Enti
 
 
 def _calls(trace: Trace, focus: Focus) -> pd.DataFrame:
-    columns = ["row", "step", "name", "bytes", "group_size", "start_ns", "end_ns"]
+    columns = ["row", "step", "name", "bytes", "start_ns", "end_ns"]
     calls, times = collective_calls(trace)[columns], ["collective", "wait_ns", "transfer_ns"]
     if (matched := focus.calls) is None:
         unknown = dict.fromkeys(times, pd.Series(index=calls.index, dtype="Int64"))

@@ -100,10 +100,10 @@ def _of_places(places: pd.DataFrame) -> Iterator[pd.DataFrame]:
     yield from _lists(calls, Kind.OPERATOR, "name", [_SHAPES, _CALLED_BY])
     yield from _lists(calls, Kind.OPERATOR, "operator", [("Calls", "name", Kind.OPERATOR)])
     yield from _lists(calls, Kind.OPERATOR, "name", [_MODULES, _SOURCES])
-    of_modules = _in_each_module(calls[calls["opens_module"]])
+    own = calls[calls["opens_module"]]
+    of_modules = _in_each_module(own)
     yield from _lists(of_modules, Kind.MODULE, "around", [("Operators", "name", Kind.OPERATOR)])
     yield from _lists(_in_each_module(work), Kind.MODULE, "around", [_LAUNCHES])
-    own = calls[calls["opens_module"]]
     yield from _lists(own, Kind.MODULE, "module", [_SHAPES, _SOURCES])
 
 
