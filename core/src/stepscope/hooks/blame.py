@@ -54,6 +54,9 @@ _MANY: dict[str, type] = {
     "stepscope_device_specs": DeviceSpec,
 }
 
+_TYPES = _ONE | _ONE_OR_LIST | _MANY
+_COUNT = int | None | Real  # the test for `Real` is slow
+
 _Answers = list[tuple[str, Any]]
 
 
@@ -178,7 +181,7 @@ def _checked(hook: str, answer: object) -> object:
         if not isinstance(answer, Mapping):
             raise TypeError(f"it must give a dict with Term keys, not {answer!r:.60}")
         return {Term(term): with_meanings(Term(term), words) for term, words in answer.items()}
-    wanted, parts = (_ONE | _ONE_OR_LIST | _MANY).get(hook, object), [answer]
+    wanted, parts = _TYPES.get(hook, object), [answer]
     allowed = (wanted, Fix) if wanted is Finding else wanted
     if hook in _MANY:
         if not isinstance(answer, Iterable):
@@ -199,6 +202,6 @@ def _checked(hook: str, answer: object) -> object:
             if isinstance(answer, Cost)
             else (answer.batch_size, answer.tokens, *chain.from_iterable(answer.lengths))
         )
-        if not all(isinstance(count, Real | None) for count in counts):
+        if not all(isinstance(count, _COUNT) for count in counts):
             raise TypeError(f"the counts of {answer!r:.80} must be numbers or None")
     return answer

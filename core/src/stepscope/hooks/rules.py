@@ -5,7 +5,9 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
-from itertools import compress, count
+from functools import lru_cache
+from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ import pandas as pd
 
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, checked
 from stepscope.model.columns import CLASSIFICATION
+from stepscope.model.patterns import Names, Patterns
 from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precision, Role
 from stepscope.spans.sets import Ints
 from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import short_name
 
 _COLUMN_OF = {vocabulary: column for column, vocabulary in CLASSIFICATION.items()}
@@ -70,45 +74,72 @@ class Rule:
         return f"Rule({self.name.pattern!r}, {answers}, category={self.category.pattern!r})"
 
 
+@attrs.frozen
+class _Choice:
+    """The rules that answer for one column: their patterns, and the answer of each."""
+
+    patterns: Patterns
+    answers: "np.ndarray[Any, np.dtype[np.object_]]"
+
+
 def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
     """Classify each `category` and `name` in `kinds`. For each field, the first match wins."""
     rules = tuple(rules)
-    names = kinds["name"].to_numpy(object)
     table = {column: np.full(len(kinds), None, object) for column in CLASSIFICATION}
-    is_open = {column: np.ones(len(kinds), bool) for column in CLASSIFICATION}
-    for category, rows in _rows_by_category(kinds).items():
-        for rule in rules:
-            if not rule.category.fullmatch(str(category)):
-                continue
-            for answer in rule.answers:
-                column = _COLUMN_OF[type(answer)]
-                asked = rows[is_open[column][rows]]
-                if found := list(compress(count(), map(rule.name.search, names[asked].tolist()))):
-                    table[column][asked[found]] = np.array([answer], object)
-                    is_open[column][asked[found]] = False
+    for category, rows, names in _by_category(kinds):
+        own = _for_category(rules, category)
+        for column, choice in _choices(own).items():
+            matched, first = choice.patterns.matches(names)
+            table[column][rows[matched]] = choice.answers[first]
+        for rule in own:
             for column, template in rule.facts.items():
                 values = table.setdefault(column, np.full(len(kinds), None, object))
-                for row in rows[pd.isna(values[rows])].tolist():
-                    values[row] = fact_in(names[row], rule.name, template)
-    return pd.DataFrame(table, index=kinds.index, dtype=object)
+                matched, _ = Patterns.shared((rule.name,)).matches(names)
+                for at in matched[pd.isna(values[rows[matched]])].tolist():
+                    values[rows[at]] = fact_in(names[at], rule.name, template)
+    return pd.DataFrame(np.column_stack([*table.values()]), kinds.index, list(table), object)
 
 
 def first_match(rules: Iterable[Rule], kinds: pd.DataFrame) -> str | None:
     """Return, cut short for a claim's reason, the first name in `kinds` that a rule matches."""
-    names, by_category = kinds["name"].to_numpy(object), _rows_by_category(kinds)
+    by_category = _by_category(kinds)
     for rule in rules:
-        for category, rows in by_category.items():
-            if rule.category.fullmatch(str(category)):
-                for name in filter(rule.name.search, names[rows].tolist()):
-                    return short_name(name)[:_LONGEST_SIGN]
+        patterns = Patterns.shared((rule.name,))
+        for category, _, names in by_category:
+            if rule.category.fullmatch(category) and len(matched := patterns.matches(names)[0]):
+                return short_name(names[matched[0]])[:_LONGEST_SIGN]
     return None
 
 
-def _rows_by_category(kinds: pd.DataFrame) -> dict[object, Ints]:
-    code, categories = pd.factorize(kinds["category"].to_numpy(object), sort=True)
+@lru_cache(256)
+def _for_category(rules: tuple[Rule, ...], category: str) -> tuple[Rule, ...]:
+    return tuple(rule for rule in rules if rule.category.fullmatch(category))
+
+
+@lru_cache(256)
+def _choices(rules: tuple[Rule, ...]) -> dict[str, _Choice]:
+    by_column: dict[str, list[tuple[re.Pattern[str], Enum]]] = {}
+    for rule in rules:
+        for answer in rule.answers:
+            by_column.setdefault(_COLUMN_OF[type(answer)], []).append((rule.name, answer))
+    return {
+        column: _Choice(
+            Patterns.shared(tuple(pattern for pattern, _ in pairs)),
+            np.array([answer for _, answer in pairs], object),
+        )
+        for column, pairs in by_column.items()
+    }
+
+
+def _by_category(kinds: pd.DataFrame) -> list[tuple[str, Ints, Names]]:
+    """Return each category in order, with its rows and their names."""
+    code, categories = pd.factorize(array_of(kinds, "category"))
     order = np.argsort(code, kind="stable")
-    _, *rows = np.split(order, np.searchsorted(code[order], range(len(categories))))
-    return dict(zip(categories, rows, strict=True))
+    starts = np.searchsorted(code[order], range(len(categories) + 1)).tolist()
+    names, found = Names(array_of(kinds, "name")), []
+    for category, (start, end) in zip(categories.tolist(), pairwise(starts), strict=True):
+        found.append((str(category), order[start:end], names.take(order[start:end])))
+    return sorted(found, key=itemgetter(0))
 
 
 def fact_in(name: str, pattern: re.Pattern[str] | None, template: str) -> str | None:

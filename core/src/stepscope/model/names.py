@@ -2,10 +2,11 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import first_present, has_role, ints, mapped, present
+from stepscope.model.columns import first_present, has_role, ints, mapped, present, texts_at
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import Mask
@@ -18,7 +19,10 @@ def without_step_number(name: str, terms: Terms) -> str:
 
 
 def without_step_numbers(names: "pd.Series", terms: Terms) -> "pd.Series":
-    return mapped(names, lambda name: without_step_number(name, terms))
+    known = names.cat.categories
+    plain = terms.meanings(Term.NUMBERED_STEP, known)
+    plain = np.where(plain.astype(bool), plain, known.to_numpy(object))
+    return texts_at(names.cat.codes.to_numpy(), plain).set_axis(names.index)
 
 
 def module_frames(events: pd.DataFrame, terms: Terms) -> Mask:

@@ -15,11 +15,13 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import Args, ArgStore
-from stepscope.model.columns import among, named
+from stepscope.model.columns import codes
+from stepscope.model.patterns import NO_MATCH, Patterns, names_of
 from stepscope.spans.sets import Ints, Mask
 from stepscope.support.pandas_versions import array_of
 
 _PLAIN = "value"
+_FEW_NAMES = 9
 # A plugin's words for a term: one, several, or a mapping from each word to its meaning.
 Words = str | Iterable[str] | Mapping[str, str | int | None]
 
@@ -169,39 +171,47 @@ class Terms:
         return self._words.get(term, {})
 
     @cached_property
-    def _compiled(self) -> dict[Term, list[re.Pattern[str]]]:
+    def _shared(self) -> dict[Term, Patterns]:
         return {}
 
-    def _patterns(self, term: Term) -> list[re.Pattern[str]]:
-        """Compile a term's words once, as they may be tried on a million names."""
-        if term not in self._compiled:
-            self._compiled[term] = list(map(re.compile, self[term]))
-        return self._compiled[term]
+    def _patterns(self, term: Term) -> Patterns:
+        if term not in self._shared:
+            self._shared[term] = Patterns.shared(tuple(self[term]))
+        return self._shared[term]
 
     def search(self, term: Term, text: str) -> re.Match[str] | None:
-        for pattern in self._patterns(term):
-            if found := pattern.search(text):
-                return found
-        return None
+        patterns = self._patterns(term)
+        first = patterns.first_in(text)
+        return None if first == NO_MATCH else patterns.compiled[first].search(text)
 
     def meaning(self, term: Term, text: str) -> Any:
         """Return the meaning of the first pattern that is found in the text, or None."""
-        return self[term][found.re.pattern] if (found := self.search(term, text)) else None
+        patterns = self._patterns(term)
+        first = patterns.first_in(text)
+        return None if first == NO_MATCH else self[term][patterns.compiled[first].pattern]
+
+    def meanings(self, term: Term, texts: pd.Index) -> "np.ndarray[Any, np.dtype[np.object_]]":
+        """Return the `meaning` of each text."""
+        matched, first = self._patterns(term).matches(names_of(texts))
+        found = np.full(len(texts), None)
+        found[matched] = np.array([*self[term].values()], object)[first]
+        return found
 
     def without(self, term: Term, text: str) -> str:
-        for pattern in self._patterns(term):
+        for pattern in self._patterns(term).compiled:
             text = pattern.sub("", text)
         return text
 
     def rows(self, table: pd.DataFrame, *terms: Term) -> Mask:
         """Return the rows in whose `name` one of the terms is found."""
-        names = array_of(table, "name").categories.tolist()
-        searches = (one.search for term in terms for one in self._patterns(term))
-        return among(table, "name", (name for one in searches for name in filter(one, names)))
+        names = names_of(array_of(table, "name").categories)
+        matched = [self._patterns(term).matches(names)[0] for term in terms]
+        return _among_codes(table, np.concatenate(matched))
 
     def rows_meaning(self, table: pd.DataFrame, term: Term, meaning: str) -> Mask:
-        """Return the rows whose `name` has this meaning. Only these rows' names are tried."""
-        return named(table, lambda name: self.meaning(term, name) == meaning)
+        """Return the rows whose `name` has this meaning."""
+        meanings = self.meanings(term, array_of(table, "name").categories)
+        return _among_codes(table, np.flatnonzero(meanings == meaning))
 
     def value(self, term: Term, args: Args) -> Any:
         """Return the value of the first of the term's args that is in `args`, or None."""
@@ -222,6 +232,15 @@ class Terms:
             if (column := field or _PLAIN) in fields:
                 np.copyto(found[:, fields.index(column)], own, where=pd.notna(own))
         return row, pd.DataFrame(found, columns=list(fields), dtype=object)
+
+
+def _among_codes(table: pd.DataFrame, chosen: Ints) -> Mask:
+    own = codes(table, "name")
+    if len(chosen) <= _FEW_NAMES:  # comparing small integers is faster than indexing by them
+        return np.isin(own, chosen.astype(own.dtype), kind="sort")
+    by_code = np.zeros(len(array_of(table, "name").categories) + 1, bool)
+    by_code[chosen] = True
+    return by_code[own]
 
 
 def with_meanings(term: Term, words: Words) -> dict[str, Any]:

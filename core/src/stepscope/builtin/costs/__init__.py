@@ -1,7 +1,10 @@
 """The built-in cost models: the FLOPs and the least traffic of each kind of operator."""
 
+import marshal
 import re
+from contextlib import suppress
 from functools import lru_cache
+from operator import attrgetter
 
 import attrs
 
@@ -37,12 +40,30 @@ _MODELS = {
     **TENSORFLOW_MODELS,
 }
 
+_fields_of = attrgetter(*attrs.fields_dict(OperatorCall))
+_WITHOUT_REFERENCES = 2  # the last version of marshal that gives equal values the same bytes
+_MOST_REMEMBERED = 16_384
+_COSTS: dict[bytes, Cost | None] = {}
+
 
 @hookimpl
 def stepscope_operator_costs(call: OperatorCall) -> Cost | None:
-    names = _pattern_for(call.name)
-    if names is None:
+    if (names := _pattern_for(call.name)) is None:
         return None
+    # Ranks repeat each other's calls. A call is no key itself: it holds lists, and True == 1.
+    try:
+        key = marshal.dumps(_fields_of(call), _WITHOUT_REFERENCES)
+    except ValueError:  # it has more than plain values, such as the lengths of requests
+        return _cost_by(names, call)
+    with suppress(KeyError):
+        return _COSTS[key]
+    if len(_COSTS) >= _MOST_REMEMBERED:
+        _COSTS.clear()
+    cost = _COSTS[key] = _cost_by(names, call)
+    return cost
+
+
+def _cost_by(names: str, call: OperatorCall) -> Cost | None:
     try:
         cost = _MODELS[names](Operands(call))
     except ValueError:  # The inputs are unrecorded, or do not fit the operator.
