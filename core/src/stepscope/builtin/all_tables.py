@@ -10,7 +10,8 @@ from stepscope.analysis.tables.copies import COPIES
 from stepscope.analysis.tables.counters import COUNTERS
 from stepscope.analysis.tables.devices import DEVICES
 from stepscope.analysis.tables.diagnostics import DIAGNOSTICS
-from stepscope.analysis.tables.idle import GAPS, IDLE
+from stepscope.analysis.tables.gaps import GAPS
+from stepscope.analysis.tables.idle import IDLE
 from stepscope.analysis.tables.kernels import KERNELS
 from stepscope.analysis.tables.launches import LAUNCHES, QUEUE
 from stepscope.analysis.tables.layers import LAYERS

@@ -17,7 +17,7 @@ from stepscope.analysis.collectives.matching import (
 )
 from stepscope.analysis.collectives.messages import unpaired
 from stepscope.analysis.schedule.stages import SCHEDULE, Schedule
-from stepscope.analysis.tables.idle import gaps_with_ends
+from stepscope.analysis.tables.gaps import longest_gaps
 from stepscope.analysis.tables.steps import COUNTED_STEPS, STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS, stragglers
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
@@ -92,7 +92,7 @@ def _focus(job: Job) -> Focus | None:
         return None
     steps, matched = steps.drop_duplicates(["rank", "step"]), matched_in(job)
     rank, reason = _first_rank(job, steps)
-    longest = job.revisit({rank: partial(_longest_gaps, job.scope)})[rank]
+    longest = job.revisit({rank: partial(longest_gaps, scope=job.scope, most=MOST_GAPS)})[rank]
     windows, fixes = job.result(_WINDOWS), list(_fixes(job.result(DIAGNOSIS)))
     every_step = windows["step"][windows["rank"] == rank].tolist()
     late = _late_steps(job, rank, every_step)
@@ -131,11 +131,6 @@ def _first_rank(job: Job, steps: pd.DataFrame) -> tuple[int, str]:
     on_devices = steps.dropna(subset="device")
     means = (on_devices if len(on_devices) else steps).groupby("rank")["duration_ns"].mean()
     return means.nlargest(1).index.tolist()[0], "whose mean step is the longest"
-
-
-def _longest_gaps(scope: Scope, trace: Trace) -> pd.DataFrame:
-    table = gaps_with_ends(trace, scope).sort_values("duration_ns", ascending=False, kind="stable")
-    return table.head(MOST_GAPS).reset_index(drop=True)
 
 
 def _late_steps(job: Job, rank: int, among: list[int]) -> list[int]:

@@ -1,20 +1,14 @@
-"""The `idle` and `gaps` tables: a device's idle time by cause, and gap by gap."""
+"""The `idle` table: a device's idle time by cause."""
 
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.call_tree import sources_at
-from stepscope.analysis.idle_time import CAUSES, HOST_CAUSES, IdleTime, idle_time, shows_cause
-from stepscope.analysis.tabulation import finished, largest_first
+from stepscope.analysis.idle_time import CAUSES, idle_time
+from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import has_role, ints, spans_of, texts_of
+from stepscope.model.columns import ints, spans_of
 from stepscope.model.trace import Trace
-from stepscope.model.vocabulary import TREE_ROLES, Role
-from stepscope.spans.nesting import enclosing_among, follow, sum_by
-from stepscope.spans.sets import NO_LINK, Ints, Spans
-
-_NUMBERS = ["device", "step", "start_ns", "end_ns", "duration_ns", "cause", "cause_ns"]
-_LINKS = ["before", "after"]
+from stepscope.spans.nesting import sum_by
 
 
 def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
@@ -46,96 +40,11 @@ def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     return finished(table.iloc[np.lexsort((-idle_ns, device, window))])
 
 
-def gaps(trace: Trace, scope: Scope) -> pd.DataFrame:
-    """Return each stretch in which a device did no work, with its main cause.
-
-    Only time inside the steps' windows counts, so the durations add up to the idle time. A gap that
-    reaches over several steps is listed in the step that has most of it.
-    """
-    return gaps_with_ends(trace, scope).drop(columns="end_ns")
-
-
-def gaps_with_ends(trace: Trace, scope: Scope) -> pd.DataFrame:
-    events, steps = trace.events, trace.steps[scope.holds(trace.steps)]
-    parts = [_joined(found, ints(steps, "step")) for found in idle_time(trace, spans_of(steps))]
-    table = pd.DataFrame(
-        np.concatenate([np.empty((0, len(_NUMBERS + _LINKS)), np.int64), *parts]),
-        columns=_NUMBERS + _LINKS,
-    )
-    spans = spans_of(table)
-    culprit = _culprits(trace, spans, ints(table, "cause"))
-    next_launch = follow(ints(events, "launch"), ints(table, "after"))
-    last_launch = follow(ints(events, "launch"), ints(table, "before"))
-    on_thread = np.select([culprit >= 0, next_launch >= 0], [culprit, next_launch], last_launch)
-    line = follow(ints(events, "line"), on_thread)
-    # If no event of the cause fills half the gap, name the call that spans its middle half.
-    quarter = (spans.end - spans.start) // 4
-    middle = Spans(spans.start + quarter, spans.end - quarter)
-    host = np.flatnonzero(has_role(events, *TREE_ROLES) & ~has_role(events, Role.STEP_MARKER))
-    around = enclosing_among(host, spans_of(events), ints(events, "line"), middle, line)
-    short = (culprit == NO_LINK) | (_overlaps(spans_of(events), culprit, spans) < 2 * quarter)
-    doing = np.where(short & (around != NO_LINK), around, culprit)
-    return finished(
-        table.assign(
-            cause=pd.Categorical.from_codes(ints(table, "cause"), pd.Index(CAUSES)),
-            **{link: texts_of(events, "name", ints(table, link)) for link in _LINKS},
-            host=texts_of(events, "name", doing),
-            source=sources_at(trace, middle, line),
-        )
-    )
-
-
-def _joined(idle: IdleTime, step_numbers: Ints) -> Ints:
-    """Return a row for each gap, summed over its pieces, with the columns _NUMBERS and _LINKS."""
-    _, first, count = np.unique(idle.gap, return_index=True, return_counts=True)
-    longest = np.lexsort((idle.pieces.start - idle.pieces.end, idle.gap))[first]
-    by_cause = np.add.reduceat(idle.by_cause, first)
-    return np.column_stack(
-        [
-            np.full(len(first), idle.device),
-            step_numbers[idle.window[longest]],
-            idle.pieces.start[first],
-            idle.pieces.end[first + count - 1],
-            by_cause.sum(axis=1),
-            by_cause.argmax(axis=1),
-            by_cause.max(axis=1),
-            idle.before[first],
-            idle.after[first],
-        ]
-    )
-
-
-def _culprits(trace: Trace, gaps: Spans, cause: Ints) -> Ints:
-    """Return the host event of each gap's cause that overlaps it most, or NO_LINK."""
-    found, spans = np.full(len(gaps), NO_LINK), spans_of(trace.events)
-    for name in HOST_CAUSES:
-        if (own := cause == CAUSES.index(name)).any():
-            rows = np.flatnonzero(shows_cause(trace, name))
-            found[own] = follow(rows, spans[rows].most_overlapping(gaps[own]))
-    return found
-
-
-def _overlaps(spans: Spans, rows: Ints, gaps: Spans) -> Ints:
-    start, end = follow(spans.start, rows), follow(spans.end, rows)
-    overlap: Ints = np.minimum(end, gaps.end) - np.maximum(start, gaps.start)
-    return overlap
-
-
 IDLE = Analysis(
     "idle",
     "Why each device was idle in each step.",
     idle,
     options=(Option("by", "A row for each step, or totals.", "step", choices=("step", "cause")),),
     needs=("no_sync_calls", "gaps_in_replays"),
-    reads="events",
-)
-
-
-GAPS = Analysis(
-    "gaps",
-    "The longest idle gaps, the work around them, and what the host was doing.",
-    gaps,
-    combine=largest_first("duration_ns"),
-    needs=("no_sync_calls", "no_stacks", "gaps_in_replays"),
     reads="events",
 )
