@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from stepscope.model.columns import ints, picked
+from stepscope.model.columns import among, concatenate, first_present, ints, ints_at, named, picked
 from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
 
 
@@ -47,3 +47,58 @@ def test_tables_with_the_same_labels_stay_apart():
 @pytest.mark.parametrize("column", ["start_ns", "step"])
 def test_a_columns_integers_have_a_number_for_null(table, column):
     assert ints(table, column, 7).tolist() == table[column].fillna(7).tolist()
+
+
+@pytest.mark.parametrize("rows", [np.array([1, -1, 0]), np.array([False, True, True])])
+@pytest.mark.parametrize("dtype", ["Int8", "Int64"])
+def test_some_rows_of_a_column_are_widened_to_64_bits(table, dtype, rows):
+    found = ints_at(table.astype({"step": dtype}), "step", rows, 1000)
+
+    assert found.dtype == np.int64
+    assert found.tolist() == np.array([0, 1000, 1])[rows].tolist()
+
+
+@pytest.mark.parametrize(("rows", "kinds"), [(50, 20), (20_000, 127), (20_000, 2000)])
+@pytest.mark.parametrize("wanted", [slice(0), slice(5), slice(-3, None), slice(0, None, 2)])
+def test_rows_are_found_by_value_in_tables_of_any_size(rows, kinds, wanted):
+    names = [f"name {number}" for number in range(kinds)]
+    positions = np.random.default_rng(0).integers(-1, kinds, rows)
+    table = pd.DataFrame({"name": pd.Categorical.from_codes(positions, pd.Index(names, TEXT))})
+    expected = table["name"].isin(names[wanted]).tolist()
+
+    assert among(table, "name", names[wanted]).tolist() == expected
+    assert named(table, set(names[wanted]).__contains__).tolist() == expected
+
+
+def test_a_table_of_arrays_is_the_one_that_pandas_makes():
+    columns = {
+        "ints": np.arange(2, dtype=np.int32),
+        "masked": pd.array([1, None], "Int64"),
+        "text": pd.array(["a", None], TEXT),
+        "kind": pd.Categorical(["x", "y"]),
+    }
+
+    assert_frame_equal(table_of(columns, pd.Index([4, 2])), pd.DataFrame(columns, [4, 2]))
+    with pytest.raises(ValueError, match="length"):
+        table_of(columns | {"short": np.arange(1)})
+
+
+def test_joined_tables_have_the_first_ones_dtypes_and_gaps_where_a_column_lacks(table):
+    later = {"start_ns": np.array([4, 5], np.int8), "name": pd.Series(["d", "c"])}
+
+    joined = concatenate([dict(table.items()), later | {"parent": np.array([0, 1], np.int32)}])
+
+    assert joined["start_ns"].dtype == np.int64
+    assert joined["objects"].dtype == object
+    assert joined["step"].fillna(7).tolist() == [0, 7, 1, 7, 7]
+    assert joined["parent"].tolist() == [-1, -1, -1, 0, 1]
+    assert joined["name"].tolist() == ["a", "b", "a", "d", "c"]
+    assert joined["name"].cat.categories.tolist() == ["a", "b", "c", "d"]
+
+
+def test_the_first_text_that_is_present_counts():
+    texts = (["z", None, None], ["a", "b", None])
+
+    found = first_present(*(pd.Series(one, dtype=TEXT).astype("category") for one in texts))
+
+    assert found.astype(TEXT).fillna("null").tolist() == ["z", "b", "null"]

@@ -18,7 +18,8 @@ format tells more; docs/reference/xplane.md lists those.
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
-from itertools import groupby
+from functools import lru_cache
+from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -26,8 +27,8 @@ import pandas as pd
 
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT, array_of, table_of
+from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans, narrowed
+from stepscope.support.pandas_versions import TEXT, array_of, dtype_of_distinct, table_of
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -42,11 +43,11 @@ DTYPES = {
 _VALUES = {column: dtype.categories.astype(object) for column, dtype in DTYPES.items()}
 # Every trace shares the categories of `DTYPES`, so these are found by their identity.
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
-_LISTS = {key: dtype.categories.tolist() for key, dtype in _SHARED.items()}
 LINKS = ("parent", "launch", "flow")
-_FEW_CATEGORIES, _FEW_RUNS = 200, 12
+_FEW_CATEGORIES, _FEW_RUNS = 1000, 12
 
-Columns = dict[Hashable, "pd.Series"]
+# Each value is a Series or its array.
+Columns = dict[Hashable, Any]
 _Dtype = np.dtype | pd.api.extensions.ExtensionDtype
 
 
@@ -67,6 +68,16 @@ def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
     return table[column].to_numpy(np.int64, na_value=null)
 
 
+def ints_at(table: pd.DataFrame, column: str, rows: Ints | Mask, null: int = NO_LINK) -> Ints:
+    """Return `ints(table, column, null)[rows]`, without widening the whole column first."""
+    values = array_of(table, column)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i":
+        return values[rows].astype(np.int64, copy=False)
+    if isinstance(values, pd.arrays.IntegerArray):
+        return cast(Ints, values[rows].to_numpy(np.int64, na_value=null))
+    return ints(table, column, null)[rows]
+
+
 def codes(table: pd.DataFrame, column: str) -> Ints:
     """Return a categorical column's codes, which are -1 for null."""
     return _array(table, column).codes
@@ -78,49 +89,71 @@ def _array(table: pd.DataFrame, column: str) -> "pd.Categorical":
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     """Return which rows of a categorical column hold one of the values."""
-    array, wanted = _array(table, column), set(values)
+    array, wanted = _array(table, column), frozenset(values)
     known = array.categories
-    own: Ints = array.codes
+    if id(known) in _SHARED:
+        return _with_code(array.codes, _shared_choice(id(known), wanted))
+    return _with_code(array.codes, _choice(known, wanted))
+
+
+def _choice(known: pd.Index, wanted: frozenset[object]) -> Mask:
+    """Return which of the categories are wanted, and then False for null."""
     if len(known) > _FEW_CATEGORIES:
-        chosen = np.flatnonzero(known.isin(wanted)).tolist()
-    else:
-        listed = _LISTS.get(id(known)) or known.tolist()
-        chosen = [code for code, value in enumerate(listed) if value in wanted]
-    if len(chosen) > _FEW_CATEGORIES or len(runs := _runs(chosen)) > _FEW_RUNS:
-        by_code = np.zeros(len(known) + 1, bool)
-        by_code[chosen] = True
-        return by_code[own]
+        return np.append(known.isin(wanted), False)
+    return np.array([*map(wanted.__contains__, known.tolist()), False])
+
+
+@lru_cache(1024)
+def _shared_choice(identity: int, wanted: frozenset[object]) -> Mask:
+    return _choice(_SHARED[identity].categories, wanted)
+
+
+def _with_code(own: Ints, is_chosen: Mask) -> Mask:
+    """Return `is_chosen[own]`."""
+    if len(own) <= PART_ROWS // 4:
+        return is_chosen.take(own)
+    runs = np.flatnonzero(np.diff(is_chosen, prepend=False)).reshape(-1, 2)
+    if len(runs) > _FEW_RUNS:
+        return is_chosen[own]
     # Comparing small integers is many times faster than indexing by them.
     found = np.zeros(len(own), bool)
-    for first, last in runs:
-        found |= own == first if first == last else (own >= first) & (own <= last)
+    for first, past in runs.tolist():
+        found |= own == first if past == first + 1 else (own >= first) & (own < past)
     return found
-
-
-def _runs(rising: list[int]) -> list[tuple[int, int]]:
-    """Return the first and the last of each run of consecutive numbers."""
-    numbers = set(rising)
-    firsts, lasts = ([one for one in rising if one + side not in numbers] for side in (-1, 1))
-    return list(zip(firsts, lasts, strict=True))
 
 
 def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:
     """Return in which rows of a categorical column the pattern is found."""
-    search = re.compile(pattern).search
-    texts = _array(table, column).categories.tolist()
-    return among(table, column, (text for text in texts if search(text)))
+    array = _array(table, column)
+    found = map(re.compile(pattern).search, array.categories.tolist())
+    return _with_code(array.codes, np.array([*map(bool, found), False]))
 
 
 def named(table: pd.DataFrame, is_wanted: Callable[[str], object]) -> Mask:
     """Return the rows with a wanted name. Unlike `matching`, it tries only these rows' names."""
-    return among(table, "name", (name for name in table["name"].unique() if is_wanted(name)))
+    array = _array(table, "name")
+    is_chosen = np.zeros(len(array.categories) + 1, bool)
+    used = pd.unique(array.codes)
+    used = used[used >= 0]
+    is_chosen[used] = [*map(bool, map(is_wanted, listed_at(array.categories, used)))]
+    return _with_code(array.codes, is_chosen)
+
+
+def listed_at(values: pd.Index, positions: Ints) -> list[Any]:
+    """Return `values[positions].tolist()`."""
+    if len(values) > _FEW_CATEGORIES:
+        return values.take(positions).tolist()
+    return [*map(values.tolist().__getitem__, positions.tolist())]
 
 
 def present(table: pd.DataFrame, column: str) -> Mask:
     """Return which rows have a value in the column. If the column is missing, none has."""
     if column not in table:
         return np.zeros(len(table), bool)
-    return ~np.asarray(pd.isna(array_of(table, column)))
+    values = array_of(table, column)
+    if isinstance(values, pd.Categorical):
+        return values.codes >= 0
+    return ~np.asarray(pd.isna(values))
 
 
 def weights(events: pd.DataFrame) -> Ints:
@@ -157,27 +190,32 @@ def codes_for(column: str, values: "pd.Series") -> Ints:
 
 
 def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame:
-    values = pd.Categorical.from_codes(changed, dtype=DTYPES[column], validate=False)
-    old = array_of(events, column) if column in events else None
-    if (
-        isinstance(old, pd.Categorical)
-        and old.dtype is values.dtype
-        and np.array_equal(old.codes, values.codes)
-    ):
+    old, dtype = array_of(events, column) if column in events else None, DTYPES[column]
+    if old is not None and old.dtype is dtype and np.array_equal(old.codes, changed):
         return events
-    return events.assign(**{column: values})
+    return events.assign(**{column: coded(changed, dtype.categories)})
+
+
+def coded(positions: Ints, values: pd.Index) -> "pd.Categorical":
+    """Return `values[positions]` as an array, null for -1. The values must be distinct."""
+    dtype = _SHARED.get(id(values)) or dtype_of_distinct(values)
+    return pd.Categorical.from_codes(positions, dtype=dtype, validate=False)
 
 
 def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
-    """Return `values[positions]` as a categorical, null for -1. The values must be distinct."""
-    dtype = _SHARED.get(id(values)) or pd.CategoricalDtype(values)
-    return pd.Series(pd.Categorical.from_codes(positions, dtype=dtype, validate=False), copy=False)
+    """Return `coded` as a Series."""
+    return pd.Series(coded(positions, values), copy=False)
+
+
+def coded_texts(positions: Ints, texts: Iterable[str | None]) -> "pd.Categorical":
+    """Return `texts[positions]` as an array, null for -1. The texts may repeat or be None."""
+    code, distinct = pd.array([*texts, None], TEXT).factorize()
+    return coded(narrowed(code)[positions], pd.Index(distinct))
 
 
 def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":
-    """Return `texts[positions]` as a categorical, null for -1. The texts may repeat or be None."""
-    code, distinct = pd.array([*texts, None], TEXT).factorize()
-    return categorical(code.astype(np.int32)[positions], pd.Index(distinct))
+    """Return `coded_texts` as a Series."""
+    return pd.Series(coded_texts(positions, texts), copy=False)
 
 
 def texts_of(table: pd.DataFrame, column: str, rows: Ints) -> "pd.Categorical":
@@ -187,8 +225,9 @@ def texts_of(table: pd.DataFrame, column: str, rows: Ints) -> "pd.Categorical":
 
 def mapped(texts: "pd.Series", change: Callable[[str], str | None]) -> "pd.Series":
     """Return a categorical with `change` applied, once for each distinct text."""
-    changed = map(change, texts.cat.categories)
-    return texts_at(texts.cat.codes.to_numpy(), changed).set_axis(texts.index)
+    own = cast("pd.Categorical", texts.array)
+    changed = coded_texts(own.codes, map(change, own.categories.tolist()))
+    return pd.Series(changed, texts.index, copy=False)
 
 
 def mapped_pairs(
@@ -207,11 +246,11 @@ def mapped_pairs(
 
 def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
     """Return in each row the first of these categorical texts that is not null."""
-    known, chosen = first.cat.categories, first.cat.codes.to_numpy(np.int32)
-    for other in others:
-        known = known.append(other.cat.categories.difference(known))
-        chosen = np.where(chosen < 0, _codes_in(other, known), chosen)
-    return categorical(chosen, known.astype(TEXT)).set_axis(first.index)
+    known, (chosen, *later) = _with_common_categories([first, *others])
+    for other in later:
+        chosen = np.where(chosen < 0, other, chosen)
+    known = known if known.dtype == TEXT else known.astype(TEXT)
+    return pd.Series(coded(chosen.copy(), known), first.index, copy=False)
 
 
 def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
@@ -235,7 +274,7 @@ def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """Return these rows, renumbered. A parent that is dropped gives way to its nearest kept one."""
     new_row = np.full(len(events), NO_LINK, np.int32)
     new_row[rows] = np.arange(len(rows))
-    links = {column: ints(events, column)[rows] for column in LINKS if column in events}
+    links = {column: ints_at(events, column, rows) for column in LINKS if column in events}
     links["parent"] = follow(nearest(ints(events, "parent"), new_row != NO_LINK), links["parent"])
     renumbered = {column: follow(new_row, old) for column, old in links.items()}
     return events.iloc[rows].reset_index(drop=True).assign(**renumbered)
@@ -249,58 +288,69 @@ def concatenate(tables: list[Columns]) -> pd.DataFrame:
     lengths = [len(table["start_ns"]) for table in tables]
     joined = {}
     for name in list(dict.fromkeys(name for table in tables for name in table)):
-        parts = [table.pop(name, None) for table in tables]
-        dtype = _common_type([part for part in parts if part is not None])
+        parts = [_unwrapped(table.pop(name, None)) for table in tables]
         empty = NO_LINK if name in (*LINKS, "record") else 0 if name == "level" else None
-        joined[name] = _joined(parts, lengths, dtype, empty)
+        joined[name] = _joined(parts, lengths, empty)
     return table_of(joined)
 
 
-def _joined(
-    parts: "list[pd.Series | None]", lengths: list[int], dtype: _Dtype, empty: int | None
-) -> "pd.Series":
-    pairs = list(zip(parts, lengths, strict=True))
+def _unwrapped(values: Any) -> Any:
+    if not isinstance(values, pd.Series):
+        return values
+    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+
+
+def _joined(parts: list[Any], lengths: list[int], empty: int | None) -> Any:
+    """Join arrays. A part that is None is filled with `empty`, or if that is None with null."""
+    given = [part for part in parts if part is not None]
+    dtype, pairs = given[0].dtype, zip(parts, lengths, strict=True)
     if isinstance(dtype, pd.CategoricalDtype):
-        positions = [
-            np.full(length, -1, np.int8) if part is None else _codes_in(part, dtype.categories)
-            for part, length in pairs
-        ]
-        return categorical(np.concatenate(positions), dtype.categories)
-    # In a small trace, most of the time goes into making pieces. So gaps in a row make one.
-    pieces = []
-    for is_missing, run in groupby(pairs, key=lambda pair: pair[0] is None):
-        if is_missing:
-            pieces.append(pd.Series(empty, range(sum(length for _, length in run)), dtype))
-        else:
-            given = (part for part, _ in run if part is not None)
-            pieces += [part if part.dtype == dtype else part.astype(dtype) for part in given]
-    if any(piece.dtype != dtype for piece in pieces):  # NumPy's integers cannot hold a null
-        return pd.concat(pieces, ignore_index=True)
-    arrays: list[Any] = [piece.array for piece in pieces]
-    return pd.Series(arrays[0]._concat_same_type(arrays), dtype=dtype, copy=False)  # noqa: SLF001
+        known, own = _with_common_categories(given)
+        own.reverse()
+        positions = [np.full(n, -1, np.int8) if part is None else own.pop() for part, n in pairs]
+        return coded(np.concatenate(positions), known)
+    pieces = [_gap(given[0], n, empty) if part is None else _cast(part, dtype) for part, n in pairs]
+    if not isinstance(dtype, np.dtype):
+        return pieces[0]._concat_same_type(pieces)  # noqa: SLF001
+    if dtype.kind in "iufb" and all(piece.dtype == dtype for piece in pieces):
+        return np.concatenate(pieces)
+    # NumPy's integers cannot hold a null, and a table would make text of an array of objects.
+    return pd.concat([pd.Series(piece, dtype=piece.dtype) for piece in pieces], ignore_index=True)
 
 
-def _codes_in(texts: "pd.Series", known: pd.Index) -> Ints:
-    own = _as_categorical(texts)
-    if own.categories is known:
-        return own.codes
-    new_code = np.append(known.get_indexer(own.categories), -1)
-    found: Ints = new_code.astype(np.min_scalar_type(-len(known) - 1))[own.codes]
-    return found
+def _gap(like: Any, length: int, empty: int | None) -> Any:
+    if isinstance(like, pd.arrays.IntegerArray) and empty is None:
+        return pd.arrays.IntegerArray(np.zeros(length, like.dtype.type), np.ones(length, bool))
+    if isinstance(like, np.ndarray) and empty is not None:
+        return np.full(length, empty, like.dtype)
+    return _unwrapped(pd.Series(empty, range(length), like.dtype))
 
 
-def _as_categorical(values: "pd.Series") -> "pd.Categorical":
-    array = values.array
-    return array if isinstance(array, pd.Categorical) else pd.Categorical(values)
+def _cast(values: Any, dtype: _Dtype) -> Any:
+    if values.dtype == dtype:
+        return values
+    return _unwrapped(pd.Series(values, dtype=values.dtype, copy=False).astype(dtype))
 
 
-def _common_type(parts: "list[pd.Series]") -> _Dtype:
-    first, *others = parts
-    if not isinstance(first.dtype, pd.CategoricalDtype) or not others:
-        return first.dtype
-    known = first.dtype.categories
+def _with_common_categories(parts: list[Any]) -> tuple[pd.Index, list[Ints]]:
+    """Return the first part's categories and then each other's new ones, and each part's codes."""
+    first, *others = (
+        one if isinstance(one, pd.Categorical) else pd.Categorical(one)
+        for one in map(_unwrapped, parts)
+    )
+    known = first.categories
+    found: list[Ints] = [first.codes]
+    code_of: dict[Any, int] = {}
     for other in others:
-        own = _as_categorical(other).categories
-        if not own.equals(known) and len(new := own.difference(known)):
-            known = known.append(new) if len(known) else new
-    return pd.CategoricalDtype(known)
+        if other.categories is first.categories:
+            found.append(other.codes)
+            continue
+        code_of = code_of or dict(zip(known.tolist(), count()))
+        own = other.categories.tolist()
+        if new := [one for one in own if one not in code_of]:
+            new.sort(key=lambda one: (isinstance(one, str), one))
+            code_of.update(zip(new, count(len(known))))
+            added = pd.Index(new, dtype=other.categories.dtype)
+            known = known.append(added) if len(known) else added
+        found.append(narrowed(np.array([*map(code_of.__getitem__, own), -1]))[other.codes])
+    return known, found

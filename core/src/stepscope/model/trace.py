@@ -19,7 +19,7 @@ from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import CONTEXT, EventType, Role
 from stepscope.spans.sets import GAP, Ints, Mask, Spans, sweep
 from stepscope.support.markup import render
-from stepscope.support.pandas_versions import TEXT, lent
+from stepscope.support.pandas_versions import TEXT, arrays_of, lent
 
 TEMPLATES = Path(__file__).parent
 
@@ -170,7 +170,7 @@ class Trace:
         own = take(self._events, np.flatnonzero(kept))
         return attrs.evolve(
             self,
-            events=concatenate([dict(own.items()), *context]),
+            events=concatenate([arrays_of(own), *context]),
             planes=planes,
             steps=steps,
             markers=self._markers[in_step_range(self._markers, start, stop)],
@@ -193,7 +193,8 @@ def without_subclass(trace: Trace) -> Trace:
 
 def complete(trace: Trace) -> Mask:
     """Return which rows of `trace.steps` count in a mean."""
-    return ~np.isin(ints(trace.steps, "step"), list(trace.incomplete_steps))
+    steps = ints(trace.steps, "step").tolist()
+    return np.array([step not in trace.incomplete_steps for step in steps], bool)
 
 
 def in_step_range(table: pd.DataFrame, start: int | None, stop: int | None) -> "pd.Series[bool]":

@@ -37,6 +37,7 @@ from stepscope.pipeline.traced_calls import with_traced_calls
 from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.pandas_versions import arrays_of
 
 
 def recording_stages() -> list[Stage]:
@@ -215,7 +216,7 @@ def derive_timelines(draft: Draft) -> None:
     only = [STEPS_PLUGIN] if draft.settings.steps_only else None
     planes, parts, args = derived(draft.trace, draft.hooks, only)
     # Let go of the old table first, as holding it beside the new would double the memory.
-    columns = dict(draft.trace.events.items())
+    columns = arrays_of(draft.trace.events)
     draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
     draft.trace = attrs.evolve(draft.trace, events=concatenate([columns, *parts]))
     draft.trace = with_diagnostics(draft.trace, draft.hooks.failures)

@@ -26,7 +26,7 @@ from stepscope.model.trace import AnyTrace, Trace
 from stepscope.model.vocabulary import DERIVED, Role
 from stepscope.spans.nesting import stack
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
+from stepscope.support.pandas_versions import TEXT, arrays_of, table_of, with_dtypes
 
 # A name, or a name and a key. Two labels are the same only if both agree.
 Label = str | tuple[str, Hashable]
@@ -185,7 +185,7 @@ def summarize_launches(trace: Trace, calls: "pd.Series[bool]") -> list[Timeline]
 def with_timeline(trace: AnyTrace, timeline: Timeline) -> AnyTrace:
     line = Line(next_line_id(trace.planes), timeline.name, derived=True)
     part, args = _as_events(timeline, line, trace.arg_store)
-    events = concatenate([dict(trace.events.items()), part])
+    events = concatenate([arrays_of(trace.events), part])
     planes = with_line(trace.planes, timeline.device, line)
     return attrs.evolve(trace, planes=planes, events=events, args=args)
 

@@ -7,7 +7,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from importlib import import_module
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,17 @@ TEXT: Any = (
 # pandas 3 builds a Series for each `table[column]`, where pandas 2 keeps one. This is private to
 # pandas, so it is used only if it is there.
 _column_at: Any = getattr(pd.DataFrame, "_get_column_array", None) if _VERSION >= (3,) else None
+_unchecked_dtype: Any = getattr(pd.CategoricalDtype, "_from_fastpath", pd.CategoricalDtype)
+_from_blocks: Any = (
+    import_module("pandas.api.internals").create_dataframe_from_blocks if _VERSION >= (3,) else None
+)
+_KEPT_AS_THEY_ARE = (
+    pd.Categorical,
+    pd.arrays.IntegerArray,
+    pd.arrays.FloatingArray,
+    pd.arrays.BooleanArray,
+    pd.arrays.ArrowStringArray,
+)
 
 
 def array_of(table: pd.DataFrame, column: Hashable) -> Any:
@@ -36,11 +48,35 @@ def array_of(table: pd.DataFrame, column: Hashable) -> Any:
     return array
 
 
+def arrays_of(table: pd.DataFrame) -> dict[Hashable, Any]:
+    """Return each column's array, as `array_of` does."""
+    return {column: array_of(table, column) for column in table.columns.tolist()}
+
+
+def dtype_of_distinct(values: pd.Index) -> pd.CategoricalDtype:
+    """Return `pd.CategoricalDtype(values)`, without checking them for repeats and nulls."""
+    dtype: pd.CategoricalDtype = _unchecked_dtype(values, ordered=False)
+    return dtype
+
+
 def table_of(columns: Mapping[Any, Any], index: pd.Index | None = None) -> pd.DataFrame:
-    """Return `pd.DataFrame(columns, index, copy=False)`, with labels that are indexed only once."""
-    table = pd.DataFrame(dict(enumerate(columns.values())), index, copy=False)
-    table.columns = _labels(tuple(columns)).view()
+    """Return `pd.DataFrame(columns, index, copy=False)`. Arrays are much faster than Series."""
+    arrays, labels = list(columns.values()), _labels(tuple(columns)).view()
+    if _from_blocks and arrays and all(map(_is_kept_as_it_is, arrays)):
+        rows = pd.RangeIndex(len(arrays[0])) if index is None else index
+        if all(len(one) == len(rows) for one in arrays):
+            blocks = [one[None] if isinstance(one, np.ndarray) else one for one in arrays]
+            places = np.arange(len(blocks))[:, None]
+            return cast(pd.DataFrame, _from_blocks(zip(blocks, places, strict=True), rows, labels))
+    table = pd.DataFrame(dict(enumerate(arrays)), index, copy=False)
+    table.columns = labels
     return table
+
+
+def _is_kept_as_it_is(values: Any) -> bool:
+    if type(values) is np.ndarray:
+        return values.ndim == 1 and values.dtype.kind in "iufb"
+    return isinstance(values, _KEPT_AS_THEY_ARE)
 
 
 @lru_cache(1024)
