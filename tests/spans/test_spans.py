@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepscope.spans import nesting
+from stepscope.spans import nesting, sets
 from stepscope.spans.nesting import ancestor_sums, enclosing, nearest, nest, paths, subtree_sums
 from stepscope.spans.sets import GAP, NO_LINK, Spans, sweep, won_within
 
@@ -108,10 +108,34 @@ def test_nesting_in_parts_equals_nesting_at_once(placed, part_rows):
     coarse = as_spans([(start // 4, end // 4) for (start, end), _ in placed])
     line = ints(line for _, line in placed)
 
-    with mock.patch.multiple(nesting, PART_ROWS=part_rows, _ROUNDS_TOGETHER=part_rows - 1):
+    with (
+        mock.patch.object(sets, "PART_ROWS", part_rows),
+        mock.patch.multiple(nesting, _FEW_SPANS=1, _ROUNDS_TOGETHER=part_rows),
+    ):
         in_parts = nesting.nest_and_cross(coarse, line)
 
     assert np.array_equal(in_parts, nesting.nest_and_cross(coarse, line))
+
+
+@given(spans)
+def test_a_span_crosses_the_last_that_is_open_at_its_start_if_it_outlasts_that(pairs):
+    order = sorted(range(len(pairs)), key=lambda row: (pairs[row][0], -pairs[row][1]))
+    expected = [NO_LINK] * len(pairs)
+    for position, row in enumerate(order):
+        still_open = [one for one in order[:position] if pairs[one][1] > pairs[row][0]]
+        if still_open and pairs[still_open[-1]][1] < pairs[row][1]:
+            expected[row] = still_open[-1]
+
+    _, crossed = nesting.nest_and_cross(as_spans(pairs), np.zeros(len(pairs), np.int64))
+
+    assert crossed.tolist() == expected
+
+
+def test_spans_too_far_apart_for_one_sorting_key_are_still_ordered(monkeypatch):
+    monkeypatch.setattr(nesting, "_FEW_SPANS", 1)
+    far = as_spans([(2**61, 2**61 + 1), (-(2**61), 0), (5, 6)])
+
+    assert nesting.outer_first(far, ints([3, 3, 0])).tolist() == [2, 1, 0]
 
 
 def test_the_way_out_of_a_deep_nest_has_a_span_at_each_level():

@@ -25,6 +25,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from stepscope.model.patterns import Patterns, names_of
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans, narrowed
@@ -96,6 +97,14 @@ def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     return _with_code(array.codes, _choice(known, wanted))
 
 
+def among_codes(table: pd.DataFrame, column: str, chosen: Ints) -> Mask:
+    """Return which rows of a categorical column have one of these codes."""
+    array = _array(table, column)
+    is_chosen = np.zeros(len(array.categories) + 1, bool)
+    is_chosen[chosen] = True
+    return _with_code(array.codes, is_chosen)
+
+
 def _choice(known: pd.Index, wanted: frozenset[object]) -> Mask:
     """Return which of the categories are wanted, and then False for null."""
     if len(known) > _FEW_CATEGORIES:
@@ -124,19 +133,17 @@ def _with_code(own: Ints, is_chosen: Mask) -> Mask:
 
 def matching(table: pd.DataFrame, column: str, pattern: str | re.Pattern[str]) -> Mask:
     """Return in which rows of a categorical column the pattern is found."""
-    array = _array(table, column)
-    found = map(re.compile(pattern).search, array.categories.tolist())
-    return _with_code(array.codes, np.array([*map(bool, found), False]))
+    names = names_of(_array(table, column).categories)
+    return among_codes(table, column, Patterns.shared((pattern,)).matches(names)[0])
 
 
 def named(table: pd.DataFrame, is_wanted: Callable[[str], object]) -> Mask:
     """Return the rows with a wanted name. Unlike `matching`, it tries only these rows' names."""
     array = _array(table, "name")
-    is_chosen = np.zeros(len(array.categories) + 1, bool)
     used = pd.unique(array.codes)
     used = used[used >= 0]
-    is_chosen[used] = [*map(bool, map(is_wanted, listed_at(array.categories, used)))]
-    return _with_code(array.codes, is_chosen)
+    answers = map(bool, map(is_wanted, listed_at(array.categories, used)))
+    return among_codes(table, "name", used[np.fromiter(answers, bool)])
 
 
 def listed_at(values: pd.Index, positions: Ints) -> list[Any]:

@@ -35,6 +35,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of
 
 _CLOCKS_DIFFER_NS, _LONGEST_LAUNCH_NS = 10_000, 20_000
 _TYPE_OF_ROLE = {
@@ -163,9 +164,11 @@ def _with_renamed_messages(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
 def guess_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     family = codes(events, "family").copy()
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (family < 0))
+    if not len(kernels):
+        return events
     name, distinct = pd.factorize(codes(events, "name")[kernels])
-    names = events["name"].cat.categories[distinct]
-    likely = pd.Series([terms.meaning(Term.LIKELY_FAMILY, one) for one in names], dtype=object)
+    names = array_of(events, "name").categories[distinct]
+    likely = pd.Series(terms.meanings(Term.LIKELY_FAMILY, names), dtype=object)
     family[kernels] = codes_for("family", likely)[name]
     return with_codes(events, "family", family)
 

@@ -6,10 +6,12 @@ Walks use pointer jumping, which halves the distance left in each round, so deep
 import attrs
 import numpy as np
 
-from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts
 
 _SHORT_CLIMB = 8
 _ROUNDS_TOGETHER = 100
+_FEW_SPANS = 2**12
+_NEVER = np.iinfo(np.int64).max
 
 
 def nest(spans: Spans, line: Ints) -> Ints:
@@ -23,60 +25,69 @@ def nest(spans: Spans, line: Ints) -> Ints:
 
 def nest_and_cross(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
     """Return each span's parent and the innermost span it starts in and outlasts, or NO_LINK."""
-    if len(spans) <= PART_ROWS:
-        return _nest_at_once(spans, line)
-    parent, crossed = np.full((2, len(spans)), NO_LINK)
-    order, still_open = np.lexsort((spans.start, line)), np.empty(0, np.int64)
-    while len(order):
-        # Nest each part with the open spans. It has at least as many, which keeps the work linear.
-        new, order = np.split(order, [max(PART_ROWS, len(still_open))])
-        rows = np.r_[still_open, new]
-        own, own_line = spans[rows], line[rows]
-        # An earlier span that starts with this part may have its parent in it.
-        first = ((own.start == spans.start[new[0]]) & (own_line == line[new[0]])).argmax()
-        for links, found in zip((parent, crossed), _nest_at_once(own, own_line), strict=True):
-            links[rows[first:]] = follow(rows, found[first:])
-        is_open = (own_line == own_line[-1]) & (np.maximum(own.end, own.start) >= own.start[-1])
-        still_open = rows[is_open]
+    order = outer_first(spans, line)
+    start, line = spans.start.take(order), line.take(order)
+    # The last end is that of NO_LINK, at which every search stops.
+    end = np.empty(len(order) + 1, np.int64)
+    end[:-1], end[NO_LINK] = spans.end.take(order), _NEVER
+    above = np.arange(-1, len(order) - 1)
+    above[np.flatnonzero(line[1:] != line[:-1]) + 1] = NO_LINK
+    parent, crossed = np.full((2, len(order)), NO_LINK)
+    for part in in_parts(len(order)):
+        own, own_end = np.arange(*part.indices(len(order))), end[:-1][part]
+        _search_back(own, start[part] + 1, end, above)
+        # The span that is open at our start is our parent, unless we outlast it.
+        if len(late := own[end.take(above[part]) < own_end]):
+            crossed[order[late]] = order[above[late]]
+            _search_back(late, end[late], end, above)
+        parent[order[part]] = follow(order, above[part])
     return parent, crossed
 
 
-def _nest_at_once(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
-    order = np.lexsort((-spans.end, spans.start, line))
-    start, end = spans.start[order], spans.end[order]
-    needed_end = np.maximum(end, start + 1)
-    candidate = np.arange(len(order)) - 1
-    candidate[np.flatnonzero(np.diff(line[order])) + 1] = NO_LINK
-    crossed = np.full(len(order), NO_LINK)
-    pending = np.flatnonzero(candidate != NO_LINK)
+def outer_first(spans: Spans, line: Ints) -> Ints:
+    """Return the stable order by line, by start, and then by falling end."""
+    if len(spans) < _FEW_SPANS:
+        return np.lexsort((-spans.end, spans.start, line))
+    first_ns, lowest = int(spans.start.min()), int(line.min())
+    width_ns = int(spans.start.max()) - first_ns + 1
+    if width_ns * (int(line.max()) - lowest + 1) > _NEVER:
+        return np.lexsort((-spans.end, spans.start, line))
+    # Spans mostly come in order of time, which makes a sort by one key fast. Few need the ends.
+    key = line.astype(np.int64)
+    key -= lowest
+    key *= width_ns
+    key += spans.start
+    key -= first_ns
+    order = np.argsort(key, kind="stable")
+    key = key.take(order)
+    tied = np.flatnonzero(key[1:] == key[:-1])
+    wrong = tied[spans.end.take(order[tied]) < spans.end.take(order[tied + 1])]
+    if len(wrong):
+        keys = key[wrong]
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        first = key.searchsorted(keys)
+        count = key.searchsorted(keys, "right") - first
+        again = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
+        order[again] = order[again][np.lexsort((-spans.end[order[again]], key[again]))]
+    return order
+
+
+def _search_back(spans: Ints, needed_end: Ints, end: Ints, above: Ints) -> None:
+    """Move `above` of these spans back to the last earlier span that reaches `needed_end`."""
+    tried = above.take(spans)
     for _ in range(_ROUNDS_TOGETHER):
-        if not len(pending):
-            break
-        tried_end = end[candidate[pending]]
-        fails = tried_end < needed_end[pending]
-        crossing = pending[fails & (tried_end > start[pending])]
-        crossing = crossing[crossed[crossing] == NO_LINK]
-        crossed[crossing] = candidate[crossing]
-        pending = pending[fails]
+        if not len(fails := (end.take(tried) < needed_end).nonzero()[0]):
+            return
+        spans, needed_end = spans.take(fails), needed_end.take(fails)
         # Whatever was too short for a failed candidate is too short for us.
-        candidate[pending] = candidate[candidate[pending]]
-        pending = pending[candidate[pending] != NO_LINK]
-    _settle_in_turn(pending, Spans(start, end), candidate, crossed)
-    links = np.empty((2, len(order)), np.int64)
-    links[0, order], links[1, order] = follow(order, candidate), follow(order, crossed)
-    return links[0], links[1]
-
-
-def _settle_in_turn(pending: Ints, spans: Spans, candidate: Ints, crossed: Ints) -> None:
-    """Find the remaining parents one by one. Vectorised, a deep nest takes a round a level."""
-    start, end, above, crosses = (one.data for one in (spans.start, spans.end, candidate, crossed))
-    for span in pending.tolist():
-        tried, needed_end = span - 1, max(end[span], start[span] + 1)
-        while tried != NO_LINK and end[tried] < needed_end:
-            if end[tried] > start[span] and crosses[span] == NO_LINK:
-                crosses[span] = tried
-            tried = above[tried]
-        above[span] = tried
+        above[spans] = tried = above.take(tried.take(fails))
+    # Vectorised, the way out of a deep nest takes a round a level, so the rest go one by one.
+    ends, links = end.data, above.data
+    for span, needed in zip(spans.tolist(), needed_end.tolist(), strict=True):
+        found = span - 1
+        while ends[found] < needed:
+            found = links[found]
+        links[span] = found
 
 
 def nest_among(rows: Ints, spans: Spans, line: Ints) -> Ints:
@@ -86,6 +97,14 @@ def nest_among(rows: Ints, spans: Spans, line: Ints) -> Ints:
 
 def enclosing(outer: Spans, outer_line: Ints, inner: Spans, inner_line: Ints) -> Ints:
     """Return for each inner span the innermost outer one around it on its line, or NO_LINK."""
+    if len(inner) >= len(outer):
+        return _enclosing(outer, outer_line, inner, inner_line)
+    starts = np.sort(inner.start)
+    holders = np.flatnonzero(starts.searchsorted(outer.start) < starts.searchsorted(outer.end))
+    return follow(holders, _enclosing(outer[holders], outer_line[holders], inner, inner_line))
+
+
+def _enclosing(outer: Spans, outer_line: Ints, inner: Spans, inner_line: Ints) -> Ints:
     both, line = outer.joined(inner), np.r_[outer_line, inner_line]
     is_inner = np.arange(len(both)) >= len(outer)
     order = np.lexsort((-both.end, is_inner, both.start, line))
@@ -118,22 +137,26 @@ def enclosing_among(rows: Ints, spans: Spans, line: Ints, inner: Spans, inner_li
 
 def follow(links: Ints, rows: Ints) -> Ints:
     """Return `links[rows]`, where NO_LINK leads to NO_LINK."""
-    return np.where(rows == NO_LINK, NO_LINK, links[rows] if len(links) else rows)
+    return np.where(rows == NO_LINK, NO_LINK, links.take(rows) if len(links) else rows)
 
 
 def holds_at(mask: Mask, rows: Ints) -> Mask:
     """Return `mask[rows]`, which is false for NO_LINK."""
-    return np.append(mask, False)[rows]
+    return np.append(mask, False).take(rows)
 
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:
     """Return for each node the closest wanted one among itself and its ancestors, or NO_LINK."""
+    if not wanted.any():
+        return np.full_like(parent, NO_LINK)
     found = np.where(wanted, np.arange(len(parent), dtype=parent.dtype), parent)
-    pending = np.flatnonzero(found != NO_LINK)
+    is_final = np.append(wanted, True)
+    pending = np.flatnonzero(~is_final.take(found))
+    tried = found.take(pending)
     while len(pending):
-        pending = pending[~wanted[found[pending]]]
-        found[pending] = found[found[pending]]
-        pending = pending[found[pending] != NO_LINK]
+        found[pending] = tried = found.take(tried)
+        fails = (~is_final.take(tried)).nonzero()[0]
+        pending, tried = pending.take(fails), tried.take(fails)
     return found
 
 
@@ -152,13 +175,18 @@ def furthest(parent: Ints, wanted: Mask) -> Ints:
 
 def climb(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
     """Return `nearest` for these nodes alone. It is faster if they have few levels to climb."""
+    if not wanted.any():
+        return np.full(len(nodes), NO_LINK)
     found = nodes.astype(np.int64)
     pending = np.flatnonzero(found != NO_LINK)
+    tried = found.take(pending)
     for _ in range(_SHORT_CLIMB):
-        pending = pending[~wanted[found[pending]]]
-        found[pending] = parent[found[pending]]
-        pending = pending[found[pending] != NO_LINK]
-    return follow(nearest(parent, wanted), found) if len(pending) else found
+        fails = (~wanted.take(tried) & (tried != NO_LINK)).nonzero()[0]
+        if not len(fails):
+            return found
+        pending = pending.take(fails)
+        found[pending] = tried = parent.take(tried.take(fails))
+    return follow(nearest(parent, wanted), found) if (tried != NO_LINK).any() else found
 
 
 def furthest_from(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
