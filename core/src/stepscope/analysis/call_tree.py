@@ -35,6 +35,8 @@ from stepscope.spans.nesting import (
     sum_by,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.memo import once_for_each
+from stepscope.support.pandas_versions import array_of, table_of
 
 _WORK_COLUMNS = ["name", "role", "type", "family", "precision", "device", "step", "launch"]
 _OP_COLUMNS = ("framework_op", "input_shapes", "input_types")
@@ -122,11 +124,13 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     in_tree = has_role(events, *TREE_ROLES)
     in_tree = in_tree if frames is None else in_tree | frames
     optional = ["framework_op"] if "framework_op" in events else []
-    nodes = picked(events, [*_NODE_COLUMNS, "record", "start_ns", "end_ns", *optional], in_tree)
-    nodes = nodes.assign(row=nodes.index.to_numpy(np.int32), weight=weights(events)[in_tree])
-    nodes = nodes.reset_index(drop=True)
-    node_of_row = np.where(in_tree, np.cumsum(in_tree, dtype=np.int32) - 1, NO_LINK)
-    parent = follow(node_of_row, ints(events, "parent")[in_tree])
+    rows = np.flatnonzero(in_tree)
+    names = [*_NODE_COLUMNS, "record", "start_ns", "end_ns", *optional]
+    columns = {name: array_of(events, name).take(rows) for name in names}
+    nodes = table_of(columns | {"row": rows.astype(np.int32), "weight": weights(events)[rows]})
+    node_of_row = np.full(len(events), NO_LINK, np.int32)
+    node_of_row[rows] = np.arange(len(rows), dtype=np.int32)
+    parent = follow(node_of_row, array_of(events, "parent")[rows])
     if frames is not None and frames.any():
         parent = _nested_together(nodes, parent)
     work = work_of(trace, CAPTURED_CALLS, "xla_op", *_OP_COLUMNS, *work_columns)
@@ -157,7 +161,7 @@ def work_of(trace: Trace, *more: str) -> pd.DataFrame:
     columns = [*_WORK_COLUMNS, "record", "start_ns", "end_ns", "line", "stream", *optional]
     work = picked(events, columns, has_role(events, *WORK_ROLES))
     work["duration_ns"] = ints(work, "end_ns") - ints(work, "start_ns")
-    if not work["stream"].hasnans:
+    if present(work, "stream").all():
         return work
     own_ids = {
         line.id: line.thread if isinstance(line.thread, int) and abs(line.thread) < 2**63 else None
@@ -246,15 +250,32 @@ def _grafted(
     )
 
 
+def source_of(trace: Trace, row: int) -> str | None:
+    """Return the Python source line that made one host event, if it is recorded."""
+    if not has_sources(trace):
+        return None
+    (source,) = sources_of(trace, np.array([row]))
+    return source if isinstance(source, str) else None
+
+
+@once_for_each
+def has_sources(trace: Trace) -> bool:
+    events = trace.events
+    has_frames = has_role(events, Role.PYTHON_FRAME).any()
+    return bool(has_frames or has_call_stacks(events, trace.arg_store, trace.terms))
+
+
 def sources_of(trace: Trace, rows: Ints) -> "pd.Series":
     """Return the Python source line that made each of these host events, null for NO_LINK."""
+    if not has_sources(trace):
+        return texts_at(np.full(len(rows), NO_LINK), [])
     events = trace.events
-    spans = spans_of(events)
+    if not has_role(events, Role.PYTHON_FRAME).any():
+        return _from_call_stacks(trace, rows)
+    spans = spans_of(events)[rows]
     # Frames and operators are timed apart, and may disagree at the edges.
-    middle = follow(spans.start, rows) + follow(spans.end - spans.start, rows) // 2
-    if has_role(events, Role.PYTHON_FRAME).any():
-        return sources_at(trace, Spans(middle, middle), follow(ints(events, "line"), rows))
-    return _from_call_stacks(trace, rows)
+    middle = spans.start + (spans.end - spans.start) // 2
+    return sources_at(trace, Spans(middle, middle), follow(ints(events, "line"), rows))
 
 
 def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
@@ -276,8 +297,6 @@ def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
 def _from_call_stacks(trace: Trace, rows: Ints) -> "pd.Series":
     """Return sources from the stack that `with_stack` put in each operator's args before 2022."""
     events, terms = trace.events, trace.terms
-    if not has_call_stacks(events, trace.arg_store, terms):
-        return texts_at(np.full(len(rows), NO_LINK), [])
     operators = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
     records = follow(ints(events, "record"), operators)
     stack, stacks = terms.distinct(Term.CALL_STACK_ARGS, trace.arg_store, records)

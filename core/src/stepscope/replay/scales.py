@@ -187,7 +187,7 @@ def syncs_and_reads(trace: Trace) -> Mask:
     in_operator = holds_at(has_role(events, Role.OPERATOR), around)
     if found.any():
         returned_ns = ints(events, "end_ns")[launch[reads]]
-        blocks = hold_up_their_calls(trace, events.take(reads), returned_ns)
+        blocks = hold_up_their_calls(trace, reads, returned_ns)
         blocks |= has_role(events, Role.BLOCKING_COPY)[launch[reads]]
         reads = reads[blocks | (in_operator & np.isin(around, parent[found]))]
     else:  # with no sync recorded, the operator of any read may have waited for it

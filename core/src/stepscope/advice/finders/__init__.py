@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from stepscope.advice.finders.communication.exposed import collective_findings
-from stepscope.advice.finders.communication.stages import stage_levers as stage_levers
 from stepscope.advice.finders.feeding.dispatch import launch_bound
 from stepscope.advice.finders.feeding.input import pageable_copies, slow_input
 from stepscope.advice.finders.feeding.optimizer import unfused_optimizer
@@ -15,7 +14,6 @@ from stepscope.advice.finders.stalls.compilers import compiling
 from stepscope.advice.finders.stalls.memory import allocation, collection
 from stepscope.advice.finders.stalls.warm_up import warm_up
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.replay.changes import Change as Change
 
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from stepscope.advice.evidence import Evidence
-from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.call_tree import source_of
+from stepscope.analysis.groups import group_totals, is_among, last_highest, positions_in
 from stepscope.analysis.operator_calls import call_of
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.manager import OWN_PREFIX
@@ -17,8 +18,9 @@ from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, OPERATOR_ROLES, Precision, Role
 from stepscope.replay.changes import Change
-from stepscope.spans.nesting import climb, sum_by
+from stepscope.spans.nesting import climb, follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import LISTED, duration, percent, short_name
 
 # A smaller gain is no finding.
@@ -107,7 +109,7 @@ class Subject:
     def in_steps(self) -> Mask:
         found = present(self.events, "step") & self.scope.holds(self.events)
         if self.trace.incomplete_steps:
-            found &= self.events["step"].isin(self.steps["step"]).to_numpy(bool)
+            found &= is_among(ints(self.events, "step"), ints(self.steps, "step"))
         return found
 
     @cached_property
@@ -122,8 +124,9 @@ class Subject:
 
     def by_step(self, chosen: Mask | Ints) -> Ints:
         """Sum durations by each event's step, not its time, as the host may run a step ahead."""
-        steps = pd.Index(ints(self.steps, "step"))
-        position = steps.get_indexer(pd.Index(self.events["step"].array[chosen]))
+        steps, own = ints(self.steps, "step"), array_of(self.events, "step")[chosen]
+        position = positions_in(steps, own.to_numpy(np.int64, na_value=0))
+        position[own.isna()] = NO_LINK
         return sum_by(position, self.spans.end[chosen] - self.spans.start[chosen], len(steps))
 
     def count_of(self, chosen: Mask | Ints, key: str = "count") -> Evidence:
@@ -154,27 +157,21 @@ class Subject:
 
     def operators_of(self, rows: Ints) -> Ints:
         """Return the innermost operator around each host event, or around the launch of work."""
-        launch = self.events["launch"].to_numpy()[rows]
+        launch = array_of(self.events, "launch")[rows]
         on_host = np.where(launch == NO_LINK, rows, launch)
-        parent = self.events["parent"].to_numpy()
+        parent = array_of(self.events, "parent")
         return climb(parent, has_role(self.events, *OPERATOR_ROLES), on_host)
 
     def culprit(self, chosen: Mask | Ints) -> Evidence:
         """Name the events that take the most time, with their operator and line of source."""
         rows = np.flatnonzero(chosen) if chosen.dtype == bool else np.unique(chosen).astype(int)
         rows = rows[in_steps] if (in_steps := self.in_steps[rows]).any() else rows
-        name, operator = self.events["name"].array, self.operators_of(rows)
-        table = pd.DataFrame(
-            {
-                "name": name.take(rows),
-                "operator": name.take(operator, allow_fill=True),
-                "time_ns": self.spans.end[rows] - self.spans.start[rows],
-            }
-        )
-        groups = table.groupby(["name", "operator"], dropna=False, observed=True)["time_ns"]
-        worst = np.lexsort((table["time_ns"], groups.transform("sum")))[-1]
-        row, launch = rows[worst], ints(self.events, "launch")[rows[worst]]
-        (source,) = sources_of(self.trace, np.array([row if launch == NO_LINK else launch]))
+        name, operator = array_of(self.events, "name"), self.operators_of(rows)
+        time_ns = self.spans.end[rows] - self.spans.start[rows]
+        total_ns = group_totals(time_ns, name.codes[rows], follow(name.codes, operator))
+        worst = last_highest(total_ns, time_ns)
+        row, launch = rows[worst], array_of(self.events, "launch")[rows[worst]]
+        source = source_of(self.trace, row if launch == NO_LINK else launch)
         around = None if operator[worst] in (NO_LINK, row) else name[operator[worst]]
         return placed(name[row], around, source)
 

@@ -19,9 +19,9 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import attrs
 import numpy as np
@@ -31,7 +31,6 @@ from stepscope.analysis.collectives.facts import (
     MESSAGES,
     CollectiveFacts,
     ProcessGroup,
-    Witness,
     differ,
     facts_of,
     first_rank_of_replica,
@@ -43,8 +42,17 @@ from stepscope.analysis.collectives.facts import (
     witnesses_of,
     world_size,
 )
+from stepscope.analysis.groups import group_highest, grouped, positions_in
 from stepscope.model.collective_columns import KIND
-from stepscope.model.columns import among, has_role, ints, named, nullable, picked, spans_of
+from stepscope.model.columns import (
+    among,
+    has_role,
+    ints,
+    named,
+    picked,
+    present,
+    spans_of,
+)
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.diagnostics import INFERRED_STEPS, has_code
 from stepscope.model.host_time import communicates_on_host, stages_for_host
@@ -55,12 +63,13 @@ from stepscope.spans.nesting import (
     climb,
     enclosing_among,
     follow,
-    furthest,
+    furthest_from,
     holds_at,
-    nearest,
+    sum_by,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
+from stepscope.support.memo import once_for_each
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 from stepscope.support.wording import encodable
 
 _DESCRIBED = {
@@ -74,55 +83,46 @@ _DESCRIBED = {
     "messages": TEXT,
 }
 _ANY_HOST = (None, "", "localhost")
-_KNOWN: WeakKeyDictionary[Trace, pd.DataFrame] = WeakKeyDictionary()
 
 
 @attrs.frozen(eq=False, repr=False)
-class _CollectiveRows:
-    """Where the collectives are among the events. A root is the host event of one whole call.
+class _Calls:
+    """Where the calls are among the events, in the order of issue."""
 
-    `calls` has each call's first `row` of work, its `root` or NO_LINK, where and when it was
-    issued, its span and its `paused_ns`. `marks` has the host events under each root, outermost
-    first.
-    """
+    row: Ints  # the first work
+    root: Ints  # the host event of the whole call, or NO_LINK
+    device: Ints
+    line: Ints  # on which it was issued
+    issued_ns: Ints
+    spans: Spans
+    paused_ns: Ints
 
-    calls: pd.DataFrame
-    marks: pd.DataFrame
+
+@attrs.frozen(eq=False, repr=False)
+class _Marks:
+    """The host events under each call's root, outermost first."""
+
+    row: Ints
+    root: Ints
 
 
 def collective_calls(trace: Trace) -> pd.DataFrame:
     """Return the rank's collectives in the order in which it issued them."""
-    # The matching and the findings both ask, and on a small trace this is much of their time.
-    if trace not in _KNOWN:
-        _KNOWN[trace] = _calls_in(trace)
-    return _KNOWN[trace].copy()
+    return _calls_in(trace).copy()
 
 
+@once_for_each  # the matching and the findings both ask
 def _calls_in(trace: Trace) -> pd.DataFrame:
     events = trace.events
     communicates = communicates_on_device(events) | communicates_on_host(events)
     if trace.is_aggregated or not communicates.any():  # totals have no times to match
         events = events.iloc[:0]
-    located, known = _locate(events, trace.terms), groups_of(trace)
-    calls = located.calls
-    described = pd.DataFrame(
-        _described(trace, located, known), columns=list(_DESCRIBED), dtype=object
-    )
-    device = ints(calls, "device")
+    (calls, marks), known = _locate(events, trace.terms), groups_of(trace)
+    device, size = calls.device, len(calls.row)
     slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
-    steps, step = trace.steps, pd.Series(events["step"].array.take(ints(calls, "row")))
-    more = {
-        "step": step,
-        "row": ints(calls, "row").astype(np.int32),
-        "device": nullable(device, device == NO_LINK),
-        "slot": np.where(device == NO_LINK, NO_LINK, slot),
-        "start_ns": calls["start_ns"],
-        "end_ns": calls["end_ns"],
-        "issued_ns": calls["issued_ns"],
-        "paused_ns": calls["paused_ns"],
-        "complete": step.isin(steps["step"][complete(trace)]).astype(bool),
-        "step_start_ns": step.map(_step_starts(trace)).fillna(calls["start_ns"]).astype("int64"),
-        "clock": pd.Series(_clock_of(trace), calls.index, TEXT),
+    step, has_step = ints(events, "step")[calls.row], present(events, "step")[calls.row]
+    whole_steps = ints(trace.steps, "step")[complete(trace)]
+    of_the_rank = {
         "has_lost": has_lost_steps(trace.diagnostics),
         "are_inferred": has_code(trace.diagnostics, INFERRED_STEPS),
         "base_ns": np.int64(trace.base_time_ns),
@@ -130,7 +130,23 @@ def _calls_in(trace: Trace) -> pd.DataFrame:
         "replica": np.int64(first_rank_of_replica(trace)),
         "in_several_groups": differ(known),
     }
-    return table_of(dict(with_dtypes(described, _DESCRIBED).items()) | more, described.index)
+    return table_of(
+        {
+            **_described(trace, calls, marks, known),
+            "step": array_of(events, "step").take(calls.row),
+            "row": calls.row.astype(np.int32),
+            "device": pd.arrays.IntegerArray(device, device == NO_LINK),
+            "slot": np.where(device == NO_LINK, NO_LINK, slot),
+            "start_ns": calls.spans.start,
+            "end_ns": calls.spans.end,
+            "issued_ns": calls.issued_ns,
+            "paused_ns": calls.paused_ns,
+            "complete": has_step & (positions_in(whole_steps, step) != NO_LINK),
+            "step_start_ns": _step_starts(trace, step, has_step, calls.spans.start),
+            "clock": pd.array([_clock_of(trace)] * size, TEXT),
+            **{name: np.full(size, value) for name, value in of_the_rank.items()},
+        }
+    )
 
 
 def communicates_on_device(events: pd.DataFrame) -> Mask:
@@ -141,18 +157,22 @@ def may_have_messages(trace: Trace) -> bool:
     """Tell from names alone whether the rank may send or receive. Finding its calls is slower."""
     events, terms = trace.events, trace.terms
     communicates = communicates_on_device(events) | has_role(events, *COLLECTIVE_ROLES)
-    names = events[["name"]][communicates]
-    return bool(
-        KIND in events
-        or terms.rows(names, Term.MESSAGE).any()
-        or named(names, lambda name: operation_in(name, terms) in MESSAGES).any()
+    distinct = array_of(events, "name").take(np.flatnonzero(communicates)).unique()
+    return KIND in events or any(
+        terms.search(Term.MESSAGE, name) or operation_in(name, terms) in MESSAGES
+        for name in distinct.dropna()
     )
 
 
-def _step_starts(trace: Trace) -> "pd.Series[int]":
-    """Return each step's start, by the host's marker if any: device work can delay a window."""
-    starts = pd.concat([trace.host_markers, trace.steps]).groupby("step")["start_ns"].first()
-    return starts.astype("Int64")
+def _step_starts(trace: Trace, step: Ints, has_step: Mask, otherwise_ns: Ints) -> Ints:
+    """Return when these steps start, by the host's marker if any: device work delays a window."""
+    tables = trace.host_markers, trace.steps
+    known, start_ns = (
+        np.concatenate([ints(one, column)[present(one, "step")] for one in tables])
+        for column in ("step", "start_ns")
+    )
+    at = np.where(has_step, positions_in(known, step), NO_LINK)
+    return np.where(at == NO_LINK, otherwise_ns, follow(start_ns, at))
 
 
 def _clock_of(trace: Trace) -> str | None:
@@ -165,49 +185,57 @@ def _clock_of(trace: Trace) -> str | None:
     return f"file {encodable(trace.source)}" if is_file and trace.is_as_recorded else None
 
 
-def _locate(events: pd.DataFrame, terms: Terms) -> _CollectiveRows:
-    parent, launch = ints(events, "parent"), ints(events, "launch")
+def _locate(events: pd.DataFrame, terms: Terms) -> tuple[_Calls, _Marks]:
+    parent, launch = array_of(events, "parent"), array_of(events, "launch")
     is_mark = has_role(events, *COLLECTIVE_ROLES)
     is_operator = _issuing_operators(events, terms)
     # A send that is not awaited at once encloses whatever its thread does next.
     lingers = host_messages(events, terms)
-    wraps = is_mark & ~lingers
-    outermost = furthest(parent, wraps)
-    root = nearest(parent, is_operator)
-    root = np.where(root == NO_LINK, outermost, root)
+    outermost = partial(furthest_from, parent, is_mark & ~lingers)
+
+    def root_of(rows: Ints) -> Ints:
+        root = climb(parent, is_operator, rows)
+        root[root == NO_LINK] = outermost(rows[root == NO_LINK])
+        return root
 
     work = _carriers(events, outermost, terms)
     in_graph = holds_at(has_role(events, Role.GRAPH_LAUNCH), launch[work])
-    work_root = np.where(in_graph, NO_LINK, follow(root, launch[work]))
+    work_root = np.where(in_graph, NO_LINK, root_of(launch[work]))
     issuer = np.where(launch[work] == NO_LINK, work, launch[work])
+    has_work = np.zeros(len(events), bool)
+    has_work[work_root[work_root != NO_LINK]] = True
 
     is_host = communicates_on_host(events)
     covers = (is_host & ~lingers) | has_role(events, Role.COLLECTIVE_ANNOTATION)
-    host = np.flatnonzero(is_host)[climb(parent, covers, parent[is_host]) == NO_LINK]
-    host = host[~np.isin(root[host], work_root[work_root != NO_LINK])]
+    host = np.flatnonzero(is_host)
+    host = host[climb(parent, covers, parent[host]) == NO_LINK]
+    host = host[~holds_at(has_work, root_of(host))]
     host_root = _started_in(events, host, np.flatnonzero(is_operator))
 
     marks = np.flatnonzero(is_mark & ~is_host)
     marks = marks[np.argsort(ints(events, "start_ns")[marks], kind="stable")]
-    computes = has_role(events, Role.KERNEL) & ~communicates_on_device(events)
-    fused = np.intersect1d(follow(root, launch[computes]), work_root[work_root != NO_LINK])
-    return _CollectiveRows(
-        _calls(events, np.r_[work, host], np.r_[work_root, host_root], np.r_[issuer, host], fused),
-        pd.DataFrame({"row": marks, "root": root[marks]}),
+    computing = launch[has_role(events, Role.KERNEL) & ~communicates_on_device(events)]
+    fused = root_of(computing[climb(parent, has_work, computing) != NO_LINK])
+    rows, roots, issuers = map(
+        np.concatenate, ((work, host), (work_root, host_root), (issuer, host))
+    )
+    return (
+        _calls(events, rows, roots, issuers, fused[holds_at(has_work, fused)]),
+        _Marks(marks, root_of(marks)),
     )
 
 
-def _carriers(events: pd.DataFrame, outermost: Ints, terms: Terms) -> Ints:
+def _carriers(events: pd.DataFrame, outermost: Callable[[Ints], Ints], terms: Terms) -> Ints:
     """Return the rows of the device work that carries out collectives.
 
     A copy is left out if it only stages the data, for a kernel or for the host to send.
     """
     rows = np.flatnonzero(communicates_on_device(events))
-    work = events.take(rows)
-    is_copy = has_role(work, Role.COPY)
+    is_copy = has_role(events, Role.COPY)[rows]
     if not is_copy.any():
         return rows
-    call = follow(outermost, ints(work, "launch"))
+    work = events.take(rows)
+    call = outermost(ints(work, "launch"))
     moves_data = ~is_copy & ~named(work, partial(terms.search, Term.SIGNAL_KERNEL))
     stages = np.isin(call, call[moves_data & (call != NO_LINK)]) | stages_for_host(work)
     return rows[~(is_copy & stages)]
@@ -220,7 +248,8 @@ def _issuing_operators(events: pd.DataFrame, terms: Terms) -> Mask:
 def host_messages(events: pd.DataFrame, terms: Terms) -> Mask:
     """Return which events are host sends or receives, going by their operator's name if any."""
     found = has_role(events, Role.HOST_COLLECTIVE)
-    rows = np.flatnonzero(found)
+    if not len(rows := np.flatnonzero(found)):
+        return found
     operator = _started_in(events, rows, np.flatnonzero(_issuing_operators(events, terms)))
     titles = picked(events, ["name"], np.where(operator == NO_LINK, rows, operator))
     found[rows] = named(titles, lambda name: operation_in(name, terms) in MESSAGES)
@@ -228,84 +257,93 @@ def host_messages(events: pd.DataFrame, terms: Terms) -> Mask:
 
 
 def _started_in(events: pd.DataFrame, rows: Ints, operators: Ints) -> Ints:
-    spans, line = spans_of(events), ints(events, "line")
+    if not len(rows):
+        return rows
+    spans, line = spans_of(events), array_of(events, "line")
     starts = Spans(spans.start[rows], spans.start[rows])
     return enclosing_among(operators, spans, line, starts, line[rows])
 
 
-def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: Ints) -> pd.DataFrame:
+def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: Ints) -> _Calls:
     """Return the calls in issue order. All work that one root launched on one device is a call."""
-    spans, device = spans_of(events), ints(events, "device")[rows]
-    parts = pd.DataFrame(
-        {
-            "row": rows,
-            "root": root,
-            "device": device,
-            "line": ints(events, "line")[issuer],
-            "issued_ns": spans.start[issuer],
-            "start_ns": spans.start[rows],
-            "end_ns": spans.end[rows],
-            "call": np.where((root == NO_LINK) | (device == NO_LINK), rows, root),
-        }
-    ).sort_values(["issued_ns", "start_ns"], kind="stable")
-    whole, paused_ns = parts.groupby(["call", "device"]), pd.Series(0, parts.index, "int64")
+    spans = spans_of(events)
+    order = np.lexsort((spans.start[rows], spans.start[issuer]))
+    rows, root, issuer = rows[order], root[order], issuer[order]
+    parts, device = spans[rows], ints(events, "device")[rows]
+    call, first = grouped(np.where((root == NO_LINK) | (device == NO_LINK), rows, root), device)
+    whole = Spans(-group_highest(-parts.start, call, first), group_highest(parts.end, call, first))
+    paused_ns = np.zeros(len(first), np.int64)
     if len(fused):
-        paused_ns = _gaps(parts[parts["root"].isin(fused)]).reindex(parts.index, fill_value=0)
-    parts = parts.assign(
-        start_ns=whole["start_ns"].transform("min"),
-        end_ns=whole["end_ns"].transform("max"),
-        paused_ns=paused_ns,
-    )
-    return parts.drop_duplicates(["call", "device"], ignore_index=True).drop(columns="call")
+        is_fused = np.isin(root, fused)
+        paused_ns = _gaps(parts[is_fused], call[is_fused], len(first))
+    line, issued_ns = array_of(events, "line")[issuer[first]], spans.start[issuer[first]]
+    return _Calls(rows[first], root[first], device[first], line, issued_ns, whole, paused_ns)
 
 
-def _gaps(parts: pd.DataFrame) -> "pd.Series[int]":
-    """Return for each part the time in its call's span in which no part of that call runs."""
-    parts = parts.sort_values("start_ns", kind="stable")
-    call = parts.groupby(["call", "device"]).ngroup()
-    done_ns = parts["end_ns"].groupby(call).cummax()
-    earlier_ns = done_ns.groupby(call).shift(fill_value=np.iinfo(np.int64).max)
-    gap_ns = parts["start_ns"] - earlier_ns.clip(upper=parts["start_ns"])
-    return gap_ns.groupby(call).transform("sum")
+def _gaps(parts: Spans, call: Ints, calls: int) -> Ints:
+    """Return for each call the time in its span in which none of its parts runs."""
+    order = np.lexsort((parts.start, call))
+    parts, call = parts[order], call[order]
+    done_ns = pd.Series(parts.end).groupby(call).cummax().to_numpy()
+    gap_ns = (parts.start[1:] - done_ns[:-1]).clip(min=0) * (call[1:] == call[:-1])
+    return sum_by(call[1:], gap_ns, calls)
 
 
 def _described(
-    trace: Trace, located: _CollectiveRows, known: Sequence[ProcessGroup]
-) -> Iterator[tuple[object, ...]]:
-    calls, marks = located.calls, located.marks
-    witnesses, sequences = witnesses_of(trace, np.r_[ints(calls, "row"), ints(marks, "row")])
-    under: defaultdict[int, list[Witness]] = defaultdict(list)
-    sequence_of: dict[int, int] = {}
-    for at, root in enumerate(marks["root"].tolist(), len(calls)):
-        under[root].append(witnesses[at])
-        if (sequence := sequences[at]) is not None:
-            sequence_of[root] = sequence
+    trace: Trace, calls: _Calls, marks: _Marks, known: Sequence[ProcessGroup]
+) -> dict[str, Any]:
+    """Return the columns of _DESCRIBED. Calls that are recorded alike are described once."""
+    size = len(calls.row)
+    witnesses, witness, sequence = witnesses_of(trace, np.concatenate((calls.row, marks.row)))
     only, of_line = only_group(known), _groups_of_lines(trace, calls, known)
     # Each replica numbers its peers from its own first rank.
     rank = trace.rank - first_rank_of_replica(trace)
 
-    @cache  # each step repeats the calls of the one before
-    def describe(*alike: Witness, line: int = NO_LINK) -> CollectiveFacts:
-        return facts_of(alike, of_line.get(line, only), known, trace.terms)
+    @cache
+    def describe(alike: tuple[int, ...], line: int = NO_LINK) -> CollectiveFacts:
+        own = [witnesses[one] for one in alike]
+        return facts_of(own, of_line.get(line, only), known, trace.terms)
 
-    batched = _batched(trace, located, under, describe)
-    roots, lines = calls["root"].tolist(), calls["line"].tolist()
-    for at, (root, line) in enumerate(zip(roots, lines, strict=True)):
-        facts = describe(*under[root], witnesses[at], line=line)
-        parts = batched[at] if facts.name in (None, *MESSAGES) else []
+    under: defaultdict[int, tuple[int, ...]] = defaultdict(tuple)
+    for root, one in zip(marks.root.tolist(), witness[size:].tolist(), strict=True):
+        under[root] += (one,)
+    batched = _batched(trace, calls, marks, under, describe)
+    recorded = zip(
+        map(under.__getitem__, calls.root.tolist()),
+        *(witness[:size].tolist(), calls.line.tolist(), map(batched.get, range(size))),
+        strict=True,
+    )
+    kinds: dict[tuple[Any, ...], int] = {}
+    kind = np.array([kinds.setdefault(one, len(kinds)) for one in recorded], np.int64)
+    rows = []
+    for around, own, line, batch in kinds:
+        facts = describe((*around, own), line)
+        parts = list(batch or ()) if facts.name in (None, *MESSAGES) else []
         if facts.name in ("send", "recv"):
             parts.append(facts)
-        if parts:
-            yield _exchange(parts, rank)
-        else:
-            sequence = sequence_of.get(root) if sequences[at] is None else sequences[at]
-            yield _row(facts, facts.name or own_name(witnesses[at].name), sequence)
+        name = facts.name or own_name(witnesses[own].name)
+        rows.append(_exchange(parts, rank) if parts else _row(facts, name))
+    columns = {
+        name: pd.array([one[at] for one in rows], dtype).take(kind)
+        for at, (name, dtype) in enumerate(_DESCRIBED.items())
+    }
+    number = _sequence_numbers(calls, marks, sequence)
+    is_exchange = ~columns["messages"].isna()
+    return columns | {"sequence": pd.arrays.IntegerArray(number, (number == NO_LINK) | is_exchange)}
+
+
+def _sequence_numbers(calls: _Calls, marks: _Marks, recorded: Ints) -> Ints:
+    """Return each call's own number, or else that of the innermost mark that has one."""
+    own, of_marks = np.split(recorded, [len(calls.row)])
+    numbered = np.flatnonzero(of_marks != NO_LINK)[::-1]
+    of_root = follow(of_marks[numbered], positions_in(marks.root[numbered], calls.root))
+    return np.where(own == NO_LINK, of_root, own)
 
 
 def _groups_of_lines(
-    trace: Trace, calls: pd.DataFrame, known: Sequence[ProcessGroup]
+    trace: Trace, calls: _Calls, known: Sequence[ProcessGroup]
 ) -> dict[int, ProcessGroup]:
-    workers = set(calls["line"][(calls["device"] == NO_LINK) & (calls["root"] == NO_LINK)])
+    workers = set(calls.line[(calls.device == NO_LINK) & (calls.root == NO_LINK)].tolist())
     threads = {
         line.id: line.thread
         for plane in trace.planes
@@ -318,28 +356,24 @@ def _groups_of_lines(
 
 def _batched(
     trace: Trace,
-    located: _CollectiveRows,
-    under: dict[int, list[Witness]],
-    describe: Callable[..., CollectiveFacts],
-) -> defaultdict[int, list[CollectiveFacts]]:
+    calls: _Calls,
+    marks: _Marks,
+    under: Mapping[int, tuple[int, ...]],
+    describe: Callable[[tuple[int, ...]], CollectiveFacts],
+) -> dict[int, tuple[CollectiveFacts, ...]]:
     """Return by call the sends and receives that launched no work, and are batched into it."""
-    calls, found = located.calls, defaultdict(list)
-    idle = np.setdiff1d(ints(located.marks, "root"), ints(calls, "root"))
-    facts = pd.Series([describe(*under[root]) for root in idle], idle, object)
-    facts = facts[[one.name in ("send", "recv") for one in facts]]
-    if len(facts):
+    idle = np.setdiff1d(marks.root, calls.root)
+    sent = idle[[describe(under[root]).name in ("send", "recv") for root in idle.tolist()]]
+    start_ns, line = ints(trace.events, "start_ns"), array_of(trace.events, "line")
+    sent = sent[np.argsort(start_ns[sent], kind="stable")]
+    found: dict[int, tuple[CollectiveFacts, ...]] = {}
+    for thread in np.unique(line[sent]):
         # The next call on the same thread carries them out.
-        sent = trace.events.loc[facts.index, ["line", "start_ns"]].astype("int64")
-        carried = pd.merge_asof(
-            sent.assign(facts=facts).sort_values("start_ns", kind="stable"),
-            calls[["line", "issued_ns"]].reset_index(names="call"),
-            left_on="start_ns",
-            right_on="issued_ns",
-            by="line",
-            direction="forward",
-        ).dropna(subset="call")
-        for call, one in zip(carried["call"], carried["facts"], strict=True):
-            found[int(call)].append(one)
+        own, later = sent[line[sent] == thread], np.flatnonzero(calls.line == thread)
+        carriers = np.append(later, NO_LINK)[calls.issued_ns[later].searchsorted(start_ns[own])]
+        for root, call in zip(own.tolist(), carriers.tolist(), strict=True):
+            if call != NO_LINK:
+                found[call] = (*found.get(call, ()), describe(under[root]))
     return found
 
 
@@ -352,11 +386,10 @@ def _exchange(parts: Sequence[CollectiveFacts], rank: int) -> tuple[object, ...]
     }
     name = str(names.pop()) if len(names) == 1 else "send_recv"
     size = None if None in sizes else sum(filter(None, sizes))
-    return _row(CollectiveFacts(name, size, group), name, None, ",".join(sorted(messages)))
+    return _row(CollectiveFacts(name, size, group), name, ",".join(sorted(messages)))
 
 
-def _row(
-    facts: CollectiveFacts, name: str, sequence: int | None, messages: str | None = None
-) -> tuple[object, ...]:
+def _row(facts: CollectiveFacts, name: str, messages: str | None = None) -> tuple[object, ...]:
+    """Return the values of _DESCRIBED. The sequence number differs from call to call."""
     group = facts.group.name, facts.group.size, facts.group.key
-    return name, facts.size, *group, sequence, facts.signature, messages
+    return name, facts.size, *group, None, facts.signature, messages

@@ -4,23 +4,25 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 import attrs
-import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.model.args import Args, as_plain
+from stepscope.analysis.groups import grouped
+from stepscope.model.args import Args, as_json
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
+from stepscope.model.columns import ints
 from stepscope.model.stored import REPLICA_KEY
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
-from stepscope.spans.sets import Ints
+from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import array_of
 
 _OWN_NAME = re.compile(r"(?:\(anonymous namespace\)|[^<(])*")
+_WHOLE = re.compile(r"\d{1,18}", re.ASCII)
 MESSAGES = ("send", "recv", "send_recv")
 # No rank finishes one of these collectives before all ranks have begun it.
 SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
@@ -33,7 +35,6 @@ _SAME_SIZE = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce
 _SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter")
 
 _SEQUENCE = "sequence"
-_AT_ONCE = 50_000  # unpacked args take much memory
 _THREADS_OF_A_GROUP = 2
 # A file may state any size for a group, so only this many members are compared.
 _MOST_COMPARED = 2**16
@@ -85,33 +86,47 @@ class CollectiveFacts:
     peers: frozenset[int] = frozenset()
 
 
-def witnesses_of(trace: Trace, rows: Ints) -> tuple[list[Witness], list[int | None]]:
-    """Return the witness of each event, and apart from it the call's sequence number."""
+def witnesses_of(trace: Trace, rows: Ints) -> tuple[list[Witness], Ints, Ints]:
+    """Return the distinct witnesses, each event's place among them, and its call's sequence number.
+
+    That number is NO_LINK where it is not recorded.
+    """
     events, terms = trace.events, trace.terms
     numbers = [key for key, meaning in terms[Term.COLLECTIVE_ARGS].items() if meaning == _SEQUENCE]
     keys = [
         key for key in (*terms[Term.INPUT_ARGS], *terms[Term.COLLECTIVE_ARGS]) if key not in numbers
     ]
-    columns = ["name", "role", *events.columns.intersection(list(COLLECTIVE_COLUMNS))]
-    table = events[columns].take(rows)
-    groups = table.groupby([pd.factorize(table[one])[0] for one in columns]).ngroup()
-    _, first, kinds = np.unique(groups, return_index=True, return_inverse=True)
-    values = table.take(first).to_dict("records")
-    encode = msgspec.json.Encoder(enc_hook=as_plain).encode
-    known: dict[tuple[int, bytes], tuple[Witness, bool]] = {}
-    witnesses, sequences = [], []
-    parts = np.array_split(rows, len(rows) // _AT_ONCE + 1)
-    for kind, args in zip(kinds.tolist(), chain.from_iterable(map(trace.args, parts)), strict=True):
-        if (key := (kind, encode([*map(args.get, keys)]))) not in known:
-            stated = terms.read(Term.INPUT_ARGS, args) | terms.read(Term.COLLECTIVE_ARGS, args)
-            stated |= {str(name): one for name, one in values[kind].items() if pd.notna(one)}
-            witness = Witness(stated.pop("name", ""), stated.pop("role"), stated)
-            known[key] = witness, _transfers(witness, terms)
-        witness, transfers = known[key]
-        number = next(filter(args.__contains__, numbers), None) if transfers else None
-        witnesses.append(witness)
-        sequences.append(None if number is None else _whole(args[number]))
-    return witnesses, sequences
+    alike, sequence = _recorded(trace, rows, list(dict.fromkeys(keys)), numbers)
+    names = ["name", "role", *(one for one in COLLECTIVE_COLUMNS if one in events)]
+    columns = {one: array_of(events, one).take(rows) for one in names}
+    witness, first = grouped(alike, *map(_as_integers, columns.values()))
+    witnesses = []
+    for at, args in zip(first.tolist(), trace.args(rows[first]), strict=True):
+        stated = terms.read(Term.INPUT_ARGS, args) | terms.read(Term.COLLECTIVE_ARGS, args)
+        values = ((name, column[at]) for name, column in columns.items())
+        stated |= {name: _plain(one) for name, one in values if pd.notna(one)}
+        witnesses.append(Witness(stated.pop("name", ""), stated.pop("role"), stated))
+    transfers = np.array([_transfers(one, terms) for one in witnesses], bool)
+    return witnesses, witness, np.where(transfers[witness], sequence, NO_LINK)
+
+
+def _recorded(trace: Trace, rows: Ints, keys: list[str], numbers: list[str]) -> tuple[Ints, Ints]:
+    """Number the events by their values of `keys`, and read the first of the args `numbers`."""
+    records = ints(trace.events, "record")[rows]
+    row, table = trace.arg_store.distinct(records, [*keys, *numbers])
+    values = table.to_numpy(object).tolist()
+    alike, _ = pd.factorize(np.array([as_json(one[: len(keys)]) for one in values], object))
+    given = (next((one for one in own[len(keys) :] if one is not None), None) for own in values)
+    sequence = np.array([NO_LINK if (one := _whole(each)) is None else one for each in given])
+    return alike[row], sequence[row]
+
+
+def _as_integers(column: Any) -> Ints:
+    return column.codes if isinstance(column, pd.Categorical) else pd.factorize(column)[0]
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _transfers(witness: Witness, terms: Terms) -> bool:
@@ -221,7 +236,7 @@ def bus_factor(name: "pd.Series[str]", group_size: "pd.Series[int]") -> "pd.Seri
 
 def _whole(value: object) -> int | None:
     """Return a count or a rank as an integer, even from text. A negative value gives None."""
-    return int(str(value)) if re.fullmatch(r"\d{1,18}", str(value), re.ASCII) else None
+    return int(text) if _WHOLE.fullmatch(text := str(value)) else None
 
 
 def _recorded_group(stated: Mapping[str, Any]) -> ProcessGroup:

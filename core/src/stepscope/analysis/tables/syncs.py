@@ -58,7 +58,9 @@ def _held_up(trace: Trace, tree: CallTree) -> Mask:
     work = tree.work
     copies = work[has_role(work, Role.COPY) & among(work, "type", WITH_THE_HOST)]
     call = tree.nodes_of(ints(copies, "launch"))
-    waited = hold_up_their_calls(trace, copies, follow(ints(tree.nodes, "end_ns"), call))
+    waited = hold_up_their_calls(
+        trace, copies.index.to_numpy(), follow(ints(tree.nodes, "end_ns"), call)
+    )
     held = np.zeros(len(tree.nodes), bool)
     held[call[waited & (call != NO_LINK)]] = True
     return held & has_role(tree.nodes, Role.COPY_LAUNCH)

@@ -110,10 +110,12 @@ def blocking_edges(
     yield _sync_edges(events, calls, nodes, streams, records.of(calls))
     is_copy = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
     copies = np.flatnonzero(is_copy[streams.row] & (streams.launch != NO_LINK))
-    table, call = events.take(streams.row[copies]), streams.launch[copies]
+    rows, call = streams.row[copies], streams.launch[copies]
     returned_ns = ints(events, "end_ns")[call]
-    blocks = has_role(events, Role.BLOCKING_COPY)[call] & (ints(table, "start_ns") < returned_ns)
-    blocks |= hold_up_their_calls(trace, table, returned_ns)
+    blocks = has_role(events, Role.BLOCKING_COPY)[call] & (
+        ints(events, "start_ns")[rows] < returned_ns
+    )
+    blocks |= hold_up_their_calls(trace, rows, returned_ns)
     yield Edges.of(
         EdgeKind.BLOCKING_COPY, streams.end_of(copies[blocks]), nodes.longest_in(call[blocks])
     )

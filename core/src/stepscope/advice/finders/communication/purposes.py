@@ -13,7 +13,7 @@ import pandas as pd
 
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Subject, brief, placed
-from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.call_tree import source_of
 from stepscope.analysis.collectives.calls import collective_calls
 from stepscope.analysis.collectives.facts import operation_in
 from stepscope.analysis.collectives.messages import is_message
@@ -257,7 +257,7 @@ def whose(subject: Subject, calls: Calls, chosen: Mask, weight: Ints, named_by: 
     _, group = np.unique((own.astype(np.int64) << 32) + above, return_inverse=True)
     members = np.flatnonzero(group == np.bincount(group, weight[chosen]).argmax())
     at = members[[len(members) // 2]]
-    (source,) = sources_of(subject.trace, issuer[at])
+    source = source_of(subject.trace, issuer[at[0]])
     frames = np.flatnonzero(module_frames(events, terms))
     (module,), (around,) = innermost(subject, frames, issuer[at]), caller[at]
     operator = around != NO_LINK and terms.without(Term.BACKWARD_WRAPPER, str(name[around]))

@@ -4,9 +4,9 @@ import attrs
 import numpy as np
 
 from stepscope.advice.evidence import Evidence
-from stepscope.advice.finders.stalls.set_up import in_set_up, starting_workers
+from stepscope.advice.finders.stalls.set_up import by_meaning, in_set_up, starting_workers
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.analysis.transfers import host_memories
+from stepscope.analysis.transfers import memories_of
 from stepscope.model.columns import among, has_role, ints, present
 from stepscope.model.names import is_compiled
 from stepscope.model.remedies import Remedy
@@ -22,6 +22,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import duration, size
 
 # A smaller copy spends much of its time on getting started. If no size is recorded, a shorter one.
@@ -119,10 +120,9 @@ def _starts_workers(subject: Subject) -> Mask:
 def _way_of_loading(subject: Subject) -> str | None:
     """Return `inline` or `workers`, whichever the trace shows for longer, or None for neither."""
     rows = np.flatnonzero(has_role(subject.events, *ANNOTATION_ROLES))
-    names, terms = subject.events[["name"]].take(rows), subject.trace.terms
+    of_way = by_meaning(subject.trace, Term.WAY_OF_LOADING, rows)
     times_ns = {
-        way: subject.spans[rows[terms.rows_meaning(names, Term.WAY_OF_LOADING, way)]].covered()
-        for way in ("inline", "workers")
+        way: subject.spans[of_way.get(way, rows[:0])].covered() for way in ("inline", "workers")
     }
     return max(times_ns, key=times_ns.__getitem__) if any(times_ns.values()) else None
 
@@ -223,8 +223,8 @@ def _with_memory(subject: Subject, kind: str) -> Mask:
     """Return the copies whose memory on the host is `pageable`, or is `pinned`."""
     events = subject.events
     found = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
-    if found.any():
-        found[found] = host_memories(subject.trace, events[found]) == kind
+    if len(rows := np.flatnonzero(found)):
+        found[rows] = memories_of(subject.trace, rows) == kind
     return found
 
 
@@ -243,8 +243,8 @@ def _exposed_ns(subject: Subject, is_copy: Mask) -> float:
 def _throughput(subject: Subject, is_copy: Mask) -> Evidence:
     """Word the bytes and the bandwidth of these copies, if all their sizes are recorded."""
     rows = np.flatnonzero(is_copy & subject.in_steps & has_role(subject.events, Role.COPY))
-    moved, spans = subject.events["bytes"].take(rows), subject.spans[rows]
-    if moved.hasnans or (time_ns := (spans.end - spans.start).sum()) <= 0:
+    moved, spans = array_of(subject.events, "bytes").take(rows), subject.spans[rows]
+    if moved.isna().any() or (time_ns := (spans.end - spans.start).sum()) <= 0:
         return Evidence()
     in_a_step, gbps = subject.a_step(moved.sum()), moved.sum() / time_ns
     text = f", moving {size(in_a_step)} at {size(gbps * 1e9)}/s"

@@ -7,7 +7,8 @@ import numpy as np
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject, placed
-from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.call_tree import has_sources, source_of, sources_of
+from stepscope.analysis.groups import group_totals, last_highest
 from stepscope.model.columns import among, codes, has_role, ints
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -33,6 +34,7 @@ from stepscope.spans.nesting import (
     with_ancestors,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 _MINOR_SHARE = 0.25
 
@@ -189,12 +191,12 @@ def _evidence(
 
 def _worst_place(subject: Subject, calls: Ints, entries: Ints) -> Evidence:
     """Name the call, the operator and the line of source that wait longest in all."""
-    names, spans = subject.events["name"].array, subject.spans[calls]
-    places = sources_of(subject.trace, calls).to_frame("source").reset_index(drop=True)
-    places["name"], places["time_ns"] = names.take(calls), spans.end - spans.start
-    places["operator"] = names.take(np.where(entries == calls, NO_LINK, entries), allow_fill=True)
-    totals = (
-        places.groupby(keys, dropna=False, observed=True)["time_ns"].transform("sum")
-        for keys in (["name", "operator", "source"], ["operator", "source"])
-    )
-    return placed(*places[["name", "operator", "source"]].iloc[np.lexsort(tuple(totals))[-1]])
+    trace, names, spans = subject.trace, array_of(subject.events, "name"), subject.spans[calls]
+    operators, time_ns = np.where(entries == calls, NO_LINK, entries), spans.end - spans.start
+    place = [follow(names.codes, operators)]
+    if has_sources(trace):
+        place.append(sources_of(trace, calls).cat.codes.to_numpy())
+    of_call_ns = group_totals(time_ns, names.codes[calls], *place)
+    worst = last_highest(group_totals(time_ns, *place), of_call_ns)
+    operator = None if operators[worst] == NO_LINK else names[operators[worst]]
+    return placed(names[calls[worst]], operator, source_of(trace, calls[worst]))

@@ -17,7 +17,7 @@ from stepscope.advice.finders.subject import (
     placed,
     worst_first,
 )
-from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.call_tree import source_of
 from stepscope.model.columns import has_role, ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import (
@@ -66,7 +66,7 @@ def _evidence(subject: Subject, slow: Slow) -> Evidence:
     call = main if is_call[main] else int(climb(parent, is_call, on_host)[0])
     is_context = has_role(events, Role.ANNOTATION, Role.OPERATOR) & ~step_markers(subject.trace)
     (around,) = climb(parent, is_context, on_host if on_host[0] != call == main else parent[[call]])
-    (source,) = sources_of(subject.trace, on_host)
+    source = source_of(subject.trace, on_host[0])
     what = placed(name.iloc[call], None if around == NO_LINK else name.iloc[around], source)
     took, count = subject.in_words(slow.time_ns), subject.count_of(slow.calls)
     said = Evidence.of(

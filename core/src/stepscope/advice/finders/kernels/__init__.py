@@ -7,28 +7,13 @@ import numpy as np
 from stepscope.advice.finders.kernels.attention import written_out_attention
 from stepscope.advice.finders.kernels.fusion import unfused
 from stepscope.advice.finders.kernels.layout import conversions
-from stepscope.advice.finders.kernels.layout import has_channels_last as has_channels_last
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts
-from stepscope.advice.finders.kernels.piece_costs import is_shape as is_shape
 from stepscope.advice.finders.kernels.pieces import Pieces
 from stepscope.advice.finders.kernels.precision import wide_precision
 from stepscope.advice.finders.kernels.roof import below_roof
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.advice.finders.subject import brief as brief
-from stepscope.analysis.operator_calls import call_of as call_of
-from stepscope.analysis.tables.roofline import roofline_of as roofline_of
 from stepscope.model.columns import among
-from stepscope.model.columns import has_role as has_role
-from stepscope.model.remedies import Remedy as Remedy
-from stepscope.model.vocabulary import CATEGORIES as CATEGORIES
-from stepscope.model.vocabulary import MATRIX_FAMILIES as MATRIX_FAMILIES
 from stepscope.model.vocabulary import Family
-from stepscope.model.vocabulary import Role as Role
-from stepscope.replay.changes import Change as Change
-from stepscope.spans.nesting import follow as follow
-from stepscope.spans.nesting import sum_by as sum_by
-from stepscope.spans.sets import Mask as Mask
-from stepscope.support.wording import percent as percent
 
 
 def kernel_proposals(subject: Subject) -> Iterator[Proposal]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Proposal, Subject, brief
-from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.call_tree import source_of
 from stepscope.model.columns import (
     among,
     codes,
@@ -217,7 +217,7 @@ class Pieces:
         events, spans, row = subject.events, subject.spans, self.rows[[piece]]
         launch = ints(events, "launch")[row]
         call = np.where(launch == NO_LINK, row, launch)
-        (source,) = sources_of(subject.trace, call)
+        source = source_of(subject.trace, call[0])
         if present(events, "source")[row[0]]:
             source = events["source"].iloc[row[0]]
         place = Evidence()

@@ -5,7 +5,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
@@ -33,6 +32,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.memo import once_for_each
 
 # The kinds of cost that the core tells by their form. `Term.SET_UP` names these and others.
 TUNING, CAPTURE, GROWTH = "tuning", "capture", "growth"
@@ -54,33 +54,20 @@ class SetUp:
         return np.concatenate([self.slow.rows, *self.costs.values()])
 
 
-_SET_UPS: WeakKeyDictionary[Subject, SetUp] = WeakKeyDictionary()
-_MASKS: WeakKeyDictionary[Subject, Mask] = WeakKeyDictionary()
-
-
-def set_up_of(subject: Subject) -> SetUp:
-    """Return the set-up of the whole trace, so that it does not depend on the selected steps."""
-    if subject not in _SET_UPS:
-        _SET_UPS[subject] = _set_up(subject)
-    return _SET_UPS[subject]
-
-
+@once_for_each
 def in_set_up(subject: Subject) -> Mask:
     """Return which events lie in compile or warm-up time. The result is shared, and read-only.
 
     Those are the events of the set-up, all inside them on their threads, the device work that a
     compiler or a tuner launched, and the operators and calls that are mostly set-up.
     """
-    if subject not in _MASKS:
-        set_up, events = set_up_of(subject), subject.events
-        found = np.zeros(len(events), bool)
-        if len(rows := np.r_[set_up.compiles, set_up.warm_up]):
-            found[inside(subject, rows)] = found[_held_up_by(subject, rows)] = True
-            tuning = set_up.costs.get(TUNING, rows[:0])
-            found[launched_in(subject, np.r_[set_up.compiles, tuning])] = True
-        found.flags.writeable = False
-        _MASKS[subject] = found
-    return _MASKS[subject]
+    set_up, found = set_up_of(subject), np.zeros(len(subject.events), bool)
+    if len(rows := np.r_[set_up.compiles, set_up.warm_up]):
+        found[inside(subject, rows)] = found[_held_up_by(subject, rows)] = True
+        tuning = set_up.costs.get(TUNING, rows[:0])
+        found[launched_in(subject, np.r_[set_up.compiles, tuning])] = True
+    found.flags.writeable = False
+    return found
 
 
 def inside(subject: Subject, outer: Ints) -> Ints:
@@ -131,7 +118,9 @@ def starting_workers(subject: Subject) -> Ints:
     return by_meaning(subject.trace, Term.SET_UP, rows).get("workers", rows[:0])
 
 
-def _set_up(subject: Subject) -> SetUp:
+@once_for_each
+def set_up_of(subject: Subject) -> SetUp:
+    """Return the set-up of the whole trace, so that it does not depend on the selected steps."""
     trace, events, spans = subject.trace, subject.events, subject.spans
     is_compile = shows_cause(trace, "compile") & ~has_role(events, Role.CONTEXT)
     windows = spans_of(trace.steps)[complete(trace)]

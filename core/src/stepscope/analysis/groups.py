@@ -1,0 +1,59 @@
+"""Groups of rows with equal integer keys.
+
+pandas' `groupby` costs a millisecond however few the rows, and a job pays that for each rank.
+"""
+
+import numpy as np
+import pandas as pd
+
+from stepscope.spans.nesting import sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+
+
+def grouped(first_key: Ints, *keys: Ints) -> tuple[Ints, Ints]:
+    """Return each row's group and each group's first row. Groups are in the order of those rows."""
+    group, distinct = pd.factorize(first_key)
+    for key in keys:
+        code, values = pd.factorize(key)
+        group, distinct = pd.factorize(group * len(values) + code)
+    # The highest number so far rises by one at each group's first row.
+    return group, np.maximum.accumulate(group).searchsorted(np.arange(len(distinct)))
+
+
+def group_totals(values: Ints, *keys: Ints) -> Ints:
+    """Return for each row the sum of the values in its group."""
+    group, first = grouped(*keys)
+    return sum_by(group, values, len(first))[group]
+
+
+def group_highest(values: Ints, group: Ints, first: Ints) -> Ints:
+    """Return the highest value of each group, given the two results of `grouped`."""
+    highest = values[first]
+    np.maximum.at(highest, group, values)
+    return highest
+
+
+def positions_in(known: Ints, values: Ints) -> Ints:
+    """Return the first position of each value among the `known` ones, or NO_LINK."""
+    if not len(known):
+        return np.full(len(values), NO_LINK)
+    order = np.argsort(known, kind="stable")
+    found = order.take(known[order].searchsorted(values), mode="clip")
+    return np.where(known[found] == values, found, NO_LINK)
+
+
+def last_highest(first_key: Ints, *keys: Ints) -> int:
+    """Return the row with the highest first key. Further keys break ties, and then the last row."""
+    rows = np.flatnonzero(first_key == first_key.max())
+    for key in keys:
+        rows = rows[key[rows] == key[rows].max()]
+    return int(rows[-1])
+
+
+def is_among(values: Ints, wanted: Ints) -> Mask:
+    """Return `np.isin`. It is faster if the wanted numbers are consecutive, as steps mostly are."""
+    distinct = np.unique(wanted)
+    if len(distinct) and int(distinct[-1]) - int(distinct[0]) == len(distinct) - 1:
+        found: Mask = (values >= distinct[0]) & (values <= distinct[-1])
+        return found
+    return np.isin(values, distinct)
