@@ -4,14 +4,17 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import attrs
-import pandas as pd
+import numpy as np
 
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import LEAST_SHARE
 from stepscope.advice.proposals import UNPROFILED
 from stepscope.hooks.analysis import Job
+from stepscope.model.columns import ints
 from stepscope.replay.job_graph import JobGraph
+from stepscope.replay.scenario import measured_steps
 from stepscope.replay.treatments import Treatment, treated
+from stepscope.spans.sets import Ints, Mask
 
 _NEARLY = 0.9
 
@@ -43,17 +46,38 @@ Made = tuple[JobProposal, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
+class Steps:
+    """Some of the ranks' complete steps, rank by rank, before and after some fixes."""
+
+    rank: Ints
+    measured_ns: Ints
+    predicted_ns: Ints
+
+    def __len__(self) -> int:
+        return len(self.rank)
+
+    def __getitem__(self, chosen: Mask) -> "Steps":
+        return Steps(self.rank[chosen], self.measured_ns[chosen], self.predicted_ns[chosen])
+
+    def of_ranks(self, ranks: Collection[int]) -> "Steps":
+        return self[np.isin(self.rank, list(ranks))]
+
+    @property
+    def mean_ns(self) -> float:
+        """The mean step before the fixes, or NaN if there is none."""
+        return float(self.measured_ns.mean()) if len(self) else np.nan
+
+
+@attrs.frozen(eq=False, repr=False)
 class Replays:
     """A job's graph, for trying fixes. Gains exclude the profiler's own overhead."""
 
     job: Job
     graph: JobGraph
-    _known: dict[frozenset[Treatment], pd.DataFrame] = attrs.field(factory=dict, init=False)
+    _known: dict[frozenset[Treatment], Steps] = attrs.field(factory=dict, init=False)
 
-    def steps(self, treatment: Treatment, ranks: Collection[int]) -> pd.DataFrame:
-        """Return the `measured_ns` and `predicted_ns` of these ranks' complete steps."""
-        steps = self._with([treatment])
-        return steps[steps["rank"].isin(ranks)]
+    def steps(self, treatment: Treatment, ranks: Collection[int]) -> Steps:
+        return self._with([treatment]).of_ranks(ranks)
 
     def gain(self, fix: JobProposal, made: Made = ()) -> tuple[int, float]:
         """Return a fix's gain in the mean step on top of those `made`, and its share of that."""
@@ -66,7 +90,7 @@ class Replays:
         a cost that recurs must gain in the later steps too.
         """
         steps = self._on_top([fix], made)
-        later = steps[steps.duplicated("rank")]
+        later = steps[np.diff(steps.rank, prepend=steps.rank[:1] - 1) == 0]
         only_at_first = fix.recurs and len(later) > 0 and gain_of(later)[1] < LEAST_SHARE / 2
         return gain_of(steps)[1] >= LEAST_SHARE and not only_at_first
 
@@ -93,34 +117,42 @@ class Replays:
         is_worth_it = self.is_worth_it(second, after)
         return is_worth_it and self.gain(second, after)[0] >= 2 * self.gain(second, made)[0]
 
-    def _on_top(self, fixes: Sequence[JobProposal], made: Made) -> pd.DataFrame:
+    def _on_top(self, fixes: Sequence[JobProposal], made: Made) -> Steps:
         """Return the steps with the fixes. Those that were `made` count as measured."""
         every = (*made, *fixes)
         steps = self._with([one.treatment for one in every])
         if made:
             before = self._with([one.treatment for one in made])
-            steps = steps.assign(measured_ns=before["predicted_ns"])
+            steps = attrs.evolve(steps, measured_ns=before.predicted_ns)
         ranks = frozenset.intersection(*(one.ranks for one in every)) or fixes[-1].ranks
-        return steps[steps["rank"].isin(ranks)]
+        return steps.of_ranks(ranks)
 
-    def _with(self, treatments: Sequence[Treatment]) -> pd.DataFrame:
+    def _with(self, treatments: Sequence[Treatment]) -> Steps:
         if (key := frozenset(treatments)) not in self._known:
             steps = self._unprofiled(treatments)
-            steps["predicted_ns"] += self._of_profiler_ns
-            self._known[key] = steps
+            predicted_ns = steps.predicted_ns + self._of_profiler_ns
+            self._known[key] = attrs.evolve(steps, predicted_ns=predicted_ns)
         return self._known[key]
 
-    def _unprofiled(self, treatments: Sequence[Treatment]) -> pd.DataFrame:
-        treatment = sum(treatments, Treatment({UNPROFILED: 1}))
-        return treated(self.graph, treatment).steps(self.job.scope)
+    def _unprofiled(self, treatments: Sequence[Treatment]) -> Steps:
+        replayed = treated(self.graph, sum(treatments, Treatment({UNPROFILED: 1})))
+        rank, measured_ns, counts = self._measured
+        return Steps(rank, measured_ns, replayed.predicted_ns)[counts]
 
     @cached_property
-    def _of_profiler_ns(self) -> "pd.Series[int] | int":
+    def _measured(self) -> tuple[Ints, Ints, Mask]:
+        """The rank and the length of every step, and whether it counts in a gain."""
+        table = measured_steps(self.graph)
+        counts = self.job.scope.holds(table) & table["complete"].to_numpy()
+        return ints(table, "rank"), ints(table, "measured_ns"), counts
+
+    @cached_property
+    def _of_profiler_ns(self) -> Ints | int:
         blenders = (one.blender for one in self.graph.skeletons.values())
         if not any(one and UNPROFILED in one.parts for one in blenders):
             return 0
         steps = self._unprofiled(())
-        return steps["measured_ns"] - steps["predicted_ns"]
+        return steps.measured_ns - steps.predicted_ns
 
 
 def _weight_of(fix: JobProposal) -> float:
@@ -128,8 +160,8 @@ def _weight_of(fix: JobProposal) -> float:
     return _NEARLY if fix.is_certain else 1
 
 
-def gain_of(steps: pd.DataFrame) -> tuple[int, float]:
+def gain_of(steps: Steps) -> tuple[int, float]:
     """Return the mean gain per step in ns, and as a share of the measured time."""
-    measured_ns = steps["measured_ns"].sum()
-    gain_ns = measured_ns - steps["predicted_ns"].sum()
+    measured_ns = steps.measured_ns.sum()
+    gain_ns = measured_ns - steps.predicted_ns.sum()
     return round(gain_ns / max(len(steps), 1)), gain_ns / max(measured_ns, 1)

@@ -32,7 +32,7 @@ def plan(job: Job, fixes: int | None = None) -> pd.DataFrame:
     for position, one in enumerate(order):
         made = order[:position]
         if not made:
-            step_ns = round(replays.steps(one.treatment, one.ranks)["measured_ns"].mean())
+            step_ns = round(replays.steps(one.treatment, one.ranks).mean_ns)
         step_ns -= replays.gain(one, made)[0]
         times = {"step_ns": step_ns, "alone_ns": replays.gain(one)[0]}
         # A summary shows no ranges, and each end costs a replay.

@@ -14,6 +14,7 @@ from stepscope.analysis.tables.operators import OPERATORS, SUMS, slices
 from stepscope.analysis.tables.steps import COUNTED_STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.analysis.tables.utilization import SAMPLED_UTILIZATION
+from stepscope.analysis.tabulation import table_from
 from stepscope.hooks.analysis import Analysis, Scope
 from stepscope.model.counting import has_lost_steps, kept_by_every_rank
 from stepscope.model.diagnostics import MAY_PASS, UNKNOWN_DEVICE_WORK
@@ -22,9 +23,17 @@ from stepscope.model.vocabulary import CATEGORIES
 from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection
 from stepscope.session.runner import Results, run
+from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import encodable
 
 _OUTLYING_SHARE = 0.1
+_OF_A_FILE = {
+    "source": TEXT,
+    "vendor": TEXT,
+    "steps": "int64",
+    "has_lost": "bool",
+    "world": "int64",
+}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -176,10 +185,10 @@ def summary_of(results: Results) -> Summary:
 
 
 def _file(trace: Trace, scope: Scope) -> pd.DataFrame:
-    source = encodable(trace.source)
-    row = {"source": source, "vendor": trace.vendor, "steps": scope.holds(trace.steps).sum()}
-    facts = {"has_lost": has_lost_steps(trace.diagnostics), "world": world_size(trace) or 0}
-    return pd.DataFrame([row | facts])
+    row = encodable(trace.source), trace.vendor, scope.holds(trace.steps).sum()
+    return table_from(
+        [(*row, has_lost_steps(trace.diagnostics), world_size(trace) or 0)], _OF_A_FILE
+    )
 
 
 FILES = Analysis("files", "", _file, reads="totals")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 
 def grouped(first_key: Ints, *keys: Ints) -> tuple[Ints, Ints]:
@@ -57,3 +58,11 @@ def is_among(values: Ints, wanted: Ints) -> Mask:
         found: Mask = (values >= distinct[0]) & (values <= distinct[-1])
         return found
     return np.isin(values, distinct)
+
+
+def places_of_steps(steps: Ints, table: pd.DataFrame, rows: Ints | Mask) -> Ints:
+    """Return the position of each of these rows' `step` among the numbers `steps`, or NO_LINK."""
+    own = array_of(table, "step")[rows]
+    found = positions_in(steps, own.to_numpy(np.int64, na_value=0))
+    found[own.isna()] = NO_LINK
+    return found

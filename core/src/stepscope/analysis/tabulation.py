@@ -1,13 +1,13 @@
 """Helpers that sort, type and finish the tables, so that they all look alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from stepscope.model.columns import picked
 from stepscope.model.trace import Trace
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
 
 
 def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -26,8 +26,23 @@ def finished(table: pd.DataFrame, columns: Sequence[str] | None = None) -> pd.Da
     table = table.reset_index(drop=True)
     for column, dtype in table.dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype):
-            table[column] = table[column].astype(TEXT)
+            table[column] = plain_text(array_of(table, column))
     return table
+
+
+def table_from(rows: Sequence[Sequence[Any]], dtypes: Mapping[str, Any]) -> pd.DataFrame:
+    """Return a table of these rows. Giving each column its dtype at once is cheaper than a cast."""
+    return table_of(
+        {
+            name: pd.array([row[at] for row in rows], dtype)
+            for at, (name, dtype) in enumerate(dtypes.items())
+        }
+    )
+
+
+def plain_text(values: pd.Categorical) -> Any:
+    """Return `values.astype(TEXT)`, without pandas' way through Python objects."""
+    return values.categories.astype(TEXT, copy=False).array.take(values.codes, allow_fill=True)
 
 
 def with_device_times(table: pd.DataFrame, columns: list[str], trace: Trace) -> pd.DataFrame:

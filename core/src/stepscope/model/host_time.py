@@ -53,14 +53,16 @@ class HostTime:
             losses.append((stalled, spans[is_stall]))
         return cls(spans, tuple(losses))
 
-    def spans(self, chosen: Mask) -> Spans:
+    def spans(self, chosen: Mask | Ints) -> Spans:
         """Return the time in which any of the chosen events counts."""
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         found = self.recorded[:0]
         for losers, lost in self.losses:
-            if (own := chosen & losers).any():
-                found = found.joined(self.recorded[own].union().without(lost)[0])
-                chosen = chosen & ~losers
-        return self.recorded[chosen].joined(found).union()
+            if (loses := losers[rows]).any():
+                found = found.joined(self.recorded[rows[loses]].union().without(lost)[0])
+                rows = rows[~loses]
+        own = self.recorded[rows]
+        return (own.joined(found) if len(found) else own).union()
 
     def pieces(self, rows: Ints) -> tuple[Ints, Spans]:
         """Return the row and the span of each piece that is left of these events."""

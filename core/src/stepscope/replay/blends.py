@@ -51,15 +51,18 @@ class Blender:
     def timing(self, amounts: Mapping[str, float]) -> Timing:
         pace, across = self.paces(amounts), self.measured[1].copy()
         for name in amounts.keys() & self.parts.keys():
-            across[self.unblocked[name] if amounts[name] > 0 else []] = -np.inf
+            if amounts[name] > 0:
+                across[self.unblocked[name]] = -np.inf
         point, kind, time_ns = self.runs
-        along = np.bincount(point, (pace - 1)[kind] * time_ns, self.points).cumsum()
+        added = (pace - 1).take(kind)
+        added *= time_ns
+        along = np.bincount(point, added, self.points).cumsum()
         source, target, pacer, paced_ns = self.edges
-        across += along[source] - along[target] + (pace - 1)[pacer] * paced_ns
+        across += along.take(source) - along.take(target) + (pace - 1).take(pacer) * paced_ns
         (before, after), (anchor, goal, firsts) = self.chains, self.groups
-        between = self.measured[0] + along[after] - along[before]
-        heaviest = np.maximum.reduceat(across, firsts) + along[goal] - along[anchor]
-        return Timing(np.r_[between, heaviest], *(pace[one] for one in self.asked))
+        between = self.measured[0] + along.take(after) - along.take(before)
+        heaviest = np.maximum.reduceat(across, firsts) + along.take(goal) - along.take(anchor)
+        return Timing(np.concatenate((between, heaviest)), *(pace[one] for one in self.asked))
 
 
 def blender_of(

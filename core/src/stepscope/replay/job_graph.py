@@ -1,6 +1,7 @@
 """The graph of a whole job: the skeletons of all ranks, joined at their collectives."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 import attrs
 import numpy as np
@@ -70,15 +71,38 @@ class JobGraph:
         weight[self.partners][in_cut_step[self.awaits["meeting"]]] = 0
         return weight
 
+    def longest_paths(self, weight: Floats) -> Floats:
+        """Return the longest path to each node. It is 0 for a root, and if no edge to it holds."""
+        start, source, target = self._walk
+        found = start.copy()
+        for before, after, added in zip(source, target, weight[self.order].tolist(), strict=True):
+            if (reach := found[before] + added) > found[after]:
+                found[after] = reach
+        shift = np.fromiter(found, np.float64, self.size)
+        shift[np.isinf(shift)] = 0
+        return shift
+
+    @cached_property
+    def _walk(self) -> tuple[list[float], list[int], list[int]]:
+        """What every replay starts from, as lists, which Python walks faster than arrays."""
+        source, target, start = (
+            self.source[self.order],
+            self.target[self.order],
+            np.zeros(self.size),
+        )
+        start[target] = -np.inf
+        nodes = np.arange(self.size).astype(object)  # so that the edges share a node's number
+        return start.tolist(), nodes[source].tolist(), nodes[target].tolist()
+
     def _scaled(self, timings: Sequence[Timing]) -> Floats:
         meetings = self.meetings
-        pace = np.concatenate([one.transfer_pace for one in timings])[meetings.index]
+        pace = np.concatenate([one.transfer_pace for one in timings])[meetings.index.to_numpy()]
         own, idle_ns = ints(meetings, "edge"), ints(meetings, "idle_ns")
         departures = (pace - 1) * (ints(meetings, "length_ns") - idle_ns)
         departures -= ints(meetings, "spare_ns")
         of_ranks = (one.weight for one in timings)
         early_ns, slack_ns = ints(meetings, "early_ns"), ints(self.awaits, "slack_ns")
-        weight: Floats = np.r_[*of_ranks, -early_ns, departures, -slack_ns]
+        weight: Floats = np.concatenate([*of_ranks, -early_ns, departures, -slack_ns])
         np.minimum.at(weight, own, weight[own] - pace * idle_ns)
         if self.given_back is not None:
             given_back = self.given_back[self.target]

@@ -1,6 +1,7 @@
 """The replay of a job under a scenario, which is a set of changes, and the caveats on its gain."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
 import attrs
 import numpy as np
@@ -83,6 +84,11 @@ class Replayed:
     shift: Floats
     windows: dict[int, Rebuilt]
 
+    @property
+    def predicted_ns(self) -> Ints:
+        """The new length of each of the `measured_steps`."""
+        return np.concatenate([one.duration_ns for one in self.windows.values()])
+
     def steps(self, scope: Scope) -> pd.DataFrame:
         """Return the complete steps of `every_step`, which are those that count in a gain."""
         table = self.every_step(scope)
@@ -91,7 +97,7 @@ class Replayed:
     def every_step(self, scope: Scope) -> pd.DataFrame:
         """Return the `measured_ns`, `predicted_ns` and `unexplained_ns` of each rank's steps."""
         table = measured_steps(self.graph)
-        table.insert(3, "predicted_ns", np.r_[*(one.duration_ns for one in self.windows.values())])
+        table.insert(3, "predicted_ns", self.predicted_ns)
         return table[scope.holds(table)]
 
 
@@ -173,26 +179,15 @@ def _scaled(graph: JobGraph, on_ranks: Collection[int]) -> Replayed:
 
 
 def replayed(graph: JobGraph, weight: Floats, scenarios: dict[int, str]) -> Replayed:
-    order = graph.order
-    shift = _longest_paths(graph.size, graph.source[order], graph.target[order], weight[order])
-    shift[np.isinf(shift)] = 0
-    own_shifts = np.split(shift, graph.first_node[1:])
+    shift = graph.longest_paths(weight)
+    firsts = graph.first_node.tolist()
     windows = {
-        rank: one.windows.rebuilt(one.time, own)
-        for (rank, one), own in zip(graph.skeletons.items(), own_shifts, strict=False)
+        rank: one.windows.rebuilt(one.time, shift[first:past])
+        for (rank, one), (first, past) in zip(
+            graph.skeletons.items(), pairwise(firsts), strict=True
+        )
     }
     return Replayed(graph, scenarios, weight, shift, windows)
-
-
-def _longest_paths(size: int, source: Ints, target: Ints, weight: Floats) -> Floats:
-    """Return the longest path to each node, given edges in dependency order. Roots are at 0."""
-    start = np.zeros(size)
-    start[target] = -np.inf
-    found = start.tolist()
-    for before, after, added in zip(source.data, target.data, weight.data, strict=True):
-        if (reach := found[before] + added) > found[after]:
-            found[after] = reach
-    return np.array(found)
 
 
 def measured_steps(graph: JobGraph) -> pd.DataFrame:

@@ -17,6 +17,7 @@ PART_ROWS = 2**15
 
 # The priority that `sweep` gives to time that no span covers.
 GAP = 0
+_NEVER = np.iinfo(np.int64).max
 
 
 def in_parts(rows: int) -> list[slice]:
@@ -46,27 +47,31 @@ class Spans:
 
     def __getitem__(self, rows: Ints | Mask | slice) -> "Spans":
         if isinstance(rows, np.ndarray) and rows.dtype == bool and len(rows) == len(self):
-            rows = np.flatnonzero(rows)  # indexing by a scattered mask is slow
+            rows = rows.nonzero()[0]  # indexing by a scattered mask is slow
         return Spans(self.start[rows], self.end[rows])
 
     def joined(self, other: "Spans") -> "Spans":
-        return Spans(np.append(self.start, other.start), np.append(self.end, other.end))
+        return Spans(*map(np.concatenate, ((self.start, other.start), (self.end, other.end))))
 
     def union(self) -> "Spans":
         """Return the same instants as sorted spans that neither touch nor are empty."""
+        if not len(self.start):
+            return self
         is_filled = self.end > self.start
         filled = self if is_filled.all() else self[is_filled]
         if not len(filled) or (filled.start[1:] > filled.end[:-1]).all():
             return filled
         # Starts and ends can be sorted apart: a gap follows when as many have ended as started.
         start, end = (np.sort(one, kind="stable") for one in (filled.start, filled.end))
-        gaps = np.flatnonzero(start[1:] > end[:-1])
-        return Spans(start[np.append(0, gaps + 1)], end[np.append(gaps, len(end) - 1)])
+        is_edge = np.ones(len(start) + 1, bool)
+        np.greater(start[1:], end[:-1], out=is_edge[1:-1])
+        edges = is_edge.nonzero()[0]
+        return Spans(start[edges[:-1]], end[edges[1:] - 1])
 
     def in_turn(self) -> "Spans":
         """Return these spans, each cut to start after all before it end. Some may become empty."""
         end = np.maximum.accumulate(self.end)
-        return Spans(np.maximum(self.start, np.r_[self.start[:1], end[:-1]]), end)
+        return Spans(np.maximum(self.start, np.concatenate((self.start[:1], end[:-1]))), end)
 
     def as_windows(self, owner: Ints, end: Ints) -> "Spans":
         """Extend each span to the latest `end` that has it as `owner`, then apply `in_turn`."""
@@ -85,11 +90,12 @@ class Spans:
         if not len(union):
             return np.zeros(len(windows), np.int64)
         length = union.end - union.start
-        earlier = np.cumsum(length) - length
+        earlier = length.cumsum() - length
 
         def covered_before(instants: Ints) -> Ints:
-            last = (np.searchsorted(union.start, instants, side="right") - 1).clip(min=0)
-            covered: Ints = earlier[last] + (instants - union.start[last]).clip(0, length[last])
+            last = union.start[1:].searchsorted(instants, side="right")
+            within = np.minimum(np.maximum(instants - union.start[last], 0), length[last])
+            covered: Ints = earlier[last] + within
             return covered
 
         return covered_before(windows.end) - covered_before(windows.start)
@@ -112,8 +118,9 @@ class Spans:
 
     def without(self, others: "Spans") -> tuple["Spans", Ints]:
         """Return the parts that none of the others covers, and the position of each one's span."""
-        taken, never = others.union(), np.iinfo(np.int64).max
-        parts, span, _ = self.split_by(Spans(np.r_[-never, taken.end], np.r_[taken.start, never]))
+        taken = others.union()
+        free = map(np.concatenate, (((-_NEVER,), taken.end), (taken.start, (_NEVER,))))
+        parts, span, _ = self.split_by(Spans(*free))
         return parts, span
 
     def most_overlapping(self, others: "Spans") -> Ints:
@@ -139,13 +146,13 @@ class Spans:
         """
         if not len(self):
             return np.full(len(instants), NO_LINK)
-        order = np.argsort(self.start, kind="stable")
+        order = self.start.argsort(kind="stable")
         end = self.end[order]
         sets_record = end == np.maximum.accumulate(end)
-        ends_last = np.maximum.accumulate(np.where(sets_record, np.arange(len(self)), 0))
-        last = np.searchsorted(self.start[order], instants, side="right") - 1
+        last = self.start[order].searchsorted(instants, side="right") - 1
         if sets_record.all():  # as with steps: the last to start decides
             return np.where((last >= 0) & (end[last] > instants), order[last], NO_LINK)
+        ends_last = np.maximum.accumulate(np.where(sets_record, np.arange(len(self)), 0))
         chosen = np.where(end[last] > instants, last, ends_last[last])
         return np.where((last >= 0) & (end[chosen] > instants), order[chosen], NO_LINK)
 

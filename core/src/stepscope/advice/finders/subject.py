@@ -9,7 +9,12 @@ import pandas as pd
 
 from stepscope.advice.evidence import Evidence
 from stepscope.analysis.call_tree import source_of
-from stepscope.analysis.groups import group_totals, is_among, last_highest, positions_in
+from stepscope.analysis.groups import (
+    group_totals,
+    is_among,
+    last_highest,
+    places_of_steps,
+)
 from stepscope.analysis.operator_calls import call_of
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.manager import OWN_PREFIX
@@ -124,9 +129,8 @@ class Subject:
 
     def by_step(self, chosen: Mask | Ints) -> Ints:
         """Sum durations by each event's step, not its time, as the host may run a step ahead."""
-        steps, own = ints(self.steps, "step"), array_of(self.events, "step")[chosen]
-        position = positions_in(steps, own.to_numpy(np.int64, na_value=0))
-        position[own.isna()] = NO_LINK
+        steps = ints(self.steps, "step")
+        position = places_of_steps(steps, self.events, chosen)
         return sum_by(position, self.spans.end[chosen] - self.spans.start[chosen], len(steps))
 
     def count_of(self, chosen: Mask | Ints, key: str = "count") -> Evidence:

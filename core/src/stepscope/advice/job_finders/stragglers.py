@@ -42,7 +42,7 @@ def straggler(replays: Replays) -> JobProposal | None:
         f"{when if worst['steps'] > 1 else 'in the only step that counts'}.",
         rank=worst["rank"],
         time_ns=delay_ns,
-        share=delay_ns / max(steps["measured_ns"].mean(), 1),
+        share=delay_ns / max(steps.mean_ns, 1),
         affected_steps=worst["late_steps"],
         steps=worst["steps"],
     )

@@ -10,8 +10,9 @@ import pandas as pd
 
 from stepscope.analysis.collectives.facts import STAMPED_APART_NS
 from stepscope.analysis.collectives.offsets import has_waited, on_one_clock
-from stepscope.model.columns import ints
+from stepscope.model.columns import ints, present
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 _JUST_BEFORE = 4  # within this part of its wait
 _ENDS = ["source", "destination"]
@@ -19,7 +20,8 @@ _ENDS = ["source", "destination"]
 
 def is_message(calls: pd.DataFrame) -> Mask:
     """Return which calls send or receive, whether or not their peers are known."""
-    return (calls["messages"].notna() | (calls["name"] == "send_recv")).to_numpy(bool)
+    found: Mask = present(calls, "messages") | np.asarray(array_of(calls, "name") == "send_recv")
+    return found
 
 
 def unpaired(calls: pd.DataFrame) -> Mask:

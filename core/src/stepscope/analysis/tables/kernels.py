@@ -1,11 +1,14 @@
 """The `kernels` table: time by kernel name or family, with operators and launch shapes."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from stepscope.analysis.call_tree import call_tree, work_of
+from stepscope.analysis.call_tree import call_tree
+from stepscope.analysis.groups import grouped
 from stepscope.analysis.launch_shapes import launch_shapes
-from stepscope.analysis.tabulation import finished, percentile
+from stepscope.analysis.tabulation import finished, percentile, plain_text
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.hooks.blame import blaming
 from stepscope.model.columns import among, codes, has_role, ints, picked, weights
@@ -14,7 +17,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
 
 _OPERATORS_LISTED = 3
 
@@ -44,12 +47,17 @@ def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
         _main(found, ["tensor_cores"]),
         overran.groupby("kernel").sum(),
     ]
-    return finished(_totals(found).join(details))
+    names, totals = _totals(found)
+    return finished(table_of(totals, pd.Index(names)).join(details))
 
 
 def kernel_totals(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return only each kernel's name, family, precision, calls and time, which is much faster."""
-    return finished(_totals(_kernels(work_of(trace, "occurrences"), scope)))
+    events = trace.events
+    columns = ["name", "family", "precision", "start_ns", "end_ns"]
+    columns += ["occurrences"] if trace.is_aggregated else []
+    found = picked(events, columns, has_role(events, Role.KERNEL) & scope.holds(events))
+    return table_of(_totals(found)[1])
 
 
 def _kernels(work: pd.DataFrame, scope: Scope) -> pd.DataFrame:
@@ -57,18 +65,32 @@ def _kernels(work: pd.DataFrame, scope: Scope) -> pd.DataFrame:
     return found.assign(kernel=codes(found, "name"), calls=weights(found).astype("int64"))
 
 
-def _totals(found: pd.DataFrame) -> pd.DataFrame:
-    own = found.groupby("kernel")
-    table = pd.DataFrame(
-        {
-            "name": own["name"].first(),
-            "calls": own["calls"].sum(),
-            "total_ns": own["duration_ns"].sum(),
-        }
-    )
-    for column in ("precision", "family"):
-        table.insert(1, column, _main(found, [column])[column].reindex(table.index))
-    return table.assign(mean_ns=(table["total_ns"] / table["calls"]).round().astype("int64"))
+def _totals(found: pd.DataFrame) -> tuple[Ints, dict[str, Any]]:
+    """Return the codes of the kernels' names in order, and the columns of their totals."""
+    names, time_ns = array_of(found, "name"), ints(found, "end_ns") - ints(found, "start_ns")
+    place = names.codes.astype(np.intp) + 1  # 0 is for no name
+    is_used = np.bincount(place) > 0
+    kernels, kernel = np.flatnonzero(is_used) - 1, (is_used.cumsum() - 1)[place]
+    calls, total_ns = (sum_by(kernel, one, len(kernels)) for one in (weights(found), time_ns))
+    texts = {"name": pd.Categorical.from_codes(kernels, dtype=names.dtype, validate=False)}
+    for column in ("family", "precision"):
+        values = array_of(found, column)
+        main = _main_codes(kernel, len(kernels), values.codes, time_ns)
+        texts[column] = pd.Categorical.from_codes(main, dtype=values.dtype, validate=False)
+    mean_ns = np.rint(total_ns / calls).astype(np.int64)
+    numbers = {"calls": calls, "total_ns": total_ns, "mean_ns": mean_ns}
+    return kernels, {column: plain_text(one) for column, one in texts.items()} | numbers
+
+
+def _main_codes(kernel: Ints, kernels: int, code: Ints, time_ns: Ints) -> Ints:
+    """Return each kernel's code with most time, the highest in a tie, or NO_LINK if it has none."""
+    rows = np.flatnonzero(code != NO_LINK)
+    pair, first = grouped(kernel[rows] * (int(code.max(initial=0)) + 1) + code[rows])
+    total_ns, examples = sum_by(pair, time_ns[rows], len(first)), rows[first]
+    examples = examples[np.lexsort((code[examples], total_ns))]
+    main = np.full(kernels, NO_LINK)
+    main[kernel[examples]] = code[examples]  # the last stays
+    return main
 
 
 def _main(found: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

@@ -1,19 +1,22 @@
 """The `operators` table, which agrees with PyTorch's `key_averages()`, and its pie charts."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
-from stepscope.analysis.tabulation import with_device_times
+from stepscope.analysis.groups import grouped
+from stepscope.analysis.tabulation import plain_text, with_device_times
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import codes, first_present, has_role, ints, mapped, texts_at, weights
+from stepscope.model.columns import codes, has_role, ints, weights
 from stepscope.model.compiling import compile_phases
 from stepscope.model.names import without_step_numbers
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT, concatenated
+from stepscope.support.pandas_versions import TEXT, array_of, concatenated, table_of
 
 UNATTRIBUTED = "(unattributed)"
 PIES = ("device_total", "device_self", "host_total", "host_self")
@@ -27,7 +30,7 @@ _KINDS = {
     "step": (Role.STEP_MARKER,),
     "runtime": CALL_ROLES,
 }
-_KIND_OF_ROLE = {role.value: kind for kind, roles in _KINDS.items() for role in roles}
+_KIND = pd.CategoricalDtype(pd.Index([*_KINDS, "compile"], TEXT))
 
 
 def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFrame:
@@ -40,7 +43,7 @@ def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFram
     tree = call_tree(trace, None, "occurrences")
     is_held, owner = scope.holds(tree.work), tree.around_work(owners(tree))
     work_ns = ints(tree.work, "duration_ns") * is_held
-    table = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope)
+    table = table_of(_grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope))
     if (lost := (owner == NO_LINK) & is_held).any():
         calls = weights(tree.work)[lost].sum()
         row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": calls}
@@ -59,30 +62,36 @@ def owners(tree: CallTree) -> Ints:
     return np.where(operator != NO_LINK, operator, annotation)
 
 
-def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope) -> pd.DataFrame:
+def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope) -> dict[str, Any]:
     tree, parent = calls.nodes, calls.parent
     counts = ~dispatched_again(codes(tree, "name"), parent)
-    compiling = texts_at(np.where(compile_phases(tree), 0, NO_LINK), ["compile"])
-    keys = {
-        "name": without_step_numbers(tree["name"], calls.terms),
-        "kind": first_present(compiling, mapped(tree["role"], _KIND_OF_ROLE.get)),
-    }
+    keys = {"name": without_step_numbers(tree["name"], calls.terms).array, "kind": _kinds_of(tree)}
     if by_shape:
-        keys["input_shapes"] = tree["input_shapes"]
-    row, table = _distinct(keys, nearest(parent, counts))
+        keys["input_shapes"] = array_of(tree, "input_shapes")
+    row, example = _distinct([one.codes for one in keys.values()], nearest(parent, counts))
+    is_held = scope.holds(tree) if scope.for_a_mean else np.ones(len(tree), bool)
 
     def summed(values: Ints) -> Ints:
-        return sum_by(row, values, len(table))
+        return sum_by(row, values, len(example))
 
-    is_held = scope.holds(tree) if scope.for_a_mean else np.ones(len(tree), bool)
-    table = table.assign(
-        calls=summed(tree["weight"].to_numpy() * (counts & is_held)),
-        host_total_ns=summed(calls.host_ns * (counts & is_held)),
-        host_self_ns=summed(calls.host_self_ns * is_held),
-        device_total_ns=summed(subtree_sums(parent, device_ns) * counts),
-        device_self_ns=summed(device_ns),
-    )
-    return table if is_held.all() else table[table[["calls", "device_self_ns"]].any(axis=1)]
+    sums = {
+        "calls": summed(array_of(tree, "weight") * (counts & is_held)),
+        "host_total_ns": summed(calls.host_ns * (counts & is_held)),
+        "host_self_ns": summed(calls.host_self_ns * is_held),
+        "device_total_ns": summed(subtree_sums(parent, device_ns) * counts),
+        "device_self_ns": summed(device_ns),
+    }
+    kept = is_held.all() | (sums["calls"] != 0) | (sums["device_self_ns"] != 0)
+    texts = {key: plain_text(values.take(example[kept])) for key, values in keys.items()}
+    return texts | {key: values[kept] for key, values in sums.items()}
+
+
+def _kinds_of(nodes: pd.DataFrame) -> pd.Categorical:
+    kind = np.full(len(nodes), NO_LINK, np.int8)
+    for code, roles in enumerate(_KINDS.values()):
+        kind[has_role(nodes, *roles)] = code
+    kind[compile_phases(nodes)] = len(_KINDS)
+    return pd.Categorical.from_codes(kind, dtype=_KIND, validate=False)
 
 
 def dispatched_again(name: Ints, parent: Ints) -> Mask:
@@ -92,17 +101,14 @@ def dispatched_again(name: Ints, parent: Ints) -> Mask:
     return again
 
 
-def _distinct(keys: "dict[str, pd.Series]", nodes: Ints) -> tuple[Ints, pd.DataFrame]:
-    """Return a row number for each node, and the keys of each row, in less memory than groupby."""
+def _distinct(keys: list[Ints], nodes: Ints) -> tuple[Ints, Ints]:
+    """Return a row number for each of these nodes by its keys' codes, and a node of each row."""
     combined = np.zeros(len(nodes), np.int64)
-    for values in keys.values():
-        combined *= len(values.cat.categories) + 1
-        combined += values.cat.codes.to_numpy()[nodes]
-    row, distinct = pd.factorize(combined)
-    example = np.empty(len(distinct), np.int64)
-    example[row] = nodes
-    table = pd.DataFrame({key: values.array.take(example) for key, values in keys.items()})
-    return row.astype(np.int32), table.astype(TEXT)
+    for values in keys:
+        combined *= int(values.max(initial=0)) + 2
+        combined += values[nodes]
+    row, first = grouped(combined)
+    return row.astype(np.int32), nodes[first]
 
 
 def _largest_first(table: pd.DataFrame) -> pd.DataFrame:

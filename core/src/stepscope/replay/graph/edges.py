@@ -45,7 +45,10 @@ class Edges:
         return len(self.source)
 
     def are(self, *kinds: EdgeKind) -> Mask:
-        return np.isin(self.kind, kinds)
+        found: Mask = self.kind == kinds[0].value
+        for kind in kinds[1:]:
+            found |= self.kind == kind.value
+        return found
 
     @classmethod
     def of(
@@ -53,11 +56,13 @@ class Edges:
     ) -> "Edges":
         """Return edges of one kind, leaving out the pairs in which either node is NO_LINK."""
         real = (source != NO_LINK) & (target != NO_LINK)
+        unblocked = np.zeros(len(real), np.int64)
+        unblocked += unblocked_ns
         return cls(
             source[real].astype(np.int32),
             target[real].astype(np.int32),
             np.full(real.sum(), kind, np.int8),
-            np.broadcast_to(unblocked_ns, len(real))[real],
+            unblocked[real],
         )
 
     @classmethod
@@ -120,22 +125,22 @@ def _slack(nodes: Nodes, edges: Edges, lag_ns: Ints) -> tuple[Ints, Floats, Floa
 
     by_target = np.argsort(target, kind="stable")
     first = np.flatnonzero(np.diff(target[by_target], prepend=NO_LINK))
+    count = np.diff(first, append=len(target))
 
     def least(values: Ints) -> Ints:
         """Return for each target the position of its least value."""
         ordered = values[by_target]
-        is_least = ordered == np.repeat(
-            np.minimum.reduceat(ordered, first), np.diff(first, append=len(ordered))
-        )
-        places = np.flatnonzero(is_least)
-        return by_target[places[np.searchsorted(places, first)]]
+        is_least = ordered == np.minimum.reduceat(ordered, first).repeat(count)
+        before = is_least.cumsum()[first] - is_least[first]
+        return by_target[is_least.nonzero()[0][before]]
 
     last, others = least(lag_ns), lag_ns.copy()
     others[last] = np.iinfo(np.int64).max
     second = least(others)
     cases = last[(second != last) & (lag_ns[second] - lag_ns[last] >= _CLEARLY_LAST_NS)]
-    usual = pd.Series(lag_ns[cases]).groupby(kind[cases]).median()
-    usual_ns = usual.reindex(kind, fill_value=0).to_numpy().clip(0, SHORT_NS).astype(np.int64)
+    usual_ns = np.zeros(len(kind), np.int64)
+    for one in np.unique(of_cases := kind[cases]):
+        usual_ns[kind == one] = min(max(np.median(lag_ns[cases[of_cases == one]]), 0), SHORT_NS)
     usual_ns[len(edges) :] = np.maximum(usual_ns[len(edges) :], edges.unblocked_ns[example])
 
     excess_ns = lag_ns - usual_ns

@@ -33,6 +33,7 @@ from stepscope.replay.graph.edges import LARGE_NS, SHORT_NS, EdgeKind, Edges
 from stepscope.replay.graph.streams import Timetable
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of
 
 _NEARLY_AS_LONG = 0.8
 
@@ -60,10 +61,12 @@ class Threads:
 def marker_rows(trace: Trace) -> Ints:
     """Return the events that explicit host markers were made from."""
     events, markers = trace.events, trace.host_markers
-    markers = markers[markers["kind"] == MarkerKind.EXPLICIT_HOST]
-    named = among(events, "name", markers["name"]) | has_role(events, Role.STEP_MARKER)
+    is_explicit = np.asarray(array_of(markers, "kind") == MarkerKind.EXPLICIT_HOST)
+    named = among(events, "name", array_of(markers, "name")[is_explicit]) | has_role(
+        events, Role.STEP_MARKER
+    )
     rows = np.flatnonzero(named & has_role(events, *HOST_ROLES) & on_device(events, None))
-    spans, marks = spans_of(events)[rows], spans_of(markers)
+    spans, marks = spans_of(events)[rows], spans_of(markers)[is_explicit]
     return rows[np.isin(spans.start, marks.start) | np.isin(spans.end, marks.end)]
 
 

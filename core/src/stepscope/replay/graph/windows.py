@@ -2,8 +2,8 @@
 
 import attrs
 import numpy as np
-import pandas as pd
 
+from stepscope.analysis.groups import places_of_steps
 from stepscope.model.columns import ints, spans_of
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.diagnostics import BACKLOG, has_code
@@ -12,7 +12,6 @@ from stepscope.model.trace import Trace, complete
 from stepscope.replay.graph.threads import Threads
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
-from stepscope.support.pandas_versions import array_of
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -45,12 +44,13 @@ class Windows:
 
     def rebuilt(self, time: Ints, shift: Floats) -> Rebuilt:
         """Return the windows after each node has moved from `time` by `shift`."""
-        new_time, measured = np.append(time + np.rint(shift).astype(np.int64), 0), self.spans
-        time = np.append(time, 0)
+        time, measured = np.concatenate((time, (0,))), self.spans  # one more, for NO_LINK
+        new_time = time.copy()
+        new_time[:-1] += np.rint(shift).astype(np.int64)
         opened, opener = (self._last(self.openers, -one) for one in (time, new_time))
         closed, closer = (self._last(self.closers, one) for one in (time, new_time))
         # If the previous window pushed a bound later, take it from this step's own nodes.
-        before_ns = np.r_[measured.start[:1] - 1, measured.end[:-1]]
+        before_ns = np.concatenate((measured.start[:1] - 1, measured.end[:-1]))
         start, end = (
             np.where((edge > before_ns) | (node == NO_LINK), edge, np.minimum(edge, time[node]))
             for edge, node in ((measured.start, opened), (measured.end, closed))
@@ -65,10 +65,10 @@ class Windows:
 
     def _last(self, table: Ints, values: Ints) -> Ints:
         """Return for each step its node with the highest value, or NO_LINK."""
-        position, node = table[:, np.lexsort((values[table[1]], table[0]))]
-        is_last = np.diff(position, append=NO_LINK) != 0
+        position, node = table
+        order = values[node].argsort(kind="stable")
         found = np.full(len(self.step), NO_LINK)
-        found[position[is_last]] = node[is_last]
+        found[position[order]] = node[order]  # the last stays
         return found
 
 
@@ -89,7 +89,7 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
 
     def placed(rows: Ints, node: Ints) -> Ints:
         """Return the positions of the rows' steps, and below them the rows' nodes."""
-        position = pd.Index(steps).get_indexer(array_of(events, "step").take(rows))
+        position = places_of_steps(steps, events, rows)
         return np.stack([position, node[rows]], dtype=np.int64)[:, position != NO_LINK]
 
     openers = placed(on_host if len(markers) else np.r_[on_host, work], nodes.start)

@@ -9,14 +9,15 @@ from functools import partial
 import attrs
 import numpy as np
 import numpy.typing as npt
-import pandas as pd
 
 from stepscope.advice.evidence import Evidence
+from stepscope.advice.finders.stalls.set_up import by_meaning
 from stepscope.advice.finders.subject import Subject, brief, placed
 from stepscope.analysis.call_tree import source_of
 from stepscope.analysis.collectives.calls import collective_calls
 from stepscope.analysis.collectives.facts import operation_in
 from stepscope.analysis.collectives.messages import is_message
+from stepscope.analysis.groups import group_totals
 from stepscope.analysis.passes import is_backward_operator
 from stepscope.model.columns import among, codes, has_role, ints, spans_of
 from stepscope.model.host_time import computing_operators
@@ -102,7 +103,7 @@ def calls_of(subject: Subject) -> Calls:
     table = collective_calls(subject.trace)
     row, spans = ints(table, "row"), spans_of(table)
     counts = subject.in_steps[row] | (subject.windows.containing(spans.start) != NO_LINK)
-    table, row, spans = table[counts], row[counts], spans[counts]
+    table, row, spans = table if counts.all() else table[counts], row[counts], spans[counts]
     kind, step = table["name"].to_numpy(str), ints(table, "step")
     issuer = _issuers(subject, row, kind)
     work, is_backward = _work_before(subject, row, issuer)
@@ -181,11 +182,11 @@ def _find_purposes(subject: Subject, calls: Calls, sends: Mask, work: Ints) -> N
         is_open[chosen] = False
 
     marks = np.flatnonzero(terms.rows(events, Term.COLLECTIVE_PURPOSE))
-    mark, names = pd.factorize(events["name"].array.take(marks))
-    meaning = np.array([terms.meaning(Term.COLLECTIVE_PURPOSE, one) for one in names], object)[mark]
+    of_purpose = by_meaning(subject.trace, Term.COLLECTIVE_PURPOSE, marks)
 
     def marked(purpose: Purpose) -> Mask:
-        own = marks[meaning == purpose]
+        if (own := of_purpose.get(purpose)) is None:
+            return np.zeros(len(kind), bool)
         found: Mask = np.isin(calls.row, own) | (innermost(subject, own, calls.issuer) != NO_LINK)
         return found
 
@@ -207,8 +208,7 @@ def _find_purposes(subject: Subject, calls: Calls, sends: Mask, work: Ints) -> N
 
     # A bias's gradient has few bytes too, but not those next to it.
     series = np.cumsum(~calls.follows)
-    largest = pd.Series(np.nan_to_num(calls.size, nan=np.inf)).groupby(series).transform("max")
-    is_few = largest.to_numpy() <= _FEW_BYTES
+    is_few = group_totals((~(calls.size <= _FEW_BYTES)).astype(np.int64), series) == 0
     give(Purpose.VALUES, is_few & ~(calls.is_backward & ~is_few[calls.is_backward].all()))
 
     in_series = calls.follows | np.r_[calls.follows[1:], False][: len(kind)]

@@ -42,6 +42,8 @@ def _labels_by_stage(subject: Subject) -> dict[str, Mask]:
     events, terms = subject.events, subject.trace.terms
     is_label = terms.rows(events, Term.STAGE_ACTION)
     is_label &= has_role(events, Role.ANNOTATION, Role.OPERATOR)
+    if not is_label.any():
+        return {}
     names: dict[str, list[str]] = {}
     for name in events["name"][is_label].unique():
         said = found.groupdict() if (found := terms.search(Term.STAGE_ACTION, name)) else {}

@@ -33,6 +33,7 @@ from stepscope.model.vocabulary import (
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.memo import once_for_each
+from stepscope.support.pandas_versions import array_of
 
 # The kinds of cost that the core tells by their form. `Term.SET_UP` names these and others.
 TUNING, CAPTURE, GROWTH = "tuning", "capture", "growth"
@@ -106,7 +107,7 @@ def by_meaning(trace: Trace, term: Term, rows: Ints) -> dict[str, Ints]:
         return {}
     events = trace.events
     distinct, position = np.unique(codes(events, "name")[rows], return_inverse=True)
-    names = events["name"].cat.categories[distinct]
+    names = array_of(events, "name").categories.array.take(distinct).tolist()
     meant = np.array([trace.terms.meaning(term, name) or "" for name in names], object)
     return {str(one): rows[(meant == one)[position]] for one in dict.fromkeys(meant) if one}
 
