@@ -20,7 +20,7 @@ from stepscope.model.args import ArgStore, JsonBlock, records_of
 from stepscope.model.columns import ints, spans_of
 from stepscope.model.stored import MANIFEST_KEY, Manifest
 from stepscope.model.trace import Trace
-from stepscope.spans.nesting import lanes_of
+from stepscope.spans.lanes import lanes_of
 from stepscope.spans.sets import NO_LINK, Ints
 
 _Fields = dict[str, Any]
