@@ -65,7 +65,8 @@ def test_an_xplane_field_over_the_limit_ends_the_read_before_it_is_taken(xplane,
 
 def test_a_program_over_the_limit_is_passed_over(xplane, monkeypatch):
     monkeypatch.setattr("stepscope.formats.xplane.space.LARGEST_EVENT", 1000)
-    monkeypatch.setattr("stepscope.formats.xplane.space._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("stepscope.formats.xplane.wire.LARGEST_EVENT", 1000)
+    monkeypatch.setattr("stepscope.formats.xplane.wire._BLOCK_BYTES", 1000)
     xplane.program("jit_f", {"op": ("scope/" * 200, "model.py", 7)})
     xplane.kernel("k", 0, 5)
 

@@ -28,7 +28,11 @@ _ZSTD = pa.Codec("zstd", -1)
 
 
 class ArgBlock(Protocol):
-    """The args of consecutive records, in whatever form the file had them."""
+    """The args of consecutive records, in whatever form the file had them.
+
+    A block that can tell equal values without unpacking each record also has
+    `distinct(positions, keys)`, which gives each record's row in a list of rows of values.
+    """
 
     @property
     def records(self) -> int: ...
@@ -65,6 +69,10 @@ class ArgStore:
         rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
         encode = msgspec.json.Encoder(enc_hook=as_plain).encode
         for positions, block, own in self._by_block(records):
+            if distinct := getattr(block, "distinct", None):
+                row, table = distinct(own, keys)
+                rows[positions] = np.array([*map(row_of.__getitem__, map(encode, table))])[row]
+                continue
             found = (
                 block.values(own, keys)
                 if isinstance(block, JsonBlock)

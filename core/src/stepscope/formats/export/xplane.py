@@ -10,8 +10,9 @@ import pandas as pd
 from stepscope.formats.export import contents
 from stepscope.formats.values import whole_number
 from stepscope.formats.xplane.categories import HOST_PLANE
-from stepscope.formats.xplane.events import EventColumns, StatTable
-from stepscope.formats.xplane.space import Space, XSpace
+from stepscope.formats.xplane.events import EventColumns
+from stepscope.formats.xplane.space import PackedPlane, Space, XSpace, check_lines
+from stepscope.formats.xplane.stats import StatTable
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.model.args import Args, records_of
 from stepscope.model.columns import ints
@@ -140,19 +141,25 @@ def _usual_name(plane: Plane) -> str:
 
 def read_xplane(source: Source) -> contents.Contents:
     space = Space(source)
-    planes = [(plane, StatTable(plane.head).args(plane.head.stats)) for plane in space]
+    planes: list[tuple[PackedPlane, Args]] = []
+
+    def keep(plane: PackedPlane) -> None:
+        check_lines(plane.lines)
+        planes.append((plane, StatTable(plane.head).args(plane.head.stats)))
+
+    space.read(keep)
     if space.fault:
         raise contents.damaged(source, space.fault)
     manifest = contents.parse_manifest(source, str(planes[0][1].get(MANIFEST_KEY)).encode())
     kinds = {**manifest.columns, "offset_ns": "int"}
     columns = EventColumns(
-        [EventField(one, COLUMN_PREFIX + one, contents.KINDS[kinds[one]]) for one in kinds]
+        space, [EventField(one, COLUMN_PREFIX + one, contents.KINDS[kinds[one]]) for one in kinds]
     )
     ranks = [whole_number(stats.get(f"{COLUMN_PREFIX}rank")) for _, stats in planes]
     if sum(rank is not None for rank in ranks) != sum(len(one.planes) for one in manifest.ranks):
         raise contents.damaged(source, "it is cut off, or planes were taken out of it")
     for plane, _ in planes:
-        columns.add(plane, [(line.head.id, line) for line in plane.lines])
+        columns.add(plane, StatTable(plane.head), [(line.head.id, line) for line in plane.lines])
     events, args, _ = columns.finish()
     sizes = [sum(line.events for line in plane.lines) for plane, _ in planes]
     offset_ns = ints(events, "offset_ns", 0)

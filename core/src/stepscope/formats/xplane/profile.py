@@ -12,10 +12,11 @@ from stepscope.formats.kineto import read_chrome_json
 from stepscope.formats.limits import LARGEST_EVENT
 from stepscope.formats.values import whole_number
 from stepscope.formats.xplane.categories import is_device, is_stored_timeline, is_stream, process_of
-from stepscope.formats.xplane.events import EventColumns, StatTable
+from stepscope.formats.xplane.events import EventColumns
 from stepscope.formats.xplane.meaning import interpret, with_stats
 from stepscope.formats.xplane.ops import programs_in
-from stepscope.formats.xplane.space import PackedPlane, Space, text
+from stepscope.formats.xplane.space import PackedPlane, Space, check_lines, text
+from stepscope.formats.xplane.stats import StatTable
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.model.args import Args
 from stepscope.model.columns import ints
@@ -28,9 +29,9 @@ _CAPS = (1_000_000, 5_000_000)
 
 
 def read_binary(source: Source, fields: Sequence[EventField]) -> RawTrace:
-    space, planes = Space(source), _Planes(fields)
-    for plane in space:
-        planes.add(plane)
+    space = Space(source)
+    planes = _Planes(space, fields)
+    space.read(planes.add)
     events, args, aggregates = planes.columns.finish()
     timed = np.ones(len(events), bool)
     timed[aggregates] = False
@@ -127,8 +128,8 @@ def read_converted(source: Source, fields: Sequence[EventField]) -> RawTrace:
 class _Planes:
     """Accumulates the events, lines, stats and programs of the planes read so far."""
 
-    def __init__(self, fields: Sequence[EventField]) -> None:
-        self.columns = EventColumns(with_stats(fields))
+    def __init__(self, space: Space, fields: Sequence[EventField]) -> None:
+        self.columns = EventColumns(space, with_stats(fields))
         self.lines: dict[tuple[int | str, int], RawLine] = {}
         self.names: dict[int | str | None, str] = {}
         self.stats: dict[int | str, Args] = {}
@@ -139,18 +140,24 @@ class _Planes:
     def add(self, plane: PackedPlane) -> None:
         taken = [process for process, name in self.names.items() if name != plane.name]
         process = process_of(plane.name, taken)
-        self.names[process] = plane.name
-        self.stats.setdefault(process, {}).update(StatTable(plane.head).args(plane.head.stats))
-        self.programs |= programs_in(plane)
-        recorded, has_streams = [], any(is_stream(line.name) for line in plane.lines)
+        has_streams = any(is_stream(line.name) for line in plane.lines)
+        stored, recorded = [], []
         for line in plane.lines:
-            key = (process, line.head.id)
             if is_stored_timeline(plane.name, line.name, line.head.id, has_streams):
-                self.stored_timelines += line.events
+                stored.append(line)
             elif line.events:
-                self.lines.setdefault(key, RawLine(*key, line.name or None))
-                recorded.append((self._number_of[key], line))
-        self.columns.add(plane, recorded)
+                recorded.append((self._number_of[process, line.head.id], line))
+        # These two raise if the plane is damaged, so nothing of it is kept before them.
+        check_lines(stored)
+        self.columns.add(plane, table := StatTable(plane.head), recorded)
+
+        self.names[process] = plane.name
+        self.stats.setdefault(process, {}).update(table.args(plane.head.stats))
+        self.programs |= programs_in(plane)
+        self.stored_timelines += sum(line.events for line in stored)
+        for _, line in recorded:
+            key = (process, line.head.id)
+            self.lines.setdefault(key, RawLine(*key, line.name or None))
 
 
 def _with_model(stats: Args) -> Args:

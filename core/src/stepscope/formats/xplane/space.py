@@ -1,20 +1,28 @@
-"""Splits an XPlane file into planes and lines, and keeps their events unparsed and compressed.
+"""Splits an XPlane file into planes, lines and blocks of events, which it leaves unparsed.
 
 A plane's tables of names follow its lines, so no event can be understood until the plane ends.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from stepscope.formats.limits import LARGEST_EVENT
+from stepscope.formats.source import part_of
+from stepscope.formats.xplane.wire import EVENT_TAG, OversizedError, Wire, field_edges
 from stepscope.hooks.declarations import Source
 from stepscope.model.args import Packed
-from stepscope.support.errors import CutOffError
+from stepscope.spans.sets import Ints
+from stepscope.support.errors import TraceError
+
+Result = TypeVar("Result")
 
 # A private pool cannot clash with TensorFlow's, and unlike generated code suits any protobuf.
 _SCHEMA = Path(__file__).with_name("xplane.binpb").read_bytes()
@@ -25,21 +33,64 @@ _CLASSES: dict[str, Any] = message_factory.GetMessages(
 XSpace = _CLASSES["stepscope.XSpace"]
 _XPlane = _CLASSES["stepscope.XPlane"]
 XLine = _CLASSES["stepscope.XLine"]
+XStat = _CLASSES["stepscope.XStat"]
 Hlo = _CLASSES["stepscope.Hlo"]
 
 # The protobuf tags of XSpace.planes, XPlane.lines and XPlane.event_metadata.
 _PLANE_TAG, _LINE_TAG, _KIND_TAG = 0x0A, 0x1A, 0x22
-_FIXED_SIZES = {1: 8, 5: 4}
-_LONGEST_HEADER = 20
-_BLOCK_BYTES = 256 * 1024
+# More threads would only wait for Python's lock.
+_MOST_THREADS = 4
+
+
+@attrs.frozen
+class _InFile:
+    """A range of a plain file. Reading it again is faster than keeping it compressed."""
+
+    path: Path
+    offset: int
+    size: int
+
+    def unpack(self) -> bytes:
+        return b"".join(part_of(self.path, self.offset, self.size))
+
+
+@attrs.frozen
+class _Place:
+    """How far the reading had come at some time, which is what a fault there reports."""
+
+    position: int
+    plane: str
+    stopped: str | None
+    skipped: int
+
+
+@attrs.frozen(eq=False)
+class Block:
+    """Part of a line, as an XLine message whose events start at `starts`. They may be damaged."""
+
+    content: Packed | _InFile
+    starts: Ints
+    end: _Place
+
+    def check(self) -> None:
+        """Raise DecodeError if the block is damaged."""
+        XLine.FromString(self.content.unpack())
+
+    def rewritten(self) -> "Block":
+        """Return the same events as protobuf writes them, or raise DecodeError."""
+        line = XLine.FromString(self.content.unpack())
+        line.DiscardUnknownFields()
+        content = line.SerializeToString()
+        starts, _ = _split(content, field_edges(content))
+        return Block(Packed.of(content), starts, self.end)
 
 
 @attrs.frozen
 class PackedLine:
-    """`head` is the line's message without events. Each block is a message with some of them."""
+    """`head` is the line's message without events."""
 
     head: Any
-    blocks: list[tuple[int, Packed]]
+    blocks: list[Block]
 
     @property
     def name(self) -> str:
@@ -47,7 +98,7 @@ class PackedLine:
 
     @property
     def events(self) -> int:
-        return sum(count for count, _ in self.blocks)
+        return sum(len(block.starts) for block in self.blocks)
 
 
 @attrs.frozen
@@ -64,19 +115,29 @@ def text(content: bytes) -> str:
     return content.decode(errors="replace")
 
 
+def check_lines(lines: Iterable[PackedLine]) -> None:
+    """Raise DecodeError if an event on these lines is damaged."""
+    for line in lines:
+        for block in line.blocks:
+            block.check()
+
+
 class Space:
-    """Iterates over a file's complete planes. Afterwards, `head` has the file's other fields.
+    """Reads a file's complete planes. Afterwards, `head` has the file's other fields.
 
     `fault` says why reading stopped early. `skipped` counts event metadata over the size limit.
     """
 
     def __init__(self, source: Source) -> None:
-        self._wire = _Wire(source.chunks)
+        self._source = source
+        self._wire = Wire(part_of(source.plain, 0, None) if source.plain else source.chunks)
+        self._decoded = 0
         self.head = XSpace()
         self.fault: str | None = None
         self.skipped = 0
 
-    def __iter__(self) -> Iterator[PackedPlane]:
+    def read(self, take: Callable[[PackedPlane], None]) -> None:
+        """Give each plane to `take`, which checks its events and on damage raises DecodeError."""
         wire = self._wire
         while not wire.at_end():
             plane = PackedPlane(_XPlane(), [])
@@ -87,16 +148,55 @@ class Space:
                     continue
                 wire.take(header)
                 self._read_plane(plane, wire.position + size)
-            except (EOFError, DecodeError) as error:
-                state = "cut off" if isinstance(error, EOFError) else "damaged"
-                where = f"in the plane {plane.name!r}" if plane.name else "in no named plane"
-                cause = wire.stopped or f"the file is {state}"
-                self.fault = f"{cause} after byte {wire.position:,}, {where}"
-                if isinstance(error, _OversizedError):
-                    self.fault += f", where one event or field is over {LARGEST_EVENT >> 20} MiB"
+                take(plane)
+            except (EOFError, DecodeError, TraceError) as error:
+                self._stop(plane, error)
                 return
-            yield plane
+            self._tell(decoded=wire.position)
         self.fault = wire.stopped
+
+    def decoded(
+        self, decode: Callable[[Sequence[Block]], Result], batches: Sequence[Sequence[Block]]
+    ) -> Iterator[Result]:
+        """Yield `decode` of each batch. NumPy, Arrow and zstd let threads use several cores."""
+        threads = min(self._source.jobs, len(batches), _MOST_THREADS)
+        results: Iterator[Result] = map(decode, batches)
+        pool = ThreadPoolExecutor(max(threads, 1))
+        try:
+            if threads > 1:
+                with suppress(RuntimeError):  # no more threads can be started
+                    results = pool.map(decode, batches)
+            for batch, result in zip(batches, results, strict=True):
+                self._tell(decoded=batch[-1].end.position)
+                yield result
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _tell(self, decoded: int = 0) -> None:
+        """Report the progress. Each byte is first split off, and later decoded."""
+        self._decoded = max(self._decoded, decoded)
+        self._source.tell((self._wire.position + self._decoded) // 2)
+
+    def _place(self, plane: PackedPlane) -> _Place:
+        return _Place(self._wire.position, plane.name, self._wire.stopped, self.skipped)
+
+    def _stop(self, plane: PackedPlane, error: Exception) -> None:
+        """Note the plane's first fault. Events are checked late, so it may lie before the error."""
+        place = self._place(plane)
+        for block in (block for line in plane.lines for block in line.blocks):
+            try:
+                block.check()
+            except DecodeError as earlier:
+                place, error = block.end, earlier
+                break
+        if isinstance(error, TraceError):
+            raise error
+        state = "cut off" if isinstance(error, EOFError) else "damaged"
+        where = f"in the plane {place.plane!r}" if place.plane else "in no named plane"
+        cause = place.stopped or f"the file is {state}"
+        self.fault, self.skipped = f"{cause} after byte {place.position:,}, {where}", place.skipped
+        if isinstance(error, OversizedError):
+            self.fault += f", where one event or field is over {LARGEST_EVENT >> 20} MiB"
 
     def _read_plane(self, plane: PackedPlane, end: int) -> None:
         wire = self._wire
@@ -106,7 +206,7 @@ class Space:
                 raise DecodeError("a field is longer than its plane")
             if tag == _LINE_TAG:
                 wire.take(header)
-                plane.lines.append(self._read_line(wire.position + size))
+                self._read_line(plane, wire.position + size)
             elif tag == _KIND_TAG and header + size > LARGEST_EVENT:
                 # This entry may hold a whole compiled program. The trace is usable without it.
                 wire.skip(header + size)
@@ -114,102 +214,25 @@ class Space:
             else:
                 plane.head.MergeFromString(wire.take(header + size))
 
-    def _read_line(self, end: int) -> PackedLine:
-        line = PackedLine(XLine(), [])
-        for block in self._wire.blocks(end):
-            part = XLine.FromString(block)
-            if part.events:
-                line.blocks.append((len(part.events), Packed.of(block)))
-            part.ClearField("events")
-            line.head.MergeFrom(part)
-        return line
+    def _read_line(self, plane: PackedPlane, end: int) -> None:
+        line, plain = PackedLine(XLine(), []), self._source.plain
+        plane.lines.append(line)
+        for content, edges in self._wire.blocks(end):
+            starts, others = _split(content, edges)
+            head, place = XLine.FromString(others), self._place(plane)
+            if len(starts) or head.events:
+                offset = place.position - len(content)
+                kept = _InFile(plain, offset, len(content)) if plain else Packed.of(content)
+                block = Block(kept, starts, place)
+                # Protobuf also takes an event's tag in more bytes than it needs.
+                line.blocks.append(block.rewritten() if head.events else block)
+            head.ClearField("events")
+            line.head.MergeFrom(head)
+            self._tell()
 
 
-class _OversizedError(DecodeError):
-    """A field is too large to be held in memory whole."""
-
-
-class _Wire:
-    """Reads protobuf fields. Raises EOFError on a cut-off one, and DecodeError on a bad one."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._buffer = bytearray()
-        self.position = 0
-        self.stopped: str | None = None  # why the decompression ended early
-
-    def _fill(self, size: int) -> int:
-        try:
-            while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
-                self._buffer += chunk
-        except CutOffError as error:
-            self.stopped = error.cause
-        return len(self._buffer)
-
-    def take(self, size: int) -> bytes:
-        if size > LARGEST_EVENT:
-            raise _OversizedError
-        if self._fill(size) < size:
-            raise EOFError
-        taken = bytes(self._buffer[:size])
-        del self._buffer[:size]
-        self.position += size
-        return taken
-
-    def skip(self, size: int) -> None:
-        while size:
-            size -= len(self.take(min(size, _BLOCK_BYTES)))
-
-    def at_end(self) -> bool:
-        return not self._fill(1)
-
-    def peek(self) -> tuple[int, int, int]:
-        """Return the next field's tag, and the sizes of its header and its content."""
-        self._fill(_LONGEST_HEADER)
-        try:
-            tag, start, end = _field(self._buffer, 0)
-        except IndexError:
-            raise EOFError from None
-        return tag, start, end - start
-
-    def blocks(self, end: int) -> Iterator[bytes]:
-        """Yield the fields up to the position `end`, in runs that each parse as a message."""
-        while self.position < end:
-            _, header, content = self.peek()
-            limit = min(self._fill(_BLOCK_BYTES), end - self.position, _BLOCK_BYTES)
-            size, buffer = header + content, self._buffer
-            while size < limit - _LONGEST_HEADER:
-                # Most fields are events of under 128 bytes.
-                if buffer[size] == 0x22 and buffer[size + 1] < 0x80:
-                    after = size + 2 + buffer[size + 1]
-                else:
-                    after = _field(buffer, size)[2]
-                if after > limit:
-                    break
-                size = after
-            if self.position + size > end:
-                raise DecodeError("a field is longer than its message")
-            yield self.take(size)
-
-
-def _field(buffer: bytearray, at: int) -> tuple[int, int, int]:
-    tag, at = _varint(buffer, at)
-    kind = tag & 7
-    if kind == 0:
-        return tag, at, _varint(buffer, at)[1]
-    if kind == 2:
-        size, at = _varint(buffer, at)
-        return tag, at, at + size
-    if kind not in _FIXED_SIZES:
-        raise DecodeError("a field has no known wire type")
-    return tag, at, at + _FIXED_SIZES[kind]
-
-
-def _varint(buffer: bytearray, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= (buffer[at] & 0x7F) << shift
-        at += 1
-        if buffer[at - 1] < 0x80:
-            return value, at
-    raise DecodeError("a number is too long")
+def _split(line: bytes, edges: Ints) -> tuple[Ints, bytes]:
+    """Return where the events of a line's message start, and its other fields."""
+    is_event = np.frombuffer(line, np.uint8)[edges[:-1]] == EVENT_TAG
+    others = (line[edges[at] : edges[at + 1]] for at in np.flatnonzero(~is_event).tolist())
+    return edges[:-1][is_event].astype(np.int32), b"".join(others)

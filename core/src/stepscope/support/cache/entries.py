@@ -43,7 +43,7 @@ _MASKED: dict[str, Any] = {
     "b": pd.arrays.BooleanArray,
 }
 # Modules with classes that an entry may hold, which are too slow to import unless it does.
-_IMPORTED_ON_DEMAND = ("stepscope.formats.xplane.events",)
+_IMPORTED_ON_DEMAND = ("stepscope.formats.xplane.stats",)
 _TEXTS = pa.schema({"text": pa.large_string()})
 
 _Form = tuple[str, Iterable[Any]]
