@@ -210,6 +210,14 @@ def test_help_loads_no_plugin_and_no_pandas():
     assert not {"stepscope_cuda", "stepscope_xpu", "pandas"} & modules
 
 
+def test_a_plain_summary_loads_neither_pydantic_nor_the_rules_of_other_vendors():
+    sample = ROOT / "core" / "src" / "stepscope" / "samples" / "slow_loader.json.gz"
+    modules = imported_by(f"from stepscope.cli.app import app; app(['summary', {str(sample)!r}])")
+
+    assert "stepscope_rocm" in modules
+    assert not {"pydantic", "stepscope_ascend.rules", "stepscope_rocm.device_work"} & modules
+
+
 def test_the_library_loads_no_terminal_plotting_or_framework_code():
     sample = ROOT / "core" / "src" / "stepscope" / "samples" / "slow_loader.json.gz"
     modules = imported_by(

@@ -1,6 +1,8 @@
-"""A cost is remembered only for the very same call."""
+"""The short cuts to a cost change no cost."""
 
-from stepscope.builtin.costs import stepscope_operator_costs
+import re
+
+from stepscope.builtin.costs import _MODELS, _pattern_for, stepscope_operator_costs
 from stepscope.hooks.declarations import OperatorCall
 
 
@@ -18,3 +20,13 @@ def test_calls_that_python_finds_equal_keep_their_own_costs():
 
     for _ in range(2):
         assert [stepscope_operator_costs(call).bytes for call in calls] == [60, None, 40, None]
+
+
+def test_the_model_of_a_name_is_the_first_whose_pattern_matches():
+    words = {word for names in _MODELS for word in re.findall(r"\w+", names)}
+    forms = ("{}", "aten::{}", "aten::_{}", "aten::_foreach_{}_", "aten::x_{}", "_C::{}")
+    patterns = [re.compile(names) for names in _MODELS]
+
+    for name in (form.format(word) for word in words for form in forms):
+        first = next((one.pattern for one in patterns if one.fullmatch(name)), None)
+        assert _pattern_for(name) == first

@@ -6,6 +6,7 @@ import pytest
 import stepscope
 from made_up_plugins import failures, plugin
 from stepscope import Batch, Family, Finding, Registry, Term, algebra
+from stepscope.model.terms import check_words
 from trace_file import load_one, rows
 
 
@@ -116,3 +117,10 @@ def test_every_table_works_without_the_words_of_any_framework_or_vendor(freed):
 
     for name in registry.analyses.keys() - {"whatif"}:
         stepscope.table(name, trace)
+
+
+def test_the_built_in_words_pass_the_check_that_they_are_spared():
+    terms = Registry(discover=False).hooks.terms()
+
+    for term in Term:
+        check_words(term, terms[term])

@@ -79,7 +79,7 @@ def test_what_re2_cannot_take_is_left_to_python():
 
 @pytest.mark.usefixtures("_each_way")
 def test_the_rules_for_kernels_match_as_they_do_in_python():
-    expressions = [rule.name for rule in (*KERNEL_RULES, *GUESSES)]
+    expressions = [*(rule.name for rule in KERNEL_RULES), *map(re.compile, GUESSES)]
     words = sorted({word for one in expressions for word in re.findall(r"\w{2,}", one.pattern)})
     texts = [form.format(word) for word in words for form in ("{}", "void x::a{}<float>(int)")]
 

@@ -1,10 +1,13 @@
 """The `stepscope` command: its subcommands and their flags."""
 
+import sys
+from copy import copy
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from typer.main import get_command_name
 
 from stepscope.cli import flags
 from stepscope.cli.failures import explaining_errors
@@ -360,4 +363,15 @@ def new_plugin(
 def main() -> None:
     """Run the command. `entry.main` wraps this with the handling of signals and streams."""
     with explaining_errors():
-        app(prog_name="stepscope")
+        _narrowed_to(sys.argv[1:2])(prog_name="stepscope")
+
+
+def _narrowed_to(names: list[str]) -> typer.Typer:
+    """Return the app with only the named command, if it is one: typer builds all that it has."""
+    narrowed = copy(app)
+    narrowed.registered_commands = [
+        one
+        for one in app.registered_commands
+        if one.callback and get_command_name(one.callback.__name__) in names
+    ]
+    return narrowed if narrowed.registered_commands else app

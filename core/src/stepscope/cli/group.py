@@ -6,6 +6,7 @@ from typing import Any
 
 from typer.core import TyperGroup
 
+from stepscope.cli.conversions import spare_conversions
 from stepscope.support.wording import printable
 
 
@@ -23,6 +24,7 @@ class CommandsAndTables(TyperGroup):
         return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        spare_conversions(self.get_params(ctx))
         # `--plugin` may also come first, since it can add the command that follows it.
         early: list[str] = []
         while args and args[0].partition("=")[0] == "--plugin":
@@ -51,8 +53,12 @@ class CommandsAndTables(TyperGroup):
         return list(dict.fromkeys([*super().list_commands(ctx), *names_of_commands()]))
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if command := super().get_command(ctx, cmd_name):
-            return command
+        command = super().get_command(ctx, cmd_name) or self._declared_command(ctx, cmd_name)
+        if command:
+            spare_conversions(command.get_params(ctx))
+        return command
+
+    def _declared_command(self, ctx: Any, cmd_name: str) -> Any:
         from stepscope.cli.declared_commands import command_named, names_of_commands
 
         if ctx.resilient_parsing:  # the shell is completing a word, which must run no plugin file

@@ -30,7 +30,7 @@ from stepscope.hooks.declarations import (
 )
 from stepscope.model.raw import RawTrace
 from stepscope.model.serving_steps import Batch
-from stepscope.model.terms import Term, with_meanings
+from stepscope.model.terms import Term, check_words, with_meanings
 from stepscope.model.trace import Trace
 from stepscope.support.errors import PluginError, TraceError
 
@@ -99,7 +99,7 @@ def answers_of(
         _CALL.reset(token)
 
 
-def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
+def guarded(hook: str, implementation: pluggy.HookImpl, *, is_built_in: bool) -> Callable[..., Any]:
     """Return a stand-in for a plugin's hook function, which checks and records its answer."""
     plugin, function = implementation.plugin_name, implementation.function
 
@@ -115,7 +115,7 @@ def guarded(hook: str, implementation: pluggy.HookImpl) -> Callable[..., Any]:
             return None
         with blaming(plugin, hook):
             if (value := function(*arguments, **keywords)) is not None:
-                call.answers.append((plugin, value := _checked(hook, value)))
+                call.answers.append((plugin, value := _checked(hook, value, is_built_in)))
                 return value
         for source in (*arguments, *keywords.values()):
             if isinstance(source, Source) and not source.is_untouched:
@@ -172,15 +172,13 @@ def _with_authors(values: list[object], answers: _Answers, wrapper: str) -> _Ans
     return named
 
 
-def _checked(hook: str, answer: object) -> object:
+def _checked(hook: str, answer: object, is_built_in: bool = False) -> object:
     """Return a hook's answer, with a generator run to its end. Raise if it has the wrong type."""
     is_class = isinstance(answer, type) and issubclass(answer, Trace)
     if hook == "stepscope_trace_class" and not is_class:
         raise TypeError(f"it must give a subclass of Trace, not {answer!r:.60}")
     if hook == "stepscope_terms":
-        if not isinstance(answer, Mapping):
-            raise TypeError(f"it must give a dict with Term keys, not {answer!r:.60}")
-        return {Term(term): with_meanings(Term(term), words) for term, words in answer.items()}
+        return _checked_terms(answer, is_built_in)
     wanted, parts = _TYPES.get(hook, object), [answer]
     allowed = (wanted, Fix) if wanted is Finding else wanted
     if hook in _MANY:
@@ -205,3 +203,15 @@ def _checked(hook: str, answer: object) -> object:
         if not all(isinstance(count, _COUNT) for count in counts):
             raise TypeError(f"the counts of {answer!r:.80} must be numbers or None")
     return answer
+
+
+def _checked_terms(answer: object, is_built_in: bool) -> dict[Term, dict[str, Any]]:
+    if not isinstance(answer, Mapping):
+        raise TypeError(f"it must give a dict with Term keys, not {answer!r:.60}")
+    terms = {}
+    for key, words in answer.items():
+        term = Term(key)
+        terms[term] = with_meanings(words)
+        if not is_built_in:  # a test checks those, as compiling them all would slow each start
+            check_words(term, terms[term])
+    return terms

@@ -98,7 +98,8 @@ class Hooks:
         packed, self.statuses, self.set_aside = state
         for name, one in packed.items():
             try:
-                self._register(pickle.loads(one) if isinstance(one, bytes) else one.load(), name)
+                plugin = pickle.loads(one) if isinstance(one, bytes) else one.load()
+                self._register(plugin, name, is_built_in=self.is_built_in(name))
             except (Exception, SystemExit) as error:
                 raise WorkerError(
                     f"lacks the plugin {name!r} ({cause(error)}). Install it there, or go on "
@@ -111,7 +112,7 @@ class Hooks:
             return
         if origin == BUILT_IN:
             problem = None
-            self._register(plugin, name)
+            self._register(plugin, name, is_built_in=True)
         else:
             problem = _api_problem(plugin) or self._try_to_register(plugin, name)
         callers = self._manager.get_hookcallers(plugin) or []
@@ -209,14 +210,15 @@ class Hooks:
             return f"it has no hooks: mark {unmarked[0]} with @stepscope.hookimpl"
         return None
 
-    def _register(self, plugin: object, name: str) -> None:
+    def _register(self, plugin: object, name: str, *, is_built_in: bool = False) -> None:
         self._manager.register(plugin, name)
         self._terms.clear()
         # Older versions of pluggy list a hook once for each function that implements it.
         for hook in set(self._manager.get_hookcallers(plugin) or ()):
             for one in hook.get_hookimpls():
                 if one.plugin is plugin:
-                    one.function = guarded(hook.name, one)  # type: ignore[misc]
+                    stand_in = guarded(hook.name, one, is_built_in=is_built_in)
+                    one.function = stand_in  # type: ignore[misc]
 
     def _hook(self, name: str) -> pluggy.HookCaller:
         hook: pluggy.HookCaller = getattr(self._manager.hook, f"stepscope_{name}")

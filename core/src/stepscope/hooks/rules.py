@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum
 from functools import lru_cache
@@ -171,6 +170,8 @@ class UserRule:
 
 
 def read_rules(path: Path) -> list[UserRule]:
+    import tomllib  # slow to import
+
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -243,15 +243,18 @@ def _among_codes(table: pd.DataFrame, chosen: Ints) -> Mask:
     return by_code[own]
 
 
-def with_meanings(term: Term, words: Words) -> dict[str, Any]:
-    """Return each word with its meaning or None. Raise if a word is not fit for the term."""
+def with_meanings(words: Words) -> dict[str, Any]:
+    """Return each word with its meaning or None."""
     listed = [words] if isinstance(words, str) else words
-    found = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
-    for word, meaning in found.items():
+    return dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed)
+
+
+def check_words(term: Term, words: Mapping[str, Any]) -> None:
+    """Raise if a word or its meaning is not fit for the term."""
+    for word, meaning in words.items():
         if not (isinstance(word, str) and isinstance(meaning, str | int | None)):
             raise TypeError(f"{term.name} takes text, not {word!r:.60}: {meaning!r:.60}")
         if term.endswith("_sizes") and not isinstance(meaning, int):
             raise TypeError(f"{term.name} takes a number of bytes for {word!r}")
         if not term.endswith(("_args", "_sizes")) and re.compile(word).groups < (term in _GROUPED):
             raise ValueError(f"{term.name} needs a group in {word!r}")
-    return found

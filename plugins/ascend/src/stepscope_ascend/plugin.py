@@ -20,9 +20,8 @@ from stepscope import (
     hookimpl,
     summarize_launches,
 )
-from stepscope_ascend.dialect import normalised
+from stepscope_ascend.dialect import CANN, HARDWARE, normalised
 from stepscope_ascend.fixes import FIXES
-from stepscope_ascend.rules import CANN, HARDWARE, RULES
 
 STEPSCOPE_NAME = "ascend"
 STEPSCOPE_API = 1
@@ -69,6 +68,8 @@ def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
 
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    from stepscope_ascend.rules import RULES  # slow to import
+
     return apply_rules(RULES, kinds)
 
 

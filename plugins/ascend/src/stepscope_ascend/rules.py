@@ -1,39 +1,9 @@
-"""What Ascend's calls, tasks and collectives are, and the fixes for its findings."""
+"""What Ascend's calls, tasks and collectives are."""
 
 from functools import partial
 
-from stepscope import CollectiveKind, EventType, Family, Layer, Role, Rule
-
-HARDWARE, CANN = "Ascend Hardware", "CANN"
-CALL, TASK, COLLECTIVE = "ascend_runtime", "kernel", "ascend_collective"
-SUMMARY, PART = "ascend_summary", "ascend_collective_part"
-
-# Most events have no category, and only their process tells what they are.
-LAYERS = (
-    Layer(CANN, CALL),
-    Layer(HARDWARE, TASK, on_device=True),
-    Layer("HCCL|Communication", COLLECTIVE, thread="Communication", on_device=True),
-    Layer("HCCL|Communication", PART, on_device=True),
-    Layer("Overlap Analysis", SUMMARY, on_device=True),
-)
-# From Enqueue to Dequeue, from a call in Dequeue to its task, and from the operator to the task.
-FLOWS = ("async_task_queue", "HostToDevice", "async_npu")
-
-# The categories of tasks, by their arg `Task Type`. Any other type may be a kernel.
-TASK_TYPES = {
-    **dict.fromkeys(("SDMA_SQE", "PCIE_DMA_SQE"), "gpu_memcpy"),
-    **dict.fromkeys(("EVENT_WAIT_SQE", "NOTIFY_WAIT_SQE"), "ascend_sync"),
-}
-# Tasks that may be parts of a collective, and those that always are.
-TRANSFER = r"(?i)memcpy|sdma|reduce_|rdma"
-COLLECTIVE_TASK = r"(?i)^(?:hcom|hccl)|AicpuKernel"
-# The collectives whose arg `count` has the elements of one rank's share, and of the whole buffer.
-COUNTS_A_SHARE = r"(?i)all_?gather|reduce_?scatter"
-COUNTS_ALL = r"(?i)_(all_?reduce|reduce|broadcast|send|receive)_"
-ITEM_BYTES = {
-    **{f"{sign}INT{bits}": bits // 8 for sign in ("", "U") for bits in (8, 16, 32, 64)},
-    **{"FP16": 2, "BFP16": 2, "FP32": 4, "FP64": 8},
-}
+from stepscope import CollectiveKind, EventType, Family, Role, Rule
+from stepscope_ascend.dialect import CALL, PART, SUMMARY, TASK
 
 _task = partial(Rule, category=TASK)
 
@@ -131,13 +101,3 @@ _TASKS = (
 )
 
 RULES = (*_HOST, *_TASKS)
-
-_RECORD = "Record with torch_npu.profiler.profile"
-ADVICE = {
-    "no_steps": "Give the profiler a schedule and call prof.step() after each step.",
-    "no_device_events": "Add ProfilerActivity.NPU to the profiler's activities.",
-    "no_operators": f"{_RECORD}, with ProfilerActivity.CPU among its activities.",
-    "no_shapes": f"{_RECORD}(record_shapes=True).",
-    "no_stacks": f"{_RECORD}(with_stack=True).",
-    "no_memory_events": "Ascend's profiler writes them to tables of its own, which are not read.",
-}

@@ -1,9 +1,7 @@
 """The roles of HIP calls. PyTorch files them under CUDA's categories."""
 
 from stepscope import Role, Rule
-
-CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime", "hip_runtime")
-HIP_CALL = r"_*hip[A-Z]"
+from stepscope_rocm.trace import CALL_CATEGORIES
 
 
 def _call(name: str, role: Role) -> Rule:

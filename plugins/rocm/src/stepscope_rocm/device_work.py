@@ -1,6 +1,5 @@
 """Copies, and the kernels of AMD's libraries. The generic rules cover plainer names."""
 
-import re
 from functools import partial
 
 from stepscope import EventType, Family, Precision, Rule
@@ -71,8 +70,3 @@ _PRECISIONS = (
 )
 
 KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
-
-# Tensile names its matrix instruction, as in MI16x16x1. In MIOpen, gtcx stands for XDL.
-ON_MATRIX_CORES = re.compile(
-    r"^[^(]*(_MI\d+x\d+|mfma|wmma|[Xx]dl|_gtcx|[Ff]mha_?(fwd|Fwd))|^attn_fwd"
-)

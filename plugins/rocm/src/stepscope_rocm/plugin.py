@@ -22,12 +22,10 @@ from stepscope import (
     hookimpl,
     summarize_launches,
 )
-from stepscope_rocm.calls import CALL_CATEGORIES, CALL_RULES, HIP_CALL
-from stepscope_rocm.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_rocm.fixes import FIXES
 from stepscope_rocm.rocprof import FORMAT_KEY, read_output, read_output_header
 from stepscope_rocm.specs import SPECS
-from stepscope_rocm.trace import RocmTrace
+from stepscope_rocm.trace import CALL_CATEGORIES, RocmTrace
 from stepscope_rocm.transfers import with_transfers_described
 
 STEPSCOPE_NAME = "rocm"
@@ -59,7 +57,7 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     if any(str(device.get("device_vendor")).upper() == "AMD" for device in devices):
         return Claim(90, "its devices' vendor is AMD")
     calls = kinds.loc[kinds["category"].isin(CALL_CATEGORIES), "name"]
-    if len(own := calls[calls.str.match(HIP_CALL)]):
+    if len(own := calls[calls.str.match(r"_*hip[A-Z]")]):
         return Claim(90, f"it has HIP calls, such as {own.iloc[0]}")
     kernels = kinds.loc[kinds["category"] == "kernel", "name"]
     if kernels.str.contains(r"^Cijk_|^__amd_rocclr_|\.kd$").any():
@@ -85,6 +83,9 @@ def stepscope_trace_class() -> type[Trace]:
 
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    from stepscope_rocm.calls import CALL_RULES  # slow to import
+    from stepscope_rocm.device_work import COPY_RULES, KERNEL_RULES
+
     return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
 
 

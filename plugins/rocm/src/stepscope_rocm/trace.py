@@ -1,11 +1,17 @@
 """The trace of an AMD GPU."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from stepscope import Trace
-from stepscope_rocm.device_work import ON_MATRIX_CORES
 
+CALL_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime", "hip_runtime")
+
+# Tensile names its matrix instruction, as in MI16x16x1. In MIOpen, gtcx stands for XDL.
+_ON_MATRIX_CORES = re.compile(
+    r"^[^(]*(_MI\d+x\d+|mfma|wmma|[Xx]dl|_gtcx|[Ff]mha_?(fwd|Fwd))|^attn_fwd"
+)
 _MI300X_CUS, _MI300X_GIB = 304, 192
 _MI350_CUS = 256
 
@@ -21,7 +27,7 @@ class RocmTrace(Trace):
         return " or ".join(sorted({model for one in candidates if (model := _model(one))})) or None
 
     def uses_tensor_cores(self, kernel: str) -> bool | None:
-        if ON_MATRIX_CORES.search(kernel):
+        if _ON_MATRIX_CORES.search(kernel):
             return True
         return False if kernel.startswith(("Cijk_", "naive_conv")) else None
 

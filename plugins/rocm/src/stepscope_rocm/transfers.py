@@ -4,7 +4,7 @@ import attrs
 import pandas as pd
 
 from stepscope import TEXT, RawTrace
-from stepscope_rocm.calls import CALL_CATEGORIES
+from stepscope_rocm.trace import CALL_CATEGORIES
 
 _CATEGORY_OF_BLIT = {"__amd_rocclr_copy": "gpu_memcpy", "__amd_rocclr_fill": "gpu_memset"}
 # hipMemcpyKind. With any other, the kernel's copy counts as device to device.

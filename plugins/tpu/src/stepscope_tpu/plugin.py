@@ -6,10 +6,7 @@ import pandas as pd
 
 from stepscope import Claim, DeviceSpec, Fix, RawTrace, Timeline, Trace, apply_rules, hookimpl
 from stepscope_tpu.fixes import FIXES
-from stepscope_tpu.ops import with_ops_described
-from stepscope_tpu.rules import RULES
 from stepscope_tpu.specs import SPECS
-from stepscope_tpu.timelines import timelines_of
 from stepscope_tpu.trace import TpuTrace
 
 STEPSCOPE_NAME = "tpu"
@@ -24,6 +21,8 @@ def stepscope_detect_vendor(raw: RawTrace) -> Claim | None:
 
 @hookimpl
 def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
+    from stepscope_tpu.ops import with_ops_described  # slow to import
+
     return with_ops_described(raw) if "xla_op" in raw.events else raw
 
 
@@ -34,14 +33,18 @@ def stepscope_trace_class() -> type[Trace]:
 
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    from stepscope_tpu.rules import RULES  # slow to import
+
     return apply_rules(RULES, kinds)
 
 
 @hookimpl
 def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline] | None:
-    return (
-        timelines_of(trace) if isinstance(trace, TpuTrace) and "xla_run" in trace.events else None
-    )
+    if not (isinstance(trace, TpuTrace) and "xla_run" in trace.events):
+        return None
+    from stepscope_tpu.timelines import timelines_of  # slow to import
+
+    return timelines_of(trace)
 
 
 @hookimpl

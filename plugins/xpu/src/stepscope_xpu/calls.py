@@ -3,11 +3,7 @@
 from functools import partial
 
 from stepscope import Role, Rule
-
-LAUNCHING_CATEGORIES = ("xpu_runtime", "xpu_driver", "runtime")
-# A driver call made on behalf of a runtime call. It launches nothing of its own.
-INNER_DRIVER = "xpu_inner_driver"
-HOST_SYNC = r"^ze\w*Synchronize$"
+from stepscope_xpu.trace import INNER_DRIVER, LAUNCHING_CATEGORIES
 
 _launch = partial(Rule, category="|".join(LAUNCHING_CATEGORIES))
 _call = partial(Rule, category="|".join([*LAUNCHING_CATEGORIES, INNER_DRIVER]))

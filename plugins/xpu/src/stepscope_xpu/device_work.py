@@ -1,27 +1,24 @@
 """Copies, and the kernels of Intel's libraries. The generic rules cover plainer names."""
 
-import re
 from functools import partial
 
 from stepscope import EventType, Family, Rule
+from stepscope_xpu.trace import BEFORE_WAY
 
 _copy = partial(Rule, category="gpu_memcpy")
 _kernel = partial(Rule, category="kernel")
 
-_WAY = r"(Memcpy ?|Copy\w*\(|^)"
 
 # Only the letters are stable. M and H are host memory; D is the device's, and so is S (shared).
 COPY_RULES = (
-    _copy(_WAY + r"[MH]2[DS]", EventType.HOST_TO_DEVICE),
-    _copy(_WAY + r"[DS]2[MH]", EventType.DEVICE_TO_HOST),
-    _copy(_WAY + r"[DS]2[DS]", EventType.DEVICE_TO_DEVICE),
-    _copy(_WAY + r"[MH]2[MH]", EventType.HOST_TO_HOST),
+    _copy(BEFORE_WAY + r"[MH]2[DS]", EventType.HOST_TO_DEVICE),
+    _copy(BEFORE_WAY + r"[DS]2[MH]", EventType.DEVICE_TO_HOST),
+    _copy(BEFORE_WAY + r"[DS]2[DS]", EventType.DEVICE_TO_DEVICE),
+    _copy(BEFORE_WAY + r"[MH]2[MH]", EventType.HOST_TO_HOST),
     _copy(r"^clEnqueueWrite", EventType.HOST_TO_DEVICE),
     _copy(r"^clEnqueueRead", EventType.DEVICE_TO_HOST),
     _copy(r"^clEnqueueCopy", EventType.DEVICE_TO_DEVICE),
 )
-# The driver allocates H, which is pinned. M is the program's own memory.
-COPY_ENDS = re.compile(_WAY + r"([MHDS])2([MHDS])")
 
 _ATEN = r"^at::(native::xpu|AtenIpexTypeXPU)::"
 

@@ -21,12 +21,10 @@ from stepscope import (
     hookimpl,
     summarize_launches,
 )
-from stepscope_xpu.calls import CALL_RULES, LAUNCHING_CATEGORIES
-from stepscope_xpu.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_xpu.fixes import FIXES
 from stepscope_xpu.quirks import without_quirks
 from stepscope_xpu.specs import SPECS
-from stepscope_xpu.trace import XpuTrace
+from stepscope_xpu.trace import LAUNCHING_CATEGORIES, XpuTrace
 from stepscope_xpu.unitrace import WRITER, WRITER_KEY, read_unitrace, read_unitrace_header
 from stepscope_xpu.xplane import has_queue_lines, with_categories
 
@@ -89,6 +87,9 @@ def stepscope_trace_class() -> type[Trace]:
 
 @hookimpl
 def stepscope_classify_events(kinds: pd.DataFrame) -> pd.DataFrame:
+    from stepscope_xpu.calls import CALL_RULES  # slow to import
+    from stepscope_xpu.device_work import COPY_RULES, KERNEL_RULES
+
     return apply_rules((*CALL_RULES, *COPY_RULES, *KERNEL_RULES), kinds)
 
 

@@ -10,7 +10,7 @@ import attrs
 import pandas as pd
 
 from stepscope import Diagnostic, RawTrace
-from stepscope_xpu.calls import HOST_SYNC, INNER_DRIVER
+from stepscope_xpu.trace import HOST_SYNC, INNER_DRIVER
 
 # PTI's "no queue id" is 2^64 - 2, which wraps to this in a 64-bit column.
 _NO_QUEUE = -2

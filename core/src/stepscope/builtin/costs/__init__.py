@@ -40,6 +40,12 @@ _MODELS = {
     **TENSORFLOW_MODELS,
 }
 
+# Compiling every pattern is slow, so each is tried only on names that start with its plain part.
+_ATEN = "aten::"
+_PLAIN_START = re.compile(rf"{_ATEN}\w*(?![?*{{])")
+_IN_ATEN = {names: start[0] for names in _MODELS if (start := _PLAIN_START.match(names))}
+_OUTSIDE_ATEN = {names: "" for names in _MODELS if names not in _IN_ATEN}
+
 _fields_of = attrgetter(*attrs.fields_dict(OperatorCall))
 _WITHOUT_REFERENCES = 2  # the last version of marshal that gives equal values the same bytes
 _MOST_REMEMBERED = 16_384
@@ -73,4 +79,6 @@ def _cost_by(names: str, call: OperatorCall) -> Cost | None:
 
 @lru_cache(maxsize=4096)
 def _pattern_for(name: str) -> str | None:
-    return next((names for names in _MODELS if re.fullmatch(names, name)), None)
+    starts = _IN_ATEN if name.startswith(_ATEN) else _OUTSIDE_ATEN
+    likely = (names for names, start in starts.items() if name.startswith(start))
+    return next((names for names in likely if re.fullmatch(names, name)), None)

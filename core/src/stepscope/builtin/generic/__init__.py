@@ -88,7 +88,7 @@ TERMS: dict[Term, Words] = {
     },
     Term.FUSED_OPTIMISER: r"(?i)fused_?(adam|sgd|adagrad|lamb|optimizer)",
     Term.TRAINING_SIGN: r"(?i)backward|(?<![a-z])(bwd|[dw]grad)|optimi[sz]er",
-    Term.LIKELY_FAMILY: {rule.name.pattern: rule.answers[0] for rule in GUESSES},
+    Term.LIKELY_FAMILY: GUESSES,
     Term.SHORTCUT_KERNEL: r"(?i)winograd|fft|cgemm",
     Term.HIDDEN_PRODUCT: r"^triton_(red|per)_(\w+_)?b?mm_",
     Term.PACKED_WEIGHTS: r"(?i)marlin|machete|awq|gptq|int4|w[48]a16|a16w[48]|dequant|moe",

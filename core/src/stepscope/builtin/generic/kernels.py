@@ -27,15 +27,17 @@ _COMMUNICATION = (
 )
 
 
+def _in_name(words: str) -> str:
+    """Return a pattern for only the function's own name, as its arguments often mislead."""
+    return rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})"
+
+
+def _as_word(words: str) -> str:
+    return _in_name(rf"(?<![a-z])({words})(?![a-z])")
+
+
 def _named(words: str, family: Family) -> Rule:
-    """Return a rule that matches only the function's own name, as its arguments often mislead."""
-    return _kernel(
-        rf"(?i)^{_RETURN_TYPE}(?:\(anonymous namespace\)|<unnamed>|[^<(])*?(?:{words})", family
-    )
-
-
-def _word(words: str, family: Family) -> Rule:
-    return _named(rf"(?<![a-z])({words})(?![a-z])", family)
+    return _kernel(_in_name(words), family)
 
 
 # Narrowest first: names also list the wider type that results are accumulated in.
@@ -103,28 +105,26 @@ KERNEL_RULES = (*_FAMILIES, *_PRECISIONS)
 
 
 # Weaker hints, which the generic plugin offers as `Term.LIKELY_FAMILY` and not as rules.
-GUESSES = (
+GUESSES = {
     # Eigen runs every TensorFlow expression through one kernel.
-    Rule(r"EigenMetaKernel.*TensorReductionOp", Family.REDUCTION),
-    Rule(
-        r"EigenMetaKernel.*Tensor(Shuffling|Slicing|Padding|Concatenation)Op", Family.DATA_MOVEMENT
-    ),
-    _named(r"EigenMetaKernel|multi_tensor_apply", Family.ELEMENTWISE),
-    _word(r"adamw?|sgd|lamb|adagrad", Family.OPTIMISER),
-    _named(r"upsampl|interpolat", Family.DATA_MOVEMENT),
-    _word(r"dot|linear", Family.MATMUL),
-    _word(r"norm|ln", Family.NORMALISATION),
-    _word(r"moe|experts?", Family.EXPERT_ROUTING),
-    _word(r"rng|random|rand|philox|threefry|sampling|multinomial", Family.RANDOM),
-    _named(r"reduc(e|tion)", Family.REDUCTION),
-    _word(r"sum|mean|argmax|argmin|amax", Family.REDUCTION),
-    _named(r"index|indices", Family.INDEXING),
-    _named(r"copy|concat|jagged|swapdimension", Family.DATA_MOVEMENT),
-    _word(r"pad|padding|slice|split|tile|roll|flip|pack|unpack|shuffle", Family.DATA_MOVEMENT),
-    _named(r"gelu|silu|relu|swiglu|sigmoid|tanh|activation|bias|mask", Family.ELEMENTWISE),
-    _word(
-        r"add|sub|mul|multiply|div|divide|scale|cast|convert|fill|clamp|zero", Family.ELEMENTWISE
-    ),
+    r"EigenMetaKernel.*TensorReductionOp": Family.REDUCTION,
+    r"EigenMetaKernel.*Tensor(Shuffling|Slicing|Padding|Concatenation)Op": Family.DATA_MOVEMENT,
+    _in_name(r"EigenMetaKernel|multi_tensor_apply"): Family.ELEMENTWISE,
+    _as_word(r"adamw?|sgd|lamb|adagrad"): Family.OPTIMISER,
+    _in_name(r"upsampl|interpolat"): Family.DATA_MOVEMENT,
+    _as_word(r"dot|linear"): Family.MATMUL,
+    _as_word(r"norm|ln"): Family.NORMALISATION,
+    _as_word(r"moe|experts?"): Family.EXPERT_ROUTING,
+    _as_word(r"rng|random|rand|philox|threefry|sampling|multinomial"): Family.RANDOM,
+    _in_name(r"reduc(e|tion)"): Family.REDUCTION,
+    _as_word(r"sum|mean|argmax|argmin|amax"): Family.REDUCTION,
+    _in_name(r"index|indices"): Family.INDEXING,
+    _in_name(r"copy|concat|jagged|swapdimension"): Family.DATA_MOVEMENT,
+    _as_word(r"pad|padding|slice|split|tile|roll|flip|pack|unpack|shuffle"): Family.DATA_MOVEMENT,
+    _in_name(r"gelu|silu|relu|swiglu|sigmoid|tanh|activation|bias|mask"): Family.ELEMENTWISE,
+    _as_word(
+        r"add|sub|mul|multiply|div|divide|scale|cast|convert|fill|clamp|zero"
+    ): Family.ELEMENTWISE,
     # XLA's emitter for what has no reduction or transpose in it.
-    Rule(r"^(loop|wrapped)_", Family.ELEMENTWISE),
-)
+    r"^(loop|wrapped)_": Family.ELEMENTWISE,
+}
