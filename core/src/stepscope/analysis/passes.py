@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree
+from stepscope.analysis.integer_args import integer_args
 from stepscope.formats.values import integers_in
 from stepscope.model.columns import has_role, ints, mapped, spans_of
 from stepscope.model.links import match_ids
@@ -70,12 +71,16 @@ class Sequences:
 
     @classmethod
     def of(cls, tree: CallTree, wanted: Mask) -> "Sequences":
-        records = np.where(wanted, ints(tree.nodes, "record"), NO_LINK)
-        row, values = tree.terms.distinct(
-            Term.AUTOGRAD_ARGS, tree.args, records, ["number", "thread"]
+        records, fields = (
+            np.where(wanted, ints(tree.nodes, "record"), NO_LINK),
+            ["number", "thread"],
         )
+        found = integer_args(tree.terms[Term.AUTOGRAD_ARGS], tree.args, records, fields)
+        if found is not None:
+            return cls(*(ints(found, key) for key in fields))
+        row, values = tree.terms.distinct(Term.AUTOGRAD_ARGS, tree.args, records, fields)
         numbers = (
-            integers_in(values, [key]).fillna(NO_LINK).to_numpy(np.int64) for key in values.columns
+            integers_in(values, [key]).to_numpy(np.int64, na_value=NO_LINK) for key in fields
         )
         return cls(*(column[row] for column in numbers))
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import count
+from itertools import chain, count
 from pickle import PickleBuffer
 from types import GenericAlias
-from typing import Any, Protocol, SupportsIndex
+from typing import Annotated, Any, Protocol, SupportsIndex
 
 import attrs
 import msgspec
@@ -23,6 +23,8 @@ from stepscope.support.pandas_versions import TEXT
 Args = dict[str, Any]
 _MOST_DIGITS = 300
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_ABSENT = -(2**63)
+_Integer = Annotated[int, msgspec.Meta(gt=_ABSENT, le=2**63 - 1)]
 # Much of a trace passes through this, so speed counts for more than size.
 _ZSTD = pa.Codec("zstd", -1)
 
@@ -79,9 +81,21 @@ class ArgStore:
                 else _values(block, own, keys)
             )
             rows[positions] = [*map(row_of.__getitem__, map(encode, found))]
-        text = b"[%s]" % b",".join(row_of)
+        text = _as_list(row_of)
         values = _decoded_slowly(text) if _has_long_number(text) else msgspec.json.decode(text)
         return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
+
+    def integers(self, records: Ints, keys: Sequence[str]) -> "list[pd.arrays.IntegerArray] | None":
+        """Return each record's value of each key, null if missing. This suits values that differ.
+
+        Return None unless the args are held as JSON, and all these values are 64-bit integers.
+        """
+        found = np.full((len(keys), len(records)), _ABSENT)
+        for positions, block, own in self._by_block(records):
+            if not isinstance(block, JsonBlock) or (values := block.integers(own, keys)) is None:
+                return None
+            found[:, positions] = values.T
+        return [pd.arrays.IntegerArray(one, one == _ABSENT) for one in found]
 
     def numbered(self, records: Ints) -> Ints:
         """Return a number for each record, the same for equal args, and 0 for no args."""
@@ -160,21 +174,37 @@ class JsonBlock:
     def texts(self, positions: list[int]) -> list[bytes]:
         content = self.content.unpack()
         lengths = np.frombuffer(content, np.int32, self.records)
-        ends = (lengths.cumsum() + lengths.nbytes)[positions]
-        spans = zip((ends - lengths[positions]).tolist(), ends.tolist(), strict=True)
+        wanted = np.array(positions, np.intp)
+        ends = lengths.cumsum()[wanted] + lengths.nbytes
+        spans = zip((ends - lengths[wanted]).tolist(), ends.tolist(), strict=True)
         return [content[start:end] or b"{}" for start, end in spans]
 
     def get(self, positions: list[int]) -> list[Args]:
         wanted = self.texts(positions)
-        decode = _decoded_slowly if _has_long_number(b" ".join(wanted)) else _decoded
-        return [decode(args) or {} for args in wanted]
+        if _has_long_number(listed := _as_list(wanted)):
+            return [_decoded_slowly(args) or {} for args in wanted]
+        with suppress(ValueError, RecursionError):
+            return [args or {} for args in msgspec.json.decode(listed)]
+        return [_decoded(args) or {} for args in wanted]
 
     def values(self, positions: list[int], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
         """Return each record's values of these keys. Skipping the others is much faster."""
         with suppress(ValueError, RecursionError):
-            found = _decoder_of(*keys).decode(b"[%s]" % b",".join(self.texts(positions)))
+            found = _decoder_of(Any, None, *keys).decode(_as_list(self.texts(positions)))
             return map(msgspec.structs.astuple, found)
         return _values(self, positions, keys)
+
+    def integers(self, positions: list[int], keys: Sequence[str]) -> Ints | None:
+        """Return `values` as an array, or None if one of them is no 64-bit integer."""
+        with suppress(ValueError, RecursionError):
+            found = _decoder_of(_Integer, _ABSENT, *keys).decode(_as_list(self.texts(positions)))
+            flat = chain.from_iterable(map(msgspec.structs.astuple, found))
+            return np.fromiter(flat, np.int64).reshape(len(found), len(keys))
+        return None
+
+
+def _as_list(texts: Iterable[bytes]) -> bytes:
+    return b"[%s]" % b",".join(texts)
 
 
 def _values(block: ArgBlock, positions: list[int], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
@@ -182,9 +212,12 @@ def _values(block: ArgBlock, positions: list[int], keys: Sequence[str]) -> Itera
 
 
 @cache
-def _decoder_of(*keys: str) -> "msgspec.json.Decoder[list[msgspec.Struct]]":
+def _decoder_of(
+    kind: Any, missing: object, *keys: str
+) -> "msgspec.json.Decoder[list[msgspec.Struct]]":
     names = {f"key_{at}": key for at, key in enumerate(keys)}
-    some = msgspec.defstruct("Some", [(one, Any, None) for one in names], rename=names, gc=False)
+    fields = [(one, kind, missing) for one in names]
+    some = msgspec.defstruct("Some", fields, rename=names, gc=False)
     return msgspec.json.Decoder(GenericAlias(list, some))
 
 

@@ -6,16 +6,17 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import sources_of
+from stepscope.analysis.integer_args import integer_args
 from stepscope.analysis.tabulation import finished, largest_first
 from stepscope.formats.values import integers_in, whole_number
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import has_role, ints, spans_of, texts_of
+from stepscope.model.columns import has_role, ints, ints_at, picked, spans_of, texts_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, enclosing_among
-from stepscope.spans.sets import NO_LINK, Mask, Spans
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.pandas_versions import TEXT, concatenated, with_dtypes
 
 _POOL = ["device", "allocator"]
@@ -69,20 +70,22 @@ def _allocations_of(trace: Trace) -> pd.DataFrame:
     recorded are counted from the start of the recording, and `relative` is set.
     """
     events, terms = trace.events, trace.terms
-    wanted = has_role(events, Role.MEMORY) & ~terms.rows(events, Term.OUT_OF_MEMORY)
-    found = events.loc[wanted, ["name", "line", "step", "start_ns", "record"]]
-    found = found.reset_index(names="row")
-    fields = [*_NUMBERS, *_PLACE, "op"]
-    row, values = terms.distinct(Term.MEMORY_ARGS, trace.arg_store, ints(found, "record"), fields)
-    numbers = {column: integers_in(values, [column]) for column in _NUMBERS}
-    described = _pools(values[_PLACE], terms).assign(**numbers, op=values["op"].astype(TEXT))
-    table = found.join(described.iloc[row].reset_index(drop=True)).dropna(subset="allocator")
-    table = table.sort_values([*_POOL, "start_ns", "order", "row"], ignore_index=True)
+    rows = np.flatnonzero(has_role(events, Role.MEMORY) & ~terms.rows(events, Term.OUT_OF_MEMORY))
+    place, places, recorded = _recorded(trace, ints_at(events, "record", rows))
+    pools = _pools(places, terms)
+    pool, order = ints(pools, "pool")[place], recorded.pop("order")
+    start_ns = ints_at(events, "start_ns", rows)
+    kept = np.lexsort((order.to_numpy(np.int64, na_value=0), order.isna(), start_ns, pool))
+    kept = kept[pool[kept] != NO_LINK]
+    parts = [
+        picked(events, ["name", "line", "step", "start_ns"], rows[kept]).reset_index(names="row"),
+        *(one.reset_index(drop=True) for one in (pools.take(place[kept]), recorded.take(kept))),
+    ]
+    table = pd.concat(parts, axis=1)
 
     frees = terms.rows(table, Term.DEALLOCATION)
-    pools = table.groupby(_POOL, dropna=False)
-    size = table["bytes"].mask(frees, -table["bytes"]).fillna(pools["allocated_bytes"].diff())
-    table = table.assign(bytes=size.fillna(0), pool=pools.ngroup())
+    change = table.groupby("pool")["allocated_bytes"].diff()
+    table["bytes"] = table["bytes"].mask(frees, -table["bytes"]).fillna(change).fillna(0)
     counted = table.groupby("pool")["bytes"].cumsum()
     return table.assign(
         relative=table["allocated_bytes"].isna(),
@@ -92,12 +95,30 @@ def _allocations_of(trace: Trace) -> pd.DataFrame:
     )
 
 
+def _recorded(trace: Trace, records: Ints) -> tuple[Ints, pd.DataFrame, pd.DataFrame]:
+    """Return each record's row in a table of distinct places, that table, and its other args."""
+    fields, no_text = [*_NUMBERS, *_PLACE, "op"], pd.Series(index=range(len(records)), dtype=TEXT)
+    numbers = integer_args(trace.terms[Term.MEMORY_ARGS], trace.arg_store, records, fields)
+    if numbers is not None and numbers["op"].isna().all():
+        places = numbers[_PLACE]
+        place = places.groupby(_PLACE, dropna=False, sort=False).ngroup()
+        places = places[~place.duplicated()].astype(object)
+        recorded = numbers[_NUMBERS].assign(op=no_text)
+        return place.to_numpy(np.int64), places.where(places.notna(), None), recorded
+    row, values = trace.terms.distinct(Term.MEMORY_ARGS, trace.arg_store, records, fields)
+    place = values[_PLACE].astype(TEXT).groupby(_PLACE, dropna=False, sort=False).ngroup()
+    recorded = pd.DataFrame({column: integers_in(values, [column]) for column in _NUMBERS})
+    recorded = recorded.assign(op=values["op"].astype(TEXT)).take(row)
+    return place.to_numpy(np.int64)[row], values.loc[~place.duplicated(), _PLACE], recorded
+
+
 def _pools(places: pd.DataFrame, terms: Terms) -> pd.DataFrame:
-    place = places.astype(TEXT).groupby(_PLACE, dropna=False, sort=False).ngroup()
-    pools = [_pool(terms, *one) for one in places[~place.duplicated()].to_numpy()]
+    """Return each place's device and allocator, and their number as `pool`, or NO_LINK."""
+    pools = [_pool(terms, *one) for one in places.to_numpy()]
     dtypes = {"device": "Int64", "allocator": TEXT}
     table = pd.DataFrame(pools, columns=_POOL, dtype=object).astype(dtypes)
-    return table.iloc[place.to_numpy(np.int64)].reset_index(drop=True)
+    number = table.groupby(_POOL, dropna=False).ngroup()
+    return table.assign(pool=number.where(table["allocator"].notna(), NO_LINK))
 
 
 def _device(value: object) -> int | None:

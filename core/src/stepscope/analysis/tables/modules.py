@@ -109,8 +109,6 @@ def modules_of_work(tree: CallTree) -> "pd.Series":
 
 def modules_of_nodes(tree: CallTree, nodes: Ints) -> "pd.Series":
     """Return the path of the module that each of these nodes counts for, or null."""
-    if not (has_role(tree.nodes, Role.PYTHON_FRAME) | present(tree.nodes, "framework_op")).any():
-        return texts_at(np.full(len(nodes), NO_LINK), [])
     credit = _credit_of(tree)
     return texts_at(follow(credit.path, nodes), ("/".join(one) or None for one in credit.paths))
 
@@ -153,8 +151,11 @@ def _credit_of(tree: CallTree) -> _Credit:
     if present(tree.nodes, "framework_op").any():
         return _by_name_scopes(tree)
     is_module = has_role(tree.nodes, Role.PYTHON_FRAME)
+    if not is_module.any():
+        zeros = np.zeros(len(is_module), np.int8)
+        return _Credit([], np.full(len(zeros), NO_LINK, np.int32), zeros, zeros)
     is_backward = backward_operators(tree)
-    wanted = has_role(tree.nodes, *OPERATOR_ROLES) & (is_module.any() and is_backward.any())
+    wanted = has_role(tree.nodes, *OPERATOR_ROLES) & is_backward.any()
     sequences = Sequences.of(tree, wanted)
     in_backward = tree.innermost(is_backward) != NO_LINK
     again = recomputing(tree, is_backward, sequences) | (is_module & in_backward)
@@ -187,7 +188,8 @@ def _add_paths(
     A module that is rerun in the backward pass has no parent modules around it. Of the paths that
     it had in the forward pass, it takes the one closest to the path `near`.
     """
-    nodes = np.flatnonzero(wanted)
+    if not len(nodes := np.flatnonzero(wanted)):
+        return
     nodes = nodes[np.lexsort((depths(tree.parent)[nodes], ints(tree.nodes, "start_ns")[nodes]))]
     position = np.full(len(wanted), NO_LINK)
     position[nodes] = np.arange(len(nodes))
