@@ -1,16 +1,19 @@
 """The `critical-path` table, and that path as a derived timeline."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from stepscope.analysis.mean_step import STEPS_SUMMED, steps_by_rank
 from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Job, Option, Result
 from stepscope.hooks.declarations import Timeline
 from stepscope.model.algebra import remove_lines
-from stepscope.model.columns import ints
+from stepscope.model.columns import ints, picked
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.pipeline.timelines import with_timeline
 from stepscope.replay.paths import UNEXPLAINED, hops_of, labelled, pieces_of
@@ -26,10 +29,11 @@ from stepscope.replay.scenario import (
     replay_job,
     scaled_rank,
 )
-from stepscope.support.pandas_versions import TEXT
+from stepscope.spans.sets import Mask
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 _LABELS = ["on_rank", "category", "name", "operator", "is_work"]
-_TEXTS = dict.fromkeys(["category", "name", "operator"], TEXT)
+_TEXTS = ("category", "name", "operator")
 _VIEWS = {
     "name": ["on_rank", "category", "name"],
     "category": ["category"],
@@ -47,10 +51,9 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Re
     The chain adds up to the step. It crosses to another rank where a collective waited for it.
     """
     replayed, caveats = replay_job(job, scale, on_rank)
-    ranks = job.selected_ranks
     if by == "event":
-        return Result(_chain(replayed, traced(job, replayed, scale, ranks, None)), caveats)
-    pieces = traced(job, replayed, scale, ranks, ["step"] if by == "step" else [])
+        return Result(chains_of(job, replayed, scale), caveats)
+    pieces = traced(job, replayed, scale, ["step"] if by == "step" else [])
     whole = ["rank", "step"] if by == "step" else ["rank"]
     pieces["whole_ns"] = pieces.groupby(whole)["time_ns"].transform("sum")
     pieces = pieces[pieces["is_work"]] if by == "kernel" else pieces
@@ -65,16 +68,21 @@ def critical_path(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Re
     return Result(table, caveats)
 
 
-def traced(
-    job: Job, replayed: Replayed, scale: Given, ranks: Collection[int], keys: list[str] | None
-) -> pd.DataFrame:
-    """Return the critical path's `time_ns` by rank, labels and `keys`, or unsummed if None.
+def traced(job: Job, replayed: Replayed, scale: Given, keys: list[str]) -> pd.DataFrame:
+    """Return the selected ranks' critical paths as `time_ns` by rank, labels and `keys`.
 
-    Sums over steps leave out incomplete steps. Only the ranks on a path are loaded again.
+    Sums over steps leave out incomplete steps.
     """
+    return finished(_pieces_on_ranks(job, replayed, scale, keys))
+
+
+def _pieces_on_ranks(
+    job: Job, replayed: Replayed, scale: Given, keys: list[str] | None
+) -> pd.DataFrame:
+    """Return `_unfolded` of all ranks. Only those on a path are loaded again."""
     each_step = keys is None or "step" in keys
     steps = replayed.every_step(job.scope) if each_step else replayed.steps(job.scope)
-    hops = hops_of(replayed, steps[steps["rank"].isin(ranks)])
+    hops = hops_of(replayed, steps[steps["rank"].isin(job.selected_ranks)])
     by_rank = {int(own["on"].iloc[0]): own for _, own in hops.groupby("on")}
     by_rank = by_rank or {min(job.by_rank): hops}
     found: dict[int, pd.DataFrame] = job.revisit(
@@ -83,7 +91,17 @@ def traced(
             for rank, own in by_rank.items()
         }
     )
-    return pd.concat([table.astype(_TEXTS) for table in found.values()], ignore_index=True)
+    return table_of(
+        {column: _joined([one[column] for one in found.values()]) for column in found[min(found)]}
+    )
+
+
+def _joined(parts: "list[pd.Series[Any]]") -> Any:
+    """Join the ranks' parts of a column. Texts stay categories, as a path has millions."""
+    if isinstance(parts[0].dtype, pd.CategoricalDtype):
+        alike = [one.cat.rename_categories(one.cat.categories.astype(TEXT)) for one in parts]
+        return union_categoricals(alike)
+    return np.concatenate(parts)
 
 
 def _unfolded(
@@ -93,35 +111,50 @@ def _unfolded(
     changes = changes_of(trace, scales_on(trace, scale))
     graph = graph_for(trace, changes)
     pieces = labelled(trace, graph, pieces_of(graph, changes if is_scaled else (), hops))
-    places = hops[["rank", "step", "on"]].take(ints(pieces, "hop")).reset_index(drop=True)
-    table = places.rename(columns={"on": "on_rank"}).join(pieces[_LABELS[1:]])
-    table["time_ns"] = pieces["to_ns"] - pieces["from_ns"]
+    hop, to_ns = ints(pieces, "hop"), ints(pieces, "to_ns")
+    table = table_of(
+        {
+            **{column: ints(hops, column)[hop] for column in ("rank", "step")},
+            "on_rank": ints(hops, "on")[hop],
+            **{column: array_of(pieces, column) for column in _LABELS[1:]},
+            "time_ns": to_ns - ints(pieces, "from_ns"),
+        }
+    )
     if keys is None:
-        return table.assign(back_ns=pieces["to_ns"])
-    return table.groupby(["rank", *keys, *_LABELS], dropna=False, as_index=False, observed=True)[
-        ["time_ns"]
-    ].sum()
+        return table.assign(back_ns=to_ns)
+    groups = table.groupby(["rank", *keys, *_LABELS], dropna=False, as_index=False, observed=True)
+    return groups[["time_ns"]].sum()
 
 
-def _chain(replayed: Replayed, pieces: pd.DataFrame) -> pd.DataFrame:
-    """Lay each step's pieces end to end, from the start of its measured window."""
-    pieces = pieces.sort_values(["rank", "step", "back_ns"], ascending=[True, True, False])
-    keys = ["rank", "step", *_LABELS]
-    codes = pieces.groupby(keys, dropna=False, sort=False).ngroup()
+def chains_of(job: Job, replayed: Replayed, scale: Given) -> pd.DataFrame:
+    """Return each step's events on the path, end to end from the start of its measured window."""
+    pieces = _pieces_on_ranks(job, replayed, scale, None)
+    order = np.lexsort((-ints(pieces, "back_ns"), ints(pieces, "step"), ints(pieces, "rank")))
+
+    def begins_anew(*columns: str) -> Mask:
+        found = np.arange(len(order)) == 0
+        for column in columns:
+            values = array_of(pieces, column)
+            values = (values.codes if column in _TEXTS else values)[order]
+            found[1:] |= values[1:] != values[:-1]
+        return found
+
     # Two runs of one kernel stay two rows.
-    runs = pieces.groupby(((codes.diff() != 0) | pieces["is_work"]).cumsum())
-    table = runs.head(1)[keys].drop(columns="is_work")
-    table["duration_ns"] = runs["time_ns"].sum().to_numpy()
+    opens_step, is_work = begins_anew("rank", "step"), array_of(pieces, "is_work")[order]
+    first = np.flatnonzero(opens_step | begins_anew(*_LABELS) | is_work)
+    duration_ns = np.add.reduceat(ints(pieces, "time_ns")[order], first)
+    table = picked(pieces, ["rank", "step", *_LABELS[:-1]], order[first])
     opened_ns = pd.concat(
         {
             rank: pd.Series(one.windows.spans.start, one.windows.step)
             for rank, one in replayed.graph.skeletons.items()
         }
     )
-    start_ns = table.groupby(["rank", "step"])["duration_ns"].cumsum() - table["duration_ns"]
-    start_ns += opened_ns.reindex(pd.MultiIndex.from_frame(table[["rank", "step"]])).to_numpy()
-    table.insert(len(table.columns) - 1, "start_ns", start_ns)
-    return finished(table)
+    opens_step, elapsed_ns = opens_step[first], np.cumsum(duration_ns) - duration_ns
+    steps = pd.MultiIndex.from_frame(picked(table, ["rank", "step"], opens_step))
+    shift_ns = opened_ns.reindex(steps).to_numpy() - elapsed_ns[opens_step]
+    start_ns = elapsed_ns + shift_ns[np.cumsum(opens_step) - 1]
+    return finished(table.assign(start_ns=start_ns, duration_ns=duration_ns))
 
 
 def names_on(chain: pd.DataFrame) -> "pd.Series[str]":

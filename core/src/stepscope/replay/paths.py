@@ -4,12 +4,21 @@ A node's binding edge is the one that decides its time in the replay.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import call_tree
-from stepscope.model.columns import among, has_role, ints, spans_of, texts_at, texts_of
+from stepscope.model.columns import (
+    among,
+    first_present,
+    has_role,
+    ints,
+    spans_of,
+    texts_at,
+    texts_of,
+)
 from stepscope.model.host_time import communicates_on_host, computing_operators, stalls
 from stepscope.model.nodes import lines_of
 from stepscope.model.trace import Trace
@@ -19,9 +28,16 @@ from stepscope.replay.contraction import contraction_of
 from stepscope.replay.gaps import step_markers, with_named_gaps
 from stepscope.replay.graph import Graph
 from stepscope.replay.scenario import Replayed
-from stepscope.spans.nesting import ancestor_highest, enclosing_among, follow, holds_at, nearest
+from stepscope.spans.nesting import (
+    ancestor_highest,
+    climb,
+    enclosing_among,
+    follow,
+    holds_at,
+    nearest,
+)
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import table_of
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 # Pieces by column, as a table for each few of them would take longer than finding them.
@@ -159,11 +175,11 @@ def pieces_of(graph: Graph, changes: Sequence[Change], hops: pd.DataFrame) -> pd
         _pieces(across, lags.pacer[crossed], left_ns, part_ns=part_ns),
         stretch(across, anchor, source, left_ns),
     ]
-    bare = np.setdiff1d(np.arange(len(hops)), np.concatenate([one["hop"] for one in parts]))
-    parts.append(_pieces(bare, NO_LINK, np.inf))
-    joined = {column: np.concatenate([one[column] for one in parts]) for column in parts[0]}
-    order = np.argsort(joined["hop"], kind="stable")
-    return _tiled(pd.DataFrame({column: one[order] for column, one in joined.items()}), window)
+    is_bare = np.ones(len(hops), bool)
+    for one in parts:
+        is_bare[one["hop"]] = False
+    parts.append(_pieces(np.flatnonzero(is_bare), NO_LINK, np.inf))
+    return _tiled(parts, window)
 
 
 def _pieces(
@@ -183,14 +199,25 @@ def _pieces(
     }
 
 
-def _tiled(pieces: pd.DataFrame, window: Spans) -> pd.DataFrame:
+def _tiled(parts: list[_Pieces], window: Spans) -> pd.DataFrame:
     """Trim the pieces so that they cover each hop exactly once, even after a negative lag."""
-    hop = ints(pieces, "hop")
-    reach = pieces.groupby("hop")["to_ns"].cummax().to_numpy()
-    to_ns = np.rint(reach.clip(window.start[hop], window.end[hop])).astype(np.int64)
-    to_ns = np.where(np.diff(hop, append=NO_LINK) != 0, window.end[hop], to_ns)
-    from_ns = np.where(np.diff(hop, prepend=NO_LINK) != 0, window.start[hop], np.roll(to_ns, 1))
-    return pieces.assign(from_ns=from_ns, to_ns=to_ns)[to_ns > from_ns].reset_index(drop=True)
+
+    def joined(column: str) -> Any:
+        return np.concatenate([one.pop(column) for one in parts])
+
+    order = np.argsort(hop := joined("hop"), kind="stable")
+    hop = hop[order]
+    start, end = window.start[hop], window.end[hop]
+    to_ns = np.rint(joined("to_ns")[order].clip(start, end)).astype(np.int64)
+    np.copyto(to_ns, end, where=np.diff(hop, append=NO_LINK) != 0)
+    # With the hops laid end to end, one running maximum serves them all.
+    shift_ns = (np.cumsum(window.end - window.start) - window.end)[hop]
+    reach_ns = np.maximum.accumulate(to_ns + shift_ns)
+    length_ns = np.diff(reach_ns, prepend=0)
+    kept = np.flatnonzero(length_ns)
+    to_ns, order = reach_ns[kept] - shift_ns[kept], order[kept]
+    others = {column: joined(column)[order] for column in ("node", "is_lag", "part_ns")}
+    return table_of({"hop": hop[kept], "from_ns": to_ns - length_ns[kept], "to_ns": to_ns} | others)
 
 
 def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
@@ -208,14 +235,13 @@ def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     on_host = (node != NO_LINK) & ~in_stream
 
     row = np.where(in_stream, of_node, NO_LINK)
-    distinct, position = np.unique(node[on_host], return_inverse=True)
+    host_node = node[on_host]
     line, is_compiler = lines_of(events), among(events, "type", CATEGORIES["compile"])
     row[on_host] = enclosing_among(
         nodes.rows_among(has_role(events, *TREE_ROLES, Role.OVERHEAD) | is_compiler),
-        *(spans_of(events), line, nodes.intervals(distinct), line[nodes.row[distinct]]),
-    )[position]
+        *(spans_of(events), line, nodes.intervals(host_node), line[nodes.row[host_node]]),
+    )
 
-    parent = ints(events, "parent")
     types = _types_of(events, row)
     compiles = holds_at(nodes.inside(is_compiler), np.where(on_host, node, NO_LINK))
     category = _POSITION[np.maximum(types, compiles * EventType.HOST_COMPILE)]
@@ -225,22 +251,30 @@ def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     category[is_stall] = _CATEGORIES.index(UNEXPLAINED)
     row[waits & ~is_stall] = NO_LINK
 
-    innermost = nearest(parent, has_role(events, *OPERATOR_ROLES))
-    operator = pd.Series(texts_of(events, "name", follow(innermost, row))).astype(TEXT)
-    if (launched := holds_at(nodes.start >= nodes.on_host, row)).any():
-        of_work = call_tree(trace).work_with_operators()["operator"]
-        operator[launched] = of_work.loc[row[launched]].astype(TEXT).to_numpy()
     is_marker = step_markers(trace)
-    operator[holds_at(is_marker, follow(innermost, row))] = None
+    operator = _operators_of(trace, row, holds_at(nodes.start >= nodes.on_host, row), is_marker)
     is_gap = on_host & ~is_lag & ((row == NO_LINK) | holds_at(is_marker, row))
     row[is_gap | holds_at(is_marker, row)] = NO_LINK
     pieces = pieces.assign(
         category=texts_at(category, _CATEGORIES),
         name=pd.Series(texts_of(events, "name", row)),
-        operator=operator.astype("category"),
+        operator=operator,
         is_work=is_work,
     )
     return with_named_gaps(trace, nodes, pieces, is_gap)
+
+
+def _operators_of(trace: Trace, rows: Ints, is_launched: Mask, is_marker: Mask) -> "pd.Series":
+    """Return the innermost operator around each row or its launch, unless that marks a step."""
+    events = trace.events
+    around = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
+    is_named = ~holds_at(is_marker, around)
+    names = pd.Series(texts_of(events, "name", np.where(is_named & ~is_launched, around, NO_LINK)))
+    if not (launched := is_named & is_launched).any():
+        return names
+    tree, node = call_tree(trace), np.full(len(rows), NO_LINK)
+    node[launched] = tree.operators_of_work()[tree.work.index.searchsorted(rows[launched])]
+    return first_present(names, pd.Series(tree.names(node)))
 
 
 def _types_of(events: pd.DataFrame, rows: Ints) -> Ints:

@@ -42,7 +42,7 @@ def whatif(job: Job, scale: Given, on_rank: Sequence[int], by: str) -> Result:
     gain_ns = table["measured_ns"] - table["predicted_ns"]
     table.insert(4, "gain_ns", gain_ns)
     table.insert(5, "gain_share", gain_ns / table["measured_ns"])
-    path = traced(job, replayed, scale, job.selected_ranks, keys[1:])
+    path = traced(job, replayed, scale, keys[1:])
     table = finished(table.merge(_limits(path, keys), how="left", on=keys))
     is_partial = replayed.graph.changes_partial(replayed.scenarios, steps["step"].tolist())
     is_mixed = (matched := matched_in(job)) is not None and matched.absence.of_other_runs

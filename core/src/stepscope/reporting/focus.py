@@ -21,9 +21,14 @@ from stepscope.analysis.tables.gaps import longest_gaps
 from stepscope.analysis.tables.steps import COUNTED_STEPS, STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS, stragglers
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
+from stepscope.model.columns import has_role
 from stepscope.model.trace import Trace
-from stepscope.replay.critical_path import critical_path
-from stepscope.replay.scenario import scaled_rank
+from stepscope.model.vocabulary import Role
+from stepscope.replay.critical_path import chains_of
+from stepscope.replay.graph import graph_of
+from stepscope.replay.job_graph import JobGraph
+from stepscope.replay.scenario import Replayed, job_graph, replayed
+from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
 from stepscope.spans.sets import Spans
 
 MOST_GAPS = 100
@@ -99,7 +104,7 @@ def _focus(job: Job) -> Focus | None:
     chosen = {late[0]: "its latest"} if reason == _LATE_AT_TIMES and late else {}
     chosen = _steps_to_show(chosen, steps[steps["rank"] == rank], longest, late, every_step)
     narrowed = Scope(job.scope.hooks, rank, is_job=job.scope.is_job, counted_only=tuple(chosen))
-    chains = critical_path(attrs.evolve(job, scope=narrowed), (), (), "event").value
+    chains = chains_of(attrs.evolve(job, scope=narrowed), _as_measured(job), ())
     windows = windows[windows["step"].isin(list(chosen))]
     if matched is None:
         lane = Lane(rank, "", is_open=True, shift_ns=0)
@@ -113,6 +118,20 @@ def _focus(job: Job) -> Focus | None:
         _actions(job, matched, rank),
         fixes,
     )
+
+
+def _own_skeleton(trace: Trace) -> Skeleton | None:
+    """Return None if the diagnosis has the same one. It adds the Python frames that it changes."""
+    has_frames = has_role(trace.events, Role.PYTHON_FRAME).any()
+    return skeleton_of(graph_of(trace), {}) if has_frames else None
+
+
+def _as_measured(job: Job) -> Replayed:
+    graph: JobGraph = job.result(DIAGNOSIS).replays.graph
+    if own := {rank: one for rank, one in job.by_rank.items() if one is not None}:
+        graph = job_graph(job, {**graph.skeletons, **own})
+    weight = graph.weights([one.timings[MEASURED] for one in graph.skeletons.values()])
+    return replayed(graph, weight, dict.fromkeys(graph.skeletons, MEASURED))
 
 
 def _first_rank(job: Job, steps: pd.DataFrame) -> tuple[int, str]:
@@ -268,7 +287,7 @@ _WINDOWS = Analysis("windows", "", _windows, per_step=True, reads="totals")
 FOCUS = Analysis(
     "focus",
     "",
-    partial(scaled_rank, scale=()),
+    _own_skeleton,
     reduce=lambda job: Result(_focus(job)),
     uses=_uses,
     reads="events",
