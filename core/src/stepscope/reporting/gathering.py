@@ -1,5 +1,6 @@
 """Gathers what a report shows: one pass over all ranks, then the details of a few."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import attrs
@@ -42,8 +43,9 @@ from stepscope.reporting.timeline.layout import Extent, Piece, budgets_of, exten
 from stepscope.reporting.timeline.tracks import RankEvents
 from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request, Selection, offered
-from stepscope.session.runner import Outcome, as_trusted, run, run_one
+from stepscope.session.runner import MANY_EVENTS, Outcome, as_trusted, run, run_one
 from stepscope.support.pandas_versions import concatenated
+from stepscope.support.processes import aside, can_fork
 
 
 @attrs.frozen(eq=False)
@@ -51,12 +53,10 @@ class Details:
     """The tables of the rank in focus. Those of an aggregated trace are empty."""
 
     rank: int
-    specs: list[DeviceSpec]
     diagnostics: pd.DataFrame
     roofline: Outcome
     modules: Outcome
     compiled: Outcome
-    layers: Layers
     serving: pd.DataFrame
     memory: dict[str, pd.DataFrame]  # by the table's option `by`
 
@@ -75,13 +75,15 @@ class Report:
 
     `steps` has every row of that table, and the summary only those that count in a mean. `lateness`
     is the `stragglers` table by step, which a single rank does not have. A trace with no step has
-    no `focus`.
+    no `focus`. The `specs` and `layers` are those of the rank that has the `details`.
     """
 
     summary: Summary
     selection: Selection
     focus: Focus | None
     details: Details
+    specs: list[DeviceSpec]
+    layers: Layers
     explored: dict[int, Explored]
     plan: pd.DataFrame
     steps: pd.DataFrame
@@ -107,13 +109,12 @@ def gather(
     of_a_job = {"collectives": Request(_COLLECTIVES), "pipeline": Request(PIPELINE)}
     requests = {
         **summary_requests(session, selection),
-        "utilization": Request(SAMPLED_UTILIZATION, {"device_spec": device_spec}),
+        "utilization": Request(SAMPLED_UTILIZATION, {"device_spec": device_spec}, aside=True),
         "plan": Request(PLAN),
         "focus": Request(FOCUS, is_table=False),
         "steps": Request(STEPS),
-        "operators": Request(OPERATORS),
-        "by shape": Request(OPERATORS, {"by_shape": True}),
-        "kernels": Request(KERNEL_TOTALS if whole_job else KERNELS),
+        "operators": Request(OPERATORS, {"by_shape": True}, aside=True),
+        "kernels": Request(KERNEL_TOTALS if whole_job else KERNELS, aside=True),
         **(of_a_job if has_peers else {}),
         **(_OF_A_WHOLE_JOB if whole_job else {}),
         **theirs,
@@ -121,30 +122,49 @@ def gather(
     results = run(session, requests, selection)
     summary, tables, focus = summary_of(results), results.tables, results.values["focus"]
     trace = session.trace(focus.rank if focus else int(summary.files["rank"].iloc[0]))
-    details = _details_of(trace, selection, hooks, device_spec)
-    sections = sections_of(session, selection, trace, hooks) if with_plugins else []
     advised = {*map(finding_entity, summary.findings["code"])}
     advised |= {*entities_of_plan(tables["plan"], focus)}
-    explorer = _Explorer(Scope(hooks, steps=selection.steps), focus, advised)
+    scope = Scope(hooks, steps=selection.steps)
+    # The copy keeps it from the plugins that are set aside meanwhile, with or without a fork.
+    of_rank = partial(_details_of, trace, selection, hooks.isolating(), device_spec)
+    with aside(of_rank) if _may_fork(session, trace) else nullcontext(of_rank) as details_of_rank:
+        specs = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
+        layers = layers_of(_timed(trace), scope)
+        sections = sections_of(session, selection, trace, hooks) if with_plugins else []
+        explored = _Explorer(scope, focus, advised).explore(session, trace, layers.members)
+        # A lone rank's collectives get their own pass, to keep their warnings in their section.
+        collectives = (
+            results.outcome("collectives")
+            if has_peers
+            else run_one(session, of_a_job["collectives"], selection)
+        )
+        details = details_of_rank()
     diagnostics = _with_failures(summary.diagnostics, details, hooks)
     return Report(
         attrs.evolve(summary, diagnostics=diagnostics, plan=tables["plan"].head(IN_A_SUMMARY)),
-        *(selection, focus, details, explorer.explore(session, trace, details.layers.members)),
-        tables["plan"],
-        tables["steps"],
-        _summed(tables["operators"], ["name", "kind"]),
-        _summed(tables["by shape"], ["name", "input_shapes", "kind"]),
+        *(selection, focus, details),
+        list({one.name: one for one in specs.values() if one}.values()),
+        *(layers, explored, tables["plan"], tables["steps"]),
+        _summed(tables["operators"].drop(columns="input_shapes"), ["name", "kind"]),
+        _summed(tables["operators"], ["name", "input_shapes", "kind"]),
         _summed_kernels(tables["kernels"]) if whole_job else tables["kernels"],
-        # A lone rank's collectives get their own pass, to keep their warnings in their section.
-        results.outcome("collectives")
-        if has_peers
-        else run_one(session, of_a_job["collectives"], selection),
+        collectives,
         tables.get("collectives by rank"),
         tables.get("lateness"),
         results.outcome("pipeline") if has_peers else None,
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
         sections,
     )
+
+
+def _may_fork(session: Session, trace: Trace) -> bool:
+    is_allowed = session.executor is None and session.jobs > 1 and can_fork()
+    return is_allowed and len(trace.events) >= MANY_EVENTS
+
+
+def _timed(trace: Trace) -> Trace:
+    """Return the trace, or none of its events if they are only totals."""
+    return trace.select_steps(0, 0) if trace.is_aggregated else trace
 
 
 def _with_failures(diagnostics: pd.DataFrame, details: Details, hooks: Hooks) -> pd.DataFrame:
@@ -161,20 +181,15 @@ def _details_of(trace: Trace, selection: Selection, hooks: Hooks, device_spec: s
     }
     alone = Session({trace.rank: trace}, hooks=hooks)
     results = run(alone, requests, Selection(steps=selection.steps))
-    of_devices = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
-    specs = {one.name: one for one in of_devices.values() if one}
-    timed = trace.select_steps(0, 0) if trace.is_aggregated else trace
     scope = Scope(hooks, steps=selection.steps)
     return Details(
         trace.rank,
-        list(specs.values()),
         results.diagnostics,
         roofline=results.outcome("roofline"),
         modules=results.outcome("modules"),
         compiled=results.outcome("compiled"),
-        layers=layers_of(timed, scope),
         serving=results.tables["serving"],
-        memory=memory_tables(timed, scope, ("time", "peak", "alive", "operator")),
+        memory=memory_tables(_timed(trace), scope, ("time", "peak", "alive", "operator")),
     )
 
 

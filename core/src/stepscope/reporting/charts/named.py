@@ -20,7 +20,7 @@ def section_charts(report: Report) -> dict[str, Chart]:
     summary, details = report.summary, report.details
     on_host, of_one_rank = summary.devices.empty, captions.sums_of_one_rank(report)
     charts = {
-        "roofline": roofline_chart(details.roofline.table, details.specs, on_host, of_one_rank),
+        "roofline": roofline_chart(details.roofline.table, report.specs, on_host, of_one_rank),
         "memory": memory_chart(details.memory["time"], captions.on_its_rank(report)),
         "collectives": collectives_chart(report.collectives.table, captions.of_collectives(report)),
     }

@@ -64,7 +64,7 @@ _LAYER_LABELS = {
 
 
 def layers(report: Report) -> Sequence[Block]:
-    found, diagnostics = report.details.layers, report.details.diagnostics
+    found, diagnostics = report.layers, report.details.diagnostics
     blocks, kernels, each = (found.tables[by] for by in ("block", "kernel", "layer"))
     notes = as_table(found.diagnostics)
     if blocks.empty:
@@ -123,14 +123,14 @@ def roofline(report: Report, charts: Mapping[str, Chart]) -> Sequence[Block]:
         caveats = [*caveats_of(details.roofline), Text("No operator ran.")]
         return missing(details.diagnostics, ["no_operators", "no_shapes"], caveats[0].text)
     lead = "How near each operator came to the device's peaks."
-    if details.specs:
-        lead += f" The peaks are those of {', '.join(one.name for one in details.specs)}."
+    if report.specs:
+        lead += f" The peaks are those of {', '.join(one.name for one in report.specs)}."
     look = Look(
         labels={"device_spec": "Peaks of"},
         links={"name": Kind.OPERATOR},
         subjects={"name": "On the roofline"},
         has_facts=False,
-        unseen=["intensity", *["device_spec"] * (len(details.specs) < 2)],
+        unseen=["intensity", *["device_spec"] * (len(report.specs) < 2)],
     )
     over, notes = captions.sums_of_one_rank(report), set(table["note"].dropna())
     return [
