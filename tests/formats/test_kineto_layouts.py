@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from stepscope.formats.kineto import layouts
@@ -54,5 +55,5 @@ def test_keys_that_differ_in_a_digit_are_told_apart():
     text = json.dumps([{"ph": "X", "args": one} for one in args]).encode()
     columns.append(Locator(fields, flows=False).decode(text))
 
-    hits = columns.gathered.finish_fields(slice(None))["cache_hits"]
+    hits = columns.gathered.finish_fields(np.arange(4))["cache_hits"]
     assert hits.fillna(0).tolist() == [0, 6, 0, 8]

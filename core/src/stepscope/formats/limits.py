@@ -1,6 +1,6 @@
 """Limits on input, and the checks that find events with impossible or repeated times."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -76,24 +76,30 @@ def absurd_durations(start_ns: Ints, duration_ns: Ints, timed: Mask) -> Mask:
     return absurd
 
 
-def duplicates(columns: Iterable[Ints], among: Mask, content_of: Callable[[Ints], Ints]) -> Mask:
-    """Find the events that equal an earlier one in `columns` and in their args.
-
-    `content_of` numbers the args of given rows. It is slow, so it gets only rows with equal hashes.
-    """
-    columns = list(columns)
-    mixed = np.zeros(len(among), np.int64)
+def alike(columns: Sequence[Ints]) -> Ints:
+    """Return the rows that may equal another in all the columns, as their hashes are equal."""
+    mixed = np.zeros(len(columns[0]), np.int64)
     for part in in_parts(len(mixed)):
         for column in columns:
             mixed[part] += column[part]
             mixed[part] *= _MIXER
-            mixed[part] ^= mixed[part] >> 29
-    ordered = mixed[among]
-    ordered.sort()
+    ordered = np.sort(mixed)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    found = np.zeros_like(among)
-    if len(repeated):
-        rows = np.flatnonzero(among & pd.Index(mixed).isin(repeated))
-        exact = [*(column[rows] for column in columns), content_of(rows)]
-        found[rows] = pd.DataFrame(dict(enumerate(exact))).duplicated().to_numpy()
-    return found
+    if not len(repeated):
+        return repeated
+    # Looking up the top bits rules out most rows, and is much faster than searching.
+    is_suspect = np.zeros(2**16, bool)
+    is_suspect[repeated >> 48] = True
+    rows = np.flatnonzero(is_suspect.take(np.right_shift(mixed, 48, out=ordered)))
+    return rows[pd.Index(mixed[rows]).isin(repeated)]
+
+
+def duplicates(columns: Sequence[Ints], content_of: Callable[[Ints], Ints]) -> Ints:
+    """Return the rows that equal an earlier one in `columns` and in their args.
+
+    `content_of` numbers the args of given rows. It is slow, so it gets only rows that are alike.
+    """
+    if not len(rows := alike(columns)):
+        return rows
+    exact = [*(column[rows] for column in columns), content_of(rows)]
+    return rows[pd.DataFrame(dict(enumerate(exact))).duplicated().to_numpy()]

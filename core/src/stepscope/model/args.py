@@ -26,7 +26,7 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _ABSENT = -(2**63)
 _Integer = Annotated[int, msgspec.Meta(gt=_ABSENT, le=2**63 - 1)]
 # Much of a trace passes through this, so speed counts for more than size.
-_ZSTD = pa.Codec("zstd", -1)
+_ZSTD, _HASTY_ZSTD = pa.Codec("zstd", -1), pa.Codec("zstd", -4)
 
 
 class ArgBlock(Protocol):
@@ -139,8 +139,9 @@ class Packed:
     compressed: memoryview = attrs.field(converter=memoryview, repr=False)
 
     @classmethod
-    def of(cls, content: bytes) -> "Packed":
-        return cls(len(content), _ZSTD.compress(content, asbytes=True))
+    def of(cls, content: bytes | memoryview, *, in_haste: bool = False) -> "Packed":
+        codec = _HASTY_ZSTD if in_haste else _ZSTD
+        return cls(len(content), codec.compress(content, asbytes=True))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         # A memoryview cannot be pickled as it is.

@@ -17,8 +17,10 @@ from stepscope.formats.kineto.document import Document
 from stepscope.formats.kineto.table import to_raw_trace
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.specs import HOOK_API, hookimpl
+from stepscope.model.columns import spans_of
 from stepscope.model.raw import RawTrace
 from stepscope.support.errors import TraceError
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import counted
 
 _GRAPH_CAPTURE = {"graph_replay": "Give the trace of their capture with --graph-capture."}
@@ -67,7 +69,7 @@ def stepscope_read_trace(source: Source, fields: Sequence[EventField]) -> RawTra
     return attrs.evolve(
         raw,
         plane_names={process: name for process, name in raw.plane_names.items() if uses[name] == 1},
-        advice=advice_for(raw.metadata, raw.events["category"].cat.categories),
+        advice=advice_for(raw.metadata, array_of(raw.events, "category").categories.tolist()),
     )
 
 
@@ -93,7 +95,8 @@ def read_chrome_json(
     gathered = gather(source, document, BlockDecoder(fields, flows))
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's pool holds
     raw = to_raw_trace(gathered, document)
-    if not (raw.events["end_ns"] > raw.events["start_ns"]).any():
+    spans = spans_of(raw.events)
+    if not (spans.end > spans.start).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")
     return raw
 

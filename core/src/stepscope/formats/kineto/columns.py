@@ -1,5 +1,6 @@
 """Gathers located events into columns. The columns of two parts of a file can be joined."""
 
+from abc import ABC, abstractmethod
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,13 +19,12 @@ from stepscope.formats.kineto.values import Written, distinct, times_of
 from stepscope.formats.values import ABSENT, as_int64
 from stepscope.hooks.declarations import EventField
 from stepscope.model.args import JsonBlock, Packed
-from stepscope.model.columns import nullable, texts_at
-from stepscope.spans.sets import Ints, Mask
+from stepscope.model.columns import coded, coded_texts
+from stepscope.spans.sets import NO_LINK, Ints
 
 # An event's ph, cat, name, pid and tid. Many events share one site.
 Site = tuple[str, Label, Label, Label, Label]
 
-_IDS = ("correlation", "external_id", "flow_id")
 # Args are compressed in blocks of this many events, and reading one unpacks its whole block.
 _ARGS_IN_A_BLOCK = 1024
 # Bytes of JSON. On less, the calls to NumPy and Arrow cost more than their work.
@@ -42,68 +42,90 @@ class _Labels(msgspec.Struct, gc=False):
 _SITES = msgspec.json.Decoder(list[_Labels])
 
 
-class _IntegerField:
-    """A column of integers. Several args may feed it, and the first one present wins."""
+class _Field(ABC):
+    """A column, as the rows that have a value and a number for each. A row's last number counts."""
 
     def __init__(self) -> None:
-        self._values = array("q")
+        self._rows, self._numbers = array("i"), array("q")
 
-    def append(self, args: Iterable[Written], size: int) -> None:
-        merged = np.full(size, ABSENT)
-        for written in args:
-            merged = np.where(merged == ABSENT, written.spread(_integers(written), ABSENT), merged)
-        self._values.frombytes(merged.tobytes())
+    def append(self, args: Iterable[Written], first_row: int) -> None:
+        """Add the values of these args. In each event, the first one present wins."""
+        for rows, numbers in reversed([*map(self._read, args)]):
+            self._add(rows + first_row, numbers)
 
-    def extend(self, later: Self) -> None:
-        self._values += later._values
+    def extend(self, later: Self, first_row: int) -> None:
+        self._add(np.asarray(later._rows) + first_row, self._renumbered(later))
 
-    def overwrite(self, rows: Ints, sources: Ints) -> None:
-        """Copy the value of each row in `sources`, if it has one, to its partner in `rows`."""
-        _overwrite(self.values, rows, sources, ABSENT)
+    def copy(self, target: Ints) -> None:
+        """Give each row's value, if it has one, to the row's `target`, unless that is NO_LINK."""
+        rows = target[np.asarray(self._rows)]
+        self._add(rows[rows != NO_LINK], np.asarray(self._numbers)[rows != NO_LINK])
 
-    @property
-    def values(self) -> Ints:
-        return np.frombuffer(self._values, np.int64)
+    def finish(self, new_row: Ints, size: int) -> Any:
+        """Return the column's array, and empty the field. A `new_row` of `size` drops a row."""
+        rows, numbers = new_row.take(np.asarray(self._rows)), np.asarray(self._numbers)
+        self._rows, self._numbers = array("i"), array("q")
+        return self._column(rows, numbers, size)
 
-    def finish(self, kept: Mask) -> "pd.Series[int]":
-        values, self._values = self.values[kept], array("q")
-        return nullable(values, values == ABSENT)
+    def _add(self, rows: Ints, numbers: Ints) -> None:
+        _extend(self._rows, rows)
+        _extend(self._numbers, numbers)
+
+    @abstractmethod
+    def _read(self, written: Written) -> tuple[Ints, Ints]: ...
+
+    @abstractmethod
+    def _renumbered(self, later: Self) -> Ints: ...
+
+    @abstractmethod
+    def _column(self, rows: Ints, numbers: Ints, size: int) -> Any: ...
 
 
-class _TextField:
-    """A column of text, fed like `_IntegerField`. Other values become normalised JSON."""
+class _IntegerField(_Field):
+    def _read(self, written: Written) -> tuple[Ints, Ints]:
+        values: Ints | None = written.numbers(np.int64)
+        if values is None:
+            values = np.fromiter(map(as_int64, written.decoded(Any)), np.int64)
+        is_valid = values != ABSENT
+        return written.rows[is_valid], values[is_valid]
+
+    def _renumbered(self, later: Self) -> Ints:
+        return np.asarray(later._numbers)
+
+    def _column(self, rows: Ints, numbers: Ints, size: int) -> pd.arrays.IntegerArray:
+        # Pages of zeros that are never written take no memory.
+        values, missing = np.zeros(size + 1, np.int64), np.ones(size + 1, bool)
+        values[rows], missing[rows] = numbers, False
+        return pd.arrays.IntegerArray(values[:size], missing[:size])
+
+
+class _TextField(_Field):
+    """Its numbers stand for texts. Other values become normalised JSON."""
 
     def __init__(self) -> None:
-        self.code_of = defaultdict(count(1).__next__, {b"": 0})
-        self._codes = array("i")
+        super().__init__()
+        self.code_of: defaultdict[bytes, int] = defaultdict(count().__next__)
 
-    def append(self, args: Iterable[Written], size: int) -> None:
-        merged = np.zeros(size, np.int32)
-        for written in args:
-            code, texts = distinct(written.texts)
-            found = written.spread(_numbers(self.code_of, texts)[code], 0)
-            merged = np.where(merged == 0, found, merged)
-        self._codes.frombytes(merged.tobytes())
+    def _read(self, written: Written) -> tuple[Ints, Ints]:
+        code, texts = distinct(written.texts)
+        return written.rows, _numbers(self.code_of, texts).take(code)
 
-    def extend(self, later: Self) -> None:
-        self._codes.frombytes(
-            _numbers(self.code_of, later.code_of)[np.asarray(later._codes)].tobytes()
-        )
+    def _renumbered(self, later: Self) -> Ints:
+        return _numbers(self.code_of, later.code_of).take(np.asarray(later._numbers))
 
-    def overwrite(self, rows: Ints, sources: Ints) -> None:
-        _overwrite(np.frombuffer(self._codes, np.int32), rows, sources, 0)
-
-    def finish(self, kept: Mask) -> "pd.Series":
-        codes, self._codes = np.frombuffer(self._codes, np.int32)[kept], array("i")
+    def _column(self, rows: Ints, numbers: Ints, size: int) -> "pd.Categorical":
         texts, self.code_of = self.code_of, defaultdict()
-        return texts_at(codes, map(_as_text, texts))
+        given = coded_texts(numbers, map(_as_text, texts))
+        codes = np.full(size + 1, -1, given.codes.dtype)
+        codes[rows] = given.codes
+        return coded(codes[:size], given.categories)
 
 
 @attrs.define
 class Gathered:
     """The columns of the events read so far. Row n has the args of record n in `arg_blocks`."""
 
-    fields: dict[str, _IntegerField | _TextField]
+    fields: dict[str, _Field]
     sites: defaultdict[Site, int] = attrs.field(factory=lambda: defaultdict(count().__next__))
     site: "array[int]" = attrs.field(factory=lambda: array("i"))
     start_ns: "array[int]" = attrs.field(factory=lambda: array("q"))
@@ -114,21 +136,16 @@ class Gathered:
     without_phase: int = 0
 
     def extend(self, later: "Gathered") -> None:
-        self.unfinished += [len(self.site) + row for row in later.unfinished]
-        self.site.frombytes(_numbers(self.sites, later.sites)[np.asarray(later.site)].tobytes())
+        first_row = len(self.site)
+        self.unfinished += [first_row + row for row in later.unfinished]
+        _extend(self.site, _numbers(self.sites, later.sites).take(np.asarray(later.site)))
         for column, field in self.fields.items():
-            field.extend(later.fields[column])  # type: ignore[arg-type]
+            field.extend(later.fields[column], first_row)
         self.start_ns += later.start_ns
         self.duration_ns += later.duration_ns
         self.arg_blocks += later.arg_blocks
         self.flow_blocks += later.flow_blocks
         self.without_phase += later.without_phase
-
-    def ids(self) -> Iterator[Ints]:
-        """Yield the id columns, which tell apart most events of equal name and time."""
-        for column in _IDS:
-            if isinstance(field := self.fields.get(column), _IntegerField):
-                yield field.values
 
     def seal(self) -> Self:
         """Drop the counters before pickling: from Python 3.14 on, they cannot be pickled."""
@@ -138,9 +155,11 @@ class Gathered:
                 field.code_of.default_factory = None
         return self
 
-    def finish_fields(self, kept: Mask) -> dict[str, "pd.Series"]:
-        """Return the kept rows of each field. That empties the field, to keep peak memory low."""
-        return {column: field.finish(kept) for column, field in self.fields.items()}
+    def finish_fields(self, kept: Ints) -> dict[str, Any]:
+        """Return these rows of each field. That empties the field, to keep peak memory low."""
+        new_row = np.full(len(self.site), len(kept))
+        new_row[kept] = np.arange(len(kept))
+        return {column: field.finish(new_row, len(kept)) for column, field in self.fields.items()}
 
 
 class BlockDecoder:
@@ -185,19 +204,20 @@ class BlockDecoder:
 
     def _append_rows(self, events: LocatedEvents) -> None:
         gathered = self._gathered
-        gathered.unfinished += (events.unfinished + len(gathered.site)).tolist()
+        first_row = len(gathered.site)
+        gathered.unfinished += (events.unfinished + first_row).tolist()
         site, sites = _sites_of(events)
         if self._flows:
             # Some writers give each flow a category of its own, which would make a site of each.
             sites = [("i", "flow_start", *one[2:]) if one[0] == "s" else one for one in sites]
-            gathered.fields["flow_id"].append([events.of_key("id")], len(events))
-        gathered.site.frombytes(_numbers(gathered.sites, sites)[site].tobytes())
+            gathered.fields["flow_id"].append([events.of_key("id")], first_row)
+        _extend(gathered.site, _numbers(gathered.sites, sites).take(site))
         gathered.arg_blocks += _arg_blocks(events.of_key("args"))
-        gathered.start_ns.frombytes(times_of(events.of_key("ts")).tobytes())
+        _extend(gathered.start_ns, times_of(events.of_key("ts")))
         duration_ns = np.where(events.kind == EventKind.SPAN, times_of(events.of_key("dur")), 0)
-        gathered.duration_ns.frombytes(duration_ns.tobytes())
+        _extend(gathered.duration_ns, duration_ns)
         for column, args in self._args_of.items():
-            gathered.fields[column].append(events.of_args(args), len(events))
+            gathered.fields[column].append(events.of_args(args), first_row)
 
 
 def _sites_of(events: LocatedEvents) -> tuple[Ints, list[Site]]:
@@ -205,6 +225,9 @@ def _sites_of(events: LocatedEvents) -> tuple[Ints, list[Site]]:
     site, labels = np.zeros(len(events), np.int64), [b""]
     for run in events.labels():
         code, texts = distinct(run.texts)
+        if labels == [b""] and len(code) == len(events):  # the first run, which mostly has all
+            site, labels = code.astype(np.int64), texts
+            continue
         texts.append(b"")
         site, pairs = pd.factorize(site * len(texts) + run.spread(code, len(texts) - 1))
         parts = (divmod(pair, len(texts)) for pair in pairs.tolist())
@@ -214,7 +237,7 @@ def _sites_of(events: LocatedEvents) -> tuple[Ints, list[Site]]:
 
 def _arg_blocks(args: Written) -> Iterator[JsonBlock]:
     text, lengths = args.joined()
-    edges = np.r_[0, np.cumsum(lengths)]
+    edges = np.append(0, lengths.cumsum())
     for first in range(0, args.size, _ARGS_IN_A_BLOCK):
         last = min(first + _ARGS_IN_A_BLOCK, args.size)
         yield JsonBlock.of_joined(text[edges[first] : edges[last]], lengths[first:last])
@@ -224,19 +247,12 @@ def _numbers(number_of: dict[Any, int], keys: Iterable[object]) -> Ints:
     return np.fromiter(map(number_of.__getitem__, keys), np.int32)
 
 
-def _overwrite(values: Ints, rows: Ints, sources: Ints, absent: int) -> None:
-    values[rows] = np.where(values[sources] == absent, values[rows], values[sources])
-
-
-def _integers(written: Written) -> Ints:
-    values: Ints | None = written.numbers(np.int64)
-    if values is None:
-        values = np.fromiter(map(as_int64, written.decoded(Any)), np.int64)
-    return values
+def _extend(column: "array[int]", values: Ints) -> None:
+    column.frombytes(np.ascontiguousarray(values, column.typecode).view(np.uint8).data)
 
 
 def _as_text(raw: bytes) -> str | None:
-    if raw in (b"", b"null"):
+    if raw == b"null":
         return None
     if raw.startswith(b'"'):
         return msgspec.json.decode(raw, type=str)

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, closing, suppress
-from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from stepscope.formats.kineto.columns import BlockDecoder, Gathered
 from stepscope.formats.kineto.damage import Damage
 from stepscope.formats.kineto.document import Document
 from stepscope.formats.kineto.event_array import EventArray, last_boundary
-from stepscope.formats.kineto.layouts import LocatedEvents, Locator
+from stepscope.formats.kineto.layouts import LocatedEvents, shared_locator
 from stepscope.formats.source import part_of
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.support.errors import TraceError
@@ -29,7 +28,6 @@ _SEGMENT_BYTES = 4 * 2**20
 # Starting the workers costs about as much as decoding this many segments.
 _FEWEST_SEGMENTS = 3
 _AHEAD_FOR_EACH_WORKER = 3
-_locator_of_this_worker = cache(Locator)
 
 
 @attrs.frozen
@@ -65,7 +63,7 @@ class _Decoded:
 
 def gather(source: Source, document: Document, columns: BlockDecoder) -> Gathered:
     """Decode all events into `columns`, and read the document to its end."""
-    plain, start, locator = source.plain, document.offset, Locator(*columns.recipe)
+    plain, start, locator = source.plain, document.offset, shared_locator(*columns.recipe)
     array = document.array(locator, locator.checker)
     is_large = plain is None or plain.stat().st_size // _SEGMENT_BYTES > _FEWEST_SEGMENTS + 1
     with ExitStack() as stack:
@@ -159,7 +157,7 @@ def _decode(
 ) -> _Decoded | None:
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
     columns, damage = BlockDecoder(fields, flows), Damage()
-    locator = _locator_of_this_worker(fields, flows)
+    locator = shared_locator(fields, flows)
     array = EventArray(Path(), 0, locator, locator.checker, damage)
     for block in array.blocks(iter(content), ends_at_a_boundary=True):
         columns.append(block)

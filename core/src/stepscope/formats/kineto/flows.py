@@ -36,7 +36,7 @@ _POINTS = msgspec.json.Decoder(_Point, strict=False)
 
 def packed(events: Written) -> Packed:
     text, _ = events.joined()
-    return Packed.of(bytes(text))
+    return Packed.of(text, in_haste=True)
 
 
 @attrs.frozen

@@ -8,6 +8,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -25,7 +26,7 @@ from stepscope.spans.sets import Ints
 
 Label = str | int | float | None
 
-# Text is _blanked in strips of this size, which fit in the processor's cache.
+# Text is blanked in strips of this size, which fit in the processor's cache.
 _STRIP_BYTES = 2**17
 _NINES = np.full(_STRIP_BYTES, 9, np.uint8)
 _POINT = np.uint8(ord(".") - ord("0") + 256)
@@ -54,7 +55,7 @@ class EventKind(IntEnum):
     FLOW_AND_POINT = 4
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class LocatedEvents:
     """Events in `text`. `starts` has each event's offset, and `layout` its row of `layouts`.
 
@@ -93,7 +94,7 @@ class LocatedEvents:
         return np.flatnonzero(self.layouts[:, 0, 1].take(self.layout))
 
     def only(self, rows: Ints) -> "LocatedEvents":
-        return attrs.evolve(self, starts=self.starts[rows], layout=self.layout[rows])
+        return attrs.evolve(self, starts=self.starts.take(rows), layout=self.layout.take(rows))
 
     def labels(self) -> Iterator[Written]:
         """Yield the runs of `"key": value` text that together hold each event's labels."""
@@ -109,7 +110,15 @@ class LocatedEvents:
         return self._occurring([1 + len(_KEYS) + self.args.index(arg) for arg in args])
 
     def _occurring(self, pairs: Sequence[int]) -> Iterator[Written]:
-        return (self._written(pair) for pair in pairs if self.layouts[:, pair, 1].any())
+        return (self._written(pair) for pair in pairs if self._occurs[pair])
+
+    @cached_property
+    def _occurs(self) -> list[bool]:
+        """Whether any of these events has each pair."""
+        is_used = np.zeros(len(self.layouts), bool)
+        is_used[self.layout] = True
+        occurs: list[bool] = self.layouts[is_used, :, 1].any(axis=0).tolist()
+        return occurs
 
     def _written(self, pair: int) -> Written:
         offset, length = (self.layouts[:, pair, side].take(self.layout) for side in (0, 1))
@@ -138,6 +147,7 @@ class Locator:
     def _located(self, text: bytes, edges: Ints) -> LocatedEvents:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._known, self._remembered_bytes = {}, 0
+        edges = edges.astype(np.int32)
         code, patterns = distinct(slices_of(_blanked(text), edges))
         layout = code.astype(np.intp)
         layouts = [self._known.get(pattern, _UNSHARED) for pattern in patterns]
@@ -153,9 +163,8 @@ class Locator:
             layouts += [self._layout_of(pieces[row].as_py()) for row in alone.tolist()]
         blank = bytes(self._parser.format.size)
         table = np.frombuffer(b"".join([one or blank for one in layouts]), np.int32)
-        return LocatedEvents(
-            text, edges[:-1], layout, table.reshape(-1, len(blank) // 8, 2), self._parser.args
-        )
+        table = table.reshape(-1, len(blank) // 8, 2)
+        return LocatedEvents(text, edges[:-1], layout, table, self._parser.args)
 
     def _learnt(self, pattern: bytes, piece: bytes) -> bytes:
         layout = _UNSHARED if self._digits_matter(piece) else self._layout_of(piece)
@@ -169,6 +178,12 @@ class Locator:
         if not (piece.endswith(b"]") or event.endswith(b",")):
             raise ValueError("no comma follows an event")
         return self._parser.parse(event[:-1])
+
+
+@lru_cache(2)
+def shared_locator(fields: tuple[EventField, ...], flows: bool) -> Locator:
+    """Return this process's locator. The ranks of a job, like a file's parts, share layouts."""
+    return Locator(fields, flows)
 
 
 class _LayoutParser:
@@ -249,11 +264,10 @@ def _blanked(text: bytes) -> NDArray[np.uint8]:
         own = codes[first:last]
         np.maximum(around[lead : lead + len(own)], _NINES[: len(own)], out=own)
         is_digit = around < 10
-        leads = around[1:-1] == 0
-        leads &= is_digit[2:]
+        # Only a zero is less than True. It leads if a digit follows it and none comes before.
+        leads = around[1:-1] < is_digit[2:].view(np.uint8)
         np.greater(leads, is_digit[:-2], out=leads)
-        leads &= around[:-2] != _POINT
-        if leads.any():
+        if leads.any() and np.logical_and(leads, around[:-2] != _POINT, out=leads).any():
             codes[np.flatnonzero(leads) + (first - lead + 1)] = 0
     return codes
 
@@ -282,8 +296,8 @@ def _guessed_edges(text: bytes) -> Ints:
     # Packed bits are three times faster to search. Of eight bytes, only the last brace is tried.
     bits = np.packbits(content[first + 2 : -1] == ord("{"))
     marked = np.flatnonzero(bits != 0)
-    braces = marked * 8 + _LAST_BIT[bits[marked]] + (first + 2)
-    braces = braces[content[braces - 2] != ord(":")]
-    before, after = content[braces - 1], content[braces + 1]
+    braces = marked * 8 + _LAST_BIT.take(bits.take(marked)) + (first + 2)
+    braces = braces.compress(content.take(braces - 2) != ord(":"))
+    before, after = content.take(braces - 1), content.take(braces + 1)
     follows = (before == ord(",")) | (before <= ord(" "))
     return np.concatenate(([first], braces[follows & (after <= ord('"'))], [len(text)]))

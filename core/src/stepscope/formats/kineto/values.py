@@ -9,10 +9,9 @@ import attrs
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from stepscope.formats.limits import LATEST_NS
-from stepscope.spans.sets import Ints
+from stepscope.spans.sets import Floats, Ints
 
 NO_TIME = np.iinfo(np.int64).min
 
@@ -34,12 +33,14 @@ class Written:
     @classmethod
     def at(cls, text: bytes, starts: Ints, lengths: Ints) -> "Written":
         """Cut the values out of `text`. A length of 0 marks an event without the key."""
-        rows = np.flatnonzero(lengths)
-        edges = np.zeros(2 * len(rows) + 1, np.int32)
-        edges[1::2] = starts = starts[rows]
-        edges[2::2] = starts + lengths[rows]
+        rows = (lengths != 0).nonzero()[0]
+        size = len(lengths)
+        if len(rows) < size:
+            starts, lengths = starts.take(rows), lengths.take(rows)
+        edges = np.empty(2 * len(rows) + 1, np.int32)
+        edges[0], edges[1::2], edges[2::2] = 0, starts, starts + lengths
         gaps_and_values = slices_of(text, edges)
-        return cls(len(lengths), rows, gaps_and_values.take(np.arange(1, len(edges), 2)))
+        return cls(size, rows, gaps_and_values.take(np.arange(1, len(edges), 2)))
 
     def spread(self, values: Ints, absent: int) -> Ints:
         """Expand `values`, one for each of `rows`, to all events. The others get `absent`."""
@@ -87,9 +88,9 @@ def times_of(written: Written) -> Ints:
         # Converting through text turns a huge integer into infinity instead of raising.
         numbers = written.decoded(int | float | None)
         floats = np.array([str("nan" if one is None else one) for one in numbers], np.float64)
-    times = _from_floats(floats)
+    times, below_ns = _from_floats(floats)
     # A float cannot tell which way half a nanosecond rounds, so the text decides that too.
-    is_tie = np.abs(np.abs(np.modf(np.modf(floats)[0] * 1000)[0]) - 0.5) < _NEAR_A_TIE
+    is_tie = np.abs(np.abs(below_ns) - 0.5) < _NEAR_A_TIE
     if len(rough := np.flatnonzero(is_tie | (times >= _FLOATS_ARE_EXACT * 1000))):
         times[rough] = times_of_decimals(
             _decode_each(written.texts.take(rough).to_pylist(), Decimal)
@@ -114,12 +115,17 @@ def _decode_each(texts: list[bytes], kind: Any) -> list[Any]:
 
 
 def _from_integers(whole: Ints) -> Ints:
-    return np.where((whole > -_LARGEST) & (whole < _LARGEST), whole * 1000, NO_TIME)
+    times = whole * 1000
+    times[(whole <= -_LARGEST) | (whole >= _LARGEST)] = NO_TIME
+    return times
 
 
-def _from_floats(floats: NDArray[np.float64]) -> Ints:
+def _from_floats(floats: Floats) -> tuple[Ints, Floats]:
+    """Return the times, and the fractions of a nanosecond that were rounded."""
     valid = np.abs(floats) < _LARGEST
+    floats = np.where(valid, floats, 0)
     # Multiplying the whole number by 1000 would round a second time.
-    fraction, whole = np.modf(np.where(valid, floats, 0))
-    times = whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
-    return np.where(valid, times, NO_TIME)
+    whole = floats.astype(np.int64)
+    rest_ns = (floats - whole) * 1000
+    times = whole * 1000 + np.rint(rest_ns).astype(np.int64)
+    return np.where(valid, times, NO_TIME), rest_ns - rest_ns.astype(np.int64)
