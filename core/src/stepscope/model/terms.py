@@ -15,13 +15,12 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import Args, ArgStore
-from stepscope.model.columns import codes
+from stepscope.model.columns import among_codes
 from stepscope.model.patterns import NO_MATCH, Patterns, names_of
 from stepscope.spans.sets import Ints, Mask
 from stepscope.support.pandas_versions import array_of
 
 _PLAIN = "value"
-_FEW_NAMES = 9
 # A plugin's words for a term: one, several, or a mapping from each word to its meaning.
 Words = str | Iterable[str] | Mapping[str, str | int | None]
 
@@ -206,12 +205,12 @@ class Terms:
         """Return the rows in whose `name` one of the terms is found."""
         names = names_of(array_of(table, "name").categories)
         matched = [self._patterns(term).matches(names)[0] for term in terms]
-        return _among_codes(table, np.concatenate(matched))
+        return among_codes(table, "name", np.concatenate(matched))
 
     def rows_meaning(self, table: pd.DataFrame, term: Term, meaning: str) -> Mask:
         """Return the rows whose `name` has this meaning."""
         meanings = self.meanings(term, array_of(table, "name").categories)
-        return _among_codes(table, np.flatnonzero(meanings == meaning))
+        return among_codes(table, "name", np.flatnonzero(meanings == meaning))
 
     def value(self, term: Term, args: Args) -> Any:
         """Return the value of the first of the term's args that is in `args`, or None."""
@@ -232,15 +231,6 @@ class Terms:
             if (column := field or _PLAIN) in fields:
                 np.copyto(found[:, fields.index(column)], own, where=pd.notna(own))
         return row, pd.DataFrame(found, columns=list(fields), dtype=object)
-
-
-def _among_codes(table: pd.DataFrame, chosen: Ints) -> Mask:
-    own = codes(table, "name")
-    if len(chosen) <= _FEW_NAMES:  # comparing small integers is faster than indexing by them
-        return np.isin(own, chosen.astype(own.dtype), kind="sort")
-    by_code = np.zeros(len(array_of(table, "name").categories) + 1, bool)
-    by_code[chosen] = True
-    return by_code[own]
 
 
 def with_meanings(words: Words) -> dict[str, Any]:
