@@ -9,6 +9,7 @@ from stepscope.advice.diagnosis import DIAGNOSIS, Diagnosis
 from stepscope.advice.evidence import as_json
 from stepscope.advice.gains import JobProposal, Made, Replays
 from stepscope.advice.verdict import VERDICTS
+from stepscope.analysis.tabulation import table_from
 from stepscope.hooks.analysis import Analysis, Job
 from stepscope.support.pandas_versions import TEXT
 
@@ -30,7 +31,7 @@ def findings(job: Job) -> pd.DataFrame:
     diagnosis: Diagnosis = job.result(DIAGNOSIS)
     rows = [row_of(one, diagnosis.replays, ()) for one in diagnosis.findings]
     rows += _remark_rows(diagnosis)
-    table = pd.DataFrame(rows, columns=list(COLUMNS), dtype=object).astype(COLUMNS)
+    table = table_from([[*map(row.get, COLUMNS)] for row in rows], COLUMNS)
     return table.sort_values("gain_ns", ascending=False, kind="stable", ignore_index=True)
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from stepscope.advice.diagnosis import DIAGNOSIS, Diagnosis
 from stepscope.advice.findings import COLUMNS, NOTES, row_of
 from stepscope.advice.gains import JobProposal, Made
+from stepscope.analysis.tabulation import table_from
 from stepscope.hooks.analysis import Analysis, Job
-from stepscope.support.pandas_versions import with_dtypes
 
 _TIMES = {"gain_ns": "int64", "gain_share": "float64", "step_ns": "int64", "alone_ns": "int64"}
 _COLUMNS = {"rank": "int64", "code": COLUMNS["code"], **_TIMES} | {
@@ -37,7 +37,7 @@ def plan(job: Job, fixes: int | None = None) -> pd.DataFrame:
         times = {"step_ns": step_ns, "alone_ns": replays.gain(one)[0]}
         # A summary shows no ranges, and each end costs a replay.
         rows.append(row_of(attrs.evolve(one, ends=()) if fixes else one, replays, made) | times)
-    return with_dtypes(pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object), _COLUMNS)
+    return table_from([[*map(row.get, _COLUMNS)] for row in rows], _COLUMNS)
 
 
 def _in_order(diagnosis: Diagnosis) -> Iterator[JobProposal]:

@@ -8,7 +8,9 @@ import pandas as pd
 from stepscope.advice.finders.subject import LEAST_SHARE
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.advice.proposals import RankProposals
+from stepscope.analysis.groups import group_totals
 from stepscope.analysis.tables.steps import COUNTED_STEPS
+from stepscope.model.columns import ints
 from stepscope.model.diagnostics import LOST_RANKS, UNKNOWN_DEVICE_WORK, Diagnostic
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import CATEGORIES
@@ -112,12 +114,13 @@ def _mean_step(replays: Replays) -> _MeanStep | None:
         return None
     shares = {one: float(steps[f"{one}_ns"].sum() / total_ns) for one in CATEGORIES}
     compute = "device_compute" if steps["device"].notna().any() else "host_compute"
-    sums = steps.groupby("rank", as_index=False)[[f"{compute}_ns"]].sum()
-    busiest: RankProposals = job.by_rank[sums.nlargest(1, f"{compute}_ns")["rank"].item()]
+    rank = ints(steps, "rank")
+    of_rank_ns = group_totals(ints(steps, f"{compute}_ns"), rank)
+    busiest: RankProposals = job.by_rank[int(rank[of_rank_ns == of_rank_ns.max()].min())]
     shares["profiler"] = min(busiest.makeup.profiler_share, shares["other"])
     shares["other"] -= shares["profiler"]
     waits = measured_steps(replays.graph)
-    waits = waits[job.scope.holds(waits) & waits["complete"] & waits["rank"].isin(sums["rank"])]
+    waits = waits[job.scope.holds(waits) & waits["complete"] & waits["rank"].isin(rank)]
     waiting = waits["unexplained_ns"].sum() / max(waits["measured_ns"].sum(), 1)
     # A stream that waits beside another that computes holds nothing up.
     return _MeanStep(shares, min(waiting, 1 - shares[compute]), compute, busiest, codes)

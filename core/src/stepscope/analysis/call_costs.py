@@ -5,35 +5,41 @@ from typing import Any
 
 import attrs
 import numpy as np
-import pandas as pd
+import numpy.typing as npt
 
 from stepscope.analysis.call_tree import CallTree
+from stepscope.analysis.groups import grouped
 from stepscope.analysis.operator_calls import call_of
+from stepscope.analysis.tabulation import plain_text
 from stepscope.formats.values import whole_number
 from stepscope.hooks.declarations import Cost, OperatorCall
 from stepscope.hooks.manager import Hooks
-from stepscope.model.columns import among, codes, has_role, ints, present
+from stepscope.model.columns import among, coded, codes, has_role, ints, present
 from stepscope.model.serving_steps import Lengths
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import OPERATOR_ROLES, Family, Role
 from stepscope.spans.nesting import follow
-from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 _NO_COST = Cost(None, None)
-_FIELDS = {
-    **dict.fromkeys(("flops", "bytes", "recomputed_flops"), "float64"),
-    "precision": TEXT,
-    "is_wrapper": "bool",
-}
 
 
-def costs_of(tree: CallTree, hooks: Hooks) -> tuple[Ints, pd.DataFrame]:
-    """Return each node's row in a table of distinct costs, and that table. Row -1 is no cost.
+@attrs.frozen(eq=False, repr=False)
+class Costs:
+    """The fields of distinct `Cost`s, with NaN or None for not known. The last one is no cost."""
 
-    It has the fields of `Cost`, `has_cost`, and `by_lengths` for a cost that rests on the lengths
-    of a serving step's requests.
-    """
+    flops: Floats
+    bytes: Floats
+    recomputed_flops: Floats
+    precision: npt.NDArray[np.object_]
+    is_wrapper: Mask
+    has_cost: Mask
+    by_lengths: Mask  # it rests on the lengths of a serving step's requests
+
+
+def costs_of(tree: CallTree, hooks: Hooks) -> tuple[Ints, Costs]:
+    """Return each node's place among the distinct costs, and those costs. -1 is for no cost."""
     kind, calls, stated = _distinct_calls(tree)
     found = [_cost(call, args, tree.terms, hooks) for call, args in zip(calls, stated, strict=True)]
     first_by_lengths = len(found)
@@ -49,11 +55,15 @@ def costs_of(tree: CallTree, hooks: Hooks) -> tuple[Ints, pd.DataFrame]:
             for call, name in pairs
         ]
     found.append(None)
-    rows = [[getattr(one or _NO_COST, field) for field in _FIELDS] for one in found]
-    table = with_dtypes(pd.DataFrame(rows, columns=list(_FIELDS), dtype=object), _FIELDS)
-    return kind, table.assign(
-        has_cost=[one is not None for one in found],
-        by_lengths=(table.index >= first_by_lengths) & table["flops"].notna(),
+    costs = [one or _NO_COST for one in found]
+    counts = [(one.flops, one.bytes, one.recomputed_flops) for one in costs]
+    flops, size, recomputed = np.array(counts, np.float64).T
+    return kind, Costs(
+        *(flops, size, recomputed),
+        np.array([None if one.precision is None else str(one.precision) for one in costs], object),
+        np.array([one.is_wrapper for one in costs], bool),
+        has_cost=np.array([one is not None for one in found]),
+        by_lengths=(np.arange(len(found)) >= first_by_lengths) & ~np.isnan(flops),
     )
 
 
@@ -65,26 +75,21 @@ def _distinct_calls(tree: CallTree) -> tuple[Ints, list[OperatorCall], list[dict
     keys = list({**terms[Term.INPUT_ARGS], **terms[Term.COST_ARGS]})
     inputs, values = tree.args.distinct(ints(nodes, "record")[wanted], keys)
     recorded = [
-        {str(key): one for key, one in zip(values, row, strict=True) if one is not None}
+        {key: one for key, one in zip(keys, row, strict=True) if one is not None}
         for row in values.to_numpy(object).tolist()
     ]
-    facts = nodes[["name", "input_shapes", "input_types"]].iloc[wanted]
-    facts = facts.assign(inputs=inputs, kernel=_main_kernels(tree)[wanted])
-    groups = facts.groupby(list(facts), sort=False, dropna=False, observed=True)
+    columns = [array_of(nodes, one)[wanted] for one in ("name", "input_shapes", "input_types")]
+    kernel = coded(_main_kernels(tree)[wanted], array_of(tree.work, "name").categories)
     kind = np.full(len(nodes), NO_LINK)
-    kind[wanted] = groups.ngroup()
-    distinct = facts.iloc[np.unique(kind[wanted], return_index=True)[1]].astype(object)
-    kernels = [*tree.work["name"].cat.categories, None]
+    kind[wanted], first = grouped(inputs, kernel.codes, *(one.codes for one in columns))
+    stated = [recorded[one] for one in inputs[first].tolist()]
+    texts = (plain_text(one[first]).to_numpy(object, na_value=None) for one in (*columns, kernel))
     calls = [
         # A reader may give shapes and types as columns, with no arg.
-        call_of(
-            name,
-            {"shapes": shapes, "types": types} | terms.read(Term.INPUT_ARGS, recorded[args]),
-            kernels[kernel],
-        )
-        for name, shapes, types, args, kernel in distinct.itertuples(index=False)
+        call_of(name, {"shapes": shapes, "types": types} | terms.read(Term.INPUT_ARGS, args), main)
+        for name, shapes, types, main, args in zip(*texts, stated, strict=True)
     ]
-    return kind, calls, [recorded[args] for args in distinct["inputs"]]
+    return kind, calls, stated
 
 
 def _main_kernels(tree: CallTree) -> Ints:

@@ -1,6 +1,7 @@
 """Each operator call's FLOPs, bytes and time."""
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from stepscope.analysis.call_costs import costs_of
@@ -21,7 +22,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import follow, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 # Layers that attend to the same keys take the same time. One that is this much faster than the
 # slowest tenth has a sliding window, which its operator does not record.
@@ -39,12 +40,12 @@ def rated_calls(tree: CallTree, hooks: Hooks, specs: Specs, on_host: bool) -> pd
     nodes, work = tree.nodes, tree.work
     is_operator = has_role(nodes, *OPERATOR_ROLES)
     kind, costs = costs_of(tree, hooks)
-    precision = pd.factorize(costs["precision"])[0][kind]
-    owns = _without_dispatchers(tree, costs["has_cost"].to_numpy()[kind], precision)
+    precision = pd.factorize(costs.precision)[0][kind]
+    owns = _without_dispatchers(tree, costs.has_cost[kind], precision)
     multiplies = among(work, "family", MATRIX_FAMILIES)
-    outermost = _rated_around(tree, owns, costs["is_wrapper"].to_numpy()[kind], multiplies)
+    outermost = _rated_around(tree, owns, costs.is_wrapper[kind], multiplies)
     owner = np.where(outermost == NO_LINK, tree.innermost(is_operator), outermost)
-    of_work = np.where(work[FOR_COMPILER], NO_LINK, tree.around_work(owner))
+    of_work = np.where(array_of(work, FOR_COMPILER), NO_LINK, tree.around_work(owner))
 
     def having(chosen: Mask) -> Mask:
         return sum_by(of_work, chosen.astype(np.int8), len(nodes)) > 0
@@ -64,31 +65,35 @@ def rated_calls(tree: CallTree, hooks: Hooks, specs: Specs, on_host: bool) -> pd
     is_matrix = among(nodes, "family", MATRIX_FAMILIES)
     is_matrix |= ~present(nodes, "family") & having(multiplies)
 
-    table = nodes[["name", "input_shapes", "input_types", "step", "weight"]].iloc[rows]
-    cost = costs.iloc[np.where(is_rated[rows], kind[rows], -1)].set_axis(rows)
-    if len(paged := rows[cost["by_lengths"]]):
+    cost = np.where(is_rated[rows], kind[rows], -1)
+    flops, size = costs.flops[cost], costs.bytes[cost]
+    if len(at := np.flatnonzero(costs.by_lengths[cost])):
         peaks = {one: spec.bandwidth_gbps for one, spec in specs.items() if spec}
-        least_ns = cost.loc[paged, "bytes"] / pd.Series(device[paged], paged).map(peaks)
-        reads_less = _reads_less(pd.Series(matrix_ns[paged], paged), least_ns, kind[paged])
-        cost.loc[cost.index.isin(paged[reads_less]), ["flops", "bytes"]] = np.nan
-    of_kernels = _main_precisions(tree, of_work).reindex(rows)
+        least_ns = size[at] / pd.Series(device[rows[at]]).map(peaks)
+        at = at[_reads_less(pd.Series(matrix_ns[rows[at]]), least_ns, kind[rows[at]])]
+        flops[at] = size[at] = np.nan
+    stated = costs.precision[cost]
+    named = np.where(pd.isna(stated), _main_precisions(tree, of_work)[rows], stated)
     has_tf32 = having(among(work, "precision", [Precision.TF32]))[rows]
-    reduced = (cost["precision"] == Precision.FP32) & has_tf32
-    time_ns = pd.Series((tree.host_ns if on_host else work_ns)[rows], rows, "Int64")
-    return table.assign(
-        flops=cost["flops"],
-        bytes=cost["bytes"],
-        precision=cost["precision"].fillna(of_kernels).mask(reduced, Precision.TF32.value),
-        device=pd.Series(device[rows], rows, "Int64").where(has_work[rows]),
-        time_ns=time_ns.where(whole[rows] | on_host),
-        recomputed_flops=cost["recomputed_flops"],
-        matrix_ns=(tree.host_ns * is_matrix if on_host else matrix_ns)[rows],
-        work_ns=(tree.host_ns if on_host else work_ns)[rows],
-        is_matrix=is_matrix[rows],
-        is_lost=(lacks_work & ~has_work)[rows],
-        shortcut=having(tree.terms.rows(work, Term.SHORTCUT_KERNEL))[rows]
+    named[(stated == Precision.FP32.value) & has_tf32] = Precision.TF32.value
+    time_ns = (tree.host_ns if on_host else work_ns)[rows]
+    of_nodes = ("name", "input_shapes", "input_types", "step", "weight")
+    columns = {
+        **{name: array_of(nodes, name)[rows] for name in of_nodes},
+        "flops": flops,
+        "bytes": size,
+        "precision": pd.array(named, TEXT),
+        "device": pd.arrays.IntegerArray(device[rows], ~has_work[rows]),
+        "time_ns": pd.arrays.IntegerArray(time_ns.copy(), ~(whole[rows] | on_host)),
+        "recomputed_flops": costs.recomputed_flops[cost],
+        "matrix_ns": (tree.host_ns * is_matrix if on_host else matrix_ns)[rows],
+        "work_ns": time_ns,
+        "is_matrix": is_matrix[rows],
+        "is_lost": (lacks_work & ~has_work)[rows],
+        "shortcut": having(tree.terms.rows(work, Term.SHORTCUT_KERNEL))[rows]
         & among(nodes, "family", [Family.CONVOLUTION])[rows],
-    )
+    }
+    return table_of(columns, pd.Index(rows))
 
 
 def _rated_around(tree: CallTree, owns: Mask, is_wrapper: Mask, multiplies: Mask) -> Ints:
@@ -139,6 +144,8 @@ def stopped_early(tree: CallTree) -> Mask:
     """
     size = len(tree.nodes)
     saves = tree.terms.rows(tree.nodes, Term.SAVES_A_TENSOR)
+    if not saves.any():
+        return saves
     saved, other = (sum_by(tree.parent, part.astype(np.int8), size) > 0 for part in (saves, ~saves))
     around = tree.innermost(backward_operators(tree))
     savers = tree.nodes[["start_ns"]].assign(around=around)[saved & ~saves & (around != NO_LINK)]
@@ -154,10 +161,11 @@ def _has_launched(tree: CallTree) -> Mask:
     return launched[:-1] | launched[tree.parent]
 
 
-def _main_precisions(tree: CallTree, of_work: Ints) -> "pd.Series[str]":
-    work = (
-        tree.work.assign(node=of_work)
-        .dropna(subset="precision")
-        .sort_values("duration_ns", kind="stable")
-    )
-    return work.drop_duplicates("node", keep="last").set_index("node")["precision"].astype(TEXT)
+def _main_precisions(tree: CallTree, of_work: Ints) -> npt.NDArray[np.object_]:
+    """Return the precision of each node's longest kernel that has one, or None."""
+    precision = array_of(tree.work, "precision")
+    known = np.flatnonzero(precision.codes != NO_LINK)
+    known = known[np.argsort(ints(tree.work, "duration_ns")[known], kind="stable")]
+    main = np.full(len(tree.nodes) + 1, NO_LINK)
+    main[of_work[known]] = precision.codes[known]  # the last stays
+    return np.array([*precision.categories.tolist(), None], object)[main[:-1]]

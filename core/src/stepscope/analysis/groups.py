@@ -10,6 +10,9 @@ from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.pandas_versions import array_of
 
+# NumPy compares with this many values one by one, which takes less memory than its table.
+_FEW = 32
+
 
 def grouped(first_key: Ints, *keys: Ints) -> tuple[Ints, Ints]:
     """Return each row's group and each group's first row. Groups are in the order of those rows."""
@@ -57,7 +60,7 @@ def is_among(values: Ints, wanted: Ints) -> Mask:
     if len(distinct) and int(distinct[-1]) - int(distinct[0]) == len(distinct) - 1:
         found: Mask = (values >= distinct[0]) & (values <= distinct[-1])
         return found
-    return np.isin(values, distinct)
+    return np.isin(values, distinct, kind="sort" if len(distinct) < _FEW else None)
 
 
 def places_of_steps(steps: Ints, table: pd.DataFrame, rows: Ints | Mask) -> Ints:

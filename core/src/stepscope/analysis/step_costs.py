@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.costing import rated_calls, stopped_early
+from stepscope.analysis.groups import group_totals, grouped, places_of_steps, positions_in
 from stepscope.analysis.passes import backward_operators, recomputed_operators
 from stepscope.analysis.peaks import Specs, narrow_peak
 from stepscope.hooks.declarations import DeviceSpec
@@ -17,11 +19,11 @@ from stepscope.model.compiling import FOR_COMPILER
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, OPERATOR_ROLES, Family, Role
-from stepscope.spans.nesting import follow, holds_at, subtree_sums
-from stepscope.spans.sets import NO_LINK, Mask
+from stepscope.spans.nesting import follow, holds_at, subtree_sums, sum_by
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.pandas_versions import array_of, table_of
 from stepscope.support.wording import shortened
 
-KEYS = ["step", "device"]
 NO_SHAPES = "the trace has no shapes"
 REPLAYED = "a replayed graph has no operators"
 NO_OPERATOR = "some kernels have no operator"
@@ -36,12 +38,14 @@ def peak_of(spec: DeviceSpec | None, precision: object = None) -> float:
     return peaks.get(precision) or narrow_peak(spec) or np.nan
 
 
-def step_costs(trace: Trace, specs: Specs, hooks: Hooks) -> tuple[pd.DataFrame, str]:
-    """Return sums for each step and device, and why the FLOPs of some products are not known.
+def step_costs(
+    trace: Trace, specs: Specs, hooks: Hooks, steps: Ints
+) -> tuple[dict[str, Floats], str]:
+    """Return sums for each step on each device in turn, and why some products' FLOPs are not known.
 
-    Products include convolutions and attention. The device of a trace with none is NO_LINK.
+    Products include convolutions and attention. A trace with no device has one sum for each step.
 
-    | Column | Sum of |
+    | Key | Sum of |
     |---|---|
     | flops, recomputed_flops | the products' FLOPs, and the part that repeats a forward pass |
     | least_ns, recomputed_ns | the time that those would take at the device's peaks |
@@ -54,45 +58,74 @@ def step_costs(trace: Trace, specs: Specs, hooks: Hooks) -> tuple[pd.DataFrame, 
     """
     tree, on_host = call_tree(trace), not trace.devices
     calls = rated_calls(tree, hooks, specs, on_host)
-    is_known = calls["is_matrix"] & calls["flops"].notna()
-    flops = calls["flops"].where(is_known, 0)
-    again = calls["recomputed_flops"].where(is_known, 0)
-    if is_known.any():  # reading the args of every backward operator takes long
-        again = flops.where(_recomputes(tree)[calls.index], again)
-    peak = _peaks(calls, specs)
-    sums = calls[KEYS].assign(
-        flops=flops,
-        recomputed_flops=again,
-        least_ns=flops / peak / 1e3,
-        recomputed_ns=again / peak / 1e3,
-        unrated_flops=flops.where(peak.isna()),
-        product_bytes=calls["bytes"].where(is_known),
-        bytes=calls["bytes"],
-        known_product_ns=calls["matrix_ns"] * is_known,
-        known_work_ns=calls["work_ns"] * calls["bytes"].notna(),
+    flops, size, again, is_matrix = (
+        array_of(calls, one) for one in ("flops", "bytes", "recomputed_flops", "is_matrix")
     )
-    lost = calls.loc[calls["is_lost"] & calls["is_matrix"] & (not on_host), ["step"]]
-    parts = [
-        sums if on_host else sums.dropna(subset="device"),
-        _on_the_host(tree, calls) if on_host else _on_devices(tree, calls),
-        # A launch does not name its device.
-        *(lost.assign(device=device, lost=1) for device in trace.devices),
-    ]
-    totals = [
-        part.fillna({"device": NO_LINK}).groupby(KEYS).sum().astype("float64") for part in parts
-    ]
-    table = pd.concat(totals).groupby(level=KEYS).sum()
-    return table.reindex(columns=[*table.columns.union(["lost"])]), _reason(tree, calls, is_known)
+    is_known = is_matrix & ~np.isnan(flops)
+    flops, again = np.where(is_known, flops, 0), np.where(is_known, again, 0)
+    if is_known.any():  # reading the args of every backward operator takes long
+        again = np.where(_recomputes(tree)[calls.index], flops, again)
+    peak, cells = _peaks(calls, specs), _Cells(steps, trace.devices)
+    of_calls = {
+        "flops": flops,
+        "recomputed_flops": again,
+        "least_ns": flops / peak / 1e3,
+        "recomputed_ns": again / peak / 1e3,
+        "unrated_flops": np.where(np.isnan(peak), flops, 0),
+        "product_bytes": np.where(is_known, size, np.nan),
+        "bytes": size,
+        "known_product_ns": ints(calls, "matrix_ns") * is_known,
+        "known_work_ns": ints(calls, "work_ns") * ~np.isnan(size),
+    }
+    sums = cells.sums(calls, of_calls)
+    if on_host:
+        sums |= cells.sums(tree.nodes, _on_the_host(tree, calls))
+    else:
+        sums |= cells.sums(tree.work, _on_devices(tree, calls))
+    lost = places_of_steps(steps, calls, array_of(calls, "is_lost") & is_matrix & (not on_host))
+    # A launch does not name its device.
+    sums["lost"] = cells.on_every_device(sum_by(lost, np.ones_like(lost), len(steps)))
+    return sums, _reason(tree, calls, is_known)
 
 
-def _peaks(calls: pd.DataFrame, specs: Specs) -> "pd.Series[float]":
-    kinds = calls[["device", "precision"]]
-    groups = kinds.groupby(list(kinds), dropna=False, sort=False)
+@attrs.frozen(eq=False, repr=False)
+class _Cells:
+    """The pairs of a step and a device, step by step."""
+
+    steps: Ints
+    devices: tuple[int, ...]
+
+    def sums(self, table: pd.DataFrame, columns: Mapping[str, Any]) -> dict[str, Floats]:
+        """Sum these columns by the step and the device of the table's rows. NaN counts as 0."""
+        cell = places_of_steps(self.steps, table, np.arange(len(table)))
+        each = max(len(self.devices), 1)
+        if self.devices:
+            device = positions_in(np.array(self.devices), ints(table, "device"))
+            cell = np.where((cell == NO_LINK) | (device == NO_LINK), NO_LINK, cell * each + device)
+        values = table_of(columns)
+        totals = values.groupby(cell).sum()  # which, unlike NumPy's, loses no digits in a long sum
+        found = np.zeros((len(self.steps) * each + 1, len(columns)))
+        found[totals.index] = totals.to_numpy(np.float64)
+        by_step = found[:-1].reshape(len(self.steps), each, len(columns))[self._first]
+        return dict(zip(columns, by_step.reshape(-1, len(columns)).T, strict=True))
+
+    def on_every_device(self, of_steps: Ints) -> Floats:
+        return of_steps[self._first].repeat(max(len(self.devices), 1)).astype(np.float64)
+
+    @property
+    def _first(self) -> Ints:
+        """Where each step's sums are. Steps with one number share them."""
+        return positions_in(self.steps, self.steps)
+
+
+def _peaks(calls: pd.DataFrame, specs: Specs) -> Floats:
+    device, precision = ints(calls, "device"), array_of(calls, "precision")
+    kind, first = grouped(device, pd.factorize(precision)[0])
     peaks = [
-        peak_of(specs.get(None if pd.isna(device) else device), precision)
-        for device, precision in groups.head(1).itertuples(index=False)
+        peak_of(specs.get(None if device[at] == NO_LINK else int(device[at])), precision[at])
+        for at in first
     ]
-    return pd.Series(np.array(peaks, np.float64)[groups.ngroup()], calls.index)
+    return np.array(peaks, np.float64)[kind]
 
 
 def _recomputes(tree: CallTree) -> Mask:
@@ -106,43 +139,50 @@ def _recomputes(tree: CallTree) -> Mask:
     return inside
 
 
-def _on_devices(tree: CallTree, calls: pd.DataFrame) -> pd.DataFrame:
+def _on_devices(tree: CallTree, calls: pd.DataFrame) -> dict[str, Ints]:
     work = tree.work
     computes = has_role(work, Role.KERNEL) & ~among(work, "family", [Family.COLLECTIVE])
-    time_ns = work["duration_ns"] * (computes & ~work[FOR_COMPILER])
-    has_cost = np.isin(np.arange(len(tree.nodes)), calls.index[calls["flops"].notna()])
+    time_ns = ints(work, "duration_ns") * (computes & ~array_of(work, FOR_COMPILER))
+    has_cost = _nodes_of(tree, calls, present(calls, "flops"))
     is_unknown = ~present(work, "family") & (tree.around_work(tree.innermost(has_cost)) == NO_LINK)
     is_unknown |= tree.terms.rows(work, Term.HIDDEN_PRODUCT)
-    return work[KEYS].assign(
-        product_ns=time_ns * among(work, "family", MATRIX_FAMILIES),
-        work_ns=time_ns,
-        unknown_ns=time_ns * is_unknown,
-    )
+    return {
+        "product_ns": time_ns * among(work, "family", MATRIX_FAMILIES),
+        "work_ns": time_ns,
+        "unknown_ns": time_ns * is_unknown,
+    }
 
 
-def _on_the_host(tree: CallTree, calls: pd.DataFrame) -> pd.DataFrame:
+def _nodes_of(tree: CallTree, calls: pd.DataFrame, chosen: Mask | bool) -> Mask:
+    """Return which nodes are the chosen ones of these rated calls."""
+    found = np.zeros(len(tree.nodes), bool)
+    found[calls.index] = chosen
+    return found
+
+
+def _on_the_host(tree: CallTree, calls: pd.DataFrame) -> dict[str, Ints]:
     """Return the time of the host's products: the rated ones, and those with none in or around."""
     nodes = tree.nodes
-    is_rated = np.isin(np.arange(len(nodes)), calls.index[calls["is_matrix"]])
+    is_rated = _nodes_of(tree, calls, array_of(calls, "is_matrix"))
     is_apart = subtree_sums(tree.parent, (is_rated | stopped_early(tree)).astype(np.int64)) == 0
     is_apart &= among(nodes, "family", MATRIX_FAMILIES) & has_role(nodes, *OPERATOR_ROLES)
     is_product = tree.outermost(is_rated | is_apart) == np.arange(len(nodes))
     is_outermost = tree.outermost(has_role(nodes, *OPERATOR_ROLES)) == np.arange(len(nodes))
-    return nodes[["step"]].assign(
-        device=NO_LINK,
-        product_ns=tree.host_ns * is_product,
-        work_ns=tree.host_ns * is_outermost,
-        unknown_ns=0,
-    )
+    return {
+        "product_ns": tree.host_ns * is_product,
+        "work_ns": tree.host_ns * is_outermost,
+        "unknown_ns": np.zeros(len(nodes), np.int64),
+    }
 
 
-def _reason(tree: CallTree, calls: pd.DataFrame, is_known: "pd.Series[bool]") -> str:
+def _reason(tree: CallTree, calls: pd.DataFrame, is_known: Mask) -> str:
     """Return why most of the time of products with unknown FLOPs has none."""
     nodes, work = tree.nodes, tree.work
-    is_call = np.isin(np.arange(len(nodes)), calls.index)
-    call = tree.around_work(tree.innermost(is_call))
+    call = tree.around_work(tree.innermost(_nodes_of(tree, calls, True)))
     is_left = among(work, "family", MATRIX_FAMILIES) & present(work, "step")
-    is_left &= ~np.isin(call, calls.index[is_known]) & ~work[FOR_COMPILER].to_numpy()
+    is_left &= ~holds_at(_nodes_of(tree, calls, is_known), call) & ~array_of(work, FOR_COMPILER)
+    if not is_left.any():
+        return _UNKNOWN_COSTS if present(nodes, "input_shapes").any() else NO_SHAPES
     is_replayed = holds_at(has_role(nodes, Role.GRAPH_LAUNCH), tree.node_of_work)
     # Each cause is the code of an operator's name, or one of these below zero.
     causes = {-1: NO_OPERATOR, -2: REPLAYED, -3: NO_SHAPES}
@@ -152,10 +192,8 @@ def _reason(tree: CallTree, calls: pd.DataFrame, is_known: "pd.Series[bool]") ->
         [-2, -1, -3],
         follow(codes(nodes, "name"), call),
     )
-    time_ns = pd.Series(ints(work, "duration_ns")[is_left]).groupby(cause[is_left]).sum()
-    if time_ns.empty:
-        return _UNKNOWN_COSTS if present(nodes, "input_shapes").any() else NO_SHAPES
-    worst = int(time_ns.index[int(time_ns.argmax())])
+    time_ns = group_totals(ints(work, "duration_ns")[is_left], cause[is_left])
+    worst = int(cause[is_left][time_ns == time_ns.max()].min())
     return (
         causes.get(worst)
         or f"the cost of {shortened(nodes['name'].cat.categories[worst], 50)} is not known"

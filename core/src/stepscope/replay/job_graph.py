@@ -10,10 +10,15 @@ import pandas as pd
 from stepscope.analysis.collectives.absence import cut_steps
 from stepscope.analysis.collectives.matching import MatchedCollectives
 from stepscope.analysis.collectives.messages import unpaired
-from stepscope.model.columns import ints, picked
+from stepscope.analysis.groups import positions_in
+from stepscope.model.columns import ints
 from stepscope.replay.blends import Timing
 from stepscope.replay.skeleton import MEASURED, Skeleton
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.pandas_versions import array_of, arrays_of, table_of
+
+_OF_A_CALL = ["call", "collective", "step", "is_partial", "is_loose"]
+_OF_A_CALL += ["wait_ns", "early_ns", "transfer_ns"]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -166,7 +171,7 @@ def _awaits(
 ) -> pd.DataFrame:
     columns = ["meeting", "rank", "arrival", "slack_ns"]
     if matched is None or matched.awaits.empty:
-        return pd.DataFrame(columns=columns, dtype="int64")
+        return table_of(dict.fromkeys(columns, np.empty(0, np.int64)))
     own = pd.DataFrame({"call": ints(meetings, "call"), "meeting": np.arange(len(meetings))})
     partners = transfers[["rank", "arrival"]].assign(partner=ints(transfers, "call"))
     return matched.awaits.merge(own).merge(partners)[columns].astype("int64")
@@ -214,30 +219,29 @@ def _cut_steps(calls: pd.DataFrame) -> Ints:
 
 def _stacked(tables: Sequence[Mapping[str, Ints]], **offsets: Ints) -> pd.DataFrame:
     """Concatenate the ranks' tables, adding each rank's offset to the named columns."""
-    table = pd.DataFrame({key: np.concatenate([one[key] for one in tables]) for key in tables[0]})
+    columns = {key: np.concatenate([one[key] for one in tables]) for key in tables[0]}
     lengths = [len(next(iter(one.values()))) for one in tables]
-    return table.assign(
-        **{key: table[key] + np.repeat(at[:-1], lengths) for key, at in offsets.items()}
+    return table_of(
+        columns | {key: columns[key] + np.repeat(at[:-1], lengths) for key, at in offsets.items()}
     )
 
 
 def _with_waits(transfers: pd.DataFrame, calls: pd.DataFrame | None) -> pd.DataFrame:
     """Add the matched waits to the transfers. An unmatched collective is all transfer."""
-    columns = ["rank", "row", "call", "collective", "step", "is_partial", "is_loose"]
-    columns += ["wait_ns", "early_ns", "transfer_ns"]
-    if calls is None:
-        known = pd.DataFrame(dict.fromkeys(columns, pd.array([], "Int64")))
-    else:
-        is_partial = calls["is_partial"] | unpaired(calls)
-        known = picked(calls.assign(call=calls.index, is_partial=is_partial), columns)
-    table = transfers.merge(known.astype("Int64"), how="left", on=["rank", "row"])
+    rank, row = ints(transfers, "rank"), ints(transfers, "row")
+    known = dict.fromkeys(_OF_A_CALL, pd.array([], "Int64"))
+    found = np.full(len(row), NO_LINK)
+    if calls is not None:
+        own = calls.assign(call=calls.index, is_partial=calls["is_partial"] | unpaired(calls))
+        known = {name: pd.array(array_of(own, name), "Int64") for name in _OF_A_CALL}
+        found = positions_in(ints(own, "rank") << 32 | ints(own, "row"), rank << 32 | row)
+    matched = {name: values.take(found, allow_fill=True) for name, values in known.items()}
+    is_unknown = matched["transfer_ns"].isna()
+    matched["transfer_ns"][is_unknown] = ints(transfers, "duration_ns")[is_unknown]
+    matched["is_partial"] = matched["is_partial"].fillna(0)
     # Of a call with several kernels, only the first is listed.
-    is_call = table["transfer_ns"].notna() | (calls is None)
-    return table.assign(
-        transfer_ns=table["transfer_ns"].fillna(table["duration_ns"]),
-        is_partial=table["is_partial"].fillna(0),
-        is_unmatched=is_call & table["collective"].isna(),
-    )
+    is_unmatched = (~is_unknown | (calls is None)) & matched["collective"].isna()
+    return table_of({**arrays_of(transfers), **matched, "is_unmatched": is_unmatched})
 
 
 def _with_new_binding_edges(graph: JobGraph, bereft: Ints) -> JobGraph:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.collectives.matching import MATCHED_COLLECTIVES, matched_in
+from stepscope.analysis.groups import grouped
 from stepscope.hooks.analysis import Job, Option, Scope, Uses
 from stepscope.model.columns import has_role, ints, on_device
 from stepscope.model.counting import kept_by_every_rank
@@ -30,9 +31,10 @@ from stepscope.replay.scales import (
     scales_on,
 )
 from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
-from stepscope.spans.nesting import holds_at, nearest
+from stepscope.spans.nesting import holds_at, nearest, sum_by
 from stepscope.spans.sets import NO_LINK, Floats, Ints
 from stepscope.support.errors import StepscopeError
+from stepscope.support.pandas_versions import array_of, table_of
 
 SCALED = "scaled"
 OPTIONS = (
@@ -192,30 +194,34 @@ def replayed(graph: JobGraph, weight: Floats, scenarios: dict[int, str]) -> Repl
 
 def measured_steps(graph: JobGraph) -> pd.DataFrame:
     parts = graph.skeletons.values()
-    table = pd.DataFrame(
-        {
-            "rank": np.repeat(list(graph.skeletons), [len(one.windows.step) for one in parts]),
-            "step": np.r_[*(one.windows.step for one in parts)],
-            "measured_ns": np.r_[
-                *(one.windows.spans.end - one.windows.spans.start for one in parts)
-            ],
-            "unexplained_ns": np.r_[*(one.stalled_ns for one in parts)],
-            "complete": np.r_[*(one.windows.complete for one in parts)],
-        }
-    )
+    of_ranks = {
+        "step": [one.windows.step for one in parts],
+        "measured_ns": [one.windows.spans.end - one.windows.spans.start for one in parts],
+        "unexplained_ns": [one.stalled_ns for one in parts],
+        "complete": [one.windows.complete for one in parts],
+    }
+    columns = {"rank": np.repeat(list(graph.skeletons), [len(one.windows.step) for one in parts])}
+    columns |= {name: np.concatenate(own) for name, own in of_ranks.items()}
     lost = [rank for rank, one in graph.skeletons.items() if one.windows.has_lost]
-    is_cut = table["step"].isin(graph.cut_steps)
-    return table.assign(complete=kept_by_every_rank(table, lost) & ~is_cut)
+    is_kept = kept_by_every_rank(table_of(columns), lost)
+    return table_of(columns | {"complete": is_kept & ~np.isin(columns["step"], graph.cut_steps)})
 
 
 def caveats(graph: JobGraph, scope: Scope) -> Iterator[Diagnostic]:
     steps = measured_steps(graph)
-    steps = steps[scope.holds(steps) & steps["complete"]]
+    counts = scope.holds(steps) & array_of(steps, "complete")
     yield Diagnostic(
-        "no_complete_step", steps.empty, "No step is complete, so no gain is known.", warning=False
+        "no_complete_step",
+        not counts.any(),
+        "No step is complete, so no gain is known.",
+        warning=False,
     )
-    sums = steps.groupby("rank")[["measured_ns", "unexplained_ns"]].sum()
-    shares = ints(sums, "unexplained_ns") / ints(sums, "measured_ns").clip(min=1)
+    rank, first = grouped(ints(steps, "rank")[counts])
+    unexplained_ns, measured_ns = (
+        sum_by(rank, ints(steps, one)[counts], len(first))
+        for one in ("unexplained_ns", "measured_ns")
+    )
+    shares = unexplained_ns / measured_ns.clip(min=1)
     yield Diagnostic(
         "unexplained_lags",
         (shares >= _MUCH_OF_A_STEP).sum(),

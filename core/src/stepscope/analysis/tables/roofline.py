@@ -1,21 +1,24 @@
 """The `roofline` table: how near each operator came to the device's peak rates."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from stepscope.analysis.call_tree import call_tree
 from stepscope.analysis.costing import rated_calls
+from stepscope.analysis.groups import grouped
 from stepscope.analysis.peaks import EXAMPLE, Specs, given_spec, specs_of
-from stepscope.analysis.tabulation import finished, largest_first
+from stepscope.analysis.tabulation import largest_first, plain_text
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.hooks.declarations import DeviceSpec
+from stepscope.model.columns import ints, picked, present
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
-from stepscope.spans.sets import Ints
-from stepscope.support.pandas_versions import TEXT
+from stepscope.spans.nesting import sum_by
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 _KEYS = ["name", "input_shapes", "input_types", "precision", "device"]
 _SUMS = ["time_ns", "flops", "bytes"]
@@ -38,63 +41,82 @@ def roofline(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
 def roofline_of(calls: pd.DataFrame, specs: Specs) -> tuple[pd.DataFrame, Ints]:
     """Return the roofline table of these `rated_calls`, and the row that each call counts in."""
     # Calls with an unknown time, FLOPs or bytes get rows of their own, so that no sum is partial.
-    unknown = [calls[column].isna().rename(f"no_{column}") for column in _SUMS]
-    groups = calls.groupby([*_KEYS, "is_matrix", "shortcut", *unknown], dropna=False, observed=True)
-    table = groups[_SUMS].sum(min_count=1)
-    table.insert(0, "calls", groups["weight"].sum().astype("int64"))
-    table = finished(table.reset_index())
-
-    rated = _rated(table, [specs.get(None if pd.isna(one) else one) for one in table["device"]])
+    keys = {column: array_of(calls, column) for column in (*_KEYS, "is_matrix", "shortcut")}
+    row, first = _sorted_groups([*keys.values(), *(~present(calls, one) for one in _SUMS)])
+    # pandas' sum, unlike NumPy's, loses no digits.
+    totals = picked(calls, _SUMS[1:]).groupby(row).sum(min_count=1)
+    flops, size = (totals[column].to_numpy() for column in _SUMS[1:])
+    time_ns = sum_by(row, ints(calls, "time_ns", 0), len(first))
+    table = {column: values[first] for column, values in keys.items()}
+    table |= {column: plain_text(table[column]) for column in _KEYS[:3]}
+    table["calls"] = sum_by(row, ints(calls, "weight"), len(first))
+    table["time_ns"] = pd.arrays.IntegerArray(time_ns, ~present(calls, "time_ns")[first])
+    own_specs = [specs.get(one) for one in table["device"].to_numpy(object, na_value=None)]
     counts = {
-        column: table[column].where(table[column] < 2**63).astype("Int64") for column in _SUMS[1:]
+        column: pd.array(np.where(one < 2**63, one, np.nan), "Int64")
+        for column, one in (("flops", flops), ("bytes", size))
     }
-    table = table[[*_KEYS, "calls", "time_ns"]].assign(**counts).join(rated)
-    return table, groups.ngroup().to_numpy()
+    shown = {column: table[column] for column in (*_KEYS, "calls", "time_ns")}
+    return table_of(shown | counts | _rated(table, flops, size, own_specs)), row
 
 
-def _rated(table: pd.DataFrame, specs: list[DeviceSpec | None]) -> pd.DataFrame:
-    flops, size = table["flops"], table["bytes"]
-    time_ns = table["time_ns"].astype("float64").where(lambda time: time > 0)
+def _sorted_groups(keys: list[Any]) -> tuple[Ints, Ints]:
+    """Return `grouped` for keys of any dtype, with the groups in their order and nulls last."""
+    ranked = []
+    for values in keys:
+        is_coded = isinstance(values, pd.Categorical)
+        code = values.codes if is_coded else pd.factorize(values, sort=True)[0]
+        ranked.append(np.where(code == NO_LINK, np.iinfo(np.int64).max, code.astype(np.int64)))
+    group, first = grouped(*ranked)
+    order = np.lexsort([one[first] for one in reversed(ranked)])
+    return np.argsort(order)[group], first[order]
+
+
+def _rated(
+    table: Mapping[str, Any], flops: Floats, size: Floats, specs: list[DeviceSpec | None]
+) -> dict[str, Any]:
+    time_ns = table["time_ns"].to_numpy(np.float64, na_value=np.nan)
+    time_ns = np.where(time_ns > 0, time_ns, np.nan)
     peaks = [
         (one.tflops.get(precision), min(one.tflops.values(), default=None), one.bandwidth_gbps)
         if one
         else (None, None, None)
-        for one, precision in zip(specs, table["precision"], strict=True)
+        for one, precision in zip(specs, table["precision"].tolist(), strict=True)
     ]
     peak, lowest, bandwidth = np.array(peaks, np.float64).reshape(-1, 3).T
-    memory_ns = size / bandwidth
+    memory_ns, compute_ns = size / bandwidth, flops / peak / 1e3
     # With no peak for its precision, a call is memory bound if it is so even at the lowest peak.
     at_worst_ns = flops / lowest / 1e3
-    compute_ns = (flops / peak / 1e3).fillna(at_worst_ns.where(at_worst_ns <= memory_ns))
-    compute_ns = compute_ns.mask(table["shortcut"])
+    compute_ns = np.where(
+        np.isnan(compute_ns) & (at_worst_ns <= memory_ns), at_worst_ns, compute_ns
+    )
+    compute_ns[table["shortcut"]] = np.nan
     # A matrix product is seldom memory bound, so its FLOPs give a share even with unknown bytes.
-    by_flops = table["is_matrix"] & size.isna() & compute_ns.notna()
-    share = np.maximum(compute_ns, memory_ns.mask(by_flops, 0)) / time_ns
+    by_flops = table["is_matrix"] & np.isnan(size) & ~np.isnan(compute_ns)
+    share = np.maximum(compute_ns, np.where(by_flops, 0, memory_ns)) / time_ns
     notes = {
         _SHORTCUT: table["shortcut"],
         _ABOVE_ROOF: compute_ns > time_ns,
         _ABOVE_MEMORY: size - time_ns * bandwidth > _LARGEST_CACHE_BYTES * table["calls"],
         _FROM_CACHE: share > 1,
         _AT_LEAST: by_flops,
-        _NO_PEAK: memory_ns.notna() & flops.notna() & compute_ns.isna(),
+        _NO_PEAK: ~np.isnan(memory_ns) & ~np.isnan(flops) & np.isnan(compute_ns),
     }
     bounds = {"compute": compute_ns > memory_ns, "memory": compute_ns <= memory_ns}
-    return pd.DataFrame(
-        {
-            "tflops": flops / time_ns / 1e3,
-            "bandwidth_gbps": size / time_ns,
-            "intensity": flops / size.where(size > 0),
-            "bound": _first_that_holds(bounds),
-            "roof_share": share,
-            "note": _first_that_holds(notes),
-            "device_spec": pd.Series([one and one.name for one in specs], dtype=TEXT),
-        }
-    )
+    return {
+        "tflops": flops / time_ns / 1e3,
+        "bandwidth_gbps": size / time_ns,
+        "intensity": flops / np.where(size > 0, size, np.nan),
+        "bound": _first_that_holds(bounds),
+        "roof_share": share,
+        "note": _first_that_holds(notes),
+        "device_spec": pd.array([one and one.name for one in specs], TEXT),
+    }
 
 
-def _first_that_holds(tests: Mapping[str, npt.ArrayLike]) -> "pd.Series[str]":
-    first = np.select([np.asarray(test, bool) for test in tests.values()], list(tests), "")
-    return pd.Series(first, dtype=TEXT).replace("", None)
+def _first_that_holds(tests: Mapping[str, Mask]) -> Any:
+    first = np.select(list(tests.values()), list(range(len(tests))), NO_LINK)
+    return pd.array(list(tests), TEXT).take(first, allow_fill=True)
 
 
 def _caveats(table: pd.DataFrame) -> Iterator[Diagnostic]:

@@ -1,10 +1,12 @@
 """The `utilization` table: each step's share of the device's peak FLOP/s and memory bandwidth."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from stepscope.analysis.given_flops import (
@@ -14,9 +16,9 @@ from stepscope.analysis.given_flops import (
     with_flops,
     with_parameters,
 )
-from stepscope.analysis.peaks import EXAMPLE, given_spec, specs_of
+from stepscope.analysis.groups import is_among
+from stepscope.analysis.peaks import EXAMPLE, Specs, given_spec, specs_of
 from stepscope.analysis.step_costs import (
-    KEYS,
     LOST_KERNELS,
     NO_SHAPES,
     REPLAYED,
@@ -25,13 +27,14 @@ from stepscope.analysis.step_costs import (
     step_costs,
 )
 from stepscope.analysis.tables.roofline import DEVICE_SPEC
+from stepscope.analysis.tabulation import table_from
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.model.columns import among, has_role, ints, present
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
-from stepscope.spans.sets import NO_LINK
-from stepscope.support.pandas_versions import TEXT
+from stepscope.spans.sets import NO_LINK, Floats, Mask
+from stepscope.support.pandas_versions import TEXT, arrays_of, table_of
 
 # A figure stands as it is from the first coverage on, and as a lower bound from the second.
 WHOLE, ENOUGH = 0.98, 0.5
@@ -39,6 +42,8 @@ NO_PRODUCTS = "no matrix product, convolution or attention ran"
 _MUCH_UNKNOWN = 0.1
 # Unpacking the inputs of every call would take longer than all the rest of a summary.
 _MOST_EVENTS, _MOST_RANKS = 100_000, 16
+_OF_A_DEVICE = {"device": "int64", "counts": "bool", "device_spec": TEXT}
+_OF_A_DEVICE |= {"peak": "float64", "peak_gbps": "float64"}
 
 
 def utilization(
@@ -82,20 +87,21 @@ def _of_a_sample(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
         phases = windows.groupby("phase", dropna=False)["step"]
         middle = phases.transform("size").clip(upper=stride) // 2
         windows = windows[phases.cumcount() % stride == middle]
-        is_inside = np.isin(ints(events, "step"), windows["step"], kind="sort")
+        is_inside = is_among(ints(events, "step"), ints(windows, "step"))
         trace = trace.with_rows(np.flatnonzero(is_inside))
     return _finished(_measured(trace, scope, device_spec, windows))
 
 
 def _windows(trace: Trace, scope: Scope, steps: pd.DataFrame) -> pd.DataFrame:
     batches = list(map(cache(scope.hooks.describe_batch), steps["name"]))
-    return pd.DataFrame(
+    step = ints(steps, "step")
+    return table_of(
         {
-            "step": ints(steps, "step"),
-            "phase": pd.Series([one and one.phase for one in batches], dtype=TEXT),
-            "tokens": pd.Series([one and one.tokens for one in batches], dtype="float64"),
+            "step": step.copy(),
+            "phase": pd.array([one and one.phase for one in batches], TEXT),
+            "tokens": np.array([one and one.tokens for one in batches], np.float64),
             "duration_ns": ints(steps, "end_ns") - ints(steps, "start_ns"),
-            "complete": ~steps["step"].isin(trace.incomplete_steps).to_numpy(bool),
+            "complete": ~np.isin(step, list(trace.incomplete_steps)),
         }
     )
 
@@ -103,79 +109,94 @@ def _windows(trace: Trace, scope: Scope, steps: pd.DataFrame) -> pd.DataFrame:
 def _measured(trace: Trace, scope: Scope, device_spec: str, windows: pd.DataFrame) -> pd.DataFrame:
     """Return a row for each of these steps on each device, with what its operators cost."""
     specs = specs_of(trace, device_spec, scope.hooks)
-    devices = pd.DataFrame(
-        [
-            (
-                NO_LINK if device is None else device,
-                device is None or device in trace.counted_devices,
-                spec and spec.name,
-                peak_of(spec),
-                spec.bandwidth_gbps if spec else np.nan,
-            )
-            for device in trace.devices or (None,)
-            for spec in [specs.get(device)]
-        ],
-        columns=["device", "counts", "device_spec", "peak", "peak_gbps"],
-    )
-    sums, reason = step_costs(trace, specs, scope.hooks)
-    table = windows.merge(devices, how="cross")
-    sums = sums.reindex(pd.MultiIndex.from_frame(table[KEYS])).fillna(0).set_axis(table.index)
+    table = _on_each_device(trace, specs, windows)
+    sums, reason = step_costs(trace, specs, scope.hooks, ints(windows, "step"))
+    rows = len(table["step"])
 
     coverage = _share(sums["known_product_ns"], sums["product_ns"])
-    is_doubtful = (sums["unknown_ns"] > _MUCH_UNKNOWN * sums["work_ns"]).to_numpy(bool, copy=True)
+    is_doubtful = sums["unknown_ns"] > _MUCH_UNKNOWN * sums["work_ns"]
     is_doubtful |= has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
-    has_products = sums["product_ns"].any()
-    tests = [(coverage < WHOLE).to_numpy(), sums["lost"].to_numpy() > 0, is_doubtful]
-    tests.append(np.full(len(table), not has_products))
-    reasons = [reason, LOST_KERNELS, UNKNOWN_KERNELS, NO_PRODUCTS]
-    why = pd.Series(np.array([*reasons, ""])[np.argmax([*tests, np.ones(len(table))], axis=0)])
+    tests = [coverage < WHOLE, sums["lost"] > 0, is_doubtful]
+    tests += [np.full(rows, not sums["product_ns"].any()), np.ones(rows, bool)]
+    reasons = np.array([reason, LOST_KERNELS, UNKNOWN_KERNELS, NO_PRODUCTS, None], object)
+    why = reasons[np.argmax(tests, axis=0)]
     # Beside steps with products, one with none has no FLOPs.
-    is_told = (coverage >= ENOUGH) | (why == "")
-    has_peaks = table["device_spec"].notna() & (sums["unrated_flops"] == 0)
+    is_told = (coverage >= ENOUGH) | pd.isna(why)
+    is_rated = is_told & ~table["device_spec"].isna() & (sums["unrated_flops"] == 0)
     bytes_coverage = _share(sums["known_work_ns"], sums["work_ns"])
     waits_for_memory = sums["product_bytes"] / table["peak_gbps"] > sums["least_ns"]
-    return table.assign(
-        flops=(sums["flops"] - sums["recomputed_flops"]).where(is_told),
-        least_ns=(sums["least_ns"] - sums["recomputed_ns"]).where(is_told & has_peaks),
-        recomputed_ns=sums["recomputed_ns"].where(is_told),
-        coverage=coverage,
-        mfu_at_least=is_told & (why != ""),
-        bytes=sums["bytes"].where(bytes_coverage >= ENOUGH),
-        bytes_coverage=bytes_coverage,
-        bandwidth_at_least=bytes_coverage.between(ENOUGH, WHOLE, "left"),
-        bound=pd.Series(np.where(waits_for_memory, "memory", "compute"), dtype=TEXT).where(
-            is_told & has_peaks & (sums["flops"] > 0)
-        ),
-        basis="shapes",
-        reason=why.where(why != ""),
+    bound = np.where(waits_for_memory, "memory", "compute").astype(object)
+    return table_of(
+        {
+            **table,
+            "flops": _only(sums["flops"] - sums["recomputed_flops"], is_told),
+            "least_ns": _only(sums["least_ns"] - sums["recomputed_ns"], is_rated),
+            "recomputed_ns": _only(sums["recomputed_ns"], is_told),
+            "coverage": coverage,
+            "mfu_at_least": is_told & ~pd.isna(why),
+            "bytes": _only(sums["bytes"], bytes_coverage >= ENOUGH),
+            "bytes_coverage": bytes_coverage,
+            "bandwidth_at_least": (bytes_coverage >= ENOUGH) & (bytes_coverage < WHOLE),
+            "bound": pd.array(_only(bound, is_rated & (sums["flops"] > 0)), TEXT),
+            "basis": pd.array(["shapes"] * rows, TEXT),
+            "reason": pd.array(why, TEXT),
+        }
     )
 
 
-def _share(part: "pd.Series[float]", whole: "pd.Series[float]") -> "pd.Series[float]":
-    return (part / whole.where(whole > 0)).clip(upper=1)
+def _on_each_device(trace: Trace, specs: Specs, windows: pd.DataFrame) -> dict[Hashable, Any]:
+    """Return the columns of each window on each device, with that device's peaks."""
+    counted = trace.counted_devices
+    devices = [
+        (
+            NO_LINK if device is None else device,
+            device is None or device in counted,
+            spec and spec.name,
+            peak_of(spec),
+            spec.bandwidth_gbps if spec else np.nan,
+        )
+        for device in trace.devices or (None,)
+        for spec in [specs.get(device)]
+    ]
+    window, device = np.divmod(np.arange(len(windows) * len(devices)), len(devices))
+    parts = (windows, window), (table_from(devices, _OF_A_DEVICE), device)
+    return {name: one[rows] for table, rows in parts for name, one in arrays_of(table).items()}
+
+
+def _only(values: npt.NDArray[Any], is_known: Mask) -> npt.NDArray[Any]:
+    return np.where(is_known, values, np.nan)
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    return np.minimum(part / _only(whole, whole > 0), 1)
 
 
 def _finished(table: pd.DataFrame) -> pd.DataFrame:
     """Return the public columns. An incomplete step's window gives no rate."""
-    window_ns = table["duration_ns"].where(table["complete"] & (table["duration_ns"] > 0))
-    flops, size = (
-        table[column].round().where(table[column] < MOST_FLOPS) for column in ("flops", "bytes")
-    )
-    return table[["step", "device", "phase", "duration_ns"]].assign(
-        device=table["device"].astype("Int64").where(table["device"] != NO_LINK),
-        flops=flops.astype("Int64"),
-        tflops=flops / window_ns / 1e3,
-        mfu=table["least_ns"] / window_ns,
-        hfu=(table["least_ns"] + table["recomputed_ns"]) / window_ns,
-        coverage=table["coverage"],
-        bytes=size.astype("Int64"),
-        bandwidth_gbps=size / window_ns,
-        bandwidth_share=size / window_ns / table["peak_gbps"],
-        bytes_coverage=table["bytes_coverage"],
-        **table[["mfu_at_least", "bandwidth_at_least"]].astype(bool),
-        **table[["bound", "basis", "reason", "device_spec"]].astype(TEXT),
-        counts=table["counts"] & table["complete"],
-        complete=table["complete"],
+    own = arrays_of(table)
+    window_ns = _only(own["duration_ns"], own["complete"] & (own["duration_ns"] > 0))
+    flops, size = (_only(own[one].round(), own[one] < MOST_FLOPS) for one in ("flops", "bytes"))
+    texts = ("bound", "basis", "reason", "device_spec")
+    return table_of(
+        {
+            "step": own["step"].copy(),
+            "device": pd.arrays.IntegerArray(own["device"].copy(), own["device"] == NO_LINK),
+            "phase": own["phase"],
+            "duration_ns": own["duration_ns"].copy(),
+            "flops": pd.array(flops, "Int64"),
+            "tflops": flops / window_ns / 1e3,
+            "mfu": own["least_ns"] / window_ns,
+            "hfu": (own["least_ns"] + own["recomputed_ns"]) / window_ns,
+            "coverage": own["coverage"].copy(),
+            "bytes": pd.array(size, "Int64"),
+            "bandwidth_gbps": size / window_ns,
+            "bandwidth_share": size / window_ns / own["peak_gbps"],
+            "bytes_coverage": own["bytes_coverage"].copy(),
+            **{one: own[one].astype(bool) for one in ("mfu_at_least", "bandwidth_at_least")},
+            **{one: pd.array(own[one], TEXT) for one in texts},
+            "counts": own["counts"] & own["complete"],
+            "complete": own["complete"].copy(),
+        }
     )
 
 

@@ -271,7 +271,7 @@ class Suspects:
             return np.zeros(len(calls), np.int64)
         tree = call_tree(self.subject.trace.with_rows(calls))
         kind, costs = costs_of(tree, self.subject.scope.hooks)
-        moved: Ints = costs["bytes"].fillna(0).to_numpy(np.int64)[kind]
+        moved: Ints = np.nan_to_num(costs.bytes).astype(np.int64)[kind]
         return moved
 
     def _call_around(self, operators: Ints) -> Ints:

@@ -11,8 +11,10 @@ import pandas as pd
 from stepscope.advice.finders.kernels.pieces import Pieces
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.costing import rated_calls
+from stepscope.analysis.groups import grouped, is_among
 from stepscope.analysis.operator_calls import call_of
 from stepscope.analysis.peaks import Specs, narrow_peak, specs_of
+from stepscope.analysis.tabulation import plain_text
 from stepscope.hooks.declarations import DeviceSpec, OperatorCall
 from stepscope.model.captured_calls import CAPTURED_CALLS
 from stepscope.model.columns import codes, ints, present
@@ -20,6 +22,7 @@ from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Precision
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Floats, Ints
+from stepscope.support.pandas_versions import array_of
 
 # Unpacking the inputs of every call would take longer than all the rest of a summary.
 _EVENTS_RATED = 100_000
@@ -51,9 +54,11 @@ class PieceCosts:
     def _sample(self) -> Ints:
         subject = self.pieces.subject
         step = ints(subject.events, "step")
-        counts = pd.Series(step[subject.in_steps]).value_counts().sort_index(ascending=False)
-        chosen = counts.index[counts.cumsum() - counts < _EVENTS_RATED]
-        return np.flatnonzero(subject.in_steps & np.isin(step, chosen, kind="sort"))
+        code, steps = pd.factorize(step[subject.in_steps])
+        latest_first = np.argsort(-steps)
+        counts = np.bincount(code)[latest_first]
+        chosen = steps[latest_first][counts.cumsum() - counts < _EVENTS_RATED]
+        return np.flatnonzero(subject.in_steps & is_among(step, chosen))
 
     @cached_property
     def tree(self) -> CallTree:
@@ -81,8 +86,8 @@ class PieceCosts:
         events = pieces.subject.events
         kind = np.zeros(len(pieces), np.int64)
         for rows in (pieces.rows, pieces.operator):
-            for column in events.columns.intersection(["name", "input_shapes", CAPTURED_CALLS]):
-                values = len(events[column].cat.categories) + 1
+            for column in filter(events.__contains__, ("name", "input_shapes", CAPTURED_CALLS)):
+                values = len(array_of(events, column).categories) + 1
                 kind, _ = pd.factorize(kind * values + follow(codes(events, column), rows))
         of_kind = np.full(len(pieces), NO_LINK)
         of_kind[kind[own != NO_LINK]] = own[own != NO_LINK]
@@ -122,12 +127,17 @@ class PieceCosts:
         if not self.are_known:
             return np.full(len(chosen), np.nan), np.full((len(chosen), _INPUTS), np.nan)
         own, used = pd.factorize(self.call[chosen])
-        facts = self.calls[["input_shapes", "input_types", "bytes"]].reset_index(drop=True)
-        facts = facts.reindex(used)
-        kind = facts.groupby(list(facts), sort=False, dropna=False, observed=True).ngroup()
-        distinct = facts.iloc[np.unique(kind, return_index=True)[1]].itertuples(index=False)
+        shapes, types, size = (
+            array_of(self.calls, one) for one in ("input_shapes", "input_types", "bytes")
+        )
+        shapes, types = (one.take(used, allow_fill=True) for one in (shapes, types))
+        size = np.append(size, np.nan)[used]
+        kind, first = grouped(shapes.codes, types.codes, pd.factorize(size)[0])
+        distinct = zip(
+            *(plain_text(one[first]) for one in (shapes, types)), size[first], strict=True
+        )
         found = [self._traffic(*one) for one in distinct]
-        table = np.array(found, np.float64).reshape(-1, 1 + _INPUTS)[kind.to_numpy()[own]]
+        table = np.array(found, np.float64).reshape(-1, 1 + _INPUTS)[kind[own]]
         return table[:, 0], table[:, 1:]
 
     def _traffic(self, shapes: object, types: object, total: float) -> list[float]:

@@ -10,15 +10,16 @@ import pandas as pd
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Proposal, Subject, brief
 from stepscope.analysis.call_tree import source_of
+from stepscope.analysis.groups import group_totals, last_highest
 from stepscope.model.columns import (
     among,
     codes,
     first_present,
     has_role,
     ints,
-    mapped,
-    picked,
+    listed_at,
     present,
+    texts_at,
     texts_of,
 )
 from stepscope.model.host_time import closure_ends, stalls
@@ -35,6 +36,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of, table_of
 
 # A call that takes longer does more than dispatch a kernel, and may not go with it.
 _LONGEST_CALL_NS = 1_000_000
@@ -82,8 +84,8 @@ class Pieces:
     def table(self) -> pd.DataFrame:
         events = self.subject.events
         wanted = ["name", "role", "type", "family", "precision", "device", "line", "step", "launch"]
-        named = events.columns.intersection(["xla_op", "framework_op"])
-        return picked(events, [*wanted, *named], self.rows).reset_index(drop=True)
+        wanted += filter(events.__contains__, ("xla_op", "framework_op"))
+        return table_of({one: array_of(events, one).take(self.rows) for one in wanted})
 
     @cached_property
     def time_ns(self) -> Ints:
@@ -105,7 +107,7 @@ class Pieces:
     def operators(self) -> pd.DataFrame:
         """The `name` and `family` of each piece's operator. A compiled op may name itself."""
         events = self.subject.events
-        found = pd.DataFrame({one: texts_of(events, one, self.operator) for one in _OF_OPERATORS})
+        found = table_of({one: texts_of(events, one, self.operator) for one in _OF_OPERATORS})
         if "xla_op" in self.table and "framework_op" in self.table:
             found["name"] = first_present(found["name"], op_types(self.table))
         return found
@@ -131,8 +133,14 @@ class Pieces:
 
     def meanings(self, term: Term, table: pd.DataFrame) -> "pd.Series[str]":
         """Return what a term says of each name in `table`. Only the names in use are tried."""
-        names, terms = table["name"].cat.remove_unused_categories(), self.subject.trace.terms
-        return mapped(names, lambda name: terms.meaning(term, name))
+        names, terms = array_of(table, "name"), self.subject.trace.terms
+        is_used = np.zeros(len(names.categories) + 1, bool)
+        is_used[names.codes] = True
+        used = np.flatnonzero(is_used[:-1])
+        place = np.full(len(is_used), NO_LINK, np.int32)
+        place[used] = np.arange(len(used))
+        meant = (terms.meaning(term, name) for name in listed_at(names.categories, used))
+        return texts_at(place[names.codes], meant)
 
     @cached_property
     def fused_by(self) -> "pd.Series[str]":
@@ -169,7 +177,7 @@ class Pieces:
             self.table, "type", CATEGORIES["device_to_device"]
         )
         caller = follow(ints(events, "parent"), np.where(copies, self.operator, NO_LINK))
-        callers = pd.DataFrame({"name": texts_of(events, "name", caller)})
+        callers = table_of({"name": texts_of(events, "name", caller)})
         by_name = by_name.where(~copies & has_role(self.table, Role.KERNEL))
         found = first_present(self.meanings(Term.CONVERTING_OPERATOR, callers), by_name)
         moves = self.are(Family.DATA_MOVEMENT, Family.ELEMENTWISE) | copies
@@ -237,8 +245,8 @@ class Pieces:
         """Return the last piece of the kernel and operator that take most of the chosen time."""
         at = np.flatnonzero(chosen)
         keys = [codes(self.table, "name")[at], codes(self.operators, "name")[at]]
-        total_ns = pd.Series(self.time_ns[at]).groupby(keys).transform("sum").to_numpy()
-        return int(at[total_ns == total_ns.max()][-1])
+        total_ns = group_totals(self.time_ns[at], *keys)
+        return int(at[last_highest(total_ns)])
 
 
 @attrs.frozen(eq=False, repr=False)
