@@ -22,7 +22,7 @@ from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_cod
 from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.replay.changes import Change
-from stepscope.replay.scenario import graph_for, inferred_syncs, overhead_of
+from stepscope.replay.scenario import Graphs, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
 from stepscope.spans.sets import Ints, Spans
 
@@ -130,10 +130,10 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
         code: Remark(one.evidence, wording.advice(code, (), one.fix))
         for code, one in remarked.items()
     }
-    makeup = makeup_of(subject)
+    makeup, graphs = makeup_of(subject), subject.graphs
     del subject  # its arrays would add to the peak of memory, which comes next
     return RankProposals(
-        _skeleton(trace, parts), candidates, remarks, wording, makeup, inferred_syncs(trace)
+        _skeleton(graphs, parts), candidates, remarks, wording, makeup, inferred_syncs(trace)
     )
 
 
@@ -152,13 +152,13 @@ def _culprits_of(proposal: Proposal, events: int) -> bytes | Spans:
     return np.packbits(is_changed).tobytes()
 
 
-def _skeleton(trace: Trace, parts: dict[str, Sequence[Change]]) -> Skeleton:
+def _skeleton(graphs: Graphs, parts: dict[str, Sequence[Change]]) -> Skeleton:
     changes = [one for part in parts.values() for one in part]
     # Real runs have no profiler, so every replay removes its overhead, which counts as no gain.
-    if len(of_profiler := np.flatnonzero(shows_cause(trace, "profiler"))):
+    if len(of_profiler := np.flatnonzero(shows_cause(graphs.trace, "profiler"))):
         parts[UNPROFILED] = [Change(of_profiler, 0)]
     # The graph is not held in a variable, so that `skeleton_of` can free parts of it.
-    return skeleton_of(graph_for(trace, changes), {}, parts)
+    return skeleton_of(graphs.take(changes), {}, parts)
 
 
 def _proposed(finding: Finding, subject: Subject) -> Proposal | Remark:

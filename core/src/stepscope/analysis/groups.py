@@ -12,16 +12,32 @@ from stepscope.support.pandas_versions import array_of
 
 # NumPy compares with this many values one by one, which takes less memory than its table.
 _FEW = 32
+_WIDEST_KEY, _MOST_COMBINED = 2**31, 2**62
 
 
 def grouped(first_key: Ints, *keys: Ints) -> tuple[Ints, Ints]:
     """Return each row's group and each group's first row. Groups are in the order of those rows."""
-    group, distinct = pd.factorize(first_key)
+    combined, size = _from_zero(first_key)
     for key in keys:
-        code, values = pd.factorize(key)
-        group, distinct = pd.factorize(group * len(values) + code)
+        code, values = _from_zero(key)
+        if size * values > _MOST_COMBINED:
+            combined, distinct = pd.factorize(combined)
+            size = len(distinct)
+        combined *= values
+        combined += code
+        size *= values
+    group, distinct = pd.factorize(combined)
     # The highest number so far rises by one at each group's first row.
     return group, np.maximum.accumulate(group).searchsorted(np.arange(len(distinct)))
+
+
+def _from_zero(key: Ints) -> tuple[Ints, int]:
+    """Return numbers from 0 that are equal where the key is, and how many there may be."""
+    lowest, highest = int(key.min(initial=0)), int(key.max(initial=0))
+    if highest - lowest < _WIDEST_KEY:
+        return np.subtract(key, lowest, dtype=np.int64), highest - lowest + 1
+    code, distinct = pd.factorize(key)
+    return code, len(distinct)
 
 
 def group_totals(values: Ints, *keys: Ints) -> Ints:

@@ -93,7 +93,10 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
     in_threads = (has_role(events, *TREE_ROLES) | extra) & is_host
     # Threads that only poll are left out, unless they have an extra event.
     acts = in_threads & (extra | ~has_role(events, Role.QUERY, Role.RUNTIME_CALL))
-    in_threads &= (np.bincount(line[acts], minlength=line.max(initial=0) + 1) > 0)[line]
+    is_active = np.zeros(line.max(initial=0) + 1, bool)
+    is_active[line[acts]] = True
+    polls = np.flatnonzero(in_threads & ~acts)
+    in_threads[polls] = is_active[line[polls]]
     in_threads[_spinning(events, in_threads & ~extra)] = False
     in_streams = has_role(events, *WORK_ROLES) & ~is_host
 
@@ -112,7 +115,7 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
         np.maximum(own.start, own.end, out=own.end)
         own, at = place(own)
         for nodes, instants, of_event in ((at.start, own.start, start), (at.end, own.end, end)):
-            nodes = nodes + first[-1]
+            nodes = np.add(nodes, first[-1], dtype=np.intp)
             time[nodes], row[nodes], of_event[rows] = instants, rows, nodes
         first.append(first[-1] + 2 * len(rows))
         del own, at, nodes, instants  # free these before the next line's arrays are made
@@ -136,8 +139,12 @@ def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
     if len(queries) < _SPINS:
         return queries[:0]
     parent = events["parent"].to_numpy()
-    has_many = np.bincount(parent[queries] + 1, minlength=len(events) + 1) >= _SPINS
-    rows = np.flatnonzero(offered & has_many[parent + 1])
+    holders, counts = np.unique(parent[queries], return_counts=True)
+    if counts.max() < _SPINS:
+        return queries[:0]
+    has_many = np.zeros(len(events) + 1, bool)  # the last is for NO_LINK
+    has_many[holders[counts >= _SPINS]] = True
+    rows = np.flatnonzero(offered & has_many[parent])
     line, start_ns = events["line"].to_numpy()[rows], spans_of(events).start[rows]
     order = np.lexsort((start_ns, parent[rows], line))
     rows, line, is_query = rows[order], line[order], has_role(events, Role.QUERY)[rows[order]]
@@ -148,7 +155,7 @@ def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
 
 
 def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
-    rows = rows.astype(np.int32)[np.argsort(narrowed(line[rows]), kind="stable")]
+    rows = rows[np.argsort(narrowed(line[rows]), kind="stable")]
     return filter(len, np.split(rows, np.flatnonzero(np.diff(line[rows])) + 1))
 
 

@@ -126,11 +126,35 @@ def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
 
 
 def graph_for(trace: Trace, changes: Sequence[Change]) -> Graph:
-    """Build a rank's graph, with the Python frames that the changes scale or spare."""
-    wanted = np.zeros(len(trace.events), bool)
-    for change in changes:
-        wanted[change.rows if change.spared is None else np.r_[change.rows, change.spared]] = True
-    return graph_of(trace, wanted & has_role(trace.events, Role.PYTHON_FRAME))
+    return Graphs(trace).take(changes)
+
+
+@attrs.define(eq=False, repr=False)
+class Graphs:
+    """Builds a rank's graphs. The plain one, which has no frames for any change, is built once."""
+
+    trace: Trace
+    _plain: Graph | None = attrs.field(default=None, init=False)
+
+    def plain(self) -> Graph:
+        self._plain = self._plain or graph_of(self.trace)
+        return self._plain
+
+    def prepare(self) -> None:
+        """Build the graph now, if it is the same whatever the changes turn out to be."""
+        if not has_role(self.trace.events, Role.PYTHON_FRAME).any():
+            self.plain()
+
+    def take(self, changes: Sequence[Change]) -> Graph:
+        """Return the graph with the Python frames that the changes scale or spare, and keep none."""
+        wanted = np.zeros(len(self.trace.events), bool)
+        for change in changes:
+            wanted[change.rows] = True
+            if change.spared is not None:
+                wanted[change.spared] = True
+        wanted &= has_role(self.trace.events, Role.PYTHON_FRAME)
+        plain, self._plain = None if wanted.any() else self._plain, None
+        return plain or graph_of(self.trace, wanted)
 
 
 def matched_in_a_job(scope: Scope) -> Uses:

@@ -97,8 +97,8 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     wanted = {key: plan.add(request) for key, request in requests.items()}
     compares = any(task.request.analysis.compares_ranks for task in plan.tasks)
 
-    forks = session.executor is None and session.jobs > 1 and can_fork()
-    on_rank = partial(_run_rank, [task.request for task in plan.tasks], plan.scope, forks)
+    requested = [task.request for task in plan.tasks]
+    on_rank = partial(_run_rank, requested, plan.scope, _allows_forks(session))
     by_rank, unreadable = session.apply(
         dict.fromkeys(session.ranks if compares else ranks, on_rank)
     )
@@ -125,6 +125,15 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     }
     values = {key: reducer.value(task) for key, task in wanted.items() if key not in tables}
     return Results(requests, tables, reducer.diagnostics(), values)
+
+
+def may_fork(session: Session, trace: Trace) -> bool:
+    """Tell whether work on this trace may go to a fork, and is worth one."""
+    return _allows_forks(session) and len(trace.events) >= MANY_EVENTS
+
+
+def _allows_forks(session: Session) -> bool:
+    return session.executor is None and session.jobs > 1 and can_fork()
 
 
 @attrs.frozen(eq=False)
@@ -182,7 +191,7 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
     steps, hooks = scope.steps, scope.hooks.isolating()
     forks = forks and len(trace.events) >= MANY_EVENTS
     has_others = any(one.aside for one in requests)
-    scope = attrs.evolve(scope, hooks=hooks, may_fork=forks and not has_others)
+    scope = attrs.evolve(scope, hooks=hooks)
 
     @cache
     def selected(whole: Trace) -> Trace:
@@ -190,7 +199,8 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
 
     def value_of(request: Request) -> Any:
         own = as_trusted(trace, hooks)
-        return _compute(request, own, partial(selected, own), scope)
+        own_scope = attrs.evolve(scope, may_fork=forks and not request.aside)
+        return _compute(request, own, partial(selected, own), own_scope)
 
     def values_of(is_aside: bool) -> tuple[dict[int, Any], dict[str, str]]:
         values = {

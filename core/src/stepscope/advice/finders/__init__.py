@@ -1,6 +1,8 @@
 """The built-in findings of one rank. Each proposes a change, and the replay says what it gains."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 
 from stepscope.advice.finders.communication.exposed import collective_findings
 from stepscope.advice.finders.feeding.dispatch import launch_bound
@@ -14,16 +16,25 @@ from stepscope.advice.finders.stalls.compilers import compiling
 from stepscope.advice.finders.stalls.memory import allocation, collection
 from stepscope.advice.finders.stalls.warm_up import warm_up
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.support.processes import aside
+
+_Found = list[Proposal | None]
 
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:
+    """Yield the proposals. On a large trace, a fork seeks those that need no graph."""
+    seek = partial(_without_the_graph, subject)
+    with aside(seek) if subject.scope.may_fork else nullcontext(seek) as sought:
+        of_kernels = list(kernel_proposals(subject))
+        of_the_host = [*slow_python(subject), *slow_operators(subject, of_kernels)]
+        if subject.scope.may_fork:
+            subject.graphs.prepare()
+        stalls, collectives, issuing = sought()
+    return filter(None, (*stalls, *of_the_host, *collectives, *of_kernels, *issuing))
+
+
+def _without_the_graph(subject: Subject) -> tuple[_Found, _Found, _Found]:
     optimizer, pageable = unfused_optimizer(subject), pageable_copies(subject)
-    of_kernels = list(kernel_proposals(subject))
-    found = (
-        *(slow_input(subject), pageable, host_syncs(subject, pageable)),
-        *(warm_up(subject), compiling(subject), allocation(subject), collection(subject)),
-        *(*slow_python(subject), *slow_operators(subject, of_kernels)),
-        *(*collective_findings(subject), *of_kernels),
-        *(optimizer, launch_bound(subject, optimizer)),
-    )
-    return filter(None, found)
+    stalls = [slow_input(subject), pageable, host_syncs(subject, pageable)]
+    stalls += [warm_up(subject), compiling(subject), allocation(subject), collection(subject)]
+    return stalls, [*collective_findings(subject)], [optimizer, launch_bound(subject, optimizer)]

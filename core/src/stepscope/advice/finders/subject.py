@@ -23,6 +23,7 @@ from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, OPERATOR_ROLES, Precision, Role
 from stepscope.replay.changes import Change
+from stepscope.replay.scenario import Graphs
 from stepscope.spans.nesting import climb, follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.pandas_versions import array_of
@@ -83,6 +84,10 @@ class Subject:
     @cached_property
     def events(self) -> pd.DataFrame:
         return self.trace.events
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return Graphs(self.trace)
 
     @cached_property
     def spans(self) -> Spans:

@@ -68,7 +68,9 @@ def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope) -> 
     keys = {"name": without_step_numbers(tree["name"], calls.terms).array, "kind": _kinds_of(tree)}
     if by_shape:
         keys["input_shapes"] = array_of(tree, "input_shapes")
-    row, example = _distinct([one.codes for one in keys.values()], nearest(parent, counts))
+    counted = nearest(parent, counts)
+    row, first = grouped(*(one.codes[counted] for one in keys.values()))
+    example = counted[first]
     is_held = scope.holds(tree) if scope.for_a_mean else np.ones(len(tree), bool)
 
     def summed(values: Ints) -> Ints:
@@ -99,16 +101,6 @@ def dispatched_again(name: Ints, parent: Ints) -> Mask:
     children = sum_by(parent, np.ones_like(parent), len(parent))
     again: Mask = (parent != NO_LINK) & (children[parent] == 1) & (name[parent] == name)
     return again
-
-
-def _distinct(keys: list[Ints], nodes: Ints) -> tuple[Ints, Ints]:
-    """Return a row number for each of these nodes by its keys' codes, and a node of each row."""
-    combined = np.zeros(len(nodes), np.int64)
-    for values in keys:
-        combined *= int(values.max(initial=0)) + 2
-        combined += values[nodes]
-    row, first = grouped(combined)
-    return row.astype(np.int32), nodes[first]
 
 
 def _largest_first(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import attrs
 import numpy as np
+import pandas as pd
 
 from stepscope.analysis.groups import places_of_steps
 from stepscope.model.columns import ints, spans_of
@@ -110,8 +111,8 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
 def _one_per_chain(placed: Ints, nodes: Nodes, direction: int) -> Ints:
     """Keep for each step and chain the first node, or the last if `direction` is -1."""
     position, node = placed
-    chain = nodes.chain_of(node)
-    order = np.lexsort((direction * node, chain, position))
-    is_first = np.ones(len(order), bool)
-    is_first[1:] = (np.diff(position[order]) != 0) | (np.diff(chain[order]) != 0)
-    return placed[:, order[is_first]]
+    chains = max(len(nodes.first), 1)
+    pair, distinct = pd.factorize(position * chains + nodes.chain_of(node), sort=True)
+    least = np.full(len(distinct), len(nodes))
+    np.minimum.at(least, pair, direction * node)
+    return np.stack([distinct // chains, direction * least])

@@ -10,7 +10,7 @@ from stepscope.model.columns import among, has_role, ints, on_device
 from stepscope.model.diagnostics import has_code
 from stepscope.model.host_time import stalls
 from stepscope.model.vocabulary import CATEGORIES, TREE_ROLES, EventType, Role
-from stepscope.replay.graph import Graph, graph_of
+from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.replay.graph.threads import marker_rows
 from stepscope.spans.sets import Ints, Mask, Spans
@@ -58,7 +58,7 @@ class Pauses:
     @classmethod
     def of(cls, subject: Subject) -> "Pauses | None":
         """Return None if the trace explains too little for a pause to mean anything."""
-        graph = graph_of(subject.trace)
+        graph = subject.graphs.plain()
         unexplained_ns = graph.lags.stalls.covered_within(subject.windows).sum()
         if unexplained_ns >= _TOO_UNEXPLAINED * subject.windows.covered():
             return None

@@ -114,8 +114,8 @@ def by_meaning(trace: Trace, term: Term, rows: Ints) -> dict[str, Ints]:
 
 def starting_workers(subject: Subject) -> Ints:
     """Return the frames in which a loader starts its workers, for the first time or again."""
-    is_long = subject.spans.end - subject.spans.start >= SHORTEST_STALL_NS
-    rows = np.flatnonzero(is_long & has_role(subject.events, Role.PYTHON_FRAME))
+    rows = np.flatnonzero(has_role(subject.events, Role.PYTHON_FRAME))
+    rows = rows[subject.spans.end[rows] - subject.spans.start[rows] >= SHORTEST_STALL_NS]
     return by_meaning(subject.trace, Term.SET_UP, rows).get("workers", rows[:0])
 
 
