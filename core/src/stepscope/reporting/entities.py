@@ -57,6 +57,11 @@ class Entity:
         return bytes_in_page(name + label) + _BYTES_BESIDE_A_NAME
 
 
+def size_in_page(shown: object) -> int:
+    """Return about the bytes that an entity or a plain value takes in the page."""
+    return shown.size if isinstance(shown, Entity) else bytes_in_page(shown)
+
+
 def rank_entity(rank: int) -> Entity:
     return Entity(Kind.RANK, f"Rank {rank}")
 

@@ -10,7 +10,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES
 from stepscope.reporting.entities import Entity, Kind
 from stepscope.reporting.focus import Fix, Focus
-from stepscope.spans.sets import Ints, Spans
+from stepscope.spans.sets import Mask, Spans
 
 _RECORDED = (*HOST_ROLES, *WORK_ROLES)
 FINDING_TITLES = {
@@ -64,30 +64,30 @@ class Marks:
     """What a rank's events are part of, beyond their places in the program.
 
     `calls` has its collectives, with their `collective`, `wait_ns` and `transfer_ns` as far as
-    known, and whether one `waits_for_straggler`. `layers` is `Layers.members`. `findings` has the
-    rows of the events that each would change, and `stretches` the host time that it would.
+    known, and whether one `waits_for_straggler`. `layers` is `Layers.members`. `findings` says
+    which events each would change, and `stretches` the host time that it would.
     """
 
     calls: pd.DataFrame
     layers: pd.DataFrame
-    findings: dict[Entity, Ints]
+    findings: dict[Entity, Mask]
     stretches: dict[Entity, Spans]
 
 
 def marks_of(trace: Trace, focus: Focus, layers: pd.DataFrame, advised: set[Entity]) -> Marks:
     """Return the marks of one rank. Only the `advised` fixes, which the page lists, leave any."""
-    findings: dict[Entity, Ints] = {}
+    findings: dict[Entity, Mask] = {}
     stretches = {}
     for fix in focus.fixes:
         if fix.rank == trace.rank and (entity := entity_of(fix)) in advised:
             if isinstance(fix.culprits, bytes):
                 bits = np.unpackbits(np.frombuffer(fix.culprits, np.uint8))
-                findings[entity] = np.flatnonzero(bits)
+                findings[entity] = bits[: len(trace.events)].view(bool)
             elif fix.culprits is not None:
                 stretches[entity] = fix.culprits
             elif fix.proposal.code != "straggler":  # whose events are the calls that wait for it
                 is_named = among(trace.events, "name", [fix.proposal.evidence.facts.get("name")])
-                findings[entity] = np.flatnonzero(is_named & has_role(trace.events, *_RECORDED))
+                findings[entity] = is_named & has_role(trace.events, *_RECORDED)
     return Marks(_calls(trace, focus), layers, findings, stretches)
 
 

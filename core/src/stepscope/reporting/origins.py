@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree, sources_of
+from stepscope.analysis.groups import grouped
 from stepscope.analysis.tables.modules import modules_of_nodes
 from stepscope.analysis.tables.operators import UNATTRIBUTED, dispatched_again, owners
 from stepscope.hooks.analysis import Scope
@@ -102,7 +103,7 @@ def _chains(name: "pd.Series", caller: Ints, first: Ints) -> tuple[Ints, list[tu
     while len(levels) < _MOST_CALLERS and (first != NO_LINK).any():
         levels.append(follow(code, first))
         first = follow(caller, first)
-    number, example = numbered(len(first), levels)
+    number, example = grouped(np.zeros_like(first), *levels)
     rows = zip(*(one[example].tolist() for one in reversed(levels)), strict=True)
     chains = [tuple(dict.fromkeys(texts[one] for one in row if one != NO_LINK)) for row in rows]
     return number, chains or [()]
@@ -116,7 +117,7 @@ def _places(
         key: values.cat.codes.to_numpy() if at is None else follow(values.cat.codes.to_numpy(), at)
         for key, (values, at) in texts.items()
     }
-    number, example = numbered(len(mark), [mark, *keys.values()])
+    number, example = grouped(mark, *keys.values())
     table = pd.DataFrame(
         {
             key: categorical(code[example], texts[key][0].cat.categories)
@@ -125,17 +126,3 @@ def _places(
     ).astype(TEXT)
     sums = {key: sum_by(number, values, len(example)) for key, values in amounts.items()}
     return number, table.assign(mark=mark[example], **sums)
-
-
-def numbered(count: int, columns: list[Ints]) -> tuple[Ints, Ints]:
-    """Number the distinct rows of columns of codes from -1 up. Also return each number's first."""
-    combined, most = np.zeros(count, np.int64), 1
-    for column in columns:
-        size = int(column.max(initial=0)) + 2
-        if most * size >= 2**63:
-            combined, most = pd.factorize(combined)[0], count
-        combined, most = combined * size + column + 1, most * size
-    number, distinct = pd.factorize(combined)
-    first = np.empty(len(distinct), np.int64)
-    first[number[::-1]] = np.arange(count)[::-1]
-    return number, first

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, groupby
 from operator import itemgetter
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from stepscope.hooks.analysis import Scope
@@ -11,12 +13,12 @@ from stepscope.model.columns import ints, texts_of
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, Role
 from stepscope.reporting.charts.chart import Json
-from stepscope.reporting.entities import Entity, Kind, block_entity, layer_entity
+from stepscope.reporting.entities import Entity, Kind, block_entity, layer_entity, size_in_page
 from stepscope.reporting.marks import Marks
 from stepscope.reporting.origins import AMOUNTS, Origins
 from stepscope.spans.sets import NO_LINK
-from stepscope.support.markup import bytes_in_page, whole_name
-from stepscope.support.pandas_versions import TEXT, concatenated
+from stepscope.support.markup import whole_name
+from stepscope.support.pandas_versions import TEXT, array_of, concatenated, table_of
 from stepscope.support.wording import counted
 
 BUDGET = 1_000_000  # bytes of the page
@@ -82,13 +84,19 @@ def _places_in_time(rows: pd.DataFrame) -> "pd.Series[float]":
 def _lists(
     rows: pd.DataFrame, kind: Kind, subject: str, lists: Sequence[_List]
 ) -> Iterator[pd.DataFrame]:
+    amounts, subjects = {one: array_of(rows, one) for one in AMOUNTS}, rows[subject].astype(TEXT)
+
+    def repeated(text: str) -> Any:
+        return pd.array([text], TEXT).take(np.zeros(len(rows), np.intp))
+
     for title, column, to_kind in lists:
-        yield rows[AMOUNTS].assign(
-            kind=kind.value,
-            subject=rows[subject].astype(TEXT),
-            title=title,
-            to_kind=to_kind.value if to_kind else "",
-            to=rows[column],
+        yield table_of(
+            {
+                **amounts,
+                **{"kind": repeated(kind.value), "subject": subjects.array},
+                **{"title": repeated(title), "to_kind": repeated(to_kind.value if to_kind else "")},
+                "to": rows[column].astype(TEXT).array,
+            }
         )
 
 
@@ -131,8 +139,8 @@ def _of_marks(trace: Trace, scope: Scope, origins: Origins, marks: Marks) -> Ite
         rows["of_layer"] = [layer_entity(*one).name for one in numbers]
         yield from _lists(rows, Kind.BLOCK, "of_block", _OF_WORK)
         yield from _lists(rows, Kind.LAYER, "of_layer", [("Kernels", *_LAUNCHES[1:]), *_OF_WORK])
-    for entity, changed in marks.findings.items():
-        changed = changed[scope.holds(trace.events[["step"]].take(changed))]
+    for entity, is_changed in marks.findings.items():
+        changed = np.flatnonzero(is_changed & scope.holds(trace.events))
         rows = _at_their_places(trace, origins, pd.DataFrame({"row": changed}))
         rows = rows.assign(subject=entity.name)
         work, on_host = rows[rows["is_work"]], rows[~rows["is_work"]]
@@ -194,8 +202,7 @@ def _shown(kind: str, name: str, others: int) -> Entity | str:
 
 
 def _size_of(shown: object, paid: set[Entity]) -> int:
-    if not isinstance(shown, Entity):
-        return bytes_in_page(shown)
-    is_new = shown not in paid
-    paid.add(shown)
-    return shown.size * is_new
+    is_paid = shown in paid
+    if isinstance(shown, Entity):
+        paid.add(shown)
+    return 0 if is_paid else size_in_page(shown)

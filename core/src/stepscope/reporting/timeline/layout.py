@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import ints
-from stepscope.reporting.entities import Entity, Kind
+from stepscope.reporting.entities import Entity, Kind, size_in_page
 from stepscope.reporting.focus import Focus
 from stepscope.reporting.timeline.tracks import ALIKE, EventKind, RankEvents, Tier, Track
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.markup import bytes_in_page
 from stepscope.support.pandas_versions import concatenated
 from stepscope.support.wording import counted
 
@@ -159,9 +158,7 @@ def _kinds_that_fit(
 
 
 def _size_of(part: object) -> int:
-    if isinstance(part, EventKind):
-        return _KIND_BYTES
-    return part.size if isinstance(part, Entity) else bytes_in_page(part)
+    return _KIND_BYTES if isinstance(part, EventKind) else size_in_page(part)
 
 
 def _piece(
@@ -212,10 +209,14 @@ def _rows(events: pd.DataFrame) -> list[int]:
     columns = (events[name].tolist() for name in ("track", "start_ns", "end_ns"))
     for track, start, end in zip(*columns, strict=True):
         ends = ends_by_track.setdefault(track, [])
-        row = next((row for row, taken_until in enumerate(ends) if taken_until <= start), len(ends))
-        if row < _MOST_ROWS:
-            ends[row : row + 1] = [end]
-        found.append(row if row < _MOST_ROWS else NO_LINK)
+        for row, taken_until in enumerate(ends):
+            if taken_until <= start:
+                ends[row] = end
+                break
+        else:
+            row = len(ends) if len(ends) < _MOST_ROWS else NO_LINK
+            ends += [end] * (row != NO_LINK)
+        found.append(row)
     return found
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from stepscope.analysis.groups import grouped, positions_in
 from stepscope.analysis.schedule.bursts import Action
-from stepscope.model.columns import has_role, ints, spans_of
+from stepscope.analysis.tabulation import plain_text
+from stepscope.model.columns import DTYPES, coded_texts, codes, has_role, ints, picked, spans_of
 from stepscope.model.host_time import stalls
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, Role
@@ -19,10 +23,10 @@ from stepscope.reporting.charts.chart import IDLE, NOT_KNOWN
 from stepscope.reporting.entities import Entity, Kind, block_entity, gap_entity, layer_entity
 from stepscope.reporting.focus import Focus
 from stepscope.reporting.marks import Marks, finding_entity
-from stepscope.reporting.origins import Origins, numbered
+from stepscope.reporting.origins import Origins
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT, concatenated
+from stepscope.support.pandas_versions import TEXT, concatenated, table_of
 from stepscope.support.wording import size
 
 _CATEGORY_OF_TYPE = {one.value: name for name, types in CATEGORIES.items() for one in types if one}
@@ -91,25 +95,17 @@ class RankEvents:
         parts: list[pd.DataFrame] = []
         tracks: list[Track] = []
         for track, events in self._above(step):
-            parts.append(events.assign(track=len(tracks)))
+            parts.append(_on_track(events, len(tracks), from_ns, to_ns))
             tracks.append(track)
         numbers = {}
         for key, track, own in self._planes(recorded):
             if own is None:
                 numbers[key] = len(tracks)
             else:
-                parts.append(own.assign(track=len(tracks)))
+                parts.append(_on_track(own, len(tracks), from_ns, to_ns))
             tracks.append(track)
-        parts.append(recorded.assign(track=recorded["track"].map(numbers)))
-        columns = ["track", "start_ns", "end_ns", *_TEXTS, *_LINKS]
-        types = dict.fromkeys(columns, "int64") | dict.fromkeys(_TEXTS, TEXT)
-        absent = dict.fromkeys(_LINKS, NO_LINK) | dict.fromkeys(_TEXTS)
-        events = concatenated(
-            one.assign(**{key: absent[key] for key in absent if key not in one})
-            .loc[lambda rows: _is_inside(rows, from_ns, to_ns), columns]
-            .astype(types)
-            for one in parts
-        )
+        parts.append(_on_track(recorded, recorded["track"].map(numbers), from_ns, to_ns))
+        events = concatenated(parts)
         return events.fillna({"name": ""}), tracks
 
     def kinds_of(self, events: pd.DataFrame) -> Iterator[EventKind]:
@@ -157,8 +153,10 @@ class RankEvents:
         is_call = events["name"].isin(events["name"][events["line"].isin(of_host)]).to_numpy()
         return events[["name", "start_ns", "end_ns"]].assign(
             track=2 * ints(events, "line") + has_role(events, *_ASIDE),
-            is_a=np.select([is_work, is_call], [Kind.KERNEL, Kind.OPERATOR], Kind.EVENT),
-            category=pd.Series(ints(events, "type"), events.index).map(_CATEGORY_OF_TYPE),
+            is_a=_kinds_in_words(is_work, is_call),
+            category=coded_texts(
+                codes(events, "type"), map(_CATEGORY_OF_TYPE.get, DTYPES["type"].categories)
+            ),
             event=row,
             launch=np.where(is_work, ints(events, "launch"), NO_LINK),
             place=self.origins.place_of_row[row],
@@ -167,39 +165,36 @@ class RankEvents:
 
     def _parts_of(self, row: Ints) -> Ints:
         """Return the number of all that each event is part of: a layer, a collective, findings."""
-        marks = self.marks
-        layers = marks.layers[marks.layers["row"].isin(row)]
-        layer, first = numbered(
-            len(layers), [ints(layers, one) for one in ("device", "block", "layer")]
-        )
+        marks, member = self.marks, self._member_of_row[row]
+        layer = [follow(ints(marks.layers, one), member) for one in ("device", "block", "layer")]
         calls = marks.calls.drop_duplicates("row")
         name, names = pd.factorize(calls["name"])
-        columns = [
-            follow(layer, pd.Index(layers["row"]).get_indexer(pd.Index(row))),
-            follow(name, pd.Index(calls["row"]).get_indexer(pd.Index(row))),
-            *(np.isin(row, changed).astype(np.int64) - 1 for changed in marks.findings.values()),
-        ]
-        numbers = layers[["device", "block", "layer"]].to_numpy()[first].tolist()
-        entities = [
-            [layer_entity(*one) for one in numbers],
-            [Entity(Kind.COLLECTIVE, one) for one in names],
-            *([one] for one in marks.findings),
-        ]
-        number, first = numbered(len(row), columns)
+        name = follow(name, positions_in(ints(calls, "row"), row))
+        changes = {finding: is_changed[row] for finding, is_changed in marks.findings.items()}
+        number, first = grouped(name, *layer, *(one.view(np.int8) for one in changes.values()))
         wholes = [
             self._part_of(
-                *(of[one[at]] for of, one in zip(entities, columns, strict=True) if one[at] >= 0)
+                layer_entity(*(one[at] for one in layer)) if member[at] != NO_LINK else None,
+                Entity(Kind.COLLECTIVE, names[name[at]]) if name[at] != NO_LINK else None,
+                *(finding for finding, is_changed in changes.items() if is_changed[at]),
             )
             for at in first
         ]
         return np.array(wholes, np.int64)[number]
+
+    @cached_property
+    def _member_of_row(self) -> Ints:
+        """Each event's position in `Marks.layers`, or NO_LINK."""
+        found = np.full(len(self.trace.events), NO_LINK, np.int32)
+        found[ints(self.marks.layers, "row")] = np.arange(len(self.marks.layers))
+        return found
 
     def _above(self, step: int) -> Iterator[tuple[Track, pd.DataFrame]]:
         """Yield the tracks that come before the devices and the host."""
         if self._is_first:
             chain = self.focus.chains[self.focus.chains["step"] == step]
             yield Track("", "Critical path", Tier.PATH), self._path(chain)
-            yield from self._schedule()
+            yield from self._schedule
         if len(self.marks.calls):
             yield Track("", "Collectives", Tier.COLLECTIVES), self._collectives
 
@@ -235,17 +230,16 @@ class RankEvents:
             part_of=np.array(wholes, np.int64)[number],
         )
 
-    def _schedule(self) -> Iterator[tuple[Track, pd.DataFrame]]:
+    @cached_property
+    def _schedule(self) -> list[tuple[Track, pd.DataFrame]]:
         if (actions := self.focus.actions) is None:
-            return
+            return []
         bubble = self._part_of(self._finding("pipeline_bubble"))
-        slow = [
-            rank
-            for one in self.focus.fixes
-            if one.proposal.code == _IMBALANCE
-            for rank in one.proposal.evidence.facts["ranks"]
-        ]
-        in_order = actions.sort_values(["stage", "rank"], kind="stable")
+        imbalances = (one.proposal for one in self.focus.fixes if one.proposal.code == _IMBALANCE)
+        # A plugin's finding may have that code, and any facts.
+        named = (one.evidence.facts.get("ranks") for one in imbalances)
+        slow = [rank for ranks in named if isinstance(ranks, list | tuple) for rank in ranks]
+        in_order, tracks = actions.sort_values(["stage", "rank"], kind="stable"), []
         for rank, own in in_order.groupby("rank", sort=False):
             stages = own["stages"].iloc[0]
             name = f"Rank {rank}" if pd.isna(stages) else f"Stage {stages}, rank {rank}"
@@ -258,7 +252,8 @@ class RankEvents:
                 is_a=Kind.EVENT.value,
                 part_of=np.where(own["action"] == Action.BUBBLE, bubble, busy),
             )
-            yield Track("Schedule", name, Tier.SCHEDULE), events
+            tracks.append((Track("Schedule", name, Tier.SCHEDULE), events))
+        return tracks
 
     @cached_property
     def _collectives(self) -> pd.DataFrame:
@@ -310,14 +305,7 @@ class RankEvents:
         )
 
     def _layers(self, device: int) -> pd.DataFrame:
-        spans = self._layer_spans[self._layer_spans["device"] == device]
-        numbers = spans[["block", "layer"]].to_numpy().tolist()
-        blocks = {one: self._part_of(block_entity(device, one)) for one in spans["block"].unique()}
-        return spans[["start_ns", "end_ns"]].assign(
-            name=[layer_entity(device, *one).name for one in numbers],
-            is_a=Kind.LAYER.value,
-            part_of=spans["block"].map(blocks),
-        )
+        return self._layer_spans[self._layer_spans["device"] == device]
 
     @cached_property
     def _layer_spans(self) -> pd.DataFrame:
@@ -326,7 +314,13 @@ class RankEvents:
         runs = members.assign(start_ns=spans.start, end_ns=spans.end).groupby(
             ["device", "block", "run", "layer"], as_index=False
         )
-        return runs.agg({"start_ns": "min", "end_ns": "max"})
+        table = runs.agg({"start_ns": "min", "end_ns": "max"})
+        numbers = table[["device", "block", "layer"]].to_numpy().tolist()
+        return table.assign(
+            name=[layer_entity(*one).name for one in numbers],
+            is_a=Kind.LAYER.value,
+            part_of=[self._part_of(block_entity(device, block)) for device, block, _ in numbers],
+        )
 
     def _stretches(self) -> pd.DataFrame:
         return concatenated(
@@ -335,6 +329,30 @@ class RankEvents:
             )
             for finding, spans in self.marks.stretches.items()
         )
+
+
+def _on_track(
+    events: pd.DataFrame, track: "int | pd.Series[int]", from_ns: int, to_ns: int
+) -> pd.DataFrame:
+    """Return the events in this time, with all the columns of `RankEvents`."""
+    events = events.assign(track=track)
+    events = picked(events, events.columns, _is_inside(events, from_ns, to_ns))
+    absent = np.full(len(events), NO_LINK)
+
+    def texts(column: str) -> Any:
+        values = events[column].array if column in events else coded_texts(absent, [])
+        return plain_text(values) if isinstance(values, pd.Categorical) else pd.array(values, TEXT)
+
+    return table_of(
+        {column: ints(events, column) for column in ("track", "start_ns", "end_ns")}
+        | {column: texts(column) for column in _TEXTS}
+        | {column: ints(events, column) if column in events else absent for column in _LINKS}
+    )
+
+
+def _kinds_in_words(is_work: ArrayLike, is_call: ArrayLike) -> pd.Categorical:
+    kinds = [Kind.KERNEL.value, Kind.OPERATOR.value, Kind.EVENT.value]
+    return coded_texts(np.select([is_work, is_call], [0, 1], 2), kinds)
 
 
 def _is_inside(events: pd.DataFrame, from_ns: int, to_ns: int) -> Mask:
