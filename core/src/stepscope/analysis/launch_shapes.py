@@ -4,13 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from stepscope.analysis.groups import grouped
 from stepscope.model.columns import ints
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.spans.nesting import follow
-from stepscope.spans.sets import Ints
+from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 AXES = ("x", "y", "z")
@@ -27,13 +29,28 @@ _COLUMNS = {
 
 def launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
     """Return each kernel's launch shape, from the reader's columns, its args or its launch's."""
-    table = _recorded(trace, ints(kernels, "record")).set_axis(kernels.index)
+    row, table = distinct_shapes(trace, kernels)
+    return table.take(row).set_axis(kernels.index)
+
+
+def distinct_shapes(trace: Trace, kernels: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
+    """Return each kernel's row in a short table of `launch_shapes`, and that table."""
+    row, table = _recorded(trace, ints(kernels, "record"))
     for column in kernels.columns.intersection(["grid", "block"]):
-        table[column] = kernels[column].astype(TEXT).fillna(table[column])
-    if (lacking := table.index[table["grid"].isna()]).empty:
-        return table
-    calls = follow(ints(trace.events, "record"), ints(kernels.loc[lacking], "launch"))
-    return table.fillna(_recorded(trace, calls).set_axis(lacking))
+        known, (row, first) = row, grouped(row, pd.factorize(kernels[column])[0])
+        table = _rows_at(table, known[first])
+        stated = kernels[column].take(first).reset_index(drop=True)
+        table[column] = stated.astype(TEXT).fillna(table[column])
+    if not (lacking := table["grid"].isna().to_numpy()[row]).any():
+        return row, table
+    launch = np.where(lacking, ints(kernels, "launch"), NO_LINK)
+    of_call, called = _recorded(trace, follow(ints(trace.events, "record"), launch))
+    both, first = grouped(row, of_call)
+    return both, _rows_at(table, row[first]).fillna(_rows_at(called, of_call[first]))
+
+
+def _rows_at(table: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    return table.take(rows).reset_index(drop=True)
 
 
 def by_axis(dimensions: "pd.Series[str]") -> pd.DataFrame:
@@ -46,7 +63,7 @@ def by_axis(dimensions: "pd.Series[str]") -> pd.DataFrame:
     return table.iloc[row].set_axis(dimensions.index)
 
 
-def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
+def _recorded(trace: Trace, records: Ints) -> tuple[Ints, pd.DataFrame]:
     fields = [*_COLUMNS, "warps", "details"]
     row, values = trace.terms.distinct(Term.LAUNCH_ARGS, trace.arg_store, records, fields)
     shapes = [_shape(trace.terms, one) for one in values.to_numpy()]
@@ -55,9 +72,8 @@ def _recorded(trace: Trace, records: Ints) -> pd.DataFrame:
         if dtype != TEXT:
             number = pd.to_numeric(table[column], errors="coerce").astype("float64")
             table[column] = number.where(number.abs() < 2**53).round(0 if dtype == "Int64" else 4)
-    return (
-        with_dtypes(table, _COLUMNS).iloc[row].assign(occupancy=lambda one: one["occupancy"] / 100)
-    )
+    table = with_dtypes(table, _COLUMNS)
+    return row, table.assign(occupancy=table["occupancy"] / 100)
 
 
 def _shape(terms: Terms, recorded: Sequence[Any]) -> tuple[Any, ...]:

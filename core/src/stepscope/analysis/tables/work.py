@@ -1,23 +1,28 @@
 """The `work` table: each device event, joined with where it came from and how it was launched."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import nullcontext
 from functools import partial
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import take
 
 from stepscope.analysis.call_tree import call_tree, sources_of, work_of
-from stepscope.analysis.launch_shapes import AXES, by_axis, launch_shapes
+from stepscope.analysis.launch_shapes import AXES, by_axis, distinct_shapes
 from stepscope.analysis.passes import joined_across_threads
 from stepscope.analysis.tables.launches import delays_of
 from stepscope.analysis.tables.modules import modules_of_work
 from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Scope
-from stepscope.model.columns import has_role, ints, texts_of
+from stepscope.model.columns import has_role, ints, picked, texts_of
 from stepscope.model.names import module_frames
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
+from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.pandas_versions import arrays_of, table_of
 from stepscope.support.processes import aside
 
 _OWN = ["step", "device", "stream", "role", "name", "family", "precision", "start_ns"]
@@ -31,6 +36,7 @@ _LAUNCH_SHAPE = (
 JOINED = (_OPERATOR, _PLACE, _LAUNCH_SHAPE)
 COLUMNS = (*_OWN, "duration_ns", "delay_ns", *_OPERATOR, *_PLACE, "bytes", *_LAUNCH_SHAPE, "event")
 _SHARE_ASIDE = 0.6
+_Shapes = tuple[Ints, pd.DataFrame]  # each kernel's row in a table, and that table
 
 
 def work(trace: Trace, scope: Scope) -> pd.DataFrame:
@@ -45,28 +51,40 @@ def work(trace: Trace, scope: Scope) -> pd.DataFrame:
 def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> pd.DataFrame:
     """Return `work` without some groups of JOINED, and with its texts as categories."""
     found = work_of(trace, "bytes", "grid", "block")
-    selected = scope.holds(found)
-    kernels = found[has_role(found, Role.KERNEL) & selected & ("grid_x" not in without)]
+    rows = np.flatnonzero(scope.holds(found))
+    rows = rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]
+    at = np.flatnonzero(has_role(found, Role.KERNEL)[rows] & ("grid_x" not in without))
     # Unpacking the kernels' args takes longest, so a second process does most of it.
-    split = int(len(kernels) * _SHARE_ASIDE) if scope.may_fork else 0
-    early = partial(_launch_shapes, trace, kernels.iloc[:split])
+    split = int(len(at) * _SHARE_ASIDE) if scope.may_fork else 0
+    early = partial(_launch_shapes, trace, found, rows[at[:split]])
     with aside(early) if split else nullcontext(early) as of_early:
-        table = found[[*_OWN, "duration_ns", "bytes"]].assign(
-            delay_ns=delays_of(trace, found).array,
-            event=found.index.to_numpy(np.int64),
+        columns = {
+            **arrays_of(found),
+            "delay_ns": delays_of(trace, found).array,
+            "event": found.index.to_numpy(np.int64),
             **_origins(trace, without),
-        )
+        }
+        columns = {name: columns[name].take(rows) for name in COLUMNS if name in columns}
         if "grid_x" not in without:
-            late = _launch_shapes(trace, kernels.iloc[split:])
-            table = table.join(pd.concat([of_early(), late]) if split else late)
-    rows = np.flatnonzero(selected)
-    table = table[[column for column in COLUMNS if column in table]]
-    return table.iloc[rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]]
+            late = _launch_shapes(trace, found, rows[at[split:]])
+            columns |= _spread([of_early(), late] if split else [late], at, len(rows))
+    return table_of({name: columns[name] for name in COLUMNS if name in columns})
 
 
-def _launch_shapes(trace: Trace, kernels: pd.DataFrame) -> pd.DataFrame:
-    shapes = launch_shapes(trace, kernels)
-    return pd.concat([by_axis(shapes.pop("grid")), by_axis(shapes.pop("block")), shapes], axis=1)
+def _launch_shapes(trace: Trace, found: pd.DataFrame, kernels: Ints) -> _Shapes:
+    columns = found.columns.intersection(["record", "launch", "grid", "block"])
+    row, shapes = distinct_shapes(trace, picked(found, columns, kernels))
+    by_axes = [by_axis(shapes.pop(column)) for column in ("grid", "block")]
+    return row, pd.concat([*by_axes, shapes], axis=1)
+
+
+def _spread(parts: list[_Shapes], at: Ints, size: int) -> dict[Hashable, Any]:
+    """Return columns of this size that have the parts' shapes, one after another, in rows `at`."""
+    firsts = accumulate((len(table) for _, table in parts), initial=0)
+    row = np.full(size, NO_LINK)
+    row[at] = np.concatenate([own + first for (own, _), first in zip(parts, firsts, strict=False)])
+    shapes = arrays_of(pd.concat([table for _, table in parts]))
+    return {name: take(values, row, allow_fill=True) for name, values in shapes.items()}
 
 
 def _origins(trace: Trace, without: Collection[str]) -> "dict[str, pd.Categorical]":
