@@ -36,8 +36,8 @@ from stepscope.spans.nesting import (
     holds_at,
     nearest,
 )
-from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
-from stepscope.support.pandas_versions import table_of
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans, narrowed
+from stepscope.support.pandas_versions import array_of, table_of
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 # Pieces by column, as a table for each few of them would take longer than finding them.
@@ -267,7 +267,7 @@ def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
 def _operators_of(trace: Trace, rows: Ints, is_launched: Mask, is_marker: Mask) -> "pd.Series":
     """Return the innermost operator around each row or its launch, unless that marks a step."""
     events = trace.events
-    around = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
+    around = climb(array_of(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
     is_named = ~holds_at(is_marker, around)
     names = pd.Series(texts_of(events, "name", np.where(is_named & ~is_launched, around, NO_LINK)))
     if not (launched := is_named & is_launched).any():
@@ -279,7 +279,7 @@ def _operators_of(trace: Trace, rows: Ints, is_launched: Mask, is_marker: Mask) 
 
 def _types_of(events: pd.DataFrame, rows: Ints) -> Ints:
     """Return the event type that the breakdown counts each row as, by the rules of `HostTime`."""
-    parent, own = ints(events, "parent"), ints(events, "type", 0)
+    parent, own = array_of(events, "parent"), narrowed(ints(events, "type", 0))
     types = follow(ancestor_highest(parent, own), rows)
     if (communicates := communicates_on_host(events)).any():
         beside = follow(ancestor_highest(parent, own * ~communicates), rows)

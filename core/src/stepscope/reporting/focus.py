@@ -1,7 +1,7 @@
 """Picks the ranks and steps that the report shows in detail, and puts those ranks on one clock."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import attrs
@@ -88,15 +88,27 @@ class Focus:
         return self.lanes[0].rank
 
 
-def _focus(job: Job) -> Focus | None:
+@attrs.frozen(eq=False, repr=False)
+class Pick:
+    """The rank in focus. Working out the `focus` takes long, and other work needs only the rank."""
+
+    rank: int
+    focus: Callable[[], Focus]
+
+
+def _pick(job: Job) -> Pick | None:
     steps = steps_in_the_mean(job.result(COUNTED_STEPS), job.result(FILES))
     steps = steps[steps["rank"].isin(job.selected_ranks)]
     if steps.empty:
         steps = job.result(STEPS)[job.result(STEPS)["rank"].isin(job.selected_ranks)]
     if steps.empty or (job.diagnostics["code"] == "aggregated").any():
         return None
-    steps, matched = steps.drop_duplicates(["rank", "step"]), matched_in(job)
+    steps = steps.drop_duplicates(["rank", "step"])
     rank, reason = _first_rank(job, steps)
+    return Pick(rank, partial(_focus, job, steps, rank, reason))
+
+
+def _focus(job: Job, steps: pd.DataFrame, rank: int, reason: str) -> Focus:
     longest = job.revisit({rank: partial(longest_gaps, scope=job.scope, most=MOST_GAPS)})[rank]
     windows, fixes = job.result(_WINDOWS), list(_fixes(job.result(DIAGNOSIS)))
     every_step = windows["step"][windows["rank"] == rank].tolist()
@@ -106,7 +118,7 @@ def _focus(job: Job) -> Focus | None:
     narrowed = Scope(job.scope.hooks, rank, is_job=job.scope.is_job, counted_only=tuple(chosen))
     chains = chains_of(attrs.evolve(job, scope=narrowed), _as_measured(job), ())
     windows = windows[windows["step"].isin(list(chosen))]
-    if matched is None:
+    if (matched := matched_in(job)) is None:
         lane = Lane(rank, "", is_open=True, shift_ns=0)
         return Focus([lane], reason, chosen, windows, chains, longest, None, None, fixes)
     calls, shifts = _with_known_waits(matched), _shifts(matched, windows, rank)
@@ -284,11 +296,11 @@ LATENESS = attrs.evolve(
     STRAGGLERS, name="lateness", options=(), reduce=partial(stragglers, by="step")
 )
 _WINDOWS = Analysis("windows", "", _windows, per_step=True, reads="totals")
-FOCUS = Analysis(
-    "focus",
+PICK = Analysis(
+    "pick",
     "",
     _own_skeleton,
-    reduce=lambda job: Result(_focus(job)),
+    reduce=lambda job: Result(_pick(job)),
     uses=_uses,
     reads="events",
 )

@@ -34,7 +34,7 @@ from stepscope.hooks.manager import Hooks
 from stepscope.model.diagnostics import PLUGIN_SET_ASIDE, as_table
 from stepscope.model.trace import Trace
 from stepscope.reporting.entities import Entity, Kind
-from stepscope.reporting.focus import FOCUS, LATENESS, Focus, is_split
+from stepscope.reporting.focus import LATENESS, PICK, Focus, is_split
 from stepscope.reporting.marks import entities_of_plan, finding_entity, marks_of
 from stepscope.reporting.origins import origins_of
 from stepscope.reporting.plugin_sections import PluginSection, sections_of
@@ -111,8 +111,8 @@ def gather(
         **summary_requests(session, selection),
         "utilization": Request(SAMPLED_UTILIZATION, {"device_spec": device_spec}, aside=True),
         "plan": Request(PLAN),
-        "focus": Request(FOCUS, is_table=False),
-        "steps": Request(STEPS),
+        "steps": Request(STEPS, aside=True),
+        "pick": Request(PICK, is_table=False),
         "operators": Request(OPERATORS, {"by_shape": True}, aside=True),
         "kernels": Request(KERNEL_TOTALS if whole_job else KERNELS, aside=True),
         **(of_a_job if has_peers else {}),
@@ -120,14 +120,16 @@ def gather(
         **theirs,
     }
     results = run(session, requests, selection)
-    summary, tables, focus = summary_of(results), results.tables, results.values["focus"]
-    trace = session.trace(focus.rank if focus else int(summary.files["rank"].iloc[0]))
-    advised = {*map(finding_entity, summary.findings["code"])}
-    advised |= {*entities_of_plan(tables["plan"], focus)}
+    summary, tables, pick = summary_of(results), results.tables, results.values.pop("pick")
+    trace = session.trace(pick.rank if pick else int(summary.files["rank"].iloc[0]))
     scope = Scope(hooks, steps=selection.steps)
     # The copy keeps it from the plugins that are set aside meanwhile, with or without a fork.
     of_rank = partial(_details_of, trace, selection, hooks.isolating(), device_spec)
     with aside(of_rank) if _may_fork(session, trace) else nullcontext(of_rank) as details_of_rank:
+        focus = pick.focus() if pick else None
+        del pick  # it holds all that the pass has found on each rank
+        advised = {*map(finding_entity, summary.findings["code"])}
+        advised |= {*entities_of_plan(tables["plan"], focus)}
         specs = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
         layers = layers_of(_timed(trace), scope)
         sections = sections_of(session, selection, trace, hooks) if with_plugins else []

@@ -12,6 +12,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import TREE_ROLES, Role
 from stepscope.spans.nesting import enclosing_among, follow
 from stepscope.spans.sets import NO_LINK, Ints, Spans
+from stepscope.support.pandas_versions import table_of
 
 _NUMBERS = ["device", "step", "start_ns", "end_ns", "duration_ns", "cause", "cause_ns"]
 _LINKS = ["before", "after"]
@@ -36,10 +37,8 @@ def longest_gaps(trace: Trace, scope: Scope, most: int) -> pd.DataFrame:
 def _measured(trace: Trace, scope: Scope) -> pd.DataFrame:
     steps = trace.steps[scope.holds(trace.steps)]
     parts = [_joined(found, ints(steps, "step")) for found in idle_time(trace, spans_of(steps))]
-    return pd.DataFrame(
-        np.concatenate([np.empty((0, len(_NUMBERS + _LINKS)), np.int64), *parts]),
-        columns=_NUMBERS + _LINKS,
-    )
+    columns = np.hstack([np.empty((len(_NUMBERS + _LINKS), 0), np.int64), *parts])
+    return table_of(dict(zip(_NUMBERS + _LINKS, columns, strict=True)))
 
 
 def _described(trace: Trace, table: pd.DataFrame) -> pd.DataFrame:
@@ -68,11 +67,15 @@ def _described(trace: Trace, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _joined(idle: IdleTime, step_numbers: Ints) -> Ints:
-    """Return a row for each gap, summed over its pieces, with the columns _NUMBERS and _LINKS."""
-    _, first, count = np.unique(idle.gap, return_index=True, return_counts=True)
-    longest = np.lexsort((idle.pieces.start - idle.pieces.end, idle.gap))[first]
+    """Return the _NUMBERS and _LINKS of the gaps, each summed over its pieces."""
+    first = np.flatnonzero(np.diff(idle.gap, prepend=NO_LINK))
+    count = np.diff(first, append=len(idle.gap))
+    longest, shared = first.copy(), np.flatnonzero(np.repeat(count > 1, count))
+    pieces, gap = idle.pieces[shared], idle.gap[shared]
+    by_length = shared[np.lexsort((pieces.start - pieces.end, gap))]
+    longest[count > 1] = by_length[np.diff(gap, prepend=NO_LINK) > 0]
     by_cause = np.add.reduceat(idle.by_cause, first)
-    return np.column_stack(
+    return np.array(
         [
             np.full(len(first), idle.device),
             step_numbers[idle.window[longest]],
