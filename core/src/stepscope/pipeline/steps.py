@@ -176,15 +176,20 @@ def _spread(label: Ints, source: Ints, target: Ints) -> Ints:
     """Give each node the lowest label that reaches it along the edges, or else NO_LINK."""
     label = np.where(label == NO_LINK, _UNREACHED, label)
     order = np.argsort(source, kind="stable")
-    source, target = source[order], target[order]
-    first_edge = np.searchsorted(source, np.arange(len(label) + 1))
+    target, edges_from = target.take(order), np.bincount(source, minlength=len(label))
+    first_edge = np.cumsum(edges_from) - edges_from
+    last_met = np.empty(len(label), np.int64)
     changed = np.flatnonzero(label != _UNREACHED)
     while len(changed):
-        first, count = first_edge[changed], first_edge[changed + 1] - first_edge[changed]
+        first, count = first_edge.take(changed), edges_from.take(changed)
         edges = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
-        edges = edges[label[source[edges]] < label[target[edges]]]
-        np.minimum.at(label, target[edges], label[source[edges]])
-        changed = np.unique(target[edges])
+        offered, reached = np.repeat(label.take(changed), count), target.take(edges)
+        lower = np.flatnonzero(offered < label.take(reached))
+        reached = reached.take(lower)
+        np.minimum.at(label, reached, offered.take(lower))
+        # Keep each node once. This is many times faster than np.unique.
+        last_met[reached] = lower
+        changed = reached[last_met.take(reached) == lower]
     return np.where(label == _UNREACHED, NO_LINK, label)
 
 

@@ -93,7 +93,7 @@ class StatBlock:
         args = self.shared.get(event.metadata_id, {}) | self.table.args(event.stats)
         return {name: value for name, value in args.items() if not _is_column(name)}
 
-    def distinct(self, positions: list[int], names: Sequence[str]) -> tuple[Ints, list[list[Any]]]:
+    def distinct(self, positions: list[int], names: Sequence[str]) -> tuple[Ints, list[tuple[Any, ...]]]:
         """Return each event's row in a table of the values of these args, and that table.
 
         Its rows are in the order of their first events, and some may be equal.
@@ -116,7 +116,8 @@ class StatBlock:
             row = pd.factorize(row * len(values) + code)[0]
             columns.append((code, values))
         first = np.flatnonzero(np.diff(np.maximum.accumulate(row), prepend=-1))
-        return row, [[values[code[at]] for code, values in columns] for at in first.tolist()]
+        table = (map(values.__getitem__, code[first].tolist()) for code, values in columns)
+        return row, list(zip(*table, strict=True)) or [()]
 
     def _unpacked(self, positions: list[int]) -> tuple[Content, Ints]:
         """Return the parts that hold these events, and where the events start in them."""
