@@ -16,8 +16,8 @@ def timelines_of(trace: Trace) -> Iterator[Timeline]:
     is_op = events["category"].isin(categories[categories.str.startswith(rules.OP)])
     is_module = events["category"].isin(rules.MODULE_LINES)
     # Modules and loops are not work, so they take the step of their ops, whenever they ran.
-    work = events[is_op & (events["category"] != rules.OP + rules.CONTROL_FLOW)]
-    step_of_run = work.groupby("xla_run")["step"].first()
+    is_work = is_op & (events["category"] != rules.OP + rules.CONTROL_FLOW)
+    step_of_run = events.loc[is_work, ["xla_run", "step"]].groupby("xla_run")["step"].first()
     events["step"] = events["xla_run"].map(step_of_run).astype("Int64").fillna(events["step"])
     for device in trace.devices:
         own = events["device"].isin([device])
@@ -33,10 +33,13 @@ def _ops(ops: pd.DataFrame, device: int) -> Timeline:
     ordered = ops.sort_values(["start_ns", "end_ns"], ascending=[True, False])
     is_loop = ordered["category"] == rules.OP + rules.CONTROL_FLOW
     ordered["step"] = ordered["step"].mask(is_loop).bfill()
-    for row, name, start_ns, end_ns, step, category in ordered.itertuples(name=None):
+    columns = (ordered.index, *(ordered[column] for column in _COLUMNS), is_loop)
+    for row, name, start_ns, end_ns, step, holds_ops in zip(
+        *(column.tolist() for column in columns), strict=True
+    ):
         while around and (around[-1][1] < end_ns or around[-1][1] <= start_ns):
             around.pop()
         builder.add([*(label for label, _ in around), (name, row)], start_ns, end_ns, step=step)
-        if category == rules.OP + rules.CONTROL_FLOW:
+        if holds_ops:
             around.append(((name, row), end_ns))
     return builder.build()

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import ints, matching, present, spans_of, texts_at
-from stepscope.spans.nesting import nearest, nest_among
+from stepscope.model.columns import categorical, ints, matching, present, spans_of, texts_at
+from stepscope.spans.nesting import nearest, nest
 from stepscope.spans.sets import NO_LINK, Mask
 
 HOST_PLANE = "/host:CPU"
@@ -82,8 +82,19 @@ def categorize(
         *((category, ~on_device & rows) for category, rows in _host_tests(events, ~on_device)),
     ]
     names = [category for category, _ in tests] + [name.lower() for name in line_names]
-    chosen = np.select([rows for _, rows in tests], range(len(tests)), len(tests) + line)
-    return texts_at(chosen, names).cat.remove_unused_categories()
+    chosen = len(tests) + line
+    for number, (_, rows) in reversed(list(enumerate(tests))):
+        np.putmask(chosen, rows, number)
+    return without_unused(texts_at(chosen, names))
+
+
+def without_unused(texts: "pd.Series") -> "pd.Series":
+    """Return `texts.cat.remove_unused_categories()`, which itself sorts the whole column."""
+    known, own = texts.cat.categories, texts.cat.codes.to_numpy()
+    is_used = np.zeros(len(known) + 1, bool)
+    is_used[own] = True
+    new_code = np.append(np.cumsum(is_used[:-1]) - 1, -1).astype(own.dtype)
+    return categorical(new_code[own], known[is_used[:-1]]).set_axis(texts.index)
 
 
 def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask]]:
@@ -104,21 +115,14 @@ def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
     def named(pattern: str) -> Mask:
         return matching(events, "name", pattern)
 
-    is_async = ints(events, "is_async", 0) != 0
+    is_async = _is_true(events["is_async"] != 0)
     is_frame = named(r"^\$")
-    rows = np.flatnonzero(on_host & ~is_async & ~is_frame)
-    parent = np.full(len(events), NO_LINK, np.int32)
-    parent[rows] = nest_among(rows, spans_of(events), ints(events, "line"))
-
-    data_ids = events.loc[named(_DATA_FUNCTION), "id"].dropna()
-    runs_data_function = named(f"{EXECUTOR}|{GRAPH_RUN}") & events["id"].isin(data_ids).to_numpy(
-        bool
-    )
-    in_pipeline = nearest(parent, named(_INPUT_PIPELINE) | runs_data_function) != NO_LINK
+    nests = on_host & ~is_async & ~is_frame
+    in_pipeline = _within(events, named(_INPUT_PIPELINE) | _data_function_runs(events), nests)
     marks = _marks_steps(events) & on_host & ~in_pipeline
     # A loader's stages also run on its own threads, where nothing waits for them.
     is_stage = present(events, "input_stage")
-    in_step = nearest(parent, marks) != NO_LINK if marks.any() else on_host
+    in_step = _within(events, marks, nests) if marks.any() and is_stage.any() else on_host
     return [
         ("python_function", is_frame),
         ("runtime", present(events, "correlation")),
@@ -134,8 +138,28 @@ def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
     ]
 
 
+def _is_true(test: "pd.Series[bool]") -> Mask:
+    return test.to_numpy(bool, na_value=False)
+
+
+def _data_function_runs(events: pd.DataFrame) -> Mask:
+    ids, runs = events["id"], matching(events, "name", f"{EXECUTOR}|{GRAPH_RUN}")
+    runs[runs] = _is_true(ids[runs].isin(ids[matching(events, "name", _DATA_FUNCTION)].dropna()))
+    return runs
+
+
+def _within(events: pd.DataFrame, outer: Mask, nests: Mask) -> Mask:
+    """Return the `outer` events and their descendants, in the tree of the events that nest."""
+    line, found = ints(events, "line"), outer.copy()
+    # Only the lines that have such an event need nesting, and those are seldom the busy ones.
+    has_outer = np.bincount(line[outer & nests], minlength=line.max(initial=0) + 1) > 0
+    rows = np.flatnonzero(nests & has_outer[line])
+    found[rows] = nearest(nest(spans_of(events)[rows], line[rows]), outer[rows]) != NO_LINK
+    return found
+
+
 def _marks_steps(events: pd.DataFrame) -> Mask:
-    is_root = (ints(events, "root", 0) > 0) | present(events, "step_name")
+    is_root = _is_true(events["root"] > 0) | present(events, "step_name")
     by_name = is_root & matching(events, "name", r"^(train|test)[^/]*$")
     numbered = present(events, "step_number") & ~matching(events, "name", f"{EXECUTOR}|{GRAPH_RUN}")
     return by_name | numbered | matching(events, "name", r"^TraceContext$")

@@ -15,7 +15,7 @@ from stepscope.formats.xplane.categories import (
 )
 from stepscope.formats.xplane.ops import describe_ops, name_tf_ops
 from stepscope.hooks.declarations import EventField
-from stepscope.model.columns import among, ints, matching, nullable, present, spans_of
+from stepscope.model.columns import among, ints, ints_at, matching, nullable, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.spans.nesting import nearest, nest
@@ -93,12 +93,12 @@ def interpret(
     """Derive the columns. `raw` has those of `with_stats(fields)`, and names for its planes."""
     line = ints(raw.events, "line")
     is_device_line = [is_device(raw.plane_names[one.process]) for one in raw.lines]
-    process = np.array([process_ids.get(one.process, 0) for one in raw.lines], np.int64)[line]
+    process_of_line = np.array([process_ids.get(one.process, 0) for one in raw.lines], np.int64)
 
     events = name_tf_ops(raw.events)
     events["category"] = categorize(events, [one.name or "" for one in raw.lines], is_device_line)
     events = events.assign(**describe_ops(events, programs))
-    events = events.assign(**_links(events, process))
+    events = events.assign(**_links(events, process_of_line))
     events = events.assign(**_roots(events, ~np.array(is_device_line, bool)[line]))
     used_up = {field.column for field in _USED_UP} - {field.column for field in fields}
     note = Diagnostic(
@@ -116,34 +116,37 @@ def interpret(
     )
 
 
-def _links(events: pd.DataFrame, process: Ints) -> dict[str, "pd.Series"]:
+def _links(events: pd.DataFrame, process_of_line: Ints) -> dict[str, "pd.Series"]:
     """Return `producer` and `consumer`: one number for each process, context type and id."""
-    has_id, run = present(events, "id"), ints(events, "id")
+    has_id = present(events, "id")
     executes = matching(events, "name", EXECUTOR) & has_id
     starts = matching(events, "name", f"{GRAPH_RUN}|^TraceContext$") & has_id
     fetches = matching(events, "name", r"^IteratorGetNext\w*Op::DoCompute$") & has_id
-    iteration = ints(events, "iteration", 0)
 
-    def side(column: str, of_run: Mask, of_iteration: Mask) -> pd.DataFrame:
-        stated = present(events, column)
-        rows = np.flatnonzero(stated | of_run | of_iteration)
-        implied = np.where(of_run[rows], _SAME_RUN, _SAME_ITERATION - iteration[rows])
-        keys = {
-            "process": process[rows],
-            "type": np.where(stated[rows], ints(events, f"{column}_type", 0)[rows], implied),
-            "id": np.where(stated[rows], ints(events, column)[rows], run[rows]),
-        }
-        return pd.DataFrame(keys, index=rows)
+    def side(column: str, of_run: Mask, of_iteration: Mask) -> tuple[Ints, Ints]:
+        is_stated = present(events, column)
+        rows = np.flatnonzero(is_stated | of_run | of_iteration)
+        stated, iteration = is_stated[rows], ints_at(events, "iteration", rows, 0)
+        implied = np.where(of_run[rows], _SAME_RUN, _SAME_ITERATION - iteration)
+        kind = np.where(stated, ints_at(events, f"{column}_type", rows, 0), implied)
+        id_ = np.where(stated, ints_at(events, column, rows), ints_at(events, "id", rows))
+        return rows, np.array([process_of_line[ints_at(events, "line", rows)], kind, id_])
 
-    sides = {"producer": side("producer", starts, executes)}
-    sides["consumer"] = side("consumer", executes, fetches)
-    both = pd.concat(sides.values())
-    numbers = both.groupby(list(both.columns), sort=False).ngroup().astype("Int64")
-    cut = len(sides["producer"])
+    producers, produced = side("producer", starts, executes)
+    consumers, consumed = side("consumer", executes, fetches)
+    keys = pd.DataFrame(np.hstack([produced, consumed]).T)
+    numbers = keys.groupby(list(keys.columns), sort=False).ngroup().to_numpy()
     return {
-        "producer": numbers.iloc[:cut].reindex(events.index),
-        "consumer": numbers.iloc[cut:].reindex(events.index),
+        "producer": _only_in(producers, numbers[: len(producers)], len(events)),
+        "consumer": _only_in(consumers, numbers[len(producers) :], len(events)),
     }
+
+
+def _only_in(rows: Ints, numbers: Ints, size: int) -> "pd.Series[int]":
+    """Return a column with these numbers in these rows, and null in the others."""
+    values, missing = np.zeros(size, np.int64), np.ones(size, bool)
+    values[rows], missing[rows] = numbers, False
+    return nullable(values, missing)
 
 
 def _roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
@@ -152,7 +155,7 @@ def _roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
     is_marker = among(events, "category", ["step_marker"])
     level = np.maximum(ints(events, "root", 0), is_marker)
     for pattern, implied in _IMPLIED_LEVELS.items():
-        level = np.where(matching(events, "name", pattern), np.maximum(level, implied), level)
+        np.maximum(level, implied, out=level, where=matching(events, "name", pattern))
     key, number = _keys(events, eligible), events["step_number"]
     if not is_marker.any() and len(iterations := _iterations(events, eligible)):
         key = iterations.astype("Int64").reindex(events.index)
@@ -170,7 +173,8 @@ def _keys(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
     stored = events["step_key"]
     runs = events.loc[eligible & matching(events, "name", GRAPH_RUN), ["id", "step_key"]]
     if stored.isna().all():
-        return runs["id"].reindex(events.index)
+        runs = runs.dropna(subset="id")
+        return _only_in(runs.index.to_numpy(), ints(runs, "id"), len(events))
     runs = runs.dropna().drop_duplicates("step_key")
     first = runs.groupby("id")["step_key"].transform("first").set_axis(runs["step_key"])
     return stored.map(first).astype("Int64").fillna(stored)

@@ -10,9 +10,17 @@ import numpy as np
 import pandas as pd
 from google.protobuf.message import DecodeError
 
-from stepscope.formats.xplane.categories import TF_OP
+from stepscope.formats.xplane.categories import TF_OP, without_unused
 from stepscope.formats.xplane.space import Hlo, PackedPlane, text
-from stepscope.model.columns import first_present, mapped, mapped_pairs, nullable, present
+from stepscope.model.columns import (
+    categorical,
+    codes,
+    first_present,
+    mapped,
+    mapped_pairs,
+    nullable,
+    present,
+)
 from stepscope.model.names import innermost, type_of
 
 _ELEMENT_TYPES = {
@@ -50,9 +58,11 @@ def programs_in(plane: PackedPlane) -> dict[str, bytes]:
 def name_tf_ops(events: pd.DataFrame) -> pd.DataFrame:
     """Rename `scope/name:Type` to `Type`, as most files already do through the display name."""
     types = mapped(events["name"], lambda name: type_of(name) if re.match(TF_OP, name) else None)
+    renamed = np.where(types.cat.codes < 0, -1, codes(events, "name"))
+    old_names = categorical(renamed, events["name"].cat.categories)
     return events.assign(
-        name=first_present(types, events["name"]).cat.remove_unused_categories(),
-        long_name=first_present(events["long_name"], events["name"].where(types.notna())),
+        name=without_unused(first_present(types, events["name"])),
+        long_name=first_present(events["long_name"], old_names),
     )
 
 
@@ -63,7 +73,7 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
     result_types = mapped(symbols["result_type"], lambda name: json.dumps([name]))
     return {
         "xla_module": modules,
-        "xla_run": events["xla_run"].mask(events["xla_run"].isin([-1])),  # TensorFlow's "none"
+        "xla_run": _without(events["xla_run"], -1),  # TensorFlow's "none"
         "framework_op": first_present(
             symbols["framework_op"],
             events["op_path"].where(present(events, "xla_op")),
@@ -77,6 +87,11 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
         "input_types": first_present(mapped(inputs, _types), result_types),
         "bytes": events["bytes"].fillna(_sizes(events)),
     }
+
+
+def _without(numbers: "pd.Series[int]", number: int) -> "pd.Series[int]":
+    is_it = (numbers == number).to_numpy(bool, na_value=False)
+    return numbers.mask(is_it) if is_it.any() else numbers
 
 
 def _modules(events: pd.DataFrame) -> "pd.Series":

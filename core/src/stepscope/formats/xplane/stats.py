@@ -93,7 +93,9 @@ class StatBlock:
         args = self.shared.get(event.metadata_id, {}) | self.table.args(event.stats)
         return {name: value for name, value in args.items() if not _is_column(name)}
 
-    def distinct(self, positions: list[int], names: Sequence[str]) -> tuple[Ints, list[tuple[Any, ...]]]:
+    def distinct(
+        self, positions: list[int], names: Sequence[str]
+    ) -> tuple[Ints, list[tuple[Any, ...]]]:
         """Return each event's row in a table of the values of these args, and that table.
 
         Its rows are in the order of their first events, and some may be equal.
