@@ -19,7 +19,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
 from functools import lru_cache
-from itertools import count
+from itertools import count, repeat
 from typing import Any, cast
 
 import numpy as np
@@ -41,7 +41,10 @@ DTYPES = {
     column: pd.CategoricalDtype([member.value for member in vocabulary])
     for column, vocabulary in CLASSIFICATION.items()
 }
-_VALUES = {column: dtype.categories.astype(object) for column, dtype in DTYPES.items()}
+_CODES = {
+    column: {member.value: code for code, member in enumerate(vocabulary)}
+    for column, vocabulary in CLASSIFICATION.items()
+}
 # Every trace shares the categories of `DTYPES`, so these are found by their identity.
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
 LINKS = ("parent", "launch", "flow")
@@ -187,13 +190,17 @@ def on_device(events: pd.DataFrame, device: int | None) -> Mask:
 def with_value(events: pd.DataFrame, column: str, rows: Mask | Ints, value: Enum) -> pd.DataFrame:
     """Return the events with a classification set on some rows."""
     changed = codes(events, column).copy()
-    changed[rows] = list(CLASSIFICATION[column]).index(value)
+    changed[rows] = _CODES[column][value.value]
     return with_codes(events, column, changed)
 
 
-def codes_for(column: str, values: "pd.Series") -> Ints:
+def codes_for(column: str, values: "pd.Series | Sequence[object] | np.ndarray") -> Ints:
     """Return the codes of a classification's values, which are -1 for null or unknown."""
-    return _VALUES[column].get_indexer(pd.Index(values.to_numpy(object), dtype=object))
+    code_of = _CODES[column]
+    listed = values if isinstance(values, Sequence) else np.asarray(values, object).tolist()
+    if bool in map(type, listed):  # which would pass for 0 and 1
+        listed = [None if isinstance(one, bool) else one for one in listed]
+    return np.fromiter(map(code_of.get, listed, repeat(-1)), np.intp, len(listed))
 
 
 def with_codes(events: pd.DataFrame, column: str, changed: Ints) -> pd.DataFrame:
@@ -355,7 +362,8 @@ def _with_common_categories(parts: list[Any]) -> tuple[pd.Index, list[Ints]]:
         code_of = code_of or dict(zip(known.tolist(), count()))
         own = other.categories.tolist()
         if new := [one for one in own if one not in code_of]:
-            new.sort(key=lambda one: (isinstance(one, str), one))
+            if len(known):
+                new.sort(key=lambda one: (isinstance(one, str), one))
             code_of.update(zip(new, count(len(known))))
             added = pd.Index(new, dtype=other.categories.dtype)
             known = known.append(added) if len(known) else added

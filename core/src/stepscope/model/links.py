@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, present
+from stepscope.model.columns import has_role, ints, ints_at, present
 from stepscope.model.vocabulary import CALL_ROLES, Role
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 # The column with each call's process. It exists only if calls come from several processes.
 PROCESS = "process_number"
@@ -25,7 +26,7 @@ def match_ids(
     order = np.argsort(offered_ids, kind="stable")
     rising = offered_ids[order]
     first, past = rising.searchsorted(wanted_ids), rising.searchsorted(wanted_ids, "right")
-    found = np.where(past > first, np.r_[offered[order], NO_LINK][first], NO_LINK)
+    found = np.where(past > first, np.append(offered[order], NO_LINK)[first], NO_LINK)
     if not (choice := past - first > 1).any():
         return found, 0
     repeated = pd.Index(offered_ids).duplicated(keep=False)
@@ -56,7 +57,7 @@ def hand_offs_of(events: pd.DataFrame) -> tuple[Ints, Ints]:
 
 def final_launches(events: pd.DataFrame) -> Ints:
     """Return `launch`, with each hand-off replaced by the other thread's call that launched."""
-    launch: Ints = events["launch"].to_numpy()
+    launch: Ints = array_of(events, "launch")
     if not (is_hand_off := has_role(events, Role.HAND_OFF)).any():
         return launch
     work = np.flatnonzero(holds_at(is_hand_off, launch))
@@ -72,14 +73,21 @@ def final_launches(events: pd.DataFrame) -> Ints:
 
 def launches_without_work(events: pd.DataFrame) -> Mask:
     """Return the launches of which no device work was recorded."""
-    launch, ids = final_launches(events), ints(events, "correlation")
+    launch = final_launches(events)
     found = has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH) & present(events, "correlation")
-    calls, fruitful = np.flatnonzero(found), launch[launch != NO_LINK]
+    fruitful = launch[launch != NO_LINK]
+    found[fruitful] = False
+    if not len(calls := np.flatnonzero(found)):
+        return found
     # Match by process and id, as a driver call shares the kernel of the runtime call around it.
+    rows = np.concatenate([calls, fruitful])
+    ids = ints_at(events, "correlation", rows)
     if PROCESS in events:
-        process = ints(events, PROCESS) + 1
+        process = ints_at(events, PROCESS, rows) + 1
         ids = pd.factorize(ids)[0] * (process.max(initial=0) + 1) + process
-    found[calls] = ~pd.Index(ids[calls]).isin(ids[fruitful])
+    # The calls that are left are mostly few, so the table to search in is made of them.
+    own, of_fruitful = ids[: len(calls)], pd.Index(ids[len(calls) :])
+    found[calls] = ~pd.Index(own).isin(of_fruitful[of_fruitful.isin(own)])
     return found
 
 

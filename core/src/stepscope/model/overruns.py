@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, present, texts_of
+from stepscope.model.columns import has_role, ints, ints_at, present, texts_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
-from stepscope.spans.sets import Ints, Mask
+from stepscope.spans.nesting import outer_first
+from stepscope.spans.sets import Ints, Mask, Spans
 from stepscope.support.wording import shortened
 
 # A kernel may start while the one before it drains. Real traces show up to 13 microseconds.
@@ -24,10 +25,10 @@ def overruns(trace: Trace) -> Mask:
     has_id = present(events, "correlation")
     # Exempt a compiled loop, which holds its body, and a graph's branches, which share one id.
     rows = np.flatnonzero(has_role(events, *WORK_ROLES) & (has_id | ~present(events, "xla_op")))
-    start_ns, end_ns, line = (ints(events, name)[rows] for name in ("start_ns", "end_ns", "line"))
-    order = np.lexsort((end_ns, start_ns, line))
-    rows, start_ns, end_ns, line = rows[order], start_ns[order], end_ns[order], line[order]
-    correlation = ints(events, "correlation")[rows]
+    start_ns, end_ns, line = (ints_at(events, one, rows) for one in ("start_ns", "end_ns", "line"))
+    order = outer_first(Spans(start_ns, -end_ns), line)  # by line, start and rising end
+    rows, start_ns, end_ns, line = (one.take(order) for one in (rows, start_ns, end_ns, line))
+    correlation = ints_at(events, "correlation", rows)
     in_turn = (line[:-1] == line[1:]) & ~(has_id[rows[1:]] & (correlation[:-1] == correlation[1:]))
     outlasts = end_ns[:-1] > end_ns[1:]
     normal_ns = np.where(outlasts, _NORMAL_NS_AROUND_ANOTHER, _NORMAL_NS)
@@ -39,11 +40,12 @@ def overruns(trace: Trace) -> Mask:
 
 
 def overrun_warning(trace: Trace) -> Diagnostic:
-    events, found = trace.events, overruns(trace)
-    names = ", ".join(shortened(name, 40) for name in events["name"][found].unique()[:3])
+    found = np.flatnonzero(overruns(trace))
+    first = trace.events["name"].take(found).unique()[:3] if len(found) else []
+    names = ", ".join(shortened(name, 40) for name in first)
     return Diagnostic(
         "overrunning_work",
-        found.sum(),
+        len(found),
         f"Device events run far past the start of the next on their stream ({names}), so their "
         "ends are suspect. Busy time counts the overlap once, and the totals of their kernels and "
         "operators do not. The tables kernels and launches flag them.",

@@ -48,7 +48,7 @@ BatchOf = Callable[[str], Batch | None]
 
 
 def are_serving(names: "pd.Series[str]", batch_of: BatchOf) -> bool:
-    return len(names) > 0 and all(map(batch_of, names.unique()))
+    return len(names) > 0 and all(map(batch_of, dict.fromkeys(names.tolist())))
 
 
 def targets_of(names: "pd.Series[str]", batch_of: BatchOf) -> Ints:

@@ -9,10 +9,11 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, picked, present, spans_of
+from stepscope.model.columns import has_role, ints_at, present, spans_of
 from stepscope.model.host_time import HostTime
 from stepscope.model.vocabulary import WORK_ROLES, EventType, Role
 from stepscope.spans.sets import Spans, sweep
+from stepscope.support.pandas_versions import array_of, table_of
 
 _TRANSFER_TYPES = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_DEVICE, EventType.DEVICE_TO_HOST)
 
@@ -211,19 +212,17 @@ def device_markers(events: pd.DataFrame) -> pd.DataFrame:
     """Return when the work of each `device` and `step` starts and ends."""
     is_placed = present(events, "device") & present(events, "step")
     rows = np.flatnonzero(has_role(events, *WORK_ROLES) & is_placed)
-    work = picked(events, ["device", "step", "start_ns", "end_ns"], rows)
-    device, step = ints(work, "device"), ints(work, "step")
+    device, step = ints_at(events, "device", rows), ints_at(events, "step", rows)
     order = np.lexsort((step, device))
     is_first = np.ones(len(order), bool)
     is_first[1:] = (np.diff(device[order]) != 0) | (np.diff(step[order]) != 0)
-    first, spans = np.flatnonzero(is_first), spans_of(work)[order]
-    return (
-        work.take(order[first])
-        .reset_index(drop=True)
-        .assign(
-            start_ns=np.minimum.reduceat(spans.start, first),
-            end_ns=np.maximum.reduceat(spans.end, first),
-        )
+    first, spans = np.flatnonzero(is_first), spans_of(events)[rows[order]]
+    return table_of(
+        {
+            **{one: array_of(events, one)[rows[order[first]]] for one in ("device", "step")},
+            "start_ns": np.minimum.reduceat(spans.start, first),
+            "end_ns": np.maximum.reduceat(spans.end, first),
+        }
     )
 
 

@@ -6,7 +6,7 @@ The trace lacks that work, so it shows only as a long wait before a stream's fir
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, present, spans_of
+from stepscope.model.columns import has_role, ints, ints_at, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import final_launches
 from stepscope.model.vocabulary import WORK_ROLES, Role
@@ -17,6 +17,7 @@ _LONG_WAIT_NS = 1_000_000
 # During a backlog, side streams may compute for this share of the wait. A wait under this share
 # of the step so far is more likely a slow start than the end of a backlog.
 _LITTLE = 0.1
+_NO_STEP = np.iinfo(np.int64).min
 
 
 def without_backlog(events: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
@@ -24,8 +25,8 @@ def without_backlog(events: pd.DataFrame, steps: pd.DataFrame) -> tuple[pd.DataF
     windows, left_out_ns = spans_of(steps), 0
     start_ns = windows.start.copy()
     work = np.flatnonzero(has_role(events, *WORK_ROLES, Role.CONTEXT) & present(events, "device"))
-    launching = events["step"].take(work[events["launch"].to_numpy()[work] != NO_LINK]).unique()
-    for first in np.flatnonzero(steps["step"].isin(launching))[:1]:
+    launching = ints_at(events, "step", work[ints_at(events, "launch", work) != NO_LINK], _NO_STEP)
+    for first in np.flatnonzero(np.isin(ints(steps, "step"), pd.unique(launching)))[:1]:
         ends_ns = _ends_of_backlogs(events, work, windows[first:])
         left_out_ns = int(ends_ns.max(initial=start_ns[first]) - start_ns[first])
         start_ns[first] += left_out_ns
@@ -44,8 +45,8 @@ def _ends_of_backlogs(events: pd.DataFrame, work: Ints, windows: Spans) -> Ints:
     spans, (begun_ns, ended_ns) = spans_of(events), (windows.start[0], windows.end[0])
     early = work[spans.start[work] < ended_ns]
     rows, waits = _waits(events, early, begun_ns)
-    is_first = ~events["line"].take(rows).duplicated().to_numpy()
-    waits = waits[is_first & (waits.end - waits.start > _LONG_WAIT_NS)]
+    waits = waits[np.sort(np.unique(ints_at(events, "line", rows), return_index=True)[1])]
+    waits = waits[waits.end - waits.start > _LONG_WAIT_NS]
     if not len(waits):
         return waits.end
 
@@ -67,7 +68,7 @@ def _waits(events: pd.DataFrame, work: Ints, begun_ns: int) -> tuple[Ints, Spans
     spans = spans_of(events)
     work = work[np.argsort(spans.start[work], kind="stable")]
     launch, start_ns = final_launches(events)[work], spans.start[work]
-    shown_ns = np.maximum.accumulate(np.r_[begun_ns, spans.end[work]])[:-1]
+    shown_ns = np.maximum.accumulate(np.append(begun_ns, spans.end[work]))[:-1]
     since_ns = np.where(launch == NO_LINK, start_ns, np.maximum(spans.end[launch], shown_ns))
     return work, Spans(np.minimum(since_ns, start_ns), start_ns)
 

@@ -6,7 +6,7 @@ import pandas as pd
 from stepscope.hooks.manager import GENERIC
 from stepscope.model.args import ArgStore
 from stepscope.model.captured_calls import CAPTURED_CALLS
-from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, ints_at, present, spans_of
 from stepscope.model.diagnostics import NO_DEVICE_AT_ALL, Diagnostic
 from stepscope.model.links import launches_without_work
 from stepscope.model.names import has_call_stacks, names_its_op
@@ -20,10 +20,12 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of
 
 
 def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagnostic]:
     is_work, stepless = has_role(events, *WORK_ROLES), ~present(events, "step")
+    is_xla_op = has_role(events, Role.OPERATOR) & present(events, "xla_op")
     unknown = _unknown_categories(events)
     return [
         Diagnostic(
@@ -38,19 +40,19 @@ def check(events: pd.DataFrame, steps: pd.DataFrame, vendor: str) -> list[Diagno
         *_broken_links(events, is_work),
         Diagnostic(
             "work_without_device",
-            (is_work & ~present(events, "device")).sum(),
+            np.count_nonzero(is_work & ~present(events, "device")),
             "Events were not known as device work when this export was made, so they have no "
             "device and count as no busy time. Load the original file instead.",
         ),
         Diagnostic(
             "work_outside_steps",
-            (outside := is_work & stepless).sum(),
+            len(outside := np.flatnonzero(is_work & stepless)),
             f"Device events, with {_share(events, outside, is_work)} of device time, belong to no "
             "step. Sums over the trace include them; steps do so only where they overlap.",
         ),
         Diagnostic(
             "operators_outside_steps",
-            (has_role(events, Role.OPERATOR) & present(events, "xla_op") & stepless).sum(),
+            np.count_nonzero(is_xla_op & stepless),
             "XLA ops ran on the host outside every step, so the steps look shorter than they are.",
         ),
         _waits_between_steps(events, steps),
@@ -120,42 +122,43 @@ def _not_recorded(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
 
 
 def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
-    launch, start_ns = ints(events, "launch"), ints(events, "start_ns")
-    linked = launch != NO_LINK
-    unlinked = is_work & ~linked
-    in_graph = linked & has_role(events, Role.GRAPH_LAUNCH)[launch]
-    replayed = in_graph & ~present(events, CAPTURED_CALLS)
+    is_linked = array_of(events, "launch") != NO_LINK
+    unlinked, linked = np.flatnonzero(is_work & ~is_linked), np.flatnonzero(is_linked)
+    launch, start_ns = ints_at(events, "launch", linked), ints(events, "start_ns")
+    in_graph = has_role(events, Role.GRAPH_LAUNCH).take(launch)
+    replayed = linked[in_graph]
+    replayed = replayed[~present(events, CAPTURED_CALLS)[replayed]]
     return [
         Diagnostic(
             "unlinked_device_events",
-            unlinked.sum(),
+            len(unlinked),
             f"Device events, with {_share(events, unlinked, is_work)} of device time, have no "
             "launch call in the trace. They count as work, but under no operator of the host, and "
             "in a step only while they overlap its window.",
         ),
         Diagnostic(
             "launches_without_work",
-            launches_without_work(events).sum() if is_work.any() else 0,
+            np.count_nonzero(launches_without_work(events)) if is_work.any() else 0,
             "Launches have no kernel in the trace: they were captured into a graph, or ran after "
             "the recording, or were lost. The device may have been busier than shown, so its idle "
             "time is unreliable. `steps` counts them for each step.",
         ),
         Diagnostic(
             "graph_replay",
-            replayed.sum(),
+            len(replayed),
             f"Device events, with {_share(events, replayed, is_work)} of device time, come from "
             "replayed graphs, which record no operators of their own.",
         ),
         Diagnostic(
             "gaps_in_replays",
-            _replays_with_gaps(spans_of(events)[in_graph], launch[in_graph]),
+            _replays_with_gaps(spans_of(events)[linked[in_graph]], launch[in_graph]),
             "Replayed graphs have gaps between their kernels. Those count as idle, but may be "
             "work: of a loop in a graph, only the first pass is recorded.",
             warning=False,
         ),
         Diagnostic(
             "work_before_launch",
-            (start_ns[linked] < start_ns[launch[linked]]).sum(),
+            np.count_nonzero(start_ns.take(linked) < start_ns.take(launch)),
             "Device events start before the call that launched them, so the host's and the "
             "device's clocks disagree. They stay linked.",
         ),
@@ -163,6 +166,8 @@ def _broken_links(events: pd.DataFrame, is_work: Mask) -> list[Diagnostic]:
 
 
 def _replays_with_gaps(work: Spans, replay: Ints) -> int:
+    if not len(replay):
+        return 0
     order = np.lexsort((work.start, replay))
     work, replay = work[order], replay[order]
     reach = pd.Series(work.end).groupby(replay).cummax().to_numpy()
@@ -204,13 +209,16 @@ def _unknown_categories(events: pd.DataFrame) -> Diagnostic:
         listed = ", ".join(repr(name) for name in categories[categories > 0].index[:5])
     return Diagnostic(
         "unknown_category",
-        unknown.sum(),
+        np.count_nonzero(unknown),
         f"Events are in categories that no rule knows ({listed}), and count in no table.",
     )
 
 
-def _share(events: pd.DataFrame, part: Mask, whole: Mask) -> str:
+def _share(events: pd.DataFrame, part: Ints, whole: Mask) -> str:
     spans = spans_of(events)
-    part_ns, whole_ns = (np.sum(spans.end[rows] - spans.start[rows]) for rows in (part, whole))
-    share = part_ns / max(whole_ns, 1)
+
+    def total_ns(rows: Ints) -> int:
+        return int(np.sum(spans.end.take(rows) - spans.start.take(rows)))
+
+    share = total_ns(part) / max(total_ns(np.flatnonzero(whole)), 1) if len(part) else 0
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"

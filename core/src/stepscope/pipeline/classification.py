@@ -5,6 +5,7 @@ Plugins' rules run once for each distinct category and name.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from stepscope.model.collective_columns import (
 from stepscope.model.columns import (
     DTYPES,
     categorical,
+    coded,
     codes,
     codes_for,
     first_present,
@@ -40,7 +42,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import table_of
+from stepscope.support.pandas_versions import array_of, table_of, with_arrays
 
 SymbolResolver = Callable[[str, str], str | None]
 
@@ -52,9 +54,10 @@ def classify(
 
     The answers of the plugins in `kept` are also noted as given, so that an export has them.
     """
-    kind_of_event, kinds = _factorize(events)
+    kind_of_event, pairs = pd.factorize(_pairs(events))
+    kinds = _kinds(events, pairs)
     answers = hooks.classify_events(kinds, plugins)
-    columns = {}
+    columns: dict[str, Any] = {}
     for column, dtype in DTYPES.items():
         chosen = np.full(len(kinds), -1, np.int8)
         to_keep = chosen.copy()
@@ -68,11 +71,12 @@ def classify(
                 categorical(to_keep[kind_of_event], names_in(column)),
                 GIVEN_COLUMNS[column],
             )
-            columns[name] = first_present(events[name], given) if name in events else given
-        columns[column] = categorical(chosen[kind_of_event], dtype.categories)
-    events = events.assign(**columns)
+            joined = first_present(events[name], given) if name in events else given
+            columns[name] = joined.array
+        columns[column] = coded(chosen.take(kind_of_event), dtype.categories)
+    events = with_arrays(events, **columns)
     for plugin, answer in answers:
-        if not (named := [column for column in answer if column in COLLECTIVE_COLUMNS]):
+        if not (named := [one for one in answer.columns.tolist() if one in COLLECTIVE_COLUMNS]):
             continue
         with blaming(plugin, "its classification"):
             facts = {
@@ -85,7 +89,7 @@ def classify(
 
 
 def distinct_kinds(events: pd.DataFrame) -> pd.DataFrame:
-    return _factorize(events)[1]
+    return _kinds(events, pd.unique(_pairs(events)))
 
 
 def with_families_of_ops(
@@ -114,43 +118,55 @@ def resolve_symbols(events: pd.DataFrame, resolver: SymbolResolver) -> pd.DataFr
     return events.assign(framework_op=first_present(resolved["name"], events["framework_op"]))
 
 
-def _factorize(events: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
-    names, categories = events["name"].cat.categories, events["category"].cat.categories
-    pair = codes(events, "category").astype(np.int64) * len(names) + codes(events, "name")
-    kind_of_event, pairs = pd.factorize(pair)
+def _pairs(events: pd.DataFrame) -> Ints:
+    """Return a number for each event that stands for its category and name."""
+    name, category = array_of(events, "name"), array_of(events, "category")
+    names = len(name.categories)
+    are_few = names * len(category.categories) < 2**31
+    pair: Ints = category.codes.astype(np.int32 if are_few else np.int64)
+    pair *= names
+    pair += name.codes
+    return pair
+
+
+def _kinds(events: pd.DataFrame, pairs: Ints) -> pd.DataFrame:
+    names, categories = (array_of(events, one).categories.values for one in ("name", "category"))
     category, name = np.divmod(pairs, max(len(names), 1))
-    return kind_of_event, table_of({"category": categories[category], "name": names[name]})
+    return table_of({"category": categories.take(category), "name": names.take(name)})
 
 
 def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> Ints:
     if not isinstance(answer, pd.DataFrame):
         raise at_fault(plugin, "answered classify_events with no DataFrame.")
+    found = np.full(len(kinds), -1, np.int8)
     if column not in answer:
-        return np.full(len(kinds), -1, np.int8)
-    values = answer[column]
-    values = values if values.index.equals(kinds.index) else values.reindex(kinds.index)
-    if pd.isna(given := values.to_numpy(object)).all():  # most plugins know nothing of a trace
-        return np.full(len(kinds), -1, np.int8)
-    found = codes_for(column, values)
-    if len(unknown := np.flatnonzero((found < 0) & ~pd.isna(given))):
+        return found
+    is_aligned = answer.index.equals(kinds.index)
+    values = array_of(answer, column) if is_aligned else answer[column].reindex(kinds.index).values
+    given = np.flatnonzero(pd.notna(values))
+    found[given] = codes_for(column, values[given])
+    if len(unknown := given[found[given] < 0]):
         raise at_fault(plugin, f"gave the unknown {column} {values.tolist()[unknown[0]]!r}.")
-    return found.astype(np.int8)
+    return found
 
 
 def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
     """Add the `device` column, and return the planes. A process is a device only if it has work."""
     lines, raw_line = raw.lines, ints(events, "line")
-    working = np.unique(raw_line[has_role(events, *WORK_ROLES)])
+    working = _used(raw_line[has_role(events, *WORK_ROLES)], len(lines))
     device_of = _number_devices({lines[line].process for line in working})
     line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
-    may_be_placed = has_role(events, *DEVICE_ROLES, Role.DERIVED)
-    device = np.where(may_be_placed, line_device[raw_line], np.int32(NO_LINK))
+    device = line_device.take(raw_line)
+    device[~has_role(events, *DEVICE_ROLES, Role.DERIVED)] = NO_LINK
+    on_host = device == NO_LINK
 
-    key_of_event = raw_line * 2 + (device != NO_LINK)
-    is_used = np.bincount(key_of_event) > 0
-    line_id, keys = (np.cumsum(is_used, dtype=np.int32) - 1)[key_of_event], np.flatnonzero(is_used)
+    key_of_event = raw_line * 2
+    key_of_event += ~on_host
+    keys = _used(key_of_event, 2 * len(lines))
+    id_of_key = np.zeros(2 * len(lines), np.int32)
+    id_of_key[keys] = np.arange(len(keys))
     found: defaultdict[int | str | None, list[Line]] = defaultdict(list)
-    for number, key in enumerate(keys.tolist()):
+    for number, key in enumerate(keys):
         line, on_device = lines[key // 2], key % 2
         name = line.name or f"{'stream' if on_device else 'thread'} {line.thread}"
         found[line.process if on_device else None].append(Line(number, name, thread=line.thread))
@@ -158,16 +174,25 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
     for process in (None, *sorted(device_of, key=device_of.__getitem__)):
         own = None if process is None else device_of[process]
         planes.append(Plane(own, tuple(found[process]), raw.plane_names.get(process, "")))
-    placed = events.assign(line=line_id, device=nullable(device, device == NO_LINK))
+    placed = with_arrays(
+        events, line=id_of_key.take(key_of_event), device=pd.arrays.IntegerArray(device, on_host)
+    )
     return _with_processes(placed, raw, raw_line), tuple(planes)
+
+
+def _used(numbers: Ints, count: int) -> list[int]:
+    """Return the distinct numbers, which are below `count`, in order."""
+    is_used = np.zeros(count, bool)
+    is_used[numbers] = True
+    return np.flatnonzero(is_used).tolist()
 
 
 def _with_processes(events: pd.DataFrame, raw: RawTrace, raw_line: Ints) -> pd.DataFrame:
     """Add each call's process if there are several, as each has its own correlation ids."""
     is_call = has_role(events, *CALL_ROLES)
-    numbers, _ = pd.factorize(pd.Index([line.process for line in raw.lines], dtype=object))
-    if len(pd.unique(numbers[raw_line[is_call]])) < 2:
+    if len({raw.lines[line].process for line in _used(raw_line[is_call], len(raw.lines))}) < 2:
         return events
+    numbers, _ = pd.factorize(pd.Index([line.process for line in raw.lines], dtype=object))
     return events.assign(**{PROCESS: nullable(numbers[raw_line], ~is_call)})
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, has_role, ints, picked, present, spans_of
+from stepscope.model.columns import among, has_role, ints, ints_at, picked, present, spans_of
 from stepscope.model.counting import ALL_EVENTS_READ
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import final_launches, launches_without_work
@@ -24,12 +24,17 @@ from stepscope.model.vocabulary import (
 from stepscope.pipeline.markers import trailing_numbers
 from stepscope.spans.nesting import lie_in, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import counted
 
 _LIGHT_FAMILIES = (Family.ELEMENTWISE, Family.REDUCTION, Family.DATA_MOVEMENT, Family.INDEXING)
+_ISSUED = ("name", "role", "family", "start_ns", "end_ns")
 # Leaving the loop and stopping the profiler takes some tens of microseconds.
 _LONGEST_STUB_NS = 5_000_000
 _FAR_LESS = 10
+
+# How many `events`, matrix `products`, `optimisers` and `unknown` kernels a step has.
+_Counts = dict[str, int]
 
 
 def incomplete_steps(
@@ -46,14 +51,16 @@ def incomplete_steps(
     """
     lost = _lost_parts(events, steps, markers, raw, terms) | _ran_too_late(events, steps)
     is_stub = len(markers) > 0 and not lost[-1:].any() and _ends_early(events, markers, raw, terms)
-    complete = ~lost & ~steps["step"].isin(partial).to_numpy()
+    numbers = ints(steps, "step")
+    complete = ~lost & np.array([one not in partial for one in numbers.tolist()], bool)
+    last = max(numbers.tolist(), default=None)
     complete[-1:] &= not is_stub
     effect = "no mean, gain or gate" if complete.any() else "no mean, so the step time is not known"
-    return frozenset(steps["step"][~complete].tolist()), [
+    return frozenset(numbers[~complete].tolist()), [
         Diagnostic(
             "incomplete_step",
             is_stub,
-            f"The last step, {steps['step'].max()}, is incomplete: the loop ended or the profiler "
+            f"The last step, {last}, is incomplete: the loop ended or the profiler "
             f"stopped during it. It counts in {effect}.",
         ),
         Diagnostic(
@@ -171,11 +178,11 @@ def _ends_early(events: pd.DataFrame, markers: pd.DataFrame, raw: RawTrace, term
     marks = spans_of(markers)
     marking = np.flatnonzero(ints(events, "end_ns") == marks.end.max())
     marking = marking[np.isin(ints(events, "start_ns")[marking], marks.start)]
-    recorded = raw.args.get(ints(events, "record")[marking])
+    recorded = raw.args.get(ints_at(events, "record", marking))
     if any(terms.value(Term.UNFINISHED_ARGS, args) is False for args in recorded):
         return bool((markers["kind"] == "explicit_host").all())
     # The profiler's start opens step 0, so only a later one can follow the loop's last step.
-    names = markers["name"]
+    names = array_of(markers, "name").tolist()
     is_numbered = all(terms.search(Term.NUMBERED_STEP, name) for name in names)
     return is_numbered and trailing_numbers(names[-1:]) != [0] and _is_stub(events, marks, terms)
 
@@ -189,15 +196,14 @@ def _is_stub(events: pd.DataFrame, marks: Spans, terms: Terms) -> bool:
     # A first step that compiles has many more events than a whole step without that.
     aside = spans[has_role(events, Role.DATA_LOADER) | among(events, "type", CATEGORIES["compile"])]
     # The last two steps mostly settle it, and a long trace has many more.
-    if len(marks) > 1 and not _falls_short(_contents(events, marks[-2:], aside)):
+    if len(marks) > 1 and not _falls_short(*_contents(events, marks[-2:], aside)):
         return False
-    steps = _contents(events, marks, aside)
     own_ns = marks.end - marks.start
     own_ns -= aside.joined(spans[has_role(events, *SYNC_ROLES)]).covered_within(marks)
     if len(marks) == 1:
         return _holds_nothing(events, marks, aside, int(own_ns[0]), terms)
     is_short = _FAR_LESS * own_ns[-1] < own_ns[:-1].min()
-    fewest, last = steps.iloc[:-1].min(), steps.iloc[-1]
+    fewest, last = _contents(events, marks, aside)
     if not fewest["events"]:
         return bool(is_short) and _holds_nothing(events, marks[-1:], aside, int(own_ns[-1]), terms)
     if fewest["products"] and not (last["products"] or last["unknown"]):
@@ -213,15 +219,14 @@ def _is_stub(events: pd.DataFrame, marks: Spans, terms: Terms) -> bool:
     return bool(is_tiny and not last["products"])
 
 
-def _falls_short(steps: pd.DataFrame) -> bool:
+def _falls_short(before: _Counts, last: _Counts) -> bool:
     """Whether the second of two steps has so much less than the first that it may be a stub."""
-    before, last = steps.iloc[0], steps.iloc[1]
     is_fewer = not before["events"] or 2 * last["events"] < before["events"]
     return bool(is_fewer or (before["products"] and not last["products"]))
 
 
-def _contents(events: pd.DataFrame, marks: Spans, aside: Spans) -> pd.DataFrame:
-    """Count each marker's `events`, matrix `products`, `optimisers` and `unknown` kernels."""
+def _contents(events: pd.DataFrame, marks: Spans, aside: Spans) -> tuple[_Counts, _Counts]:
+    """Return the least counts of the markers before the last, and the counts of the last."""
     rows, position = _issued_in(events, marks, aside)
     issued = picked(events, ["role", "family"], rows)
     # A kernel of unknown family may be a product too.
@@ -231,14 +236,14 @@ def _contents(events: pd.DataFrame, marks: Spans, aside: Spans) -> pd.DataFrame:
         "unknown": has_role(issued, Role.KERNEL) & ~present(issued, "family"),
         "optimisers": among(issued, "family", [Family.OPTIMISER]),
     }
-    return pd.DataFrame(
-        {kind: np.bincount(position[own], minlength=len(marks)) for kind, own in kinds.items()}
-    )
+    counts = {kind: np.bincount(position[own], minlength=len(marks)) for kind, own in kinds.items()}
+    fewest = {kind: int(each[:-1].min()) for kind, each in counts.items()}
+    return fewest, {kind: int(each[-1]) for kind, each in counts.items()}
 
 
 def _issued_in(events: pd.DataFrame, marks: Spans, aside: Spans) -> tuple[Ints, Ints]:
     """Return the operators, launches and launched work in the markers, and each one's marker."""
-    start_ns, launch = ints(events, "start_ns"), events["launch"].to_numpy()
+    start_ns, launch = ints(events, "start_ns"), array_of(events, "launch")
     is_issued = has_role(events, *OPERATOR_ROLES, *LAUNCH_ROLES) | (launch != NO_LINK)
     is_issued |= among(events, "family", [Family.OPTIMISER])
     calls = final_launches(events)
@@ -258,10 +263,10 @@ def _holds_nothing(
     recording_ends = spans.end[among(events, "category", ["trace"])]
     if own_ns > _LONGEST_STUB_NS and not (abs(recording_ends - mark.end) < _LONGEST_STUB_NS).any():
         return False
-    issued = events.take(_issued_in(events, mark, aside)[0])
+    issued = picked(events, _ISSUED, _issued_in(events, mark, aside)[0])
     if len(issued) and not _only_reads_values(issued, terms):
         return False
-    inside = events[mark.containing(spans.start) != NO_LINK]
+    inside = picked(events, ["role", "launch"], mark.containing(spans.start) != NO_LINK)
     others = (Role.ANNOTATION, Role.HOST_COLLECTIVE, Role.COLLECTIVE_ANNOTATION)
     # Work of earlier steps may still run. Without a sync, the host may just not be recorded.
     is_unlinked = has_role(inside, *WORK_ROLES) & (ints(inside, "launch") == NO_LINK)

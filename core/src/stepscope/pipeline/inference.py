@@ -12,6 +12,7 @@ from stepscope.model.columns import (
     codes_for,
     has_role,
     ints,
+    ints_at,
     named,
     picked,
     spans_of,
@@ -67,12 +68,12 @@ def infer(events: pd.DataFrame, terms: Terms) -> tuple[pd.DataFrame, list[Diagno
     return _with_collective_copies(_derive_types(events, untyped)), [
         Diagnostic(
             "unknown_copy_direction",
-            (untyped & has_role(events, Role.COPY) & is_local).sum(),
+            np.count_nonzero(untyped & has_role(events, Role.COPY) & is_local),
             "Copies have a direction that no rule knows. They count as device to device.",
         ),
         Diagnostic(
             "unknown_precision",
-            (untyped & computes & (codes(events, "precision") < 0)).sum(),
+            np.count_nonzero(untyped & computes & (codes(events, "precision") < 0)),
             "Kernels tell their precision neither by name nor by their operator's input types. "
             "They count as 32-bit compute.",
             warning=False,
@@ -85,7 +86,8 @@ def _copy_calls_that_do_not_block(events: pd.DataFrame) -> Ints:
 
     Their times decide, since a runtime may wait anyway, or report pinned memory as the device's.
     """
-    launch, start_ns, end_ns = (ints(events, name) for name in ("launch", "start_ns", "end_ns"))
+    launch: Ints = array_of(events, "launch")
+    start_ns, end_ns = ints(events, "start_ns"), ints(events, "end_ns")
     copies = np.flatnonzero(among(events, "type", [EventType.DEVICE_TO_DEVICE]))
     copies = copies[holds_at(has_role(events, Role.BLOCKING_COPY), launch[copies])]
     calls = launch[copies]
@@ -95,7 +97,7 @@ def _copy_calls_that_do_not_block(events: pd.DataFrame) -> Ints:
 
 def _around_launch(events: pd.DataFrame, kernels: Ints, wanted: Mask) -> Ints:
     """Return the innermost wanted event around each kernel's launch, or NO_LINK."""
-    return climb(events["parent"].to_numpy(), wanted, events["launch"].to_numpy()[kernels])
+    return climb(array_of(events, "parent"), wanted, array_of(events, "launch")[kernels])
 
 
 def _inherit_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
@@ -106,7 +108,7 @@ def _inherit_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     # An optimiser's family outranks the innermost operator's: it says what the work is for.
     step = _around_launch(events, kernels, is_optimiser)
     kernels, step = kernels[step != NO_LINK], step[step != NO_LINK]
-    launched_ns = ints(events, "start_ns")[ints(events, "launch")[kernels]]
+    launched_ns = ints(events, "start_ns")[ints_at(events, "launch", kernels)]
     updates = launched_ns >= closure_ends(events, step, terms)
     events = with_codes(events, "family", family)
     return with_value(events, "family", kernels[updates], Family.OPTIMISER)
@@ -168,8 +170,7 @@ def guess_family(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
         return events
     name, distinct = pd.factorize(codes(events, "name")[kernels])
     names = array_of(events, "name").categories[distinct]
-    likely = pd.Series(terms.meanings(Term.LIKELY_FAMILY, names), dtype=object)
-    family[kernels] = codes_for("family", likely)[name]
+    family[kernels] = codes_for("family", terms.meanings(Term.LIKELY_FAMILY, names))[name]
     return with_codes(events, "family", family)
 
 
@@ -179,9 +180,9 @@ def _inherit_precision(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (precision < 0))
     operator = _around_launch(events, kernels, has_role(events, *OPERATOR_ROLES))
     of_type = cache(partial(terms.meaning, Term.INPUT_PRECISION))
-    inputs = (text.split('"')[1:] for text in events["input_types"].cat.categories)
+    inputs = (text.split('"')[1:] for text in array_of(events, "input_types").categories.tolist())
     firsts = [next(filter(None, map(of_type, types)), None) for types in inputs]
-    by_input_types = codes_for("precision", pd.Series([*firsts, None], dtype=object))
+    by_input_types = codes_for("precision", [*firsts, None])
     own, inherited = (follow(codes(events, "input_types"), rows) for rows in (kernels, operator))
     precision[kernels] = by_input_types[np.where(own < 0, inherited, own)]
     return with_codes(events, "precision", precision)
@@ -189,9 +190,8 @@ def _inherit_precision(events: pd.DataFrame, terms: Terms) -> pd.DataFrame:
 
 def _derive_types(events: pd.DataFrame, untyped: Mask) -> pd.DataFrame:
     """Give a type to events that no rule gave one, from their role, family and precision."""
-    of_role = [_TYPE_OF_ROLE.get(role, -1) for role in Role]
-    by_role = DTYPES["type"].categories.get_indexer(pd.Index([*of_role, -1])).astype(np.int8)
-    types = np.where(untyped, by_role[codes(events, "role")], codes(events, "type"))
+    by_role = codes_for("type", [*map(_TYPE_OF_ROLE.get, Role), None]).astype(np.int8)
+    types = np.where(untyped, by_role.take(codes(events, "role")), codes(events, "type"))
     events = with_codes(events, "type", types)
     # Taking up a hand-off is part of a launch.
     takers, _ = hand_offs_of(events)

@@ -1,11 +1,12 @@
 """Links host events to their parents, and device work to the calls that launched it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import codes, has_role, ints, picked, spans_of, with_codes
+from stepscope.model.columns import codes, has_role, ints, ints_at, present, spans_of, with_codes
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.host_time import stalls
 from stepscope.model.links import PROCESS, hand_offs_of, match_ids
@@ -21,6 +22,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import climb, follow, holds_at, nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
+from stepscope.support.pandas_versions import array_of, with_arrays
 
 _LAST = np.iinfo(np.int64).max
 
@@ -29,17 +31,16 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
     """Add `parent`, by containment on a thread. Python frames nest only in each other."""
     parent, crossed = _nested(events)
     is_operator, is_call = has_role(events, *OPERATOR_ROLES), has_role(events, *CALL_ROLES)
-    late = np.flatnonzero(holds_at(is_operator, crossed) & (is_operator | is_call))
-    own_id, outer_id = (
-        ints(picked(events, ["external_id"], rows), "external_id") for rows in (late, crossed[late])
-    )
+    late = np.flatnonzero(crossed != NO_LINK)
+    late = late[is_operator[crossed[late]] & (is_operator[late] | is_call[late])]
+    own_id, outer_id = (ints_at(events, "external_id", rows) for rows in (late, crossed[late]))
     cut = late[is_call[late] & (own_id != NO_LINK) & (own_id == outer_id)]
     if len(cut):
         end_ns = ints(events, "end_ns").copy()
         end_ns[cut] = end_ns[crossed[cut]]
         events = events.assign(end_ns=end_ns)
         parent, _ = _nested(events)
-    return events.assign(parent=parent), Diagnostic(
+    return with_arrays(events, parent=parent), Diagnostic(
         "outlasts_parent",
         len(late),
         "Events start inside an operator and end after it. A call that has that operator's id is "
@@ -49,13 +50,15 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
 
 
 def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
-    spans, line = spans_of(events), narrowed(events["line"].to_numpy())
+    spans, line = spans_of(events), narrowed(array_of(events, "line"))
     parent, crossed = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
     for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
-        rows = _as_entered(events, has_role(events, *roles))
-        parent[rows], crossed[rows] = (
-            follow(rows, found) for found in nest_and_cross(spans[rows], line[rows])
-        )
+        if len(rows := _as_entered(events, has_role(events, *roles))):
+            own = Spans(spans.start.take(rows), spans.end.take(rows))
+            found = nest_and_cross(own, line.take(rows))
+            for links, positions in zip((parent, crossed), found, strict=True):
+                linked = np.flatnonzero(positions != NO_LINK)
+                links[rows.take(linked)] = rows.take(positions.take(linked))
     return parent, crossed
 
 
@@ -64,9 +67,8 @@ def _as_entered(events: pd.DataFrame, wanted: Mask) -> Ints:
     is_call = has_role(events, *CALL_ROLES)
     others = np.flatnonzero(wanted & ~is_call)
     # Ids count up as operators are entered, and a call is always innermost.
-    entered = ints(picked(events, ["external_id"], others), "external_id", _LAST)
-    rows = others[np.argsort(entered, kind="stable")], np.flatnonzero(wanted & is_call)
-    return np.concatenate(rows, dtype=np.int32)
+    entered = np.argsort(ints_at(events, "external_id", others, _LAST), kind="stable")
+    return np.concatenate([others.take(entered), np.flatnonzero(wanted & is_call)])
 
 
 def link_stalls(events: pd.DataFrame) -> pd.DataFrame:
@@ -110,26 +112,25 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
 
     Work that one thread launches for another is linked to the hand-off, which its operator made.
     """
-    correlation, start_ns = ints(events, "correlation"), ints(events, "start_ns")
-    has_id = events["correlation"].notna().to_numpy()
+    ids_of, start_ns = partial(ints_at, events, "correlation"), ints(events, "start_ns")
+    has_id = present(events, "correlation")
     is_call = has_role(events, *CALL_ROLES) & has_id
     calls = np.flatnonzero(is_call)
     # A runtime call and the driver call inside it are one launch.
-    around = ints(events, "parent")[calls]
-    inner = (around != NO_LINK) & is_call[around] & (correlation[around] == correlation[calls])
+    around = ints_at(events, "parent", calls)
+    inner = (around != NO_LINK) & is_call[around]
+    inner[inner] = ids_of(around[inner]) == ids_of(calls[inner])
     calls, (takers, hand_offs) = calls[~inner], hand_offs_of(events)
     # An id may name the event that made a hand-off, as when a flow starts at an operator.
     made_in = np.flatnonzero(has_role(events, Role.HAND_OFF))
     made_in = made_in[np.argsort(-start_ns[made_in], kind="stable")]
-    makers = ints(events, "parent")[made_in]
+    makers = ints_at(events, "parent", made_in)
     if len(made_in):
         calls = np.setdiff1d(np.union1d(calls, makers[holds_at(has_id, makers)]), hand_offs)
     work = np.flatnonzero(has_role(events, *WORK_ROLES) & has_id)
 
     launch = np.full(len(events), NO_LINK, np.int32)
-    launch[work], ambiguous = match_ids(
-        work, correlation[work], calls, correlation[calls], start_ns
-    )
+    launch[work], ambiguous = match_ids(work, ids_of(work), calls, ids_of(calls), start_ns)
     if ambiguous:
         launch[work] = _within_processes(events, work, calls, launch[work])
     if len(made_in):
@@ -139,7 +140,7 @@ def link_launches(events: pd.DataFrame) -> tuple[pd.DataFrame, list[Diagnostic]]
         given_by[makers[makers != NO_LINK]] = made_in[makers != NO_LINK]  # the first one stays
         found = follow(given_by, np.where(taker == NO_LINK, launch[work], taker))
         launch[work] = np.where(found == NO_LINK, launch[work], found)
-    return events.assign(launch=launch), [
+    return with_arrays(events, launch=launch), [
         Diagnostic(
             "ambiguous_links",
             ambiguous,

@@ -13,9 +13,9 @@ from stepscope.model.columns import (
     among,
     codes,
     has_role,
-    ints,
+    ints_at,
+    listed_at,
     matching,
-    picked,
     spans_of,
     with_codes,
     with_value,
@@ -29,7 +29,7 @@ from stepscope.pipeline.inferred_steps import inferred_steps
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
-from stepscope.support.pandas_versions import TEXT, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
@@ -77,10 +77,9 @@ def choose_markers(
             raise _no_match(events, pattern, source)
         return events, _inferred(events, hooks.terms()) or _whole_trace(events)
 
-    found = picked(events, ["name", "line", "start_ns", "end_ns"], chosen)
-    found = found[nest(spans_of(found), ints(found, "line")) == NO_LINK]
-    rows = found.index.to_numpy()
-    table, diagnostics = _numbered(found, is_numbered=bool(numbered[rows].all()))
+    rows = np.flatnonzero(chosen)
+    rows = rows[nest(spans_of(events)[rows], ints_at(events, "line", rows)) == NO_LINK]
+    table, diagnostics = _numbered(events, rows, is_numbered=bool(numbered[rows].all()))
     markers = with_drafts_joined(kind, table, hooks.describe_batch, tuple(diagnostics))
     return with_marker_roles(events, rows, hooks.terms()), markers
 
@@ -126,10 +125,10 @@ def number_steps(
     marker that lies wholly inside an earlier one gives a warning.
     """
     usable = len(numbers) == len(table) and bool((np.diff(numbers) > 0).all())
-    table = table.reset_index(drop=True).assign(step=numbers if usable else range(len(table)))
+    step = np.array(numbers if usable else range(len(table)), np.int64)
     spans = spans_of(table)
     edge = spans.end if may_overlap else spans.start
-    return picked(table, _COLUMNS), [
+    return table_of({"step": step} | {one: array_of(table, one).copy() for one in _COLUMNS[1:]}), [
         Diagnostic(
             "renumbered_steps",
             len(table) if expected and numbers and not usable else 0,
@@ -144,13 +143,19 @@ def number_steps(
     ]
 
 
-def _numbered(found: pd.DataFrame, is_numbered: bool) -> tuple[pd.DataFrame, list[Diagnostic]]:
-    table = with_dtypes(found, {"name": TEXT}).sort_values(
-        ["start_ns", "end_ns"], ignore_index=True
+def _numbered(
+    events: pd.DataFrame, rows: Ints, is_numbered: bool
+) -> tuple[pd.DataFrame, list[Diagnostic]]:
+    spans = spans_of(events)
+    rows = rows[np.lexsort((spans.end[rows], spans.start[rows]))]
+    names = listed_at(array_of(events, "name").categories, codes(events, "name")[rows])
+    table = table_of(
+        {"name": pd.array(names, TEXT), "start_ns": spans.start[rows], "end_ns": spans.end[rows]}
     )
-    if is_numbered and not table["name"].is_unique:
+    if is_numbered and len(set(names)) < len(names):
         table = _join_copies(table)
-    return number_steps(table, trailing_numbers(table["name"]), expected=is_numbered)
+        names = table["name"].tolist()
+    return number_steps(table, trailing_numbers(names), expected=is_numbered)
 
 
 def _join_copies(table: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from stepscope.hooks.blame import at_fault, blaming
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.manager import GIVEN, Hooks
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, as_column, is_valid
-from stepscope.model.columns import ints
+from stepscope.model.columns import codes, ints
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
@@ -107,10 +107,10 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
             )
             unusable += wrong.sum()
             events[column] = as_column(column, values.astype(object).mask(wrong))
-        if not (((line := ints(events, "line")) >= 0) & (line < len(raw.lines))).all():
+        if not (((line := array_of(events, "line")) >= 0) & (line < len(raw.lines))).all():
             raise ValueError("an event's `line` is no position in `lines`")
         for label in ("name", "category"):
-            if events[label].hasnans:
+            if codes(events, label).min(initial=0) < 0:
                 events[label] = events[label].astype(TEXT).fillna("").astype("category")
         if not all(isinstance(one, Diagnostic) for one in raw.diagnostics):
             raise TypeError("its diagnostics must be Diagnostic objects")
@@ -121,11 +121,10 @@ def standardise(raw: RawTrace, fields: list[EventField], plugin: str) -> RawTrac
     if "record" not in events:
         events["record"] = np.int32(NO_LINK)
     start_ns, end_ns = ints(events, "start_ns"), ints(events, "end_ns")
-    duration_ns = end_ns - start_ns
     broken = (end_ns < start_ns) | (start_ns <= -LATEST_NS) | (end_ns >= LATEST_NS)
     if not isinstance(raw, StoredTrace):
-        broken |= absurd_durations(start_ns, duration_ns, ~broken)
-    invalid = Diagnostic("invalid_times", broken.sum(), INVALID_TIMES)
+        broken |= absurd_durations(start_ns, end_ns - start_ns, ~broken)
+    invalid = Diagnostic("invalid_times", np.count_nonzero(broken), INVALID_TIMES)
     not_facts = Diagnostic(
         "invalid_collective_facts",
         unusable,

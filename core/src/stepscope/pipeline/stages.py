@@ -11,7 +11,7 @@ import pandas as pd
 from stepscope.hooks.blame import blaming
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import UserRule
-from stepscope.model.columns import concatenate
+from stepscope.model.columns import concatenate, ints
 from stepscope.model.counting import idle_device_note
 from stepscope.model.overruns import overrun_warning
 from stepscope.model.trace import Trace, with_diagnostics
@@ -37,7 +37,7 @@ from stepscope.pipeline.traced_calls import with_traced_calls
 from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import PluginError, TraceError
-from stepscope.support.pandas_versions import arrays_of
+from stepscope.support.pandas_versions import arrays_of, with_arrays
 
 
 def recording_stages() -> list[Stage]:
@@ -180,7 +180,7 @@ def assemble(draft: Draft) -> None:
         attrs.evolve(one, message=f"{one.message} {raw.advice.get(one.code, '')}".strip())
         for one in found
     ]
-    level = events["level"].fillna(0).astype("int16") if "level" in events else np.int16(0)
+    level = ints(events, "level", 0) if "level" in events else np.zeros(len(events), np.int8)
     fields = {
         "source": str(draft.path),
         "vendor": draft.vendor,
@@ -193,7 +193,7 @@ def assemble(draft: Draft) -> None:
         "device_properties": raw.device_properties,
         "planes": draft.planes,
         "diagnostics": diagnostics,
-        "events": events.assign(level=level),
+        "events": with_arrays(events, level=level.astype(np.int16)),
         "steps": draft.steps,
         "incomplete_steps": draft.incomplete_steps,
         "terms": draft.terms,

@@ -14,9 +14,9 @@ from stepscope.model.columns import (
     DTYPES,
     Columns,
     categorical,
+    coded,
     concatenate,
     ints,
-    nullable,
     picked,
     present,
     spans_of,
@@ -26,7 +26,7 @@ from stepscope.model.trace import AnyTrace, Trace
 from stepscope.model.vocabulary import DERIVED, Role
 from stepscope.spans.nesting import stack
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT, arrays_of, table_of, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, arrays_of, table_of, with_dtypes
 
 # A name, or a name and a key. Two labels are the same only if both agree.
 Label = str | tuple[str, Hashable]
@@ -225,9 +225,10 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
     if not isinstance(timeline.events, pd.DataFrame) or not set(_REQUIRED) <= set(timeline.events):
         raise at_fault(plugin, f"must give Timelines with the columns {', '.join(_REQUIRED)}.")
     for column in (name for name in (*_REQUIRED[1:], *_OPTIONAL) if name in timeline.events):
-        values = timeline.events[column]
-        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
+        array = array_of(timeline.events, column)
+        if array.dtype.kind in "iu" and (isinstance(array, np.ndarray) or column in _OPTIONAL):
             continue
+        values = timeline.events[column]
         values = values.dropna() if column in _OPTIONAL else values
         if len(values) and (values.hasnans or values.infer_objects().dtype.kind not in "iuf"):
             raise at_fault(
@@ -242,31 +243,32 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
         )
 
 
-def _as_names(names: "pd.Series") -> "pd.Series":
+def _as_names(names: "pd.Series") -> "pd.Series | pd.Categorical":
     """Return a timeline's names as text, with no category that is unused."""
     own = pd.Categorical(names)
     if own.categories.dtype != TEXT or own.isna().any():
         return names.astype("category").cat.remove_unused_categories().map(str)
     is_used = np.bincount(own.codes, minlength=len(own.categories)) > 0
     used = own.categories if is_used.all() else own.categories[is_used]
-    return categorical((np.cumsum(is_used, dtype=np.int32) - 1)[own.codes], used)
+    return coded((np.cumsum(is_used, dtype=np.int32) - 1)[own.codes], used)
 
 
 def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[Columns, ArgStore]:
-    given = timeline.events.reset_index(drop=True)
+    given = timeline.events
     same = np.zeros(len(given), np.int8)
     on_host = np.full(len(given), timeline.device is None)
-    events: Columns = {name: given[name] for name in _REQUIRED + _OPTIONAL if name in given}
-    stats = [name for name in given if name not in events]
+    device = np.full(len(given), timeline.device or 0, np.int32)
+    events: Columns = {one: array_of(given, one) for one in _REQUIRED + _OPTIONAL if one in given}
+    stats = [name for name in given.columns.tolist() if name not in events]
     events |= {
         "name": _as_names(given["name"]),
-        "category": categorical(same, _CATEGORY),
-        "role": categorical(same + list(Role).index(Role.DERIVED), DTYPES["role"].categories),
-        "line": pd.Series(np.full(len(given), line.id, np.int32)),
-        "device": nullable(np.full(len(given), timeline.device or 0, np.int32), on_host),
+        "category": coded(same, _CATEGORY),
+        "role": coded(same + list(Role).index(Role.DERIVED), DTYPES["role"].categories),
+        "line": np.full(len(given), line.id, np.int32),
+        "device": pd.arrays.IntegerArray(device, on_host),
     }
     if not stats or given.empty:
         return events, args
     rows = picked(given, stats).to_dict("records")
-    events["record"] = pd.Series(len(args) + np.arange(len(given)))
+    events["record"] = len(args) + np.arange(len(given))
     return events, args.extended([{str(key): one for key, one in row.items()} for row in rows])

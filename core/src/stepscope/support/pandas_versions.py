@@ -50,6 +50,11 @@ def array_of(table: pd.DataFrame, column: Hashable) -> Any:
 
 def arrays_of(table: pd.DataFrame) -> dict[Hashable, Any]:
     """Return each column's array, as `array_of` does."""
+    if _column_at is None:
+        return {
+            name: values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+            for name, values in table.items()
+        }
     return {column: array_of(table, column) for column in table.columns.tolist()}
 
 
@@ -71,6 +76,15 @@ def table_of(columns: Mapping[Any, Any], index: pd.Index | None = None) -> pd.Da
     table = pd.DataFrame(dict(enumerate(arrays)), index, copy=False)
     table.columns = labels
     return table
+
+
+def with_arrays(table: pd.DataFrame, **arrays: Any) -> pd.DataFrame:
+    """Return `table.assign(**arrays)` without copying an array. Use `table` no further."""
+    if _column_at is not None and table.columns.is_unique:
+        own = {name: _column_at(table, at) for at, name in enumerate(table.columns.tolist())}
+        if all(map(_is_kept_as_it_is, own.values())):
+            return table_of(own | arrays, table.index)
+    return table.assign(**arrays)
 
 
 def _is_kept_as_it_is(values: Any) -> bool:

@@ -15,6 +15,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
+from functools import lru_cache
 from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
@@ -26,7 +27,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stepscope.support.cache.folder import Key
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, arrays_of
 
 # A file holds the parts, their sizes, and then this: the number of parts and a checksum.
 _END = struct.Struct("<QI")
@@ -34,6 +35,8 @@ _ALIGNMENT = 64
 # Smaller entries are copied: a mapping keeps its file open, and a job may have thousands.
 _LEAST_MAPPED = 16 * 2**20
 _CHECKED_AT_ONCE = 2**18
+# A thread that writes waits for Python's lock after each piece, and so holds up the others.
+_WRITTEN_AT_ONCE = 2**22
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _MASKED: dict[str, Any] = {
@@ -72,13 +75,22 @@ def write(parts: list[memoryview], file: BinaryIO) -> None:
 
 
 def _pieces(parts: list[memoryview]) -> Iterator[memoryview | bytes]:
+    """Yield the padded parts and their sizes, with large parts cut and small ones joined."""
+    held: list[memoryview | bytes] = []
+    size = 0
     for part in parts:
-        # In pieces that are still in the processor's cache when they are written.
-        yield from (
-            part[at : at + _CHECKED_AT_ONCE] for at in range(0, len(part), _CHECKED_AT_ONCE)
-        )
-        yield bytes(-len(part) % _ALIGNMENT)
-    yield struct.pack(f"<{len(parts)}Q", *map(len, parts))
+        is_large = len(part) > _WRITTEN_AT_ONCE // 4
+        if is_large or size > _WRITTEN_AT_ONCE:
+            yield b"".join(held)
+            held, size = [], 0
+        if is_large:
+            starts = range(0, len(part), _WRITTEN_AT_ONCE)
+            yield from (part[at : at + _WRITTEN_AT_ONCE] for at in starts)
+        else:
+            held.append(part)
+            size += len(part)
+        held.append(bytes(-len(part) % _ALIGNMENT))
+    yield b"".join([*held, struct.pack(f"<{len(parts)}Q", *map(len, parts))])
 
 
 def read(key: Key, file: BinaryIO) -> Any:
@@ -180,8 +192,7 @@ def _form_of(value: Any) -> _Form:
 def _form_of_a_table_part(value: Any) -> _Form:
     match value:
         case pd.DataFrame():
-            columns = [_array_of(column) for _, column in value.items()]
-            return "frame", (columns, value.columns, value.index, value.attrs)
+            return "frame", (_columns_of(value), value.columns, value.index, value.attrs)
         case pd.Series():
             return "series", (_array_of(value), value.index, value.name, value.attrs)
         case pd.RangeIndex():
@@ -221,6 +232,12 @@ def _form_of_a_table_part(value: Any) -> _Form:
     raise TypeError(f"{type(value)} cannot be cached")
 
 
+def _columns_of(table: pd.DataFrame) -> list[object]:
+    if table.columns.is_unique:
+        return list(arrays_of(table).values())
+    return [_array_of(column) for _, column in table.items()]
+
+
 def _array_of(values: "pd.Series[Any] | pd.Index[Any]") -> object:
     return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
 
@@ -228,15 +245,22 @@ def _array_of(values: "pd.Series[Any] | pd.Index[Any]") -> object:
 def _form_of_an_instance(value: Any) -> _Form:
     kind = type(value)
     name = kind.__module__, kind.__qualname__
-    if _our_class(*name) is not kind:
+    declared = _fields_of(kind)
+    if vars(sys.modules[name[0]])[name[1]] is not kind:
         raise TypeError(f"{kind} cannot be cached")
     if isinstance(value, Enum):
         return "member", (*name, value.name)
     if isinstance(value, tuple):
         return "named tuple", (*name, list(value))
-    declared = attrs.fields(kind) if attrs.has(kind) else ()
-    fields = {field.name: getattr(value, field.name) for field in declared}
+    fields = {field: getattr(value, field) for field in declared}
     return "instance", (*name, fields | getattr(value, "__dict__", {}))
+
+
+@lru_cache(256)
+def _fields_of(kind: type) -> tuple[str, ...]:
+    """Return the names of a class's fields. Raise unless it is one of our classes of data."""
+    _our_class(kind.__module__, kind.__qualname__)
+    return tuple(field.name for field in attrs.fields(kind)) if attrs.has(kind) else ()
 
 
 def _our_class(module: str, name: str) -> Any:
