@@ -86,7 +86,7 @@ def alike(columns: Sequence[Ints]) -> Ints:
     ordered = np.sort(mixed)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):
-        return repeated
+        return np.empty(0, np.intp)
     # Looking up the top bits rules out most rows, and is much faster than searching.
     is_suspect = np.zeros(2**16, bool)
     is_suspect[repeated >> 48] = True

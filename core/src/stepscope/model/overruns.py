@@ -27,7 +27,7 @@ def overruns(trace: Trace) -> Mask:
     rows = np.flatnonzero(has_role(events, *WORK_ROLES) & (has_id | ~present(events, "xla_op")))
     start_ns, end_ns, line = (ints_at(events, one, rows) for one in ("start_ns", "end_ns", "line"))
     order = outer_first(Spans(start_ns, -end_ns), line)  # by line, start and rising end
-    rows, start_ns, end_ns, line = (one.take(order) for one in (rows, start_ns, end_ns, line))
+    rows, start_ns, end_ns, line = rows[order], start_ns[order], end_ns[order], line[order]
     correlation = ints_at(events, "correlation", rows)
     in_turn = (line[:-1] == line[1:]) & ~(has_id[rows[1:]] & (correlation[:-1] == correlation[1:]))
     outlasts = end_ns[:-1] > end_ns[1:]

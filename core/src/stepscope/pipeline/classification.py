@@ -142,7 +142,11 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
     if column not in answer:
         return found
     is_aligned = answer.index.equals(kinds.index)
-    values = array_of(answer, column) if is_aligned else answer[column].reindex(kinds.index).values
+    values = (
+        array_of(answer, column)
+        if is_aligned
+        else answer[column].reindex(kinds.index).to_numpy(object)
+    )
     given = np.flatnonzero(pd.notna(values))
     found[given] = codes_for(column, values[given])
     if len(unknown := given[found[given] < 0]):

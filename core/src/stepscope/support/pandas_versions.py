@@ -49,13 +49,17 @@ def array_of(table: pd.DataFrame, column: Hashable) -> Any:
 
 
 def arrays_of(table: pd.DataFrame) -> dict[Hashable, Any]:
-    """Return each column's array, as `array_of` does."""
-    if _column_at is None:
-        return {
-            name: values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-            for name, values in table.items()
-        }
-    return {column: array_of(table, column) for column in table.columns.tolist()}
+    """Return each column's array, only to be read. It is NumPy's if the dtype is."""
+    arrays = (
+        {name: values.array for name, values in table.items()}
+        if _column_at is None
+        else {name: array_of(table, name) for name in table.columns.tolist()}
+    )
+    return {name: np.asarray(one) if _is_numpys(one) else one for name, one in arrays.items()}
+
+
+def _is_numpys(array: Any) -> bool:
+    return isinstance(array.dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray
 
 
 def dtype_of_distinct(values: pd.Index) -> pd.CategoricalDtype:

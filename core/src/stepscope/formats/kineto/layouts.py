@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from stepscope.formats.kineto.event_array import SPLITTER
 from stepscope.formats.kineto.values import Written, distinct, slices_of
 from stepscope.hooks.declarations import EventField
-from stepscope.spans.sets import Ints
+from stepscope.spans.sets import Ints, Mask
 
 Label = str | int | float | None
 
@@ -113,12 +113,11 @@ class LocatedEvents:
         return (self._written(pair) for pair in pairs if self._occurs[pair])
 
     @cached_property
-    def _occurs(self) -> list[bool]:
+    def _occurs(self) -> Mask:
         """Whether any of these events has each pair."""
         is_used = np.zeros(len(self.layouts), bool)
         is_used[self.layout] = True
-        occurs: list[bool] = self.layouts[is_used, :, 1].any(axis=0).tolist()
-        return occurs
+        return np.asarray(self.layouts[is_used, :, 1].any(axis=0))
 
     def _written(self, pair: int) -> Written:
         offset, length = (self.layouts[:, pair, side].take(self.layout) for side in (0, 1))

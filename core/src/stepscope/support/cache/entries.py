@@ -243,7 +243,7 @@ def _array_of(values: "pd.Series[Any] | pd.Index[Any]") -> object:
 
 
 def _form_of_an_instance(value: Any) -> _Form:
-    kind = type(value)
+    kind: Any = type(value)
     name = kind.__module__, kind.__qualname__
     declared = _fields_of(kind)
     if vars(sys.modules[name[0]])[name[1]] is not kind:
