@@ -233,3 +233,18 @@ def test_a_pool_gives_results_and_errors_and_tells_of_a_lost_worker():
             pool.submit(divmod, 1, 0).result()
         with pytest.raises(BrokenExecutor, match="ended abruptly"):
             pool.submit(os._exit, 1).result()
+
+
+@pytest.mark.parametrize(
+    "writing",
+    ["LOG = open(NOTES, 'w'); LOG.write('kept')", "atexit.register(NOTES.write_text, 'kept')"],
+)
+def test_what_a_plugin_leaves_for_the_end_is_written(tmp_path, writing):
+    notes, plugin = tmp_path / "notes.txt", tmp_path / "noting.py"
+    start = f"import atexit, pathlib\nSTEPSCOPE_API = 1\nNOTES = pathlib.Path({str(notes)!r})\n"
+    plugin.write_text(start + writing)
+
+    command = [sys.executable, "-m", "stepscope", "plugins", "--plugin", plugin]
+    subprocess.run(command, check=True, capture_output=True)
+
+    assert notes.read_text() == "kept"

@@ -5,6 +5,7 @@ import os
 import sys
 
 from stepscope.cli.process import (
+    end_if_tidy,
     pause_for_imports,
     run_guarded,
     run_interruptibly,
@@ -16,6 +17,8 @@ def main() -> None:
     pause_for_imports()
     set_for_us_alone("OPENBLAS_NUM_THREADS", "1")  # its threads are slow to start, and unused
     status = run_interruptibly(_run)
+    if _owns_the_process():
+        end_if_tidy(status)
     gc.freeze()  # or Python would search all objects for garbage as it exits
     sys.exit(status)
 

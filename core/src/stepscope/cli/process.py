@@ -1,13 +1,15 @@
-"""The command's process: its signals, its standard streams and its garbage collector.
+"""The command's process: its signals, its standard streams, its garbage collector and its end.
 
 Left to themselves, typer and rich exit 1 on a closed pipe, which here means a failed gate.
 """
 
+import atexit
 import gc
 import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -51,6 +53,25 @@ def resume() -> None:
         gc.freeze()
         gc.set_threshold(20_000)  # decoding makes many objects, and no cycles
         gc.enable()
+
+
+def end_if_tidy(status: int) -> None:
+    """End the process without freeing each object, unless a thread runs or a file is still open."""
+    if sys.platform != "linux" or threading.active_count() > 1 or _has_open_files():
+        return
+    atexit._run_exitfuncs()  # noqa: SLF001
+    with suppress(OSError, ValueError, _OutputLost):  # Python's own exit then reports it
+        for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+            stream.flush()
+        os._exit(status)
+
+
+def _has_open_files() -> bool:
+    try:
+        # The standard streams have the first three numbers, and the listing itself has one.
+        return sum(int(one.name) > 2 for one in Path("/proc/self/fd").iterdir()) > 1
+    except OSError:
+        return True
 
 
 class _Interrupter:

@@ -59,6 +59,14 @@ def _label(name: str, rivals: list[str], width: int, mark: str) -> str:
             pieces.append((start, end))
         return fits
 
+    def grown(start: int, end: int, limit: int) -> int:
+        """Lengthen a piece while it fits, and return its end."""
+        count = len(pieces)
+        while end < limit and keep(start, end + 1):
+            end += 1
+            del pieces[count:-1]  # the shorter one, which this covers
+        return end
+
     telling = [piece for piece in _telling(name, rivals, width // 2) if keep(*piece)]
     first, *others = [one.span() for one in _IDENTIFIER.finditer(name[:_SEARCHED])] or [(0, 0)]
     # A word says more within its identifier, as "Gelu" does in "GeluBackwardKernel".
@@ -69,13 +77,9 @@ def _label(name: str, rivals: list[str], width: int, mark: str) -> str:
         for (start, last), end in within:
             keep(start, min(ends[min(bisect_left(ends, end) + more_words, len(ends) - 1)], last))
     head, last = _LEAST_HEAD, max((end for _, end in telling), default=0)
-    while head < first[1] and keep(0, head + 1):
-        head += 1
-    start = last = max(last, head)
-    while last < len(name) and keep(start, last + 1):
-        last += 1
-    while head < len(name) and keep(0, head + 1):
-        head += 1
+    head = grown(0, head, first[1])
+    grown(max(last, head), max(last, head), len(name))
+    grown(0, head, len(name))
     return _joined(name, pieces, mark)
 
 

@@ -14,7 +14,7 @@ from stepscope.output.basis import category_label
 from stepscope.output.findings import print_top_findings
 from stepscope.output.layout import bar, plain, print_ranking, print_rows, say
 from stepscope.output.utilization import usage_facts
-from stepscope.output.warnings import print_warnings, warnings_of
+from stepscope.output.warnings import print_warning, warnings_of
 from stepscope.support.wording import counted, duration, percent, shortened
 
 _DEFAULT_TOP, _DEFAULT_TOP_OF_A_JOB = 5, 3
@@ -47,9 +47,10 @@ def print_summary(console: Console, summary: Summary, top: int | None) -> None:
         console.print()
         over = f"{duration(ranking['time_ns'].sum())} {ranked_over(summary)}"
         print_ranking(console, title, ranking, top, over)
-    if any(warnings_of(summary.diagnostics)):
+    if warnings := list(warnings_of(summary.diagnostics)):
         console.print()
-        print_warnings(console, summary.diagnostics)
+        for label, message in warnings:
+            print_warning(console, label, message)
     if not summary.is_aggregated:
         console.print()
         print_top_findings(console, summary.findings, summary.plan, summary.diagnostics)
@@ -95,7 +96,7 @@ def ranked_over(summary: Summary) -> str:
     """Say what the rankings' times and calls are of."""
     if not summary.ranks_a_mean_step:
         return "summed over the trace"
-    devices = summary.devices.groupby("rank").size().max() if summary.has_device else 1
+    devices = max(Counter(summary.devices["rank"].tolist()).values(), default=1)
     whose = "a rank's" if len(summary.files) > 1 else "a"
     return f"in {whose} mean step" + (f", summed over {devices} devices" if devices > 1 else "")
 
@@ -110,7 +111,8 @@ def facts_of(summary: Summary) -> list[tuple[str, str]]:
     left_out = summary.incomplete_steps
     without = f"; {counted(left_out, 'incomplete step')} left out" if left_out else ""
     facts.append(("Steps", _spread(summary.windows) + without))
-    if len(shares := summary.compute_shares.sort_values(kind="stable")) > 1:
+    may_differ = len(summary.files) > 1 or summary.steps["device"].nunique() > 1
+    if may_differ and len(shares := summary.compute_shares.sort_values(kind="stable")) > 1:
         (least_rank, least), (most_rank, most) = shares.index[0], shares.index[-1]
         lowest = f"{percent(shares.iloc[0])} (rank {least_rank}, device {least})"
         highest = f"{percent(shares.iloc[-1])} (rank {most_rank}, device {most})"
@@ -149,9 +151,9 @@ def _spread(windows: pd.DataFrame) -> str:
     times, count = windows["duration_ns"], windows["step"].nunique()
     if len(times) == 1:
         return f"1 of {duration(times.iloc[0])}"
-    slowest = windows.sort_values("duration_ns", kind="stable").to_dict("records")[-1]
-    places = [f"step {slowest['step']}"] if count > 1 else []
-    places += [f"rank {slowest['rank']}"] if windows["rank"].nunique() > 1 else []
+    slowest = times.reset_index(drop=True).sort_values(kind="stable").index[-1]
+    places = [f"step {windows['step'].iloc[slowest]}"] if count > 1 else []
+    places += [f"rank {windows['rank'].iloc[slowest]}"] if windows["rank"].nunique() > 1 else []
     return (
         f"{count:,}; median {duration(times.median())}, from {duration(times.min())} "
         f"to {duration(times.max())} ({', '.join(places)})"

@@ -59,12 +59,13 @@ def _waits_for_memory(rows: pd.DataFrame) -> bool:
 
 
 def _figures(rows: pd.DataFrame, phase: str, with_bandwidth: bool) -> str:
-    compute, bandwidth = f"{'MFU ' if phase else ''}{_compute(rows)}", _bandwidth(rows)
+    compute = f"{'MFU ' if phase else ''}{_compute(rows)}"
+    bandwidth = _bandwidth(rows) if with_bandwidth or phase == "decode" else ""
     if phase == "decode" and not bandwidth and compute.endswith(_NOT_KNOWN):
         return f"memory bandwidth and {compute}"
     if phase == "decode":
         return f"{bandwidth or f'memory bandwidth {_NOT_KNOWN}'}; {compute}"
-    return f"{compute}; {bandwidth}" if with_bandwidth and bandwidth else compute
+    return f"{compute}; {bandwidth}" if bandwidth else compute
 
 
 def _compute(rows: pd.DataFrame) -> str:

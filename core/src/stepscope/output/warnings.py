@@ -49,7 +49,8 @@ def print_warnings_beside(
 
 def warnings_of(diagnostics: pd.DataFrame, also: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """Yield each kind of warning once, however many ranks have it, and the notes in `also`."""
-    chosen = shown(diagnostics, also)
+    if (chosen := shown(diagnostics, also)).empty:
+        return
     for (code, _), rows in chosen.groupby(["code", _separate(chosen)], sort=False):
         worst = rows.sort_values("count", kind="stable", ascending=False).iloc[0]
         facts = [f"{worst['count']:,}"] if worst["count"] > 1 else []
