@@ -1,6 +1,6 @@
 """Reads tables with a row for each event: a plugin's tables, and a user's DataFrame."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
@@ -43,10 +43,9 @@ def read_table(
     tables = [tables] if isinstance(tables, pd.DataFrame) else tables
     own = [*_TIMES, *_LABELS, *_PLACE]
     args = [table.drop(columns=own).reset_index(drop=True) for table in tables]
-    events = concatenated(table[own] for table in tables)
-    is_timed = events[_TIMES].notna().all(axis=1)
-    by_place = events.groupby(_PLACE, sort=False, dropna=False, observed=True)
-    places = events[_PLACE].drop_duplicates().itertuples(index=False)
+    times = concatenated(table[_TIMES] for table in tables)
+    is_timed = times["start_ns"].notna() & times["end_ns"].notna()
+    lines, places = _places(tables)
     blocks = (
         TableBlock.of(table.iloc[first : first + _BLOCK])
         for table in args
@@ -54,18 +53,54 @@ def read_table(
     )
     columns = {
         # A row that lacks a time ends before it starts, so the load counts it and leaves it out.
-        "start_ns": events["start_ns"].where(is_timed, 1).astype("int64"),
-        "end_ns": events["end_ns"].where(is_timed, 0).astype("int64"),
-        **{label: events[label].astype(TEXT).fillna("").astype("category") for label in _LABELS},
-        "line": by_place.ngroup().astype("int32"),
-        "record": np.arange(len(events), dtype=np.int32),
+        "start_ns": times["start_ns"].where(is_timed, 1).astype("int64"),
+        "end_ns": times["end_ns"].where(is_timed, 0).astype("int64"),
+        **{label: _labels(tables, label) for label in _LABELS},
+        "line": lines,
+        "record": np.arange(len(times), dtype=np.int32),
         **_promoted(args, fields),
     }
     return RawTrace(
-        pd.DataFrame(columns),
+        pd.DataFrame(columns, copy=False),
         tuple(RawLine(identifier(process), identifier(thread)) for process, thread in places),
         args=ArgStore(tuple(blocks)),
     )
+
+
+def _labels(tables: Sequence[pd.DataFrame], column: str) -> "pd.Series":
+    """Return a column of all the tables as a categorical. No text is spelt out for each row."""
+    rows, distinct = _distinct_rows(tables, [column])
+    labels = distinct[column].astype(TEXT).fillna("").astype("category")
+    return pd.Series(labels.array.take(rows), copy=False)
+
+
+def _places(tables: Sequence[pd.DataFrame]) -> tuple[Ints, Iterable[tuple[object, ...]]]:
+    """Return each row's line, and each line's process and thread."""
+    rows, distinct = _distinct_rows(tables, _PLACE)
+    lines = distinct.groupby(_PLACE, sort=False, dropna=False, observed=True).ngroup()
+    return lines.to_numpy(np.int32)[rows], distinct.drop_duplicates().itertuples(index=False)
+
+
+def _distinct_rows(tables: Sequence[pd.DataFrame], columns: list[str]) -> tuple[Ints, pd.DataFrame]:
+    """Return each row's position in a far shorter table of these columns, and that table."""
+    positions, parts, done = [], [], 0
+    for table in tables:
+        numbers = _numbered(table[columns[0]])
+        for column in columns[1:]:
+            numbers = pd.factorize(numbers * len(table) + _numbered(table[column]))[0]
+        # Rows are numbered as they first appear, so a new one raises the highest number so far.
+        firsts = np.searchsorted(np.maximum.accumulate(numbers), range(numbers.max(initial=-1) + 1))
+        positions.append((numbers + done).astype(np.int32))
+        parts.append(table[columns].iloc[firsts])
+        done += len(firsts)
+    return np.concatenate(positions), concatenated(parts)
+
+
+def _numbered(values: "pd.Series") -> Ints:
+    """Number equal values alike, in the order in which they first appear."""
+    if values.dtype == object:  # 1 and True are equal, but differ as text
+        return np.arange(len(values))
+    return pd.factorize(values.array.factorize()[0])[0]
 
 
 def by_rank(frame: pd.DataFrame) -> dict[int | None, pd.DataFrame]:

@@ -78,8 +78,19 @@ class SparseColumn:
 
     def add(self, values: "pd.Series", first_row: int = 0) -> None:
         """Add the values that are not null, as consecutive rows from `first_row` on."""
-        self.rows.frombytes((np.flatnonzero(values.notna()) + first_row).astype(np.int32).tobytes())
-        self.values += values.dropna().tolist()
+        is_there = values.notna().to_numpy()
+        self.rows.frombytes((np.flatnonzero(is_there) + first_row).astype(np.int32).tobytes())
+        present = values.array[is_there]
+        if self.kind is int and values.dtype.kind == "i":
+            packed = np.asarray(present, np.int64)
+        elif self.kind is str and isinstance(values.dtype, pd.StringDtype | pd.CategoricalDtype):
+            positions, distinct = present.factorize()
+            packed = np.fromiter(map(self._code, distinct.tolist()), np.int64)[positions]
+        else:
+            self.values += pd.Series(present, dtype=values.dtype, copy=False).tolist()
+            return
+        self.pack()
+        self._packed.frombytes(packed.tobytes())
 
     def pack(self) -> None:
         try:

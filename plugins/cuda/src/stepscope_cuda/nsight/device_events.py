@@ -6,6 +6,7 @@ import pandas as pd
 
 from stepscope import TEXT
 from stepscope_cuda.nsight.database import ID_SPAN, Database
+from stepscope_cuda.nsight.labels import label_for_all, labels_from
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
@@ -40,7 +41,7 @@ def device_events(database: Database) -> list[pd.DataFrame]:
 
 def _read(database: Database, table: str, category: str, **more: str) -> pd.DataFrame:
     rows = database.frame(table, _COMMON | more, {})
-    return rows.assign(owner=rows["owner"] // ID_SPAN, category=category)
+    return rows.assign(owner=rows["owner"] // ID_SPAN, category=label_for_all(category, rows))
 
 
 def _kernels(database: Database) -> pd.DataFrame:
@@ -58,12 +59,16 @@ def _kernels(database: Database) -> pd.DataFrame:
         graphNodeId="graph node id",
         **sizes,
     )
-    rows["name"] = database.texts(rows["name"].fillna(rows.pop("short"))).fillna("unknown")
+    rows["name"] = database.texts(rows["name"].fillna(rows.pop("short")), "unknown")
     rows["shared memory"] = rows.pop("static") + rows.pop("dynamic")
     for size in ("grid", "block"):
-        x, y, z = (rows.pop(f"{size}{axis}").astype(TEXT) for axis in "XYZ")
-        rows[size] = ("[" + x + ", " + y + ", " + z + "]").astype("category")
+        rows[size] = labels_from(_popped(rows, *(f"{size}{axis}" for axis in "XYZ")), _as_list)
     return rows
+
+
+def _as_list(sizes: pd.DataFrame) -> "pd.Series[str]":
+    x, y, z = (values.astype(TEXT) for _, values in sizes.items())
+    return "[" + x + ", " + y + ", " + z + "]"
 
 
 def _graphs(database: Database) -> pd.DataFrame:
@@ -84,17 +89,24 @@ def _copies(database: Database) -> pd.DataFrame:
         dstDeviceId="toDevice",
         graphNodeId="graph node id",
     )
-    way = _named(rows.pop("way"), _WAYS.split())
-    source, target = (_named(rows.pop(end), _MEMORIES) for end in ("from", "to"))
-    return rows.assign(name="Memcpy " + way + " (" + source + " -> " + target + ")")
+    name = labels_from(_popped(rows, "way", "from", "to"), _name_of_copy)
+    return rows.assign(name=name)
+
+
+def _name_of_copy(copies: pd.DataFrame) -> "pd.Series[str]":
+    way = _named(copies["way"], _WAYS.split())
+    source, target = (_named(copies[end], _MEMORIES) for end in ("from", "to"))
+    return "Memcpy " + way + " (" + source + " -> " + target + ")"
 
 
 def _fills(database: Database) -> pd.DataFrame:
     rows = _read(
         database, _FILLS, "gpu_memset", bytes="bytes", memKind="of", graphNodeId="graph node id"
     )
-    memory = _named(rows.pop("of"), _MEMORIES)
-    return rows.assign(name="Memset (" + memory + ")")
+    name = labels_from(
+        _popped(rows, "of"), lambda of: "Memset (" + _named(of["of"], _MEMORIES) + ")"
+    )
+    return rows.assign(name=name)
 
 
 def _syncs(database: Database, work: list[pd.DataFrame]) -> pd.DataFrame:
@@ -103,8 +115,12 @@ def _syncs(database: Database, work: list[pd.DataFrame]) -> pd.DataFrame:
     keys = ["owner", "context"]
     homes = pd.concat([table[[*keys, "device"]] for table in work]).drop_duplicates(keys)
     device = rows[keys].merge(homes, how="left")["device"].fillna(rows["device"])
-    name = _named(rows.pop("type"), _SYNCS)
+    name = labels_from(_popped(rows, "type"), lambda syncs: _named(syncs["type"], _SYNCS))
     return rows.assign(device=device, name=name, cuda_sync_kind=name)
+
+
+def _popped(rows: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    return pd.DataFrame({column: rows.pop(column) for column in columns}, copy=False)
 
 
 def _named(numbers: "pd.Series[int]", names: Sequence[str]) -> "pd.Series[str]":

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from stepscope import TEXT
 from stepscope_cuda.nsight.database import ID_SPAN, Database
+from stepscope_cuda.nsight.labels import label_for_all, labels_at
+from stepscope_cuda.nsight.torch_ranges import parts_of
 
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 RANGES = "NVTX_EVENTS"
@@ -15,69 +17,70 @@ _COMMON = {"start": "start_ns", "end": "end_ns", "globalTid": "global"}
 _BACKTRACE = 67  # the class of a row that repeats a call, to carry its backtrace
 # Other types of row name a thread, a domain or a category.
 _MARKS, _RANGES = (34, 65), (59, 60, 70, 71)
-# What torch.autograd.profiler.emit_nvtx() adds to the name of an operator or annotation.
-_TORCH_RANGE = (
-    r"(?s)^(?P<name>.*?)(?:, seq = (?P<seq>\d{1,18}))?(?:, op_id = (?P<id>\d{1,18}))?"
-    r"(?:, sizes = (?P<sizes>\[[\[\]\d, ]*\]))?(?:, input_op_ids = (?P<inputs>\[.*\]))?$"
-)
 _OPERATOR = r"[a-z_]\w*::[a-z_]|torch::autograd::|record_param_comms$"
 
 
-def host_events(database: Database) -> list[pd.DataFrame]:
-    overheads = [_named(database, table).assign(category="overhead") for table in OVERHEADS]
-    return [
-        table.drop(columns="global").assign(
-            owner=table["global"] // ID_SPAN,
-            process="host",
-            thread=(table["global"] % ID_SPAN).fillna(0),
-        )
-        for table in (_calls(database), _ranges(database), *overheads)
-    ]
-
-
-def _named(database: Database, table: str, **more: str) -> pd.DataFrame:
-    rows = database.frame(table, _COMMON | {"nameId": "name"} | more, {})
-    return rows.assign(name=database.texts(rows["name"]).fillna("unknown"))
-
-
-def _calls(database: Database) -> pd.DataFrame:
+def calls(database: Database) -> pd.DataFrame:
     rows = _named(database, CALLS, correlationId="correlation", eventClass="class")
     rows = rows[~rows.pop("class").isin([_BACKTRACE])]
+    positions, names = _distinct(rows["name"])
     # The suffix is the CUDA version that brought the call, as in cudaLaunchKernel_v7000.
-    name = rows["name"].str.replace(r"_v\d{4,5}$", "", regex=True)
-    return rows.assign(
-        name=name,
-        category=np.where(name.str.match(r"cu[A-Z]", na=False), "cuda_driver", "cuda_runtime"),
+    names = names.str.replace(r"_v\d{4,5}$", "", regex=True)
+    categories = np.where(names.str.match(r"cu[A-Z]", na=False), "cuda_driver", "cuda_runtime")
+    rows = rows.assign(
+        name=labels_at(positions, names), category=labels_at(positions, pd.Series(categories))
     )
+    return _on_threads(rows)
 
 
-def _ranges(database: Database) -> pd.DataFrame:
+def ranges(database: Database) -> pd.DataFrame:
     numbers = {"eventType": "type", "textId": "id", "endGlobalTid": "closer", "domainId": "domain"}
     rows = database.frame(RANGES, _COMMON | numbers, {"text": "text"})
     rows = rows[rows["type"].isin([*_MARKS, *_RANGES]) | rows["type"].isna()]
-    parts = _parts(rows["text"].fillna(database.texts(rows["id"])).fillna(""))
+    parts = parts_of(rows.pop("text").fillna(database.texts(rows.pop("id"), "").astype(TEXT)))
+    positions, names = _distinct(parts["name"])
+
+    def has_name(pattern: str) -> NDArray[np.bool_]:
+        return names.str.match(pattern).to_numpy(bool)[positions]
+
     is_mark = rows["type"].isin(_MARKS)
-    is_torch = parts["id"].notna() | parts["sizes"].notna() | parts["name"].str.match("aten::")
+    is_torch = parts["id"].notna() | parts["sizes"].notna() | has_name("aten::")
     tests = {
         "instant": is_mark,
         "async": (rows["closer"] != rows["global"]).fillna(False),
-        "cpu_op": parts["seq"].notna() | (is_torch & parts["name"].str.match(_OPERATOR)),
+        "cpu_op": parts["seq"].notna() | (is_torch & has_name(_OPERATOR)),
     }
-    chosen = [test.to_numpy(bool) for test in tests.values()]
-    return rows[["start_ns", "global", "domain"]].assign(
+    chosen = np.select([one.to_numpy(bool) for one in tests.values()], range(len(tests)), -1)
+    rows = rows[["start_ns", "global", "domain"]].assign(
         end_ns=rows["end_ns"].mask(is_mark, rows["start_ns"]),
         name=parts["name"],
-        category=np.select(chosen, list(tests), "user_annotation"),
+        category=labels_at(chosen, pd.Series([*tests, "user_annotation"])),
         **{
-            "External id": parts["id"].astype("Int64"),
-            "Sequence number": parts["seq"].astype("Int64"),
+            "External id": parts["id"],
+            "Sequence number": parts["seq"],
             "Input Dims": parts["sizes"],
             "input_op_ids": parts["inputs"],
         },
     )
+    return _on_threads(rows)
 
 
-def _parts(texts: "pd.Series[str]") -> pd.DataFrame:
-    # With Arrow's own type the matching is not a Python loop, and a missing part is empty.
-    parts = texts.astype(pd.ArrowDtype(pa.large_string())).str.extract(_TORCH_RANGE).astype(TEXT)
-    return parts.mask(parts == "").assign(name=parts["name"])
+def overheads(database: Database, table: str) -> pd.DataFrame:
+    rows = _named(database, table)
+    return _on_threads(rows.assign(category=label_for_all("overhead", rows)))
+
+
+def _named(database: Database, table: str, **more: str) -> pd.DataFrame:
+    rows = database.frame(table, _COMMON | {"nameId": "name"} | more, {})
+    return rows.assign(name=database.texts(rows["name"], "unknown"))
+
+
+def _distinct(labels: "pd.Series[str]") -> tuple[NDArray[np.integer], "pd.Series[str]"]:
+    return labels.cat.codes.to_numpy(), labels.cat.categories.to_series()
+
+
+def _on_threads(rows: pd.DataFrame) -> pd.DataFrame:
+    ids = rows.pop("global")
+    owner = ids // ID_SPAN
+    thread = (ids - owner * ID_SPAN).fillna(0)
+    return rows.assign(owner=owner, process=label_for_all("host", rows), thread=thread)

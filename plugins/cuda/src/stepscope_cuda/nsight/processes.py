@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 import pandas as pd
 
 from stepscope import Diagnostic, EventField, Header, RawTrace, TraceError, read_table
-from stepscope_cuda.nsight.database import ID_SPAN, Database
+from stepscope_cuda.nsight.database import ID_SPAN, Database, Start
 from stepscope_cuda.nsight.device_events import WHOLE_GRAPH, WORK_TABLES, device_events
 from stepscope_cuda.nsight.facts import messages, unread_tables, with_facts
-from stepscope_cuda.nsight.host_events import CALLS, RANGES, host_events
+from stepscope_cuda.nsight.host_events import CALLS, OVERHEADS, RANGES, calls, overheads, ranges
 from stepscope_cuda.nsight.ranks import places_of
 
 _TORCH = "For PyTorch, record with nsys profile --pytorch=autograd-shapes-nvtx."
@@ -22,33 +23,58 @@ _ADVICE = {
 
 
 def read_processes(database: Database, fields: Sequence[EventField]) -> list[RawTrace]:
-    ranks = ranks_of(database)
-    tables = [*device_events(database), *host_events(database)]
-    if len(ranks) > 1 and any(table["owner"].hasnans for table in tables if "device" in table):
+    with database.side_by_side() as start:
+        ranks, tables = _ranks_and_tables(database, start)
+        by_owner, of_others = _split(tables, list(ranks), database)
+        of_the_file = (of_others, unread_tables(database))
+        raws = [start(_read_events, own, fields, database) for own in by_owner]
+        traces = []
+        for (owner, place), events in zip(ranks.items(), raws, strict=True):
+            raw = with_facts(events(), database, owner)
+            found = (*raw.diagnostics, *of_the_file, messages(database, owner))
+            raw = attrs.evolve(raw, rank=place.rank, world_size=place.world_size)
+            traces.append(attrs.evolve(raw, diagnostics=found, advice=_ADVICE))
+    return traces
+
+
+def _ranks_and_tables(
+    database: Database, start: Start
+) -> tuple[dict[int, Header], list[pd.DataFrame]]:
+    """Read the tables of events. Of several faults in a file, the same one is always raised."""
+    of_ranges = start(ranges, database)  # the largest starts first
+    of_ranks, of_devices, of_calls = (
+        start(one, database) for one in (ranks_of, device_events, calls)
+    )
+    ranks, on_devices = of_ranks(), of_devices()
+    of_the_profiler = [overheads(database, table) for table in OVERHEADS]
+    return ranks, [*on_devices, of_calls(), of_ranges(), *of_the_profiler]
+
+
+def _split(
+    tables: list[pd.DataFrame], owners: list[int], database: Database
+) -> tuple[list[list[pd.DataFrame]], Diagnostic]:
+    """Return each process's tables, and a count of the rest. To save memory, it empties `tables`."""
+    if len(owners) > 1 and any(table["owner"].hasnans for table in tables if "device" in table):
         raise TraceError(
-            f"{database.path}: device events do not say which of the {len(ranks)} processes they "
+            f"{database.path}: device events do not say which of the {len(owners)} processes they "
             "belong to. Export it again."
         )
-    unstated = next(iter(ranks)) if len(ranks) == 1 else 0
-    tables = [table.assign(owner=table["owner"].fillna(unstated)) for table in tables]
-    others = pd.concat([table.loc[table["category"] != "overhead", "owner"] for table in tables])
-    of_the_file = (
-        Diagnostic(
-            "other_processes",
-            (~others.isin(list(ranks))).sum(),
-            "Events of processes that used no GPU, such as a loader's workers, are left out.",
-            warning=False,
-        ),
-        unread_tables(database),
+    by_owner: list[list[pd.DataFrame]] = [[] for _ in owners]
+    left_out = 0
+    while tables:
+        table = tables.pop(0)
+        owner_of_row = table.pop("owner").to_numpy("int64", na_value=0 if owners[1:] else owners[0])
+        is_other = (table["category"] != "overhead").to_numpy(copy=True)
+        for owner, own in zip(owners, by_owner, strict=True):
+            own.append(table[is_own := owner_of_row == owner])
+            is_other &= ~is_own
+        left_out += is_other.sum()
+    return by_owner, Diagnostic(
+        "other_processes",
+        left_out,
+        "Events of processes that used no GPU, such as a loader's workers, are left out.",
+        warning=False,
     )
-    traces = []
-    for owner, place in ranks.items():
-        own = [table[table["owner"] == owner].drop(columns="owner") for table in tables]
-        raw = with_facts(_read_events(own, fields, database), database, owner)
-        found = (*raw.diagnostics, *of_the_file, messages(database, owner))
-        raw = attrs.evolve(raw, rank=place.rank, world_size=place.world_size)
-        traces.append(attrs.evolve(raw, diagnostics=found, advice=_ADVICE))
-    return traces
 
 
 def ranks_of(database: Database) -> dict[int, Header]:
@@ -80,14 +106,17 @@ def _users(database: Database, tables: Sequence[str], column: str) -> set[tuple[
 def _read_events(
     tables: list[pd.DataFrame], fields: Sequence[EventField], database: Database
 ) -> RawTrace:
-    last_ns = pd.concat([table[edge] for table in tables for edge in ("start_ns", "end_ns")]).max()
+    """Return the events of one process. To save memory, it empties `tables`."""
+    lasts = [table[edge].max() for table in tables for edge in ("start_ns", "end_ns")]
+    last_ns, count = pd.Series(lasts, dtype="Int64").max(), sum(map(len, tables))
     valid = []
-    for table in tables:
+    while tables:
+        table = tables.pop(0)
         # As in PyTorch's traces, an event that was still open lasts to the end of the recording.
-        still_open = table["end_ns"].isna()
+        still_open = table["end_ns"].isna().to_numpy()
         table = table.assign(
-            end_ns=table["end_ns"].fillna(last_ns),
-            finished=(~still_open).astype("boolean").where(still_open),
+            end_ns=table["end_ns"].fillna(last_ns) if still_open.any() else table["end_ns"],
+            finished=pd.arrays.BooleanArray(np.zeros_like(still_open), ~still_open),
         )
         valid.append(table[(table["start_ns"] <= table["end_ns"]).fillna(False)])
     raw = read_table(valid, fields)
@@ -96,7 +125,7 @@ def _read_events(
     diagnostics = (
         Diagnostic(
             "invalid_times",
-            sum(map(len, tables)) - len(raw.events),
+            count - len(raw.events),
             "Events with a missing time or a negative duration are left out.",
         ),
         Diagnostic(
