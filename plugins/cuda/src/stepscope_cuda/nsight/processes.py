@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from stepscope import Diagnostic, EventField, Header, RawTrace, TraceError, read_table
 from stepscope_cuda.nsight.database import ID_SPAN, Database, Start
@@ -53,7 +54,7 @@ def _ranks_and_tables(
 def _split(
     tables: list[pd.DataFrame], owners: list[int], database: Database
 ) -> tuple[list[list[pd.DataFrame]], Diagnostic]:
-    """Return each process's tables, and a count of the rest. To save memory, it empties `tables`."""
+    """Move the rows of `tables` into tables for each process, and count the rest."""
     if len(owners) > 1 and any(table["owner"].hasnans for table in tables if "device" in table):
         raise TraceError(
             f"{database.path}: device events do not say which of the {len(owners)} processes they "
@@ -64,17 +65,26 @@ def _split(
     while tables:
         table = tables.pop(0)
         owner_of_row = table.pop("owner").to_numpy("int64", na_value=0 if owners[1:] else owners[0])
-        is_other = (table["category"] != "overhead").to_numpy(copy=True)
-        for owner, own in zip(owners, by_owner, strict=True):
-            own.append(table[is_own := owner_of_row == owner])
-            is_other &= ~is_own
-        left_out += is_other.sum()
+        left_out += (~np.isin(owner_of_row, owners) & (table["category"] != "overhead")).sum()
+        parts = _taken(table, [np.flatnonzero(owner_of_row == owner) for owner in owners])
+        for own, part in zip(by_owner, parts, strict=True):
+            own.append(part)
     return by_owner, Diagnostic(
         "other_processes",
         left_out,
         "Events of processes that used no GPU, such as a loader's workers, are left out.",
         warning=False,
     )
+
+
+def _taken(table: pd.DataFrame, parts: list[NDArray[np.intp]]) -> list[pd.DataFrame]:
+    """Return the rows of each part. It moves a column at a time, so that none is held twice."""
+    taken: list[dict[str, object]] = [{} for _ in parts]
+    for name in table.columns:
+        values = table.pop(name).array
+        for columns, rows in zip(taken, parts, strict=True):
+            columns[name] = values if len(rows) == len(values) else values.take(rows)
+    return [pd.DataFrame(columns, copy=False) for columns in taken]
 
 
 def ranks_of(database: Database) -> dict[int, Header]:
