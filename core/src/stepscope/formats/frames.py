@@ -100,7 +100,8 @@ def _numbered(values: "pd.Series") -> Ints:
     """Number equal values alike, in the order in which they first appear."""
     if values.dtype == object:  # 1 and True are equal, but differ as text
         return np.arange(len(values))
-    return pd.factorize(values.array.factorize()[0])[0]
+    numbers: Ints = pd.factorize(values.array.factorize()[0])[0]  # null gets a number too
+    return numbers
 
 
 def by_rank(frame: pd.DataFrame) -> dict[int | None, pd.DataFrame]:

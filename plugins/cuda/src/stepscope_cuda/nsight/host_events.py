@@ -28,7 +28,7 @@ def calls(database: Database) -> pd.DataFrame:
     names = names.str.replace(r"_v\d{4,5}$", "", regex=True)
     categories = np.where(names.str.match(r"cu[A-Z]", na=False), "cuda_driver", "cuda_runtime")
     rows = rows.assign(
-        name=labels_at(positions, names), category=labels_at(positions, pd.Series(categories))
+        name=labels_at(positions, names), category=labels_at(positions, pd.Series(categories, dtype=str))
     )
     return _on_threads(rows)
 
@@ -41,7 +41,7 @@ def ranges(database: Database) -> pd.DataFrame:
     positions, names = _distinct(parts["name"])
 
     def has_name(pattern: str) -> NDArray[np.bool_]:
-        return names.str.match(pattern).to_numpy(bool)[positions]
+        return np.take(names.str.match(pattern).to_numpy(bool), positions)
 
     is_mark = rows["type"].isin(_MARKS)
     is_torch = parts["id"].notna() | parts["sizes"].notna() | has_name("aten::")

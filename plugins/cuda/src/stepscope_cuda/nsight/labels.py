@@ -12,7 +12,7 @@ from stepscope import TEXT
 def labels_at(positions: NDArray[np.integer], texts: "pd.Series[str]") -> pd.Categorical:
     """Return `texts[positions]`. The texts may repeat or be null."""
     codes, distinct = pd.factorize(texts.astype(TEXT))
-    narrow = pd.Categorical.from_codes(codes, distinct)  # type: ignore[arg-type]
+    narrow = pd.Categorical.from_codes(codes, distinct)
     return narrow.take(positions)
 
 

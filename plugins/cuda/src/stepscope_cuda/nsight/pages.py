@@ -52,7 +52,7 @@ class Values:
     def integers(self) -> Ints:
         """Return the values, with 0 for null."""
         _require(self.types.max() <= _ONE and not (self.types == _FLOAT).any())
-        constants = (self.types == _ONE).astype(np.int64)
+        constants: Ints = (self.types == _ONE).astype(np.int64)
         if not self.sizes.any():
             return constants
         stored = _numbers_at(self.content, self.starts, ">i8") >> 8 * (_WORD - self.sizes)

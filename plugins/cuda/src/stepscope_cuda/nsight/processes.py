@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 
 from stepscope import Diagnostic, EventField, Header, RawTrace, TraceError, read_table
 from stepscope_cuda.nsight.database import ID_SPAN, Database, Start
@@ -14,6 +16,7 @@ from stepscope_cuda.nsight.facts import messages, unread_tables, with_facts
 from stepscope_cuda.nsight.host_events import CALLS, OVERHEADS, RANGES, calls, overheads, ranges
 from stepscope_cuda.nsight.ranks import places_of
 
+_TIMES = ("start_ns", "end_ns")
 _TORCH = "For PyTorch, record with nsys profile --pytorch=autograd-shapes-nvtx."
 _ADVICE = {
     "no_steps": "An NVTX range around each step is such an event.",
@@ -26,6 +29,7 @@ _ADVICE = {
 def read_processes(database: Database, fields: Sequence[EventField]) -> list[RawTrace]:
     with database.side_by_side() as start:
         ranks, tables = _ranks_and_tables(database, start)
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's pool holds
         by_owner, of_others = _split(tables, list(ranks), database)
         of_the_file = (of_others, unread_tables(database))
         raws = [start(_read_events, own, fields, database) for own in by_owner]
@@ -35,6 +39,7 @@ def read_processes(database: Database, fields: Sequence[EventField]) -> list[Raw
             found = (*raw.diagnostics, *of_the_file, messages(database, owner))
             raw = attrs.evolve(raw, rank=place.rank, world_size=place.world_size)
             traces.append(attrs.evolve(raw, diagnostics=found, advice=_ADVICE))
+    pa.default_memory_pool().release_unused()
     return traces
 
 
@@ -81,10 +86,21 @@ def _taken(table: pd.DataFrame, parts: list[NDArray[np.intp]]) -> list[pd.DataFr
     """Return the rows of each part. It moves a column at a time, so that none is held twice."""
     taken: list[dict[str, object]] = [{} for _ in parts]
     for name in table.columns:
-        values = table.pop(name).array
+        values = table.pop(name).array if name in _TIMES else _narrowed(table.pop(name))
         for columns, rows in zip(taken, parts, strict=True):
             columns[name] = values if len(rows) == len(values) else values.take(rows)
     return [pd.DataFrame(columns, copy=False) for columns in taken]
+
+
+def _narrowed(column: "pd.Series") -> ExtensionArray:
+    values: ExtensionArray = column.array
+    if column.dtype.kind == "i":
+        numbers = column.to_numpy("int64", na_value=0)
+        largest = max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
+        for kind in (np.int8, np.int32):
+            if largest <= np.iinfo(kind).max:
+                return pd.arrays.IntegerArray(numbers.astype(kind), column.isna().to_numpy())
+    return values
 
 
 def ranks_of(database: Database) -> dict[int, Header]:
@@ -117,7 +133,7 @@ def _read_events(
     tables: list[pd.DataFrame], fields: Sequence[EventField], database: Database
 ) -> RawTrace:
     """Return the events of one process. To save memory, it empties `tables`."""
-    lasts = [table[edge].max() for table in tables for edge in ("start_ns", "end_ns")]
+    lasts = [table[edge].max() for table in tables for edge in _TIMES]
     last_ns, count = pd.Series(lasts, dtype="Int64").max(), sum(map(len, tables))
     valid = []
     while tables:
