@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import threading
 
 import pandas as pd
 import pytest
@@ -112,6 +113,25 @@ def test_a_long_load_shows_progress_on_stderr(command, file, monkeypatch):
 
     assert re.search(r"Reading trace.json: \d+%", result.err)
     assert result.json[0]["events"] == 3000
+
+
+def test_work_that_reports_nothing_still_shows_progress(command, file, monkeypatch):
+    def load_when_shown(*paths, **options):
+        drawn.wait(10)
+        return load(*paths, **options)
+
+    def draw_and_tell(display):
+        draw(display)
+        drawn.set()
+
+    load, draw, drawn = inputs.load, inputs._ProgressDisplay._draw, threading.Event()
+    changes = {"_LOG_INTERVAL_S": 0, "_BAR_DELAY_S": 0.01, "_LARGE_BYTES": 0}
+    for name, value in (changes | {"load": load_when_shown}).items():
+        monkeypatch.setattr(inputs, name, value)
+    monkeypatch.setattr(inputs._ProgressDisplay, "_draw", draw_and_tell)
+    file.kernel("k", 0, 1)
+
+    assert re.match(r"Working on trace.json: \d+ s", command("devices", file.write()).err)
 
 
 def test_the_demo_finds_its_slow_loader(command):

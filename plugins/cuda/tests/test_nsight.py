@@ -2,6 +2,7 @@ import gzip
 import shlex
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from pandas.testing import assert_frame_equal
@@ -204,6 +205,18 @@ def test_it_may_be_compressed_or_in_memory(launched, tmp_path):
 
     for source in (packed, content):
         assert table("devices", load_one(source))["busy_ns"].tolist() == [20]
+
+
+@pytest.mark.parametrize("pack", [bytes, partial(gzip.compress, compresslevel=0)])
+def test_reading_reports_its_progress(launched, tmp_path, pack):
+    launched.add("UNREAD", padding=bytes(3 * 10**6))
+    (path := tmp_path / "large").write_bytes(pack(launched.write().read_bytes()))
+    shares = []
+
+    stepscope.load(path, progress=lambda _, done, size: shares.append(done / size))
+
+    assert shares == sorted(shares)
+    assert shares[0] < shares[-1] == 1
 
 
 def test_a_report_gives_the_command_that_exports_it(tmp_path, command):

@@ -137,7 +137,7 @@ def _other_command(plugin: str, declaration: Command, failures: Iterable[Diagnos
             raise typer.Exit(status % 256 or 1)  # a shell would take 256 for success
 
     def of_traces(paths: flags.Paths, *, how: LoadingFlags, **given: object) -> None:
-        with Loading(paths, how).opened(with_timelines=True) as session:
+        with Loading(paths, how).opened(with_timelines=True, is_silent=False) as session:
             of_ranks = {rank: trace.diagnostics for rank, trace in session.in_memory.items()}
             found = [as_table(session.diagnostics, of_ranks)]
             token = HEARD.set(found)  # a job's ranks are read only when the command asks

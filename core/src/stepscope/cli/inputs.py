@@ -5,9 +5,9 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
@@ -33,6 +33,9 @@ Result = TypeVar("Result")
 
 _BAR_DELAY_S = 1.0
 _LOG_INTERVAL_S = 5.0
+# Smaller inputs are slow only on a busy machine, which is no reason to write to a log.
+_LARGE_BYTES = 5 * 10**6
+_MANY_FILES = 100
 
 
 def selection(rank: int | None, steps: str | None) -> Selection:
@@ -62,16 +65,20 @@ class Loading:
         return [*self.paths, *(path for paths in of_flags for path in paths or ())]
 
     @contextmanager
-    def opened(self, *, with_timelines: bool = False) -> Iterator[Session]:
+    def opened(self, *, with_timelines: bool = False, is_silent: bool = True) -> Iterator[Session]:
         """Yield the session. Its ranks load on demand, so do the analysis inside the block.
 
         Timelines are derived only `with_timelines`, as that takes time and most commands read none.
+        If the block `is_silent`, progress is also shown while no file is being read.
         """
         display = _ProgressDisplay(Console(stderr=True))
-        with self._workers() as executor:
+        files = self._files()
+        with self._workers(files) as executor:
             registry = registry_of(self.how.plugin, self.how.disable_plugin)
             process.resume()
             try:
+                if is_silent:
+                    display.keep_showing(files)
                 yield load(
                     self.paths,
                     registry=registry,
@@ -90,10 +97,12 @@ class Loading:
             finally:
                 display.stop()
 
-    def _workers(self) -> AbstractContextManager[Executor | None]:
+    def _files(self) -> list[Path]:
         if self.how.scheduler is not None and self.how.jobs is not None:
             raise StepscopeError("give --jobs or --scheduler, not both.")
-        files, _ = without_duplicates(expand(self.paths), self.how.capture)
+        return list(without_duplicates(expand(self.paths), self.how.capture)[0])
+
+    def _workers(self, files: list[Path]) -> AbstractContextManager[Executor | None]:
         pipes = [file for file in files if os.path.exists(file) and not file.is_file()]  # noqa: PTH110
         if self.how.scheduler is None:
             return local_processes(
@@ -110,28 +119,58 @@ class _ProgressDisplay:
     """A bar on a terminal, and an occasional line in a log. A quick load shows neither."""
 
     def __init__(self, console: Console) -> None:
-        self._console = console
-        self._next_s = time.monotonic() + (_BAR_DELAY_S if console.is_terminal else _LOG_INTERVAL_S)
+        self._console, self._started_s = console, time.monotonic()
+        self._next_s = self._started_s + (_BAR_DELAY_S if console.is_terminal else _LOG_INTERVAL_S)
         self._bar: Progress | None = None
+        self._latest: tuple[str, int, int] = ("", 0, 0)
+        self._lock, self._stopped = Lock(), Event()
 
     def reading(self, path: Path, done: int, size: int) -> None:
         self.show(f"{'Reading' if done < size else 'Analysing'} {printable(path.name)}", done, size)
 
     def show(self, label: str, done: int, total: int) -> None:
-        if time.monotonic() < self._next_s:
-            return
-        if self._console.is_terminal:
-            bar = self._bar = self._bar or _new_bar(self._console)
-            bar.update(bar.task_ids[0], description=label, completed=done, total=total + 1)
-            bar.start()
-        else:
-            self._console.out(f"{label}: {done / total:.0%}", highlight=False)
-            self._next_s = time.monotonic() + _LOG_INTERVAL_S
+        self._latest = (label, done, total)
+        self._draw()
+
+    def keep_showing(self, files: list[Path]) -> None:
+        """Show the latest state whenever it is due, as much of the work reports nothing."""
+        what = printable(files[0].name) if len(files) == 1 else f"{len(files):,} files"
+        self._latest = (f"Working on {what}", 0, 0)
+        if self._console.is_terminal or _is_much(files):
+            with suppress(RuntimeError):  # no thread can be started
+                Thread(target=self._repeat, daemon=True).start()
 
     def stop(self) -> None:
-        self._next_s = float("inf")
-        if self._bar and self._bar.live.is_started:
-            self._bar.stop()
+        self._stopped.set()
+        with self._lock:
+            if self._bar and self._bar.live.is_started:
+                self._bar.stop()
+
+    def _repeat(self) -> None:
+        while not self._stopped.wait(_BAR_DELAY_S):
+            self._draw()
+
+    def _draw(self) -> None:
+        with self._lock:
+            if (now_s := time.monotonic()) < self._next_s or self._stopped.is_set():
+                return
+            label, done, total = self._latest
+            if self._console.is_terminal:
+                bar = self._bar = self._bar or _new_bar(self._console)
+                bar.update(bar.task_ids[0], description=label, completed=done, total=total + 1)
+                bar.start()
+            else:
+                state = (
+                    f"{done / total:.0%}" if done < total else f"{now_s - self._started_s:.0f} s"
+                )
+                self._console.out(f"{label}: {state}", highlight=False)
+                self._next_s = now_s + _LOG_INTERVAL_S
+
+
+def _is_much(files: list[Path]) -> bool:
+    with suppress(OSError, ValueError):
+        return len(files) > _MANY_FILES or sum(one.stat().st_size for one in files) > _LARGE_BYTES
+    return False
 
 
 def _new_bar(console: Console) -> "Progress":

@@ -44,10 +44,10 @@ def open_source(
     """Open a file. `progress` gets its path, the bytes read from disk, and its size."""
     with ExitStack() as stack:
         with _explained(given if isinstance(given, Path) else given.path):
-            content = _Content(given, stack)
+            content = _Content(given, stack, progress)
         if not may_be_empty and not content.head.strip():
             raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
-        head, chunks = content.head[:_HEAD_BYTES], content.chunks(progress)
+        head, chunks = content.head[:_HEAD_BYTES], content.chunks()
         source = Source(content.path, head, chunks, make_file=content.as_file, jobs=jobs)
         # Workers need the real path: to them, a name such as /dev/stdin means another file.
         if (plain := content.plain) and os.path.exists(real := plain.resolve()):  # noqa: PTH110
@@ -118,8 +118,8 @@ class _Sparing(io.BufferedReader):
 class _Content:
     """A file's decompressed bytes."""
 
-    def __init__(self, given: Path | OpenFile, stack: ExitStack) -> None:
-        self._stack = stack
+    def __init__(self, given: Path | OpenFile, stack: ExitStack, progress: Progress | None) -> None:
+        self._stack, self._progress = stack, progress
         if isinstance(given, Path):
             self.path, file = given, stack.enter_context(given.open("rb"))
             self._raw = _Borrowed(file, str(given))
@@ -173,8 +173,9 @@ class _Content:
             size -= len(piece)
         return b"".join(pieces)
 
-    def chunks(self, progress: Progress | None) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[bytes]:
         yield self.head
+        progress = self._progress
         with _explained(self.path):
             size = self.path.stat().st_size if progress else 0
             while chunk := self._take(_CHUNK_BYTES // 2):
@@ -190,7 +191,7 @@ class _Content:
                 folder = self._stack.enter_context(TemporaryDirectory(prefix="stepscope-"))
                 path = Path(folder, "content")
                 copy = self._stack.enter_context(path.open("w+b"))
-                copy.writelines(self.chunks(None))
+                copy.writelines(self.chunks())
                 copy.seek(len(self.head))
             self._pieces, self.plain = _read_all(copy), path
         return self.plain

@@ -18,7 +18,11 @@ def read_export(source: Source, fields: Sequence[EventField]) -> list[RawTrace] 
     from stepscope_cuda.nsight import database, processes  # slow to import
 
     with database.opened(source) as export:
-        return processes.read_processes(export, fields) if export else None
+        if export is None:
+            return None
+        traces = processes.read_processes(export, fields)
+    source.tell(source.as_file().stat().st_size)
+    return traces
 
 
 def read_export_header(source: Source) -> list[Header] | None:

@@ -24,8 +24,10 @@ class Tables:
     compute for ever.
     """
 
-    def __init__(self, connection: sqlite3.Connection, names: Mapping[str, str]) -> None:
-        self._connection = connection
+    def __init__(
+        self, connection: sqlite3.Connection, names: Mapping[str, str], meter: "_Meter"
+    ) -> None:
+        self._connection, self._meter = connection, meter
         self._quoted = {table: _quoted(name) for table, name in names.items()}
         listing = "SELECT name FROM pragma_table_info(?)"
         self.columns = {
@@ -59,6 +61,7 @@ class Tables:
             except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
                 # SQLite lets any cell hold any type.
                 raise sqlite3.DataError(f"{_PREFIX}{table} has a value of the wrong type") from None
+            self._meter.add(batches[-1].nbytes)
         return as_frame(pa.Table.from_struct_array(pa.chunked_array(batches)))
 
     def count(self, table: str) -> int:
@@ -79,6 +82,17 @@ class Tables:
         )
 
 
+class _Meter:
+    """Reports progress by the size of the rows read, as SQLite tells no place in the file."""
+
+    def __init__(self, source: Source) -> None:
+        self._tell, self._size, self._done = source.tell, source.as_file().stat().st_size, 0
+
+    def add(self, size: int) -> None:
+        self._done = min(self._done + size, self._size - 1)
+        self._tell(self._done)
+
+
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -93,7 +107,7 @@ def opened(source: Source) -> Iterator[list[Tables]]:
         with closing(sqlite3.connect(address, uri=True)) as connection:
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MOST_ROW_BYTES)
             connection.text_factory = lambda text: text.decode(errors="replace")
-            yield (runs := _runs_in(connection))
+            yield (runs := _runs_in(connection, _Meter(source)))
     except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote the file
         if runs is None and _PREFIX.encode() not in source.head:
             yield []  # it may be another profiler's, whose reader then names the damage
@@ -104,7 +118,7 @@ def opened(source: Source) -> Iterator[list[Tables]]:
         ) from None
 
 
-def _runs_in(connection: sqlite3.Connection) -> list[Tables]:
+def _runs_in(connection: sqlite3.Connection, meter: _Meter) -> list[Tables]:
     listing = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
     names = [name for (name,) in listing if isinstance(name, str) and name.startswith(_PREFIX)]
     suffixes = dict.fromkeys(
@@ -118,4 +132,4 @@ def _runs_in(connection: sqlite3.Connection) -> list[Tables]:
         if fitting := [suffix for suffix in suffixes if name.endswith(suffix)]:
             suffix = max(fitting, key=len)
             runs[suffix][name.removeprefix(_PREFIX).removesuffix(suffix)] = name
-    return [Tables(connection, tables) for tables in runs.values()]
+    return [Tables(connection, tables, meter) for tables in runs.values()]

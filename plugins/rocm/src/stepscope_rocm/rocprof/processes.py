@@ -170,12 +170,11 @@ def _earliest_last(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
 
 
 def _as_raw(tables: list[pd.DataFrame], fields: Sequence[EventField]) -> RawTrace:
-    # `read_table` would spell out every event's name, and a kernel's may take kilobytes.
+    # The names are categoricals already, and keep the order of their categories.
     names = stacked([table[["name"]] for table in tables], ["name"])["name"]
     if names.hasnans:
         names = names.cat.set_categories(sorted({*distinct(names), "unknown"})).fillna("unknown")
-    places = {"process": object, "thread": object}
-    raw = read_table([table.assign(name="").astype(places) for table in tables], fields)
+    raw = read_table([table.assign(name="") for table in tables], fields)
     return attrs.evolve(raw, events=raw.events.assign(name=names))
 
 

@@ -65,6 +65,7 @@ def read_database(source: Source) -> list[Recording] | None:
         if not runs:
             return None
         recordings = [recording for tables in runs for recording in _processes_in(tables)]
+    source.tell(source.as_file().stat().st_size)
     if not _has_journal(source.path):
         return recordings
     unfinished = Diagnostic(
