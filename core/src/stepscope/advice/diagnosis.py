@@ -1,7 +1,5 @@
 """All fixes that could help a job, before they are ranked as findings or ordered as a plan."""
 
-import attrs
-
 from stepscope.advice.finders.communication import exposed
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.advice.job_finders import job_proposals, used_by_job_finders
@@ -14,9 +12,10 @@ from stepscope.hooks.analysis import Analysis, Job, Result
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.replay.scenario import caveats, job_graph
 from stepscope.replay.treatments import Treatment
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Diagnosis:
     """Every fix that may be advised, and those of them that are findings, as they gain alone."""
 

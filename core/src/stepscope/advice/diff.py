@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.advice.sides import FAMILY, KERNEL, ON_DEVICE, ON_HOST, Side, comparable
 from stepscope.model.vocabulary import CATEGORIES
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, concatenated
 from stepscope.support.wording import listed
 
@@ -27,7 +27,7 @@ _COLUMNS = {
 }
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Diff:
     """Two runs compared. `table` has the step's row, then each kind, largest change first.
 

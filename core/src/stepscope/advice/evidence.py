@@ -8,8 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from stepscope.support.frozen import frozen
 
-@attrs.frozen
+
+@frozen
 class Evidence:
     """Some words, and the facts that they state. In an f-string it stands for its words."""
 

@@ -15,11 +15,12 @@ from stepscope.replay.job_graph import JobGraph
 from stepscope.replay.scenario import measured_steps
 from stepscope.replay.treatments import Treatment, treated
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.frozen import frozen
 
 _NEARLY = 0.9
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class JobProposal:
     """A fix of the whole job, in words and as a treatment. `rank` is where the evidence is from.
 
@@ -45,7 +46,7 @@ class JobProposal:
 Made = tuple[JobProposal, ...]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Steps:
     """Some of the ranks' complete steps, rank by rank, before and after some fixes."""
 
@@ -68,7 +69,7 @@ class Steps:
         return float(self.measured_ns.mean()) if len(self) else np.nan
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Replays:
     """A job's graph, for trying fixes. Gains exclude the profiler's own overhead."""
 

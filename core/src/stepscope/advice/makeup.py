@@ -1,6 +1,5 @@
 """What a rank's busy time is made of, for saying what bounds a step that has no finding."""
 
-import attrs
 import numpy as np
 
 from stepscope.advice.finders.subject import Subject, brief
@@ -9,9 +8,10 @@ from stepscope.analysis.peaks import specs_of
 from stepscope.model.columns import among, codes, has_role, ints
 from stepscope.model.vocabulary import CATEGORIES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import sum_by
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen
+@frozen
 class Makeup:
     """`main` is what takes most of the compute time, in words, or nothing if that is not known."""
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import attrs
 import numpy as np
 
 from stepscope.advice.evidence import Evidence, as_json
@@ -25,6 +24,7 @@ from stepscope.replay.changes import Change
 from stepscope.replay.scenario import Graphs, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
 from stepscope.spans.sets import Ints, Spans
+from stepscope.support.frozen import frozen
 
 # The names of a skeleton's parts are a proposal's name, that with an end of its range, and this.
 UNPROFILED = " without the profiler"
@@ -32,7 +32,7 @@ LEAST, MOST = " at least", " at most"
 INFLATED = "Recording Python stacks inflates host time, and so this gain."
 
 
-@attrs.frozen
+@frozen
 class Candidate:
     """A `Proposal` without its changes. `times_ns` is the time of its events in each step.
 
@@ -51,7 +51,7 @@ class Candidate:
     culprits: bytes | Spans
 
 
-@attrs.frozen
+@frozen
 class Remark:
     """A finding that has nothing to replay, and so no gain."""
 
@@ -59,7 +59,7 @@ class Remark:
     fix: str
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class RankProposals:
     skeleton: Skeleton
     candidates: dict[str, Candidate]

@@ -25,6 +25,7 @@ from stepscope.session.runner import run
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, concatenated
 
 FAMILY, KERNEL, ON_DEVICE, ON_HOST = "family", "kernel", "operator_device", "operator_host"
@@ -33,7 +34,7 @@ _KEYS = ["kind", "name", "inside", "step"]
 _AMOUNTS = ["time_ns", "calls"]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Side:
     """One of the two runs in a diff."""
 

@@ -1,6 +1,5 @@
 """The figures of the summary, gathered from the tables."""
 
-import attrs
 import pandas as pd
 
 from stepscope.advice.findings import FINDINGS
@@ -23,6 +22,7 @@ from stepscope.model.vocabulary import CATEGORIES
 from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection
 from stepscope.session.runner import Results, run
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import encodable
 
@@ -36,7 +36,7 @@ _OF_A_FILE = {
 }
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Summary:
     """The tables behind a summary, and the figures that are derived from them."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import attrs
 import pandas as pd
 
 from stepscope.advice.finders.subject import LEAST_SHARE
@@ -15,6 +14,7 @@ from stepscope.model.diagnostics import LOST_RANKS, UNKNOWN_DEVICE_WORK, Diagnos
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import CATEGORIES
 from stepscope.replay.scenario import measured_steps
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import joined, percent
 
 HEALTHY, CANNOT_TELL, ONLY_TOGETHER = VERDICTS = ("healthy", "cannot_tell", "only_together")
@@ -44,7 +44,7 @@ _LACKING = {
 }
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _MeanStep:
     """The `shares` of _PARTS, and the share in which work or a sync is `waiting` for no reason.
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-import attrs
-
 from stepscope.hooks.declarations import Fix
 from stepscope.hooks.manager import Hooks
 from stepscope.model.remedies import USUAL, Remedy
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen
+@frozen
 class Wording:
     """The words of each plugin that has some for a trace, by code or remedy. The first count."""
 

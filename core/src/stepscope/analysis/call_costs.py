@@ -20,12 +20,13 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import OPERATOR_ROLES, Family, Role
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 
 _NO_COST = Cost(None, None)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Costs:
     """The fields of distinct `Cost`s, with NaN or None for not known. The last one is no cost."""
 

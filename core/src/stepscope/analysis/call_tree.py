@@ -35,6 +35,7 @@ from stepscope.spans.nesting import (
     sum_by,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.memo import once_for_each
 from stepscope.support.pandas_versions import array_of, table_of
 
@@ -43,7 +44,7 @@ _OP_COLUMNS = ("framework_op", "input_shapes", "input_types")
 _NODE_COLUMNS = ["name", "role", "type", "family", "input_shapes", "input_types", "line", "step"]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class CallTree:
     """The host's calls as a tree, with the device work that each one launched.
 

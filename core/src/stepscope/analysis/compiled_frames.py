@@ -6,7 +6,6 @@ in which the code runs. Only the region is sure to name the frame, so the other 
 
 from functools import partial
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -18,12 +17,13 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import OPERATOR_ROLES
 from stepscope.spans.nesting import enclosing_among, follow, holds_at, lie_in
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # The frame of all that the trace gives no id. It is the first of every trace's frames.
 UNKNOWN, UNKNOWN_NAME = 0, "unknown"
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Ids:
     """The frames' `names`, and the `frame` and `version` in each event name, or NO_LINK."""
 
@@ -43,7 +43,7 @@ class _Ids:
         return cls(list(numbers), *stated)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class CompiledFrames:
     """The compiled frames of a call tree. Each array has an entry for each node.
 

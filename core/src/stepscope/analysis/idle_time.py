@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -23,6 +22,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 _HOST_WORK = [one for one in CATEGORIES["host_compute"] if one != EventType.HOST_RUNTIME]
 # The host's causes by priority, each with the roles and the types of the events that show it.
@@ -42,7 +42,7 @@ CAUSES = ("queued", *HOST_CAUSES, "python", "unknown")
 _NEVER = np.iinfo(np.int64).max
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class IdleTime:
     """One device's idle time, as `pieces` in time order. A piece is a gap's part in one window.
 

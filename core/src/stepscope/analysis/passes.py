@@ -14,6 +14,7 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import enclosing_among, follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 
 def is_backward_operator(events: pd.DataFrame, terms: Terms) -> Mask:
@@ -62,7 +63,7 @@ def joined_across_threads(tree: CallTree) -> CallTree:
     return attrs.evolve(tree, parent=parent)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Sequences:
     """Each node's autograd sequence number, and autograd's id of its forward thread, or NO_LINK."""
 

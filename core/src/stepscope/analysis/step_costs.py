@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -21,6 +20,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, OPERATOR_ROLES, Family, Role
 from stepscope.spans.nesting import follow, holds_at, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of, table_of
 from stepscope.support.wording import shortened
 
@@ -88,7 +88,7 @@ def step_costs(
     return sums, _reason(tree, calls, is_known)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Cells:
     """The pairs of a step and a device, step by step."""
 

@@ -7,8 +7,9 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import attrs
 import typer
+
+from stepscope.support.frozen import frozen
 
 if TYPE_CHECKING:
     from stepscope.api.registry import Registry
@@ -116,7 +117,7 @@ def registry_of(files: Iterable[Path] | None, disabled: Iterable[str] | None) ->
     return Registry(files or (), disable=disabled or ())
 
 
-@attrs.frozen
+@frozen
 class LoadingFlags:
     """How to load traces. Each field is a flag of every command that loads them."""
 

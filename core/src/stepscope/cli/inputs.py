@@ -10,7 +10,6 @@ from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import attrs
 from rich.console import Console
 
 from stepscope.api.loading import load
@@ -22,6 +21,7 @@ from stepscope.session.inputs import expand
 from stepscope.session.request import Selection
 from stepscope.session.workers import cluster, local_processes
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.processes import default_jobs
 from stepscope.support.wording import printable
 
@@ -49,7 +49,7 @@ def selection(rank: int | None, steps: str | None) -> Selection:
     return Selection(rank, slice(*(int(bound) if bound else None for bound in bounds.groups())))
 
 
-@attrs.frozen
+@frozen
 class Loading:
     """What the command line says of which traces to load, and how."""
 

@@ -6,8 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-import attrs
-
 from stepscope.cli import process
 from stepscope.cli.flags import LoadingFlags
 from stepscope.recording import narration
@@ -15,6 +13,7 @@ from stepscope.recording.agent.messages import STOPPING, Settings
 from stepscope.recording.folder import Progress, new_folder, temporary_folder, tidy, with_agent
 from stepscope.recording.job import CannotRunError, Job
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import counted, listed, printable
 
 _POLL_S = 0.2
@@ -48,7 +47,7 @@ def _say(sentence: str) -> None:
     print(f"stepscope: {printable(sentence)}", file=sys.stderr)
 
 
-@attrs.frozen
+@frozen
 class _Recording:
     """A recording, and its `folder` as the user would write it."""
 

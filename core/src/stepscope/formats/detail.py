@@ -32,6 +32,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.recording.agent.messages import DETAIL_SUFFIX, LIGHT_SUFFIX
 from stepscope.spans.nesting import enclosing, follow, holds_at, nest
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans, same_for
+from stepscope.support.frozen import frozen
 
 FRAME = "python_function"
 MARKER = r"^ProfilerStep#\d+$"
@@ -110,7 +111,7 @@ def unusable(cause: str) -> Diagnostic:
     )
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Step:
     """One thread's part of a step. Its events and frames are in the order in which they began."""
 
@@ -178,7 +179,7 @@ def _matched(one: Ints, other: Ints) -> Iterator[tuple[int, int, int]]:
     yield len(one) - tail, len(other) - tail, tail
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Pieces:
     """A detailed step's gaps, cut at its frames' edges too. Each piece starts at an instant."""
 
@@ -192,7 +193,7 @@ class _Pieces:
     last: Ints
 
 
-@attrs.frozen(eq=False, repr=False, slots=False)
+@frozen(eq=False, repr=False, slots=False)
 class _Pairing:
     """The positions at which a light step's events (`own`) match a detailed step's (`given`).
 
@@ -316,7 +317,7 @@ def _with_shapes(light: RawTrace, detail: RawTrace, lenders: Ints) -> RawTrace:
     return attrs.evolve(light, events=events.assign(record=record, **columns), args=args)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _LentArgs:
     """Operators' own args, with the inputs that their two twins in the detailed capture share."""
 

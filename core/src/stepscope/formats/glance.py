@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-import attrs
-
 from stepscope.formats.limits import SINCE_THE_EPOCH_NS
 from stepscope.hooks.declarations import Source
 from stepscope.model.diagnostics import has_code
 from stepscope.model.raw import RawTrace
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 
 _STEP = re.compile(rb'ProfilerStep#(\d{1,18})"')
 _UNFINISHED_STEP = re.compile(rb'ProfilerStep#[^{}]{,400}\{[^{}]{,400}"finished"\s*:\s*false')
@@ -30,7 +29,7 @@ _END_OF_EVENTS = re.compile(rb"\}[\s,]*\]")
 _SEAM = 1000
 
 
-@attrs.frozen
+@frozen
 class Glance:
     """When a file was recorded, its numbered steps, and the process and host that wrote it.
 

@@ -16,6 +16,7 @@ from stepscope.model.columns import among, codes, ints, matching, spans_of, text
 from stepscope.model.raw import RawTrace
 from stepscope.recording.agent.messages import SAMPLE_INTERVAL_NS, SAMPLED_CALLS_KEY
 from stepscope.spans.sets import Spans
+from stepscope.support.frozen import frozen
 
 _LONG_NS = 2 * SAMPLE_INTERVAL_NS
 # The profiler's frames and ours may differ in the folder and the line.
@@ -64,7 +65,7 @@ def with_sampled_calls(raw: RawTrace) -> RawTrace:
     return with_frames(raw, parts[added], line[markers[0]], texts_at(call[added], names))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Frames:
     spans: Spans
     functions: pd.Index

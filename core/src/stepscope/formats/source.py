@@ -16,6 +16,7 @@ from stepscope.formats.limits import check_expansion
 from stepscope.formats.look_alikes import look_alike
 from stepscope.hooks.declarations import Source
 from stepscope.support.errors import CutOffError, TraceError
+from stepscope.support.frozen import frozen
 
 Progress = Callable[[Path, int, int], None]
 
@@ -25,7 +26,7 @@ _TAIL_PIECE_BYTES = 4096
 _MOST_TAIL_PIECES = 1024
 
 
-@attrs.frozen
+@frozen
 class OpenFile:
     """A file object of the caller's. It is read from its current position and left open."""
 

@@ -11,13 +11,14 @@ from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import concatenated
 
 if TYPE_CHECKING:
     from stepscope.hooks.manager import Hooks
 
 
-@attrs.frozen
+@frozen
 class Option:
     """A keyword argument of an analysis or a command, and its flag.
 
@@ -42,7 +43,7 @@ class Option:
             )
 
 
-@attrs.frozen
+@frozen
 class Scope:
     """What an analysis is asked for: one `rank` or all, and a half-open range of `steps` or all.
 
@@ -75,7 +76,7 @@ class Scope:
         return steps.loc[self.holds(steps) & complete(trace)]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Job:
     """The input of `reduce`. `by_rank` has the result of `compute` on each readable rank.
 
@@ -99,7 +100,7 @@ class Job:
         return stacked(self.by_rank)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Result:
     """What `reduce` returns to give diagnostics about the whole job along with its value."""
 
@@ -107,7 +108,7 @@ class Result:
     diagnostics: Iterable[Diagnostic] = ()
 
 
-@attrs.frozen
+@frozen
 class Analysis:
     """A table. `compute` is a pure function from one rank's trace and the options to its rows.
 
@@ -150,7 +151,7 @@ class Analysis:
 Uses = Sequence[Analysis | str]
 
 
-@attrs.frozen
+@frozen
 class Command:
     """A command that is not a table. `run` gets what it `takes`, and then the options by name.
 

@@ -33,6 +33,7 @@ from stepscope.model.serving_steps import Batch
 from stepscope.model.terms import Term, check_words, with_meanings
 from stepscope.model.trace import Trace
 from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.frozen import frozen
 
 _ONE: dict[str, type] = {
     "stepscope_describe_file": FileFacts,
@@ -64,7 +65,7 @@ class SourceUsedUpError(PluginError):
     """A reader declined a file of which it had already taken a part."""
 
 
-@attrs.frozen
+@frozen
 class _Call:
     """One call of a hook: the plugins that are asked, or None for all, and what they answered."""
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from stepscope.model.serving_steps import Lengths
 from stepscope.model.vocabulary import Precision
+from stepscope.support.frozen import frozen
 
 _FieldType = type[int] | type[str]
 _is_field_type: Callable[..., object] = attrs.validators.in_((int, str))
@@ -20,7 +21,7 @@ _is_field_type: Callable[..., object] = attrs.validators.in_((int, str))
 _HIGHEST_PEAK = 1e8
 
 
-@attrs.frozen
+@frozen
 class EventField:
     """Promotes an arg to a column of integers or text. Several args may share one column."""
 
@@ -29,7 +30,7 @@ class EventField:
     type: _FieldType = attrs.field(default=int, validator=_is_field_type)
 
 
-@attrs.frozen
+@frozen
 class Source:
     """An open file, already decompressed.
 
@@ -62,7 +63,7 @@ class Source:
         return self._make_file() if self._make_file else self.path
 
 
-@attrs.frozen
+@frozen
 class Header:
     """A file's rank and its job's size, as far as its metadata tells."""
 
@@ -70,7 +71,7 @@ class Header:
     world_size: int | None = None
 
 
-@attrs.frozen
+@frozen
 class FileFacts:
     """What a file's place in a profiler's folder tells about it.
 
@@ -84,7 +85,7 @@ class FileFacts:
     problem: str | None = attrs.field(default=None, kw_only=True)
 
 
-@attrs.frozen
+@frozen
 class Claim:
     """A plugin's claim on a trace, from 1 (a hint) to 100 (certain).
 
@@ -95,7 +96,7 @@ class Claim:
     reason: str
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Timeline:
     """Derived events for one device's plane, or for the host's if `device` is None.
 
@@ -108,7 +109,7 @@ class Timeline:
     events: pd.DataFrame
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Finding:
     """A possible gain, which the replay measures by making `events` take `factor` times as long.
 
@@ -127,7 +128,7 @@ class Finding:
     facts: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
 
 
-@attrs.frozen
+@frozen
 class Fix:
     """Words for one `Remedy`, or for the whole `fix` of the finding with this code."""
 
@@ -144,7 +145,7 @@ def _as_parts(parts: Iterable[Any]) -> tuple[Any, ...]:
     return parts
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class ReportSection:
     """A section of the report. Each of its `parts` is a text, a DataFrame or a plotly figure."""
 
@@ -152,7 +153,7 @@ class ReportSection:
     parts: tuple[Any, ...] = attrs.field(converter=_as_parts)
 
 
-@attrs.frozen
+@frozen
 class Sample:
     """A small trace that ships with a plugin. The description says if it is simulated."""
 
@@ -166,7 +167,7 @@ def _by_precision(
     return {Precision(precision): float(peak) for precision, peak in peaks.items()}
 
 
-@attrs.frozen
+@frozen
 class DeviceSpec:
     """A device's peak rates. If the trace counts parts of a card as devices, give one part's.
 
@@ -189,7 +190,7 @@ class DeviceSpec:
             raise ValueError(f"{max(peaks):g} is in the wrong unit for TFLOP/s or GB/s")
 
 
-@attrs.frozen
+@frozen
 class OperatorCall:
     """An operator and its inputs. Each tuple has an entry for each input, or none if unrecorded.
 
@@ -210,7 +211,7 @@ class OperatorCall:
     lengths: tuple[Lengths, ...] = attrs.field(default=(), kw_only=True)
 
 
-@attrs.frozen
+@frozen
 class Cost:
     """The fewest FLOPs and bytes that one operator call needs, each None if unknown.
 

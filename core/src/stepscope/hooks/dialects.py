@@ -10,11 +10,12 @@ import pandas as pd
 from stepscope.model.columns import among, first_present, ints, nullable, texts_at
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.sets import NO_LINK
+from stepscope.support.frozen import frozen
 
 _HOST = "host"
 
 
-@attrs.frozen
+@frozen
 class Layer:
     """Gives a `category` to the events that have none, on some lines of a file.
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self, TypeVar
 
-import attrs
 import cloudpickle
 import pandas as pd
 import pluggy
@@ -46,6 +45,7 @@ from stepscope.support.errors import (
     WorkerError,
     is_for_lack_of_memory,
 )
+from stepscope.support.frozen import frozen
 
 GENERIC = "generic"
 BUILT_IN = "built in"
@@ -60,7 +60,7 @@ Answers = list[tuple[str, _Answer]]
 Only = Collection[str] | None
 
 
-@attrs.frozen
+@frozen
 class PluginStatus:
     """A plugin that was found. If it is faulty or `disabled`, `problem` says why it is off."""
 

@@ -10,7 +10,6 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -20,6 +19,7 @@ from stepscope.model.patterns import Names, Patterns
 from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precision, Role
 from stepscope.spans.sets import Ints
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import short_name
 
@@ -73,7 +73,7 @@ class Rule:
         return f"Rule({self.name.pattern!r}, {answers}, category={self.category.pattern!r})"
 
 
-@attrs.frozen
+@frozen
 class _Choice:
     """The rules that answer for one column: their patterns, and the answer of each."""
 
@@ -157,7 +157,7 @@ def _check_facts(pattern: re.Pattern[str], facts: Mapping[str, str]) -> None:
             raise ValueError(f"its {column} names no group of its name: {error}") from None
 
 
-@attrs.frozen
+@frozen
 class UserRule:
     """One rule of a rules file. `label` names it. `answers` and `facts` are by column."""
 

@@ -6,7 +6,6 @@ The kernel holds it as a JSON list, outermost call first. Exports store that, so
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import attrs
 import msgspec
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ import pandas as pd
 from stepscope.model.args import Args, as_json
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 
 CAPTURED_CALLS = "captured_calls"
@@ -31,7 +31,7 @@ class CapturedCall(msgspec.Struct, omit_defaults=True):
     args: dict[str, Any] = {}
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Template:
     """Several stacks merged into a tree. `leaves` has each stack's innermost call, or NO_LINK."""
 

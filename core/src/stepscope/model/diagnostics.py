@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 import attrs
 import pandas as pd
 
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, table_of
 from stepscope.support.wording import encodable
 
@@ -34,7 +35,7 @@ LEFT_OUT = (BACKLOG, IDLE_DEVICE)
 _COLUMNS = {"rank": "Int64", "code": TEXT, "severity": TEXT, "count": "int64", "message": TEXT}
 
 
-@attrs.frozen
+@frozen
 class Diagnostic:
     """One kind of problem, and how often it occurred.
 

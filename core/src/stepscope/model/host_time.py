@@ -4,7 +4,6 @@ Host communication counts only while nothing computes. A call or an operator doe
 stall that the profiler recorded, such as the loading of a kernel.
 """
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -23,6 +22,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import nearest, subtree_sums
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # A thread resumes promptly after an event if within this time, or this share of its silence.
 PROMPTLY_NS, PROMPTLY = 100_000, 0.03
@@ -34,7 +34,7 @@ _OWN_CAUSES = (*CALL_ROLES, Role.DATA_LOADER, Role.HOST_COLLECTIVE, Role.GARBAGE
 _STALLED = (*CATEGORIES["host_compute"], EventType.HOST_PREPARE)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class HostTime:
     """The events' spans, and `losses`: disjoint groups of events, each with the time it loses."""
 
@@ -151,7 +151,7 @@ def operator_time(events: pd.DataFrame, operators: Mask) -> Spans:
     return on_host
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Silences:
     """The long intervals in which nothing starts or ends on a host thread. Each ends at a `node`.
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
+from stepscope.support.frozen import frozen
 
 _SPINS = 8
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Nodes:
     """A node for the start and the end of each event, in a chain for each thread, then stream.
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 import attrs
 
+from stepscope.support.frozen import frozen
 
-@attrs.frozen
+
+@frozen
 class Line:
     """A thread, a stream or a derived timeline. Events name it by `id` in their `line` column.
 
@@ -18,7 +20,7 @@ class Line:
     thread: int | str | None = None
 
 
-@attrs.frozen
+@frozen
 class Plane:
     """One device, or the host if `device` is None. `name` is the file's own, if it has one."""
 

@@ -12,13 +12,14 @@ from stepscope.model.columns import CLASSIFICATION, among, codes, with_codes
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.model.flows import POINT_COLUMNS, flows_of
 from stepscope.model.vocabulary import KERNEL_TYPES
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 
 # The columns in which the input may state its own classification, as names in lower case.
 GIVEN_COLUMNS = {column: f"given_{column}" for column in CLASSIFICATION}
 
 
-@attrs.frozen
+@frozen
 class RawLine:
     """A row of the file's timeline. For device events, `process` is the device's number."""
 
@@ -27,7 +28,7 @@ class RawLine:
     name: str | None = None
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class RawTrace:
     """Events with `start_ns`, `end_ns`, `name`, `category` and `line`, a position in `lines`.
 

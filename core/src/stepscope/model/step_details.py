@@ -13,6 +13,7 @@ from stepscope.model.columns import has_role, ints_at, present, spans_of
 from stepscope.model.host_time import HostTime
 from stepscope.model.vocabulary import WORK_ROLES, EventType, Role
 from stepscope.spans.sets import Spans, sweep
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of, table_of
 
 _TRANSFER_TYPES = (EventType.HOST_TO_DEVICE, EventType.DEVICE_TO_DEVICE, EventType.DEVICE_TO_HOST)
@@ -52,7 +53,7 @@ class Collective(NamedTuple):
     name: str
 
 
-@attrs.frozen
+@frozen
 class Transfers:
     """The copies in one direction. `bytes` is None if the size of any was not recorded."""
 
@@ -81,7 +82,7 @@ def _by_direction(found: Mapping[EventType, Transfers]) -> Mapping[EventType, Tr
     return MappingProxyType({way: found.get(way, Transfers()) for way in _TRANSFER_TYPES})
 
 
-@attrs.frozen(repr=False)
+@frozen(repr=False)
 class StepDetails:
     """A step's markers, typed spans, collectives by device and transfers by direction.
 

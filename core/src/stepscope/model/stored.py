@@ -9,6 +9,7 @@ import pandas as pd
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.planes import Plane
 from stepscope.model.raw import RawTrace
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 
 # To change the meaning of what is stored, raise this, and add a migration and a file to
@@ -31,7 +32,7 @@ EDITED_COLUMNS = ("role", "type", "family", "precision", "parent", "launch", "ro
 STEP_COLUMNS = {"step": "int64", "name": TEXT, "start_ns": "int64", "end_ns": "int64"}
 
 
-@attrs.frozen
+@frozen
 class RankManifest:
     """Everything about one trace but its events."""
 
@@ -50,7 +51,7 @@ class RankManifest:
     incomplete_steps: list[int] | None = None
 
 
-@attrs.frozen
+@frozen
 class Manifest:
     """What an export says of itself and its ranks. Event times count from `base_time_ns`."""
 
@@ -63,7 +64,7 @@ class Manifest:
         return {name: kind for rank in self.ranks for name, kind in rank.columns.items()}
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class StoredTrace(RawTrace):
     """A trace from an export. It is already normalised, placed and grouped into steps."""
 

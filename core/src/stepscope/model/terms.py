@@ -18,6 +18,7 @@ from stepscope.model.args import Args, ArgStore
 from stepscope.model.columns import among_codes
 from stepscope.model.patterns import NO_MATCH, Patterns, names_of
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 
 _PLAIN = "value"
@@ -160,7 +161,7 @@ _GROUPED = (
 )
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Terms:
     """The words of all plugins for each term. Where several fit, the first counts."""
 

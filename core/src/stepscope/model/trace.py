@@ -18,13 +18,14 @@ from stepscope.model.step_details import StepMap, assemble_steps
 from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import CONTEXT, EventType, Role
 from stepscope.spans.sets import GAP, Ints, Mask, Spans, sweep
+from stepscope.support.frozen import frozen
 from stepscope.support.markup import render
 from stepscope.support.pandas_versions import TEXT, arrays_of, lent
 
 TEMPLATES = Path(__file__).parent
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class LoadedWith:
     """The plugins that loaded a trace. Pickling drops them: it gives None."""
 
@@ -37,7 +38,7 @@ class LoadedWith:
         return self
 
 
-@attrs.frozen(eq=False, repr=False, kw_only=True)
+@frozen(eq=False, repr=False, kw_only=True)
 class Trace:
     """An immutable trace, made by `stepscope.load`. A vendor's subclass has the same API."""
 

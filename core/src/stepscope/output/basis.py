@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-import attrs
 import pandas as pd
 
 from stepscope.analysis.mean_step import STEPS_SUMMED, per_step, steps_by_rank
 from stepscope.analysis.tables import operators
 from stepscope.analysis.tables.modules import PASSES
 from stepscope.output.picking import IN_A_MEAN_STEP
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import counted, listed
 
@@ -24,7 +24,7 @@ def category_label(category: str, has_device: bool) -> str:
     return "collectives" if category == _COLLECTIVES and not has_device else category
 
 
-@attrs.frozen
+@frozen
 class Sums:
     """The `columns` of a table that add up over steps, in the forms `by` or else in all.
 
@@ -73,7 +73,7 @@ SUMS = {
 }
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Basis:
     """The `extent` table of the ranks, the `sums` of the table shown, and what was asked for."""
 

@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-import attrs
 import pandas as pd
 
 from stepscope.analysis.collectives.calls import collective_calls
@@ -18,9 +17,10 @@ from stepscope.replay.critical_path import CRITICAL_PATH, marked
 from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection
 from stepscope.session.runner import run_one
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Exported:
     """The traces that were written, and the nanoseconds added to each shifted rank's clock.
 
@@ -34,7 +34,7 @@ class Exported:
     of_all_read: pd.DataFrame
 
 
-@attrs.frozen
+@frozen
 class _Prepared:
     """The part of a rank to write, and the steps, diagnostics and collectives of all of it."""
 

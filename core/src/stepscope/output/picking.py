@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import counted, printable, short_name
 
 # The terminal gives each of these a `share`, unless the table has its own.
@@ -19,7 +19,7 @@ IN_A_MEAN_STEP = {"total_ns": "per_step_ns", "mean_ns": "per_call_ns"}
 _CUT = re.compile(r"…|\.\.\.")
 
 
-@attrs.frozen
+@frozen
 class Picking:
     """The values of the three flags. The default picks every row."""
 

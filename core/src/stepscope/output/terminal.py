@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-import attrs
 import pandas as pd
 from rich.cells import cell_len
 from rich.console import Console
@@ -23,6 +22,7 @@ from stepscope.output.layout import (
     say,
 )
 from stepscope.output.picking import EVERY_ROW, SHARED_OUT, Picking, none_matches
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import counted, percent, printable, short_name
 
 WIDTH_OFF_SCREEN = 120
@@ -43,7 +43,7 @@ _KEPT_WHOLE = (
 _KEYS = ("rank", "step", "device", "name")
 
 
-@attrs.frozen
+@frozen
 class View:
     """How to print a table: a `headline` above it, and a `brief` that picks or edits columns.
 
@@ -68,7 +68,7 @@ PLAIN = View()
 _OF_A_QUERY = View(is_verbatim=True, rows=100)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Column:
     """A column's cells, and the other names in it if it holds names, which may be shortened."""
 

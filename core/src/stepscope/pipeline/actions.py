@@ -6,7 +6,6 @@ sync outside these. In a trace with no host, it is a piece of the device's work.
 
 from functools import cached_property
 
-import attrs
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
@@ -28,11 +27,12 @@ from stepscope.model.vocabulary import (
 from stepscope.pipeline.inference import guess_family
 from stepscope.spans.nesting import follow, furthest, holds_at, lie_in, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 Hashes = npt.NDArray[np.uint64]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Actions:
     """The actions of the main thread and of the backward pass, by start.
 

@@ -37,6 +37,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import enclosing_among, follow, holds_at, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 
 _INPUTS = ["input_shapes", "input_types"]
@@ -44,7 +45,7 @@ _INPUTS = ["input_shapes", "input_types"]
 CODES = ("graph_replay", "capture_mismatch", "capture_unverified")
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class CapturedGraph:
     """One graph's launches, in order. If it `forks`, its branches may run in any order.
 
@@ -56,7 +57,7 @@ class CapturedGraph:
     forks: bool
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class GraphCapture:
     source: str
     rank: int

@@ -18,9 +18,10 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.pipeline.captured_graphs import GraphCapture
 from stepscope.pipeline.classification import SymbolResolver
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen
+@frozen
 class Settings:
     """The options of `load` that decide what becomes of a raw trace."""
 

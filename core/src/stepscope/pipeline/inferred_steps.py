@@ -1,6 +1,5 @@
 """Makes steps of the iterations of a program's main loop, for a trace that has no step markers."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -11,6 +10,7 @@ from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.actions import Actions, Hashes, actions_of, found_in, sums
 from stepscope.pipeline.loops import Loop, Sign, loop_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, same_for
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import counted, duration
 
 # A first or last step is incomplete if its time may be off by over this share.
@@ -19,7 +19,7 @@ _LITTLE = 0.1
 _NOISE = 0.02
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class InferredSteps:
     """The steps' spans on the host, and which are `partial`: the trace lacks a part of them."""
 

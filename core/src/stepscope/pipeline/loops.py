@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -18,6 +17,7 @@ from stepscope.model.vocabulary import Role
 from stepscope.pipeline.actions import Actions, Hashes, found_in, hashed, sums
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 _FEWEST_REPEATS = 3
 _MOST = 0.8
@@ -39,7 +39,7 @@ class Sign(Enum):
     PARTS = auto()
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Loop:
     """A loop's `edges`: the seams that lie between its iterations, at least two, in order.
 

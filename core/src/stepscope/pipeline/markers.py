@@ -4,7 +4,6 @@ import difflib
 import re
 from collections.abc import Iterable
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -29,13 +28,14 @@ from stepscope.pipeline.inferred_steps import inferred_steps
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Markers:
     """The step markers. `table` has each one's `step`, `name`, `start_ns` and `end_ns`, in order.
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import attrs
+from stepscope.support.frozen import frozen
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -14,7 +14,7 @@ _WORD = re.compile(r'"((?:[^"]|"")+)"|(\w+)')
 _Node = dict[str, Any]
 
 
-@attrs.frozen
+@frozen
 class Mentions:
     """The names of a query's `tables` and `columns`, in lower case.
 

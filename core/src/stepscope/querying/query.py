@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
-import attrs
 import pandas as pd
 
 from stepscope.analysis.tables import work
@@ -18,6 +17,7 @@ from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection, failures_of
 from stepscope.session.runner import Outcome, run
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import concatenated
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _OF_ALL_COLUMNS = re.compile(
 _ITS_GUESS = re.compile(r"\nDid you mean .*")
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Query:
     """The text of a query, the `requests` for the views that it names, and all views' names."""
 

@@ -9,10 +9,9 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-import attrs
-
 from stepscope.recording.agent import PROGRESS, messages
 from stepscope.recording.agent.messages import Report, Settings, reports_in
+from stepscope.support.frozen import frozen
 
 _STARTUP = Path(__file__).parent / "startup"
 _HELPERS = ".helpers"
@@ -40,7 +39,7 @@ def with_agent(environment: Mapping[str, str], settings: Settings) -> dict[str, 
     return {**environment, **settings.as_variables(), "PYTHONPATH": path}
 
 
-@attrs.frozen
+@frozen
 class Progress:
     """What the processes have reported. `helpers` ran models beside the job, as a pool may."""
 

@@ -8,16 +8,16 @@ edges is kept.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.replay.changes import Change, scalings, shifts_of, unblocked_by
 from stepscope.replay.contraction import Contraction
 from stepscope.spans.sets import Floats, Ints
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Timing:
     """One scenario on a skeleton: edge weights, and the factors of transfers and tentative gaps."""
 
@@ -26,7 +26,7 @@ class Timing:
     gap_pace: Floats
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Blender:
     """What the named `parts` do to a skeleton. A point is a kept node, or an end of an edge."""
 

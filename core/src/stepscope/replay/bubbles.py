@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.replay.job_graph import JobGraph
 from stepscope.replay.scenario import Replayed
 from stepscope.spans.sets import Ints
+from stepscope.support.frozen import frozen
 
 # The name of the skeletons' part that takes away all compute of a rank that may be a stage.
 STAGE_COMPUTE = " a stage's compute"
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Bubble:
     """A `share` of the time in which even the busiest stage waits, as a pipeline fills and drains.
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-import attrs
 import numpy as np
 
 from stepscope.model.nodes import Nodes
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Stretches:
     """Host time between two events. It goes by rows, as each graph numbers its nodes anew."""
 
@@ -40,7 +40,7 @@ class Stretches:
         return np.cumsum(depth, out=depth)[:-1] > 0
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Change:
     """Makes the events in `rows`, and the host time nested in them, take `factor` times as long."""
 
@@ -53,7 +53,7 @@ class Change:
     stretches: Stretches | None = None  # time between events that is scaled, with one factor
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Shifts:
     """What a scenario adds to the shift (new time minus measured time) on each part of a graph."""
 

@@ -5,16 +5,16 @@ and end at the next node that is kept. Most launches then fall together, and wha
 enough to send between processes and to walk in Python.
 """
 
-import attrs
 import numpy as np
 
 from stepscope.replay.changes import Shifts
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.spans.sets import Floats, Ints
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Contraction:
     """How a graph maps to its skeleton: which nodes are kept, and which edges merge into one."""
 

@@ -15,13 +15,14 @@ from stepscope.model.columns import ints
 from stepscope.replay.blends import Timing
 from stepscope.replay.skeleton import MEASURED, Skeleton
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of, arrays_of, table_of
 
 _OF_A_CALL = ["call", "collective", "step", "is_partial", "is_loose"]
 _OF_A_CALL += ["wait_ns", "early_ns", "transfer_ns"]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class JobGraph:
     """The nodes of each rank in turn, and then one for the last arrival at each collective.
 

@@ -29,6 +29,7 @@ from stepscope.replay.changes import Change
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 
 Given = str | Iterable[str] | Mapping[str, float]
 
@@ -46,7 +47,7 @@ _COMPARED = 3000
 _LONGEST = 70
 
 
-@attrs.frozen
+@frozen
 class Scale:
     kind: str
     value: str

@@ -12,13 +12,14 @@ from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.replay.graph.windows import Windows
 from stepscope.spans.sets import Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # The name of the scenario that changes nothing.
 MEASURED = ""
 Scenarios = Mapping[str, Sequence[Change]]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Skeleton:
     """A rank's reduced graph. Its edges along chains come first, in order."""
 

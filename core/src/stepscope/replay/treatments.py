@@ -10,9 +10,10 @@ from stepscope.replay.bubbles import STAGE_COMPUTE, Bubble, compute_pace
 from stepscope.replay.job_graph import JobGraph
 from stepscope.replay.scenario import Replayed, replayed
 from stepscope.replay.skeleton import MEASURED
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Treatment:
     """What one or more fixes do to a job.
 

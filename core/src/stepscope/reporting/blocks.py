@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-import attrs
 import pandas as pd
 
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK
 from stepscope.reporting.charts.chart import Chart, Json
 from stepscope.session.runner import Outcome
+from stepscope.support.frozen import frozen
 
 _ONLY_TOTALS = "The trace holds only totals. Give the original trace to see this."
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Block:
     @property
     def macro(self) -> str:
@@ -23,7 +23,7 @@ class Block:
         return ()
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Filled(Block):
     """A block that a script draws, from the `data` that the page holds under its `key`."""
 
@@ -32,23 +32,23 @@ class Filled(Block):
     data: object
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Unseen(Filled):
     """Data that only the details show."""
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Plot(Filled):
     data: Json
     chart: Chart
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Pie(Plot):
     slices: pd.DataFrame
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Grid(Filled):
     """A table that the reader can sort, and search if it has `filters`.
 
@@ -63,19 +63,19 @@ class Grid(Filled):
         return Unseen(self.key, self.title, self.data)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Canvas(Filled):
     data: Json
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Key(Block):
     """Says what some words of a table mean."""
 
     meanings: dict[str, str]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Text(Block):
     """A line of text. Its `style` is `lead`, `verdict`, `heading`, `note`, `aside` or `missing`."""
 
@@ -83,7 +83,7 @@ class Text(Block):
     style: str = "lead"
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Stack(Block):
     blocks: Sequence[Block]
 
@@ -92,17 +92,17 @@ class Stack(Block):
         return self.blocks
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Columns(Stack):
     """Blocks side by side, where there is room."""
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Folded(Stack):
     title: str
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Switch(Block):
     """Shows one of its `options` at a time."""
 
@@ -115,7 +115,7 @@ class Switch(Block):
         return (block for blocks in self.options.values() for block in blocks)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Section(Stack):
     key: str
     title: str

@@ -30,6 +30,7 @@ from stepscope.replay.job_graph import JobGraph
 from stepscope.replay.scenario import Replayed, job_graph, replayed
 from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
 from stepscope.spans.sets import Spans
+from stepscope.support.frozen import frozen
 
 MOST_GAPS = 100
 _MOST_STEPS, _MOST_RANKS, _MOST_STAGES = 8, 8, 32
@@ -37,7 +38,7 @@ _MOST_LATE = 3
 _LATE_AT_TIMES = "which delays the others most"
 
 
-@attrs.frozen
+@frozen
 class Lane:
     """A rank in the timeline. One that `is_open` is shown at first.
 
@@ -50,7 +51,7 @@ class Lane:
     shift_ns: int | None
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Fix:
     """A fix that may be advised, and its `Candidate.culprits` on the `rank` of its evidence.
 
@@ -63,7 +64,7 @@ class Fix:
     culprits: bytes | Spans | None
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Focus:
     """What the report shows in detail. The first of the `lanes` is the rank in focus.
 
@@ -88,7 +89,7 @@ class Focus:
         return self.lanes[0].rank
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Pick:
     """The rank in focus. Working out the `focus` takes long, and other work needs only the rank."""
 

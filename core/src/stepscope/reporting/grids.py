@@ -11,6 +11,7 @@ from stepscope.output.cells import cell, is_null, says_nothing
 from stepscope.reporting.blocks import Grid
 from stepscope.reporting.charts.chart import CATEGORY_COLOURS, Json
 from stepscope.reporting.entities import Entity, Kind
+from stepscope.support.frozen import frozen
 from stepscope.support.markup import bytes_in_page, whole_name
 from stepscope.support.wording import counted, printable
 
@@ -23,7 +24,7 @@ _WORDS = {"gbps": "(GB/s)", "tflops": "TFLOP/s", "flops": "FLOPs", "mfu": "MFU",
 _Link = Kind | Sequence[Entity | None]
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Look:
     """How a table's columns are shown, by their names.
 

@@ -1,6 +1,5 @@
 """Which of a rank's events belong to a collective, a layer or a finding."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -11,6 +10,7 @@ from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES
 from stepscope.reporting.entities import Entity, Kind
 from stepscope.reporting.focus import Fix, Focus
 from stepscope.spans.sets import Mask, Spans
+from stepscope.support.frozen import frozen
 
 _RECORDED = (*HOST_ROLES, *WORK_ROLES)
 FINDING_TITLES = {
@@ -59,7 +59,7 @@ def entities_of_plan(plan: pd.DataFrame, focus: Focus | None) -> list[Entity]:
     return list(map(of_row, plan["code"], plan["evidence"]))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Marks:
     """What a rank's events are part of, beyond their places in the program.
 

@@ -1,6 +1,5 @@
 """Where a rank's calls and device work come from: their callers, shapes, modules and lines."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -15,13 +14,14 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import follow, holds_at, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, concatenated
 
 AMOUNTS = ["calls", "host_ns", "device_ns"]
 _MOST_CALLERS = 12
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Origins:
     """A rank's events, grouped into places. A place is one name with all that it comes from.
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import attrs
 import msgspec
 import pandas as pd
 
@@ -17,6 +16,7 @@ from stepscope.session.collection import Session, TraceCollection
 from stepscope.session.request import Selection, request_for
 from stepscope.session.runner import run_one
 from stepscope.support.errors import PluginError, StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import size
 
 _LARGEST_FIGURE = 2_000_000
@@ -26,7 +26,7 @@ _MARKUP = re.compile(r"<(?!br>|/?extra>)(?=[/a-zA-Z])|&(?=#?\w+;)")
 Part = str | pd.DataFrame | dict[str, Any]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class PluginSection:
     """A plugin's section, with its figures as plotly's JSON."""
 

@@ -15,13 +15,14 @@ from stepscope.model.trace import TEMPLATES, Trace
 from stepscope.session.workers import nothing_readable, spread
 from stepscope.support.cache.store import NO_CACHE, Cache, Stamp
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 from stepscope.support.markup import render
 
 Value = TypeVar("Value")
 Loader = Callable[[], Trace]
 
 
-@attrs.frozen
+@frozen
 class FileLoader:
     """A rank's loader, with the path of the file that it reads."""
 
@@ -39,7 +40,7 @@ class _Latest:
     held: tuple[int, Trace] | None = None
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Session:
     """The traces of one job, with the plugins, workers and cache that work on them.
 

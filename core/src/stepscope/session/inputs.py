@@ -31,6 +31,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.pipeline.reading import event_fields, read, standardise
 from stepscope.session.collection import TraceCollection
 from stepscope.support.errors import StepscopeError, TraceError
+from stepscope.support.frozen import frozen
 
 PathLike = str | os.PathLike[str]
 _Read = tuple[Path, list[RawTrace]]
@@ -44,7 +45,7 @@ class Profiler(Protocol):
 Input = PathLike | bytes | bytearray | memoryview | IO[Any] | io.IOBase | pd.DataFrame | Profiler
 
 
-@attrs.frozen
+@frozen
 class _Refused:
     """The error of each path that a search could not read, and which of those are folders."""
 
@@ -52,7 +53,7 @@ class _Refused:
     folders: set[Path] = attrs.field(factory=set)
 
 
-@attrs.frozen
+@frozen
 class Inputs:
     """What to load: `files`, as `expand` gives them, and a reader for each of the `others`."""
 

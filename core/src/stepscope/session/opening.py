@@ -24,6 +24,7 @@ from stepscope.session.ranks import Part
 from stepscope.session.reader import FileReader
 from stepscope.support.cache.folder import Folder
 from stepscope.support.cache.store import NO_CACHE, Cache, code_stamp, digest
+from stepscope.support.frozen import frozen
 
 
 def open_session(
@@ -73,7 +74,7 @@ def _is_final(trace: Trace) -> bool:
     return not has_code(trace.diagnostics, PLUGIN_SET_ASIDE)
 
 
-@attrs.frozen
+@frozen
 class _WithSteps:
     """A cached trace with only the timeline `Steps`, and the size that it had without it.
 
@@ -93,7 +94,7 @@ class _WithSteps:
         return attrs.evolve(self.trace, events=events, planes=self.planes, args=args)
 
 
-@attrs.frozen
+@frozen
 class _RankLoader:
     """Loads one rank, through the cache if there is one. `key` is a digest of the settings."""
 

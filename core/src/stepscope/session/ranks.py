@@ -12,6 +12,7 @@ from stepscope.hooks.declarations import Header
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.support.cache.store import Stamp
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import listed
 
 # Not TP-0 or local_rank0: those count within a group or a host.
@@ -39,7 +40,7 @@ class HeldTrace:
         return raw
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Part:
     """One trace of an input. `position` counts from 0, and is None if the input has no other.
 

@@ -12,6 +12,7 @@ from stepscope.hooks.manager import Hooks, Only
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import in_step_range
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import numbers_in_words
 
 # The plugin that declares the built-in tables, and the tables that no other plugin may replace.
@@ -19,7 +20,7 @@ OWN_TABLES = "tables"
 RESERVED = ("steps", "devices", "kernels", "operators", "timelines", "diagnostics")
 
 
-@attrs.frozen
+@frozen
 class Selection:
     """What to analyse: one `rank` and a half-open range of `steps`. None means all."""
 
@@ -42,7 +43,7 @@ class Selection:
             )
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Request:
     """A table to compute, with its options, and the plugin that declared it.
 

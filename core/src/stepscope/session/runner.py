@@ -23,6 +23,7 @@ from stepscope.model.trace import Trace, without_subclass
 from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request, Selection, failures_of, request_for
 from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import with_text_inferred
 from stepscope.support.processes import aside, can_fork
 
@@ -36,7 +37,7 @@ _NEEDS_TIMELINE = Diagnostic(
 )
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Outcome:
     """One table, with the diagnostics of its pass followed by its own caveats.
 
@@ -54,7 +55,7 @@ class Outcome:
         return shown(self.diagnostics, self.notes)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Results:
     """The tables of one pass, under the keys of its requests, and all its diagnostics."""
 
@@ -136,7 +137,7 @@ def _allows_forks(session: Session) -> bool:
     return session.executor is None and session.jobs > 1 and can_fork()
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Task:
     """A request, and by name the tasks that it uses, or the plugin's error in listing them."""
 
@@ -177,7 +178,7 @@ class _Plan:
         return tasks
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _OfRank:
     """What a worker returns for a rank: each task's value, its steps, and what went wrong."""
 

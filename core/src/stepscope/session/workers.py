@@ -12,11 +12,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import attrs
 import cloudpickle
 
 from stepscope.hooks.blame import cause
 from stepscope.support.errors import StepscopeError, TraceError, WorkerError
+from stepscope.support.frozen import frozen
 from stepscope.support.processes import ProcessPool, default_jobs
 from stepscope.support.wording import LISTED
 
@@ -87,7 +87,7 @@ def _size_of(file: Path | None) -> int:
     return 0
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _SentCall:
     """A call that is sent as bytes, so that a worker can report failing to unpickle it."""
 

@@ -3,10 +3,10 @@
 Walks use pointer jumping, which halves the distance left in each round, so deep trees are cheap.
 """
 
-import attrs
 import numpy as np
 
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts
+from stepscope.support.frozen import frozen
 
 _SHORT_CLIMB = 8
 _ROUNDS_TOGETHER = 100
@@ -270,7 +270,7 @@ def depths(parent: Ints) -> Ints:
     return ancestor_sums(parent, (parent != NO_LINK).astype(np.int64))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Stacked:
     """The spans of a flame chart, parents first, each with its node, level and first entry."""
 

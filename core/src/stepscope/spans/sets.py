@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 import numpy.typing as npt
+
+from stepscope.support.frozen import frozen
 
 Ints = npt.NDArray[np.integer[Any]]
 Floats = npt.NDArray[np.float64]
@@ -35,7 +36,7 @@ def same_for(one: Ints, other: Ints) -> int:
     return int(np.r_[one[:length] != other[:length], True].argmax())
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Spans:
     """Spans in any order. They may overlap or be empty."""
 

@@ -10,6 +10,7 @@ import attrs
 
 from stepscope.api.registry import Registry, sample_of
 from stepscope.session.inputs import Input
+from stepscope.support.frozen import frozen
 from stepscope.testing.builder import TraceBuilder
 
 # What `load` takes. A list holds the ranks of a job.
@@ -20,7 +21,7 @@ def _as_source(given: Source | TraceBuilder) -> Source:
     return bytes(given) if isinstance(given, TraceBuilder) else given
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Known:
     """A sample, with figures from another source. Each is a sum over the sample's ranks.
 

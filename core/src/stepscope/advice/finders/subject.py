@@ -26,6 +26,7 @@ from stepscope.replay.changes import Change
 from stepscope.replay.scenario import Graphs
 from stepscope.spans.nesting import climb, follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import LISTED, duration, percent, short_name
 
@@ -37,7 +38,7 @@ CAUSES_KEPT = 3
 _NAME_WIDTH = 60
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Proposal:
     """A possible finding: its evidence, and the change whose replay gives its gain.
 
@@ -74,7 +75,7 @@ def worst_first(timed: Iterable[tuple[float, Proposal]]) -> list[Proposal]:
     return [attrs.evolve(one, is_latent=at > 0, runner_up=at) for at, one in enumerate(ranked)]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Subject:
     """One rank's trace, with the measures of its mean step and the wording for evidence."""
 

@@ -18,6 +18,7 @@ from stepscope.model.remedies import Remedy
 from stepscope.replay.bubbles import STAGE_COMPUTE, Bubble
 from stepscope.replay.treatments import Treatment
 from stepscope.spans.sets import Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import counted, duration, listed, percent
 
@@ -32,7 +33,7 @@ _ZERO_BUBBLE = ("zero-bubble", ())
 _OTHER = (None, ())
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Pipeline:
     """A job's stages. `ranks` is the schedule's table, with each rank's times in the mean step."""
 

@@ -3,11 +3,11 @@
 from functools import cached_property
 from itertools import product
 
-import attrs
 import numpy as np
 
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Family
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, same_for
+from stepscope.support.frozen import frozen
 
 # Libraries pick among many kernels for these, so two of one family may do the same job.
 _WITH_VARIANTS = (*MATRIX_FAMILIES, Family.NORMALISATION, Family.COLLECTIVE)
@@ -17,7 +17,7 @@ SAME, VARIANT, _UNPAIRED = 10, 8, 5
 _NEAR = 5
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Alphabet:
     """The kernels' names, numbered from 0. `family` has each one's code, or NO_LINK."""
 
@@ -82,7 +82,7 @@ class Alphabet:
         return self.of_family(Family.EMBEDDING, Family.LOSS)
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Chain:
     """The numbered names of kernels that ran one after another.
 

@@ -11,6 +11,7 @@ import numpy as np
 from stepscope.analysis.blocks.chains import SAME, VARIANT, Chain, likeness, paired, reach, shared
 from stepscope.analysis.blocks.periods import Period, beyond_chance, is_a_stack, periods_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 
 _FINALISTS, _KINDS_TRIED, _LAYERS_COMPARED = 3, 3, 12
 # Shares of kernels in common.
@@ -22,7 +23,7 @@ _RICH = 7
 _LANDMARKS, _LANDMARK_REACH = 3, 12
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Stack:
     """The passes through one block's layers. Each has its layers' starts, and then its end.
 
@@ -70,7 +71,7 @@ def _are_rivals(best: Period, other: Period) -> bool:
     return other is best or (other.attends == best.attends and is_as_long and bool(is_as_wide))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Cutter:
     chain: Chain
     period: Period

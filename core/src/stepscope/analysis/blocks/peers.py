@@ -1,6 +1,5 @@
 """Compares each layer of a block with its peers, and tells a slow one from noise."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -10,6 +9,7 @@ from stepscope.model.columns import ints
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.frozen import frozen
 
 _FEWEST_PEERS, _LONGEST_CYCLE = 3, 8
 # A slow layer exceeds its peers by this share of their time. Few passes must show more.
@@ -23,7 +23,7 @@ _LEAST_QUICK = 0.25
 _MAD_TO_DEVIATION = 1.4826
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Peers:
     """For each layer: its `kind`, and by how much it exceeds its peers, or NaN if it has none.
 

@@ -7,13 +7,13 @@ docs/reference/layers.md says which of them is the layer.
 from collections.abc import Iterator
 from functools import cached_property
 
-import attrs
 import numpy as np
 
 from stepscope.analysis.blocks.chains import Chain, shared
 from stepscope.analysis.blocks.stretches import Kinds, Totals
 from stepscope.pipeline.actions import hashed
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # The commonest kind's least share of a period's stretches, with attention and without.
 _COMMON, _MOST = 0.3, 0.5
@@ -25,7 +25,7 @@ _SURE_BITS = 10
 _SHORTEST_PAIR, _LONG, _DEEP = 6, 8, 4
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Period:
     """The `stretches` of a chain, each from an anchor to the next, that are like the `usual` one.
 

@@ -17,6 +17,7 @@ from stepscope.model.columns import codes, ints
 from stepscope.model.terms import Terms
 from stepscope.model.vocabulary import CollectiveKind
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 
 # `run` numbers the passes. `place` is the position in the block's usual layer. A kernel that the
 # usual layer lacks has the place of the kernel before it, and is the `extra`-th after that one.
@@ -29,7 +30,7 @@ _NUMBER = re.compile(r"([_.]\d+)+$")
 _SAME_IN_ANOTHER_STEP = 0.8
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Block:
     """A stack of `depth` layers, of which the commonest has the kernels `usual`."""
 
@@ -37,7 +38,7 @@ class Block:
     depth: int
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Found:
     """The `blocks`, and the `kernels` in their layers, with the `LABELS` and a numbered `name`.
 
@@ -97,7 +98,7 @@ def _labelled(kernels: pd.DataFrame, name: Ints, names: list[str], terms: Terms)
     return Found(alphabet, search.blocks, table, int((labels[:, _BLOCK] == _LEFT_OVER).sum()))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Step:
     """One device's kernels in a step, by stream and start. `sent_ns` is the time of the launch."""
 
@@ -108,7 +109,7 @@ class _Step:
     sent_ns: Ints
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Pass:
     """The positions in the step of a pass's kernels, and the edges of its layers among them."""
 
@@ -118,7 +119,7 @@ class _Pass:
     is_at_an_end: bool
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Search:
     """Searches steps, and remembers the answers: most steps run the same kernels."""
 

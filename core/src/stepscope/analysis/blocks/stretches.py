@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-import attrs
 import numpy as np
 
 from stepscope.analysis.blocks.chains import Chain, likeness
 from stepscope.pipeline.actions import hashed
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # Shares of kernels in common. Stretches that are `ALIKE` are one kind of layer, and those that
 # are `_RELATED` may be two kinds.
@@ -16,7 +16,7 @@ ALIKE, _CLOSE, _RELATED = 0.85, 0.7, 0.5
 _LONG_PART, _PRODUCTS_OF_AN_MLP = 6, 2
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Totals:
     """Running totals along a chain, so that any stretch's sum is one subtraction."""
 
@@ -32,7 +32,7 @@ class Totals:
         return cls(*(np.r_[0, np.cumsum(part.astype(np.int64))] for part in parts))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Kinds:
     """An example of each kind of stretch, the `count` of its like, and each stretch's kind."""
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-import attrs
 import pandas as pd
 
 from stepscope.model.counting import kept_by_every_rank
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.spans.sets import Ints
+from stepscope.support.frozen import frozen
 
 _FAR_APART_NS = 60 * 10**9
 
 
-@attrs.frozen
+@frozen
 class Absence:
     """Which ranks of a job are missing from the comparison of its collectives, and why.
 

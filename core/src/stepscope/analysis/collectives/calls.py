@@ -23,7 +23,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -68,6 +67,7 @@ from stepscope.spans.nesting import (
     sum_by,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.memo import once_for_each
 from stepscope.support.pandas_versions import TEXT, array_of, table_of
 from stepscope.support.wording import encodable
@@ -85,7 +85,7 @@ _DESCRIBED = {
 _ANY_HOST = (None, "", "localhost")
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Calls:
     """Where the calls are among the events, in the order of issue."""
 
@@ -98,7 +98,7 @@ class _Calls:
     paused_ns: Ints
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Marks:
     """The host events under each call's root, outermost first."""
 

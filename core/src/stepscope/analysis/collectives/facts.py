@@ -19,6 +19,7 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 
 _OWN_NAME = re.compile(r"(?:\(anonymous namespace\)|[^<(])*")
@@ -41,7 +42,7 @@ _MOST_COMPARED = 2**16
 _LARGEST = 2**62
 
 
-@attrs.frozen
+@frozen
 class ProcessGroup:
     """A group of ranks. `members` may be only the first few, as profilers cut long lists short."""
 
@@ -63,7 +64,7 @@ class ProcessGroup:
 _UNKNOWN = ProcessGroup()
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Witness:
     """One of the events that record a collective call. Events that are alike share one.
 
@@ -75,7 +76,7 @@ class Witness:
     stated: Args
 
 
-@attrs.frozen
+@frozen
 class CollectiveFacts:
     """What is known of one call. `size` is in bytes, and `peers` are a message's possible peers."""
 

@@ -40,9 +40,10 @@ from stepscope.model.columns import ints, nullable, spans_of
 from stepscope.model.diagnostics import LOST_RANKS, Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class MatchedCollectives:
     """Every rank's collective calls, matched with each other: the result of MATCHED_COLLECTIVES.
 
@@ -77,7 +78,7 @@ class MatchedCollectives:
         return table[~table["step"].isin(cut_steps(self.calls))]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _OfRank:
     """A rank's calls. If it may be a pipeline's stage, also what it computes around them."""
 

@@ -15,7 +15,6 @@ of issue is used and not that of running, since a message may travel while the r
 
 from enum import StrEnum, auto
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -27,6 +26,7 @@ from stepscope.model.trace import Trace, complete
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, Role
 from stepscope.spans.nesting import follow, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, with_dtypes
 
 
@@ -51,7 +51,7 @@ MERGED = {
 }
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Compute:
     """A rank's compute in the order of issue: its busiest device's kernels, or its operators."""
 

@@ -8,13 +8,13 @@ halo exchange send and receive at the same point of the program, so they form no
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.collectives.messages import messages_in
 from stepscope.model.columns import ints
 from stepscope.spans.sets import NO_LINK
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import with_dtypes
 
 _STEP = ["rank", "step"]
@@ -25,7 +25,7 @@ _BEFORE_ITS_INPUT = 1 / 3
 _A_PASS = 0.05
 
 
-@attrs.frozen
+@frozen
 class Chain:
     """The ranks of one pipeline, from stage `first` on, which is None if not known.
 
@@ -36,7 +36,7 @@ class Chain:
     first: int | None
 
 
-@attrs.frozen
+@frozen
 class _Opening:
     """How a rank begins most of its steps. A peer that it lacks or does not name is NO_LINK."""
 

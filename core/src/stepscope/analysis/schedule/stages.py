@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -23,6 +22,7 @@ from stepscope.hooks.analysis import Analysis, Job, Result
 from stepscope.model.columns import ints, nullable, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.spans.sets import NO_LINK, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, concatenated
 
 _RANKS = {"stage": "Int64", "stages": TEXT, "replica": "Int64", "microbatches": "Int64"}
@@ -40,7 +40,7 @@ _ACTIONS = {
 _SUMS = ("all_reduce", "reduce_scatter")
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Schedule:
     """The pipelines of a job: the result of SCHEDULE. With no pipeline, all tables are empty.
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -19,6 +18,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Family, Role
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 from stepscope.support.wording import counted
 
@@ -61,7 +61,7 @@ _MEMBERS = ("row", "device", "block", "run", "layer")
 _Rows = dict[str, list[dict[str, Any]]]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _OfRank:
     """A rank's table for each choice of `by`, and what the diagnostics need."""
 
@@ -229,7 +229,7 @@ def _diagnostics(ranks: list[_OfRank], is_empty: bool) -> Iterator[Diagnostic]:
     )
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Layers:
     """The table for each choice of `by`, and the layer that each kernel is in.
 

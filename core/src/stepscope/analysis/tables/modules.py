@@ -7,7 +7,6 @@ from itertools import takewhile
 from numbers import Integral
 from operator import eq
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -30,6 +29,7 @@ from stepscope.model.vocabulary import OPERATOR_ROLES, Role
 from stepscope.spans.nesting import depths, follow, paths, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 
 PASSES = ("forward", "backward", "recomputation")
@@ -38,7 +38,7 @@ _Path = tuple[str, ...]
 _Tree = dict[str, "_Tree"]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Credit:
     """The module and the pass that each node of the tree counts for.
 

@@ -16,12 +16,13 @@ from stepscope.builtin.costs.operands import (
 )
 from stepscope.builtin.costs.paged_attention import cost_by_lengths
 from stepscope.hooks.declarations import Cost
+from stepscope.support.frozen import frozen
 
 _SECOND_QUERY_AT = 5
 _SDPA = "aten::_scaled_dot_product_"
 
 
-@attrs.frozen
+@frozen
 class Band:
     """Query `i` sees key `j` if `lowest <= j - i <= highest`."""
 
@@ -53,7 +54,7 @@ class _Limits(NamedTuple):
     bottom_right: bool
 
 
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class _Signature:
     """Where an attention operator has its inputs.
 

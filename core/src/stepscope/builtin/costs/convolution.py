@@ -3,8 +3,6 @@
 from functools import partial
 from math import prod
 
-import attrs
-
 from stepscope.builtin.costs.operands import (
     UNSIZED,
     Model,
@@ -15,6 +13,7 @@ from stepscope.builtin.costs.operands import (
     require,
 )
 from stepscope.hooks.declarations import Cost
+from stepscope.support.frozen import frozen
 
 # The order of the settings that follow the tensors.
 _GENERAL = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
@@ -23,7 +22,7 @@ _BACKEND_TRANSPOSED = ("padding", "output_padding", "stride", "dilation", "group
 _BACKEND_FUSED = ("stride", "padding", "dilation", "groups")
 
 
-@attrs.frozen
+@frozen
 class _Geometry:
     """A convolution's settings, such as its stride, looked up by name among its inputs."""
 

@@ -2,9 +2,8 @@
 
 from enum import IntEnum, auto
 
-import attrs
-
 from stepscope.model.vocabulary import Precision
+from stepscope.support.frozen import frozen
 
 
 class NumberKind(IntEnum):
@@ -16,7 +15,7 @@ class NumberKind(IntEnum):
     COMPLEX = auto()
 
 
-@attrs.frozen
+@frozen
 class DType:
     """An element type. `size` is in bytes, and `packed` is how many numbers one element holds."""
 

@@ -7,8 +7,6 @@ from functools import partial, reduce
 from itertools import zip_longest
 from math import prod
 
-import attrs
-
 from stepscope.builtin.costs.dtypes import (
     BOOL,
     FP32,
@@ -28,6 +26,7 @@ from stepscope.builtin.costs.operands import (
     require,
 )
 from stepscope.hooks.declarations import Cost
+from stepscope.support.frozen import frozen
 
 # The type that a Python number promotes tensors to, by its class or its name in old traces.
 _NUMBER_TYPES = {"bool": BOOL, "int": INT64, "float": FP32, "double": FP32}
@@ -43,7 +42,7 @@ class _OutputType(Enum):
     TRUTH = auto()
 
 
-@attrs.frozen
+@frozen
 class _Formula:
     """The cost of some operators. The first `arity` inputs are operands, and then comes `out=`."""
 

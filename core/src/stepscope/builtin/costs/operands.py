@@ -8,6 +8,7 @@ import attrs
 
 from stepscope.builtin.costs.dtypes import BY_NAME, BY_NUMBER, DType, NumberKind
 from stepscope.hooks.declarations import Cost, OperatorCall
+from stepscope.support.frozen import frozen
 
 Shape = tuple[int, ...]
 # The namespaces of the operators of vLLM, SGLang and AITER.
@@ -22,7 +23,7 @@ _SCALAR_TYPES = {"Scalar", "Int", "Double", "Bool"}
 _OTHER_TYPES = {"", "None", "ScalarList", "TensorList", "GenericList", "String", "Device"}
 
 
-@attrs.frozen
+@frozen
 class Tensor:
     """A tensor's layout. `dtype` is None and `strides` is empty where they were not recorded."""
 
@@ -73,7 +74,7 @@ def require(condition: object) -> None:
         raise ValueError("the inputs do not fit the operator")
 
 
-@attrs.frozen
+@frozen
 class Operands:
     """The inputs of one call, by their position in the operator's schema."""
 

@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import attrs
-
 from stepscope.builtin.costs.dtypes import BOOL, FP32, INT64, DType, NumberKind, accumulator
 from stepscope.builtin.costs.operands import (
     UNSIZED,
@@ -16,6 +14,7 @@ from stepscope.builtin.costs.operands import (
 )
 from stepscope.hooks.declarations import Cost
 from stepscope.model.vocabulary import Precision
+from stepscope.support.frozen import frozen
 
 STANDARDISE = 7  # Mean 1, variance 3, then divide, scale and shift.
 _APPLY_STATISTICS = 4  # Subtract, divide, scale and shift.
@@ -25,7 +24,7 @@ SOFTMAX = 5  # Maximum, subtract, exponential, add and divide.
 _SOFTMAX_GRADIENT = 4
 
 
-@attrs.frozen
+@frozen
 class _Reduction:
     flops: int
     # Each output's type. None stands for the input's, or the one that is asked for.

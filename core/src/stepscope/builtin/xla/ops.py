@@ -26,6 +26,7 @@ from stepscope.model.vocabulary import ANNOTATION_ROLES, OPERATOR_ROLES, Role
 from stepscope.pipeline.timelines import ALL_LEVELS, PathTree, stacked_events
 from stepscope.spans.nesting import climb, follow, nearest, nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 
 # A frame of Python code, such as train.py(12): step, that is not PyTorch's or a package's.
 _OWN_CODE = r"^(?!torch/|<|.*/(site|dist)-packages/).*\(\d+\): "
@@ -36,7 +37,7 @@ STEPSCOPE_NAME = "ops"
 STEPSCOPE_API = HOOK_API
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Feed:
     """The input of one timeline: a tree of named nodes, and each kernel's leaf in it or NO_LINK."""
 

@@ -14,6 +14,7 @@ from stepscope.model.diagnostics import LOST_FILES, Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import MANIFEST_KEY, RankManifest
 from stepscope.model.trace import Trace
+from stepscope.support.frozen import frozen
 
 LOST_KEY = "stepscopeLostFiles"
 
@@ -21,7 +22,7 @@ STEPSCOPE_NAME = "exports"
 STEPSCOPE_API = HOOK_API
 
 
-@attrs.frozen
+@frozen
 class ExportHeader(Header):
     lost: tuple[Diagnostic, ...] = ()
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-import attrs
 import msgspec
 import numpy as np
 import pandas as pd
@@ -36,6 +35,7 @@ from stepscope.model.trace import Trace, complete
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 
 _BATCH = 50_000
 
@@ -61,7 +61,7 @@ KINDS: dict[str, type[int] | type[str]] = {"int": int, "str": str}
 _UNUSED = RawLine("", 0)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Contents:
     """A file as read. `events` has `rank`, the native columns and the manifest's columns."""
 

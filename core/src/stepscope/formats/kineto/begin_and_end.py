@@ -1,6 +1,5 @@
 """Joins each B event, which begins a span, with the E event that ends it."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -10,12 +9,13 @@ from stepscope.formats.values import identifier
 from stepscope.model.args import ArgStore
 from stepscope.spans.nesting import nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 BEGIN, END = "B", "E"
 _MERGED_AT_ONCE = 1024
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Pairs:
     """The rows of matching B and E events, and the record in `args` with their merged args."""
 

@@ -12,8 +12,6 @@ from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from pathlib import Path
 
-import attrs
-
 from stepscope.formats.kineto.columns import BlockDecoder, Gathered
 from stepscope.formats.kineto.damage import Damage
 from stepscope.formats.kineto.document import Document
@@ -22,6 +20,7 @@ from stepscope.formats.kineto.layouts import LocatedEvents, shared_locator
 from stepscope.formats.source import part_of
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 from stepscope.support.processes import ProcessPool
 
 _SEGMENT_BYTES = 4 * 2**20
@@ -30,7 +29,7 @@ _FEWEST_SEGMENTS = 3
 _AHEAD_FOR_EACH_WORKER = 3
 
 
-@attrs.frozen
+@frozen
 class _Segment:
     """A part of the file for one worker. `content` can be pickled."""
 
@@ -39,7 +38,7 @@ class _Segment:
     ends_at_a_boundary: bool
 
 
-@attrs.frozen
+@frozen
 class _InFile:
     """A range of a plain file. Reading it in the worker is faster than sending the bytes."""
 
@@ -51,7 +50,7 @@ class _InFile:
         return part_of(self.path, self.offset, self.size)
 
 
-@attrs.frozen
+@frozen
 class _Decoded:
     """A worker's result. `rest` is the segment's tail, which needs the next segment to decode."""
 

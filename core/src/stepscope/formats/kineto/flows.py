@@ -5,7 +5,6 @@ A quarter of a PyTorch trace may be flows, which only repeat what its ids say.
 
 from decimal import Decimal
 
-import attrs
 import msgspec
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from stepscope.formats.kineto.values import NO_TIME, Written, times_of_decimals
 from stepscope.formats.values import identifier
 from stepscope.model.args import Packed
 from stepscope.model.flows import END, POINT_COLUMNS, START, STEP
+from stepscope.support.frozen import frozen
 
 _PHASES = {"s": START, "t": STEP, "f": END}
 
@@ -39,7 +39,7 @@ def packed(events: Written) -> Packed:
     return Packed.of(text, in_haste=True)
 
 
-@attrs.frozen
+@frozen
 class FlowText:
     """Blocks of whole flow events. Calling it gives their points, less those with no time or id."""
 

@@ -23,6 +23,7 @@ from stepscope.formats.kineto.event_array import SPLITTER
 from stepscope.formats.kineto.values import Written, distinct, slices_of
 from stepscope.hooks.declarations import EventField
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.frozen import frozen
 
 Label = str | int | float | None
 
@@ -55,7 +56,7 @@ class EventKind(IntEnum):
     FLOW_AND_POINT = 4
 
 
-@attrs.frozen(slots=False)
+@frozen(slots=False)
 class LocatedEvents:
     """Events in `text`. `starts` has each event's offset, and `layout` its row of `layouts`.
 

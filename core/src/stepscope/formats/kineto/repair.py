@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import attrs
+from stepscope.support.frozen import frozen
 
 PHASE = re.compile(r'"ph"\s*:\s*"\w"')
 
@@ -34,7 +34,7 @@ _MOST_STEPS = 200_000
 _DEEPEST = 100
 
 
-@attrs.frozen
+@frozen
 class Form:
     """The rules that a repaired object must meet. A string is best followed by a `known` key.
 

@@ -6,7 +6,6 @@ It runs on the whole file's columns, so it does not matter where blocks and segm
 from itertools import compress
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -28,6 +27,7 @@ from stepscope.model.columns import coded
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.sets import Ints, Mask, narrowed
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, table_of
 
 _EVENT_PHASES = ("X", "i", "I", "C")
@@ -37,7 +37,7 @@ _LISTED = 3
 _LineKey = tuple[int | str, int | str]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Events:
     """Some of the gathered events. `row` is each one's place among all."""
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-import attrs
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from stepscope.formats.limits import LATEST_NS
 from stepscope.spans.sets import Floats, Ints
+from stepscope.support.frozen import frozen
 
 NO_TIME = np.iinfo(np.int64).min
 
@@ -22,7 +22,7 @@ _NEAR_A_TIE = 0.01
 _LARGEST = LATEST_NS // 1000
 
 
-@attrs.frozen
+@frozen
 class Written:
     """One key's values in `size` events. `rows` have the key, and `texts` is their raw JSON."""
 

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import accumulate, count
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -21,13 +20,14 @@ from stepscope.hooks.declarations import EventField
 from stepscope.model.args import Args, ArgStore, Packed
 from stepscope.model.columns import categorical, first_present, nullable, texts_at
 from stepscope.spans.sets import Ints
+from stepscope.support.frozen import frozen
 
 # Smaller batches spend more time in Python, and larger ones fall out of the processor's cache.
 _BATCH_BYTES = 2 * 2**20
 _NO_STATS = pa.array([], pa.large_binary())
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Values:
     """The stats of one column in a batch. At `coded`, `values` has a position in `distinct`."""
 
@@ -49,7 +49,7 @@ class _Values:
         return cls(rows, values, coded, distinct)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Batch:
     """Decoded events. `kind` is a position in `kinds`, and the times count from the line's."""
 

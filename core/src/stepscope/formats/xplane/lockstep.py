@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from stepscope.formats.xplane.wire import KIND_TAG, OFFSET_TAG, Content, field_at
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.frozen import frozen
 
 _DURATION_TAG, _STAT_TAG, _OCCURRENCES_TAG = 0x18, 0x22, 0x28
 _KEY_TAG, _DOUBLE_TAG, _REFERENCE_TAG = 0x08, 0x11, 0x38
@@ -31,7 +32,7 @@ class IrregularError(Exception):
     """An event is damaged, or is written in an unusual way."""
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Stats:
     """Stats, of which one event's are in order. `key` is the id of a stat's name."""
 
@@ -66,7 +67,7 @@ class Stats:
         return encoded.indices.to_numpy(), encoded.dictionary
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Events:
     """The fields of XEvent as columns. `kind` is the id of the event's metadata."""
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import attrs
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
@@ -21,6 +20,7 @@ from stepscope.hooks.declarations import Source
 from stepscope.model.args import Packed
 from stepscope.spans.sets import Ints
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 
 Result = TypeVar("Result")
 
@@ -42,7 +42,7 @@ _PLANE_TAG, _LINE_TAG, _KIND_TAG = 0x0A, 0x1A, 0x22
 _MOST_THREADS = 4
 
 
-@attrs.frozen
+@frozen
 class _InFile:
     """A range of a plain file. Reading it again is faster than keeping it compressed."""
 
@@ -54,7 +54,7 @@ class _InFile:
         return b"".join(part_of(self.path, self.offset, self.size))
 
 
-@attrs.frozen
+@frozen
 class _Place:
     """How far the reading had come at some time, which is what a fault there reports."""
 
@@ -64,7 +64,7 @@ class _Place:
     skipped: int
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Block:
     """Part of a line, as an XLine message whose events start at `starts`. They may be damaged."""
 
@@ -85,7 +85,7 @@ class Block:
         return Block(Packed.of(content), starts, self.end)
 
 
-@attrs.frozen
+@frozen
 class PackedLine:
     """`head` is the line's message without events."""
 
@@ -101,7 +101,7 @@ class PackedLine:
         return sum(len(block.starts) for block in self.blocks)
 
 
-@attrs.frozen
+@frozen
 class PackedPlane:
     head: Any
     lines: list[PackedLine]

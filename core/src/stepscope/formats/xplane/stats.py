@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import attrs
 import msgspec
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from stepscope.formats.xplane.wire import Content, field_at
 from stepscope.model.args import Args, Packed
 from stepscope.model.stored import COLUMN_PREFIX, JSON_STAT
 from stepscope.spans.sets import Ints
+from stepscope.support.frozen import frozen
 
 _KEY = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
@@ -67,7 +67,7 @@ def _decoded(content: bytes) -> object:
         return text(content)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class StatBlock:
     """The args of consecutive events, decoded on demand. `shared` has those of each kind of event.
 

@@ -4,7 +4,6 @@ A node is the start or the end of an event, and a chain is the nodes of one thre
 node's interval is the time since the node before it on its chain. Edges link the chains.
 """
 
-import attrs
 import numpy as np
 
 from stepscope.analysis.collectives.calls import communicates_on_device, host_messages
@@ -34,9 +33,10 @@ from stepscope.replay.graph.threads import (
 )
 from stepscope.replay.graph.windows import Windows, windows_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class CollectiveNodes:
     """Where a rank's collectives lie in its graph."""
 
@@ -46,7 +46,7 @@ class CollectiveNodes:
     hidden_ns: Ints  # how long a message was pending before that interval
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Graph:
     nodes: Nodes
     edges: Edges

@@ -10,6 +10,7 @@ from stepscope.model.columns import has_role, ints
 from stepscope.model.nodes import Nodes
 from stepscope.model.vocabulary import SYNC_ROLES
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # The cap on an edge's usual lag. A longer lag is taken to have a cause.
 SHORT_NS = 20_000
@@ -34,7 +35,7 @@ class EdgeKind(IntEnum):
     HOST_COLLECTIVE = auto()
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Edges:
     source: Ints
     target: Ints
@@ -71,7 +72,7 @@ class Edges:
         return cls(*map(np.concatenate, columns))
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Lags:
     """A graph's measured times, split into waiting (slack) and time that a change can scale."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -13,13 +12,14 @@ from stepscope.model.vocabulary import Role
 from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 _SMALLEST_QUEUE = 500
 _FULL_SHARE = 0.9
 _TIMES_AS_LONG, _TIMES_AS_LONG_AT_THE_PEAK = 3, 1.25
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Timetable:
     """Values sorted by an instant, for look-ups by time. A miss gives NO_LINK."""
 
@@ -41,7 +41,7 @@ class Timetable:
         return np.append(self.values, NO_LINK)[np.searchsorted(self.instants, instants)]
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Stream:
     """One stream's work, as positions in `Streams`."""
 
@@ -51,7 +51,7 @@ class Stream:
     ended: Timetable  # by end time
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Streams:
     """All device work, stream by stream. Work with no launch counts as issued when it starts."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -28,6 +27,7 @@ from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
 from stepscope.replay.graph.streams import Streams, Timetable
 from stepscope.spans.nesting import follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 _Pairs = tuple[Ints, Ints]
 # A wait is guessed only for the streams that were busy last, or hundreds would give too many edges.
@@ -35,7 +35,7 @@ _MOST_STREAMS = 8
 _LONG_GAP_NS = 1_000_000
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class SyncRecords:
     """What the profiler's sync records say about the sync and stream-wait calls in `call`."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -33,6 +32,7 @@ from stepscope.replay.graph.edges import LARGE_NS, SHORT_NS, EdgeKind, Edges
 from stepscope.replay.graph.streams import Timetable
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 
 _NEARLY_AS_LONG = 0.8
@@ -44,7 +44,7 @@ _RECORDED_LATE = 0.25
 _TIME_SLICES_NS, _A_LITTLE = 10_000_000, 0.1
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Threads:
     """The host threads by their part in a step, each as the number of its chain."""
 

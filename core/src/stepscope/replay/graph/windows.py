@@ -13,9 +13,10 @@ from stepscope.model.trace import Trace, complete
 from stepscope.replay.graph.threads import Threads
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Rebuilt:
     """A rank's step windows after a replay."""
 
@@ -24,7 +25,7 @@ class Rebuilt:
     after_ns: Ints  # the time from that node to the window's end
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Windows:
     """A rank's measured steps. Each opens with its first opener and closes with its last closer."""
 

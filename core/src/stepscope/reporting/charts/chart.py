@@ -11,6 +11,7 @@ from plotly.graph_objects import Figure
 
 from stepscope.replay.paths import LATENCY, UNEXPLAINED
 from stepscope.reporting.entities import Entity
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import printable
 
 # These colours stay distinct under each kind of colour blindness. A test checks that.
@@ -67,7 +68,7 @@ def shades(colour: str, count: int) -> list[str]:
     ]
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Chart:
     """A chart's plotly `data` and `layout`.
 

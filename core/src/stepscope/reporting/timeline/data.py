@@ -14,6 +14,7 @@ from stepscope.reporting.focus import Focus, Lane
 from stepscope.reporting.timeline.layout import Piece
 from stepscope.reporting.timeline.tracks import EventKind, Tier, Track
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.markup import whole_name
 from stepscope.support.wording import duration, percent, printable
 
@@ -21,7 +22,7 @@ _MOST_OPEN_ROWS = 3
 Key = TypeVar("Key")
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Shared:
     """Numbers what the steps and ranks have in common, so that the page holds it once."""
 

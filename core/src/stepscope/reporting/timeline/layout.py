@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -11,6 +10,7 @@ from stepscope.reporting.entities import Entity, Kind, size_in_page
 from stepscope.reporting.focus import Focus
 from stepscope.reporting.timeline.tracks import ALIKE, EventKind, RankEvents, Tier, Track
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import concatenated
 from stepscope.support.wording import counted
 
@@ -24,7 +24,7 @@ _ASIDE_HANDICAP = 20
 _BYTES_FOR_A_NAME = 1_000  # of this much budget, one event is kept for its name's sake
 
 
-@attrs.frozen
+@frozen
 class Extent:
     """The time that a step's timeline covers, on one rank's clock.
 
@@ -70,7 +70,7 @@ def budgets_of(focus: Focus) -> dict[int, int]:
     return {rank: BUDGET * weight // sum(weights.values()) for rank, weight in weights.items()}
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Piece:
     """One rank's timeline of one step. Its times count from the extent's `zero_ns`.
 

@@ -26,6 +26,7 @@ from stepscope.reporting.marks import Marks, finding_entity
 from stepscope.reporting.origins import Origins
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, concatenated, table_of
 from stepscope.support.wording import size
 
@@ -52,7 +53,7 @@ class Tier(IntEnum):
     ECHO = 6  # it repeats other tracks' events, or sums them up
 
 
-@attrs.frozen
+@frozen
 class Track:
     """A lane of the timeline. One that is `aside` has side events, such as Python frames."""
 
@@ -62,7 +63,7 @@ class Track:
     aside: bool = False
 
 
-@attrs.frozen
+@frozen
 class EventKind:
     """What an event is, and what it is `within`: its callers, module, layer and findings."""
 
@@ -73,7 +74,7 @@ class EventKind:
     source: str | None
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class RankEvents:
     """Gives the events of one rank's timeline.
 

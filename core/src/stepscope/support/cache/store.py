@@ -17,11 +17,10 @@ from pathlib import Path
 from threading import Thread
 from typing import NamedTuple, TypeVar
 
-import attrs
-
 from stepscope.support import IMPORTED_NS
 from stepscope.support.cache import entries
 from stepscope.support.cache.folder import Folder, Key
+from stepscope.support.frozen import frozen
 from stepscope.support.processes import is_worker
 
 _SECOND_NS = 10**9
@@ -125,7 +124,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(pickle.dumps(value)).hexdigest()[:40]
 
 
-@attrs.frozen
+@frozen
 class Cache:
     """Keeps values in a `folder`, if it has one. `code` is a digest of the core and plugins.
 

@@ -6,7 +6,6 @@ The names around a call tell first. Failing those, its place among the layers' w
 from enum import StrEnum, auto
 from functools import partial
 
-import attrs
 import numpy as np
 import numpy.typing as npt
 
@@ -34,6 +33,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import climb, enclosing_among, follow, furthest_from, holds_at
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 
 class Purpose(StrEnum):
@@ -72,7 +72,7 @@ _FEW_BYTES = 256
 _FEWEST_SUMS, _MOST_IN_A_LAYER = 4, 32
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Calls:
     """A rank's collective calls in its counted steps, in the order of issue."""
 

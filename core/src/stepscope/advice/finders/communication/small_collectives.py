@@ -1,6 +1,5 @@
 """The finding `small_collectives`: many collectives whose fixed cost outweighs their transfer."""
 
-import attrs
 import numpy as np
 
 from stepscope.advice.evidence import Evidence
@@ -13,6 +12,7 @@ from stepscope.model.terms import Term
 from stepscope.model.vocabulary import OPERATOR_ROLES, Family
 from stepscope.replay.changes import Change
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import duration, size
 
@@ -37,7 +37,7 @@ _DEVICE_LINK, _HOST_LINK = (50_000, 10.0), (500_000, 1.0)
 _MERGED = 10
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Costs:
     """The calls of one purpose, and what each costs."""
 

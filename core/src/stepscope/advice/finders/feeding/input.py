@@ -1,6 +1,5 @@
 """The findings `input` and `pageable_copy`: the step waits for its data, or for copies of it."""
 
-import attrs
 import numpy as np
 
 from stepscope.advice.evidence import Evidence
@@ -22,6 +21,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import duration, size
 
@@ -40,7 +40,7 @@ _CAUSES = {
 }
 
 
-@attrs.frozen
+@frozen
 class _Diagnosis:
     """What one part of the input time shows, and what follows from that."""
 

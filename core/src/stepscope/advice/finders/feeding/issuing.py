@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-import attrs
 import numpy as np
 
 from stepscope.advice.finders.stalls.set_up import set_up_of
@@ -25,6 +24,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change, Stretches
 from stepscope.spans.nesting import climb, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # A longer time between two launches is the host's own work, and not dispatch.
 LONGEST_DISPATCH_NS = 2_000_000
@@ -39,7 +39,7 @@ _INTERRUPTIONS = (
 )
 
 
-@attrs.frozen(eq=False, repr=False, slots=False)
+@frozen(eq=False, repr=False, slots=False)
 class Issuing:
     """The outermost operators and launch calls, as `rows` in order along each thread."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -30,6 +29,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import climb, furthest_from, holds_at, nearest, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 
 # Work that is slow for its size and seldom the model's, with the remedy for it.
 _IRREGULAR = {
@@ -56,7 +56,7 @@ _OFTEN = 3
 _TRIED = 8
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Slow:
     """One operator's `calls`, and the `parts` that take the time: operators in them, or kernels."""
 
@@ -69,7 +69,7 @@ class Slow:
     on_host: bool
 
 
-@attrs.frozen(eq=False, repr=False, slots=False)
+@frozen(eq=False, repr=False, slots=False)
 class Suspects:
     """Looks for slow operators in one rank. Each costly test is made only if it is reached."""
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePath
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -39,6 +38,7 @@ from stepscope.spans.nesting import (
     with_ancestors,
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import duration
 
 # A function is all Python if that is this share of its time.
@@ -96,7 +96,7 @@ def _slow_functions(subject: Subject, threads: Ints) -> Iterator[tuple[float, Pr
         yield subject.a_step(certain_ns[name]), proposal
 
 
-@attrs.frozen(eq=False, repr=False, slots=False)
+@frozen(eq=False, repr=False, slots=False)
 class _Frames:
     """The Python frames of the threads that run the steps. `parent` is a position among them.
 

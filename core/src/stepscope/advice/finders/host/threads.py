@@ -1,6 +1,5 @@
 """What the findings on the host's own work share: its threads, and what in them is no wait."""
 
-import attrs
 import numpy as np
 
 from stepscope.advice.finders.stalls.set_up import set_up_of, starting_workers
@@ -14,6 +13,7 @@ from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.replay.graph.threads import marker_rows
 from stepscope.spans.sets import Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 # If work waits for no known reason for this share of the step, the trace lacks too many events.
 _TOO_UNEXPLAINED = 0.25
@@ -45,7 +45,7 @@ def others_working(subject: Subject, thread: int) -> Spans:
     return subject.spans[works & (ints(events, "line") != thread)].union()
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Pauses:
     """A rank's graph, and the part of each host interval in which its thread waited for nothing.
 

@@ -14,6 +14,7 @@ from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Family, Precision, Role
 from stepscope.spans.nesting import climb, follow, sum_by
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import duration
 
 # A fused backward pass computes the scores again, so it has five products for these four.
@@ -27,7 +28,7 @@ _EXPONENTIALS = 0.5
 _LEAST_SOFTMAX = 0.1
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Blocks:
     """Each call of attention: its `softmax`, and its pieces from `first` up to before `end`."""
 

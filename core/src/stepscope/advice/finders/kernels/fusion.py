@@ -1,6 +1,5 @@
 """The finding `unfused`: chains of memory-bound kernels that one kernel could replace."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -13,6 +12,7 @@ from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Family, Role
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import duration, shortened
 
 FUSABLE = (
@@ -32,7 +32,7 @@ _STAYS, _STAYS_AT_MOST = 1 / 3, 2 / 3
 _CHAINS_NAMED, _LINKS_NAMED, _KERNEL_WIDTH = 2, 10, 32
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class _Chains:
     """`links` are the pieces in chains, and `first` is the position there of each chain's first."""
 

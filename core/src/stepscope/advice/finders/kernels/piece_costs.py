@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from math import prod
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -22,6 +21,7 @@ from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Precision
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Floats, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 
 # Unpacking the inputs of every call would take longer than all the rest of a summary.
@@ -29,7 +29,7 @@ _EVENTS_RATED = 100_000
 _INPUTS = 3
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class PieceCosts:
     """What each piece's call costs, NaN where that is not known. Nothing is computed until asked.
 

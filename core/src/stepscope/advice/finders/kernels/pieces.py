@@ -3,7 +3,6 @@
 from functools import cached_property
 from string import digits
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -36,6 +35,7 @@ from stepscope.model.vocabulary import (
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import climb, enclosing_among, follow, holds_at, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of, table_of
 
 # A call that takes longer does more than dispatch a kernel, and may not go with it.
@@ -45,7 +45,7 @@ _DECIMALS = 3
 _OF_OPERATORS = ("name", "family")
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Pieces:
     """Pieces of work, line by line in the order of time. `rows` are their rows in the trace.
 
@@ -249,7 +249,7 @@ class Pieces:
         return int(at[last_highest(total_ns)])
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Explained:
     """A finder's proposal, and the pieces whose time it accounts for."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import attrs
 import numpy as np
 
 from stepscope.advice.evidence import Evidence
@@ -20,6 +19,7 @@ from stepscope.model.vocabulary import Role
 from stepscope.replay.changes import Change
 from stepscope.spans.nesting import enclosing_among, follow, nest_among
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import duration, joined, percent
 
 _NAMED = 3
@@ -28,7 +28,7 @@ _MINOR_SHARE = 0.1
 _FIRST = "It may be warm-up, which a longer run pays only once."
 
 
-@attrs.frozen
+@frozen
 class _Compiled:
     """What was compiled, in a sentence, and whether steady shapes would have spared that."""
 

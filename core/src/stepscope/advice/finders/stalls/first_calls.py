@@ -4,7 +4,6 @@ A profiler may record neither the making of a context nor the loading of a kerne
 only as an ordinary call that stalls once.
 """
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -22,6 +21,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import follow, holds_at, lie_in, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 
 SHORTEST_STALL_NS = 1_000_000
 # A first call takes this many times as long as the usual later one, and as the slowest.
@@ -37,7 +37,7 @@ _STEADY_CALLS = (
 )
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class SlowCalls:
     """Rows of host events, each with the time of its own that a later call does not take."""
 

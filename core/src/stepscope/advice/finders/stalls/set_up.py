@@ -6,7 +6,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-import attrs
 import numpy as np
 import pandas as pd
 
@@ -32,6 +31,7 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
+from stepscope.support.frozen import frozen
 from stepscope.support.memo import once_for_each
 from stepscope.support.pandas_versions import array_of
 
@@ -42,7 +42,7 @@ _NEARLY_ALL = 0.8
 _TIMED_TRIES = 2
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class SetUp:
     """A rank's set-up, as rows of its events."""
 
