@@ -1,10 +1,14 @@
 """Reading many records' args at once."""
 
+import json
+import random
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from stepscope.analysis.integer_args import integer_args
+from stepscope.model import arg_endings
 from stepscope.model.args import ArgStore, JsonBlock, TableBlock
 
 RECORDS = np.array([2, -1, 0, 1])
@@ -48,3 +52,28 @@ def test_a_record_that_needs_the_slow_decoder_does_not_spoil_its_neighbours():
     store = ArgStore((JsonBlock.of_texts([b'{"a": 1e999}', b"null", b'{"a": 2}']),))
 
     assert store.get(np.arange(3)) == [{"a": float("inf")}, {}, {"a": 2}]
+
+
+def random_args(draw):
+    """Return an object in which the wanted keys come in any order, nested, escaped or as values."""
+    keys = ['"id"', '"grid"', '"block"', '"gr\\u0069d"', '"x\\"grid"', '"grid2"']
+    values = ["1", "2", '"grid"', '{"grid": 1}', '{"block": 2}', "[1, 1]"]
+    usual = [f'"id": {draw.randrange(100)}', f'"grid": {draw.choice(values)}', '"block": 1']
+    if draw.random() < 0.2:
+        usual = draw.sample(usual, draw.randrange(4))
+        usual.insert(draw.randrange(4), f"{draw.choice(keys)}: {draw.choice(values)}")
+    return ("{" + ", ".join(usual) + "}").encode()
+
+
+@pytest.mark.parametrize("remembered", [5, 1000])
+def test_args_that_end_alike_share_a_row_only_if_their_values_do(monkeypatch, remembered):
+    monkeypatch.setattr(arg_endings, "_MOST_REMEMBERED", remembered)
+    draw = random.Random(1)
+    texts = [random_args(draw) for _ in range(3000)]
+    store = ArgStore(tuple(JsonBlock.of_texts(texts[at : at + 3]) for at in range(0, 3000, 3)))
+
+    row, values = store.distinct(np.arange(3000), ["grid", "block"])
+
+    wanted = [[json.loads(text).get(key) for key in ("grid", "block")] for text in texts]
+    assert values.to_numpy()[row].tolist() == wanted
+    assert len(values) == len({"[None, None]", *map(str, wanted)})

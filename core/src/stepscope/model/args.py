@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from stepscope.model.arg_endings import Endings
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import TraceError
 from stepscope.support.pandas_versions import TEXT
@@ -70,17 +71,19 @@ class ArgStore:
         row_of: defaultdict[bytes, int] = defaultdict(count().__next__)
         rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
         encode = msgspec.json.Encoder(enc_hook=as_plain).encode
+
+        def rows_of(values: Iterable[Sequence[Any]]) -> list[int]:
+            return [*map(row_of.__getitem__, map(encode, values))]
+
+        endings = Endings(keys, lambda texts: rows_of(_values_in(texts, keys)))
         for positions, block, own in self._by_block(records):
-            if distinct := getattr(block, "distinct", None):
+            if isinstance(block, JsonBlock):
+                rows[positions] = endings.numbers(block.texts(own))
+            elif distinct := getattr(block, "distinct", None):
                 row, table = distinct(own, keys)
-                rows[positions] = np.array([*map(row_of.__getitem__, map(encode, table))])[row]
-                continue
-            found = (
-                block.values(own, keys)
-                if isinstance(block, JsonBlock)
-                else _values(block, own, keys)
-            )
-            rows[positions] = [*map(row_of.__getitem__, map(encode, found))]
+                rows[positions] = np.array(rows_of(table))[row]
+            else:
+                rows[positions] = rows_of([*map(args.get, keys)] for args in block.get(own))
         text = _as_list(row_of)
         values = _decoded_slowly(text) if _has_long_number(text) else msgspec.json.decode(text)
         return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
@@ -181,22 +184,10 @@ class JsonBlock:
         return [content[start:end] or b"{}" for start, end in spans]
 
     def get(self, positions: list[int]) -> list[Args]:
-        wanted = self.texts(positions)
-        if _has_long_number(listed := _as_list(wanted)):
-            return [_decoded_slowly(args) or {} for args in wanted]
-        with suppress(ValueError, RecursionError):
-            return [args or {} for args in msgspec.json.decode(listed)]
-        return [_decoded(args) or {} for args in wanted]
-
-    def values(self, positions: list[int], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
-        """Return each record's values of these keys. Skipping the others is much faster."""
-        with suppress(ValueError, RecursionError):
-            found = _decoder_of(Any, None, *keys).decode(_as_list(self.texts(positions)))
-            return map(msgspec.structs.astuple, found)
-        return _values(self, positions, keys)
+        return _all_in(self.texts(positions))
 
     def integers(self, positions: list[int], keys: Sequence[str]) -> Ints | None:
-        """Return `values` as an array, or None if one of them is no 64-bit integer."""
+        """Return each record's values of these keys, or None if one is no 64-bit integer."""
         with suppress(ValueError, RecursionError):
             found = _decoder_of(_Integer, _ABSENT, *keys).decode(_as_list(self.texts(positions)))
             flat = chain.from_iterable(map(msgspec.structs.astuple, found))
@@ -208,8 +199,19 @@ def _as_list(texts: Iterable[bytes]) -> bytes:
     return b"[%s]" % b",".join(texts)
 
 
-def _values(block: ArgBlock, positions: list[int], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
-    return ([*map(args.get, keys)] for args in block.get(positions))
+def _all_in(texts: Sequence[bytes]) -> list[Args]:
+    if _has_long_number(listed := _as_list(texts)):
+        return [_decoded_slowly(args) or {} for args in texts]
+    with suppress(ValueError, RecursionError):
+        return [args or {} for args in msgspec.json.decode(listed)]
+    return [_decoded(args) or {} for args in texts]
+
+
+def _values_in(texts: Sequence[bytes], keys: Sequence[str]) -> Iterable[Sequence[Any]]:
+    """Return each text's values of these keys. Skipping the others is much faster."""
+    with suppress(ValueError, RecursionError):
+        return map(msgspec.structs.astuple, _decoder_of(Any, None, *keys).decode(_as_list(texts)))
+    return ([*map(args.get, keys)] for args in _all_in(texts))
 
 
 @cache
