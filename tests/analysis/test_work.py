@@ -6,6 +6,7 @@ import pytest
 import stepscope
 from places import RECORDINGS
 from stepscope.session import runner
+from stepscope.support import processes
 from trace_file import rows
 
 SHAPES = {"Input Dims": [[8, 16], [16, 4]], "Input type": ["float", "float"]}
@@ -70,6 +71,7 @@ def test_a_trace_with_no_device_has_the_columns_and_no_rows(trace, file):
 @pytest.mark.slow
 def test_two_processes_give_the_table_of_one(monkeypatch):
     monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
     path = RECORDINGS / "h100" / "item_before.json.gz"
 
     one, two = (stepscope.table("work", stepscope.load(path, jobs=jobs)) for jobs in (1, 2))

@@ -3,11 +3,15 @@
 import pytest
 
 import stepscope
+from made_up_plugins import plugin
 from places import RECORDINGS
 from report_page import report_of, with_steps
 from simulated_job import CALL_NS, MS, SimulatedJob, with_a_slow_rank
 from stepscope.reporting import focus
 from stepscope.reporting.timeline import layout
+from stepscope.session import runner
+from stepscope.support import processes
+from trace_file import rows
 
 
 def spans(bars):
@@ -162,3 +166,43 @@ def test_a_pipeline_has_its_schedule_on_the_clock_of_its_messages(tmp_path):
     assert passes[0].start == pytest.approx(receive.start + receive.length, abs=2 * MS)
     assert page.rows("pipeline-table", "rank", "stages") == [(0, "0"), (1, "1"), (2, "2")]
     assert [bar.within for bar in passes] == [["One pipeline stage has more work"]] * 8
+
+
+def test_a_plugins_finding_may_have_the_code_of_the_imbalance_without_its_facts(tmp_path):
+    def findings(self, trace):
+        chosen = (trace.events["role"] == "operator").to_numpy()
+        return [stepscope.Finding("pipeline_imbalance", "Slow.", "Mend.", events=chosen, factor=0)]
+
+    registry = stepscope.Registry([plugin(findings=findings)])
+
+    page = report_of(stepscope.load(RECORDINGS / "gloo/1f1b", registry=registry), tmp_path)
+
+    assert page.bars("Stage 0, rank 0")
+
+
+@pytest.mark.parametrize("has_frames", [False, True])
+def test_the_critical_path_is_that_of_its_table(file, tmp_path, has_frames):
+    file.step(0, 0, 10 * MS)
+    file.run("aten::mm", 8 * MS, 8 * MS + 100, "gemm", 9 * MS, 10 * MS)
+    if has_frames:
+        file.event("python_function", "train.py(3): prepare", MS, 7 * MS)
+    traces = file.load()
+
+    page = report_of(traces, tmp_path)
+
+    chain = stepscope.table("critical-path", traces, by="event")
+    bars = page.bars("Critical path")
+    assert [(bar.start, bar.length) for bar in bars] == rows(chain, "start_ns", "duration_ns")
+    assert (("train.py(3): prepare", MS, 6 * MS) in spans(bars)) == has_frames
+
+
+@pytest.mark.slow
+def test_two_processes_write_the_page_of_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
+    path = RECORDINGS / "h100" / "item_before.json.gz"
+
+    for jobs in (1, 2):
+        stepscope.report(stepscope.load(path, jobs=jobs), tmp_path / f"{jobs}.html")
+
+    assert (tmp_path / "1.html").read_bytes() == (tmp_path / "2.html").read_bytes()

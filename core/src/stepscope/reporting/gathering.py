@@ -43,9 +43,9 @@ from stepscope.reporting.timeline.layout import Extent, Piece, budgets_of, exten
 from stepscope.reporting.timeline.tracks import RankEvents
 from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request, Selection, offered
-from stepscope.session.runner import MANY_EVENTS, Outcome, as_trusted, run, run_one
+from stepscope.session.runner import Outcome, as_trusted, may_fork, run, run_one
 from stepscope.support.pandas_versions import concatenated
-from stepscope.support.processes import aside, can_fork
+from stepscope.support.processes import aside
 
 
 @attrs.frozen(eq=False)
@@ -125,7 +125,7 @@ def gather(
     scope = Scope(hooks, steps=selection.steps)
     # The copy keeps it from the plugins that are set aside meanwhile, with or without a fork.
     of_rank = partial(_details_of, trace, selection, hooks.isolating(), device_spec)
-    with aside(of_rank) if _may_fork(session, trace) else nullcontext(of_rank) as details_of_rank:
+    with aside(of_rank) if may_fork(session, trace) else nullcontext(of_rank) as details_of_rank:
         focus = pick.focus() if pick else None
         del pick  # it holds all that the pass has found on each rank
         advised = {*map(finding_entity, summary.findings["code"])}
@@ -157,11 +157,6 @@ def gather(
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
         sections,
     )
-
-
-def _may_fork(session: Session, trace: Trace) -> bool:
-    is_allowed = session.executor is None and session.jobs > 1 and can_fork()
-    return is_allowed and len(trace.events) >= MANY_EVENTS
 
 
 def _timed(trace: Trace) -> Trace:
