@@ -13,7 +13,7 @@ from faults.layouts import LAYOUTS, Raw, laid_out, pasted
 from faults.outcomes import job
 from places import RECORDINGS
 from stepscope.formats import source
-from stepscope.formats.kineto import decoding, event_array
+from stepscope.formats.kineto import decoding, event_array, table
 from stepscope.formats.kineto.columns import Gathered
 from stepscope.session import runner
 from stepscope.support import processes
@@ -34,6 +34,7 @@ def taken(monkeypatch):
     monkeypatch.setattr(source, "_HEAD_BYTES", 1024)
     monkeypatch.setattr(source, "_CHUNK_BYTES", 1024)
     monkeypatch.setattr(event_array, "_BLOCK_BYTES", 1024)
+    monkeypatch.setattr(table, "_WORTH_A_THREAD", 1)
     parts, extend = [], Gathered.extend
     monkeypatch.setattr(Gathered, "extend", lambda *both: parts.append(extend(*both)))
     return parts

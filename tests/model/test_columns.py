@@ -96,6 +96,24 @@ def test_joined_tables_have_the_first_ones_dtypes_and_gaps_where_a_column_lacks(
     assert joined["name"].cat.categories.tolist() == ["a", "b", "c", "d"]
 
 
+def test_a_long_column_of_mostly_nulls_is_joined_and_can_be_written():
+    values = pd.array(np.arange(600_000), "Int64")
+    values[5:-2] = None
+    first = {"start_ns": np.arange(len(values)), "bytes": values}
+
+    joined = concatenate([first, {"start_ns": np.arange(1), "bytes": pd.array([7], "Int64")}])
+    joined.loc[9, "bytes"] = 9
+
+    assert joined["bytes"].dropna().tolist() == [0, 1, 2, 3, 4, 9, 599_998, 599_999, 7]
+
+
+def test_texts_that_follow_an_empty_column_keep_their_order():
+    empty = pd.Series(pd.Categorical([None, None], pd.Index([], dtype=TEXT)))
+    texts = pd.Series(pd.Categorical(["a", "z"], pd.Index(["z", "a"], dtype=TEXT)))
+
+    assert first_present(empty, texts).cat.categories.tolist() == ["z", "a"]
+
+
 def test_the_first_text_that_is_present_counts():
     texts = (["z", None, None], ["a", "b", None])
 

@@ -29,6 +29,7 @@ from stepscope.model.patterns import Patterns, names_of
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans, narrowed
+from stepscope.support.memory import sparse_zeros
 from stepscope.support.pandas_versions import TEXT, array_of, dtype_of_distinct, table_of
 
 CLASSIFICATION: dict[str, type[Enum]] = {
@@ -324,12 +325,28 @@ def _joined(parts: list[Any], lengths: list[int], empty: int | None) -> Any:
         positions = [np.full(n, -1, np.int8) if part is None else own.pop() for part, n in pairs]
         return coded(np.concatenate(positions), known)
     pieces = [_gap(given[0], n, empty) if part is None else _cast(part, dtype) for part, n in pairs]
+    if isinstance(pieces[0], pd.arrays.IntegerArray):
+        return _joined_integers(pieces)
     if not isinstance(dtype, np.dtype):
         return pieces[0]._concat_same_type(pieces)  # noqa: SLF001
     if dtype.kind in "iufb" and all(piece.dtype == dtype for piece in pieces):
         return np.concatenate(pieces)
     # NumPy's integers cannot hold a null, and a table would make text of an array of objects.
     return pd.concat([pd.Series(piece, dtype=piece.dtype) for piece in pieces], ignore_index=True)
+
+
+def _joined_integers(pieces: list[Any]) -> pd.arrays.IntegerArray:
+    """Join nullable integers. Files group their kinds of events, so many nulls take no memory."""
+    missing = np.concatenate([piece.isna() for piece in pieces])
+    # The public accessors would copy the values.
+    parts = [piece._data for piece in pieces]  # noqa: SLF001
+    if 4 * np.count_nonzero(missing) < len(missing):
+        return pd.arrays.IntegerArray(np.concatenate(parts), missing)
+    values, first = sparse_zeros(len(missing), parts[0].dtype), 0
+    for part in parts:
+        own = slice(first, first := first + len(part))
+        np.copyto(values[own], part, where=~missing[own])
+    return pd.arrays.IntegerArray(values, missing)
 
 
 def _gap(like: Any, length: int, empty: int | None) -> Any:

@@ -141,12 +141,9 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
     found = np.full(len(kinds), -1, np.int8)
     if column not in answer:
         return found
-    is_aligned = answer.index.equals(kinds.index)
-    values = (
-        array_of(answer, column)
-        if is_aligned
-        else answer[column].reindex(kinds.index).to_numpy(object)
-    )
+    if not answer.index.equals(kinds.index):
+        answer = answer[[column]].reindex(kinds.index)
+    values = array_of(answer, column)
     given = np.flatnonzero(pd.notna(values))
     found[given] = codes_for(column, values[given])
     if len(unknown := given[found[given] < 0]):

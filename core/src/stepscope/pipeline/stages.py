@@ -37,7 +37,11 @@ from stepscope.pipeline.traced_calls import with_traced_calls
 from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import PluginError, TraceError
+from stepscope.support.memory import release_unused
 from stepscope.support.pandas_versions import arrays_of, with_arrays
+
+# The stages leave about 30 bytes unused for each event.
+_MANY_EVENTS = 2**18
 
 
 def recording_stages() -> list[Stage]:
@@ -218,5 +222,8 @@ def derive_timelines(draft: Draft) -> None:
     # Let go of the old table first, as holding it beside the new would double the memory.
     columns = arrays_of(draft.trace.events)
     draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
-    draft.trace = attrs.evolve(draft.trace, events=concatenate([columns, *parts]))
+    events = concatenate([columns, *parts])
+    draft.trace = attrs.evolve(draft.trace, events=events)
     draft.trace = with_diagnostics(draft.trace, draft.hooks.failures)
+    if len(events) > _MANY_EVENTS:
+        release_unused()

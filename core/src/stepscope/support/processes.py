@@ -192,6 +192,17 @@ def aside(compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
                 fork.join()
 
 
+@contextmanager
+def in_a_thread(compute: Callable[[], Result], is_wanted: bool) -> Iterator[Callable[[], Result]]:
+    """Like `aside`, for NumPy's work, which releases Python's lock. Unless wanted, start none."""
+    with ThreadPoolExecutor(1) as threads:
+        result = compute
+        if is_wanted:
+            with suppress(RuntimeError):  # no more threads can be started
+                result = threads.submit(compute).result
+        yield result
+
+
 def _answer_once(connection: Connection, compute: Callable[[], object]) -> None:
     """Send back the result of `compute`, which the fork inherits: it may hold a whole trace."""
     _become_a_worker(None, _await_parent)

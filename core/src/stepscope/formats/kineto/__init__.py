@@ -94,7 +94,7 @@ def read_chrome_json(
     document = Document(source)
     gathered = gather(source, document, BlockDecoder(fields, flows))
     pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's pool holds
-    raw = to_raw_trace(gathered, document)
+    raw = to_raw_trace(gathered, document, source.jobs)
     spans = spans_of(raw.events)
     if not (spans.end > spans.start).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")

@@ -21,6 +21,7 @@ from stepscope.hooks.declarations import EventField
 from stepscope.model.args import JsonBlock, Packed
 from stepscope.model.columns import coded, coded_texts
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.memory import sparse_zeros
 
 # An event's ph, cat, name, pid and tid. Many events share one site.
 Site = tuple[str, Label, Label, Label, Label]
@@ -93,8 +94,7 @@ class _IntegerField(_Field):
         return np.asarray(later._numbers)
 
     def _column(self, rows: Ints, numbers: Ints, size: int) -> pd.arrays.IntegerArray:
-        # Pages of zeros that are never written take no memory.
-        values, missing = np.zeros(size + 1, np.int64), np.ones(size + 1, bool)
+        values, missing = sparse_zeros(size + 1, np.int64), np.ones(size + 1, bool)
         values[rows], missing[rows] = numbers, False
         return pd.arrays.IntegerArray(values[:size], missing[:size])
 

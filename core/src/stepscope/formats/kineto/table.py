@@ -3,6 +3,7 @@
 It runs on the whole file's columns, so it does not matter where blocks and segments were cut.
 """
 
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -29,10 +30,12 @@ from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.sets import Ints, Mask, narrowed
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, table_of
+from stepscope.support.processes import in_a_thread
 
 _EVENT_PHASES = ("X", "i", "I", "C")
 _IDS = ("correlation", "external_id", "flow_id")
 _LISTED = 3
+_WORTH_A_THREAD = 2**17
 
 _LineKey = tuple[int | str, int | str]
 
@@ -52,7 +55,7 @@ class _Events:
         return _Events(self.row[at], self.site[at], self.start_ns[at], self.end_ns[at], fields)
 
 
-def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
+def to_raw_trace(columns: Gathered, document: Document, jobs: int) -> RawTrace:
     sites = list(columns.sites)
     site = np.frombuffer(columns.site, np.int32)
     start_ns = np.frombuffer(columns.start_ns, np.int64)
@@ -72,7 +75,7 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     timed = is_event & (start_ns != NO_TIME) & (duration_ns >= 0)
     timed &= ~limits.stray_zeros(start_ns, duration_ns, timed)
     timed &= ~limits.absurd_durations(start_ns, duration_ns, timed)
-    events = _without_duplicates(columns, np.flatnonzero(timed), args)
+    events = _without_duplicates(columns, np.flatnonzero(timed), args, jobs)
     kept = events.row
 
     names = ["" if one[2] is None else str(one[2]) for one in sites]
@@ -150,15 +153,17 @@ def to_raw_trace(columns: Gathered, document: Document) -> RawTrace:
     )
 
 
-def _without_duplicates(columns: Gathered, rows: Ints, args: ArgStore) -> _Events:
+def _without_duplicates(columns: Gathered, rows: Ints, args: ArgStore, jobs: int) -> _Events:
     """Return the events in these rows, less those that repeat an earlier one."""
     site, start_ns, end_ns = (
         np.asarray(column).take(rows)
         for column in (columns.site, columns.start_ns, columns.duration_ns)
     )
     end_ns += start_ns
-    suspects = limits.alike([site, start_ns, end_ns])
-    events = _Events(rows, site, start_ns, end_ns, columns.finish_fields(rows))
+    find_alike = partial(limits.alike, [site, start_ns, end_ns])
+    with in_a_thread(find_alike, jobs > 1 and len(rows) > _WORTH_A_THREAD) as alike:
+        events = _Events(rows, site, start_ns, end_ns, columns.finish_fields(rows))
+        suspects = alike()
     if not len(suspects):
         return events
     # Ids tell apart most events of equal name and time, and are much faster to read than args.
