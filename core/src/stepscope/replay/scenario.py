@@ -146,7 +146,7 @@ class Graphs:
             self.plain()
 
     def take(self, changes: Sequence[Change]) -> Graph:
-        """Return the graph with the Python frames that the changes scale or spare, and keep none."""
+        """Return the graph with the Python frames that the changes scale or spare. None is kept."""
         wanted = np.zeros(len(self.trace.events), bool)
         for change in changes:
             wanted[change.rows] = True
