@@ -124,7 +124,7 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
             _times_of(subject, one.change),
             tuple(ends),
             one.is_latent,
-            _culprits_of(one, len(trace.events)),
+            _culprits_of(one, len(trace.shared_events)),
         )
     remarks = {
         code: Remark(one.evidence, wording.advice(code, (), one.fix))
@@ -174,7 +174,7 @@ def _proposed(finding: Finding, subject: Subject) -> Proposal | Remark:
         return Remark(Evidence(text, facts), fix)
     chosen, factor = np.asarray(finding.events), np.asarray(finding.factor, np.float64)
     if chosen.dtype != bool or chosen.shape != (len(subject.events),):
-        raise ValueError("its events must be a truth value for each row of trace.events")
+        raise ValueError("its events must be a truth value for each row of trace.shared_events")
     if factor.shape not in ((), (chosen.sum(),)) or not (np.isfinite(factor) & (factor >= 0)).all():
         raise ValueError("its factor must be one number from 0 up, or one for each chosen event")
     change = Change(np.flatnonzero(chosen), factor if factor.ndim else float(factor))

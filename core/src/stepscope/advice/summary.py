@@ -185,7 +185,7 @@ def summary_of(results: Results) -> Summary:
 
 
 def _file(trace: Trace, scope: Scope) -> pd.DataFrame:
-    row = encodable(trace.source), trace.vendor, scope.holds(trace.steps).sum()
+    row = encodable(trace.source), trace.vendor, scope.holds(trace.shared_steps).sum()
     return table_from(
         [(*row, has_lost_steps(trace.diagnostics), world_size(trace) or 0)], _OF_A_FILE
     )

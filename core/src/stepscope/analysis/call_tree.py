@@ -121,7 +121,7 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     `frames` is a mask of the Python frames among the events that should be nodes too.
     `work_columns` names further columns of the events to keep in the tree's `work`.
     """
-    events = trace.events
+    events = trace.shared_events
     in_tree = has_role(events, *TREE_ROLES)
     in_tree = in_tree if frames is None else in_tree | frames
     optional = ["framework_op"] if "framework_op" in events else []
@@ -157,7 +157,7 @@ def work_of(trace: Trace, *more: str) -> pd.DataFrame:
     `more` names further columns to keep, if the trace has them. Where a file names no stream, the
     thread id of the event's line serves as its `stream`.
     """
-    events = trace.events
+    events = trace.shared_events
     optional = [column for column in more if column in events]
     columns = [*_WORK_COLUMNS, "record", "start_ns", "end_ns", "line", "stream", *optional]
     work = picked(events, columns, has_role(events, *WORK_ROLES))
@@ -261,7 +261,7 @@ def source_of(trace: Trace, row: int) -> str | None:
 
 @once_for_each
 def has_sources(trace: Trace) -> bool:
-    events = trace.events
+    events = trace.shared_events
     has_frames = has_role(events, Role.PYTHON_FRAME).any()
     return bool(has_frames or has_call_stacks(events, trace.arg_store, trace.terms))
 
@@ -270,7 +270,7 @@ def sources_of(trace: Trace, rows: Ints) -> "pd.Series":
     """Return the Python source line that made each of these host events, null for NO_LINK."""
     if not has_sources(trace):
         return texts_at(np.full(len(rows), NO_LINK), [])
-    events = trace.events
+    events = trace.shared_events
     if not has_role(events, Role.PYTHON_FRAME).any():
         return _from_call_stacks(trace, rows)
     spans = spans_of(events)[rows]
@@ -281,7 +281,7 @@ def sources_of(trace: Trace, rows: Ints) -> "pd.Series":
 
 def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
     """Return the innermost user frame around each span, or else the innermost with a file name."""
-    events = trace.events
+    events = trace.shared_events
     frames = picked(
         events, ["name", "line", "start_ns", "end_ns"], has_role(events, Role.PYTHON_FRAME)
     )
@@ -297,7 +297,7 @@ def sources_at(trace: Trace, spans: Spans, line: Ints) -> "pd.Series":
 
 def _from_call_stacks(trace: Trace, rows: Ints) -> "pd.Series":
     """Return sources from the stack that `with_stack` put in each operator's args before 2022."""
-    events, terms = trace.events, trace.terms
+    events, terms = trace.shared_events, trace.terms
     operators = climb(ints(events, "parent"), has_role(events, *OPERATOR_ROLES), rows)
     records = follow(ints(events, "record"), operators)
     stack, stacks = terms.distinct(Term.CALL_STACK_ARGS, trace.arg_store, records)

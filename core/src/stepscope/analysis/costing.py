@@ -69,7 +69,7 @@ def rated_calls(tree: CallTree, hooks: Hooks, specs: Specs, on_host: bool) -> pd
     flops, size = costs.flops[cost], costs.bytes[cost]
     if len(at := np.flatnonzero(costs.by_lengths[cost])):
         peaks = {one: spec.bandwidth_gbps for one, spec in specs.items() if spec}
-        least_ns = size[at] / pd.Series(device[rows[at]]).map(peaks)
+        least_ns = pd.Series(size[at]) / pd.Series(device[rows[at]]).map(peaks)
         at = at[_reads_less(pd.Series(matrix_ns[rows[at]]), least_ns, kind[rows[at]])]
         flops[at] = size[at] = np.nan
     stated = costs.precision[cost]
@@ -168,4 +168,4 @@ def _main_precisions(tree: CallTree, of_work: Ints) -> npt.NDArray[np.object_]:
     known = known[np.argsort(ints(tree.work, "duration_ns")[known], kind="stable")]
     main = np.full(len(tree.nodes) + 1, NO_LINK)
     main[of_work[known]] = precision.codes[known]  # the last stays
-    return np.array([*precision.categories.tolist(), None], object)[main[:-1]]
+    return np.array([*precision.categories.tolist(), None], object).take(main[:-1])

@@ -61,7 +61,7 @@ class IdleTime:
 
 def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
     """Yield each device's idle time inside `windows`, which are in order and do not overlap."""
-    events = trace.events
+    events = trace.shared_events
     if not trace.devices:
         return
     spans, launch = spans_of(events), final_launches(events)
@@ -86,7 +86,7 @@ def idle_time(trace: Trace, windows: Spans) -> Iterator[IdleTime]:
 
 def shows_cause(trace: Trace, cause: str) -> Mask:
     """Return which events are evidence of this one of HOST_CAUSES."""
-    events = trace.events
+    events = trace.shared_events
     if cause == "profiler":
         return has_role(events, Role.OVERHEAD) & among(events, "type", CATEGORIES["other"])
     roles, types = _ON_HOST[cause]
@@ -96,7 +96,7 @@ def shows_cause(trace: Trace, cause: str) -> Mask:
 
 def _active_so_far(trace: Trace) -> list[Spans]:
     """Return for each of HOST_CAUSES the time in which it or a cause above it is active."""
-    events = trace.events
+    events = trace.shared_events
     spans = spans_of(events)
     unions = [spans[:0]]
     for cause in HOST_CAUSES:

@@ -42,7 +42,7 @@ def table_from(rows: Sequence[Sequence[Any]], dtypes: Mapping[str, Any]) -> pd.D
 
 def plain_text(values: pd.Categorical) -> Any:
     """Return `values.astype(TEXT)`, without pandas' way through Python objects."""
-    return values.categories.astype(TEXT, copy=False).array.take(values.codes, allow_fill=True)
+    return pd.array(values.categories.array, TEXT, copy=False).take(values.codes, allow_fill=True)
 
 
 def with_device_times(table: pd.DataFrame, columns: list[str], trace: Trace) -> pd.DataFrame:

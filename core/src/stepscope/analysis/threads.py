@@ -12,7 +12,7 @@ from stepscope.spans.sets import NO_LINK, Ints
 
 def step_threads(trace: Trace, markers: Ints) -> Ints:
     """Return the lines of these step markers, or else the one with most launches or operators."""
-    events, line = trace.events, ints(trace.events, "line")
+    events, line = trace.shared_events, ints(trace.shared_events, "line")
     if len(markers):
         return np.unique(line[markers])
     is_backward = trace.terms.rows(events, Term.BACKWARD_WRAPPER)

@@ -52,7 +52,7 @@ def memories_of(trace: Trace, rows: Ints) -> npt.NDArray[np.object_]:
 @once_for_each
 def _memories(trace: Trace) -> tuple[Ints, npt.NDArray[np.object_]]:
     """Return the copies to and from the host, and their memories followed by one for other rows."""
-    events = trace.events
+    events = trace.shared_events
     rows = np.flatnonzero(has_role(events, *WORK_ROLES) & among(events, "type", WITH_THE_HOST))
     if "xla_op" in events:
         known = host_memories(trace, events.take(rows))
@@ -70,7 +70,7 @@ def hold_up_their_calls(trace: Trace, copies: Ints, returned_ns: Ints) -> Mask:
     A copy with pageable memory did if it began before its call returned. If the kind of memory is
     not recorded, the copy must also have ended by then.
     """
-    memory, spans = memories_of(trace, copies), spans_of(trace.events)[copies]
+    memory, spans = memories_of(trace, copies), spans_of(trace.shared_events)[copies]
     began = (memory == "pageable") & (spans.start < returned_ns)
     held: Mask = began | ((memory == "") & (spans.end <= returned_ns))
     return held

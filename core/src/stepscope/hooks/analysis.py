@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.model.columns import ints, present
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
@@ -65,15 +66,15 @@ class Scope:
     def holds(self, table: pd.DataFrame) -> Mask:
         """Return which rows are selected by their `step`. With no selection, all are."""
         if self.counted_only is not None:
-            return table["step"].isin(self.counted_only).to_numpy(bool)
+            return np.isin(ints(table, "step"), self.counted_only) & present(table, "step")
         if self.steps is None:
             return np.ones(len(table), bool)
         return in_step_range(table, self.steps.start, self.steps.stop).to_numpy(bool)
 
     def counted(self, trace: Trace) -> pd.DataFrame:
         """Return the selected steps that are complete. Only those count in a mean or a share."""
-        steps = trace.steps
-        return steps.loc[self.holds(steps) & complete(trace)]
+        counts = self.holds(trace.shared_steps) & complete(trace)
+        return trace.steps if counts.all() else trace.shared_steps.loc[counts]
 
 
 @frozen(eq=False, repr=False)

@@ -9,6 +9,7 @@ from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import array_of
 
 _SPINS = 8
 
@@ -106,7 +107,7 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
     start, end = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
     first = [0]
     work = np.flatnonzero(in_streams)
-    work = work[np.lexsort((spans.start[events["launch"].to_numpy()[work]], spans.start[work]))]
+    work = work[np.lexsort((spans.start[array_of(events, "launch")[work]], spans.start[work]))]
     for rows, place in (
         *((rows, _in_time_order) for rows in _by_line(np.flatnonzero(in_threads), line)),
         *((rows, _in_turn) for rows in _by_line(work, line)),
@@ -124,9 +125,9 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
 
 def lines_of(events: pd.DataFrame) -> Ints:
     """Return each event's line. Profiler overhead takes the line of the call that it held up."""
-    line: Ints = events["line"].to_numpy()
+    line: Ints = array_of(events, "line")
     rows = np.flatnonzero(has_role(events, Role.OVERHEAD))
-    parent = events["parent"].to_numpy()[rows]
+    parent = array_of(events, "parent")[rows]
     if (is_placed := parent != NO_LINK).any():
         line = line.copy()
         line[rows[is_placed]] = line[parent[is_placed]]
@@ -138,14 +139,14 @@ def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
     queries = np.flatnonzero(has_role(events, Role.QUERY) & offered)
     if len(queries) < _SPINS:
         return queries[:0]
-    parent = events["parent"].to_numpy()
+    parent = array_of(events, "parent")
     holders, counts = np.unique(parent[queries], return_counts=True)
     if counts.max() < _SPINS:
         return queries[:0]
     has_many = np.zeros(len(events) + 1, bool)  # the last is for NO_LINK
     has_many[holders[counts >= _SPINS]] = True
     rows = np.flatnonzero(offered & has_many[parent])
-    line, start_ns = events["line"].to_numpy()[rows], spans_of(events).start[rows]
+    line, start_ns = array_of(events, "line")[rows], spans_of(events).start[rows]
     order = np.lexsort((start_ns, parent[rows], line))
     rows, line, is_query = rows[order], line[order], has_role(events, Role.QUERY)[rows[order]]
     is_new = np.diff(line, prepend=NO_LINK) != 0

@@ -86,6 +86,16 @@ class Trace:
         return lent(self._steps)
 
     @property
+    def shared_events(self) -> pd.DataFrame:
+        """`events` without its copy, which a job would pay for often. It must only be read."""
+        return self._events
+
+    @property
+    def shared_steps(self) -> pd.DataFrame:
+        """`steps` without its copy. It must only be read."""
+        return self._steps
+
+    @property
     def devices(self) -> tuple[int, ...]:
         """The numbers of the devices that did work."""
         return tuple(plane.device for plane in self.planes if plane.device is not None)

@@ -106,11 +106,11 @@ def _kinds(
     is_unblocked = np.zeros((len(parts), len(graph.edges)), bool)
     for change, own in columns.items():
         for scaled, factor in scalings(graph, change):
-            is_unblocked[np.ix_(np.array(own), unblocked_by(graph, change, scaled))] = True
+            is_unblocked[np.array(own)[:, None], unblocked_by(graph, change, scaled)] = True
             kind[scaled], old, new = _split(kind[scaled], factor, len(factors))
             added = factors[old]
             added[:, own] *= new[:, None]
-            factors = np.r_[factors, added]
+            factors = np.concatenate((factors, added))
     return (
         kind,
         factors,

@@ -67,7 +67,7 @@ def scalings(graph: Graph, change: Change) -> Iterator[tuple[Mask | Ints, float 
     yield from _on_the_host(graph, change)
     end = graph.nodes.end[change.rows]
     if (is_work := end >= graph.nodes.on_host).any():
-        yield end[is_work], np.broadcast_to(change.factor, len(end))[is_work]
+        yield end[is_work], np.full(len(end), change.factor)[is_work]
 
 
 def unblocked_by(graph: Graph, change: Change, scaled: Mask | Ints) -> Ints:
@@ -112,9 +112,10 @@ def _on_the_host(graph: Graph, change: Change) -> Iterator[tuple[Mask, float]]:
         return
     if change.stretches is not None:
         yield is_free & change.stretches.intervals(nodes), float(change.factor)
-    for factor in np.unique(np.broadcast_to(change.factor, len(end))[on_host]):
+    factors = np.full(len(end), change.factor)
+    for factor in np.unique(factors[on_host]):
         chosen = np.zeros(len(nodes.end), bool)
-        chosen[change.rows[on_host & (change.factor == factor)]] = True
+        chosen[change.rows[on_host & (factors == factor)]] = True
         # A pending send spans its thread's other work, so only its wait is scaled.
         transferring = transfers.interval[chosen[transfers.row]]
         chosen[transfers.row] = False

@@ -137,7 +137,7 @@ def changes_of(trace: Trace, scales: Sequence[Scale]) -> list[Change]:
 
 def _change(trace: Trace, scale: Scale, scaled: Sequence[str]) -> Change:
     """Return the change for one scale. `scaled` has all the categories that are being scaled."""
-    events, spared = trace.events, None
+    events, spared = trace.shared_events, None
     is_stall = stalls(events) & has_role(events, Role.OVERHEAD)
     own = np.flatnonzero(is_stall & among(events, "type", CATEGORIES.get(scale.what, ())))
     if scale.what == "other":
@@ -153,7 +153,7 @@ def _change(trace: Trace, scale: Scale, scaled: Sequence[str]) -> Change:
 
 
 def selected(trace: Trace, scale: Scale) -> Mask:
-    events = trace.events
+    events = trace.shared_events
     is_work = has_role(events, *WORK_ROLES)
     on_host = has_role(events, *TREE_ROLES) & on_device(events, None)
     if scale.kind == NAME:
@@ -176,7 +176,7 @@ def selected(trace: Trace, scale: Scale) -> Mask:
 
 def syncs_and_reads(trace: Trace) -> Mask:
     """Return the syncs, and the copies to the host that are waited for, with their calls."""
-    events = trace.events
+    events = trace.shared_events
     found = has_role(events, *SYNC_ROLES)
     launch = ints(events, "launch")
     is_read = has_role(events, Role.COPY) & among(events, "type", [EventType.DEVICE_TO_HOST])
@@ -198,7 +198,7 @@ def syncs_and_reads(trace: Trace) -> Mask:
 
 
 def _launched_under(trace: Trace, pattern: str) -> Mask:
-    events = trace.events
+    events = trace.shared_events
     tree = call_tree(trace, has_role(events, Role.PYTHON_FRAME) & matching(events, "name", pattern))
     around = tree.around_work(tree.innermost(matching(tree.nodes, "name", pattern)))
     found = np.zeros(len(events), bool)
@@ -215,7 +215,7 @@ def near_matches(trace: Trace, scale: Scale) -> list[str]:
     others = [Scale(kind, scale.value, 0) for kind in (NAME, FRAME) if kind != scale.kind]
     elsewhere = [one.what for one in others if selected(trace, one).any()]
     roles = {NAME: (*TREE_ROLES, *WORK_ROLES), UNDER: OPERATOR_ROLES, FRAME: [Role.PYTHON_FRAME]}
-    events = trace.events
+    events = trace.shared_events
     counts = events["name"][has_role(events, *roles[scale.kind])].value_counts(sort=False)
     names = counts.sort_values(ascending=False, kind="stable").head(_COMPARED)
     return [*elsewhere, *(f"{scale.kind}:{one}" for one in _alike(scale.value, names[names > 0]))]

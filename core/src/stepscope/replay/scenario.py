@@ -32,7 +32,7 @@ from stepscope.replay.scales import (
 )
 from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
 from stepscope.spans.nesting import holds_at, nearest, sum_by
-from stepscope.spans.sets import NO_LINK, Floats, Ints
+from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 from stepscope.support.errors import StepscopeError
 from stepscope.support.pandas_versions import array_of, table_of
 
@@ -114,7 +114,7 @@ def scaled_rank(trace: Trace, scale: Given, **_: object) -> ScaledRank:
     misses = {
         one: near_matches(trace, one)
         for one, change in zip(scales, changes, strict=True)
-        if len(trace.events) and not (len(change.rows) or change.whole_host)
+        if len(trace.shared_events) and not (len(change.rows) or change.whole_host)
     }
     skeleton = skeleton_of(graph_for(trace, changes), {SCALED: changes})
     return ScaledRank(
@@ -142,17 +142,17 @@ class Graphs:
 
     def prepare(self) -> None:
         """Build the graph now, if it is the same whatever the changes turn out to be."""
-        if not has_role(self.trace.events, Role.PYTHON_FRAME).any():
+        if not has_role(self.trace.shared_events, Role.PYTHON_FRAME).any():
             self.plain()
 
     def take(self, changes: Sequence[Change]) -> Graph:
         """Return the graph with the Python frames that the changes scale or spare. None is kept."""
-        wanted = np.zeros(len(self.trace.events), bool)
+        wanted = np.zeros(len(self.trace.shared_events), bool)
         for change in changes:
             wanted[change.rows] = True
             if change.spared is not None:
                 wanted[change.spared] = True
-        wanted &= has_role(self.trace.events, Role.PYTHON_FRAME)
+        wanted &= has_role(self.trace.shared_events, Role.PYTHON_FRAME)
         plain, self._plain = None if wanted.any() else self._plain, None
         return plain or graph_of(self.trace, wanted)
 
@@ -218,7 +218,7 @@ def replayed(graph: JobGraph, weight: Floats, scenarios: dict[int, str]) -> Repl
 
 def measured_steps(graph: JobGraph) -> pd.DataFrame:
     parts = graph.skeletons.values()
-    of_ranks = {
+    of_ranks: dict[str, Sequence[Ints | Mask]] = {
         "step": [one.windows.step for one in parts],
         "measured_ns": [one.windows.spans.end - one.windows.spans.start for one in parts],
         "unexplained_ns": [one.stalled_ns for one in parts],
@@ -290,7 +290,7 @@ def inferred_syncs(trace: Trace) -> Diagnostic:
 def _host_side_only(
     trace: Trace, scales: Sequence[Scale], changes: Sequence[Change]
 ) -> Iterator[Diagnostic]:
-    events = trace.events
+    events = trace.shared_events
     for scale, change in zip(scales, changes, strict=True):
         if scale.kind == NAME:
             named = np.zeros(len(events), bool)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, stacked
 from stepscope.hooks.manager import Hooks
+from stepscope.model.columns import ints
 from stepscope.model.diagnostics import (
     LOST_RANKS,
     REPAIRED_OR_LOST,
@@ -130,7 +131,7 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
 
 def may_fork(session: Session, trace: Trace) -> bool:
     """Tell whether work on this trace may go to a fork, and is worth one."""
-    return _allows_forks(session) and len(trace.events) >= MANY_EVENTS
+    return _allows_forks(session) and len(trace.shared_events) >= MANY_EVENTS
 
 
 def _allows_forks(session: Session) -> bool:
@@ -190,7 +191,7 @@ class _OfRank:
 
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
     steps, hooks = scope.steps, scope.hooks.isolating()
-    forks = forks and len(trace.events) >= MANY_EVENTS
+    forks = forks and len(trace.shared_events) >= MANY_EVENTS
     has_others = any(one.aside for one in requests)
     scope = attrs.evolve(scope, hooks=hooks)
 
@@ -216,7 +217,9 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
         (values, failures), (other_values, more) = values_of(False), of_others()
     values |= other_values
     in_order = [values[at] for at in range(len(requests))]
-    return _OfRank(in_order, trace.steps["step"].tolist(), trace.diagnostics, failures | more)
+    return _OfRank(
+        in_order, ints(trace.shared_steps, "step").tolist(), trace.diagnostics, failures | more
+    )
 
 
 def as_trusted(trace: Trace, hooks: Hooks) -> Trace:
@@ -230,7 +233,8 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
     if analysis.compute is None:
         return None
     if request.for_a_mean and not trace.is_aggregated and len(counted := scope.counted(trace)):
-        scope = attrs.evolve(scope, for_a_mean=True, counted_only=tuple(counted["step"]))
+        only = tuple(ints(counted, "step").tolist())
+        scope = attrs.evolve(scope, for_a_mean=True, counted_only=only)
     lacks_events = trace.is_aggregated and analysis.reads == "events"
     if has_scope := "scope" not in arguments and _asks_for_scope(analysis.compute):
         arguments["scope"] = scope
@@ -239,7 +243,8 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
     value = analysis.compute(trace.select_steps(0, 0) if lacks_events else trace, **arguments)
     if analysis.reduce and not analysis.per_step:
         return value
-    table = _as_table(value, request).iloc[: 0 if lacks_events else None]
+    table = _as_table(value, request)
+    table = table.iloc[:0] if lacks_events else table
     return table[scope.holds(table)] if analysis.per_step and scope.steps is not None else table
 
 

@@ -120,8 +120,10 @@ class Spans:
     def without(self, others: "Spans") -> tuple["Spans", Ints]:
         """Return the parts that none of the others covers, and the position of each one's span."""
         taken = others.union()
-        free = map(np.concatenate, (((-_NEVER,), taken.end), (taken.start, (_NEVER,))))
-        parts, span, _ = self.split_by(Spans(*free))
+        free = Spans(
+            np.concatenate(([-_NEVER], taken.end)), np.concatenate((taken.start, [_NEVER]))
+        )
+        parts, span, _ = self.split_by(free)
         return parts, span
 
     def most_overlapping(self, others: "Spans") -> Ints:

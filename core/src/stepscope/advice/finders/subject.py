@@ -84,7 +84,7 @@ class Subject:
 
     @cached_property
     def events(self) -> pd.DataFrame:
-        return self.trace.events
+        return self.trace.shared_events
 
     @cached_property
     def graphs(self) -> Graphs:

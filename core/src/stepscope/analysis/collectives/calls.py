@@ -69,7 +69,7 @@ from stepscope.spans.nesting import (
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 from stepscope.support.memo import once_for_each
-from stepscope.support.pandas_versions import TEXT, array_of, table_of
+from stepscope.support.pandas_versions import TEXT, array_of, lent, table_of
 from stepscope.support.wording import encodable
 
 _DESCRIBED = {
@@ -108,12 +108,12 @@ class _Marks:
 
 def collective_calls(trace: Trace) -> pd.DataFrame:
     """Return the rank's collectives in the order in which it issued them."""
-    return _calls_in(trace).copy()
+    return lent(_calls_in(trace))
 
 
 @once_for_each  # the matching and the findings both ask
 def _calls_in(trace: Trace) -> pd.DataFrame:
-    events = trace.events
+    events = trace.shared_events
     communicates = communicates_on_device(events) | communicates_on_host(events)
     if trace.is_aggregated or not communicates.any():  # totals have no times to match
         events = events.iloc[:0]
@@ -121,7 +121,7 @@ def _calls_in(trace: Trace) -> pd.DataFrame:
     device, size = calls.device, len(calls.row)
     slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
     step, has_step = ints(events, "step")[calls.row], present(events, "step")[calls.row]
-    whole_steps = ints(trace.steps, "step")[complete(trace)]
+    whole_steps = ints(trace.shared_steps, "step")[complete(trace)]
     of_the_rank = {
         "has_lost": has_lost_steps(trace.diagnostics),
         "are_inferred": has_code(trace.diagnostics, INFERRED_STEPS),
@@ -155,7 +155,7 @@ def communicates_on_device(events: pd.DataFrame) -> Mask:
 
 def may_have_messages(trace: Trace) -> bool:
     """Tell from names alone whether the rank may send or receive. Finding its calls is slower."""
-    events, terms = trace.events, trace.terms
+    events, terms = trace.shared_events, trace.terms
     communicates = communicates_on_device(events) | has_role(events, *COLLECTIVE_ROLES)
     distinct = array_of(events, "name").take(np.flatnonzero(communicates)).unique()
     return KIND in events or any(
@@ -166,7 +166,7 @@ def may_have_messages(trace: Trace) -> bool:
 
 def _step_starts(trace: Trace, step: Ints, has_step: Mask, otherwise_ns: Ints) -> Ints:
     """Return when these steps start, by the host's marker if any: device work delays a window."""
-    tables = trace.host_markers, trace.steps
+    tables = trace.host_markers, trace.shared_steps
     known, start_ns = (
         np.concatenate([ints(one, column)[present(one, "step")] for one in tables])
         for column in ("step", "start_ns")
@@ -272,7 +272,7 @@ def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: In
     parts, device = spans[rows], ints(events, "device")[rows]
     call, first = grouped(np.where((root == NO_LINK) | (device == NO_LINK), rows, root), device)
     whole = Spans(-group_highest(-parts.start, call, first), group_highest(parts.end, call, first))
-    paused_ns = np.zeros(len(first), np.int64)
+    paused_ns: Ints = np.zeros(len(first), np.int64)
     if len(fused):
         is_fused = np.isin(root, fused)
         paused_ns = _gaps(parts[is_fused], call[is_fused], len(first))
@@ -362,9 +362,9 @@ def _batched(
     describe: Callable[[tuple[int, ...]], CollectiveFacts],
 ) -> dict[int, tuple[CollectiveFacts, ...]]:
     """Return by call the sends and receives that launched no work, and are batched into it."""
-    idle = np.setdiff1d(marks.root, calls.root)
+    idle = np.unique(marks.root[positions_in(calls.root, marks.root) == NO_LINK])
     sent = idle[[describe(under[root]).name in ("send", "recv") for root in idle.tolist()]]
-    start_ns, line = ints(trace.events, "start_ns"), array_of(trace.events, "line")
+    start_ns, line = ints(trace.shared_events, "start_ns"), array_of(trace.shared_events, "line")
     sent = sent[np.argsort(start_ns[sent], kind="stable")]
     found: dict[int, tuple[CollectiveFacts, ...]] = {}
     for thread in np.unique(line[sent]):

@@ -41,6 +41,7 @@ from stepscope.model.diagnostics import LOST_RANKS, Diagnostic
 from stepscope.model.trace import Trace
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import arrays_of, table_of
 
 
 @frozen(eq=False, repr=False)
@@ -94,7 +95,8 @@ def _of_rank(trace: Trace) -> _OfRank:
     """
     calls = collective_calls(trace)
     if not ((sends := is_message(calls)).any() or has_labels(trace)):
-        return _OfRank(calls.assign(idle_from_ns=calls["start_ns"], place=NO_LINK))
+        more = {"idle_from_ns": ints(calls, "start_ns"), "place": np.full(len(calls), NO_LINK)}
+        return _OfRank(table_of({**arrays_of(calls), **more}))
     compute, spans = Compute.of(trace), spans_of(calls)
     idle_ns = compute.idle_from(spans)
     # A send of the host also stays pending while the program waits for other messages.

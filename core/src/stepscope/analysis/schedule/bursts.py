@@ -61,13 +61,13 @@ class Compute:
 
     @classmethod
     def of(cls, trace: Trace) -> "Compute":
-        events = trace.events
+        events = trace.shared_events
         computes = has_role(events, *WORK_ROLES) & ~on_device(events, None)
         rows = np.flatnonzero(computes & among(events, "type", CATEGORIES["device_compute"]))
         if not trace.devices:
             spans = computing_time(events)
-            window = spans_of(trace.steps).containing(spans.start)
-            return cls(spans, spans.start, follow(ints(trace.steps, "step"), window))
+            window = spans_of(trace.shared_steps).containing(spans.start)
+            return cls(spans, spans.start, follow(ints(trace.shared_steps, "step"), window))
         spans, device = spans_of(events), ints(events, "device")[rows]
         if len(rows):
             busy_ns = pd.Series(spans.end[rows] - spans.start[rows]).groupby(device).sum()
@@ -91,14 +91,18 @@ def has_labels(trace: Trace) -> bool:
 
 
 def _is_label(trace: Trace) -> Mask:
-    found = trace.terms.rows(trace.events, Term.STAGE_ACTION)
-    return found & has_role(trace.events, Role.ANNOTATION, Role.OPERATOR) if found.any() else found
+    found = trace.terms.rows(trace.shared_events, Term.STAGE_ACTION)
+    return (
+        found & has_role(trace.shared_events, Role.ANNOTATION, Role.OPERATOR)
+        if found.any()
+        else found
+    )
 
 
 def busy_steps(trace: Trace, compute: Compute) -> pd.DataFrame:
     """Return the rank's steps, with the time in each in which it computes."""
-    return trace.steps[["step", "start_ns", "end_ns"]].assign(
-        busy_ns=compute.spans.covered_within(spans_of(trace.steps)),
+    return trace.shared_steps[["step", "start_ns", "end_ns"]].assign(
+        busy_ns=compute.spans.covered_within(spans_of(trace.shared_steps)),
         complete=complete(trace),
         base_ns=np.int64(trace.base_time_ns),
     )
@@ -106,7 +110,7 @@ def busy_steps(trace: Trace, compute: Compute) -> pd.DataFrame:
 
 def bursts_of(trace: Trace, compute: Compute, messages_ns: Ints) -> pd.DataFrame:
     """Return the rank's bursts. It issued its sends and receives at `messages_ns`, in order."""
-    events, issued_ns = trace.events, compute.issued_ns
+    events, issued_ns = trace.shared_events, compute.issued_ns
     spans, labels = spans_of(events), np.flatnonzero(_is_label(trace))
     backward = spans[is_backward_operator(events, trace.terms)].union()
     in_turn = np.argsort(compute.spans.start, kind="stable")
@@ -145,8 +149,8 @@ def _runs(keys: pd.DataFrame) -> Ints:
 
 
 def _with_labels(trace: Trace, bursts: pd.DataFrame) -> pd.DataFrame:
-    names = trace.events["name"].cat.categories
-    code = follow(codes(trace.events, "name"), ints(bursts, "label"))
+    names = trace.shared_events["name"].cat.categories
+    code = follow(codes(trace.shared_events, "name"), ints(bursts, "label"))
     said = {}
     for one in np.unique(code[code != NO_LINK]).tolist():
         if found := trace.terms.search(Term.STAGE_ACTION, names[one]):

@@ -27,7 +27,7 @@ def devices(trace: Trace, scope: Scope) -> pd.DataFrame:
 
     Exposed communication is the part with no compute beside it. Fills are compute; copies are not.
     """
-    events = trace.events
+    events = trace.shared_events
     spans = spans_of(events)
     is_work = has_role(events, *WORK_ROLES)
     is_compute = among(events, "type", CATEGORIES["device_compute"])

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.idle_time import CAUSES, idle_time
-from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.model.columns import ints, spans_of
 from stepscope.model.trace import Trace
 from stepscope.spans.nesting import sum_by
+from stepscope.support.pandas_versions import TEXT, table_of
 
 
 def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
@@ -17,7 +17,9 @@ def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     A cause that took no time has no row. `share` is a share of the windows' length. The totals by
     cause cover only the complete steps.
     """
-    steps = trace.steps[scope.holds(trace.steps)] if by == "step" else scope.counted(trace)
+    steps = trace.shared_steps if by == "step" else scope.counted(trace)
+    if not (is_held := scope.holds(steps)).all():
+        steps = steps[is_held]
     windows = spans_of(steps)
     by_cause = np.zeros((len(steps), len(trace.devices), len(CAUSES)), np.int64)
     for position, found in enumerate(idle_time(trace, windows)):
@@ -27,17 +29,18 @@ def idle(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
     if by == "cause":
         by_cause, length_ns = by_cause.sum(axis=0, keepdims=True), length_ns.sum(keepdims=True)
     window, device, cause = np.nonzero(by_cause)
+    order = np.lexsort((-by_cause[window, device, cause], device, window))
+    window, device, cause = window[order], device[order], cause[order]
     idle_ns = by_cause[window, device, cause]
-    table = pd.DataFrame(
+    return table_of(
         {
             **({"step": ints(steps, "step")[window]} if by == "step" else {}),
             "device": np.array(trace.devices, np.int64)[device],
-            "cause": pd.Categorical.from_codes(cause, pd.Index(CAUSES)),
+            "cause": pd.array(CAUSES, TEXT).take(cause),
             "idle_ns": idle_ns,
             "share": idle_ns / length_ns[window],
         }
     )
-    return finished(table.iloc[np.lexsort((-idle_ns, device, window))])
 
 
 IDLE = Analysis(

@@ -53,7 +53,7 @@ def kernels(trace: Trace, scope: Scope, by: str) -> pd.DataFrame:
 
 def kernel_totals(trace: Trace, scope: Scope) -> pd.DataFrame:
     """Return only each kernel's name, family, precision, calls and time, which is much faster."""
-    events = trace.events
+    events = trace.shared_events
     columns = ["name", "family", "precision", "start_ns", "end_ns"]
     columns += ["occurrences"] if trace.is_aggregated else []
     found = picked(events, columns, has_role(events, Role.KERNEL) & scope.holds(events))

@@ -43,13 +43,18 @@ def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFram
     tree = call_tree(trace, None, "occurrences")
     is_held, owner = scope.holds(tree.work), tree.around_work(owners(tree))
     work_ns = ints(tree.work, "duration_ns") * is_held
-    table = table_of(_grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope))
+    columns = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope)
+    is_unknown = np.full(len(columns["calls"]), not trace.devices)
+    columns |= {
+        one: pd.arrays.IntegerArray(columns[one], is_unknown.copy()) for one in _DEVICE_TIMES
+    }
+    table = table_of(columns)
     if (lost := (owner == NO_LINK) & is_held).any():
         calls = weights(tree.work)[lost].sum()
         row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": calls}
         row |= dict.fromkeys(_HOST_TIMES, 0) | dict.fromkeys(_DEVICE_TIMES, work_ns[lost].sum())
-        table = concatenated([table, pd.DataFrame([row])])
-    return with_device_times(table, _DEVICE_TIMES, trace)
+        table = concatenated([table, with_device_times(pd.DataFrame([row]), _DEVICE_TIMES, trace)])
+    return table
 
 
 def owners(tree: CallTree) -> Ints:

@@ -41,7 +41,7 @@ def _counted_steps(trace: Trace) -> pd.DataFrame:
 
 
 def _on_devices(trace: Trace, devices: tuple[int, ...]) -> pd.DataFrame:
-    events, windows = trace.events, spans_of(trace.steps)
+    events, windows = trace.shared_events, spans_of(trace.shared_steps)
     time = HostTime.of(events)
     host = _by_type(events, time, None)
     parts = []
@@ -50,12 +50,12 @@ def _on_devices(trace: Trace, devices: tuple[int, ...]) -> pd.DataFrame:
         ranked = [host[one].joined(own[one]) if own else host[one] for one in _BY_PRIORITY]
         time_ns = dict(zip(_BY_PRIORITY, won_within(ranked, windows), strict=True))
         parts.append(_breakdown(trace, device, windows, time_ns))
-    order = np.tile(ints(trace.steps, "step"), len(parts)).argsort(kind="stable")
+    order = np.tile(ints(trace.shared_steps, "step"), len(parts)).argsort(kind="stable")
     part, window = np.divmod(order, max(len(windows), 1))
     device_of_row = np.array(devices or (NO_LINK,), np.int64)[part]
     return table_of(
         {
-            "step": array_of(trace.steps, "step").take(window),
+            "step": array_of(trace.shared_steps, "step").take(window),
             "device": pd.arrays.IntegerArray(device_of_row, np.full(len(part), not devices)),
             **{name: np.concatenate([one[name] for one in parts])[order] for name in parts[0]},
             "launches_without_work": _launches_without_work(trace)[window],
@@ -66,10 +66,12 @@ def _on_devices(trace: Trace, devices: tuple[int, ...]) -> pd.DataFrame:
 
 def _launches_without_work(trace: Trace) -> pd.arrays.IntegerArray:
     """Count each step's launches that have no recorded work. A launch does not name its device."""
-    steps = ints(trace.steps, "step")
-    counts, is_unknown = np.zeros(len(steps), np.int64), not trace.devices or trace.is_aggregated
-    if not is_unknown:
-        place = places_of_steps(steps, trace.events, launches_without_work(trace.events))
+    steps = ints(trace.shared_steps, "step")
+    counts: Ints = np.zeros(len(steps), np.int64)
+    if not (is_unknown := not trace.devices or trace.is_aggregated):
+        place = places_of_steps(
+            steps, trace.shared_events, launches_without_work(trace.shared_events)
+        )
         counts = sum_by(place, np.ones_like(place), len(steps))[positions_in(steps, steps)]
     return pd.arrays.IntegerArray(counts, np.full(len(steps), is_unknown))
 
@@ -100,7 +102,7 @@ def _breakdown(
 
 def _on_bytes(trace: Trace, device: int | None, windows: Spans) -> Ints:
     """Return the part of the 16-bit compute time whose precision is 8 bits or fewer."""
-    events = trace.events
+    events = trace.shared_events
     if (chosen := among(events, "precision", BYTE_PRECISIONS)).any():
         chosen &= among(events, "type", [EventType.DEVICE_COMPUTE_16]) & on_device(events, device)
     return spans_of(events)[chosen].covered_within(windows)

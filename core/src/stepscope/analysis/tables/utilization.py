@@ -59,7 +59,7 @@ def utilization(
     `mfu` is the time that the products, convolutions and attention would take at the dense peak for
     their precision, over the step's window. `hfu` counts recomputation too.
     """
-    windows = _windows(trace, scope, trace.steps[scope.holds(trace.steps)])
+    windows = _windows(trace, scope, trace.shared_steps[scope.holds(trace.shared_steps)])
     table = _measured(trace, scope, device_spec, windows)
     if flops_per_step:
         table = with_flops(table, flops_per_step)
@@ -70,7 +70,7 @@ def utilization(
 
 def _of_a_sample(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
     """Return the rows of the steps and ranks that count, or of as many as are quick."""
-    steps, events = scope.counted(trace), trace.events
+    steps, events = scope.counted(trace), trace.shared_events
     is_chosen = scope.rank is not None or trace.rank % math.ceil(scope.ranks / _MOST_RANKS) == 0
     if steps.empty or trace.is_aggregated or not trace.devices or not is_chosen:
         return pd.DataFrame({"step": ints(steps, "step")[:0]})
@@ -83,7 +83,7 @@ def _of_a_sample(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
             reason=NO_SHAPES,
             counts=True,
         )
-    if (stride := math.ceil(len(events) * len(steps) / len(trace.steps) / _MOST_EVENTS)) > 1:
+    if (stride := math.ceil(len(events) * len(steps) / len(trace.shared_steps) / _MOST_EVENTS)) > 1:
         phases = windows.groupby("phase", dropna=False)["step"]
         middle = phases.transform("size").clip(upper=stride) // 2
         windows = windows[phases.cumcount() % stride == middle]
@@ -168,7 +168,8 @@ def _only(values: npt.NDArray[Any], is_known: Mask) -> npt.NDArray[Any]:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    return np.minimum(part / _only(whole, whole > 0), 1)
+    share: Floats = np.minimum(part / _only(whole, whole > 0), 1)
+    return share
 
 
 def _finished(table: pd.DataFrame) -> pd.DataFrame:

@@ -34,6 +34,7 @@ from stepscope.replay.graph.threads import (
 from stepscope.replay.graph.windows import Windows, windows_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import array_of
 
 
 @frozen(eq=False, repr=False)
@@ -57,11 +58,11 @@ class Graph:
 
 def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     """Build a rank's graph. Its only Python frames are `frames`, step markers and compilers'."""
-    events, markers = trace.events, marker_rows(trace)
+    events, markers = trace.shared_events, marker_rows(trace)
     extra = np.zeros(len(events), bool) if frames is None else frames.copy()
     extra[markers] = True
     extra |= has_role(events, Role.PYTHON_FRAME) & among(events, "type", CATEGORIES["compile"])
-    extra |= has_role(events, Role.OVERHEAD) & (events["parent"].to_numpy() != NO_LINK)
+    extra |= has_role(events, Role.OVERHEAD) & (array_of(events, "parent") != NO_LINK)
     nodes = nodes_of(events, extra)
     threads = threads_of(trace, nodes, markers)
     windows = windows_of(trace, nodes, threads, markers)
@@ -78,7 +79,7 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
 
 
 def _edges_with_devices(trace: Trace, nodes: Nodes, threads: Threads) -> list[Edges]:
-    events = trace.events
+    events = trace.shared_events
     streams = Streams.of(events, nodes)
     records = sync_records(trace, streams)
     return [
@@ -92,7 +93,7 @@ def _edges_with_devices(trace: Trace, nodes: Nodes, threads: Threads) -> list[Ed
 
 
 def _transfers_of(trace: Trace, nodes: Nodes) -> CollectiveNodes:
-    events = trace.events
+    events = trace.shared_events
     rows = nodes.rows_among(communicates_on_device(events) | communicates_on_host(events))
     interval, hidden_ns = nodes.longest_in(rows), np.zeros(len(rows), np.int64)
     if (on_host := np.flatnonzero(interval < nodes.on_host)).size:

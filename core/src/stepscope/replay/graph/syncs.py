@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.collectives.calls import communicates_on_device
+from stepscope.analysis.groups import positions_in
 from stepscope.analysis.transfers import blocking_frees, hold_up_their_calls
 from stepscope.formats.values import whole_number
 from stepscope.model.columns import among, has_role, ints, picked, present, spans_of
@@ -28,6 +29,7 @@ from stepscope.replay.graph.streams import Streams, Timetable
 from stepscope.spans.nesting import follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import array_of
 
 _Pairs = tuple[Ints, Ints]
 # A wait is guessed only for the streams that were busy last, or hundreds would give too many edges.
@@ -47,13 +49,13 @@ class SyncRecords:
 
     def of(self, calls: Ints) -> "SyncRecords":
         """Return a row for each of these calls. One with no record names nothing."""
-        at = pd.Index(self.call).get_indexer(pd.Index(calls))
+        at = positions_in(self.call, calls)
         names = holds_at(self.names_stream, at), holds_at(self.names_event, at)
         return SyncRecords(calls, follow(self.chain, at), *names, follow(self.awaited, at))
 
 
 def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
-    events = trace.events
+    events = trace.shared_events
     has_id = present(events, "correlation")
     rows = np.flatnonzero(has_role(events, Role.SYNC_RECORD) & has_id)
     if not len(rows) or not streams.each:
@@ -105,7 +107,7 @@ def blocking_edges(
     """Yield the edges from device work to the syncs, frees and blocking copies that await it."""
     if not streams.each:
         return
-    events = trace.events
+    events = trace.shared_events
     calls = nodes.rows_among(has_role(events, *SYNC_ROLES) | blocking_frees(events, trace.terms))
     yield _sync_edges(events, calls, nodes, streams, records.of(calls))
     is_copy = has_role(events, Role.COPY) & among(events, "type", WITH_THE_HOST)
@@ -190,7 +192,7 @@ def lacks_syncs(trace: Trace) -> bool:
 
     A trace with no syncs but with other calls that launch nothing is taken to be complete.
     """
-    events = trace.events
+    events = trace.shared_events
     if has_role(events, *SYNC_ROLES).any() or not has_role(events, Role.KERNEL).any():
         return False
     records_all = has_role(events, Role.RUNTIME_CALL, Role.QUERY, Role.EVENT_RECORD).any()
@@ -222,7 +224,7 @@ def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges
     A thread waited if it resumes promptly after its own copy to the host. After a long interval
     outside operators, it is also enough that a stream ran empty, or a program or graph ended.
     """
-    events = trace.events
+    events = trace.shared_events
     if not (streams.each and lacks_syncs(trace)):
         return Edges.of(EdgeKind.SYNC, streams.row[:0], streams.row[:0])
     is_read = among(events, "type", [EventType.DEVICE_TO_HOST])[streams.row]
@@ -281,7 +283,7 @@ def stream_wait_edges(
     calls = nodes.rows_among(has_role(events, Role.STREAM_WAIT))
     called_ns, known = ints(events, "start_ns")[calls], records.of(calls)
     waiting = np.full(len(calls), NO_LINK)
-    for asked, launched in streams.by_thread(events["line"].to_numpy()[calls]):
+    for asked, launched in streams.by_thread(array_of(events, "line")[calls]):
         waiting[asked] = launched.first_from(called_ns[asked])
     waiting[known.names_stream] = NO_LINK
     for stream in streams.each:

@@ -33,6 +33,7 @@ from stepscope.replay.graph.streams import Timetable
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
+from stepscope.support.memo import once_for_each
 from stepscope.support.pandas_versions import array_of
 
 _NEARLY_AS_LONG = 0.8
@@ -58,9 +59,10 @@ class Threads:
         return np.concatenate([self.engines, self.launchers])
 
 
+@once_for_each
 def marker_rows(trace: Trace) -> Ints:
     """Return the events that explicit host markers were made from."""
-    events, markers = trace.events, trace.host_markers
+    events, markers = trace.shared_events, trace.host_markers
     is_explicit = np.asarray(array_of(markers, "kind") == MarkerKind.EXPLICIT_HOST)
     named = among(events, "name", array_of(markers, "name")[is_explicit]) | has_role(
         events, Role.STEP_MARKER
@@ -71,7 +73,7 @@ def marker_rows(trace: Trace) -> Ints:
 
 
 def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
-    events = trace.events
+    events = trace.shared_events
     first = nodes.first[nodes.first < nodes.on_host]
     line = lines_of(events)
 
@@ -200,7 +202,7 @@ def host_collective_edges(
     That is the gap that ends with it, or else the gap that it overlaps most. The second edge is
     tentative: the overlap must be half the transfer, which is known only once ranks are joined.
     """
-    events = trace.events
+    events = trace.shared_events
     rows = nodes.rows_among(has_role(events, Role.HOST_COLLECTIVE))
     rows = rows[~np.isin(nodes.chain_of(nodes.start[rows]), threads.marking)]
     if not len(rows) or threads.step == NO_LINK:
@@ -235,7 +237,7 @@ def _ends_of_steps(
     """Return the spans of the step thread's marked or inferred steps, and each one's last node."""
     if not has_code(trace.diagnostics, INFERRED_STEPS):
         own = markers[nodes.chain_of(nodes.end[markers]) == threads.step]
-        return spans_of(trace.events)[own], nodes.end[own]
+        return spans_of(trace.shared_events)[own], nodes.end[own]
     steps, chain = spans_of(trace.host_markers), nodes.of_chain(threads.step)
     last = np.searchsorted(nodes.time[chain], steps.end) - 1
     return steps[last > 0], last[last > 0] + chain.start

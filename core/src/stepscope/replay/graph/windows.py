@@ -75,7 +75,11 @@ class Windows:
 
 
 def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> Windows:
-    events, spans, steps = trace.events, spans_of(trace.steps), ints(trace.steps, "step")
+    events, spans, steps = (
+        trace.shared_events,
+        spans_of(trace.shared_steps),
+        ints(trace.shared_steps, "step"),
+    )
     work = nodes.row[nodes.on_host :: 2]
     if len(markers):
         on_host = markers

@@ -28,7 +28,8 @@ def calls(database: Database) -> pd.DataFrame:
     names = names.str.replace(r"_v\d{4,5}$", "", regex=True)
     categories = np.where(names.str.match(r"cu[A-Z]", na=False), "cuda_driver", "cuda_runtime")
     rows = rows.assign(
-        name=labels_at(positions, names), category=labels_at(positions, pd.Series(categories, dtype=str))
+        name=labels_at(positions, names),
+        category=labels_at(positions, pd.Series(categories, dtype=str)),
     )
     return _on_threads(rows)
 

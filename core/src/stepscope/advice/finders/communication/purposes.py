@@ -34,6 +34,7 @@ from stepscope.model.vocabulary import (
 from stepscope.spans.nesting import climb, enclosing_among, follow, furthest_from, holds_at
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import array_of
 
 
 class Purpose(StrEnum):
@@ -132,7 +133,7 @@ def _issuers(subject: Subject, row: Ints, kind: npt.NDArray[np.str_]) -> Ints:
         operators = np.setdiff1d(outermost(operators), found)
         operators = operators[subject.in_steps[operators]]
         operators = operators[np.argsort(start_ns[operators], kind="stable")]
-        names = events["name"].array.take(operators)
+        names = array_of(events, "name").take(operators)
         kinds = np.array([str(operation_in(name, subject.trace.terms)) for name in names], str)
         for one in np.unique(kind[is_handed]):
             at, offered = np.flatnonzero(is_handed & (kind == one)), operators[kinds == one]
@@ -207,7 +208,7 @@ def _find_purposes(subject: Subject, calls: Calls, sends: Mask, work: Ints) -> N
     give(Purpose.GRADIENTS, in_hook)
 
     # A bias's gradient has few bytes too, but not those next to it.
-    series = np.cumsum(~calls.follows)
+    series = np.cumsum(~calls.follows, dtype=np.int64)
     is_few = group_totals((~(calls.size <= _FEW_BYTES)).astype(np.int64), series) == 0
     give(Purpose.VALUES, is_few & ~(calls.is_backward & ~is_few[calls.is_backward].all()))
 
@@ -249,7 +250,7 @@ def innermost(subject: Subject, outer: Ints, rows: Ints) -> Ints:
 
 def whose(subject: Subject, calls: Calls, chosen: Mask, weight: Ints, named_by: Ints) -> Evidence:
     """Name the calls with most `weight` by their events `named_by`, and say who issues them."""
-    events, name, terms = subject.events, subject.events["name"].array, subject.trace.terms
+    events, name, terms = subject.events, array_of(subject.events, "name"), subject.trace.terms
     issuer, parent = calls.issuer[chosen], ints(events, "parent")
     is_caller = has_role(events, Role.OPERATOR, Role.ANNOTATION)
     caller = climb(parent, is_caller, follow(parent, issuer))

@@ -25,6 +25,7 @@ from stepscope.replay.changes import Change, Stretches
 from stepscope.spans.nesting import climb, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import array_of
 
 # A longer time between two launches is the host's own work, and not dispatch.
 LONGEST_DISPATCH_NS = 2_000_000
@@ -54,7 +55,7 @@ class Issuing:
     def of(cls, subject: Subject, optimizer: Ints | None) -> "Issuing | None":
         """Leave out the `optimizer`'s events. Return None if a step has a handful of launches."""
         events, spans = subject.events, subject.spans
-        parent = events["parent"].to_numpy()
+        parent = array_of(events, "parent")
         launch = ints(events, "launch")[has_role(events, Role.KERNEL) & subject.in_steps]
         if subject.a_step(len(launch)) < MANY_PIECES:
             return None
@@ -165,7 +166,7 @@ def _stalls(subject: Subject, long: Ints) -> tuple[Ints, Spans]:
     events, spans = subject.events, subject.spans
     # A graph's launch is slow by its size, and an operator with a sync may be waiting.
     long = long[~has_role(events, Role.GRAPH_LAUNCH)[long]]
-    long = long[~np.isin(long, events["parent"].to_numpy()[has_role(events, *_WAITS)])]
+    long = long[~np.isin(long, array_of(events, "parent")[has_role(events, *_WAITS)])]
     if not len(long):
         return long, spans[:0]
     owner, silences = _silences(subject, long)

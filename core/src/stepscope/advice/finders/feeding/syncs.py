@@ -101,7 +101,7 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
 
 def entry_operators(subject: Subject, wanted: Mask, calls: Ints) -> Ints:
     """Return the outermost wanted operator around each call, or the call if there is none."""
-    found = furthest_from(subject.events["parent"].to_numpy(), wanted, calls)
+    found = furthest_from(array_of(subject.events, "parent"), wanted, calls)
     return np.where(found == NO_LINK, calls, found)
 
 
@@ -148,7 +148,7 @@ def _can_go(subject: Subject, calls: Ints, reason: Ints, is_overlapped: bool) ->
     # A sync before all work or after it is the script's, unless the other steps have it too.
     name = codes(events, "name")[calls]
     recurs = np.isin(name, name[is_amid & is_explicit]) & subject.in_steps[calls]
-    kept &= is_amid | ~is_explicit | (recurs & (len(subject.trace.steps) > 1))
+    kept &= is_amid | ~is_explicit | (recurs & (len(subject.trace.shared_steps) > 1))
     kept &= is_amid.any()
     return kept
 
@@ -159,7 +159,7 @@ def _readers(subject: Subject, reads: Ints, is_own: Mask) -> Ints:
         return reads
     is_other = has_role(subject.events, *LAUNCH_ROLES)
     is_other[reads] = False
-    launches = with_ancestors(subject.events["parent"].to_numpy(), np.flatnonzero(is_other))
+    launches = with_ancestors(array_of(subject.events, "parent"), np.flatnonzero(is_other))
     return np.setdiff1d(entry_operators(subject, is_own & ~launches, reads), reads)
 
 

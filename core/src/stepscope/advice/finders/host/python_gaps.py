@@ -18,6 +18,7 @@ from stepscope.replay.gaps import between, sides_of, step_markers
 from stepscope.replay.graph.syncs import lacks_syncs
 from stepscope.spans.nesting import enclosing_among, follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import duration
 
 # Calling an operator takes microseconds, and entering an optimiser or a backward pass more.
@@ -119,7 +120,7 @@ def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.
             "window": subject.windows.most_overlapping(spans),
             "time_ns": time_ns,
             "place": np.where(label == NO_LINK, -1 - neighbours.cat.codes.astype("int64"), named),
-            "label": events["name"].array.take(label, allow_fill=True),
+            "label": array_of(events, "name").take(label, allow_fill=True),
             "between": neighbours,
             "first": np.where(is_marker[first], NO_LINK, first),
             "last": np.where(is_marker[last], NO_LINK, last),
@@ -144,7 +145,7 @@ def _where(subject: Subject, gaps: pd.DataFrame) -> Evidence:
     """Say where the gaps of one place lie."""
     by_pair = gaps.groupby("between", observed=True)["time_ns"].sum()
     words, label = str(by_pair.idxmax()), gaps["label"].iloc[0]
-    names, terms = subject.events["name"].array, subject.trace.terms
+    names, terms = array_of(subject.events, "name"), subject.trace.terms
     after, before = (
         None if row == NO_LINK else terms.without(Term.BACKWARD_WRAPPER, names[row])
         for row in gaps.loc[gaps["between"] == words, ["first", "last"]].iloc[0]

@@ -12,6 +12,7 @@ from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Family, Role
 from stepscope.spans.nesting import climb
 from stepscope.spans.sets import NO_LINK, Mask
+from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import duration
 
 _KINDS = {
@@ -96,7 +97,7 @@ def _is_left_by_a_compiler(pieces: Pieces, piece: int) -> bool:
 def _outermost_own(pieces: Pieces, piece: int) -> str:
     """Return the operator that the program called, such as a reshape that had to copy."""
     events, terms = pieces.subject.events, pieces.subject.trace.terms
-    name, parent, row = events["name"].array, ints(events, "parent"), pieces.operator[piece]
+    name, parent, row = array_of(events, "name"), ints(events, "parent"), pieces.operator[piece]
     while parent[row] != NO_LINK and terms.search(Term.OWN_OPERATOR, name[parent[row]]):
         row = parent[row]
     return str(name[row])

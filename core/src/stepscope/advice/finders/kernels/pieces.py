@@ -74,7 +74,7 @@ class Pieces:
     @classmethod
     def _ordered(cls, subject: Subject, chosen: Mask) -> "Pieces":
         rows = np.flatnonzero(chosen)
-        line = subject.events["line"].to_numpy()[rows]
+        line = array_of(subject.events, "line")[rows]
         return cls(subject, rows[np.lexsort((subject.spans.start[rows], line))])
 
     def __len__(self) -> int:

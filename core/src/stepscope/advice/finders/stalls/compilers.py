@@ -83,7 +83,7 @@ def _compilers(subject: Subject, rows: Ints, time_ns: float) -> tuple[str, str, 
 
 def _is_late(subject: Subject, rows: Ints) -> bool:
     """Tell whether these events take much time after the trace's first step."""
-    steps, own = subject.trace.steps, subject.spans[rows]
+    steps, own = subject.trace.shared_steps, subject.spans[rows]
     late = rows[own.start >= ints(steps, "end_ns")[0]]
     late_ns = subject.time_of(late)
     return late_ns > 0 and (subject.is_much(late_ns) or 2 * late_ns >= subject.time_of(rows))
@@ -103,7 +103,7 @@ def _of_frames(subject: Subject, rows: Ints) -> _Compiled | None:
     again = table[table["recompile_ns"].fillna(0) > 0]
     if again_ns and (subject.is_much(subject.a_step(again_ns)) or 2 * again_ns >= whole_ns):
         steps = {int(one) for own in again["recompiled_steps"].dropna() for one in own.split(",")}
-        late = sorted(steps) if steps and len(trace.steps) > 1 else None
+        late = sorted(steps) if steps and len(trace.shared_steps) > 1 else None
         when, frames = f", in {_some('step', late)}" if late else "", again["frame"].tolist()
         part = "It" if again_ns == whole_ns else f"{percent(again_ns, whole_ns)} of it"
         evidence = Evidence.of(

@@ -47,7 +47,7 @@ class SlowCalls:
 
 def starts_cold(trace: Trace) -> bool:
     """Tell whether the recording may hold the program's first step. Steps count from 0 or 1."""
-    return len(trace.steps) > 0 and ints(trace.steps, "step")[0] <= 1
+    return len(trace.shared_steps) > 0 and ints(trace.shared_steps, "step")[0] <= 1
 
 
 def slow_first_calls(trace: Trace, windows: Spans, explained: Mask, least_ns: float) -> SlowCalls:
@@ -55,7 +55,7 @@ def slow_first_calls(trace: Trace, windows: Spans, explained: Mask, least_ns: fl
 
     A first call is not slow while a device works, or while one of the events `explained` is open.
     """
-    events = trace.events
+    events = trace.shared_events
     spans, nothing = spans_of(events), SlowCalls(*np.empty((2, 0), np.int64))
     windows = windows[:_COMPARED_STEPS]
     rows = np.flatnonzero(has_role(events, *TREE_ROLES) & (spans.start < windows.end[-1]))
@@ -109,7 +109,7 @@ def _calls_of(trace: Trace, rows: Ints, parent: Ints, chosen: Mask, windows: Spa
 
     The index is the position in `rows`. `needs` is how many later calls it takes to judge one.
     """
-    events = trace.events
+    events = trace.shared_events
     own = picked(events, ["name", "role", "type", "input_shapes", "input_types"], rows)
     spans, name = spans_of(events)[rows], codes(own, "name")
     is_call, has_shapes = has_role(own, *CALL_ROLES), present(own, "input_shapes")

@@ -62,7 +62,7 @@ def allocation(subject: Subject) -> Proposal | None:
         "allocation",
         evidence,
         Change(rows, 0, unblocks=True),
-        caveat=_ONE_STEP if len(subject.trace.steps) == 1 else "",
+        caveat=_ONE_STEP if len(subject.trace.shared_steps) == 1 else "",
         remedies=remedies,
         command=_command(subject),
     )

@@ -18,7 +18,7 @@ from stepscope.advice.finders.stalls.first_calls import (
 )
 from stepscope.advice.finders.subject import LEAST_SHARE, Subject
 from stepscope.analysis.idle_time import shows_cause
-from stepscope.model.columns import among, codes, has_role, ints, on_device, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, listed_at, on_device, spans_of
 from stepscope.model.compiling import lie_within
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace, complete
@@ -105,9 +105,9 @@ def by_meaning(trace: Trace, term: Term, rows: Ints) -> dict[str, Ints]:
     """Split rows by what a term says of their names. Rows with no meaning are left out."""
     if not len(rows):
         return {}
-    events = trace.events
+    events = trace.shared_events
     distinct, position = np.unique(codes(events, "name")[rows], return_inverse=True)
-    names = array_of(events, "name").categories.array.take(distinct).tolist()
+    names = listed_at(array_of(events, "name").categories, distinct)
     meant = np.array([trace.terms.meaning(term, name) or "" for name in names], object)
     return {str(one): rows[(meant == one)[position]] for one in dict.fromkeys(meant) if one}
 
@@ -124,7 +124,7 @@ def set_up_of(subject: Subject) -> SetUp:
     """Return the set-up of the whole trace, so that it does not depend on the selected steps."""
     trace, events, spans = subject.trace, subject.events, subject.spans
     is_compile = shows_cause(trace, "compile") & ~has_role(events, Role.CONTEXT)
-    windows = spans_of(trace.steps)[complete(trace)]
+    windows = spans_of(trace.shared_steps)[complete(trace)]
     slow = SlowCalls(*np.empty((2, 0), np.int64))
     if not len(windows):
         return SetUp(np.flatnonzero(is_compile), {}, slow)
