@@ -64,7 +64,8 @@ def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
     """Return an integer column as an array, with `null` for missing values."""
     values = array_of(table, column)
     if isinstance(values, np.ndarray) and values.dtype.kind == "i":
-        return values.astype(np.int64, copy=False)
+        # An equal dtype that is not NumPy's own, as after pickling, makes `add.at` 25 times slower.
+        return values.astype(np.int64, copy=False).view(np.int64)
     if isinstance(values, pd.Categorical):
         by_code: Ints = np.r_[values.categories.to_numpy(np.int64), null]
         return cast(Ints, by_code[values.codes])
@@ -77,7 +78,7 @@ def ints_at(table: pd.DataFrame, column: str, rows: Ints | Mask, null: int = NO_
     """Return `ints(table, column, null)[rows]`, without widening the whole column first."""
     values = array_of(table, column)
     if isinstance(values, np.ndarray) and values.dtype.kind == "i":
-        return values[rows].astype(np.int64, copy=False)
+        return values[rows].astype(np.int64, copy=False).view(np.int64)
     if isinstance(values, pd.arrays.IntegerArray):
         return cast(Ints, values[rows].to_numpy(np.int64, na_value=null))
     return ints(table, column, null)[rows]

@@ -204,7 +204,7 @@ def without_subclass(trace: Trace) -> Trace:
 
 def complete(trace: Trace) -> Mask:
     """Return which rows of `trace.steps` count in a mean."""
-    steps = ints(trace.steps, "step").tolist()
+    steps = ints(trace.shared_steps, "step").tolist()
     return np.array([step not in trace.incomplete_steps for step in steps], bool)
 
 

@@ -35,8 +35,8 @@ class Stretches:
         """Return which intervals of a graph lie in the stretches."""
         opening, closing = np.where(self.at_end, nodes.end[self.rows], nodes.start[self.rows])
         depth = np.zeros(len(nodes) + 1, np.int32)
-        np.add.at(depth, opening + 1, 1)
-        np.add.at(depth, closing + 1, -1)
+        np.add.at(depth, opening + 1, np.int32(1))
+        np.add.at(depth, closing + 1, np.int32(-1))
         return np.cumsum(depth, out=depth)[:-1] > 0
 
 

@@ -206,7 +206,7 @@ def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
     """Return the integer sum of the values in each group. The group NO_LINK is left out."""
     sums = np.zeros(size + 1, np.int64)
     # With values of another type, `at` is many times slower.
-    np.add.at(sums, groups, values.astype(np.int64, copy=False, casting="same_kind"))
+    np.add.at(sums, groups, values.astype(np.int64, copy=False, casting="same_kind").view(np.int64))
     return sums[:-1]
 
 
