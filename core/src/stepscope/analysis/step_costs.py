@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.costing import rated_calls, stopped_early
-from stepscope.analysis.groups import group_totals, grouped, places_of_steps, positions_in
+from stepscope.analysis.groups import group_totals, grouped, positions_in
 from stepscope.analysis.passes import backward_operators, recomputed_operators
 from stepscope.analysis.peaks import Specs, narrow_peak
 from stepscope.hooks.declarations import DeviceSpec
@@ -18,9 +18,8 @@ from stepscope.model.compiling import FOR_COMPILER
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, OPERATOR_ROLES, Family, Role
-from stepscope.spans.nesting import follow, holds_at, subtree_sums, sum_by
+from stepscope.spans.nesting import follow, holds_at, subtree_sums
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
-from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of, table_of
 from stepscope.support.wording import shortened
 
@@ -65,7 +64,7 @@ def step_costs(
     flops, again = np.where(is_known, flops, 0), np.where(is_known, again, 0)
     if is_known.any():  # reading the args of every backward operator takes long
         again = np.where(_recomputes(tree)[calls.index], flops, again)
-    peak, cells = _peaks(calls, specs), _Cells(steps, trace.devices)
+    peak = _peaks(calls, specs)
     of_calls = {
         "flops": flops,
         "recomputed_flops": again,
@@ -77,45 +76,32 @@ def step_costs(
         "known_product_ns": ints(calls, "matrix_ns") * is_known,
         "known_work_ns": ints(calls, "work_ns") * ~np.isnan(size),
     }
-    sums = cells.sums(calls, of_calls)
+    sums = _sums(calls, of_calls, steps, trace.devices)
     if on_host:
-        sums |= cells.sums(tree.nodes, _on_the_host(tree, calls))
+        sums |= _sums(tree.nodes, _on_the_host(tree, calls), steps, ())
     else:
-        sums |= cells.sums(tree.work, _on_devices(tree, calls))
-    lost = places_of_steps(steps, calls, array_of(calls, "is_lost") & is_matrix & (not on_host))
+        sums |= _sums(tree.work, _on_devices(tree, calls), steps, trace.devices)
+    lost = {"lost": (array_of(calls, "is_lost") & is_matrix & (not on_host)).astype(np.int64)}
     # A launch does not name its device.
-    sums["lost"] = cells.on_every_device(sum_by(lost, np.ones_like(lost), len(steps)))
+    sums["lost"] = _sums(calls, lost, steps, ())["lost"].repeat(max(len(trace.devices), 1))
     return sums, _reason(tree, calls, is_known)
 
 
-@frozen(eq=False, repr=False)
-class _Cells:
-    """The pairs of a step and a device, step by step."""
-
-    steps: Ints
-    devices: tuple[int, ...]
-
-    def sums(self, table: pd.DataFrame, columns: Mapping[str, Any]) -> dict[str, Floats]:
-        """Sum these columns by the step and the device of the table's rows. NaN counts as 0."""
-        cell = places_of_steps(self.steps, table, np.arange(len(table)))
-        each = max(len(self.devices), 1)
-        if self.devices:
-            device = positions_in(np.array(self.devices), ints(table, "device"))
-            cell = np.where((cell == NO_LINK) | (device == NO_LINK), NO_LINK, cell * each + device)
-        values = table_of(columns)
-        totals = values.groupby(cell).sum()  # which, unlike NumPy's, loses no digits in a long sum
-        found = np.zeros((len(self.steps) * each + 1, len(columns)))
-        found[totals.index] = totals.to_numpy(np.float64)
-        by_step = found[:-1].reshape(len(self.steps), each, len(columns))[self._first]
-        return dict(zip(columns, by_step.reshape(-1, len(columns)).T, strict=True))
-
-    def on_every_device(self, of_steps: Ints) -> Floats:
-        return of_steps[self._first].repeat(max(len(self.devices), 1)).astype(np.float64)
-
-    @property
-    def _first(self) -> Ints:
-        """Where each step's sums are. Steps with one number share them."""
-        return positions_in(self.steps, self.steps)
+def _sums(
+    table: pd.DataFrame, columns: Mapping[str, Any], steps: Ints, devices: tuple[int, ...]
+) -> dict[str, Floats]:
+    """Sum columns by the table's `step` and `device`, for each step on each device in turn."""
+    each = max(len(devices), 1)
+    device = positions_in(np.array(devices), ints(table, "device")) if devices else 0
+    rows = np.flatnonzero(np.broadcast_to(device, len(table)) != NO_LINK)
+    cell = (array_of(table, "step") * each + device)[rows]
+    # pandas' sum skips NaN, and rounds less than `bincount` does.
+    totals = table_of({name: one[rows] for name, one in columns.items()}).groupby(cell).sum()
+    wanted = (steps[:, None] * each + np.arange(each)).ravel()
+    found = np.vstack([totals.to_numpy(np.float64), np.zeros(len(columns))])
+    return dict(
+        zip(columns, found[positions_in(totals.index.to_numpy(np.int64), wanted)].T, strict=True)
+    )
 
 
 def _peaks(calls: pd.DataFrame, specs: Specs) -> Floats:

@@ -43,7 +43,7 @@ def roofline_of(calls: pd.DataFrame, specs: Specs) -> tuple[pd.DataFrame, Ints]:
     # Calls with an unknown time, FLOPs or bytes get rows of their own, so that no sum is partial.
     keys = {column: array_of(calls, column) for column in (*_KEYS, "is_matrix", "shortcut")}
     row, first = _sorted_groups([*keys.values(), *(~present(calls, one) for one in _SUMS)])
-    # pandas' sum, unlike NumPy's, loses no digits.
+    # pandas' sum rounds less than `bincount` does.
     totals = picked(calls, _SUMS[1:]).groupby(row).sum(min_count=1)
     flops, size = (totals[column].to_numpy() for column in _SUMS[1:])
     time_ns = sum_by(row, ints(calls, "time_ns", 0), len(first))
