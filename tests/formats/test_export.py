@@ -314,3 +314,14 @@ def test_files_of_format_version_1_open_whole(ending):
     assert column(by_shape, "device_self_ns", by="input_shapes")["[[2, 3]]"] == 182
     assert traces[0].timeline("Launch Summary")["longest_ns"].tolist() == [8, 8]
     assert traces[0].base_time_ns == 1_700_000_000_000_005_000
+
+
+@pytest.mark.parametrize("ending", ["xplane.pb", "parquet"])
+def test_a_rank_of_an_export_holds_no_args_of_other_ranks(job, ending):
+    stepscope.export(stepscope.load(job), out := job.with_name(f"out.{ending}"))
+
+    first, second = stepscope.load(out).values()
+
+    theirs = second.events.loc[second.events["category"] == "cpu_op", "record"].to_numpy()
+    assert [args["ok"] for args in second.arg_store.get(theirs)] == [True, True]
+    assert first.arg_store.get(theirs) == [{}, {}]

@@ -10,6 +10,7 @@ from stepscope.formats.kineto import envelope
 from stepscope.formats.xplane import is_xplane
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.specs import HOOK_API, hookimpl
+from stepscope.model.args import Args
 from stepscope.model.diagnostics import LOST_FILES, Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import MANIFEST_KEY, RankManifest
@@ -25,6 +26,16 @@ STEPSCOPE_API = HOOK_API
 @frozen
 class ExportHeader(Header):
     lost: tuple[Diagnostic, ...] = ()
+
+
+@frozen
+class ArgsOfOtherRanks:
+    """Stands in a rank's args for records that none of its events has, to keep the numbering."""
+
+    records: int
+
+    def get(self, positions: list[int]) -> list[Args]:
+        return [{} for _ in positions]
 
 
 def with_losses(traces: Sequence[Trace], of_the_job: Iterable[Diagnostic]) -> list[Trace]:

@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from stepscope.formats.export import LOST_KEY
+from stepscope.formats.export import LOST_KEY, ArgsOfOtherRanks
 from stepscope.formats.kineto import advice_for
 from stepscope.formats.limits import LATEST_NS
 from stepscope.formats.values import SparseColumn
 from stepscope.formats.xplane.meaning import KEPT_STATS
 from stepscope.hooks.declarations import EventField, Source
-from stepscope.model.args import Args, ArgStore, as_plain
+from stepscope.model.args import ArgBlock, Args, ArgStore, as_plain
 from stepscope.model.captured_calls import CAPTURED_CALLS, CapturedCall
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
 from stepscope.model.columns import ints
@@ -149,15 +149,35 @@ def split_ranks(source: Source, contents: Contents, fields: Sequence[EventField]
     places = contents.events[["rank", "line"]].drop_duplicates()
     if not pd.MultiIndex.from_frame(places).isin(known).all():
         raise damaged(source, "it has events on a rank or line that its manifest does not list")
-    return [_trace(source, contents, rank, fields) for rank in ranks]
+    rows_of = contents.events.groupby("rank").indices
+    firsts = np.cumsum([0, *(block.records for block in contents.args.blocks)])
+    traces = []
+    for rank in ranks:
+        events = contents.events.take(rows_of.get(rank.rank, []))
+        args = _args_for(ints(events, "record"), contents.args, firsts)
+        own = Contents(contents.manifest, events, args, contents.diagnostics)
+        traces.append(_trace(source, own, rank, fields))
+    return traces
+
+
+def _args_for(records: Ints, args: ArgStore, firsts: Ints) -> ArgStore:
+    """Keep only the blocks with these records, or each rank would cache the whole job's args."""
+    blocks: list[ArgBlock] = []
+    done = 0
+    for number in np.unique(firsts.searchsorted(records, side="right") - 1).tolist():
+        if firsts[number] > done:
+            blocks.append(ArgsOfOtherRanks(int(firsts[number] - done)))
+        blocks.append(args.blocks[number])
+        done = firsts[number + 1]
+    if firsts[-1] > done:
+        blocks.append(ArgsOfOtherRanks(int(firsts[-1] - done)))
+    return ArgStore(tuple(blocks))
 
 
 def _trace(
     source: Source, contents: Contents, rank: RankManifest, fields: Sequence[EventField]
 ) -> StoredTrace:
-    events = contents.events.loc[
-        contents.events["rank"] == rank.rank, [*NATIVE_COLUMNS, *rank.columns]
-    ]
+    events = contents.events[[*NATIVE_COLUMNS, *rank.columns]]
     events = (events.sort_values("row", kind="stable") if rank.edited else events).reset_index(
         drop=True
     )
