@@ -23,6 +23,7 @@ _BLOCK_BYTES = 256 * 1024
 _LEAST_GUESSED_BYTES = 4096
 
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_BITS_OF_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 # To join groups of 7 bits, then of 14, then of 28: the lower of each pair, the upper, and the gap.
 _JOINS = np.array(
     [
@@ -186,6 +187,9 @@ class Content:
     def byte(self, at: Ints) -> Any:
         return self.bytes.take(at, mode="clip")
 
+    def _words_at(self, at: Ints) -> Any:
+        return self._words[np.minimum(at, self.size)]
+
     def tags_before(self, at: Ints) -> Ints:
         """Return where the field before each place starts, if it is a short tag and a number."""
         at = at - 2
@@ -209,7 +213,7 @@ class Content:
 
     def long_numbers(self, at: Ints) -> tuple[Ints, Ints]:
         """Return the same as `numbers`, and faster if most take over two bytes."""
-        words = self._words[np.minimum(at, self.size)]
+        words = self._words_at(at)
         stops = ~words & _HIGH_BITS
         in_number = stops ^ (stops - np.uint64(1))
         # The product adds up the lowest bits of all bytes in the highest byte.
@@ -231,5 +235,9 @@ class Content:
         fits: Mask = (sizes == 1) & (self.byte(at) < 0x80)
         if len(longer := np.flatnonzero(sizes > 1)):
             at, sizes = at.take(longer), sizes.take(longer)
-            fits[longer] = self.long_numbers(at)[1] == at + sizes
+            stops = ~self._words_at(at) & _HIGH_BITS
+            fits[longer] = stops ^ (stops - np.uint64(1)) == _BITS_OF_BYTES.take(sizes, mode="clip")
+            if len(longest := np.flatnonzero(sizes >= 8)):
+                ends = self.long_numbers(at[longest])[1]
+                fits[longer[longest]] = ends == at[longest] + sizes[longest]
         return fits
