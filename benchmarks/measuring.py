@@ -11,10 +11,15 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
+
+from xopen import xopen
 
 HERE = Path(__file__).parent
 WORK = HERE / ".work"
+# This many times the input may take at most so many times the time.
+GROWTH, MOST_SLOWDOWN = 10, 11
 _CACHE = WORK / "cache"
 _SAMPLED_EVERY_S = 0.02
 
@@ -73,18 +78,34 @@ def _proportional_size(pid: str) -> int:
 
 
 def prepared(path: Path, write: Callable[[Path], object]) -> Path:
-    """Write an input unless it is there, and read it so that every tool finds it cached."""
+    """Write a file or folder unless it is there, and read it so that every tool finds it cached."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         # In a child process, since the peak of this one would count for the commands it starts.
-        with ProcessPoolExecutor(1) as child:
-            child.submit(write, WORK / "draft").result()
-        (WORK / "draft").rename(path)
+        with TemporaryDirectory(dir=WORK) as folder, ProcessPoolExecutor(1) as child:
+            child.submit(write, draft := Path(folder, "draft")).result()
+            draft.rename(path)
     for _ in range(2):  # Linux is quick to evict what was read only once
-        with path.open("rb") as file:
-            while file.read(1 << 20):
-                pass
+        scan(path)
     return path
+
+
+def size_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in _files_in(path))
+
+
+def scan(path: Path) -> Cost:
+    """The floor: read the bytes on one core, unpacked if gzipped, and look at each once."""
+    started, buffer = time.perf_counter(), bytearray(2**17)
+    for one in _files_in(path):
+        with xopen(one, "rb", threads=0) as file:
+            while size := file.readinto(buffer):
+                buffer.count(b"{", 0, size)
+    return Cost(time.perf_counter() - started, len(buffer))
+
+
+def _files_in(path: Path) -> list[Path]:
+    return sorted(path.iterdir()) if path.is_dir() else [path]
 
 
 def peer_python(requirement: str) -> Path:

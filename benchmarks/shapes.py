@@ -1,22 +1,24 @@
 """Looks for quadratic time, in simulated traces of unusual shapes.
 
-    python benchmarks/shapes.py [SHAPE ...] [--command summary]
+    python benchmarks/shapes.py [SHAPE ...] [--command summary] [--scale X]
 
-Each shape is run at a quarter of its size and at its whole. It exits 1 if the whole takes over
-five times as long.
+Each shape is run at a tenth of its size and at its whole. It exits 1 if the whole takes over
+11 times as long.
 """
 
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
-from measuring import WORK, measure, prepared, stepscope
+from measuring import GROWTH, MOST_SLOWDOWN, WORK, measure, prepared, size_of, stepscope
 
 Event = dict[str, object]
-MOST_GROWTH = 5
+_EPOCH_NS = 1_800_000_000 * 10**9
 
 
 def event(category: str, name: str, start: int, length: int, thread: int = 1, **args: int) -> Event:
@@ -82,40 +84,80 @@ def names(size: int) -> Iterator[Event]:
         yield from operator(number, f"fused_{number}")
 
 
-SHAPES: dict[str, tuple[Callable[[int], Iterator[Event]], int]] = {
-    "frames": (frames, 2_000_000),
-    "streams": (streams, 800),
-    "steps": (steps, 10_000),
-    "depth": (depth, 100_000),
-    "names": (names, 1_000_000),
-}
+def overlaps(size: int) -> Iterator[Event]:
+    """Each span starts inside all those before it and ends after them, so none nests."""
+    yield from markers(size // 10, 1)
+    for number in range(size):
+        yield event("user_annotation", f"request {number % 9}", number, size)
 
 
-def write(shape: str, size: int, output: Path) -> None:
+def write_trace(events: Iterable[Event], output: Path, **metadata: object) -> None:
+    opening = json.dumps({"schemaVersion": 1, **metadata}).removesuffix("}")
     with output.open("w") as file:
-        file.write('{"schemaVersion": 1, "traceEvents": [\n')
-        for number, one in enumerate(SHAPES[shape][0](size)):
+        file.write(f'{opening}, "traceEvents": [\n')
+        for number, one in enumerate(events):
             file.write(",\n" * bool(number) + json.dumps(one))
         file.write("]}")
+
+
+def write_events(events: Callable[[int], Iterator[Event]], size: int, output: Path) -> None:
+    write_trace(events(size), output)
+
+
+def write_captures(ranks: int, size: int, output: Path) -> None:
+    """A profiler on a schedule wrote one step of each rank every second."""
+    output.mkdir()
+    for number, rank in product(range(size), range(ranks)):
+        step = event("user_annotation", f"ProfilerStep#{number}", 0, 40)
+        write_trace(
+            [step, *operator(0), *operator(1)],
+            output / f"host_{100 + rank}.{number}.pt.trace.json",
+            distributedInfo={"rank": rank, "world_size": ranks},
+            baseTimeNanoseconds=_EPOCH_NS + number * 10**9,
+        )
+
+
+class Shape(NamedTuple):
+    write: Callable[[int, Path], None]
+    size: int
+    command: tuple[str | Path, ...] = ("summary",)
+    suffix: str = ".json"
+
+
+SHAPES = {
+    "frames": Shape(partial(write_events, frames), 2_000_000),
+    "streams": Shape(partial(write_events, streams), 800),
+    "steps": Shape(partial(write_events, steps), 10_000),
+    "depth": Shape(partial(write_events, depth), 100_000),
+    "names": Shape(partial(write_events, names), 1_000_000),
+    "overlaps": Shape(partial(write_events, overlaps), 16_000, ("export", "-o", WORK / "out.json")),
+    "captures": Shape(partial(write_captures, 1), 8_000, suffix=""),
+    "job-captures": Shape(partial(write_captures, 4), 2_000, suffix=""),
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("shapes", nargs="*", help=f"of {', '.join(SHAPES)}")
-    parser.add_argument("--command", default="summary")
+    parser.add_argument("--command", help="instead of the shape's own, which is mostly summary")
+    parser.add_argument("--scale", type=float, default=1, help="a factor on each shape's size")
     arguments, most = parser.parse_args(), 0.0
-    for shape in arguments.shapes or SHAPES:
-        costs, whole = [], SHAPES[shape][1]
-        for size in (whole // 4, whole):
-            path = prepared(WORK / "shapes" / f"{shape}_{size}.json", partial(write, shape, size))
-            costs.append(measure(shape, *stepscope(arguments.command, path)))
-        most = max(most, growth := costs[1].seconds / costs[0].seconds)
+    for name in arguments.shapes or SHAPES:
+        shape, costs = SHAPES[name], []
+        command = arguments.command.split() if arguments.command else shape.command
+        whole = round(shape.size * arguments.scale)
+        for size in (whole // GROWTH, whole):
+            path = prepared(
+                WORK / "shapes" / f"{name}_{size}{shape.suffix}", partial(shape.write, size)
+            )
+            costs.append(measure(name, *stepscope(*command, path)))
+        most = max(most, slowdown := costs[1].seconds / costs[0].seconds)
         print(
-            f"{whole:>10,} {shape:8}{path.stat().st_size / 1e6:5.0f} MB{costs[1].seconds:7.1f} s"
-            f"{costs[1].peak_bytes / 1e9:6.2f} GB{growth:6.1f} times the time of a quarter",
+            f"{whole:>10,} {name:13}{size_of(path) / 1e6:5.0f} MB{costs[1].seconds:7.1f} s"
+            f"{costs[1].peak_bytes / 1e9:6.2f} GB{slowdown:6.1f} times the time of a tenth",
             flush=True,
         )
-    return int(most > MOST_GROWTH)
+    return int(most > MOST_SLOWDOWN)
 
 
 if __name__ == "__main__":

@@ -70,6 +70,16 @@ def test_two_runs_of_the_same_steps_are_not_mixed_by_a_clock_that_is_off(tmp_pat
     assert read(tmp_path, capture=0) == ["a.json", "c.json"]
 
 
+def test_each_of_many_captures_gets_the_file_of_its_step_from_every_rank(tmp_path):
+    for step in range(30):
+        write(tmp_path / f"first.{step}.json", 0, step, 2 * step)
+        if step % 7:  # the other host lost some, and its clock is five captures ahead
+            write(tmp_path / f"second.{step}.json", 1, step, 2 * step + 10)
+
+    assert read(tmp_path, capture=13) == ["first.13.json", "second.13.json"]
+    assert read(tmp_path, capture=14) == ["first.14.json"]
+
+
 def test_two_files_of_one_rank_are_both_named_and_never_added_up(tmp_path):
     write(tmp_path / "monday.json", 0, 3)
     write(tmp_path / "tuesday.json", 0, 3)

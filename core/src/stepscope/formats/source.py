@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -49,14 +50,30 @@ def open_source(
         if not may_be_empty and not content.head.strip():
             raise TraceError(f"{content.path}: the file is empty. {_why_empty(given)}")
         head, chunks = content.head[:_HEAD_BYTES], content.chunks()
-        source = Source(content.path, head, chunks, make_file=content.as_file, jobs=jobs)
-        # Workers need the real path: to them, a name such as /dev/stdin means another file.
-        if (plain := content.plain) and os.path.exists(real := plain.resolve()):  # noqa: PTH110
-            size = plain.stat().st_size
-            source = attrs.evolve(
-                source, plain=real, tell=lambda done: progress and progress(plain, done, size)
-            )
-        yield source
+        plain = content.plain
+        size = plain.stat().st_size if plain else 0
+        yield Source(
+            content.path,
+            head,
+            chunks,
+            make_file=content.as_file,
+            jobs=jobs,
+            # Workers need the real path: to them, a name such as /dev/stdin means another file.
+            # Finding it takes as long as a look at a small file.
+            plain=_real(plain) if plain and (jobs > 1 or size > _HEAD_BYTES) else None,
+            tell=partial(_tell, progress if plain else None, content.path, size),
+        )
+
+
+def _tell(progress: Progress | None, path: Path, size: int, done: int) -> None:
+    if progress:
+        progress(path, done, size)
+
+
+def _real(path: Path) -> Path | None:
+    with suppress(OSError):
+        return Path(os.path.realpath(path, strict=True))
+    return None
 
 
 def part_of(path: Path, offset: int, size: int | None) -> Iterator[bytes]:

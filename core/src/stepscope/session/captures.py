@@ -7,17 +7,21 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from math import inf
 from pathlib import Path
 
 import attrs
+import numpy as np
 
 from stepscope.formats.glance import Glance
+from stepscope.formats.limits import LATEST_NS
 from stepscope.hooks.declarations import Header
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import REPLICA_KEY
 from stepscope.session.ranks import Part, assign_ranks
+from stepscope.spans.sets import Ints, Mask
 from stepscope.support.errors import StepscopeError
 from stepscope.support.wording import listed
 
@@ -28,6 +32,7 @@ _OTHERS_SHOWN = 3
 # tensorboard_trace_handler() and our own handler name files PROCESS.NUMBER.pt.trace.json.
 _PROCESS_IN_NAME = re.compile(r"(.+)\.\d+\.pt\.trace\.json")
 _LARGEST_SKEW_NS = 600 * 10**9
+_ALL_STEPS = range(2**62)
 _NUMBER_OR_LETTER = re.compile(r"(?i)\d+|(?<![a-z])[a-z](?![a-z])")
 
 
@@ -139,13 +144,19 @@ def sort_into_captures(processes: Iterable[list[Part]], glances: _Glances) -> li
     """Return the captures in time order."""
     # The process with the most files starts the captures, and the others' files join them.
     captures: list[ProfileRun] = []
+    traits, row_of = _Traits.of(glances), {part: row for row, part in enumerate(glances)}
     for parts in sorted(processes, key=len, reverse=True):
         parts = sorted(parts, key=lambda part: (glances[part].time_ns, _natural_key(part)))
-        free, skew_ns = list(captures), 0
+        own = traits.at([row_of[part] for part in parts])
+        firsts = traits.at([row_of[capture.parts[0]] for capture in captures])
+        is_free, skew_ns = np.ones(len(captures), bool), 0
         for position, part in enumerate(parts):
             time_ns = glances[part].time_ns
-            if capture := _capture_for(parts[position:], free, glances, skew_ns):
-                free.remove(capture)
+            fitting = _fitting(own, position, firsts, is_free) if is_free.any() else []
+            if fitting:
+                gaps = {at: abs(captures[at].time_ns + skew_ns - time_ns) for at in fitting}
+                nearest = min(reversed(gaps), key=gaps.__getitem__)
+                capture, is_free[nearest] = captures[nearest], False
                 capture.parts.append(part)
                 skew_ns = time_ns - capture.time_ns
             else:
@@ -155,35 +166,71 @@ def sort_into_captures(processes: Iterable[list[Part]], glances: _Glances) -> li
     return captures
 
 
-def _capture_for(
-    parts: Sequence[Part], free: Sequence[ProfileRun], glances: _Glances, skew_ns: int
-) -> ProfileRun | None:
-    """Return the free capture that `parts[0]` belongs to, or None."""
+@attrs.frozen
+class _Traits:
+    """What tells which capture a part is of, in arrays, as a folder may hold thousands.
+
+    `setting`, `world_size` and the rows of `places` number the distinct values, with 0 for none.
+    """
+
+    time_ns: Ints
+    first_step: Ints
+    last_step: Ints
+    setting: Ints
+    world_size: Ints
+    places: Ints
+
+    @classmethod
+    def of(cls, glances: _Glances) -> "_Traits":
+        times = [glance.time_ns for glance in glances.values()]
+        steps = [glance.steps or _ALL_STEPS for glance in glances.values()]
+        places = (
+            (part.path.parent for part in glances),
+            (tuple(part.replica_label) for part in glances),
+            (glance.host for glance in glances.values()),
+        )
+        return cls(
+            np.array(times, np.int64 if max(map(abs, times)) < LATEST_NS else object),
+            np.array([one[0] for one in steps]),
+            np.array([one[-1] for one in steps]),
+            _numbered_alike(part.setting for part in glances),
+            _numbered_alike(part.header.world_size for part in glances),
+            np.array([_numbered_alike(place) for place in places]),
+        )
+
+    def at(self, rows: list[int] | slice) -> "_Traits":
+        return _Traits(*(values[..., rows] for values in attrs.astuple(self, recurse=False)))
+
+    def may_share(self, part: "_Traits") -> Mask:
+        """Return which of these may be of one capture with `part`, which has a single row."""
+        may: Mask = (self.first_step <= part.last_step) & (self.last_step >= part.first_step)
+        may &= self.setting == part.setting
+        if part.time_ns[0]:
+            may &= (self.time_ns == 0) | (abs(self.time_ns - part.time_ns) <= _LARGEST_SKEW_NS)
+        if part.world_size[0]:
+            may &= (self.world_size == 0) | (self.world_size == part.world_size)
+        return may
+
+
+def _numbered_alike(values: Iterable[Hashable]) -> Ints:
+    numbers: dict[Hashable, int] = {None: 0}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int32)
+
+
+def _fitting(own: _Traits, position: int, firsts: _Traits, is_free: Mask) -> list[int]:
+    """Return the free captures that a process's part may belong to. The nearest in time wins.
+
+    `firsts` has the first part of each capture.
+    """
     # Steps, folders and order decide before times do, as the hosts' clocks may differ.
-    part = parts[0]
-    fitting = [one for one in free if _may_share(part, one.parts[0], glances)]
-    alike = [other for other in parts if _may_share(part, other, glances)]
-    places: tuple[Callable[[Part], object], ...] = (
-        lambda one: one.path.parent,
-        lambda one: one.replica_label,
-        lambda one: glances[one].host,
-    )
-    for place in places:
-        if beside := [one for one in fitting if place(one.parts[0]) == place(part)]:
-            fitting, alike = beside, [one for one in alike if place(one) == place(part)]
-    if len(fitting) == len(alike):
-        return fitting[0]
-    time_ns = glances[part].time_ns - skew_ns
-    return min(reversed(fitting), key=lambda one: abs(one.time_ns - time_ns), default=None)
-
-
-def _may_share(first: Part, second: Part, glances: _Glances) -> bool:
-    one, other = glances[first], glances[second]
-    if _share_no_step(one, other) or first.setting != second.setting:
-        return False
-    if one.time_ns and other.time_ns and abs(one.time_ns - other.time_ns) > _LARGEST_SKEW_NS:
-        return False
-    return len({first.header.world_size, second.header.world_size} - {None}) <= 1
+    part, waiting = own.at(slice(position, position + 1)), own.at(slice(position, None))
+    fitting, alike = is_free & firsts.may_share(part), waiting.may_share(part)
+    for theirs, ours in zip(firsts.places, waiting.places, strict=True):
+        if (beside := fitting & (theirs == ours[0])).any():
+            fitting, alike = beside, alike & (ours == ours[0])
+    found = np.flatnonzero(fitting)
+    positions: list[int] = found[: 1 if len(found) == np.count_nonzero(alike) else None].tolist()
+    return positions
 
 
 def _share_no_step(one: Glance, other: Glance) -> bool:
@@ -197,18 +244,31 @@ def _natural_key(part: Part) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part))
 
 
-def with_replicas_joined(captures: Iterable[ProfileRun], glances: _Glances) -> list[ProfileRun]:
+def with_replicas_joined(captures: Sequence[ProfileRun], glances: _Glances) -> list[ProfileRun]:
     """Join captures that are replicas of each other into one. They stay in time order."""
     groups: list[list[ProfileRun]] = []
-    for capture in captures:
-        fitting = (
-            group for group in groups if all(_are_replicas(one, capture, glances) for one in group)
-        )
-        if group := next(fitting, None):
-            group.append(capture)
+    # Replicas overlap, so a group is dropped from these once no capture is left that starts in it.
+    running: list[tuple[float, list[ProfileRun]]] = []
+    spans = [_span_of(capture, glances) for capture in captures]
+    soonest = reversed(list(accumulate((start for start, _ in reversed(spans)), min)))
+    for capture, (_, end_ns), soonest_ns in zip(captures, spans, soonest, strict=True):
+        running = [one for one in running if one[0] > soonest_ns]
+        for _, group in running:
+            if all(_are_replicas(one, capture, glances) for one in group):
+                group.append(capture)
+                break
         else:
             groups.append([capture])
+            running.append((end_ns, groups[-1]))
     return [_joined(group) if group[1:] else group[0] for group in groups]
+
+
+def _span_of(capture: ProfileRun, glances: _Glances) -> tuple[float, float]:
+    """Return the first start and the last end of those parts that may overlap another's."""
+    ranked = (glances[part] for part in capture.parts if part.rank is not None)
+    timed = [one for one in ranked if one.time_ns < one.end_ns]
+    starts, ends = (one.time_ns for one in timed), (one.end_ns for one in timed)
+    return min(starts, default=inf), max(ends, default=-inf)
 
 
 def _are_replicas(first: ProfileRun, second: ProfileRun, glances: _Glances) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import attrs
@@ -83,9 +83,14 @@ class _Layout:
         if part.path not in self.ranks or part.header.rank is not None:
             return part
         header = attrs.evolve(part.header, rank=self.ranks[part.path])
-        if not self.errors.keys().isdisjoint(self.ranks):  # a rank with no trace is still a rank
-            header = attrs.evolve(header, world_size=max(self.ranks.values()) + 1)
+        if self._world_size is not None:
+            header = attrs.evolve(header, world_size=self._world_size)
         return attrs.evolve(part, header=header)
+
+    @cached_property
+    def _world_size(self) -> int | None:
+        """The job's size if a rank has no trace, since that is still a rank."""
+        return None if self.errors.keys().isdisjoint(self.ranks) else max(self.ranks.values()) + 1
 
 
 def find_job(
@@ -134,7 +139,8 @@ def without_duplicates(
     `files` maps each file to whether it was named. Named files stay, unless they repeat a profile.
     """
     profiles = {file for file in files if _PROFILE.fullmatch(file.name) and _has_content(file)}
-    copies = {file for file in files if _is_made_from(file, profiles) or _has_twin(file, files)}
+    above = {folder for profile in profiles for folder in profile.parents}
+    copies = {one for one in files if _is_made_from(one, profiles, above) or _has_twin(one, files)}
     others, found = _other_captures(files, wanted)
     left_out = {*copies, *map(detail_beside, files)}  # a detailed capture is read with its twin
     kept = {one: files[one] for one in files if one not in left_out and one.parent not in others}
@@ -172,9 +178,10 @@ def _has_content(file: Path) -> bool:
     return file.is_file() and file.stat().st_size > 0
 
 
-def _is_made_from(file: Path, profiles: Collection[Path]) -> bool:
+def _is_made_from(file: Path, profiles: Collection[Path], above: Collection[Path]) -> bool:
+    """Whether a file comes from one of the profiles. `above` has the folders that hold those."""
     if file.name.startswith("events.out.tfevents.") or _MADE_FROM_ONE.fullmatch(file.name):
-        return any(file.parent in profile.parents for profile in profiles)
+        return file.parent in above
     converted = re.fullmatch(r"(.*)\.trace\.json(\.gz)?", file.name)
     return converted is not None and file.with_name(f"{converted[1]}.xplane.pb") in profiles
 

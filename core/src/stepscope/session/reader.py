@@ -105,13 +105,13 @@ class FileReader:
 
     def _located(self, path: Path) -> Path:
         """Return the path to open. Messages repeat it, so keep the user's spelling if it works."""
-        located = self.folder / path
+        located = path if path.is_absolute() else self.folder / path
         if self.in_worker and _is_missing(located):
             raise WorkerError(
                 f"cannot find {located}. Workers read the files themselves, so each needs "
                 "them under the same path."
             )
-        return path if path.absolute() == located else located
+        return path if located is path or path.absolute() == located else located
 
 
 def _is_missing(path: Path) -> bool:

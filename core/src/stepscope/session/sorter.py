@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from itertools import combinations
+from itertools import pairwise
 from pathlib import Path
 
 import attrs
@@ -56,7 +56,7 @@ class Sorter:
         is_named = isinstance(wanted, str) and not wanted.lstrip("-").isdecimal()
         if is_named and not _with_name(parts, wanted):
             parts = _with_name(self._outsiders, wanted) or parts
-            self._outsiders = [part for part in self._outsiders if part not in parts]
+            self._outsiders = _without(self._outsiders, parts)
         captures = self._captures(parts)
         is_one = is_named and len(named_by([one.as_candidate() for one in captures], wanted)) == 1
         if len(captures) > 1 and not is_one:
@@ -88,8 +88,10 @@ class Sorter:
         parts = with_names_read(parts)
         if not may_be_settings(parts):
             return parts
-        pairs = combinations(self._glances(parts).values(), 2)
-        if any(one.overlaps(other) or not (one.end_ns and other.end_ns) for one, other in pairs):
+        glances = sorted(self._glances(parts).values(), key=lambda one: one.time_ns)
+        # If any two overlap, so do two that start one after the other.
+        pairs = pairwise(one for one in glances if one.time_ns < one.end_ns)
+        if not all(one.end_ns for one in glances) or any(a.overlaps(b) for a, b in pairs):
             return parts
         return [attrs.evolve(part, named_rank=None, setting=part.named_rank) for part in parts]
 
@@ -111,7 +113,7 @@ class Sorter:
             has_no_room = is_full and (size > 1 or (own.is_host_only and uses_device))
             if is_idle or has_no_room:
                 self._outsiders.append(part)
-        return [part for part in parts if part not in self._outsiders]
+        return _without(parts, self._outsiders)
 
     def _without_merged(self, parts: list[Part]) -> list[Part]:
         """Leave out a merged file if the files that it was made from are given too."""
@@ -189,6 +191,11 @@ def _has_complete_step(take_raw: Callable[[], RawTrace], path: Path, hooks: Hook
     except TraceError:
         return False
     return bool(complete(draft.trace).any())
+
+
+def _without(parts: Sequence[Part], others: Sequence[Part]) -> list[Part]:
+    left_out = set(others)
+    return [part for part in parts if part not in left_out]
 
 
 def _with_name(parts: Sequence[Part], name: Wanted) -> list[Part]:

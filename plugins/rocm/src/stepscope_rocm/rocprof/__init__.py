@@ -37,7 +37,8 @@ def _recordings(source: Source) -> "list[Recording] | None":
         from stepscope_rocm.rocprof import rocpd
 
         return rocpd.read_database(source)
-    if (found := _JSON.match(source.head)) and b'"traceEvents"' not in found[1]:
+    found = TOP_KEY.encode() in source.head and _JSON.match(source.head)  # the pattern is slow
+    if found and b'"traceEvents"' not in found[1]:
         from stepscope_rocm.rocprof import document
 
         return document.read_document(source)
