@@ -1,6 +1,7 @@
 """Our `frozen` gives the classes that attrs' own would."""
 
 import pickle
+from functools import cached_property
 
 import attrs
 import pytest
@@ -11,6 +12,15 @@ from stepscope.support.frozen import frozen
 @frozen
 class Kept:
     size: int
+
+
+@frozen
+class Cached:
+    size: int
+
+    @cached_property
+    def doubled(self):
+        return str(self.size) * 2
 
 
 @pytest.mark.parametrize("options", [{}, {"eq": False}, {"repr": False}, {"kw_only": True}])
@@ -39,3 +49,8 @@ def test_it_is_frozen_and_can_be_copied():
     with pytest.raises(attrs.exceptions.FrozenInstanceError):
         Kept(1).size = 2
     assert pickle.loads(pickle.dumps(attrs.evolve(Kept(1), size=2))) == Kept(2)
+
+
+def test_a_cached_property_is_not_pickled():
+    assert (cached := Cached(3)).doubled == "33"
+    assert b"33" not in pickle.dumps(cached)

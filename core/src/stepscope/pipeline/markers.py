@@ -24,7 +24,6 @@ from stepscope.model.serving_steps import BatchOf, are_serving, targets_of
 from stepscope.model.step_details import MarkerKind
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import ANNOTATION_ROLES, HOST_ROLES, WORK_ROLES, EventType, Role
-from stepscope.pipeline.inferred_steps import inferred_steps
 from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
@@ -168,6 +167,8 @@ def _join_copies(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _inferred(events: pd.DataFrame, terms: Terms) -> Markers | None:
+    from stepscope.pipeline.inferred_steps import inferred_steps  # slow to import
+
     if (found := inferred_steps(events, terms)) is None:
         return None
     step, spans = pd.Series(np.arange(len(found.spans))), found.spans

@@ -4,7 +4,7 @@ attrs writes and compiles `__repr__`, `__eq__` and `__hash__` anew for each clas
 share one of each, which gives the same answers.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from reprlib import recursive_repr
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,8 @@ else:
     def frozen(cls=None, /, *, eq=True, repr=True, **options):
         if cls is None:
             return partial(frozen, eq=eq, repr=repr, **options)
+        # Slots cost a second class. They are needed only to keep caches out of a pickle.
+        options.setdefault("slots", any(type(one) is cached_property for one in vars(cls).values()))
         cls = attrs.frozen(cls, eq=False, repr=False, **options)
         if repr:
             _add_repr(cls)

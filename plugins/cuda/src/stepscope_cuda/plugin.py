@@ -1,5 +1,6 @@
 """The hooks of the CUDA plugin."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,6 @@ from stepscope_cuda.copies import with_copies_named
 from stepscope_cuda.device_work import COPY_RULES, KERNEL_RULES
 from stepscope_cuda.fixes import FIXES
 from stepscope_cuda.nsight import VERSION_KEY, read_export, read_export_header
-from stepscope_cuda.specs import SPECS
 from stepscope_cuda.trace import CudaTrace
 from stepscope_cuda.xplane import XPLANE_RULES, xplane_claim
 
@@ -55,10 +55,10 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     if claim := xplane_claim(raw):
         return claim
     # ROCm uses the same categories, so only the names of the calls tell.
-    calls = kinds.loc[kinds["category"].isin(CALL_CATEGORIES), "name"]
-    if len(own := calls[calls.str.match(r"cu(da)?[A-Z]")]):
-        return Claim(90, f"it has CUDA calls, such as {own.iloc[0]}")
-    if len(calls):
+    calls = kinds["name"].array[kinds["category"].array.isin(CALL_CATEGORIES)].tolist()
+    if own := next(filter(re.compile(r"cu(da)?[A-Z]").match, calls), None):
+        return Claim(90, f"it has CUDA calls, such as {own}")
+    if calls:
         return None
     for key in _VERSION_KEYS:
         if key in raw.metadata:
@@ -73,12 +73,11 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
 def stepscope_normalize_events(raw: RawTrace) -> RawTrace:
     """Rename the old category of calls, name the copies, and null the stream id for "none"."""
     events = raw.events
-    current = {name: name for name in events["category"].cat.categories}
-    current["runtime"] = "cuda_runtime"
-    no_stream = events["stream"].isin([-1, 2**32 - 1])
-    events = events.assign(
-        category=events["category"].map(current), stream=events["stream"].mask(no_stream)
-    )
+    if "runtime" in (categories := events["category"].cat.categories.tolist()):
+        current = {name: name for name in categories} | {"runtime": "cuda_runtime"}
+        events = events.assign(category=events["category"].map(current))
+    if (no_stream := events["stream"].array.isin([-1, 2**32 - 1])).any():
+        events = events.assign(stream=events["stream"].mask(no_stream))
     return with_copies_named(attrs.evolve(raw, events=events))
 
 
@@ -141,6 +140,8 @@ def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
 
 @hookimpl
 def stepscope_device_specs() -> tuple[DeviceSpec, ...]:
+    from stepscope_cuda.specs import SPECS  # slow to import
+
     return SPECS
 
 

@@ -1,5 +1,6 @@
 """The hooks of the ROCm plugin."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,6 @@ from stepscope import (
 )
 from stepscope_rocm.fixes import FIXES
 from stepscope_rocm.rocprof import FORMAT_KEY, read_output, read_output_header
-from stepscope_rocm.specs import SPECS
 from stepscope_rocm.trace import CALL_CATEGORIES, RocmTrace
 from stepscope_rocm.transfers import with_transfers_described
 
@@ -56,11 +56,11 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     devices = raw.device_properties.values()
     if any(str(device.get("device_vendor")).upper() == "AMD" for device in devices):
         return Claim(90, "its devices' vendor is AMD")
-    calls = kinds.loc[kinds["category"].isin(CALL_CATEGORIES), "name"]
-    if len(own := calls[calls.str.match(r"_*hip[A-Z]")]):
-        return Claim(90, f"it has HIP calls, such as {own.iloc[0]}")
-    kernels = kinds.loc[kinds["category"] == "kernel", "name"]
-    if kernels.str.contains(r"^Cijk_|^__amd_rocclr_|\.kd$").any():
+    calls = kinds["name"].array[kinds["category"].array.isin(CALL_CATEGORIES)].tolist()
+    if own := next(filter(re.compile(r"_*hip[A-Z]").match, calls), None):
+        return Claim(90, f"it has HIP calls, such as {own}")
+    is_own = kinds["name"].str.contains(r"^Cijk_|^__amd_rocclr_|\.kd$").to_numpy(bool)
+    if is_own.any() and (kinds["category"][is_own] == "kernel").any():
         return Claim(70, "it has kernels that only AMD's libraries and code objects name so")
     for key in _VERSION_KEYS:
         if key in raw.metadata:
@@ -124,6 +124,8 @@ def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
 
 @hookimpl
 def stepscope_device_specs() -> tuple[DeviceSpec, ...]:
+    from stepscope_rocm.specs import SPECS  # slow to import
+
     return SPECS
 
 

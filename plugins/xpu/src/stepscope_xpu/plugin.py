@@ -1,5 +1,6 @@
 """The hooks of the XPU plugin."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +24,6 @@ from stepscope import (
 )
 from stepscope_xpu.fixes import FIXES
 from stepscope_xpu.quirks import without_quirks
-from stepscope_xpu.specs import SPECS
 from stepscope_xpu.trace import LAUNCHING_CATEGORIES, XpuTrace
 from stepscope_xpu.unitrace import WRITER, WRITER_KEY, read_unitrace, read_unitrace_header
 from stepscope_xpu.xplane import has_queue_lines, with_categories
@@ -59,10 +59,12 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     if has_queue_lines(raw):
         return Claim(95, "it has XPU queue lines")
     category, name = kinds["category"], kinds["name"]
-    if len(own := category[category.str.startswith("xpu_")]):
-        return Claim(90, f"it has {own.iloc[0]} events")
-    if len(calls := name[category.str.endswith("runtime") & name.str.match(r"(ur|pi|ze)[A-Z]")]):
-        return Claim(90, f"it has calls such as {calls.iloc[0]}")
+    categories = category.unique().tolist()
+    if own := [one for one in categories if one.startswith("xpu_")]:
+        return Claim(90, f"it has {own[0]} events")
+    calls = name.array[category.array.isin([one for one in categories if one.endswith("runtime")])]
+    if call := next(filter(re.compile(r"(ur|pi|ze)[A-Z]").match, calls.tolist()), None):
+        return Claim(90, f"it has calls such as {call}")
     if name.str.contains(r"^__xpu_profiler__|^at::native::xpu::|^Memcpy (?:M2[DS]|[DS]2M) ").any():
         return Claim(70, "it has the XPU profiler's span, kernels or copies")
     if "xpupti_version" in raw.metadata:
@@ -116,6 +118,8 @@ def stepscope_findings(trace: Trace) -> tuple[Fix, ...] | None:
 
 @hookimpl
 def stepscope_device_specs() -> tuple[DeviceSpec, ...]:
+    from stepscope_xpu.specs import SPECS  # slow to import
+
     return SPECS
 
 
