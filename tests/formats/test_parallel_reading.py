@@ -108,10 +108,11 @@ def test_what_follows_the_events_is_not_taken_for_events(tmp_path):
 def test_what_a_worker_returns_holds_no_counter(monkeypatch):
     """Python 3.14 cannot pickle `itertools.count`, and 3.12 warns."""
     monkeypatch.setattr("gc.disable", lambda: None)
+    monkeypatch.setattr(decoding, "keep_for_reuse", lambda: None)
     fields = (stepscope.EventField("dims", "Input Dims", str),)
     content = [b'{"ph": "X", "ts": 1, "args": {"Input Dims": [[2]]}},']
 
-    assert b"itertools" not in pickle.dumps(decoding._decode(content, fields, False))
+    assert b"itertools" not in pickle.dumps(decoding._decode(content, fields, False, False))
 
 
 def _dying(*_):

@@ -1,4 +1,4 @@
-"""Keeps the resident size of the process near the size of the data that it holds."""
+"""Decides when the memory of the process is taken from the system, and when it goes back."""
 
 import ctypes
 import mmap
@@ -11,6 +11,9 @@ import pyarrow as pa
 
 # Below this, a call to the system costs more time than the memory is worth.
 _LEAST_BYTES = 4 * 2**20
+_LARGEST_KEPT = 16 * 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_NOT_GLIBC = (AttributeError, OSError, TypeError)
 
 
 def sparse_zeros(length: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
@@ -25,8 +28,19 @@ def sparse_zeros(length: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
     return np.zeros(length, dtype)
 
 
+def keep_for_reuse() -> None:
+    """Make the C library keep freed blocks of some megabytes, which it would fetch again by page.
+
+    It lasts for the whole process, so only a worker may call it.
+    """
+    with suppress(*_NOT_GLIBC):
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
+        set_option(_M_TRIM_THRESHOLD, 4 * _LARGEST_KEPT)
+
+
 def release_unused() -> None:
     """Return to the system what Arrow's and the C library's allocators hold for reuse."""
     pa.default_memory_pool().release_unused()
-    with suppress(AttributeError, OSError, TypeError):  # only glibc has it
+    with suppress(*_NOT_GLIBC):
         ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))

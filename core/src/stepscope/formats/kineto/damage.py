@@ -20,6 +20,10 @@ class Damage:
     stopped: str | None = None
     has_all_events: bool = False
 
+    @property
+    def is_in_events(self) -> bool:
+        return bool(self.repaired or self.not_utf8 or self.malformed)
+
     def add(self, of_events: "Damage") -> None:
         self.repaired += of_events.repaired
         self.not_utf8 += of_events.not_utf8

@@ -21,6 +21,7 @@ from stepscope.formats.source import part_of
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
+from stepscope.support.memory import keep_for_reuse
 from stepscope.support.processes import ProcessPool
 
 _SEGMENT_BYTES = 4 * 2**20
@@ -68,7 +69,8 @@ def gather(source: Source, document: Document, columns: BlockDecoder) -> Gathere
     with ExitStack() as stack:
         if source.jobs > 1 and is_large:
             cut = _cut_file(plain, start, source.tell) if plain else _cut_stream(document.chunks)
-            segments = stack.enter_context(closing(_decoded_ahead(cut, columns, source.jobs)))
+            ahead = _decoded_ahead(cut, columns, document.damage, source.jobs)
+            segments = stack.enter_context(closing(ahead))
             document.chunks = _past_the_events(segments, array, columns, document.damage)
         for block in document.last_blocks(array):
             columns.append(block)
@@ -126,15 +128,16 @@ def _cut_file(path: Path, offset: int, tell: Callable[[int], object]) -> Iterato
 
 
 def _decoded_ahead(
-    segments: Iterator[_Segment], columns: BlockDecoder, jobs: int
+    segments: Iterator[_Segment], columns: BlockDecoder, damage: Damage, jobs: int
 ) -> Generator[tuple[_Segment, _Decoded | None], None, None]:
     waiting: deque[tuple[_Segment, Future[_Decoded | None] | None]] = deque()
     with ProcessPool(jobs) as pool:
         for number, segment in enumerate(segments):
             future = None
             if number >= _FEWEST_SEGMENTS and segment.ends_at_a_boundary:
+                how = *columns.recipe, damage.is_in_events
                 with suppress(OSError):  # no more processes can be started
-                    future = pool.submit(_decode, segment.content, *columns.recipe)
+                    future = pool.submit(_decode, segment.content, *how)
             waiting.append((segment, future))
             if len(waiting) > min(jobs * _AHEAD_FOR_EACH_WORKER, jobs + 4) + _FEWEST_SEGMENTS:
                 yield _awaited(*waiting.popleft())
@@ -152,12 +155,13 @@ def _awaited(
 
 
 def _decode(
-    content: Iterable[bytes], fields: tuple[EventField, ...], flows: bool
+    content: Iterable[bytes], fields: tuple[EventField, ...], flows: bool, expects_damage: bool
 ) -> _Decoded | None:
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
+    keep_for_reuse()
     columns, damage = BlockDecoder(fields, flows), Damage()
     locator = shared_locator(fields, flows)
-    array = EventArray(Path(), 0, locator, locator.checker, damage)
+    array = EventArray(Path(), 0, locator, locator.checker, damage, expects_damage)
     for block in array.blocks(iter(content), ends_at_a_boundary=True):
         columns.append(block)
     gathered = columns.gathered.seal()

@@ -17,8 +17,9 @@ from stepscope.formats import limits
 from stepscope.formats.kineto.damage import Damage
 from stepscope.formats.kineto.repair import PHASE, Form, repair
 
-# Larger blocks decode a little faster, but one fault sends more down the slow path.
-_BLOCK_BYTES = 2**19
+# Large blocks decode faster, but one fault sends a whole block down the slow path.
+_BLOCK_BYTES = 2**20
+_SMALLER_IF_DAMAGED = 4
 
 _KEYS = ("ph", "name", "cat", "pid", "tid", "ts", "dur", "args", "id", "bp", "s")
 _START = rf'\{{\s*"(?:{"|".join(_KEYS)})"'
@@ -61,6 +62,7 @@ class EventArray(Generic[Events]):
 
     `checker` refuses the same texts as `decoder`, and is faster on a single event. `closed` is
     set at the array's end, and `is_lost` from an event past repair until the next one is found.
+    `expects_damage` says that other parts of the file had some.
     """
 
     def __init__(
@@ -70,10 +72,11 @@ class EventArray(Generic[Events]):
         decoder: Decoder[Events],
         checker: Decoder[object],
         damage: Damage,
+        expects_damage: bool = False,
     ) -> None:
         self._path, self._offset, self._damage = path, offset, damage
         self._decoder, self._checker = decoder, checker
-        self._text, self._at_end = "", False
+        self._text, self._at_end, self._expects_damage = "", False, expects_damage
         self.rest, self.is_lost, self.closed = b"", False, False
 
     def blocks(self, chunks: Iterator[bytes], ends_at_a_boundary: bool = False) -> Iterator[Events]:
@@ -101,7 +104,9 @@ class EventArray(Generic[Events]):
             where = f"the event at byte {self._offset:,}"
             raise limits.too_large(self._path, where, limits.LARGEST_EVENT)
         chunks: list[bytes] = []
-        wanted = min(max(len(self.rest), _BLOCK_BYTES), limits.LARGEST_EVENT - len(self.rest))
+        is_wary = self._expects_damage or self._damage.is_in_events
+        block = _BLOCK_BYTES // _SMALLER_IF_DAMAGED if is_wary else _BLOCK_BYTES
+        wanted = min(max(len(self.rest), block), limits.LARGEST_EVENT - len(self.rest))
         for chunk in source:
             chunks.append(chunk)
             if (wanted := wanted - len(chunk)) <= 0:
@@ -193,10 +198,11 @@ class EventArray(Generic[Events]):
 
     def _scanned(self, at: int) -> tuple[int, bool]:
         """Return the end of the value at `at`, 0 if invalid, and whether the buffer cut it off."""
+        text = self._text[at:]  # or an error would count all the lines before it
         try:
-            return _SCANNER.raw_decode(self._text, at)[1], False
+            return at + _SCANNER.raw_decode(text)[1], False
         except json.JSONDecodeError as error:
-            return 0, error.msg.startswith("Unterminated") or len(self._text) - error.pos < 16
+            return 0, error.msg.startswith("Unterminated") or len(text) - error.pos < 16
 
     def _sees_past(self, at: int) -> bool:
         ahead = list(islice(PHASE.finditer(self._text, at), _EVENTS_AHEAD))

@@ -103,7 +103,9 @@ def _with_imports(plugins: set[str]) -> Iterator[str]:
 
 def _imported_by(path: str) -> set[str]:
     """Return the packages that a file seems to import. Parsing it would be far slower."""
-    found = _IMPORT.findall(Path(path).read_text(errors="replace"))
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        lines = [line for line in file.read().splitlines() if b"import " in line]
+    found = _IMPORT.findall(b"\n".join(lines).decode(errors="replace"))
     return {name for one, several in found for name in _FIRST_NAME.findall(one or several)}
 
 
