@@ -34,6 +34,12 @@ def test_a_value_is_what_python_reads(order, value):
     assert not counts(trace).keys() & {"repaired_metadata", "lost_metadata"}
 
 
+def test_a_key_that_only_ends_like_that_of_the_events_does_not_hold_them():
+    trace = load([rb'"x\"traceEvents": [{"ph": "X", "name": "decoy", "ts": 7, "dur": 7}]', EVENTS])
+
+    assert recorded(trace)["name"].tolist() == ["op"]
+
+
 @on_either_side
 def test_a_whole_float_is_an_exact_integer(order):
     trace = load(order([b'"baseTimeNanoseconds": 1711964646000000001.0', EVENTS]))

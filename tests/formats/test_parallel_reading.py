@@ -108,7 +108,6 @@ def test_what_follows_the_events_is_not_taken_for_events(tmp_path):
 def test_what_a_worker_returns_holds_no_counter(monkeypatch):
     """Python 3.14 cannot pickle `itertools.count`, and 3.12 warns."""
     monkeypatch.setattr("gc.disable", lambda: None)
-    monkeypatch.setattr(decoding, "keep_for_reuse", lambda: None)
     fields = (stepscope.EventField("dims", "Input Dims", str),)
     content = [b'{"ph": "X", "ts": 1, "args": {"Input Dims": [[2]]}},']
 

@@ -18,7 +18,7 @@ _NORMAL_NS_AROUND_ANOTHER = 5_000
 
 def overruns(trace: Trace) -> Mask:
     """Return which device events end far past the start of the next on their stream."""
-    events = trace.events
+    events = trace.shared_events
     found = np.zeros(len(events), bool)
     if trace.is_aggregated:
         return found
@@ -41,7 +41,7 @@ def overruns(trace: Trace) -> Mask:
 
 def overrun_warning(trace: Trace) -> Diagnostic:
     found = np.flatnonzero(overruns(trace))
-    first = trace.events["name"].take(found).unique()[:3] if len(found) else []
+    first = trace.shared_events["name"].take(found).unique()[:3] if len(found) else []
     names = ", ".join(shortened(name, 40) for name in first)
     return Diagnostic(
         "overrunning_work",
@@ -54,7 +54,7 @@ def overrun_warning(trace: Trace) -> Diagnostic:
 
 def _are_allowed(trace: Trace, ahead: Ints, early: Ints) -> Mask:
     """Return for each pair whether the vendor lets `early` start before `ahead` has ended."""
-    events = trace.events
+    events = trace.shared_events
     call = texts_of(events, "name", ints(events, "launch")[early])
     launches = pd.DataFrame({"device": ints(events, "device")[early], "call": call})
     kinds = launches.groupby(list(launches), dropna=False, sort=False)

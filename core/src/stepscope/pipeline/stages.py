@@ -37,11 +37,8 @@ from stepscope.pipeline.traced_calls import with_traced_calls
 from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import PluginError, TraceError
-from stepscope.support.memory import release_unused
+from stepscope.support.memory import MANY_EVENTS, release_unused
 from stepscope.support.pandas_versions import arrays_of, with_arrays
-
-# The stages leave about 30 bytes unused for each event.
-_MANY_EVENTS = 2**18
 
 
 def recording_stages() -> list[Stage]:
@@ -220,10 +217,10 @@ def derive_timelines(draft: Draft) -> None:
     only = [STEPS_PLUGIN] if draft.settings.steps_only else None
     planes, parts, args = derived(draft.trace, draft.hooks, only)
     # Let go of the old table first, as holding it beside the new would double the memory.
-    columns = arrays_of(draft.trace.events)
+    columns = arrays_of(draft.trace.shared_events)
     draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
     events = concatenate([columns, *parts])
     draft.trace = attrs.evolve(draft.trace, events=events)
     draft.trace = with_diagnostics(draft.trace, draft.hooks.failures)
-    if len(events) > _MANY_EVENTS:
+    if len(events) > MANY_EVENTS:
         release_unused()

@@ -25,6 +25,7 @@ from stepscope.session.reader import FileReader
 from stepscope.support.cache.folder import Folder
 from stepscope.support.cache.store import NO_CACHE, Cache, code_stamp, digest
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import arrays_of
 
 
 def open_session(
@@ -138,6 +139,7 @@ class _RankLoader:
         draft = self._draft(attrs.evolve(self.settings, steps_only=True))
         draft.raw = self.part.take_raw()
         draft.after(recording_stages())
-        rows, dtypes = len(draft.trace.events), dict(draft.trace.events.dtypes.items())
+        rows = len(draft.trace.shared_events)
+        dtypes = {name: one.dtype for name, one in arrays_of(draft.trace.shared_events).items()}
         planes, arg_blocks = draft.trace.planes, len(draft.trace.arg_store.blocks)
         return _WithSteps(draft.after([derive_timelines]).trace, rows, dtypes, planes, arg_blocks)

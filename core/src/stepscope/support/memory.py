@@ -9,9 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+# After fewer, little is unused, and the next rank of a job would have to fetch it again.
+MANY_EVENTS = 2**18
 # Below this, a call to the system costs more time than the memory is worth.
 _LEAST_BYTES = 4 * 2**20
-_LARGEST_KEPT = 16 * 2**20
+_LARGEST_KEPT = 32 * 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _NOT_GLIBC = (AttributeError, OSError, TypeError)
 
@@ -31,12 +33,13 @@ def sparse_zeros(length: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
 def keep_for_reuse() -> None:
     """Make the C library keep freed blocks of some megabytes, which it would fetch again by page.
 
-    It lasts for the whole process, so only a worker may call it.
+    glibc comes to these limits by itself, but only once it has freed a block that large. They last
+    for the whole process, so only a worker may set them.
     """
     with suppress(*_NOT_GLIBC):
         set_option = ctypes.CDLL(None).mallopt
         set_option(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
-        set_option(_M_TRIM_THRESHOLD, 4 * _LARGEST_KEPT)
+        set_option(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
 
 
 def release_unused() -> None:

@@ -242,6 +242,9 @@ def _await_parent() -> None:
 
 def _serve(connection: Connection, scratch: str | None, await_parent: Callable[[], object]) -> None:
     _become_a_worker(scratch, await_parent)
+    from stepscope.support.memory import keep_for_reuse  # only now, as it is slow to import
+
+    keep_for_reuse()
     with suppress(EOFError, OSError, MemoryError):
         while True:
             connection.send_bytes(_answer(connection.recv_bytes()))

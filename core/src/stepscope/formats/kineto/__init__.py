@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
-import pyarrow as pa
 
 from stepscope.formats.kineto import envelope
 from stepscope.formats.kineto.columns import BlockDecoder
@@ -20,6 +19,7 @@ from stepscope.hooks.specs import HOOK_API, hookimpl
 from stepscope.model.columns import spans_of
 from stepscope.model.raw import RawTrace
 from stepscope.support.errors import TraceError
+from stepscope.support.memory import MANY_EVENTS, release_unused
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import counted
 
@@ -93,7 +93,8 @@ def read_chrome_json(
     """
     document = Document(source)
     gathered = gather(source, document, BlockDecoder(fields, flows))
-    pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow's pool holds
+    if len(gathered.site) > MANY_EVENTS:
+        release_unused()
     raw = to_raw_trace(gathered, document, source.jobs)
     spans = spans_of(raw.events)
     if not (spans.end > spans.start).any():

@@ -21,7 +21,6 @@ from stepscope.formats.source import part_of
 from stepscope.hooks.declarations import EventField, Source
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
-from stepscope.support.memory import keep_for_reuse
 from stepscope.support.processes import ProcessPool
 
 _SEGMENT_BYTES = 4 * 2**20
@@ -158,7 +157,6 @@ def _decode(
     content: Iterable[bytes], fields: tuple[EventField, ...], flows: bool, expects_damage: bool
 ) -> _Decoded | None:
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
-    keep_for_reuse()
     columns, damage = BlockDecoder(fields, flows), Damage()
     locator = shared_locator(fields, flows)
     array = EventArray(Path(), 0, locator, locator.checker, damage, expects_damage)

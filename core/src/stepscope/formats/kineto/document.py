@@ -12,7 +12,7 @@ import msgspec
 
 from stepscope.formats import limits
 from stepscope.formats.kineto.damage import Damage
-from stepscope.formats.kineto.envelope import MetadataParser, repaired, salvaged
+from stepscope.formats.kineto.envelope import MetadataParser, plain_opening, repaired, salvaged
 from stepscope.formats.kineto.event_array import Decoder, EventArray, Events
 from stepscope.formats.kineto.repair import PHASE
 from stepscope.formats.look_alikes import WHAT_TO_GIVE, look_alike
@@ -88,6 +88,8 @@ class Document:
         if bare := _BARE_ARRAY.match(text):
             self.is_bare = True
             return {}, mark + bare.end(), bytes(text[bare.end() :])
+        if (key := _EVENTS_KEY.search(text)) and (values := plain_opening(text[: key.end()])):
+            return values, mark + key.end(), bytes(text[key.end() :])
         searched = 0
         with closing(MetadataParser()) as parser:
             while len(text) < limits.LARGEST_METADATA:

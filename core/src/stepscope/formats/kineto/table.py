@@ -155,9 +155,9 @@ def to_raw_trace(columns: Gathered, document: Document, jobs: int) -> RawTrace:
 
 def _without_duplicates(columns: Gathered, rows: Ints, args: ArgStore, jobs: int) -> _Events:
     """Return the events in these rows, less those that repeat an earlier one."""
-    site, start_ns, end_ns = (
-        np.asarray(column).take(rows)
-        for column in (columns.site, columns.start_ns, columns.duration_ns)
+    site = np.frombuffer(columns.site, np.int32).take(rows)
+    start_ns, end_ns = (
+        np.frombuffer(one, np.int64).take(rows) for one in (columns.start_ns, columns.duration_ns)
     )
     end_ns += start_ns
     find_alike = partial(limits.alike, [site, start_ns, end_ns])

@@ -191,6 +191,15 @@ def _form_of(value: Any) -> _Form:
 
 def _form_of_a_table_part(value: Any) -> _Form:
     match value:
+        case np.ndarray() if value.dtype == object:
+            return "objects", (value.ravel().tolist(), list(value.shape))
+        case np.ndarray():
+            content = value.ravel().view(np.uint8).data
+            return "array", (content, value.dtype, list(value.shape))
+        case np.generic():
+            return "scalar", [np.asarray(value)]
+        case np.dtype() if value.fields is None:
+            return "dtype", [value.str]
         case pd.DataFrame():
             return "frame", (_columns_of(value), value.columns, value.index, value.attrs)
         case pd.Series():
@@ -210,15 +219,6 @@ def _form_of_a_table_part(value: Any) -> _Form:
         case pd.arrays.IntegerArray() | pd.arrays.FloatingArray() | pd.arrays.BooleanArray():
             # The public accessors copy these arrays, and change the values under the mask.
             return "masked", (value._data, value._mask)  # type: ignore[union-attr]  # noqa: SLF001
-        case np.ndarray() if value.dtype == object:
-            return "objects", (value.ravel().tolist(), list(value.shape))
-        case np.ndarray():
-            content = value.ravel().view(np.uint8).data
-            return "array", (content, value.dtype, list(value.shape))
-        case np.generic():
-            return "scalar", [np.asarray(value)]
-        case np.dtype() if value.fields is None:
-            return "dtype", [value.str]
         case pd.CategoricalDtype():
             return "categories", (value.categories, value.ordered)
         case pd.StringDtype() if value == TEXT:
