@@ -6,6 +6,7 @@ import sys
 
 from stepscope.cli.process import (
     end_if_tidy,
+    on_a_roomy_stack,
     pause_for_imports,
     run_guarded,
     run_interruptibly,
@@ -16,7 +17,7 @@ from stepscope.cli.process import (
 def main() -> None:
     pause_for_imports()
     set_for_us_alone("OPENBLAS_NUM_THREADS", "1")  # its threads are slow to start, and unused
-    status = run_interruptibly(_run)
+    status = run_interruptibly(lambda: on_a_roomy_stack(_run))
     if _owns_the_process():
         end_if_tidy(status)
     gc.freeze()  # or Python would search all objects for garbage as it exits

@@ -1,4 +1,4 @@
-"""The command's process: its signals, its standard streams, its garbage collector and its end.
+"""The command's process: its signals, its standard streams, its memory and its end.
 
 Left to themselves, typer and rich exit 1 on a closed pipe, which here means a failed gate.
 """
@@ -17,6 +17,7 @@ from typing import Any, TextIO
 
 _SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _REPEAT_S = 0.1
+_STACK_SLOTS = 2**15
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 
 _is_paused = False
@@ -53,6 +54,21 @@ def resume() -> None:
         gc.freeze()
         gc.set_threshold(20_000)  # decoding makes many objects, and no cycles
         gc.enable()
+
+
+def on_a_roomy_stack(run: Callable[[], int]) -> int:
+    """Return what `run` gives, with one block of memory for the frames of all its calls.
+
+    CPython keeps frames in blocks of 16 KiB. Each call that crosses the end of one maps a new
+    block and unmaps it, thousands of times in a short run. A large frame gets a block of twice its
+    size, and the calls below it use the rest.
+    """
+
+    def call() -> int:
+        return run()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_SLOTS)
+    return call()
 
 
 def end_if_tidy(status: int) -> None:
