@@ -23,8 +23,10 @@ from stepscope.model.trace import Trace
 from stepscope.replay.changes import Change
 from stepscope.replay.scenario import Graphs, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
+from stepscope.session.runner import MANY_EVENTS
 from stepscope.spans.sets import Ints, Spans
 from stepscope.support.frozen import frozen
+from stepscope.support.memory import release_unused
 
 # The names of a skeleton's parts are a proposal's name, that with an end of its range, and this.
 UNPROFILED = " without the profiler"
@@ -132,9 +134,10 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     }
     makeup, graphs = makeup_of(subject), subject.graphs
     del subject  # its arrays would add to the peak of memory, which comes next
-    return RankProposals(
-        _skeleton(graphs, parts), candidates, remarks, wording, makeup, inferred_syncs(trace)
-    )
+    skeleton = _skeleton(graphs, parts)
+    if len(trace.shared_events) >= MANY_EVENTS:
+        release_unused()  # the replay's Python objects cannot reuse the graph's memory
+    return RankProposals(skeleton, candidates, remarks, wording, makeup, inferred_syncs(trace))
 
 
 def _times_of(subject: Subject, change: Change) -> Ints:

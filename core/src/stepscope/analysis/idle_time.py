@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, has_role, ints, on_device, spans_of
+from stepscope.model.columns import among, has_role, narrow_ints, on_device, spans_of
 from stepscope.model.host_time import computing_operators, operator_time
 from stepscope.model.links import final_launches
 from stepscope.model.names import collector_frames
@@ -110,7 +110,7 @@ def _active_so_far(trace: Trace) -> list[Spans]:
 
 def _launchers_computing(events: pd.DataFrame) -> Spans:
     """Return the time in which the threads that launch device work run computing operators."""
-    line, launch = ints(events, "line"), ints(events, "launch")
+    line, launch = narrow_ints(events, "line"), narrow_ints(events, "launch")
     feeds = np.isin(line, np.unique(line[launch[launch != NO_LINK]]))
     return operator_time(events, computing_operators(events) & feeds)
 

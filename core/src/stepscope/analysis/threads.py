@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepscope.model.columns import has_role, ints
+from stepscope.model.columns import has_role, ints, narrow_ints
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import KERNEL_LAUNCH_ROLES, OPERATOR_ROLES
@@ -16,7 +16,7 @@ def step_threads(trace: Trace, markers: Ints) -> Ints:
     if len(markers):
         return np.unique(line[markers])
     is_backward = trace.terms.rows(events, Term.BACKWARD_WRAPPER)
-    is_forward = nearest(ints(events, "parent"), is_backward) == NO_LINK
+    is_forward = nearest(narrow_ints(events, "parent"), is_backward) == NO_LINK
     operators = has_role(events, *OPERATOR_ROLES) & is_forward
     launches = has_role(events, *KERNEL_LAUNCH_ROLES) & is_forward
     if operators.any():  # a thread with none only launches what another hands it

@@ -20,7 +20,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
 from functools import lru_cache
 from itertools import count, repeat
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -72,6 +72,11 @@ def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
     if isinstance(values, pd.arrays.IntegerArray):
         return cast(Ints, values.to_numpy(np.int64, copy=True, na_value=null))
     return table[column].to_numpy(np.int64, na_value=null)
+
+
+def narrow_ints(events: pd.DataFrame, column: Literal["parent", "launch", "line"]) -> Ints:
+    """Return a column of row or line numbers without a copy. It is too narrow for arithmetic."""
+    return cast(Ints, array_of(events, column))
 
 
 def ints_at(table: pd.DataFrame, column: str, rows: Ints | Mask, null: int = NO_LINK) -> Ints:

@@ -7,7 +7,7 @@ stall that the profiler recorded, such as the loading of a kernel.
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, codes, has_role, ints, present, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, narrow_ints, present, spans_of
 from stepscope.model.nodes import Nodes, nodes_of
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import (
@@ -96,10 +96,12 @@ def host_transfers(events: pd.DataFrame) -> Mask:
     """Return the host's communication events, except those that only enqueue a device's."""
     found = communicates_on_host(events)
     if found.any():
-        parent = ints(events, "parent")
+        parent = narrow_ints(events, "parent")
         on_devices = among(events, "type", [EventType.DEVICE_COLLECTIVES])
         on_devices &= ~stages_for_host(events)
-        launches = np.bincount(ints(events, "launch")[on_devices] + 1, minlength=len(events) + 1)
+        launches = np.bincount(
+            narrow_ints(events, "launch")[on_devices] + 1, minlength=len(events) + 1
+        )
         found &= subtree_sums(parent, launches[1:]) == 0
         found &= nearest(parent, has_role(events, Role.COLLECTIVE_ANNOTATION)) == NO_LINK
     return found
@@ -107,7 +109,7 @@ def host_transfers(events: pd.DataFrame) -> Mask:
 
 def computing_operators(events: pd.DataFrame) -> Mask:
     """Return the operators, except those that issue or carry out a collective."""
-    parent, communicates = ints(events, "parent"), communicates_on_host(events)
+    parent, communicates = narrow_ints(events, "parent"), communicates_on_host(events)
     issues = has_role(events, *COLLECTIVE_ROLES) | communicates
     around = subtree_sums(parent, issues.astype(np.int64)) > 0
     carries_out = has_role(events, Role.COLLECTIVE_OPERATOR) | _on_workers(events, communicates)
@@ -118,10 +120,10 @@ def computing_operators(events: pd.DataFrame) -> Mask:
 
 def _on_workers(events: pd.DataFrame, communicates: Mask) -> Mask:
     """Return the outermost communication events of threads with no steps or collective calls."""
-    line = ints(events, "line")
+    line = narrow_ints(events, "line")
     # A send on the thread that issued it encloses whatever that thread does next.
     issuers = np.unique(line[has_role(events, Role.COLLECTIVE_OPERATOR, Role.STEP_MARKER)])
-    found: Mask = communicates & (ints(events, "parent") == NO_LINK)
+    found: Mask = communicates & (narrow_ints(events, "parent") == NO_LINK)
     found[found] = ~np.isin(line[found], issuers)
     return found
 
@@ -142,7 +144,7 @@ def operator_time(events: pd.DataFrame, operators: Mask) -> Spans:
     if (on_host.covered_within(workers) >= SHORTEST_WAIT_NS).any():
         nodes = nodes_of(events, np.zeros(len(events), bool))
         _, waiting = collective_waits(events, nodes, operators)
-        line = ints(events, "line")
+        line = narrow_ints(events, "line")
         waited, of_waits = nodes.intervals(waiting), line[nodes.row[waiting]]
         on_host = spans[operators & ~np.isin(line, of_waits)]
         for thread in np.unique(of_waits):
@@ -166,7 +168,7 @@ class Silences:
     @classmethod
     def of(cls, events: pd.DataFrame, nodes: Nodes, around: Mask, chain: int = -1) -> "Silences":
         """Find the unexplained silences inside the events `around`, or on the thread `chain`."""
-        node = np.flatnonzero(nodes.lengths()[: nodes.on_host] >= SHORTEST_WAIT_NS)
+        node = nodes.lasting(SHORTEST_WAIT_NS)
         spans = spans_of(events)
         is_long = spans.end - spans.start >= SHORTEST_WAIT_NS  # only these can contain a silence
         has_own_cause = has_role(events, *_OWN_CAUSES, Role.OVERHEAD)

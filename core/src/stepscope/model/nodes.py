@@ -7,7 +7,7 @@ import pandas as pd
 
 from stepscope.model.columns import has_role, on_device, spans_of
 from stepscope.model.vocabulary import TREE_ROLES, WORK_ROLES, Role
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts, narrowed
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 
@@ -52,6 +52,15 @@ class Nodes:
         np.subtract(self.time[1:], self.time[:-1], out=length_ns[1:])
         length_ns[self.first] = 0
         return length_ns
+
+    def lasting(self, least_ns: int) -> Ints:
+        """Return the host's nodes whose interval is at least this long."""
+        time, found = self.time[: self.on_host], [np.empty(0, np.int64)]
+        for part in in_parts(len(time)):
+            own = time[part.start : part.stop + 1]
+            found.append(np.flatnonzero(own[1:] - own[:-1] >= least_ns) + (part.start + 1))
+        nodes = np.concatenate(found)
+        return nodes[~self.is_first(nodes)]
 
     def rows_among(self, wanted: Mask) -> Ints:
         return np.flatnonzero(wanted & (self.start != NO_LINK))
@@ -105,22 +114,22 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
     size = on_host + 2 * int(in_streams.sum())
     time, row = np.empty(size, np.int64), np.empty(size, np.int32)
     start, end = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
-    first = [0]
     work = np.flatnonzero(in_streams)
     work = work[np.lexsort((spans.start[array_of(events, "launch")[work]], spans.start[work]))]
-    for rows, place in (
-        *((rows, _in_time_order) for rows in _by_line(np.flatnonzero(in_threads), line)),
-        *((rows, _in_turn) for rows in _by_line(work, line)),
-    ):
-        own = spans[rows]
-        np.maximum(own.start, own.end, out=own.end)
-        own, at = place(own)
-        for nodes, instants, of_event in ((at.start, own.start, start), (at.end, own.end, end)):
-            nodes = np.add(nodes, first[-1], dtype=np.intp)
-            time[nodes], row[nodes], of_event[rows] = instants, rows, nodes
-        first.append(first[-1] + 2 * len(rows))
-        del own, at, nodes, instants  # free these before the next line's arrays are made
-    return Nodes(time, row, start, end, np.array(first[:-1], np.int64), on_host)
+    chains = [(rows, _in_time_order) for rows in _by_line(np.flatnonzero(in_threads), line)]
+    chains += [(rows, _in_turn) for rows in _by_line(work, line)]
+    first = np.cumsum([0, *(2 * len(rows) for rows, _ in chains)])
+    for (rows, place), begin in zip(chains, first.tolist(), strict=False):
+        own = slice(begin, begin + 2 * len(rows))
+        # Until they are put in order, the chain's times are its events' starts and then their ends.
+        starts, ends = time[own].reshape(2, -1)
+        spans.start.take(rows, out=starts, mode="clip")
+        np.maximum(starts, spans.end.take(rows), out=ends)
+        at = place(time[own]).reshape(2, -1)
+        at += begin
+        start[rows], end[rows] = at
+        row[at[0]] = row[at[1]] = rows
+    return Nodes(time, row, start, end, first[:-1], on_host)
 
 
 def lines_of(events: pd.DataFrame) -> Ints:
@@ -156,25 +165,30 @@ def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
 
 
 def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
-    rows = rows[np.argsort(narrowed(line[rows]), kind="stable")]
+    rows = rows.astype(np.int32)[np.argsort(narrowed(line[rows]), kind="stable")]
     return filter(len, np.split(rows, np.flatnonzero(np.diff(line[rows])) + 1))
 
 
-def _in_time_order(spans: Spans) -> tuple[Spans, Spans]:
-    """Return the spans, and the positions of their starts and ends along a thread."""
-    # At one instant, ends come first, then empty events, then starts.
-    is_empty = spans.end == spans.start
-    key = np.r_[spans.start, spans.end]
-    key -= key.min()
-    key <<= 2
-    key[: len(spans)] += 3 - 2 * is_empty.astype(np.int8)
-    key[len(spans) :] += 2 * is_empty.astype(np.int8)
-    position = np.empty(len(key), np.int32)
-    position[np.argsort(key, kind="stable")] = np.arange(len(key), dtype=np.int32)
-    return spans, Spans(position[: len(spans)], position[len(spans) :])
+def _in_time_order(time: Ints) -> Ints:
+    """Sort a thread's starts and ends in place, and return where each one has gone."""
+    starts, ends = time.reshape(2, -1)
+    is_empty, earliest = (ends == starts).view(np.int8), starts.min()
+    # Two more bits break ties: at one instant, ends come first, then empty events, then starts.
+    time -= earliest
+    time <<= 2
+    starts += 3 - 2 * is_empty
+    ends += 2 * is_empty
+    order = time.argsort(kind="stable")
+    position = np.empty(len(time), np.int32)
+    position[order] = np.arange(len(time), dtype=np.int32)
+    time[:] = time.take(order)
+    time >>= 2
+    time += earliest
+    return position
 
 
-def _in_turn(spans: Spans) -> tuple[Spans, Spans]:
-    """Return a stream's spans without overlaps, which a replay would scale twice, and positions."""
-    position = 2 * np.arange(len(spans))
-    return spans.in_turn(), Spans(position, position + 1)
+def _in_turn(time: Ints) -> Ints:
+    """Do the same for a stream's work, cutting its overlaps, which a replay would scale twice."""
+    spans = Spans(*time.reshape(2, -1)).in_turn()
+    time[0::2], time[1::2] = spans.start, spans.end
+    return np.arange(len(time), dtype=np.int32).reshape(-1, 2).T.ravel()

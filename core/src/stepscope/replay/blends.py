@@ -7,13 +7,14 @@ edges is kept.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from stepscope.replay.changes import Change, scalings, shifts_of, unblocked_by
 from stepscope.replay.contraction import Contraction
-from stepscope.spans.sets import Floats, Ints
+from stepscope.spans.sets import PART_ROWS, Floats, Ints, Mask, in_parts
 from stepscope.support.frozen import frozen
 
 
@@ -74,11 +75,10 @@ def blender_of(
     source, target = graph.edges.source[cut.edges], graph.edges.target[cut.edges]
     is_point = np.zeros(len(kind), bool)
     is_point[np.r_[cut.kept, source, target]] = True
-    point = np.cumsum(is_point, dtype=np.int32) - is_point  # the first at or after each node
-    begins = np.flatnonzero(np.r_[True, is_point[:-1] | (kind[1:] != kind[:-1])][: len(kind)])
-    time_ns = np.add.reduceat(graph.lags.scalable_ns, begins)
-    counts = (kind[begins] != 0) & (time_ns != 0)
-    begins, time_ns = begins[counts], time_ns[counts]
+    begins, time_ns = _runs(kind, is_point, graph.lags.scalable_ns)
+    point = is_point.astype(np.int32)
+    np.cumsum(point, out=point)
+    point -= is_point  # the first at or after each node
     pacer, paced_ns = graph.lags.pacer[cut.edges], graph.lags.paced_ns[cut.edges]
     return Blender(
         dict(zip(parts, factors.T, strict=True)),
@@ -94,6 +94,23 @@ def blender_of(
     )
 
 
+def _runs(kind: Ints, is_point: Mask, scalable_ns: Ints) -> tuple[Ints, Ints]:
+    """Return the first node and the time of each run of one kind that some change scales."""
+    # Every run ends at a point, so parts that end there split none.
+    bounds = np.unique([0, *(np.flatnonzero(is_point)[PART_ROWS::PART_ROWS] + 1), len(kind)])
+    firsts, times_ns = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+    for first, past in pairwise(bounds.tolist()):
+        own = kind[first:past]
+        is_first = np.ones(len(own), bool)
+        is_first[1:] = (own[1:] != own[:-1]) | is_point[first : past - 1]
+        begins = np.flatnonzero(is_first)
+        time_ns = np.add.reduceat(scalable_ns[first:past], begins)
+        counts = np.flatnonzero((own[begins] != 0) & (time_ns != 0))
+        firsts.append((begins[counts] + first).astype(np.int32))
+        times_ns.append(time_ns[counts])
+    return np.concatenate(firsts), np.concatenate(times_ns)
+
+
 def _kinds(
     cut: Contraction, parts: Mapping[str, Sequence[Change]]
 ) -> tuple[Ints, Floats, dict[str, Ints]]:
@@ -107,7 +124,7 @@ def _kinds(
     for change, own in columns.items():
         for scaled, factor in scalings(graph, change):
             is_unblocked[np.array(own)[:, None], unblocked_by(graph, change, scaled)] = True
-            kind[scaled], old, new = _split(kind[scaled], factor, len(factors))
+            old, new = _split(kind, scaled, factor, len(factors))
             added = factors[old]
             added[:, own] *= new[:, None]
             factors = np.concatenate((factors, added))
@@ -118,14 +135,22 @@ def _kinds(
     )
 
 
-def _split(kind: Ints, factor: float | Floats, kinds: int) -> tuple[Ints, Ints, Floats]:
-    """Number the pairs of a kind and a factor from `kinds` on. Also return each pair's parts."""
+def _split(
+    kind: Ints, scaled: Mask | Ints, factor: float | Floats, kinds: int
+) -> tuple[Ints, Floats]:
+    """Give the scaled intervals new kinds from `kinds` on. Return their old kinds and factors."""
     if isinstance(factor, np.ndarray):
         code, distinct = pd.factorize(factor)
-        code, pairs = pd.factorize(code * kinds + kind)
-        return code + kinds, pairs % kinds, distinct[pairs // kinds]
-    # The host has one factor for millions of intervals, and a hash table would need much memory.
-    occurs = np.zeros(kinds, bool)
-    occurs[kind] = True
-    number = np.cumsum(occurs, dtype=np.int32) + (kinds - 1)
-    return number[kind], np.flatnonzero(occurs), np.full(occurs.sum(), factor)
+        code, pairs = pd.factorize(code * kinds + kind[scaled])
+        kind[scaled] = code + kinds
+        return pairs % kinds, distinct[pairs // kinds]
+    # The host has one factor for millions of intervals, so they go part by part.
+    number, old = np.zeros(kinds, np.int32), np.empty(0, np.int64)
+    for part in in_parts(len(kind)):
+        if len(own := kind[part][scaled[part]]):
+            if not (renumbered := number.take(own)).all():
+                new = np.unique(own[renumbered == 0])
+                number[new], old = kinds + len(old) + np.arange(len(new)), np.append(old, new)
+                renumbered = number.take(own)
+            kind[part][scaled[part]] = renumbered
+    return old, np.full(len(old), factor)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from stepscope.analysis.call_tree import call_tree
 from stepscope.analysis.transfers import hold_up_their_calls
-from stepscope.model.columns import among, has_role, ints, matching, on_device, present
+from stepscope.model.columns import among, has_role, ints, matching, narrow_ints, on_device, present
 from stepscope.model.host_time import communicates_on_host, stalls
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
@@ -178,12 +178,12 @@ def syncs_and_reads(trace: Trace) -> Mask:
     """Return the syncs, and the copies to the host that are waited for, with their calls."""
     events = trace.shared_events
     found = has_role(events, *SYNC_ROLES)
-    launch = ints(events, "launch")
+    launch = narrow_ints(events, "launch")
     is_read = has_role(events, Role.COPY) & among(events, "type", [EventType.DEVICE_TO_HOST])
     reads = np.flatnonzero(is_read)
     reads = reads[~holds_at(has_role(events, Role.LAUNCH, Role.GRAPH_LAUNCH), launch[reads])]
     reads = reads[launch[reads] != NO_LINK]
-    parent = ints(events, "parent")
+    parent = narrow_ints(events, "parent")
     around = parent[launch[reads]]
     in_operator = holds_at(has_role(events, Role.OPERATOR), around)
     if found.any():

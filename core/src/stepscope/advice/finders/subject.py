@@ -18,7 +18,7 @@ from stepscope.analysis.groups import (
 from stepscope.analysis.operator_calls import call_of
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.manager import OWN_PREFIX
-from stepscope.model.columns import among, has_role, ints, present, spans_of
+from stepscope.model.columns import among, has_role, ints, narrow_ints, present, spans_of
 from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, OPERATOR_ROLES, Precision, Role
@@ -167,9 +167,9 @@ class Subject:
 
     def operators_of(self, rows: Ints) -> Ints:
         """Return the innermost operator around each host event, or around the launch of work."""
-        launch = array_of(self.events, "launch")[rows]
+        launch = narrow_ints(self.events, "launch")[rows]
         on_host = np.where(launch == NO_LINK, rows, launch)
-        parent = array_of(self.events, "parent")
+        parent = narrow_ints(self.events, "parent")
         return climb(parent, has_role(self.events, *OPERATOR_ROLES), on_host)
 
     def culprit(self, chosen: Mask | Ints) -> Evidence:
@@ -180,7 +180,7 @@ class Subject:
         time_ns = self.spans.end[rows] - self.spans.start[rows]
         total_ns = group_totals(time_ns, name.codes[rows], follow(name.codes, operator))
         worst = last_highest(total_ns, time_ns)
-        row, launch = rows[worst], array_of(self.events, "launch")[rows[worst]]
+        row, launch = rows[worst], narrow_ints(self.events, "launch")[rows[worst]]
         source = source_of(self.trace, row if launch == NO_LINK else launch)
         around = None if operator[worst] in (NO_LINK, row) else name[operator[worst]]
         return placed(name[row], around, source)

@@ -47,6 +47,7 @@ from stepscope.model.columns import (
     among,
     has_role,
     ints,
+    ints_at,
     named,
     picked,
     present,
@@ -120,7 +121,7 @@ def _calls_in(trace: Trace) -> pd.DataFrame:
     (calls, marks), known = _locate(events, trace.terms), groups_of(trace)
     device, size = calls.device, len(calls.row)
     slot = np.searchsorted(np.unique(device[device != NO_LINK]), device)
-    step, has_step = ints(events, "step")[calls.row], present(events, "step")[calls.row]
+    step, has_step = ints_at(events, "step", calls.row), present(events, "step")[calls.row]
     whole_steps = ints(trace.shared_steps, "step")[complete(trace)]
     of_the_rank = {
         "has_lost": has_lost_steps(trace.diagnostics),
@@ -269,7 +270,7 @@ def _calls(events: pd.DataFrame, rows: Ints, root: Ints, issuer: Ints, fused: In
     spans = spans_of(events)
     order = np.lexsort((spans.start[rows], spans.start[issuer]))
     rows, root, issuer = rows[order], root[order], issuer[order]
-    parts, device = spans[rows], ints(events, "device")[rows]
+    parts, device = spans[rows], ints_at(events, "device", rows)
     call, first = grouped(np.where((root == NO_LINK) | (device == NO_LINK), rows, root), device)
     whole = Spans(-group_highest(-parts.start, call, first), group_highest(parts.end, call, first))
     paused_ns: Ints = np.zeros(len(first), np.int64)

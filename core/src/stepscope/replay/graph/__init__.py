@@ -7,7 +7,7 @@ node's interval is the time since the node before it on its chain. Edges link th
 import numpy as np
 
 from stepscope.analysis.collectives.calls import communicates_on_device, host_messages
-from stepscope.model.columns import among, has_role
+from stepscope.model.columns import among, has_role, narrow_ints
 from stepscope.model.host_time import communicates_on_host, computing_operators
 from stepscope.model.nodes import Nodes, nodes_of
 from stepscope.model.trace import Trace
@@ -62,7 +62,7 @@ def graph_of(trace: Trace, frames: Mask | None = None) -> Graph:
     extra = np.zeros(len(events), bool) if frames is None else frames.copy()
     extra[markers] = True
     extra |= has_role(events, Role.PYTHON_FRAME) & among(events, "type", CATEGORIES["compile"])
-    extra |= has_role(events, Role.OVERHEAD) & (array_of(events, "parent") != NO_LINK)
+    extra |= has_role(events, Role.OVERHEAD) & (narrow_ints(events, "parent") != NO_LINK)
     nodes = nodes_of(events, extra)
     threads = threads_of(trace, nodes, markers)
     windows = windows_of(trace, nodes, threads, markers)

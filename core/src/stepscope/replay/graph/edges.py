@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints
+from stepscope.model.columns import has_role, ints_at
 from stepscope.model.nodes import Nodes
 from stepscope.model.vocabulary import SYNC_ROLES
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
@@ -100,7 +100,7 @@ def lags_of(events: pd.DataFrame, nodes: Nodes, edges: Edges) -> Lags:
     left_ns = scalable_ns[waiting]
     binding = np.flatnonzero((slack == 0) & np.isin(edges.target, waiting, kind="table"))
     left_ns[np.searchsorted(waiting, edges.target[binding])] = (lag_ns - paced_ns)[binding]
-    is_unlinked = (waiting >= nodes.on_host) & (ints(events, "launch")[nodes.row[waiting]] < 0)
+    is_unlinked = (waiting >= nodes.on_host) & (ints_at(events, "launch", nodes.row[waiting]) < 0)
     is_large = left_ns > np.where(is_unlinked, SHORT_NS, LARGE_NS)
     unexplained = waiting[is_large]
     stalls = Spans(nodes.time[unexplained] - left_ns[is_large], nodes.time[unexplained])

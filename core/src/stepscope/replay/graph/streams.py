@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import codes, has_role, ints, picked, spans_of
+from stepscope.model.columns import codes, has_role, ints, narrow_ints, picked, spans_of
 from stepscope.model.links import final_launches
 from stepscope.model.nodes import Nodes
 from stepscope.model.vocabulary import Role
@@ -13,7 +13,6 @@ from stepscope.replay.graph.edges import SHORT_NS, EdgeKind, Edges
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
 
 _SMALLEST_QUEUE = 500
 _FULL_SHARE = 0.9
@@ -76,7 +75,7 @@ class Streams:
         launch, device = ints(own, "launch"), ints(own, "device")
         launch = np.where(follow(nodes.start, launch) == NO_LINK, NO_LINK, launch)
         issued_ns = np.where(launch == NO_LINK, spans.start, spans_of(events).start[launch])
-        thread = follow(array_of(events, "line"), launch)
+        thread = follow(narrow_ints(events, "line"), launch)
         each = []
         for work in np.split(np.arange(len(row)), np.flatnonzero(np.diff(chain)) + 1):
             if len(work):
@@ -126,7 +125,7 @@ def launch_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Edges:
     calls = final_launches(events)[streams.row]
     source = follow(nodes.start, calls)
     if len(stalls := nodes.rows_among(has_role(events, Role.OVERHEAD))):
-        last = pd.Series(nodes.end[stalls]).groupby(array_of(events, "parent")[stalls]).max()
+        last = pd.Series(nodes.end[stalls]).groupby(narrow_ints(events, "parent")[stalls]).max()
         resumed = last.reindex(calls, fill_value=NO_LINK).to_numpy()
         is_held = (resumed != NO_LINK) & (nodes.time[resumed] <= streams.spans.start)
         source = np.where(is_held, resumed, source)
@@ -143,7 +142,7 @@ def full_queue_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Ed
     pending = _pending(streams, spans.start)
     is_full = pending >= max(_FULL_SHARE * pending.max(initial=0), 1)
     is_full &= pending.max(initial=0) >= _SMALLEST_QUEUE - 1
-    is_recorded = np.isin(calls, array_of(events, "parent")[has_role(events, Role.FULL_QUEUE)])
+    is_recorded = np.isin(calls, narrow_ints(events, "parent")[has_role(events, Role.FULL_QUEUE)])
     is_full |= is_recorded
     if not is_full.any():
         return Edges.of(EdgeKind.FULL_QUEUE, calls[:0], calls[:0])

@@ -9,7 +9,7 @@ from stepscope.analysis.collectives.calls import communicates_on_device
 from stepscope.analysis.groups import positions_in
 from stepscope.analysis.transfers import blocking_frees, hold_up_their_calls
 from stepscope.formats.values import whole_number
-from stepscope.model.columns import among, has_role, ints, picked, present, spans_of
+from stepscope.model.columns import among, has_role, ints, narrow_ints, picked, present, spans_of
 from stepscope.model.diagnostics import has_code
 from stepscope.model.host_time import PROMPTLY, PROMPTLY_NS, Silences
 from stepscope.model.links import match_ids
@@ -29,7 +29,6 @@ from stepscope.replay.graph.streams import Streams, Timetable
 from stepscope.spans.nesting import follow, holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
 
 _Pairs = tuple[Ints, Ints]
 # A wait is guessed only for the streams that were busy last, or hundreds would give too many edges.
@@ -233,9 +232,8 @@ def unrecorded_sync_edges(trace: Trace, nodes: Nodes, streams: Streams) -> Edges
     # The interval after the call ends at the first later node of its thread.
     of_reads = _next_instants(nodes, after_call)
 
-    length_ns = nodes.lengths()[: nodes.on_host]
-    computes = nodes.inside(has_role(events, Role.OPERATOR))[: nodes.on_host]
-    long = np.flatnonzero((length_ns >= _LONG_GAP_NS) & ~computes)
+    long = nodes.lasting(_LONG_GAP_NS)
+    long = long[~nodes.lie_in(long, has_role(events, Role.OPERATOR))]
     idle = nodes.intervals(long)
     found = [(reads, of_reads), (_last_of_programs(streams).last_by(idle.end), long)]
     found += [(stream.launched.last_before(idle.start), long) for stream in streams.each]
@@ -283,7 +281,7 @@ def stream_wait_edges(
     calls = nodes.rows_among(has_role(events, Role.STREAM_WAIT))
     called_ns, known = ints(events, "start_ns")[calls], records.of(calls)
     waiting = np.full(len(calls), NO_LINK)
-    for asked, launched in streams.by_thread(array_of(events, "line")[calls]):
+    for asked, launched in streams.by_thread(narrow_ints(events, "line")[calls]):
         waiting[asked] = launched.first_from(called_ns[asked])
     waiting[known.names_stream] = NO_LINK
     for stream in streams.each:

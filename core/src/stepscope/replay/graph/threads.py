@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.passes import is_backward_operator
-from stepscope.model.columns import among, has_role, ints, on_device, present, spans_of
+from stepscope.model.columns import among, has_role, ints, narrow_ints, on_device, present, spans_of
 from stepscope.model.diagnostics import INFERRED_STEPS, has_code
 from stepscope.model.host_time import (
     PROMPTLY,
@@ -80,7 +80,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
     def count(wanted: Mask) -> Ints:
         return np.bincount(line[wanted], minlength=line.max(initial=0) + 1)[line[nodes.row[first]]]
 
-    is_root = ints(events, "parent") == NO_LINK
+    is_root = narrow_ints(events, "parent") == NO_LINK
     is_operator = has_role(events, Role.OPERATOR)
     is_backward = is_backward_operator(events, trace.terms)
     runs_backward = count(is_backward & is_root) > count(is_operator & is_root & ~is_backward)
@@ -92,7 +92,7 @@ def threads_of(trace: Trace, nodes: Nodes, markers: Ints) -> Threads:
         step = int(np.bincount(of_markers).argmax())
     else:
         # With no device, the step thread runs the backward pass itself.
-        is_forward = is_operator & (nearest(ints(events, "parent"), is_backward) == NO_LINK)
+        is_forward = is_operator & (nearest(narrow_ints(events, "parent"), is_backward) == NO_LINK)
         leads = count(is_forward & among(events, "family", MATRIX_FAMILIES)) > 0
         step = _main_thread(nodes, runs_backward & ~leads, launches | (count(is_operator) > 0))
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.analysis.groups import places_of_steps
-from stepscope.model.columns import ints, spans_of
+from stepscope.model.columns import ints, ints_at, spans_of
 from stepscope.model.counting import has_lost_steps
 from stepscope.model.diagnostics import BACKLOG, has_code
 from stepscope.model.nodes import Nodes
@@ -85,7 +85,7 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
         on_host = markers
         # Work with no launch stretches no window, unless its format ties it to a step.
         ends_one = np.isin(nodes.time[nodes.end[work]], spans.end)
-        work = work[(ints(events, "launch")[work] != NO_LINK) | ends_one]
+        work = work[(ints_at(events, "launch", work) != NO_LINK) | ends_one]
     elif trace.host_markers.empty:  # the device marks the steps
         on_host = markers
     else:

@@ -18,7 +18,7 @@ from stepscope.analysis.collectives.facts import operation_in
 from stepscope.analysis.collectives.messages import is_message
 from stepscope.analysis.groups import group_totals
 from stepscope.analysis.passes import is_backward_operator
-from stepscope.model.columns import among, codes, has_role, ints, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, ints_at, narrow_ints, spans_of
 from stepscope.model.host_time import computing_operators
 from stepscope.model.names import is_compiled, module_frames
 from stepscope.model.terms import Term
@@ -120,14 +120,16 @@ def calls_of(subject: Subject) -> Calls:
 
 def _issuers(subject: Subject, row: Ints, kind: npt.NDArray[np.str_]) -> Ints:
     events, start_ns = subject.events, subject.spans.start
-    launch = ints(events, "launch")[row]
-    outermost = partial(furthest_from, ints(events, "parent"), has_role(events, *COLLECTIVE_ROLES))
+    launch = ints_at(events, "launch", row)
+    outermost = partial(
+        furthest_from, narrow_ints(events, "parent"), has_role(events, *COLLECTIVE_ROLES)
+    )
     on_host = has_role(events, *HOST_ROLES)[row]
     own = np.where(on_host, row, launch)
     own[holds_at(has_role(events, Role.GRAPH_LAUNCH), own)] = NO_LINK
     found = np.where((around := outermost(own)) == NO_LINK, own, around)
     # A worker thread carries out the calls of one kind in the order in which it was handed them.
-    is_handed = on_host & (ints(events, "parent")[row] == NO_LINK)
+    is_handed = on_host & (ints_at(events, "parent", row) == NO_LINK)
     if is_handed.any():
         operators = np.flatnonzero(has_role(events, Role.COLLECTIVE_OPERATOR))
         operators = np.setdiff1d(outermost(operators), found)
@@ -152,7 +154,7 @@ def _work_before(subject: Subject, row: Ints, issuer: Ints) -> tuple[Ints, Mask]
             events, "type", CATEGORIES["device_compute"]
         )
         work = np.flatnonzero(is_work & ~among(events, "family", _AROUND_A_CALL))
-        launch = ints(events, "launch")[work]
+        launch = ints_at(events, "launch", work)
         issued_ns = np.sort(start_ns[np.where(launch == NO_LINK, work, launch)])
     else:
         is_work = among(events, "family", MATRIX_FAMILIES) | ~terms.rows(events, Term.OWN_OPERATOR)
@@ -241,7 +243,7 @@ def innermost(subject: Subject, outer: Ints, rows: Ints) -> Ints:
     """Return the innermost of the events `outer` around each host event, or NO_LINK."""
     if not len(outer):
         return np.full(len(rows), NO_LINK)
-    spans, line = subject.spans, ints(subject.events, "line")
+    spans, line = subject.spans, narrow_ints(subject.events, "line")
     # Frames and operators are timed apart, and may disagree at the edges.
     middle = (spans.start[rows] + (spans.end[rows] - spans.start[rows]) // 2).astype(np.int64)
     found = enclosing_among(outer, spans, line, Spans(middle, middle), line[rows])
@@ -251,7 +253,7 @@ def innermost(subject: Subject, outer: Ints, rows: Ints) -> Ints:
 def whose(subject: Subject, calls: Calls, chosen: Mask, weight: Ints, named_by: Ints) -> Evidence:
     """Name the calls with most `weight` by their events `named_by`, and say who issues them."""
     events, name, terms = subject.events, array_of(subject.events, "name"), subject.trace.terms
-    issuer, parent = calls.issuer[chosen], ints(events, "parent")
+    issuer, parent = calls.issuer[chosen], narrow_ints(events, "parent")
     is_caller = has_role(events, Role.OPERATOR, Role.ANNOTATION)
     caller = climb(parent, is_caller, follow(parent, issuer))
     own, above = (follow(codes(events, "name"), one) for one in (named_by[chosen], caller))

@@ -6,14 +6,13 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.communication.purposes import Calls, Purpose, whose
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.facts import world_size
-from stepscope.model.columns import among, has_role, picked
+from stepscope.model.columns import among, has_role, narrow_ints, picked
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import OPERATOR_ROLES, Family
 from stepscope.replay.changes import Change
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import duration, size
 
 CODE = "small_collectives"
@@ -146,7 +145,7 @@ def _host_work(subject: Subject, calls: Calls, gone: Ints) -> tuple[Ints, Ints]:
     """Return the host events that issue or await these calls, and the copies in their series."""
     events, spans = subject.events, subject.spans
     gone = gone[(calls.issuer[gone] != NO_LINK) & (calls.issuer[gone] != calls.row[gone])]
-    issuer, parent = calls.issuer[gone], array_of(events, "parent")
+    issuer, parent = calls.issuer[gone], narrow_ints(events, "parent")
     paired = gone[np.r_[calls.follows[1:] & (calls.issuer[1:] != NO_LINK), False][gone]]
     until_ns = np.maximum(spans.start[calls.issuer[paired + 1]], spans.end[calls.issuer[paired]])
     gaps = Spans(spans.end[calls.issuer[paired]], until_ns).union()

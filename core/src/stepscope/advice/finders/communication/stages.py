@@ -7,7 +7,7 @@ import numpy as np
 from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.collectives.calls import may_have_messages
 from stepscope.analysis.schedule.bursts import has_labels
-from stepscope.model.columns import among, has_role, ints
+from stepscope.model.columns import among, has_role, ints_at
 from stepscope.model.host_time import computing_operators
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import CATEGORIES, WORK_ROLES, Role
@@ -30,7 +30,7 @@ def stage_levers(subject: Subject) -> dict[str, Sequence[Change]]:
     rows = np.flatnonzero(computes if trace.devices else computing_operators(events))
     levers: dict[str, Sequence[Change]] = {STAGE_COMPUTE: [Change(rows, 0)]}
     if len(labels := _labels_by_stage(subject)) > 1:
-        launch = ints(events, "launch")[rows]
+        launch = ints_at(events, "launch", rows)
         issued_ns = subject.spans.start[np.where(launch == NO_LINK, rows, launch)]
         for stage, own in labels.items():
             is_inside = subject.spans[own].union().containing(issued_ns) != NO_LINK

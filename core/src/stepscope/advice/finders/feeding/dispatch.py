@@ -6,7 +6,7 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, Issuing
 from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Proposal, Subject
-from stepscope.model.columns import among, has_role, ints, picked
+from stepscope.model.columns import among, has_role, ints, narrow_ints, picked
 from stepscope.model.links import final_launches
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -74,11 +74,11 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
 
 def _closer_kernels(subject: Subject) -> list[Change]:
     """Take the usual gap between queued kernels out of their time, as a replay keeps each gap."""
-    events, launch = subject.events, ints(subject.events, "launch")
+    events, launch = subject.events, narrow_ints(subject.events, "launch")
     rows = np.flatnonzero(has_role(events, Role.KERNEL) & subject.in_steps & (launch != NO_LINK))
     rows = rows[~has_role(events, Role.GRAPH_LAUNCH)[launch[rows]]]
     rows = rows[~among(events, "type", [EventType.DEVICE_COLLECTIVES])[rows]]
-    line = ints(events, "line")
+    line = narrow_ints(events, "line")
     rows = rows[np.lexsort((subject.spans.start[rows], line[rows]))]
     spans = subject.spans[rows]
     gap_ns, time_ns = spans.start[1:] - spans.end[:-1], (spans.end - spans.start).sum()
@@ -108,7 +108,7 @@ def _evidence(issuing: Issuing, kernels: Ints, starved_ns: float) -> Evidence:
     late &= has_role(events, *OPERATOR_ROLES)
     # What another thread does for an operator is not in that operator's time.
     calls = final_launches(events)
-    late[calls[calls != ints(events, "launch")]] = True
+    late[calls[calls != narrow_ints(events, "launch")]] = True
     took, idle = subject.in_words(issuing.time_ns), subject.in_words(starved_ns, _IDLE)
     count = subject.count_of(kernels, "late_kernels")
     of_all = subject.count_of(has_role(events, Role.KERNEL), "kernels")

@@ -6,7 +6,7 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import by_meaning, in_set_up, starting_workers
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.transfers import memories_of
-from stepscope.model.columns import among, has_role, ints, present
+from stepscope.model.columns import among, has_role, ints, ints_at, narrow_ints, present
 from stepscope.model.names import is_compiled
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -130,7 +130,7 @@ def _way_of_loading(subject: Subject) -> str | None:
 def _of_copies(subject: Subject, is_copy: Mask, time_ns: float, exposed_ns: float) -> _Diagnosis:
     events = subject.events
     took = subject.in_words(time_ns, ("copy_ns", "copy_share"))
-    launch = ints(events, "launch")[is_copy]
+    launch = ints_at(events, "launch", is_copy)
     is_bulk = is_copy & _are_bulk(subject)
     # What compute hides already cannot be hidden again.
     overlap = (Remedy.OVERLAP_COPIES,) if exposed_ns > _MINOR_SHARE * time_ns else ()
@@ -163,8 +163,10 @@ def pageable_copies(subject: Subject) -> Proposal | None:
     if not len(copies):
         return None
     is_read = among(events, "type", [EventType.DEVICE_TO_HOST])
-    launch, is_bulk = ints(events, "launch"), _are_bulk(subject)
-    is_awaited = np.isin(ints(events, "parent")[launch[copies]], _holders(subject, launch[copies]))
+    launch, is_bulk = narrow_ints(events, "launch"), _are_bulk(subject)
+    is_awaited = np.isin(
+        narrow_ints(events, "parent")[launch[copies]], _holders(subject, launch[copies])
+    )
     is_awaited |= holds_at(has_role(events, Role.BLOCKING_COPY), launch[copies]) | is_read[copies]
     copies = copies[is_bulk[copies] | ~is_awaited]
     # A read waits for the work before it whatever its memory, so only its own time counts.
@@ -205,7 +207,7 @@ def pageable_copies(subject: Subject) -> Proposal | None:
 
 def _holders(subject: Subject, calls: Ints) -> Ints:
     """Return the operators that make one of these calls and a sync."""
-    events, parent = subject.events, ints(subject.events, "parent")
+    events, parent = subject.events, narrow_ints(subject.events, "parent")
     operators = np.intersect1d(
         parent[calls[calls != NO_LINK]], parent[has_role(events, *SYNC_ROLES)]
     )
@@ -215,7 +217,7 @@ def _holders(subject: Subject, calls: Ints) -> Ints:
 
 def _calls_and_syncs(subject: Subject, calls: Ints) -> Ints:
     syncs = np.flatnonzero(has_role(subject.events, *SYNC_ROLES))
-    syncs = syncs[np.isin(ints(subject.events, "parent")[syncs], _holders(subject, calls))]
+    syncs = syncs[np.isin(narrow_ints(subject.events, "parent")[syncs], _holders(subject, calls))]
     return np.union1d(calls[calls != NO_LINK], syncs)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from stepscope.advice.finders.stalls.set_up import set_up_of
 from stepscope.advice.finders.subject import LEAST_SHARE, Subject
-from stepscope.model.columns import among, codes, has_role, ints, on_device
+from stepscope.model.columns import among, codes, has_role, ints, ints_at, narrow_ints, on_device
 from stepscope.model.host_time import stalls
 from stepscope.model.links import hand_offs_of
 from stepscope.model.names import collector_frames
@@ -25,7 +25,6 @@ from stepscope.replay.changes import Change, Stretches
 from stepscope.spans.nesting import climb, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
 
 # A longer time between two launches is the host's own work, and not dispatch.
 LONGEST_DISPATCH_NS = 2_000_000
@@ -55,8 +54,8 @@ class Issuing:
     def of(cls, subject: Subject, optimizer: Ints | None) -> "Issuing | None":
         """Leave out the `optimizer`'s events. Return None if a step has a handful of launches."""
         events, spans = subject.events, subject.spans
-        parent = array_of(events, "parent")
-        launch = ints(events, "launch")[has_role(events, Role.KERNEL) & subject.in_steps]
+        parent = narrow_ints(events, "parent")
+        launch = narrow_ints(events, "launch")[has_role(events, Role.KERNEL) & subject.in_steps]
         if subject.a_step(len(launch)) < MANY_PIECES:
             return None
         interrupts = _interruptions(subject, optimizer)
@@ -83,7 +82,7 @@ class Issuing:
         is_very_long = spans.end[idle] - spans.start[idle] > LONGEST_DISPATCH_NS
         interrupts[idle[is_very_long | is_outermost[idle]]] = True
         rows = np.flatnonzero(is_outermost)
-        rows = rows[np.lexsort((spans.start[rows], ints(events, "line")[rows]))]
+        rows = rows[np.lexsort((spans.start[rows], ints_at(events, "line", rows)))]
         return cls(subject, rows, launches, longest_ns, interrupts, stalled)
 
     @cached_property
@@ -96,11 +95,11 @@ class Issuing:
         events, start_ns = self.subject.events, self.subject.spans.start[self.launches]
         stops_before = np.searchsorted(np.sort(self.stops.start), start_ns)
         is_first = np.diff(stops_before, prepend=NO_LINK) != 0
-        is_first |= np.diff(ints(events, "step")[self.launches], prepend=NO_LINK) != 0
+        is_first |= np.diff(ints_at(events, "step", self.launches), prepend=NO_LINK) != 0
         stays = self.interrupts | has_role(events, Role.GRAPH_LAUNCH)
         stays[self.launches[is_first]] = True
         # A graph would wait for room in a full queue too.
-        blocked = ints(events, "parent")[has_role(events, Role.FULL_QUEUE)]
+        blocked = narrow_ints(events, "parent")[has_role(events, Role.FULL_QUEUE)]
         stays[blocked[blocked != NO_LINK]] = True
         # A graph that leaves out the optimiser's update leaves out its other calls too.
         of_optimizer = self.subject.trace.terms.rows(events, Term.OPTIMISER_CALL)
@@ -130,7 +129,7 @@ class Issuing:
         gaps = Spans(spans.end[:-1], spans.start[1:])
         is_cut = (gaps.end - gaps.start > longest_ns) | (self.stops.covered_within(gaps) > 0)
         for column in ("line", "step"):
-            is_cut |= np.diff(ints(events, column)[self.rows]) != 0
+            is_cut |= np.diff(ints_at(events, column, self.rows)) != 0
         first, last = np.r_[True, is_cut][: len(spans)], np.r_[is_cut, True][: len(spans)]
         runs = Stretches.through(self.subject.spans, self.rows[first], self.rows[last])
         return Change(self.rows[:0], 0, self.spared, stretches=runs)
@@ -166,7 +165,7 @@ def _stalls(subject: Subject, long: Ints) -> tuple[Ints, Spans]:
     events, spans = subject.events, subject.spans
     # A graph's launch is slow by its size, and an operator with a sync may be waiting.
     long = long[~has_role(events, Role.GRAPH_LAUNCH)[long]]
-    long = long[~np.isin(long, array_of(events, "parent")[has_role(events, *_WAITS)])]
+    long = long[~np.isin(long, narrow_ints(events, "parent")[has_role(events, *_WAITS)])]
     if not len(long):
         return long, spans[:0]
     owner, silences = _silences(subject, long)
@@ -181,7 +180,7 @@ def _stalls(subject: Subject, long: Ints) -> tuple[Ints, Spans]:
 
 def _silences(subject: Subject, rows: Ints) -> tuple[Ints, Spans]:
     """Return each stretch of these events with no other event inside it, and its event."""
-    spans, parent = subject.spans, ints(subject.events, "parent")
+    spans, parent = subject.spans, narrow_ints(subject.events, "parent")
     inner = np.flatnonzero(np.isin(parent, rows))
     owner = np.r_[parent[inner], rows]
     # With each event's own ends put among those inside it, the two sorted lists pair up.

@@ -5,7 +5,7 @@ import numpy as np
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.feeding.issuing import LONGEST_DISPATCH_NS, MANY_PIECES
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.model.columns import among, has_role, ints
+from stepscope.model.columns import among, has_role, ints_at, narrow_ints
 from stepscope.model.host_time import closure_ends
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -27,7 +27,7 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
         return None
     own, closures = _after_closures(subject, rows)
     steps = own.union()
-    launch, has_device = ints(events, "launch"), bool(subject.trace.devices)
+    launch, has_device = narrow_ints(events, "launch"), bool(subject.trace.devices)
     operators = np.flatnonzero(has_role(events, Role.OPERATOR) & ~is_step)
     pieces = operators = operators[steps.containing(spans.start[operators]) != NO_LINK]
     if has_device:
@@ -57,7 +57,7 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
         host_factor = float(host_ns > LONGEST_DISPATCH_NS * subject.a_step(len(pieces)))
         factor = np.r_[np.full(len(rows), host_factor), np.full(len(pieces), _FUSED_SHARE)]
         change = Change(np.r_[rows, pieces], factor, closures)
-        in_step = operators[holds_at(is_step, ints(events, "parent")[operators])]
+        in_step = operators[holds_at(is_step, ints_at(events, "parent", operators))]
         least = [Change(in_step, host_factor), Change(pieces, _FUSED_SHARE)]
         caveat += " At the low end, the Python that gathers its tensors stays."
     # On the host, a multi-tensor operator only loops over its tensors.
@@ -82,10 +82,12 @@ def _after_closures(subject: Subject, steps: Ints) -> tuple[Spans, Ints | None]:
     closures = Spans(whole.start, start_ns)[start_ns > whole.start].union()
     if not len(closures):
         return whole, None
-    calls = np.flatnonzero(np.isin(ints(events, "parent"), steps))
+    calls = np.flatnonzero(np.isin(narrow_ints(events, "parent"), steps))
     calls = calls[closures.containing(spans.start[calls]) != NO_LINK]
     # A label around the backward pass also holds the wait for the gradients' collectives.
-    np.maximum.at(start_ns, np.searchsorted(steps, ints(events, "parent")[calls]), spans.end[calls])
+    np.maximum.at(
+        start_ns, np.searchsorted(steps, ints_at(events, "parent", calls)), spans.end[calls]
+    )
     return Spans(start_ns, whole.end), calls
 
 

@@ -9,7 +9,7 @@ from stepscope.advice.finders.stalls.set_up import in_set_up
 from stepscope.advice.finders.subject import Proposal, Subject, placed
 from stepscope.analysis.call_tree import has_sources, source_of, sources_of
 from stepscope.analysis.groups import group_totals, last_highest
-from stepscope.model.columns import among, codes, has_role, ints
+from stepscope.model.columns import among, codes, has_role, narrow_ints
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
@@ -55,7 +55,7 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
     """Propose to take out the program's waits for the device, except those of `pageable`."""
     if not subject.trace.devices:
         return None
-    events, launch = subject.events, ints(subject.events, "launch")
+    events, launch = subject.events, narrow_ints(subject.events, "launch")
     chosen = syncs_and_reads(subject.trace)
     uploads = launch[among(events, "type", [EventType.HOST_TO_DEVICE])]
     chosen[uploads[holds_at(has_role(events, Role.BLOCKING_COPY), uploads)]] = True
@@ -101,14 +101,14 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
 
 def entry_operators(subject: Subject, wanted: Mask, calls: Ints) -> Ints:
     """Return the outermost wanted operator around each call, or the call if there is none."""
-    found = furthest_from(array_of(subject.events, "parent"), wanted, calls)
+    found = furthest_from(narrow_ints(subject.events, "parent"), wanted, calls)
     return np.where(found == NO_LINK, calls, found)
 
 
 def _reasons(subject: Subject, calls: Ints, is_own: Mask) -> Ints:
     """Return why each call waits, judged from its operator and its thread's last launch."""
-    events, parent = subject.events, ints(subject.events, "parent")
-    launch, last = ints(events, "launch"), _last_launches(subject, calls)
+    events, parent = subject.events, narrow_ints(subject.events, "parent")
+    launch, last = narrow_ints(events, "launch"), _last_launches(subject, calls)
     after_read, after_upload = (
         (last != NO_LINK) & np.isin(last, launch[among(events, "type", [direction])])
         for direction in (EventType.DEVICE_TO_HOST, EventType.HOST_TO_DEVICE)
@@ -124,7 +124,7 @@ def _reasons(subject: Subject, calls: Ints, is_own: Mask) -> Ints:
 
 def _last_launches(subject: Subject, calls: Ints) -> Ints:
     """Return the last launch of each call's thread, which may be the call itself."""
-    line, start_ns = ints(subject.events, "line"), subject.spans.start
+    line, start_ns = narrow_ints(subject.events, "line"), subject.spans.start
     launches = np.flatnonzero(has_role(subject.events, *LAUNCH_ROLES))
     found = np.full(len(calls), NO_LINK)
     for thread in np.unique(line[calls]):
@@ -137,7 +137,7 @@ def _can_go(subject: Subject, calls: Ints, reason: Ints, is_overlapped: bool) ->
     """Return which waits are the program's: no compiler's, collective's or recording script's."""
     events = subject.events
     of_others = has_role(events, *COLLECTIVE_ROLES) | among(events, "type", CATEGORIES["compile"])
-    kept: Mask = climb(ints(events, "parent"), of_others, calls) == NO_LINK
+    kept: Mask = climb(narrow_ints(events, "parent"), of_others, calls) == NO_LINK
     if is_overlapped:  # the engine waits for one step's tokens with the next step under way
         kept &= ~has_role(events, Role.EVENT_SYNC)[calls]
     launched_ns = subject.spans.start[has_role(events, *LAUNCH_ROLES)]
@@ -159,7 +159,7 @@ def _readers(subject: Subject, reads: Ints, is_own: Mask) -> Ints:
         return reads
     is_other = has_role(subject.events, *LAUNCH_ROLES)
     is_other[reads] = False
-    launches = with_ancestors(array_of(subject.events, "parent"), np.flatnonzero(is_other))
+    launches = with_ancestors(narrow_ints(subject.events, "parent"), np.flatnonzero(is_other))
     return np.setdiff1d(entry_operators(subject, is_own & ~launches, reads), reads)
 
 

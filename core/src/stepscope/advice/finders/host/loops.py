@@ -4,7 +4,7 @@ import numpy as np
 
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.subject import Proposal, Subject
-from stepscope.model.columns import among, has_role, ints
+from stepscope.model.columns import among, has_role, ints_at, narrow_ints
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
@@ -20,10 +20,14 @@ _CAVEAT = "The profiler slows each call, so a run without it gains less."
 
 def element_loop(subject: Subject, threads: Ints) -> tuple[float, Proposal] | None:
     """Propose to take out such runs. With a device, they are `launch_bound` or `host_sync`."""
-    events, terms, parent = subject.events, subject.trace.terms, ints(subject.events, "parent")
+    events, terms, parent = (
+        subject.events,
+        subject.trace.terms,
+        narrow_ints(subject.events, "parent"),
+    )
     if subject.trace.devices:
         return None
-    is_operator, line = has_role(events, Role.OPERATOR), ints(events, "line")
+    is_operator, line = has_role(events, Role.OPERATOR), narrow_ints(events, "line")
     rows = np.flatnonzero(is_operator & subject.in_steps & np.isin(line, threads))
     rows = rows[~holds_at(is_operator, parent[rows])]
     if len(rows) < _MANY:
@@ -34,7 +38,7 @@ def element_loop(subject: Subject, threads: Ints) -> tuple[float, Proposal] | No
     fits = is_plain[rows] & (climb(parent, is_other, rows) == NO_LINK)
     spans = subject.spans[rows]
     goes_on = fits[:-1] & fits[1:] & (spans.end[1:] - spans.end[:-1] < _TINY_NS)
-    goes_on &= (np.diff(line[rows]) == 0) & (np.diff(ints(events, "step")[rows]) == 0)
+    goes_on &= (np.diff(line[rows]) == 0) & (np.diff(ints_at(events, "step", rows)) == 0)
     change = np.diff(np.r_[0, goes_on, 0])
     first, last = np.flatnonzero(change > 0), np.flatnonzero(change < 0)
     picks = np.cumsum(terms.rows(events, Term.PICKS_AN_ELEMENT)[rows])

@@ -13,7 +13,7 @@ from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.call_costs import costs_of
 from stepscope.analysis.call_tree import call_tree
 from stepscope.analysis.peaks import specs_of
-from stepscope.model.columns import among, codes, has_role, ints, present
+from stepscope.model.columns import among, codes, has_role, ints, ints_at, narrow_ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import (
@@ -115,7 +115,7 @@ class Suspects:
             return
         is_fallback = terms.rows(events, Term.FALLBACK_KERNEL)
         is_odd = among(events, "family", (*_IRREGULAR, *_PLAIN)) | ~present(events, "family")
-        rows, launch = np.flatnonzero(is_long), ints(events, "launch")
+        rows, launch = np.flatnonzero(is_long), narrow_ints(events, "launch")
         rows = rows[(is_odd | is_fallback)[rows] | self._in_costly(launch[rows])]
         if not self._is_large(subject.a_step(self._length_ns[rows].sum())):
             return
@@ -175,7 +175,7 @@ class Suspects:
             makes_weights = among(events, "family", [Family.RANDOM])[calls[0]]
             return len(calls) >= _OFTEN and 2 * call_ns.max() < call_ns.sum() and not makes_weights
         if len(subject.windows) > 1:
-            is_later = ints(events, "step")[calls] != ints(subject.steps, "step")[0]
+            is_later = ints_at(events, "step", calls) != ints(subject.steps, "step")[0]
             return self._is_large(call_ns[is_later].sum() / (len(subject.windows) - 1))
         if not on_host:  # a kernel is as fast in its first run as in any other
             return True
@@ -191,7 +191,11 @@ class Suspects:
 
     def _may_compute(self, rows: Ints) -> Mask:
         """Return which operators may be the host's own computing, on a thread that matters."""
-        subject, events, line = self.subject, self.subject.events, ints(self.subject.events, "line")
+        subject, events, line = (
+            self.subject,
+            self.subject.events,
+            narrow_ints(self.subject.events, "line"),
+        )
         terms, call = subject.trace.terms, self._call_around(rows)
         is_wrapper = terms.rows(events, Term.BACKWARD_WRAPPER)
         is_launch = has_role(events, *KERNEL_LAUNCH_ROLES)
@@ -205,7 +209,7 @@ class Suspects:
 
     def _count_in(self, calls: Ints, wanted: Mask) -> Ints:
         """Count the wanted events that start in each call on its thread, the call among them."""
-        spans, line = self.subject.spans, ints(self.subject.events, "line")
+        spans, line = self.subject.spans, narrow_ints(self.subject.events, "line")
         found = np.zeros(len(calls), np.int64)
         for thread in np.unique(line[calls]):
             start_ns = np.sort(spans.start[wanted & (line == thread)])
@@ -295,7 +299,7 @@ class Suspects:
 
     @cached_property
     def _parent(self) -> Ints:
-        return ints(self.subject.events, "parent")
+        return narrow_ints(self.subject.events, "parent")
 
     @cached_property
     def _length_ns(self) -> Ints:

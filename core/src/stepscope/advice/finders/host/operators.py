@@ -18,7 +18,7 @@ from stepscope.advice.finders.subject import (
     worst_first,
 )
 from stepscope.analysis.call_tree import source_of
-from stepscope.model.columns import has_role, ints, present
+from stepscope.model.columns import has_role, narrow_ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import (
     Role,
@@ -57,9 +57,13 @@ def _proposal(subject: Subject, worst: Slow) -> Proposal:
 
 
 def _evidence(subject: Subject, slow: Slow) -> Evidence:
-    events, name, parent = subject.events, subject.events["name"], ints(subject.events, "parent")
+    events, name, parent = (
+        subject.events,
+        subject.events["name"],
+        narrow_ints(subject.events, "parent"),
+    )
     main = main_part(subject, slow.parts, slow.part_ns)
-    launch = ints(events, "launch")[main]
+    launch = narrow_ints(events, "launch")[main]
     on_host = np.array([main if launch == NO_LINK else launch])
     is_call = np.zeros(len(events), bool)
     is_call[slow.calls] = True

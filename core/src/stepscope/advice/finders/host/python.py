@@ -13,7 +13,7 @@ from stepscope.advice.finders.host.loops import element_loop
 from stepscope.advice.finders.host.python_gaps import slow_gaps
 from stepscope.advice.finders.host.threads import known_work, others_working, stepping_threads
 from stepscope.advice.finders.subject import CAUSES_KEPT, Proposal, Subject, brief, worst_first
-from stepscope.model.columns import among, codes, has_role, ints, named
+from stepscope.model.columns import among, codes, has_role, ints_at, named, narrow_ints
 from stepscope.model.names import collector_frames, function_of, is_users
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -56,7 +56,7 @@ _TOP_LEVEL = "<module>"
 
 def slow_python(subject: Subject) -> list[Proposal]:
     """Propose to take out the Python time of each of the functions or places with most of it."""
-    threads, line = stepping_threads(subject), ints(subject.events, "line")
+    threads, line = stepping_threads(subject), narrow_ints(subject.events, "line")
     has_frames = np.isin(line[has_role(subject.events, Role.PYTHON_FRAME)], threads).any()
     found = (_slow_functions if has_frames else slow_gaps)(subject, threads)
     return worst_first(filter(None, [*found, element_loop(subject, threads)]))
@@ -113,7 +113,7 @@ class _Frames:
 
     @classmethod
     def of(cls, subject: Subject, threads: Ints) -> "_Frames":
-        events, spans, line = subject.events, subject.spans, ints(subject.events, "line")
+        events, spans, line = subject.events, subject.spans, narrow_ints(subject.events, "line")
         is_frame = has_role(events, Role.PYTHON_FRAME)
         is_busy = known_work(subject) | collector_frames(events, subject.trace.terms)
         is_busy[_waits_for_others(subject, threads)] = True
@@ -129,7 +129,7 @@ class _Frames:
             runs_model[own] = spans[is_model & is_here].covered_within(spans[rows[own]]) > 0
         position = np.full(len(events), NO_LINK)
         position[rows] = np.arange(len(rows))
-        parent = follow(position, ints(events, "parent")[rows])
+        parent = follow(position, ints_at(events, "parent", rows))
         own_ns = (free_ns - sum_by(parent, free_ns, len(rows))).clip(min=0)
         return cls(subject, rows, parent, np.flatnonzero(is_busy), own_ns, runs_model)
 
@@ -143,7 +143,7 @@ class _Frames:
         events, spans, line = self.subject.events, self.subject.spans, self.subject.events["line"]
         is_busy = np.zeros(len(events), bool)
         is_busy[self.busy] = True
-        is_outermost = ~holds_at(is_busy, ints(events, "parent")[self.busy])
+        is_outermost = ~holds_at(is_busy, narrow_ints(events, "parent")[self.busy])
         rows = self.busy[is_outermost & self.subject.in_steps[self.busy]]
         own = self.rows[self._is_users]
         frame = enclosing(spans[own], line.to_numpy()[own], spans[rows], line.to_numpy()[rows])
@@ -177,7 +177,7 @@ class _Frames:
             events, rows = self.subject.events, self.rows[long]
             is_beside = has_role(events, *WORK_ROLES) | (
                 known_work(self.subject)
-                & ~np.isin(ints(events, "line"), ints(events, "line")[rows])
+                & ~np.isin(narrow_ints(events, "line"), ints_at(events, "line", rows))
             )
             beside_ns = self.subject.spans[is_beside].covered_within(self.subject.spans[rows])
             is_foreign = terms.rows(self._table, Term.FOREIGN_FRAME)
@@ -288,7 +288,7 @@ class _Frames:
 
 def _waits_for_others(subject: Subject, threads: Ints) -> Ints:
     """Return the frames in which these threads sleep or wait while another does the step's work."""
-    events, line = subject.events, ints(subject.events, "line")
+    events, line = subject.events, narrow_ints(subject.events, "line")
     waits = has_role(events, Role.PYTHON_FRAME) & subject.trace.terms.rows(
         events, Term.WAITING_FRAME
     )

@@ -8,7 +8,7 @@ import pandas as pd
 from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.host.threads import Pauses, has_steps, known_work, others_working
 from stepscope.advice.finders.subject import CAUSES_KEPT, Proposal, Subject, brief
-from stepscope.model.columns import codes, has_role, ints, present
+from stepscope.model.columns import codes, has_role, ints, narrow_ints, present
 from stepscope.model.names import is_compiled
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
@@ -67,7 +67,7 @@ def slow_gaps(subject: Subject, threads: Ints) -> Iterator[tuple[float, Proposal
 
 def _may_have_gaps(subject: Subject, threads: Ints, is_busy: Mask) -> bool:
     """Tell cheaply whether the trace records the step's work, and long gaps in it."""
-    events, line = subject.events, ints(subject.events, "line")
+    events, line = subject.events, narrow_ints(subject.events, "line")
     is_operator = has_role(events, *OPERATOR_ROLES)
     shows_work = is_operator | (is_compiled(events) & is_busy & has_role(events, Role.ANNOTATION))
     gaps_ns = 0
@@ -90,7 +90,7 @@ def _may_have_gaps(subject: Subject, threads: Ints, is_busy: Mask) -> bool:
 def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.DataFrame:
     """Return each long gap's `node`, `window`, `time_ns` and `place`, and the words for it."""
     events, trace, nodes = subject.events, subject.trace, pauses.graph.nodes
-    line = ints(events, "line")
+    line = narrow_ints(events, "line")
     node = np.flatnonzero(pauses.own.end - pauses.own.start >= _SHORTEST_NS)
     node = node[np.isin(line[nodes.row[node]], threads) & ~nodes.lie_in(node, is_busy)]
     of_node, spans = line[nodes.row[node]], pauses.own[node]

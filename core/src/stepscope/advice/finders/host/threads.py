@@ -5,7 +5,7 @@ import numpy as np
 from stepscope.advice.finders.stalls.set_up import set_up_of, starting_workers
 from stepscope.advice.finders.subject import Subject
 from stepscope.analysis.threads import step_threads
-from stepscope.model.columns import among, has_role, ints, on_device
+from stepscope.model.columns import among, has_role, narrow_ints, on_device
 from stepscope.model.diagnostics import has_code
 from stepscope.model.host_time import stalls
 from stepscope.model.vocabulary import CATEGORIES, TREE_ROLES, EventType, Role
@@ -42,7 +42,7 @@ def others_working(subject: Subject, thread: int) -> Spans:
     events = subject.events
     works = known_work(subject) & ~has_role(events, Role.QUERY, Role.RUNTIME_CALL)
     works |= among(events, "type", [EventType.HOST_COMPUTE]) & on_device(events, None)
-    return subject.spans[works & (ints(events, "line") != thread)].union()
+    return subject.spans[works & (narrow_ints(events, "line") != thread)].union()
 
 
 @frozen(eq=False, repr=False)

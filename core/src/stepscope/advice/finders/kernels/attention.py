@@ -8,7 +8,7 @@ from stepscope.advice.finders.kernels.fusion import FUSABLE
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
 from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal, brief
-from stepscope.model.columns import among, has_role, ints, present
+from stepscope.model.columns import among, has_role, narrow_ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Family, Precision, Role
@@ -160,7 +160,7 @@ def _fell_back(pieces: Pieces, blocks: _Blocks) -> str | None:
     events, terms = pieces.subject.events, pieces.subject.trace.terms
     is_fallback = has_role(events, Role.OPERATOR) & terms.rows(events, Term.ATTENTION_FALLBACK)
     softmax = blocks.softmax[~blocks.is_backward]
-    around = climb(ints(events, "parent"), is_fallback, pieces.operator[softmax])
+    around = climb(narrow_ints(events, "parent"), is_fallback, pieces.operator[softmax])
     time_ns = pieces.time_ns[softmax]
     if 2 * time_ns[around != NO_LINK].sum() <= time_ns.sum():
         return None

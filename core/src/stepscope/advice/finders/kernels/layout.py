@@ -6,7 +6,7 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.kernels.piece_costs import PieceCosts, is_shape
 from stepscope.advice.finders.kernels.pieces import Explained, Pieces
 from stepscope.advice.finders.subject import Proposal, placed
-from stepscope.model.columns import among, has_role, ints, present
+from stepscope.model.columns import among, has_role, narrow_ints, present
 from stepscope.model.remedies import Remedy
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Family, Role
@@ -90,14 +90,18 @@ def _is_left_by_a_compiler(pieces: Pieces, piece: int) -> bool:
     """Tell whether a piece is in a compiled graph that runs operator by operator."""
     events, terms = pieces.subject.events, pieces.subject.trace.terms
     is_graph = terms.rows(events, Term.COMPILED_CALL)
-    (graph,) = climb(ints(events, "parent"), is_graph, pieces.operator[[piece]])
+    (graph,) = climb(narrow_ints(events, "parent"), is_graph, pieces.operator[[piece]])
     return bool(graph != NO_LINK and not pieces.is_compiled.any())
 
 
 def _outermost_own(pieces: Pieces, piece: int) -> str:
     """Return the operator that the program called, such as a reshape that had to copy."""
     events, terms = pieces.subject.events, pieces.subject.trace.terms
-    name, parent, row = array_of(events, "name"), ints(events, "parent"), pieces.operator[piece]
+    name, parent, row = (
+        array_of(events, "name"),
+        narrow_ints(events, "parent"),
+        pieces.operator[piece],
+    )
     while parent[row] != NO_LINK and terms.search(Term.OWN_OPERATOR, name[parent[row]]):
         row = parent[row]
     return str(name[row])

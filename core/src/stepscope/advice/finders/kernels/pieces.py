@@ -16,7 +16,9 @@ from stepscope.model.columns import (
     first_present,
     has_role,
     ints,
+    ints_at,
     listed_at,
+    narrow_ints,
     present,
     texts_at,
     texts_of,
@@ -63,7 +65,7 @@ class Pieces:
     @classmethod
     def of_host(cls, subject: Subject) -> "Pieces":
         """Take the framework's outermost operators, but look into any with a product or softmax."""
-        events, parent = subject.events, ints(subject.events, "parent")
+        events, parent = subject.events, narrow_ints(subject.events, "parent")
         is_own = has_role(events, Role.OPERATOR) & subject.trace.terms.rows(
             events, Term.OWN_OPERATOR
         )
@@ -74,7 +76,7 @@ class Pieces:
     @classmethod
     def _ordered(cls, subject: Subject, chosen: Mask) -> "Pieces":
         rows = np.flatnonzero(chosen)
-        line = array_of(subject.events, "line")[rows]
+        line = narrow_ints(subject.events, "line")[rows]
         return cls(subject, rows[np.lexsort((subject.spans.start[rows], line))])
 
     def __len__(self) -> int:
@@ -161,7 +163,7 @@ class Pieces:
         own = Spans(closure_ends(events, calls, terms), spans.end[calls]).union()
         found: Mask = (own.containing(follow(spans.start, launch)) != NO_LINK) & (launch != NO_LINK)
         if (keeps := is_host & terms.rows(events, Term.KEEPS_GRADIENTS)).any():
-            found |= climb(ints(events, "parent"), keeps, launch) != NO_LINK
+            found |= climb(narrow_ints(events, "parent"), keeps, launch) != NO_LINK
         found |= self.are(Family.OPTIMISER)
         return found
 
@@ -176,7 +178,7 @@ class Pieces:
         copies &= has_role(self.table, Role.KERNEL) | among(
             self.table, "type", CATEGORIES["device_to_device"]
         )
-        caller = follow(ints(events, "parent"), np.where(copies, self.operator, NO_LINK))
+        caller = follow(narrow_ints(events, "parent"), np.where(copies, self.operator, NO_LINK))
         callers = table_of({"name": texts_of(events, "name", caller)})
         by_name = by_name.where(~copies & has_role(self.table, Role.KERNEL))
         found = first_present(self.meanings(Term.CONVERTING_OPERATOR, callers), by_name)
@@ -203,7 +205,7 @@ class Pieces:
     def without_calls(self, gone: Mask) -> list[Change]:
         """Return the change that takes out the host's calls that launch nothing but these."""
         events, spans = self.subject.events, self.subject.spans
-        parent, launch = ints(events, "parent"), ints(self.table, "launch")
+        parent, launch = narrow_ints(events, "parent"), ints(self.table, "launch")
         stays = with_ancestors(parent, launch[~gone])
         calls = launch[gone & holds_at(has_role(events, Role.LAUNCH, Role.COPY_LAUNCH), launch)]
         calls = calls[~stays[calls]]
@@ -223,7 +225,7 @@ class Pieces:
         """State " in MODULE at LINE" for the call that made a piece, as far as that is known."""
         subject, terms = self.subject, self.subject.trace.terms
         events, spans, row = subject.events, subject.spans, self.rows[[piece]]
-        launch = ints(events, "launch")[row]
+        launch = ints_at(events, "launch", row)
         call = np.where(launch == NO_LINK, row, launch)
         source = source_of(subject.trace, call[0])
         if present(events, "source")[row[0]]:
@@ -232,7 +234,7 @@ class Pieces:
         if isinstance(source, str):
             place = Evidence.of(f" at {brief(source)}", source=source)
         if len(frames := np.flatnonzero(module_frames(events, terms))):
-            line, middle = ints(events, "line"), (spans.start[call] + spans.end[call]) // 2
+            line, middle = narrow_ints(events, "line"), (spans.start[call] + spans.end[call]) // 2
             (frame,) = enclosing_among(frames, spans, line, Spans(middle, middle), line[call])
             if frame != NO_LINK:
                 module = terms.without(Term.MODULE_FRAME, events["name"].iloc[frame])

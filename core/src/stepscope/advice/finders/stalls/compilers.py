@@ -10,7 +10,7 @@ from stepscope.advice.finders.stalls.warm_up import spread, steady_steps
 from stepscope.advice.finders.subject import Proposal, Subject, brief
 from stepscope.analysis.compiled_frames import UNKNOWN_NAME, shows_frames
 from stepscope.analysis.tables.compiled import compiled
-from stepscope.model.columns import codes, has_role, ints
+from stepscope.model.columns import codes, has_role, ints, narrow_ints
 from stepscope.model.compiling import compile_phases
 from stepscope.model.links import final_launches
 from stepscope.model.remedies import Remedy
@@ -125,9 +125,9 @@ def _of_frames(subject: Subject, rows: Ints) -> _Compiled | None:
 def _of_kernels(subject: Subject, rows: Ints) -> _Compiled | None:
     """Name the kernels of a compiler that builds each one just before its launch."""
     events, spans = subject.events, subject.spans
-    line, name = ints(events, "line"), codes(events, "name")
+    line, name = narrow_ints(events, "line"), codes(events, "name")
     outer = rows[nest_among(rows, spans, line) == NO_LINK]
-    caller = ints(events, "parent")[outer]
+    caller = narrow_ints(events, "parent")[outer]
     outer, caller = outer[caller != NO_LINK], caller[caller != NO_LINK]
     launch = final_launches(events)
     kernels = np.flatnonzero(has_role(events, Role.KERNEL) & (launch != NO_LINK))

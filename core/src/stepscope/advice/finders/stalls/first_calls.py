@@ -7,7 +7,7 @@ only as an ordinary call that stalls once.
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import among, codes, has_role, ints, picked, present, spans_of
+from stepscope.model.columns import among, codes, has_role, ints, ints_at, picked, present, spans_of
 from stepscope.model.links import final_launches
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
@@ -96,7 +96,7 @@ def _tree_of(events: pd.DataFrame, rows: Ints) -> tuple[Ints, pd.DataFrame]:
     """Return the position of each row's parent among the rows, and their roles and types."""
     position = np.full(len(events), NO_LINK)
     position[rows] = np.arange(len(rows))
-    return follow(position, ints(events, "parent")[rows]), picked(events, ["role", "type"], rows)
+    return follow(position, ints_at(events, "parent", rows)), picked(events, ["role", "type"], rows)
 
 
 def _of_a_runtime(table: pd.DataFrame) -> Mask:

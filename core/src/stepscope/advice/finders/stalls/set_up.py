@@ -18,7 +18,16 @@ from stepscope.advice.finders.stalls.first_calls import (
 )
 from stepscope.advice.finders.subject import LEAST_SHARE, Subject
 from stepscope.analysis.idle_time import shows_cause
-from stepscope.model.columns import among, codes, has_role, ints, listed_at, on_device, spans_of
+from stepscope.model.columns import (
+    among,
+    codes,
+    has_role,
+    ints_at,
+    listed_at,
+    narrow_ints,
+    on_device,
+    spans_of,
+)
 from stepscope.model.compiling import lie_within
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace, complete
@@ -84,7 +93,7 @@ def launched_in(subject: Subject, outer: Ints) -> Ints:
     """Return the device work that was launched inside these host events."""
     if not len(outer):
         return outer
-    launch = ints(subject.events, "launch")
+    launch = narrow_ints(subject.events, "launch")
     work = np.flatnonzero(launch != NO_LINK)
     return work[lie_within(subject.events, launch[work], outer)]
 
@@ -92,9 +101,9 @@ def launched_in(subject: Subject, outer: Ints) -> Ints:
 def _held_up_by(subject: Subject, rows: Ints) -> Ints:
     """Return the operators and calls that spend most of their time in these events."""
     events, spans = subject.events, subject.spans
-    line = ints(events, "line")
+    line = narrow_ints(events, "line")
     # A record of the runtime lies on a line of its own, and has the call as its parent.
-    parent = ints(events, "parent")[rows]
+    parent = ints_at(events, "parent", rows)
     held = np.where(parent == NO_LINK, line[rows], line[parent])
     calls = np.flatnonzero(has_role(events, *OPERATOR_ROLES, *CALL_ROLES) & np.isin(line, held))
     own = spans[calls]
@@ -175,7 +184,7 @@ def _recorded_costs(subject: Subject, is_compile: Mask) -> dict[str, Ints]:
     if not found:
         return found
     compilers = np.setdiff1d(np.flatnonzero(is_compile), np.concatenate(list(found.values())))
-    parent = ints(events, "parent")
+    parent = narrow_ints(events, "parent")
 
     def outside(rows: Ints) -> Ints:
         is_inner = lie_within(events, rows, compilers) | lie_within(events, parent[rows], compilers)
@@ -186,7 +195,7 @@ def _recorded_costs(subject: Subject, is_compile: Mask) -> dict[str, Ints]:
 
 def _searches(events: pd.DataFrame) -> Ints:
     """Return the matrix operators that time their kernels, as a search for an algorithm does."""
-    around = ints(events, "parent")[has_role(events, Role.EVENT_SYNC, Role.DEVICE_SYNC)]
+    around = narrow_ints(events, "parent")[has_role(events, Role.EVENT_SYNC, Role.DEVICE_SYNC)]
     rows, waits = np.unique(around[around != NO_LINK], return_counts=True)
     is_matrix = among(events, "family", MATRIX_FAMILIES) & has_role(events, Role.OPERATOR)
     found: Ints = rows[(waits >= _TIMED_TRIES) & is_matrix[rows]]
@@ -196,7 +205,7 @@ def _searches(events: pd.DataFrame) -> Ints:
 def _captures(subject: Subject) -> Iterator[Ints]:
     """Yield for each thread that captures graphs the calls of its captures."""
     events, spans = subject.events, subject.spans
-    line, parent = ints(events, "line"), ints(events, "parent")
+    line, parent = narrow_ints(events, "line"), narrow_ints(events, "parent")
     is_begin, is_end = has_role(events, Role.CAPTURE_BEGIN), has_role(events, Role.CAPTURE_END)
     for number in np.unique(line[is_end]):
         own = np.flatnonzero((line == number) & has_role(events, *TREE_ROLES))

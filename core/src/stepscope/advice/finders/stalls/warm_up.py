@@ -12,7 +12,7 @@ from stepscope.advice.finders.stalls.set_up import (
     set_up_of,
 )
 from stepscope.advice.finders.subject import LEAST_SHARE, Proposal, Subject
-from stepscope.model.columns import has_role, ints
+from stepscope.model.columns import has_role, ints, narrow_ints
 from stepscope.model.compiling import lie_within
 from stepscope.model.remedies import Remedy
 from stepscope.model.vocabulary import CALL_ROLES, KERNEL_LAUNCH_ROLES, SYNC_ROLES, Role
@@ -86,10 +86,10 @@ def _as_fast_as_later(subject: Subject, set_up: SetUp, recorded: Ints) -> Change
     is_slow = np.zeros(len(events), bool)
     is_slow[slow.rows] = True
     rows, outer = np.unique(
-        furthest_from(ints(events, "parent"), is_slow, slow.rows), return_inverse=True
+        furthest_from(narrow_ints(events, "parent"), is_slow, slow.rows), return_inverse=True
     )
     waits = np.flatnonzero(has_role(events, *SYNC_ROLES, Role.BLOCKING_COPY, Role.OVERHEAD))
-    waits = waits[lie_within(events, ints(events, "parent")[waits], rows)]
+    waits = waits[lie_within(events, narrow_ints(events, "parent")[waits], rows)]
     spared = np.r_[set_up.compiles, recorded, waits]
     excess_ns = sum_by(outer, slow.excess_ns, len(rows))
     whole_ns = (spans.end - spans.start)[rows] - spans[spared].covered_within(spans[rows])
