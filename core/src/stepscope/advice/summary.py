@@ -1,10 +1,14 @@
 """The figures of the summary, gathered from the tables."""
 
+from functools import cached_property
+
+import numpy as np
 import pandas as pd
 
 from stepscope.advice.findings import FINDINGS
 from stepscope.advice.plan import START_OF_PLAN
 from stepscope.analysis.collectives.facts import world_size
+from stepscope.analysis.groups import grouped
 from stepscope.analysis.mean_step import per_rank_and_step, steps_by_rank
 from stepscope.analysis.tables.devices import DEVICES
 from stepscope.analysis.tables.idle import IDLE
@@ -15,6 +19,7 @@ from stepscope.analysis.tables.stragglers import STRAGGLERS
 from stepscope.analysis.tables.utilization import SAMPLED_UTILIZATION
 from stepscope.analysis.tabulation import table_from
 from stepscope.hooks.analysis import Analysis, Scope
+from stepscope.model.columns import ints, ints_at
 from stepscope.model.counting import has_lost_steps, kept_by_every_rank
 from stepscope.model.diagnostics import MAY_PASS, UNKNOWN_DEVICE_WORK
 from stepscope.model.trace import Trace
@@ -23,7 +28,7 @@ from stepscope.session.collection import Session
 from stepscope.session.request import Request, Selection
 from stepscope.session.runner import Results, run
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, array_of
 from stepscope.support.wording import encodable
 
 _OUTLYING_SHARE = 0.1
@@ -58,7 +63,7 @@ class Summary:
         """Whether there is a mean step. An aggregated trace has only totals."""
         return bool(len(self.steps)) and not self.is_aggregated
 
-    @property
+    @cached_property
     def is_aggregated(self) -> bool:
         return bool((self.diagnostics["code"] == "aggregated").any())
 
@@ -68,7 +73,7 @@ class Summary:
         counted = self.windows["rank"].value_counts()
         return int(self.files["steps"].max() - max(counted, default=0))
 
-    @property
+    @cached_property
     def knows_devices(self) -> bool:
         return not (self.diagnostics["code"] == UNKNOWN_DEVICE_WORK).any()
 
@@ -76,17 +81,17 @@ class Summary:
     def has_device(self) -> bool:
         return not self.devices.empty
 
-    @property
+    @cached_property
     def windows(self) -> pd.DataFrame:
         """One row for each step of each rank. A rank's devices share its windows."""
         return self.steps.drop_duplicates(["rank", "step"])
 
-    @property
+    @cached_property
     def breakdown(self) -> "pd.Series[float]":
         """The mean time of each category, over steps, devices and ranks."""
         return pd.Series({category: self.steps[f"{category}_ns"].mean() for category in CATEGORIES})
 
-    @property
+    @cached_property
     def idle_causes(self) -> "pd.Series[float]":
         """The mean idle time of each cause, over steps, devices and ranks, largest first."""
         sums = (
@@ -94,17 +99,18 @@ class Summary:
         )
         return sums / max(self.steps["device"].count(), 1)
 
-    @property
+    @cached_property
     def compute_shares(self) -> "pd.Series[float]":
         """For each rank and device, the share of its windows spent in compute."""
         sums = self.steps.groupby(["rank", "device"])[["device_compute_ns", "duration_ns"]].sum()
         return (sums["device_compute_ns"] / sums["duration_ns"]).dropna()
 
-    @property
+    @cached_property
     def outliers(self) -> pd.DataFrame:
         """The ranks in whose mean step one `part` takes much longer than in the others'."""
-        table = pd.DataFrame({"rank": []}) if self.stragglers is None else self.stragglers
-        extra = table.set_index("rank").filter(like="extra_").astype("float64")
+        if self.stragglers is None:
+            return table_from([], {"rank": "int64", "part": TEXT, "extra_ns": "float64"})
+        extra = self.stragglers.set_index("rank").filter(like="extra_").astype("float64")
         rows = extra.melt(var_name="part", value_name="extra_ns", ignore_index=False).reset_index()
         rows = rows[rows["extra_ns"] > _OUTLYING_SHARE * self.windows["duration_ns"].median()]
         rows = rows.sort_values(["extra_ns", "rank"], ascending=[False, True])
@@ -145,7 +151,16 @@ def is_whole_job(session: Session, selection: Selection) -> bool:
 
 def steps_in_the_mean(counted: pd.DataFrame, files: pd.DataFrame) -> pd.DataFrame:
     """Return the rows of COUNTED_STEPS without the steps that another rank has lost."""
-    return counted[kept_by_every_rank(counted, files.loc[files["has_lost"], "rank"].tolist())]
+    return counted[
+        kept_by_every_rank(counted, ints_at(files, "rank", array_of(files, "has_lost")).tolist())
+    ]
+
+
+def _in_steps(idle: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
+    """Return the idle rows whose rank, step and device have a row of `steps`."""
+    keys = (np.append(ints(steps, one), ints(idle, one)) for one in ("rank", "step", "device"))
+    group, first = grouped(*keys)
+    return idle[first[group[len(steps) :]] < len(steps)].reset_index(drop=True)
 
 
 def summary_of(results: Results) -> Summary:
@@ -153,7 +168,7 @@ def summary_of(results: Results) -> Summary:
     tables = results.tables
     files, devices = tables["files"], tables["devices"]
     steps = steps_in_the_mean(tables["counted steps"], files)
-    idle = tables["idle"].merge(steps[["rank", "step", "device"]].dropna().astype("int64"))
+    idle = _in_steps(tables["idle"], steps)
     kernels, operators = tables["kernel totals"], tables["counted operators"]
     is_aggregated = (results.diagnostics["code"] == "aggregated").any()
     if counts := {} if is_aggregated else steps_by_rank(tables["counted steps"]):

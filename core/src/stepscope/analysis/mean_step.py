@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Mapping
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
+from stepscope.analysis.groups import grouped, positions_in
 from stepscope.hooks.analysis import Analysis, Scope
+from stepscope.model.columns import ints, present
 from stepscope.model.diagnostics import has_code
 from stepscope.model.trace import Trace
+from stepscope.spans.sets import NO_LINK
 
 # The key in a table's `attrs` for each rank's number of steps, if it sums fewer than they have.
 STEPS_SUMMED = "steps_summed"
@@ -29,17 +33,23 @@ def _extent(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 def steps_by_rank(counted: pd.DataFrame) -> dict[int, int]:
     """Return the number of steps of each rank that has any."""
-    counts = counted.dropna(subset="step").groupby("rank")["step"].nunique()
-    return dict(zip(counts.index.tolist(), counts.tolist(), strict=True))
+    rank, step = (ints(counted, one)[present(counted, "step")] for one in ("rank", "step"))
+    ranks, counts = np.unique(rank[grouped(rank, step)[1]], return_counts=True)
+    return dict(zip(ranks.tolist(), counts.tolist(), strict=True))
 
 
 def per_step(table: pd.DataFrame, sums: Iterable[str], steps: Mapping[int, int]) -> pd.DataFrame:
     """Divide these columns by their rank's number of steps. A rank with none loses its rows."""
-    table = table[table["rank"].isin(steps)]
-    count = table["rank"].map(steps).astype("float64")
-    return table.assign(
-        **{one: table[one].astype("float64") / count for one in sums if one in table}
-    )
+    at = positions_in(np.array(list(steps), np.int64), ints(table, "rank"))
+    if not (has_steps := at != NO_LINK).all():
+        table = table[has_steps]
+    count = np.array(list(steps.values()), np.float64)[at[has_steps]]
+    means = {
+        one: table[one].to_numpy(np.float64, na_value=np.nan) / count
+        for one in sums
+        if one in table
+    }
+    return table.assign(**means)
 
 
 def per_rank_and_step(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.costing import rated_calls, stopped_early
-from stepscope.analysis.groups import group_totals, grouped, positions_in
+from stepscope.analysis.groups import group_totals, grouped, places_of_steps, positions_in
 from stepscope.analysis.passes import backward_operators, recomputed_operators
 from stepscope.analysis.peaks import Specs, narrow_peak
 from stepscope.hooks.declarations import DeviceSpec
@@ -18,7 +18,7 @@ from stepscope.model.compiling import FOR_COMPILER
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, OPERATOR_ROLES, Family, Role
-from stepscope.spans.nesting import follow, holds_at, subtree_sums
+from stepscope.spans.nesting import follow, holds_at, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 from stepscope.support.pandas_versions import array_of, table_of
 from stepscope.support.wording import shortened
@@ -81,9 +81,10 @@ def step_costs(
         sums |= _sums(tree.nodes, _on_the_host(tree, calls), steps, ())
     else:
         sums |= _sums(tree.work, _on_devices(tree, calls), steps, trace.devices)
-    lost = {"lost": (array_of(calls, "is_lost") & is_matrix & (not on_host)).astype(np.int64)}
+    lost = places_of_steps(steps, calls, array_of(calls, "is_lost") & is_matrix & (not on_host))
+    counts = sum_by(lost, np.ones_like(lost), len(steps))[positions_in(steps, steps)]
     # A launch does not name its device.
-    sums["lost"] = _sums(calls, lost, steps, ())["lost"].repeat(max(len(trace.devices), 1))
+    sums["lost"] = counts.repeat(max(len(trace.devices), 1)).astype(np.float64)
     return sums, _reason(tree, calls, is_known)
 
 

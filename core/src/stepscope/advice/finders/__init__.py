@@ -16,6 +16,7 @@ from stepscope.advice.finders.stalls.compilers import compiling
 from stepscope.advice.finders.stalls.memory import allocation, collection
 from stepscope.advice.finders.stalls.warm_up import warm_up
 from stepscope.advice.finders.subject import Proposal, Subject
+from stepscope.support.memory import release_unused
 from stepscope.support.processes import aside
 
 _Found = list[Proposal | None]
@@ -28,6 +29,7 @@ def proposals_for(subject: Subject) -> Iterator[Proposal]:
         of_kernels = list(kernel_proposals(subject))
         of_the_host = [*slow_python(subject), *slow_operators(subject, of_kernels)]
         if subject.scope.may_fork:
+            release_unused()  # memory peaks in the graph, whose arrays fit few of the gaps
             subject.graphs.prepare()
         stalls, collectives, issuing = sought()
     return filter(None, (*stalls, *of_the_host, *collectives, *of_kernels, *issuing))

@@ -34,7 +34,6 @@ from stepscope.replay.graph.threads import (
 from stepscope.replay.graph.windows import Windows, windows_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
 
 
 @frozen(eq=False, repr=False)
