@@ -1,187 +1,243 @@
-"""Times `stepscope summary` on a 1 GB trace, beside HolisticTraceAnalysis.
+"""Times stepscope on every format, beside an earlier release, a peer, and reading the bytes.
 
-    python benchmarks/compare.py [SEED_TRACE] [--megabytes N] [--runs N]
-        [--without-peer] [--without-10gb]
+    python benchmarks/compare.py [ROW ...] [--traces FOLDER] [--runs N] [--scale X]
+        [--without-release] [--without-peers] [--with-10gb]
 
-It builds the traces and the peer's environment under benchmarks/.work, and keeps each command's
-output there. It exits 1 if a ratio is beyond its limit, and the limits are set for the full size.
-It needs Linux, and at that size 16 GB of disk and 20 GB of memory.
+The rows are json, xplane, nsight, job and report, and `checks` has the cache, SQL and variants of
+the JSON. It builds the inputs and the other tools' environments under benchmarks/.work, and keeps
+each command's output there. It exits 1 if a Must is missed, and the limits are set for the full
+size. It needs Linux and git, 6 GB of disk and 8 GB of memory, or 16 and 20 GB with --with-10gb.
 """
 
 import argparse
-import gzip
 import os
-import shutil
-import statistics
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from damage_trace import damage
-from inputs import RECORDINGS, add_trace_arguments, build_trace
+from environments import RELEASE, peer_python, release_python
+from inputs import Seeds, build_job, build_nsight, build_trace, build_xplane
 from measuring import (
+    GROWTH,
     HERE,
+    MOST_SLOWDOWN,
     WORK,
+    Command,
     Cost,
+    FailedError,
     measure,
-    peak_of_all_processes,
-    peer_python,
-    prepared,
     report,
+    scan,
+    size_of,
     stepscope,
 )
+from targets import Target, memory_ratio, peak_of, print_targets, time_ratio
+from trace_checks import SMALL, TraceChecks
 
-PEER = "HolisticTraceAnalysis==0.5.0"
-DAMAGED_EVENTS = 1000
-SMALL = HERE.parent / "core" / "src" / "stepscope" / "samples" / "slow_loader.json.gz"
-# With kernels and their shapes, each finding has work to do.
-SMALL_CUDA = RECORDINGS / "h100" / "item_before.json.gz"
-_SMALL_RUNS = 3
-# The first run of each finds only the trace in the cache, and the second also its table.
-QUERIES = {
-    "query on times": "select family, sum(duration_ns) from work group by 1",
-    "query on grids": "select grid_x, count(*) from work where role = 'kernel' group by 1",
-    "query on all": "select operator, input_shapes, grid_x, count(*) from work group by all",
+
+class Peer(NamedTuple):
+    """The fastest other tool that installs from PyPI, and the script that runs it on an input."""
+
+    requirement: str
+    script: str
+
+
+class Limits(NamedTuple):
+    must: float | None = None
+    aim: float | None = None
+
+
+class Row(NamedTuple):
+    """A command on an input of `size` megabytes or ranks, and the limits of its ratios."""
+
+    title: str
+    command: Command
+    build: Callable[[Seeds, float], Path]
+    size: int
+    peer: Peer
+    speed_to_release: Limits
+    memory_to_release: Limits
+    speed_to_peer: Limits = Limits()
+    memory_to_peer: Limits = Limits()
+    memory_to_input: Limits = Limits()
+
+
+def _trace(seeds: Seeds, megabytes: float) -> Path:
+    return build_trace(seeds.trace, megabytes)
+
+
+HTA = Peer("HolisticTraceAnalysis==0.5.0", "hta_job.py")
+ROWS = {
+    "json": Row(
+        "summary, PyTorch's JSON",
+        ("summary",),
+        _trace,
+        1000,
+        HTA,
+        speed_to_release=Limits(1.2),
+        memory_to_release=Limits(1),
+        speed_to_peer=Limits(15, 30),
+        memory_to_input=Limits(0.75, 0.4),
+    ),
+    "xplane": Row(
+        "summary, XPlane",
+        ("summary",),
+        lambda seeds, megabytes: build_xplane(seeds.xplane, megabytes),
+        200,
+        Peer("xprof==2.24.4", "xprof_job.py"),
+        speed_to_release=Limits(3, 8),
+        memory_to_release=Limits(1),
+        speed_to_peer=Limits(1 / 3),
+        memory_to_peer=Limits(1),
+    ),
+    "nsight": Row(
+        "summary, Nsight Systems",
+        ("summary",),
+        lambda seeds, megabytes: build_nsight(seeds.nsight, megabytes),
+        250,
+        Peer("nsys-ai==0.3.0", "nsys_ai_job.py"),
+        speed_to_release=Limits(2.5, 5),
+        memory_to_release=Limits(0.5),
+    ),
+    "job": Row(
+        "summary, a job of small ranks",
+        ("summary",),
+        lambda seeds, ranks: build_job(seeds.job, max(round(ranks), 1)),
+        128,
+        HTA,
+        speed_to_release=Limits(2, 5),
+        memory_to_release=Limits(1.5),
+    ),
+    "report": Row(
+        "report, PyTorch's JSON",
+        ("report", "-o", WORK / "report.html"),
+        _trace,
+        1000,
+        HTA,
+        speed_to_release=Limits(1.5, 2.5),
+        memory_to_release=Limits(1),
+    ),
 }
+CHECKS = "checks"
+_TODAY, _TENTH, _FLOOR = "today", "today, on a tenth", "reading the bytes"
 
 
-class Target(NamedTuple):
-    what: str
-    measured: float
-    limit: float | None
-    at_least: bool = False
+class Comparison:
+    """Measures one row in rounds. What is compared runs close in time, as a machine's speed drifts.
 
-    @property
-    def is_met(self) -> bool:
-        if self.limit is None:
-            return True
-        return self.measured >= self.limit if self.at_least else self.measured <= self.limit
+    `release` is the Python that has the release, if that is to be measured.
+    """
 
+    def __init__(self, name: str, seeds: Seeds, scale: float, release: Command | None) -> None:
+        self._name, self._row, self._release = name, ROWS[name], release
+        size = self._row.size * scale
+        self._input, self._tenth = (self._row.build(seeds, size / by) for by in (1, GROWTH))
+        self.title = f"{self._row.title} ({size_of(self._input) / 1e6:,.0f} MB)"
+        self.costs: defaultdict[str, list[Cost]] = defaultdict(list)
 
-def _gzipped(trace: Path, output: Path) -> None:
-    with trace.open("rb") as plain, gzip.open(output, "wb", compresslevel=6) as packed:
-        shutil.copyfileobj(plain, packed)
+    def run_round(self) -> None:
+        command = self._row.command
+        scan(self._input)  # which brings it into the page cache again
+        self.costs[_FLOOR].append(scan(self._input))
+        runs = {_TODAY: stepscope(*command, self._input)}
+        if self._release:
+            runs[RELEASE] = (*self._release, "-m", "stepscope", *command, self._input)
+        # Neither always runs first.
+        order = list(runs)[:: 1 if len(self.costs[_FLOOR]) % 2 else -1]
+        runs[_TENTH] = stepscope(*command, self._tenth)
+        for run in (*order, _TENTH):
+            self.costs[run].append(measure(f"{self._name} {run}", *runs[run]))
 
+    def run_peer(self) -> None:
+        if cost := _cost_of(self._row.peer, self._input):
+            self.costs[self._row.peer.requirement].append(cost)
 
-def variants_of(trace: Path) -> dict[str, Path]:
-    folder = trace.parent.with_name(f"{trace.parent.name}_variants")
-    damaged = partial(damage, trace, events=DAMAGED_EVENTS)
-    return {
-        "gzipped": prepared(folder / "trace.json.gz", partial(_gzipped, trace)),
-        "damaged": prepared(folder / "damaged.json", damaged),
-    }
-
-
-def scan(trace: Path) -> Cost:
-    """The floor: read the bytes on one core, and look at each once."""
-    started, buffer = time.perf_counter(), bytearray(2**17)
-    with trace.open("rb", buffering=0) as file:
-        while file.readinto(buffer):
-            buffer.count(b"{")
-    return Cost(time.perf_counter() - started, len(buffer))
-
-
-def one_round(build: Callable[..., Path], with_10gb: bool, costs: dict[str, list[Cost]]) -> None:
-    """What is compared runs close in time, as a shared machine's speed drifts."""
-    variants = variants_of(trace := build())
-    costs["first run"].append(measure("first", *stepscope("summary", trace)))
-    costs["second run"].append(measure("second", *stepscope("summary", trace), keeps_cache=True))
-    costs["another table, cached"].append(
-        measure("table", *stepscope("operators", trace), keeps_cache=True)
-    )
-    for name, query in QUERIES.items():
-        for run in (name, f"{name}, again"):
-            costs[run].append(measure("sql", *stepscope("sql", query, trace), keeps_cache=True))
-    for name, path in variants.items():
-        costs[name].append(measure(name, *stepscope("summary", path)))
-    costs["floor"].append(scan(trace))
-    if with_10gb:
-        large = stepscope("summary", build(times=10))
-        costs["ten times the input"].append(measure("large", *large))
-    for _ in range(_SMALL_RUNS):
-        costs["small trace"].append(measure("small", *stepscope("summary", SMALL)))
-        costs["small CUDA trace"].append(measure("cuda", *stepscope("summary", SMALL_CUDA)))
-        costs["import pandas"].append(measure("pandas", sys.executable, "-c", "import pandas"))
-
-
-def check_results_agree() -> None:
-    def tables(name: str) -> str:
-        text = (WORK / f"{name}.log").read_text()
-        return text[text.index("\nDevice") :].split("\n! ")[0].split("\nFindings")[0]
-
-    for name in ("second", "gzipped", "damaged"):
-        if tables(name) != tables("first"):
-            sys.exit(f"{name}.log and first.log in {WORK} differ")
-
-
-def targets_of(costs: dict[str, list[Cost]], size: int, together: int) -> list[Target]:
-    def ratio(one: str, other: str) -> float:
-        ours, theirs = ([cost.seconds for cost in costs[name]] for name in (one, other))
-        if len(ours) != len(theirs):
-            return statistics.median(ours) / statistics.median(theirs)
-        return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-
-    peak = max(cost.peak_bytes for cost in costs["first run"])
-    targets = [
-        Target("Peak memory, to the file", peak / size, 0.75),
-        Target("The same, of all processes", together / size, None),
-        Target("Second run, to the first", ratio("second run", "first run"), 1 / 3),
-        *(
-            Target(f"{run.capitalize()}, to that", ratio(run, "second run"), 2)
-            for name in QUERIES
-            for run in (name, f"{name}, again")
-        ),
-        Target("Gzipped, to plain", ratio("gzipped", "first run"), 1.4),
-        Target(f"{DAMAGED_EVENTS:,} damaged events, to none", ratio("damaged", "first run"), 1.5),
-        Target("Small trace, to import pandas", ratio("small trace", "import pandas"), 2),
-        Target("The same, with CUDA and shapes", ratio("small CUDA trace", "import pandas"), 2),
-    ]
-    if "ten times the input" in costs:
-        targets.append(Target("Ten times the input", ratio("ten times the input", "first run"), 11))
-    if PEER in costs:
-        targets.insert(
-            0, Target("Times as fast as the peer", ratio(PEER, "first run"), 15, at_least=True)
+    def targets(self) -> list[Target]:
+        row, size, peer_name = self._row, size_of(self._input), self._row.peer.requirement
+        ours, tenth, floor, release, peer = (
+            self.costs.get(run, []) for run in (_TODAY, _TENTH, _FLOOR, RELEASE, peer_name)
         )
-    return targets
+        # The inputs hold whole copies of a seed, so one is only about ten times the other.
+        slowdown = (time_ratio(ours, tenth) or 0) * GROWTH * size_of(self._tenth) / size
+        faster = partial(Target, at_least=True)
+        return [
+            faster(f"Times as fast as {RELEASE}", time_ratio(release, ours), *row.speed_to_release),
+            Target(f"Memory, to {RELEASE}", memory_ratio(ours, release), *row.memory_to_release),
+            faster(f"Times as fast as {peer_name}", time_ratio(peer, ours), *row.speed_to_peer),
+            Target("Memory, to that", memory_ratio(ours, peer), *row.memory_to_peer),
+            Target("Time, to reading the bytes", time_ratio(ours, floor)),
+            Target("Memory, to the input", peak_of(ours) / size, *row.memory_to_input),
+            Target("Slowdown from a tenth to the full size", slowdown, MOST_SLOWDOWN),
+        ]
 
 
-def print_targets(targets: list[Target]) -> None:
-    print(f"\n{'':32}{'measured':>9}{'limit':>7}")
-    for one in targets:
-        limit = f"{one.limit:7.3g}" if one.limit else ""
-        print(f"{one.what:32}{one.measured:9.2f}{limit}{'' if one.is_met else '  MISSED'}")
+@cache
+def _cost_of(peer: Peer, path: Path) -> Cost | None:
+    """Run a peer once on an input, as it is slow. One that fails there has no figure."""
+    name = f"{peer.requirement} {path.name}"
+    try:
+        return measure(name, *peer_python(peer.requirement), HERE / peer.script, path)
+    except FailedError as error:
+        print(error, file=sys.stderr)
+        return None
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    known = [*ROWS, CHECKS]
+    parser.add_argument("rows", nargs="*", default=known, help=f"of {', '.join(known)}")
+    parser.add_argument(
+        "--traces",
+        type=Path,
+        help="the folder of reference traces to take the seeds from (default: the repository's)",
+    )
+    parser.add_argument("--runs", type=int, default=3, help="rounds; a peer runs in only one")
+    parser.add_argument("--scale", type=float, default=1, help="a factor on each input's size")
+    parser.add_argument("--without-release", action="store_true")
+    parser.add_argument("--without-peers", action="store_true")
+    parser.add_argument("--with-10gb", action="store_true", help="add ten times the JSON to checks")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(known):
+        parser.error(f"there is no row {min(unknown)}. The rows are {', '.join(known)}")
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1")
+    return arguments
+
+
+def _trace_checks(seed: Path, megabytes: float, with_10gb: bool) -> TraceChecks:
+    tenfold = build_trace(seed, megabytes, times=GROWTH) if with_10gb else None
+    return TraceChecks(build_trace(seed, megabytes), tenfold)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    add_trace_arguments(parser)
-    parser.add_argument("--runs", type=int, default=5, help="the peer runs between them")
-    parser.add_argument("--without-peer", action="store_true")
-    parser.add_argument("--without-10gb", action="store_true", help="skip ten times the input")
-    arguments = parser.parse_args()
+    arguments = _arguments()
+    WORK.mkdir(exist_ok=True)
+    seeds = Seeds.in_folder(arguments.traces) if arguments.traces else Seeds()
+    names = [name for name in ROWS if name in arguments.rows]
+    release = release_python() if names and not arguments.without_release else None
+    rows = [Comparison(name, seeds, arguments.scale, release) for name in names]
+    parts: list[Comparison | TraceChecks] = [*rows]
+    if CHECKS in arguments.rows:
+        megabytes = ROWS["json"].size * arguments.scale
+        parts.append(_trace_checks(seeds.trace, megabytes, arguments.with_10gb))
 
-    build = partial(build_trace, arguments.seed, arguments.megabytes)
-    trace, costs = build(), defaultdict(list)
-    size = trace.stat().st_size
-    print(f"{size / 1e9:.2f} GB trace, {len(os.sched_getaffinity(0))} cores")
-    measure("small", *stepscope("summary", SMALL))  # compiles what Python has not yet
-    for number in range(arguments.runs):
-        if number == arguments.runs // 2 and not arguments.without_peer:
-            job = (peer_python(PEER), HERE / "hta_job.py", build().parent)
-            costs[PEER].append(measure("peer", *job))
-        one_round(build, not arguments.without_10gb, costs)
-    check_results_agree()
-    for name, own in costs.items():
-        report(name, own)
-    measure("stages", sys.executable, HERE / "stages.py", trace)
-    print(f"\n{(WORK / 'stages.log').read_text()}", end="")
-    targets = targets_of(costs, size, peak_of_all_processes(*stepscope("summary", trace)))
-    print_targets(targets)
-    return 0 if all(one.is_met for one in targets) else 1
+    print(f"{len(os.sched_getaffinity(0))} cores")
+    measure("warm-up", *stepscope("report", SMALL, "-o", WORK / "report.html"))  # compiles bytecode
+    for part in parts:
+        print(f"\n{part.title}", flush=True)
+        for number in range(arguments.runs):
+            part.run_round()
+            if part in rows and number == arguments.runs // 2 and not arguments.without_peers:
+                part.run_peer()
+        for name, costs in part.costs.items():
+            report(f"  {name}", costs)
+    targets = {part.title: part.targets() for part in parts}
+    for title, own in targets.items():
+        print_targets(title, own)
+    return int(any(one.misses(one.must) for own in targets.values() for one in own))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """What HolisticTraceAnalysis does in the comparison. It runs in that tool's own environment."""
 
 import sys
+from pathlib import Path
 
 from hta.trace_analysis import TraceAnalysis
 
-analysis = TraceAnalysis(trace_dir=sys.argv[1])
+given = Path(sys.argv[1])
+analysis = TraceAnalysis(trace_dir=str(given if given.is_dir() else given.parent))
 ranks = list(analysis.t.traces)
 print(analysis.get_temporal_breakdown(visualize=False))
 print(analysis.get_gpu_kernel_breakdown(visualize=False)[0])

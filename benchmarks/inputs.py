@@ -2,17 +2,40 @@
 
 import argparse
 import gzip
+import math
 import re
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from measuring import HERE, WORK, prepared
+from repeat_nsight import repeat_nsight
 from repeat_trace import repeat
+from simulated_nsight import simulate_nsight
 
 RECORDINGS = HERE.parent / "tests" / "data" / "recordings"
 TRACE_SEED = HERE.parent / "plugins" / "cuda" / "src" / "stepscope_cuda" / "train.json.gz"
 XPLANE_SEED = RECORDINGS / "h100" / "jax_no_graphs.xplane.pb"
 JOB_SEED = RECORDINGS / "gloo" / "balanced"
+
+
+class Seeds(NamedTuple):
+    """What each input repeats. With none for Nsight Systems, a simulated export is."""
+
+    trace: Path = TRACE_SEED
+    xplane: Path = XPLANE_SEED
+    nsight: Path | None = None
+    job: Path = JOB_SEED
+
+    @classmethod
+    def in_folder(cls, traces: Path) -> "Seeds":
+        """Return the seeds among the reference traces."""
+        return cls(
+            traces / "cuda" / "v100_ddp_54mb.json.gz",
+            traces / "xplane" / "tf2_v100.xplane.pb",
+            traces / "nsys" / "h100_two_gpus.sqlite",
+            traces / "cuda" / "dlrm_8_ranks",
+        )
 
 
 def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +61,12 @@ def add_job_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def build_trace(seed: Path, megabytes: int, times: int = 1) -> Path:
+def build_trace(seed: Path, megabytes: float, times: int = 1) -> Path:
     """Return a plain trace with enough copies of the seed for that size, or `times` as many.
 
     Each has a folder of its own, as HolisticTraceAnalysis reads all that a folder has.
     """
-    copies = times * -(-megabytes * 10**6 // _unpacked_bytes(seed))
+    copies = times * math.ceil(megabytes * 10**6 / _unpacked_bytes(seed))
     folder = WORK / f"{seed.name.partition('.')[0]}_x{copies}"
     return prepared(folder / "trace.json", partial(repeat, seed, times=copies))
 
@@ -52,6 +75,23 @@ def _unpacked_bytes(path: Path) -> int:
     # Not all at once, since the peak memory of this process counts for the commands it starts.
     with gzip.open(path) as file:
         return sum(map(len, iter(partial(file.read, 1 << 20), b"")))
+
+
+def build_xplane(seed: Path, megabytes: float) -> Path:
+    write = partial(_repeat_xplane, seed, round(megabytes * 10**6))
+    return prepared(WORK / f"{megabytes:g}mb_{seed.name}", write)
+
+
+def _repeat_xplane(seed: Path, least_bytes: int, output: Path) -> None:
+    from repeat_xplane import repeat_xplane  # it imports pandas, so only in the child process
+
+    repeat_xplane(seed, output, least_bytes)
+
+
+def build_nsight(seed: Path | None, megabytes: float) -> Path:
+    seed = seed or prepared(WORK / "simulated.sqlite", simulate_nsight)
+    write = partial(repeat_nsight, seed, least_bytes=round(megabytes * 10**6))
+    return prepared(WORK / f"{megabytes:g}mb_{seed.name}", write)
 
 
 def build_job(seed: Path, size: int) -> Path:

@@ -1,12 +1,12 @@
 """Runs commands as processes of their own, and reports what they cost."""
 
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-import venv
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -24,12 +24,19 @@ _CACHE = WORK / "cache"
 _SAMPLED_EVERY_S = 0.02
 
 
+Command = tuple[str | Path, ...]
+
+
+class FailedError(SystemExit):
+    """A command failed. Unless this is caught, it ends the benchmark with its message."""
+
+
 class Cost(NamedTuple):
     seconds: float
     peak_bytes: int
 
 
-def stepscope(*arguments: str | Path) -> tuple[str | Path, ...]:
+def stepscope(*arguments: str | Path) -> Command:
     return sys.executable, "-m", "stepscope", *arguments
 
 
@@ -45,7 +52,7 @@ def measure(name: str, *command: str | Path, keeps_cache: bool = False) -> Cost:
 
     It starts with an empty cache of its own, unless it keeps that of the command before.
     """
-    log, environment = WORK / f"{name}.log", _environment(keeps_cache)
+    log, environment = log_of(name), _environment(keeps_cache)
     with log.open("wb") as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
@@ -53,8 +60,12 @@ def measure(name: str, *command: str | Path, keeps_cache: bool = False) -> Cost:
         seconds = time.perf_counter() - started
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
-        sys.exit(f"{name} failed; see {log}")
+        raise FailedError(f"{name} failed; see {log}")
     return Cost(seconds, usage.ru_maxrss * 1024)
+
+
+def log_of(name: str) -> Path:
+    return WORK / (re.sub(r"[^\w.]+", "_", name) + ".log")
 
 
 def peak_of_all_processes(*command: str | Path) -> int:
@@ -108,18 +119,12 @@ def _files_in(path: Path) -> list[Path]:
     return sorted(path.iterdir()) if path.is_dir() else [path]
 
 
-def peer_python(requirement: str) -> Path:
-    environment = WORK / requirement.partition("=")[0]
-    python = environment / "bin" / "python"
-    if not python.exists():
-        venv.create(environment, with_pip=True)
-    measure("install", python, "-m", "pip", "install", requirement)
-    return python
-
-
 def report(name: str, costs: list[Cost]) -> Cost:
     times = [cost.seconds for cost in costs]
     cost = Cost(statistics.median(times), max(cost.peak_bytes for cost in costs))
     runs = ", ".join(f"{seconds:.2f}" for seconds in times)
-    print(f"{name:30} {cost.seconds:7.2f} s {cost.peak_bytes / 1e9:6.2f} GB   (runs: {runs} s)")
+    print(
+        f"{name:32} {cost.seconds:7.2f} s {cost.peak_bytes / 1e9:6.2f} GB   (runs: {runs} s)",
+        flush=True,
+    )
     return cost

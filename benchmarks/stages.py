@@ -19,7 +19,7 @@ AROUND_THE_LOAD = {
     ("formats.kineto", "gather"): "decode",
     ("session.reader", "read"): "build the table, drop broken events",
     ("session.runner", "_run_rank"): "seek findings, beside the tables",
-    ("advice.proposals", "graph_for"): "build the graph",
+    ("replay.scenario", "graph_of"): "build the graph",
     ("advice.proposals", "skeleton_of"): "replay",
 }
 seconds: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""The benchmarks' inputs are the work of their seeds again."""
+"""The benchmarks' inputs are the work of their seeds again, and their limits are checked."""
 
 import subprocess
 import sys
@@ -8,11 +8,15 @@ import pytest
 import stages
 import stepscope
 from inputs import JOB_SEED, TRACE_SEED, XPLANE_SEED, write_rank
+from measuring import Cost
 from places import SHARED_TRACES
+from repeat_nsight import repeat_nsight
 from repeat_trace import repeat
 from repeat_xplane import repeat_xplane
+from simulated_nsight import simulate_nsight
 from stepscope import table
 from stepscope.pipeline.stages import recording_stages
+from targets import Target, memory_ratio, print_targets, time_ratio
 from trace_file import counts, load_one
 
 
@@ -48,6 +52,18 @@ def test_a_repeated_xplane_file_is_the_same_work_again(tmp_path):
     )
 
 
+def test_a_repeated_nsight_export_is_the_same_work_again(tmp_path):
+    simulate_nsight(seed := tmp_path / "seed.sqlite")
+    repeat_nsight(seed, path := tmp_path / "twice.sqlite", seed.stat().st_size + 1)
+
+    twice = stepscope.load(path, steps_only=True)
+
+    # Each of two ranks has 400 kernels of 22 us in a step.
+    assert table("steps", twice)["device_compute_ns"].tolist() == [400 * 22_000] * 4
+    assert twice[0].events["external_id"].dropna().is_unique
+    assert "unlinked_device_events" not in counts(twice[0])
+
+
 def test_repeated_ranks_are_one_job_whose_collectives_all_match(tmp_path):
     for rank in range(4):
         write_rank(JOB_SEED / f"rank{rank % 3}.json.gz", rank, 4, tmp_path / f"{rank}.json.gz")
@@ -56,6 +72,25 @@ def test_repeated_ranks_are_one_job_whose_collectives_all_match(tmp_path):
 
     assert collectives["rank"].value_counts().to_dict() == dict.fromkeys(range(4), 5)
     assert collectives["wait_ns"].notna().all()
+
+
+def test_a_ratio_is_taken_within_each_round_and_judged_by_its_must_and_its_aim(capsys):
+    ours, theirs = [Cost(1, 30), Cost(2, 10), Cost(8, 10)], [Cost(3, 40), Cost(8, 40), Cost(8, 40)]
+
+    print_targets(
+        "Row",
+        [
+            Target("Speed", time_ratio(theirs, ours), 2.5, 5, at_least=True),
+            Target("Memory", memory_ratio(ours, theirs), 0.5),
+            Target("Peer", time_ratio([], ours), 15, at_least=True),
+        ],
+    )
+
+    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[2:]] == [
+        "Speed 3.00 >= 2.5 >= 5 missed",
+        "Memory 0.75 <= 0.5 MISSED",
+        "Peer - >= 15",
+    ]
 
 
 @pytest.mark.slow
