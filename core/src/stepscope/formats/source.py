@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
 
-import attrs
 from xopen import xopen
 
 from stepscope.formats.limits import check_expansion

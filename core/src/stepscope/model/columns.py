@@ -258,11 +258,19 @@ def mapped_pairs(
     columns: Sequence[str],
 ) -> pd.DataFrame:
     """Return `look_up(first, second)` by row as categoricals, calling it once per distinct pair."""
-    pairs = pd.DataFrame({"first": first, "second": second}).dropna()
-    found = [look_up(*pair) for pair in pairs.drop_duplicates().to_numpy()]
+    rows = np.flatnonzero(first.notna().to_numpy() & second.notna().to_numpy())
+    (left, lefts), (right, rights) = (pd.factorize(one.array[rows]) for one in (first, second))
+    pair, keys = pd.factorize(left * len(rights) + right)
+    in_left, in_right = np.divmod(keys, max(len(rights), 1))
+    found = list(map(look_up, lefts.take(in_left).tolist(), rights.take(in_right).tolist()))
     table = pd.DataFrame(found, columns=list(columns), dtype=TEXT).astype("category")
-    pair = pairs.groupby(["first", "second"], sort=False, observed=True).ngroup().to_numpy()
-    return table.take(pair).set_axis(pairs.index).reindex(first.index)
+    by_row = {}
+    for column in columns:
+        of_pair = _array(table, column)
+        own = np.full(len(first), -1, of_pair.codes.dtype)
+        own[rows] = of_pair.codes[pair]
+        by_row[column] = coded(own, of_pair.categories)
+    return table_of(by_row, first.index)
 
 
 def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":

@@ -5,7 +5,16 @@ import re
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import has_role, ints, matching, nullable, picked, present, spans_of
+from stepscope.model.columns import (
+    has_role,
+    ints,
+    ints_at,
+    matching,
+    nullable,
+    picked,
+    present,
+    spans_of,
+)
 from stepscope.model.counting import idle_devices
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.links import producers_of
@@ -16,7 +25,7 @@ from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.markers import Markers, number_steps, trailing_numbers, with_marker_roles
 from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, array_of
 
 _UNREACHED = np.iinfo(np.int32).max
 
@@ -35,7 +44,7 @@ def group_into_steps(
     belongs to the window in which it starts, and does not stretch that window. Nor does the work
     of a device that did almost nothing.
     """
-    devices = events["device"].dropna().unique().tolist()
+    devices = pd.unique(ints_at(events, "device", present(events, "device"))).tolist()
     spans, marks = spans_of(events), spans_of(markers.table)
     is_work = has_role(events, *WORK_ROLES)
     launch = ints(events, "launch")
@@ -100,11 +109,13 @@ def group_by_roots(
     if not is_root.any():
         return None
     roots = np.flatnonzero(is_root)
-    roots = roots[np.lexsort((ints(events, "start_ns")[roots], -ints(events, "root")[roots]))]
+    roots = roots[np.lexsort((ints(events, "start_ns")[roots], -ints_at(events, "root", roots)))]
     group, stated = _seeds(events, roots, use_keys=pattern is None)
     own_group = group[roots]
     source, target = _edges(events)
-    group = _spread(group, source[~stated[target]], target[~stated[target]])
+    if stated.any():
+        source, target = source[~stated[target]], target[~stated[target]]
+    group = _spread(group, source, target)
     # A group whose first root was reached from an earlier one becomes part of that.
     group = follow(group[roots], group)
     roots = roots[group[roots] == own_group]
@@ -156,9 +167,9 @@ def _seeds(events: pd.DataFrame, roots: Ints, use_keys: bool) -> tuple[Ints, Mas
     keyed = present(events, "step_key") & use_keys
     if not keyed[roots].any():
         return group, np.zeros(len(events), bool)
-    key, keyed_roots = ints(events, "step_key"), roots[keyed[roots]]
-    keys, first = np.unique(key[keyed_roots], return_index=True)
-    position = pd.Index(keys).get_indexer(pd.Index(key[keyed]))
+    keyed_roots = roots[keyed[roots]]
+    keys, first = np.unique(ints_at(events, "step_key", keyed_roots), return_index=True)
+    position = pd.Index(keys).get_indexer(pd.Index(ints_at(events, "step_key", keyed)))
     group[keyed] = follow(group[keyed_roots[first]], position)
     stated = keyed & (group != NO_LINK)
     stated[roots] = False
@@ -166,7 +177,7 @@ def _seeds(events: pd.DataFrame, roots: Ints, use_keys: bool) -> tuple[Ints, Mas
 
 
 def _edges(events: pd.DataFrame) -> tuple[Ints, Ints]:
-    links = (ints(events, "parent"), ints(events, "launch"), producers_of(events))
+    links = (array_of(events, "parent"), array_of(events, "launch"), producers_of(events))
     targets = [np.flatnonzero(link != NO_LINK) for link in links]
     sources = [link[rows] for link, rows in zip(links, targets, strict=True)]
     return np.concatenate(sources), np.concatenate(targets)
@@ -226,7 +237,8 @@ def _marker_table(
     """Return each group's span, name and stated number, in time order."""
     times = picked(events, ["start_ns", "end_ns"], spanned).groupby(group[spanned])
     table = times.agg(start_ns=("start_ns", "min"), end_ns=("end_ns", "max"))
-    first = events.iloc[roots].groupby(group[roots]).first()
+    of_roots = picked(events, events.columns.intersection(["name", "step_number"]), roots)
+    first = of_roots.groupby(group[roots]).first()
     number = first.get("step_number", pd.Series(index=first.index, dtype="Int64"))
     name = first["name"].astype(TEXT)
     if kind == MarkerKind.EXPLICIT_HOST:

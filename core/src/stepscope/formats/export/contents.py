@@ -151,9 +151,9 @@ def split_ranks(source: Source, contents: Contents, fields: Sequence[EventField]
         raise damaged(source, "it has events on a rank or line that its manifest does not list")
     rows_of = contents.events.groupby("rank").indices
     firsts = np.cumsum([0, *(block.records for block in contents.args.blocks)])
-    traces = []
+    traces: list[RawTrace] = []
     for rank in ranks:
-        events = contents.events.take(rows_of.get(rank.rank, []))
+        events = contents.events.take(np.asarray(rows_of.get(rank.rank, []), np.intp))
         args = _args_for(ints(events, "record"), contents.args, firsts)
         own = Contents(contents.manifest, events, args, contents.diagnostics)
         traces.append(_trace(source, own, rank, fields))

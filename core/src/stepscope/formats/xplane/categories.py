@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import categorical, ints, matching, present, spans_of, texts_at
+from stepscope.formats.xplane.sparse import holds, without_unused
+from stepscope.model.columns import matching, present, spans_of, texts_at
 from stepscope.spans.nesting import nearest, nest
-from stepscope.spans.sets import NO_LINK, Mask
+from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 HOST_PLANE = "/host:CPU"
 
@@ -66,7 +68,7 @@ def categorize(
     events: pd.DataFrame, line_names: Sequence[str], is_device_line: Sequence[bool]
 ) -> "pd.Series":
     """Return each event's category. A device event that no test matches gets its line's name."""
-    line = ints(events, "line")
+    line: Ints = array_of(events, "line")
 
     def on_lines(pattern: str) -> Mask:
         return np.array([bool(re.search(pattern, name)) for name in line_names], bool)[line]
@@ -82,19 +84,10 @@ def categorize(
         *((category, ~on_device & rows) for category, rows in _host_tests(events, ~on_device)),
     ]
     names = [category for category, _ in tests] + [name.lower() for name in line_names]
-    chosen = len(tests) + line
+    chosen = len(tests) + line.astype(np.int32)
     for number, (_, rows) in reversed(list(enumerate(tests))):
         np.putmask(chosen, rows, number)
     return without_unused(texts_at(chosen, names))
-
-
-def without_unused(texts: "pd.Series") -> "pd.Series":
-    """Return `texts.cat.remove_unused_categories()`, which itself sorts the whole column."""
-    known, own = texts.cat.categories, texts.cat.codes.to_numpy()
-    is_used = np.zeros(len(known) + 1, bool)
-    is_used[own] = True
-    new_code = np.append(np.cumsum(is_used[:-1]) - 1, -1).astype(own.dtype)
-    return categorical(new_code[own], known[is_used[:-1]]).set_axis(texts.index)
 
 
 def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask]]:
@@ -115,7 +108,7 @@ def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
     def named(pattern: str) -> Mask:
         return matching(events, "name", pattern)
 
-    is_async = _is_true(events["is_async"] != 0)
+    is_async = holds(events["is_async"] != 0)
     is_frame = named(r"^\$")
     nests = on_host & ~is_async & ~is_frame
     in_pipeline = _within(events, named(_INPUT_PIPELINE) | _data_function_runs(events), nests)
@@ -138,19 +131,15 @@ def _host_tests(events: pd.DataFrame, on_host: Mask) -> list[tuple[str, Mask]]:
     ]
 
 
-def _is_true(test: "pd.Series[bool]") -> Mask:
-    return test.to_numpy(bool, na_value=False)
-
-
 def _data_function_runs(events: pd.DataFrame) -> Mask:
     ids, runs = events["id"], matching(events, "name", f"{EXECUTOR}|{GRAPH_RUN}")
-    runs[runs] = _is_true(ids[runs].isin(ids[matching(events, "name", _DATA_FUNCTION)].dropna()))
+    runs[runs] = holds(ids[runs].isin(ids[matching(events, "name", _DATA_FUNCTION)].dropna()))
     return runs
 
 
 def _within(events: pd.DataFrame, outer: Mask, nests: Mask) -> Mask:
     """Return the `outer` events and their descendants, in the tree of the events that nest."""
-    line, found = ints(events, "line"), outer.copy()
+    line, found = array_of(events, "line"), outer.copy()
     # Only the lines that have such an event need nesting, and those are seldom the busy ones.
     has_outer = np.bincount(line[outer & nests], minlength=line.max(initial=0) + 1) > 0
     rows = np.flatnonzero(nests & has_outer[line])
@@ -159,7 +148,7 @@ def _within(events: pd.DataFrame, outer: Mask, nests: Mask) -> Mask:
 
 
 def _marks_steps(events: pd.DataFrame) -> Mask:
-    is_root = _is_true(events["root"] > 0) | present(events, "step_name")
+    is_root = holds(events["root"] > 0) | present(events, "step_name")
     by_name = is_root & matching(events, "name", r"^(train|test)[^/]*$")
     numbered = present(events, "step_number") & ~matching(events, "name", f"{EXECUTOR}|{GRAPH_RUN}")
     return by_name | numbered | matching(events, "name", r"^TraceContext$")

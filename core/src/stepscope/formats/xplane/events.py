@@ -21,9 +21,11 @@ from stepscope.model.args import Args, ArgStore, Packed
 from stepscope.model.columns import categorical, first_present, nullable, texts_at
 from stepscope.spans.sets import Ints
 from stepscope.support.frozen import frozen
+from stepscope.support.memory import release_unused, sparse_zeros
 
 # Smaller batches spend more time in Python, and larger ones fall out of the processor's cache.
 _BATCH_BYTES = 2 * 2**20
+_MANY_EVENTS = 200_000
 _NO_STATS = pa.array([], pa.large_binary())
 
 
@@ -91,8 +93,7 @@ class _StatColumn:
         """Return the column. That empties the builder, to keep peak memory low."""
         parts, self._parts = self._parts, []
         if self.kind is int:
-            # Pages of zeros that are never written take no memory.
-            values, missing = np.zeros(size, np.int64), np.ones(size, bool)
+            values, missing = sparse_zeros(size, np.int64), np.ones(size, bool)
             for first, rows, own in parts:
                 values[first:][rows], missing[first:][rows] = own, own == ABSENT
             return nullable(values, missing)
@@ -165,7 +166,7 @@ class EventColumns:
         stats = {column: events.stats.with_keys(own) for column, own in keys.items()}
         return _Batch(
             kinds.tolist(),
-            kind,
+            kind.astype(np.int32),
             # Rounding the end, and not the duration, keeps a child inside its parent.
             (events.offset_ps + 500) // 1000,
             (events.offset_ps + events.duration_ps + 500) // 1000,
@@ -216,6 +217,8 @@ class EventColumns:
             "record": np.arange(len(kind), dtype=np.int32),
             **{column: self._column(column, kind) for column in self._own},
         }
+        if len(kind) > _MANY_EVENTS:
+            release_unused()  # the threads' allocators hold what the batches took
         aggregates = np.frombuffer(self._aggregates, np.int32)
         return pd.DataFrame(events, copy=False), ArgStore(tuple(self._blocks)), aggregates
 

@@ -14,12 +14,14 @@ from stepscope.formats.xplane.categories import (
     is_device,
 )
 from stepscope.formats.xplane.ops import describe_ops, name_tf_ops
+from stepscope.formats.xplane.sparse import only_in
 from stepscope.hooks.declarations import EventField
-from stepscope.model.columns import among, ints, ints_at, matching, nullable, present, spans_of
+from stepscope.model.columns import among, ints, ints_at, matching, present, spans_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.spans.nesting import nearest, nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.support.pandas_versions import array_of
 
 _IMPLIED_LEVELS = {r"^(OrbaxServing::)?ProcessBatch$": 2, rf"^BatchingSessionRun$|{GRAPH_RUN}": 1}
 # Context types for the links that a file only implies. A file's own types are never negative.
@@ -91,7 +93,6 @@ def interpret(
     process_ids: Mapping[int | str, int],
 ) -> RawTrace:
     """Derive the columns. `raw` has those of `with_stats(fields)`, and names for its planes."""
-    line = ints(raw.events, "line")
     is_device_line = [is_device(raw.plane_names[one.process]) for one in raw.lines]
     process_of_line = np.array([process_ids.get(one.process, 0) for one in raw.lines], np.int64)
 
@@ -99,7 +100,8 @@ def interpret(
     events["category"] = categorize(events, [one.name or "" for one in raw.lines], is_device_line)
     events = events.assign(**describe_ops(events, programs))
     events = events.assign(**_links(events, process_of_line))
-    events = events.assign(**_roots(events, ~np.array(is_device_line, bool)[line]))
+    on_host = ~np.array(is_device_line, bool)[array_of(events, "line")]
+    events = events.assign(**_roots(events, on_host))
     used_up = {field.column for field in _USED_UP} - {field.column for field in fields}
     note = Diagnostic(
         "stored_timelines",
@@ -137,16 +139,9 @@ def _links(events: pd.DataFrame, process_of_line: Ints) -> dict[str, "pd.Series"
     keys = pd.DataFrame(np.hstack([produced, consumed]).T)
     numbers = keys.groupby(list(keys.columns), sort=False).ngroup().to_numpy()
     return {
-        "producer": _only_in(producers, numbers[: len(producers)], len(events)),
-        "consumer": _only_in(consumers, numbers[len(producers) :], len(events)),
+        "producer": only_in(producers, numbers[: len(producers)], len(events)),
+        "consumer": only_in(consumers, numbers[len(producers) :], len(events)),
     }
-
-
-def _only_in(rows: Ints, numbers: Ints, size: int) -> "pd.Series[int]":
-    """Return a column with these numbers in these rows, and null in the others."""
-    values, missing = np.zeros(size, np.int64), np.ones(size, bool)
-    values[rows], missing[rows] = numbers, False
-    return nullable(values, missing)
 
 
 def _roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
@@ -161,8 +156,9 @@ def _roots(events: pd.DataFrame, on_host: Mask) -> dict[str, "pd.Series"]:
         key = iterations.astype("Int64").reindex(events.index)
         level = key.notna().to_numpy(np.int64)
         number = events["iteration"].where(key.notna())
+    roots = np.flatnonzero((level > 0) & eligible)
     return {
-        "root": nullable(level, (level <= 0) | ~eligible),
+        "root": only_in(roots, level[roots], len(events)),
         "step_key": key,
         "step_number": number,
     }
@@ -174,7 +170,7 @@ def _keys(events: pd.DataFrame, eligible: Mask) -> "pd.Series[int]":
     runs = events.loc[eligible & matching(events, "name", GRAPH_RUN), ["id", "step_key"]]
     if stored.isna().all():
         runs = runs.dropna(subset="id")
-        return _only_in(runs.index.to_numpy(), ints(runs, "id"), len(events))
+        return only_in(runs.index.to_numpy(), ints(runs, "id"), len(events))
     runs = runs.dropna().drop_duplicates("step_key")
     first = runs.groupby("id")["step_key"].transform("first").set_axis(runs["step_key"])
     return stored.map(first).astype("Int64").fillna(stored)

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 from google.protobuf.message import DecodeError
 
-from stepscope.formats.xplane.categories import TF_OP, without_unused
+from stepscope.formats.xplane.categories import TF_OP
 from stepscope.formats.xplane.space import Hlo, PackedPlane, text
+from stepscope.formats.xplane.sparse import holds, only_in, without_unused
 from stepscope.model.columns import (
     categorical,
     codes,
     first_present,
+    ints_at,
     mapped,
     mapped_pairs,
-    nullable,
     present,
 )
 from stepscope.model.names import innermost, type_of
@@ -71,9 +72,10 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
     symbols = _symbols(modules, events["xla_op"], programs)
     inputs = first_present(events["shape"], mapped(events["long_name"], _operands))
     result_types = mapped(symbols["result_type"], lambda name: json.dumps([name]))
+    in_a_run = np.flatnonzero(holds(events["xla_run"] != -1))  # TensorFlow's "none"
     return {
         "xla_module": modules,
-        "xla_run": _without(events["xla_run"], -1),  # TensorFlow's "none"
+        "xla_run": only_in(in_a_run, ints_at(events, "xla_run", in_a_run), len(events)),
         "framework_op": first_present(
             symbols["framework_op"],
             events["op_path"].where(present(events, "xla_op")),
@@ -85,13 +87,8 @@ def describe_ops(events: pd.DataFrame, programs: Mapping[str, bytes]) -> dict[st
         "source": first_present(symbols["source"], events["source"]),
         "input_shapes": mapped(inputs, _shapes),
         "input_types": first_present(mapped(inputs, _types), result_types),
-        "bytes": events["bytes"].fillna(_sizes(events)),
+        "bytes": _bytes(events),
     }
-
-
-def _without(numbers: "pd.Series[int]", number: int) -> "pd.Series[int]":
-    is_it = (numbers == number).to_numpy(bool, na_value=False)
-    return numbers.mask(is_it) if is_it.any() else numbers
 
 
 def _modules(events: pd.DataFrame) -> "pd.Series":
@@ -156,8 +153,12 @@ def _types(inputs: str) -> str:
     return json.dumps([name for name, _ in _TENSOR.findall(inputs)])
 
 
-def _sizes(events: pd.DataFrame) -> "pd.Series[int]":
-    details = first_present(events["memcpy_details"], events["memset_details"]).cat
-    found = map(_SIZE.search, details.categories)
-    sizes = np.array([*(int(size[1]) if size else -1 for size in found), -1])[details.codes]
-    return nullable(sizes, sizes < 0)
+def _bytes(events: pd.DataFrame) -> "pd.Series[int]":
+    """Return the stated bytes, or else the size in the details of a copy or a fill."""
+    details = first_present(events["memcpy_details"], events["memset_details"])
+    found = map(_SIZE.search, details.cat.categories)
+    sizes = np.array([*(int(size[1]) if size else -1 for size in found), -1])
+    code, is_stated = details.cat.codes.to_numpy(), present(events, "bytes")
+    rows = np.flatnonzero(is_stated | (sizes >= 0)[code])
+    values = np.where(is_stated[rows], ints_at(events, "bytes", rows), sizes[code[rows]])
+    return only_in(rows, values, len(events))
