@@ -87,8 +87,10 @@ def test_the_rules_for_kernels_match_as_they_do_in_python():
 
 
 @pytest.mark.usefixtures("_each_way")
-def test_one_name_has_its_own_answer_in_each_category_and_table():
-    kinds = pd.DataFrame({"category": ["kernel", "cpu_op", "kernel"], "name": ["mm", "mm", "add"]})
+@pytest.mark.parametrize("dtype", [object, ss.TEXT, "category"])
+def test_one_name_has_its_own_answer_in_each_category_and_table(dtype):
+    columns = {"category": ["kernel", "cpu_op", "kernel"], "name": ["mm", "mm", "add"]}
+    kinds = pd.DataFrame(columns, dtype=dtype)
     products = [ss.Rule("mm", ss.Family.MATMUL, category="kernel")]
     sorts = [ss.Rule("mm", ss.Family.SORT), *products]
 

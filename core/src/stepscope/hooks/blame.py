@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import pluggy
 
 from stepscope.hooks.analysis import Analysis, Command
@@ -33,7 +32,6 @@ from stepscope.model.serving_steps import Batch
 from stepscope.model.terms import Term, check_words, with_meanings
 from stepscope.model.trace import Trace
 from stepscope.support.errors import PluginError, TraceError
-from stepscope.support.frozen import frozen
 
 _ONE: dict[str, type] = {
     "stepscope_describe_file": FileFacts,
@@ -65,13 +63,12 @@ class SourceUsedUpError(PluginError):
     """A reader declined a file of which it had already taken a part."""
 
 
-@frozen
-class _Call:
+class _Call(NamedTuple):
     """One call of a hook: the plugins that are asked, or None for all, and what they answered."""
 
     asked: Collection[str] | None
     set_aside: Collection[str]
-    answers: _Answers = attrs.field(factory=list)
+    answers: _Answers
 
 
 _CALL: ContextVar[_Call] = ContextVar("call")
@@ -86,7 +83,7 @@ def answers_of(
     """Call a hook on the `asked` plugins and on all wrappers. Return each plugin and its answer."""
     wrappers = [one.plugin_name for one in hook.get_hookimpls() if is_wrapper(one)]
     wrappers = [name for name in wrappers if name not in set_aside]
-    token = _CALL.set(call := _Call(asked, set_aside))
+    token = _CALL.set(call := _Call(asked, set_aside, []))
     try:
         if not wrappers:
             hook(**arguments)
@@ -114,10 +111,13 @@ def guarded(hook: str, implementation: pluggy.HookImpl, *, is_built_in: bool) ->
         call = _CALL.get()
         if plugin in call.set_aside or (call.asked is not None and plugin not in call.asked):
             return None
-        with blaming(plugin, hook):
+        try:  # `with blaming` would cost more than most answers do
             if (value := function(*arguments, **keywords)) is not None:
                 call.answers.append((plugin, value := _checked(hook, value, is_built_in)))
                 return value
+        except BaseException:
+            with blaming(plugin, hook):
+                raise
         for source in (*arguments, *keywords.values()):
             if isinstance(source, Source) and not source.is_untouched:
                 raise SourceUsedUpError(

@@ -8,7 +8,6 @@ rules out those that cannot match.
 import re
 import weakref
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import compress, count
 from typing import Any, Self
@@ -23,6 +22,7 @@ from stepscope.spans.sets import Ints, Mask
 
 NO_MATCH = -1
 _MOST_REMEMBERED = 8192
+_AT_ONCE = 8
 
 
 class Names:
@@ -30,7 +30,8 @@ class Names:
 
     def __init__(self, texts: Any) -> None:
         self.are_few = len(texts) <= _MOST_REMEMBERED
-        self.texts = np.asarray(texts, object) if self.are_few else texts
+        stays_in_arrow = not self.are_few and isinstance(texts, pd.arrays.ArrowExtensionArray)
+        self.texts = texts if stays_in_arrow else np.asarray(texts, object)
         self.matches: dict[Patterns, tuple[Ints, Ints]] = {}
 
     def __getitem__(self, position: int) -> str:
@@ -48,10 +49,16 @@ class Names:
     def _is_unusual(self) -> Mask:
         return _found_by_re2(self._arrow, NOT_PLAIN)
 
+    def may_match(self, patterns: Iterable[re.Pattern[str]]) -> Mask:
+        """Return False for names in which none of the patterns can be found."""
+        any_of_them = "|".join(f"(?:{loosened(pattern)})" for pattern in patterns)
+        try:
+            return _found_by_re2(self._arrow, any_of_them) | self._is_unusual
+        except (pa.ArrowInvalid, UnicodeEncodeError):  # too large for RE2; a lone surrogate
+            return np.ones(len(self.texts), bool)
+
     def matching(self, pattern: re.Pattern[str], among: Mask) -> Ints:
         """Return the positions, of those in `among`, at which the pattern is found."""
-        with suppress(pa.ArrowInvalid, UnicodeEncodeError):  # too large for RE2; a lone surrogate
-            among = among & (_found_by_re2(self._arrow, loosened(pattern)) | self._is_unusual)
         asked = np.flatnonzero(among)
         texts = np.asarray(self.texts[asked], object).tolist()
         return asked[np.fromiter(compress(count(), map(pattern.search, texts)), np.int64)]
@@ -119,9 +126,16 @@ class Patterns:
 
     def _of_many(self, names: Names) -> Ints:
         first = np.full(len(names.texts), NO_MATCH, np.int32)
-        for at, pattern in enumerate(self.compiled):
-            if (is_open := first == NO_MATCH).any():
-                first[names.matching(pattern, is_open)] = at
+        # One pass for several patterns rules out most names. More would overflow RE2's automaton.
+        for start in range(0, len(self.compiled), _AT_ONCE):
+            some = self.compiled[start : start + _AT_ONCE]
+            rows = np.flatnonzero(names.may_match(some) & (first == NO_MATCH))
+            likely = names.take(rows)
+            for at, pattern in enumerate(some, start):
+                is_open = first[rows] == NO_MATCH
+                if len(some) > 1:
+                    is_open &= likely.may_match([pattern])
+                first[rows[likely.matching(pattern, is_open)]] = at
         return first
 
     def _remember(self, learnt: dict[str, int]) -> None:
