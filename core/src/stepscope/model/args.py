@@ -19,6 +19,7 @@ import pyarrow as pa
 from stepscope.model.arg_endings import Endings
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT
 
 Args = dict[str, Any]
@@ -43,7 +44,7 @@ class ArgBlock(Protocol):
     def get(self, positions: list[int]) -> list[Args]: ...
 
 
-@attrs.frozen
+@frozen
 class ArgStore:
     """The args of all events, as records numbered from 0 like the events' `record` column."""
 
@@ -134,7 +135,7 @@ class ArgStore:
             yield asked, self.blocks[number], (records[asked] - firsts[number]).tolist()
 
 
-@attrs.frozen
+@frozen
 class Packed:
     """Compressed bytes, held as a memoryview so that the cache can map them without a copy."""
 
@@ -156,7 +157,7 @@ class Packed:
         return content
 
 
-@attrs.frozen
+@frozen
 class JsonBlock:
     """Args as JSON. `content` has each record's length, then their texts, which may be empty."""
 
@@ -248,7 +249,7 @@ def _integer(digits: str) -> int | float:
     return int(digits) if len(digits) < _MOST_DIGITS else float(digits)
 
 
-@attrs.frozen
+@frozen
 class TableBlock:
     """Args as the rows of a compressed Arrow table, which is far faster to make than JSON."""
 

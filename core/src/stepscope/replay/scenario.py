@@ -34,6 +34,7 @@ from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
 from stepscope.spans.nesting import holds_at, nearest, sum_by
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of, table_of
 
 SCALED = "scaled"
@@ -66,7 +67,7 @@ NOTES = (
 _MUCH_OF_A_STEP = 0.05
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class ScaledRank:
     """One rank's part in `whatif` or `critical-path`."""
 
@@ -76,7 +77,7 @@ class ScaledRank:
     knows_devices: bool
 
 
-@attrs.frozen(eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Replayed:
     """A job after a replay: each edge's weight, each node's shift, and each rank's new windows."""
 

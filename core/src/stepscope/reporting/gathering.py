@@ -44,11 +44,12 @@ from stepscope.reporting.timeline.tracks import RankEvents
 from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request, Selection, offered
 from stepscope.session.runner import Outcome, as_trusted, may_fork, run, run_one
+from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import concatenated
 from stepscope.support.processes import aside
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Details:
     """The tables of the rank in focus. Those of an aggregated trace are empty."""
 
@@ -61,7 +62,7 @@ class Details:
     memory: dict[str, pd.DataFrame]  # by the table's option `by`
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Explored:
     """One rank's part in the timeline, and the `relations_of` what no earlier rank has."""
 
@@ -69,7 +70,7 @@ class Explored:
     relations: pd.DataFrame
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Report:
     """All that the page shows. The operators, kernels and collectives are summed over ranks.
 
@@ -190,7 +191,7 @@ def _details_of(trace: Trace, selection: Selection, hooks: Hooks, device_spec: s
     )
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class _Explorer:
     """Prepares the timeline and the details. `advised` has the findings that the page lists."""
 

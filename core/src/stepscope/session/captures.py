@@ -23,6 +23,7 @@ from stepscope.model.stored import REPLICA_KEY
 from stepscope.session.ranks import Part, assign_ranks
 from stepscope.spans.sets import Ints, Mask
 from stepscope.support.errors import StepscopeError
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import listed
 
 Wanted = int | str | None
@@ -36,7 +37,7 @@ _ALL_STEPS = range(2**62)
 _NUMBER_OR_LETTER = re.compile(r"(?i)\d+|(?<![a-z])[a-z](?![a-z])")
 
 
-@attrs.frozen
+@frozen
 class Choice:
     """A capture as `--capture` lists it."""
 
@@ -166,7 +167,7 @@ def sort_into_captures(processes: Iterable[list[Part]], glances: _Glances) -> li
     return captures
 
 
-@attrs.frozen
+@frozen
 class _Traits:
     """What tells which capture a part is of, in arrays, as a folder may hold thousands.
 

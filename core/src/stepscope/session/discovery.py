@@ -27,6 +27,7 @@ from stepscope.session.sorter import Sorter
 from stepscope.session.workers import nothing_readable, spread
 from stepscope.support.cache.store import stamp_of
 from stepscope.support.errors import TraceError
+from stepscope.support.frozen import frozen
 from stepscope.support.wording import listed
 
 _PROFILE = re.compile(r"(.*)\.xplane\.pb(\.\w+)?")
@@ -46,7 +47,7 @@ _KEY_OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo)"
 _BEFORE_EXPORT = "When this export was made: "
 
 
-@attrs.frozen
+@frozen
 class JobFiles:
     """Each rank's part, and the diagnostics about the set of files."""
 
@@ -54,7 +55,7 @@ class JobFiles:
     diagnostics: tuple[Diagnostic, ...]
 
 
-@attrs.frozen
+@frozen
 class _Layout:
     """What the plugins tell of the files from their places in a profiler's folders."""
 

@@ -48,7 +48,7 @@ _OUTSIDE_ATEN = {names: "" for names in _MODELS if names not in _IN_ATEN}
 
 _fields_of = attrgetter(*attrs.fields_dict(OperatorCall))
 _WITHOUT_REFERENCES = 2  # the last version of marshal that gives equal values the same bytes
-_MOST_REMEMBERED = 16_384
+_MOST_REMEMBERED = 8192
 _COSTS: dict[bytes, Cost | None] = {}
 
 
