@@ -96,8 +96,9 @@ def test_regular_events_decode_as_in_protobuf(size):
     assert in_lockstep(events) == by_protobuf(events)
 
 
-@pytest.mark.parametrize("copies", [1, 40])
-def test_a_changed_event_is_refused_or_decodes_as_in_protobuf(copies):
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_changed_event_is_refused_or_decodes_as_in_protobuf(monkeypatch, copies):
+    monkeypatch.setattr(lockstep, "_FEWEST_IN_STEP", 2)
     chance, refused = random.Random(copies), 0
     for _ in range(300):
         event = bytearray(random_event(chance) + field(4, b""))

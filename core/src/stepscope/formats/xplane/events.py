@@ -14,6 +14,7 @@ import pyarrow as pa
 from stepscope.formats.values import ABSENT, SparseColumn, as_int64, as_text
 from stepscope.formats.xplane import lockstep
 from stepscope.formats.xplane.space import Block, PackedLine, PackedPlane, Space, XStat, text
+from stepscope.formats.xplane.sparse import only_in
 from stepscope.formats.xplane.stats import StatBlock, StatTable
 from stepscope.formats.xplane.wire import Content
 from stepscope.hooks.declarations import EventField
@@ -226,8 +227,13 @@ class EventColumns:
         own, shared = self._own[name].finish(len(kind)), self._shared[name]
         if not shared.rows:
             return own
-        of_kind = shared.finish(len(self._names)).take(kind).reset_index(drop=True)
-        return own.fillna(of_kind) if shared.kind is int else first_present(own, of_kind)
+        of_kind = shared.finish(len(self._names))
+        if shared.kind is str:
+            texts = of_kind.cat
+            return first_present(own, categorical(texts.codes.to_numpy()[kind], texts.categories))
+        rows = np.flatnonzero(own.notna().to_numpy() | of_kind.notna().to_numpy()[kind])
+        values = own.array[rows].fillna(of_kind.array[kind[rows]])
+        return only_in(rows, values.to_numpy(np.int64), len(kind))
 
 
 def _batched(blocks: Sequence[Block]) -> Iterator[list[Block]]:

@@ -20,7 +20,7 @@ _UNSIGNED_TAG, _SIGNED_TAG, _TEXT_TAG, _BYTES_TAG = 0x18, 0x20, 0x2A, 0x32
 # Versions of protobuf disagree on longer ones, and no field within our limit needs more.
 _LONGEST_SIZE = 4
 # A round of NumPy costs as much as stepping over this many stats in Python.
-_FEWEST_IN_STEP = 32
+_FEWEST_IN_STEP = 128
 _HASHED_KEYS = 2**16
 
 _Read = Callable[[Ints], tuple[Ints, Ints]]
