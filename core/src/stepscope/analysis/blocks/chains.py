@@ -1,8 +1,11 @@
 """Kernels in the order in which they ran, and how alike two stretches of them are."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import product
+from typing import Any, TypeVar
 
+import attrs
 import numpy as np
 
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Family
@@ -15,6 +18,8 @@ _WITH_VARIANTS = (*MATRIX_FAMILIES, Family.NORMALISATION, Family.COLLECTIVE)
 SAME, VARIANT, _UNPAIRED = 10, 8, 5
 # Attention that is written out has a softmax this close to a product on either side.
 _NEAR = 5
+_MOST_RECALLED = 2048
+_Answer = TypeVar("_Answer")
 
 
 @frozen(eq=False, repr=False)
@@ -23,6 +28,19 @@ class Alphabet:
 
     names: list[str]
     family: Ints
+    _answers: dict[tuple[object, ...], Any] = attrs.field(factory=dict, init=False)
+
+    def recalled(
+        self, compare: "Callable[[Alphabet, Ints, Ints], _Answer]", one: Ints, other: Ints
+    ) -> _Answer:
+        """Return `compare` of two stretches, only to be read. Steps that differ share layers."""
+        key = compare, one.dtype, one.tobytes(), other.dtype, other.tobytes()
+        if key not in self._answers:
+            if len(self._answers) >= _MOST_RECALLED:
+                self._answers.clear()
+            self._answers[key] = compare(self, one, other)
+        answer: _Answer = self._answers[key]
+        return answer
 
     def of_family(self, *families: Family) -> Mask:
         return np.isin(self.family, [list(Family).index(one) for one in families])
@@ -193,9 +211,11 @@ class Chain:
 
 def shared(one: Ints, other: Ints) -> int:
     """Return how many values the two have in common, in any order. Each serves only once."""
-    values, number = np.unique(np.concatenate([one, other]), return_inverse=True)
-    counts = (np.bincount(part, minlength=len(values)) for part in np.split(number, [len(one)]))
-    return int(np.minimum(*counts).sum())
+    one, other = np.sort(one), np.sort(other)
+    earlier = np.arange(len(one)) - one.searchsorted(one)
+    return int(
+        np.count_nonzero(earlier < other.searchsorted(one, "right") - other.searchsorted(one))
+    )
 
 
 def likeness(common: Floats | Ints | int, one: Ints | int, other: Ints | int) -> Floats:
@@ -205,6 +225,10 @@ def likeness(common: Floats | Ints | int, one: Ints | int, other: Ints | int) ->
 
 def paired(alphabet: Alphabet, model: Ints, found: Ints) -> Ints:
     """Align `found` with `model`. Return each kernel's position in the model, or NO_LINK."""
+    return alphabet.recalled(_paired, model, found)
+
+
+def _paired(alphabet: Alphabet, model: Ints, found: Ints) -> Ints:
     head = same_for(model, found)
     tail = same_for(model[head:][::-1], found[head:][::-1])
     place = np.full(len(found), NO_LINK)
@@ -230,11 +254,14 @@ def reach(alphabet: Alphabet, model: Ints, found: Ints) -> tuple[Ints, Ints]:
 
     Return for each length of the model's beginning the best score, and the kernels that it takes.
     """
-    found = found[: 2 * len(model) + _NEAR]
+    return alphabet.recalled(_reach, model, found[: 2 * len(model) + _NEAR])
+
+
+def _reach(alphabet: Alphabet, model: Ints, found: Ints) -> tuple[Ints, Ints]:
     gains = _gains(alphabet, model, found)
     scores = gains - _UNPAIRED * np.add.outer(*map(np.arange, gains.shape))
     best = scores.max(axis=1)
-    is_record = best > np.r_[-1, np.maximum.accumulate(best)[:-1]]
+    is_record = best > np.concatenate([[-1], np.maximum.accumulate(best)[:-1]])
     row = np.maximum.accumulate(np.arange(len(best)) * is_record)
     return best[row], scores.argmax(axis=1)[row]
 
@@ -245,8 +272,7 @@ def _gains(alphabet: Alphabet, model: Ints, found: Ints) -> Ints:
     worth = np.where(np.equal.outer(model, found), np.int8(SAME), np.int8(VARIANT))
     worth = (worth + np.int8(2 * _UNPAIRED)) * is_variant
     gains = np.zeros((len(model) + 1, len(found) + 1), np.int32)
-    for row, above in enumerate(gains[:-1]):
-        np.maximum.accumulate(
-            np.maximum(above[1:], above[:-1] + worth[row]), out=gains[row + 1, 1:]
-        )
+    rows = zip(gains[:-1, :-1], gains[:-1, 1:], worth.astype(np.int32), gains[1:, 1:], strict=True)
+    for diagonal, above, added, row in rows:
+        np.maximum.accumulate(np.maximum(above, diagonal + added), out=row)
     return gains

@@ -8,7 +8,16 @@ from itertools import pairwise
 import attrs
 import numpy as np
 
-from stepscope.analysis.blocks.chains import SAME, VARIANT, Chain, likeness, paired, reach, shared
+from stepscope.analysis.blocks.chains import (
+    SAME,
+    VARIANT,
+    Alphabet,
+    Chain,
+    likeness,
+    paired,
+    reach,
+    shared,
+)
 from stepscope.analysis.blocks.periods import Period, beyond_chance, is_a_stack, periods_of
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.frozen import frozen
@@ -77,8 +86,6 @@ class _Cutter:
     period: Period
     is_free: Mask
     _cuts: dict[bytes, int] = attrs.field(factory=dict, init=False)
-    _likenesses: dict[tuple[bytes, bytes], float] = attrs.field(factory=dict, init=False)
-    _reaches: dict[tuple[bytes, bytes], tuple[Ints, Ints]] = attrs.field(factory=dict, init=False)
 
     def stack(self) -> Stack:
         passes: list[Ints] = []
@@ -120,19 +127,12 @@ class _Cutter:
 
     def _fit(self, layer: Ints) -> float:
         """Return how well a layer fits. A head that resembles a layer counts against."""
-        parts = (np.split(model, [self._cut(model)]) for model in self._models)
-        best = max(self._likeness(layer, np.append(front, back)) for back, front in parts)
+        best = max(self._likeness(layer, np.append(front, back)) for back, front in self._halves)
         # Every convolution is a layer, however little follows it on a residual branch.
         return best if self.chain.alphabet.is_convolution[layer].any() else best - _NO_LAYER
 
     def _likeness(self, one: Ints, other: Ints) -> float:
-        """Return the share of kernels that two layers have in order. A variant counts half."""
-        if (key := (one.tobytes(), other.tobytes())) not in self._likenesses:
-            place = paired(self.chain.alphabet, one, other)
-            same = (place != NO_LINK) & (one[place] == other)
-            common = (same.sum() + (place != NO_LINK).sum()) / 2
-            self._likenesses[key] = float(likeness(common, len(one), len(other)))
-        return self._likenesses[key]
+        return self.chain.alphabet.recalled(_likeness_in_order, one, other)
 
     @cached_property
     def _runs(self) -> list[Ints]:
@@ -150,16 +150,18 @@ class _Cutter:
         others = (self.chain.name[start:end] for start, end in np.c_[common.start, common.end])
         return list({one.tobytes(): one for one in (self.period.usual, *others)}.values())
 
+    @cached_property
+    def _halves(self) -> list[list[Ints]]:
+        """Each of the `_models`, cut where the next layer starts."""
+        return [np.split(model, [self._cut(model)]) for model in self._models]
+
     def _follow(self, model: Ints, anchor: int, limit: int, way: int) -> tuple[Ints, Ints]:
         """Return the `reach` of `model` from an anchor: on for `way` 1, or back for -1."""
         span = 2 * len(model) + _LANDMARK_REACH
         own = slice(anchor, min(anchor + span, limit))
         own = own if way > 0 else slice(max(anchor - span, limit), anchor)
         found = self.chain.name[own][::way][: np.append(self.is_free[own][::way], False).argmin()]
-        key = model[::way].tobytes(), found.tobytes()
-        if key not in self._reaches:
-            self._reaches[key] = reach(self.chain.alphabet, model[::way], found)
-        return self._reaches[key]
+        return reach(self.chain.alphabet, model[::way], found)
 
     def _passes_in(self, run: Ints) -> list[Ints]:
         """Split a run where a model's head and stem lie between two layers, or a message does."""
@@ -262,9 +264,8 @@ class _Cutter:
         """Return the edges of a pass's layers, without a first or last one that is no layer."""
         name = self.chain.name
         inner = [at + self._cut(name[at:to]) for at, to in pairwise(run)]
-        parts = [np.split(model, [self._cut(model)]) for model in self._models]
-        before = [self._follow(part[1], run[0], lowest, -1) for part in parts]
-        after = [self._follow(part[0], run[-1], highest, 1) for part in parts]
+        before = [self._follow(part[1], run[0], lowest, -1) for part in self._halves]
+        after = [self._follow(part[0], run[-1], highest, 1) for part in self._halves]
         first, last = (max(side, key=lambda one: one[0][-1])[1][-1] for side in (before, after))
         edges = np.array([run[0] - first, *inner, run[-1] + last])
         skipped = int(not self._is_a_layer(name[edges[0] : edges[1]]))
@@ -284,6 +285,14 @@ class _Cutter:
             if np.isin(attention, found).any() and 2 * jobs >= min(len(model), 2 * len(found) - 1):
                 return len(found) * 3 >= len(model)
         return False
+
+
+def _likeness_in_order(alphabet: Alphabet, one: Ints, other: Ints) -> float:
+    """Return the share of kernels that two layers have in order. A variant counts half."""
+    place = paired(alphabet, one, other)
+    same = (place != NO_LINK) & (one[place] == other)
+    common = (np.count_nonzero(same) + np.count_nonzero(place != NO_LINK)) / 2
+    return float(likeness(common, len(one), len(other)))
 
 
 def _parts_two_models(kinds: Ints, at: int) -> bool:

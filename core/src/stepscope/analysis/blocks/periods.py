@@ -105,7 +105,7 @@ def _extent(chain: Chain, period: Period, depth: int = 2) -> Mask:
     """Return the kernels of the period's layers. A run has one more of these than stretches."""
     own = period.stretches[period.depths[period.run] >= depth]
     half, size = len(period.usual) // 2, len(chain) + 1
-    start, end = ((edge).clip(0, len(chain)) for edge in (own.start - half, own.end + half + 1))
+    start, end = np.maximum(own.start - half, 0), np.minimum(own.end + half + 1, len(chain))
     return np.cumsum(np.bincount(start, None, size) - np.bincount(end, None, size))[:-1] > 0
 
 
@@ -163,7 +163,7 @@ def _periods_at(chain: Chain, totals: Totals, at: Ints) -> Iterator[Period]:
             continue
         kept = _bridged(is_peer[kind], is_odd[kind])
         # The last forward layer's attention is followed by a backward one's, and so in reverse.
-        has_ends = np.pad(kept, 1)[:-2] & np.pad(kept, 1)[2:]
+        has_ends = (around := _padded(kept, 1))[:-2] & around[2:]
         kept &= is_alike[kind] | has_ends | ~_changes_attention(chain, at)
         kept = _in_runs(chain, stretches, kept, is_alike[kind], len(model))
         has_attention = kinds.attentions[kind[kept]].any()
@@ -194,16 +194,26 @@ def _changes_attention(chain: Chain, at: Ints) -> Mask:
     return found
 
 
+def _padded(mask: Mask, width: int) -> Mask:
+    """Return `np.pad(mask, width)`, without its cost for each call."""
+    found = np.zeros(len(mask) + 2 * width, bool)
+    found[width:-width] = mask
+    return found
+
+
 def _bridged(is_peer: Mask, is_odd: Mask) -> Mask:
     """Return the peers, and each odd stretch that has two peers on either side."""
-    around = np.pad(is_peer, 2)
+    around = _padded(is_peer, 2)
     found: Mask = is_peer | (is_odd & around[:-4] & around[1:-3] & around[3:-1] & around[4:])
     return found
 
 
 def _in_runs(chain: Chain, stretches: Spans, is_peer: Mask, is_alike: Mask, length: int) -> Mask:
     """Return the peers that lie in a run which is long enough to be no chance."""
-    edges = np.flatnonzero(np.diff(is_peer, prepend=False, append=False))
+    if not is_peer.any():
+        return is_peer
+    around = _padded(is_peer, 1)
+    edges = np.flatnonzero(around[1:] != around[:-1])
     first, last = edges[::2], edges[1::2]
     total = np.append(0, np.cumsum(is_alike))
     alike = total[last] - total[first]

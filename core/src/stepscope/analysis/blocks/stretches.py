@@ -7,7 +7,7 @@ import numpy as np
 
 from stepscope.analysis.blocks.chains import Chain, likeness
 from stepscope.pipeline.actions import hashed
-from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans
+from stepscope.spans.sets import Floats, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 
 # Shares of kernels in common. Stretches that are `ALIKE` are one kind of layer, and those that
@@ -109,9 +109,11 @@ class Kinds:
             (alphabet.job[name], alphabet.job[model]),
             (name, model[alphabet.is_attention[model]]),
         ):
-            known, supply = np.unique(wanted, return_counts=True)
-            place = np.searchsorted(known, values)
-            is_known = np.append(known, NO_LINK)[place] == values
-            cells = owner[is_known] * len(known) + place[is_known]
-            counts = np.bincount(cells, minlength=len(length) * len(known))
-            yield np.minimum(counts.reshape(len(length), len(known)), supply).sum(axis=1)
+            supply = np.bincount(wanted)
+            known = np.flatnonzero(supply)
+            # The last place takes all that the usual stretch lacks.
+            place = np.full(len(supply) + 1, len(known))
+            place[known] = np.arange(len(known))
+            cells = owner * (len(known) + 1) + place.take(values, mode="clip")
+            counts = np.bincount(cells, minlength=len(length) * (len(known) + 1))
+            yield np.minimum(counts.reshape(len(length), -1)[:, :-1], supply[known]).sum(axis=1)
