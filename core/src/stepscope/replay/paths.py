@@ -235,12 +235,14 @@ def labelled(trace: Trace, graph: Graph, pieces: pd.DataFrame) -> pd.DataFrame:
     on_host = (node != NO_LINK) & ~in_stream
 
     row = np.where(in_stream, of_node, NO_LINK)
-    host_node = node[on_host]
+    is_asked = np.zeros(len(nodes), bool)
+    is_asked[node[on_host]] = True
+    asked = np.flatnonzero(is_asked)  # each once, and in order, which sorts fastest
     line, is_compiler = lines_of(events), among(events, "type", CATEGORIES["compile"])
     row[on_host] = enclosing_among(
         nodes.rows_among(has_role(events, *TREE_ROLES, Role.OVERHEAD) | is_compiler),
-        *(spans_of(events), line, nodes.intervals(host_node), line[nodes.row[host_node]]),
-    )
+        *(spans_of(events), line, nodes.intervals(asked), line[nodes.row[asked]]),
+    )[np.cumsum(is_asked, dtype=np.int32)[node[on_host]] - 1]
 
     types = _types_of(events, row)
     compiles = holds_at(nodes.inside(is_compiler), np.where(on_host, node, NO_LINK))

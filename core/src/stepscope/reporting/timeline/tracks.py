@@ -114,7 +114,11 @@ class RankEvents:
         columns = ["name", "is_work", "operator", "callers", "shapes", "module", "source"]
         origins = self.origins.places[columns].rename(columns={"name": "listed_as"})
         rows = events[ALIKE].join(origins, "place")
-        for row in rows.astype(object).where(rows.notna(), None).to_dict("records"):
+        keys = rows.columns.tolist()
+        for values in zip(
+            *(rows[key].to_numpy(object, na_value=None) for key in keys), strict=True
+        ):
+            row = dict(zip(keys, values, strict=True))
             callers = row["callers"] or filter(None, [row["operator"]])
             within = [Entity(Kind.OPERATOR, one) for one in callers]
             # The work of a collective, or a step marker less its number.
@@ -151,7 +155,8 @@ class RankEvents:
         events = events.sort_values("level", kind="stable")
         row, is_work = events.index.to_numpy(), has_role(events, *WORK_ROLES)
         of_host = [line.id for line, device in lines if device is None and not line.derived]
-        is_call = events["name"].isin(events["name"][events["line"].isin(of_host)]).to_numpy()
+        name = codes(events, "name")
+        is_call = np.isin(name, name[np.isin(ints(events, "line"), of_host)])
         return events[["name", "start_ns", "end_ns"]].assign(
             track=2 * ints(events, "line") + has_role(events, *_ASIDE),
             is_a=_kinds_in_words(is_work, is_call),
@@ -203,14 +208,17 @@ class RankEvents:
     def _is_first(self) -> bool:
         return self.trace.rank == self.focus.rank
 
+    @cached_property
+    def _names(self) -> list[pd.Index]:
+        """The distinct names of the device's work, and those of the host's calls."""
+        name, is_work = self.origins.places["name"], self.origins.places["is_work"]
+        return [pd.Index(name[is_work == side]).unique() for side in (True, False)]
+
     def _path(self, chain: pd.DataFrame) -> pd.DataFrame:
-        places = self.origins.places
-        ran = chain["category"] != UNEXPLAINED
-        is_work, is_call = (
-            ran & chain["name"].isin(places["name"][places["is_work"] == side])
-            for side in (True, False)
-        )
-        is_a = np.select([is_work, is_call], [Kind.KERNEL, Kind.OPERATOR], Kind.EVENT)
+        ran = (chain["category"] != UNEXPLAINED).to_numpy()
+        name, names = pd.factorize(chain["name"], use_na_sentinel=False)
+        is_work, is_call = (ran & (own.get_indexer(names) >= 0)[name] for own in self._names)
+        is_a = plain_text(_kinds_in_words(is_work, is_call))
         # Another rank's event has that rank in its name, and links to what it is.
         is_own = (chain["on_rank"] == chain["rank"]).to_numpy()
         parts = chain[["operator"]].assign(
@@ -227,7 +235,7 @@ class RankEvents:
         return chain[["start_ns", "category"]].assign(
             name=names_on(chain),
             end_ns=chain["start_ns"] + chain["duration_ns"],
-            is_a=np.where(is_own, is_a, Kind.EVENT),
+            is_a=_kinds_in_words(is_work & is_own, is_call & is_own),
             part_of=np.array(wholes, np.int64)[number],
         )
 
