@@ -68,6 +68,7 @@ def random_args(draw):
 @pytest.mark.parametrize("remembered", [5, 1000])
 def test_args_that_end_alike_share_a_row_only_if_their_values_do(monkeypatch, remembered):
     monkeypatch.setattr(arg_endings, "_MOST_REMEMBERED", remembered)
+    monkeypatch.setattr(arg_endings, "_FEWEST_TEXTS", 1)
     draw = random.Random(1)
     texts = [random_args(draw) for _ in range(3000)]
     store = ArgStore(tuple(JsonBlock.of_texts(texts[at : at + 3]) for at in range(0, 3000, 3)))

@@ -11,7 +11,7 @@ import attrs
 import msgspec
 
 _DIGITS = b"0123456789"
-_MOST_REMEMBERED = 2**14
+_FEWEST_TEXTS, _MOST_REMEMBERED = 32, 2**14
 
 
 @attrs.define(eq=False, repr=False)
@@ -23,9 +23,9 @@ class Endings:
     _known: dict[bytes, dict[bytes, int]] = attrs.field(factory=dict, init=False)
 
     def numbers(self, texts: Sequence[bytes]) -> list[int]:
-        # Where the values seldom repeat, looking them up only adds time.
+        # Where the texts are few or seldom repeat, looking them up only adds time.
         is_full = sum(map(len, self._known.values())) > _MOST_REMEMBERED
-        if is_full or not (texts and self.keys):
+        if is_full or len(texts) < _FEWEST_TEXTS or not self.keys:
             return self.decode(texts)
         quoted = [*map(msgspec.json.encode, self.keys)]
         first = min(quoted, key=lambda key: len(texts[0].partition(key)[0]))

@@ -13,7 +13,7 @@ from stepscope.analysis.tabulation import finished
 from stepscope.hooks.analysis import Analysis, Job, Option, Result
 from stepscope.hooks.declarations import Timeline
 from stepscope.model.algebra import remove_lines
-from stepscope.model.columns import ints, picked
+from stepscope.model.columns import coded, ints, picked
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.pipeline.timelines import with_timeline
 from stepscope.replay.paths import UNEXPLAINED, hops_of, labelled, pieces_of
@@ -99,7 +99,7 @@ def _pieces_on_ranks(
 def _joined(parts: "list[pd.Series[Any]]") -> Any:
     """Join the ranks' parts of a column. Texts stay categories, as a path has millions."""
     if isinstance(parts[0].dtype, pd.CategoricalDtype):
-        alike = [one.cat.rename_categories(one.cat.categories.astype(TEXT)) for one in parts]
+        alike = [coded(one.cat.codes.to_numpy(), one.cat.categories.astype(TEXT)) for one in parts]
         return union_categoricals(alike)
     return np.concatenate(parts)
 
@@ -132,7 +132,7 @@ def chains_of(job: Job, replayed: Replayed, scale: Given) -> pd.DataFrame:
     order = np.lexsort((-ints(pieces, "back_ns"), ints(pieces, "step"), ints(pieces, "rank")))
 
     def begins_anew(*columns: str) -> Mask:
-        found = np.arange(len(order)) == 0
+        found: Mask = np.arange(len(order)) == 0
         for column in columns:
             values = array_of(pieces, column)
             values = (values.codes if column in _TEXTS else values)[order]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from stepscope.analysis.call_tree import call_tree
 from stepscope.model.columns import (
@@ -41,7 +42,7 @@ from stepscope.support.pandas_versions import array_of, table_of
 
 _COLUMNS = ["rank", "step", "edge", "begun_ns", "from_ns", "to_ns"]
 # Pieces by column, as a table for each few of them would take longer than finding them.
-_Pieces = dict[str, Ints | Floats | Mask]
+_Pieces = dict[str, NDArray[Any]]
 
 LATENCY, UNEXPLAINED = "latency", "unexplained"
 _CATEGORIES = [*CATEGORIES, LATENCY, UNEXPLAINED]

@@ -131,7 +131,7 @@ def gather(
         del pick  # it holds all that the pass has found on each rank
         advised = {*map(finding_entity, summary.findings["code"])}
         advised |= {*entities_of_plan(tables["plan"], focus)}
-        specs = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
+        specs = _distinct_specs(trace, hooks, device_spec)
         layers = layers_of(_timed(trace), scope)
         sections = sections_of(session, selection, trace, hooks) if with_plugins else []
         explored = _Explorer(scope, focus, advised).explore(session, trace, layers.members)
@@ -145,9 +145,7 @@ def gather(
     diagnostics = _with_failures(summary.diagnostics, details, hooks)
     return Report(
         attrs.evolve(summary, diagnostics=diagnostics, plan=tables["plan"].head(IN_A_SUMMARY)),
-        *(selection, focus, details),
-        list({one.name: one for one in specs.values() if one}.values()),
-        *(layers, explored, tables["plan"], tables["steps"]),
+        *(selection, focus, details, specs, layers, explored, tables["plan"], tables["steps"]),
         _summed(tables["operators"].drop(columns="input_shapes"), ["name", "kind"]),
         _summed(tables["operators"], ["name", "input_shapes", "kind"]),
         _summed_kernels(tables["kernels"]) if whole_job else tables["kernels"],
@@ -158,6 +156,11 @@ def gather(
         {key: (request.analysis, results.outcome(key)) for key, request in theirs.items()},
         sections,
     )
+
+
+def _distinct_specs(trace: Trace, hooks: Hooks, device_spec: str) -> list[DeviceSpec]:
+    of_devices = hooks.surviving(lambda: specs_of(as_trusted(trace, hooks), device_spec, hooks))
+    return list({one.name: one for one in of_devices.values() if one}.values())
 
 
 def _timed(trace: Trace) -> Trace:

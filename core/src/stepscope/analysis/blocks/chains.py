@@ -218,7 +218,7 @@ def shared(one: Ints, other: Ints) -> int:
     )
 
 
-def likeness(common: Floats | Ints | int, one: Ints | int, other: Ints | int) -> Floats:
+def likeness(common: Floats | Ints | float, one: Ints | int, other: Ints | int) -> Floats:
     """Return the share of the kernels of two stretches, of these lengths, that are common."""
     return np.asarray(2 * common / np.maximum(one + other, 1))
 

@@ -58,12 +58,12 @@ def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> p
     split = int(len(at) * _SHARE_ASIDE) if scope.may_fork else 0
     early = partial(_launch_shapes, trace, found, rows[at[:split]])
     with aside(early) if split else nullcontext(early) as of_early:
-        columns = {
+        columns: dict[Hashable, Any] = {
             **arrays_of(found),
             "delay_ns": delays_of(trace, found).array,
             "event": found.index.to_numpy(np.int64),
-            **_origins(trace, without),
         }
+        columns.update(_origins(trace, without).items())
         columns = {name: columns[name].take(rows) for name in COLUMNS if name in columns}
         if "grid_x" not in without:
             late = _launch_shapes(trace, found, rows[at[split:]])

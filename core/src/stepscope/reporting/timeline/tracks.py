@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from stepscope.analysis.groups import grouped, positions_in
 from stepscope.analysis.schedule.bursts import Action
@@ -114,10 +113,8 @@ class RankEvents:
         columns = ["name", "is_work", "operator", "callers", "shapes", "module", "source"]
         origins = self.origins.places[columns].rename(columns={"name": "listed_as"})
         rows = events[ALIKE].join(origins, "place")
-        keys = rows.columns.tolist()
-        for values in zip(
-            *(rows[key].to_numpy(object, na_value=None) for key in keys), strict=True
-        ):
+        rows, keys = rows.astype(object).where(rows.notna(), None), rows.columns.tolist()
+        for values in rows.to_numpy():  # lazily, as the page may have room for few of them
             row = dict(zip(keys, values, strict=True))
             callers = row["callers"] or filter(None, [row["operator"]])
             within = [Entity(Kind.OPERATOR, one) for one in callers]
@@ -174,8 +171,8 @@ class RankEvents:
         marks, member = self.marks, self._member_of_row[row]
         layer = [follow(ints(marks.layers, one), member) for one in ("device", "block", "layer")]
         calls = marks.calls.drop_duplicates("row")
-        name, names = pd.factorize(calls["name"])
-        name = follow(name, positions_in(ints(calls, "row"), row))
+        of_call, names = pd.factorize(calls["name"])
+        name = follow(of_call, positions_in(ints(calls, "row"), row))
         changes = {finding: is_changed[row] for finding, is_changed in marks.findings.items()}
         number, first = grouped(name, *layer, *(one.view(np.int8) for one in changes.values()))
         wholes = [
@@ -359,9 +356,9 @@ def _on_track(
     )
 
 
-def _kinds_in_words(is_work: ArrayLike, is_call: ArrayLike) -> pd.Categorical:
+def _kinds_in_words(is_work: Mask, is_call: Mask) -> pd.Categorical:
     kinds = [Kind.KERNEL.value, Kind.OPERATOR.value, Kind.EVENT.value]
-    return coded_texts(np.select([is_work, is_call], [0, 1], 2), kinds)
+    return coded_texts(np.where(is_work, 0, np.where(is_call, 1, 2)), kinds)
 
 
 def _is_inside(events: pd.DataFrame, from_ns: int, to_ns: int) -> Mask:
