@@ -9,6 +9,7 @@ from stepscope.formats.kineto import layouts
 from stepscope.formats.kineto.columns import BlockDecoder
 from stepscope.formats.kineto.layouts import Locator
 from stepscope.hooks.declarations import EventField
+from trace_file import counts, load_one, recorded
 
 
 @pytest.mark.parametrize(
@@ -57,3 +58,24 @@ def test_keys_that_differ_in_a_digit_are_told_apart():
 
     hits = columns.gathered.finish_fields(np.arange(4))["cache_hits"]
     assert hits.fillna(0).tolist() == [0, 6, 0, 8]
+
+
+def test_a_layout_from_an_earlier_file_takes_the_later_files_digits():
+    def loaded(number):
+        event = {"ph": "X", "name": f"op{number}", "ts": number, "dur": 1}
+        events = [event | {"args": {"correlation": number}}]
+        return recorded(load_one(json.dumps({"traceEvents": events}).encode()))
+
+    assert loaded(1)[["name", "start_ns", "correlation"]].values.tolist() == [["op1", 1000, 1]]
+    assert loaded(7)[["name", "start_ns", "correlation"]].values.tolist() == [["op7", 7000, 7]]
+
+
+def test_events_of_one_name_and_time_are_repeats_only_if_their_ids_and_args_agree():
+    args = [{"correlation": 0}, {}, {"correlation": 1}, {"a": 1}, {"correlation": 1}, {"a": 1}]
+    events = [{"ph": "X", "name": "op", "ts": 5, "dur": 1, "args": one} for one in args]
+
+    trace = load_one(json.dumps({"traceEvents": events}).encode())
+
+    assert trace.args(recorded(trace).index) == args[:4]
+    assert recorded(trace)["correlation"].fillna(-1).tolist() == [0, -1, 1, -1]
+    assert counts(trace)["duplicate_events"] == 2

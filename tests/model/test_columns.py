@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from stepscope.model.columns import among, concatenate, first_present, ints, ints_at, named, picked
+from stepscope.model.columns import among, first_present, ints, ints_at, named, picked
+from stepscope.model.joining import concatenate
 from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
 
 

@@ -61,6 +61,7 @@ def names(folder):
         FRAME.set_index("category"),
         FRAME.set_index(["text", "int"]),
         FRAME[[]],
+        FRAME.iloc[[1] * 30 + [2, 1, 0]],  # mostly null
         pd.DataFrame(np.eye(3)),
         pd.DataFrame(),
     ],

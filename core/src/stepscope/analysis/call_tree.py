@@ -9,7 +9,6 @@ from stepscope.model.captured_calls import CAPTURED_CALLS, Template, template_of
 from stepscope.model.columns import (
     among,
     codes,
-    concatenate,
     has_role,
     ints,
     picked,
@@ -20,6 +19,7 @@ from stepscope.model.columns import (
     weights,
 )
 from stepscope.model.compiling import FOR_COMPILER, compile_phases, compiler_spans, lie_within
+from stepscope.model.joining import concatenate
 from stepscope.model.names import has_call_stacks, has_place, is_users, names_its_op, op_types
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace

@@ -17,17 +17,9 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import Args, ArgStore
-from stepscope.model.columns import (
-    among,
-    codes,
-    concatenate,
-    ints,
-    matching,
-    spans_of,
-    texts_at,
-    texts_of,
-)
+from stepscope.model.columns import among, codes, ints, matching, spans_of, texts_at, texts_of
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.joining import concatenate
 from stepscope.model.raw import RawTrace
 from stepscope.recording.agent.messages import DETAIL_SUFFIX, LIGHT_SUFFIX
 from stepscope.spans.nesting import enclosing, follow, holds_at, nest

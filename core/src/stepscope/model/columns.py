@@ -1,4 +1,4 @@
-"""The event table: its columns, fast access to them as arrays, and taking and joining rows.
+"""The event table: its columns, fast access to them as arrays, and taking rows.
 
 | Column | Holds |
 |---|---|
@@ -29,8 +29,7 @@ from stepscope.model.patterns import Patterns, names_of
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans, narrowed
-from stepscope.support.memory import sparse_zeros
-from stepscope.support.pandas_versions import TEXT, array_of, dtype_of_distinct, table_of
+from stepscope.support.pandas_versions import TEXT, array_of, dtype_of_distinct, table_of, unwrapped
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -50,10 +49,6 @@ _CODES = {
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS = 1000, 12
-
-# Each value is a Series or its array.
-Columns = dict[Hashable, Any]
-_Dtype = np.dtype | pd.api.extensions.ExtensionDtype
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -275,11 +270,36 @@ def mapped_pairs(
 
 def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
     """Return in each row the first of these categorical texts that is not null."""
-    known, (chosen, *later) = _with_common_categories([first, *others])
+    known, (chosen, *later) = with_common_categories([first, *others])
     for other in later:
         chosen = np.where(chosen < 0, other, chosen)
     known = known if known.dtype == TEXT else known.astype(TEXT)
     return pd.Series(coded(chosen.copy(), known), first.index, copy=False)
+
+
+def with_common_categories(parts: list[Any]) -> tuple[pd.Index, list[Ints]]:
+    """Return the first part's categories and then each other's new ones, and each part's codes."""
+    first, *others = (
+        one if isinstance(one, pd.Categorical) else pd.Categorical(one)
+        for one in map(unwrapped, parts)
+    )
+    known = first.categories
+    found: list[Ints] = [first.codes]
+    code_of: dict[Any, int] = {}
+    for other in others:
+        if other.categories is first.categories:
+            found.append(other.codes)
+            continue
+        code_of = code_of or dict(zip(known.tolist(), count()))
+        own = other.categories.tolist()
+        if new := [one for one in own if one not in code_of]:
+            if len(known):
+                new.sort(key=lambda one: (isinstance(one, str), one))
+            code_of.update(zip(new, count(len(known))))
+            added = pd.Index(new, dtype=other.categories.dtype)
+            known = known.append(added) if len(known) else added
+        found.append(narrowed(np.array([*map(code_of.__getitem__, own), -1]))[other.codes])
+    return known, found
 
 
 def nullable(values: Ints, missing: Mask) -> "pd.Series[int]":
@@ -307,96 +327,3 @@ def take(events: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     links["parent"] = follow(nearest(ints(events, "parent"), new_row != NO_LINK), links["parent"])
     renumbered = {column: follow(new_row, old) for column, old in links.items()}
     return events.iloc[rows].reset_index(drop=True).assign(**renumbered)
-
-
-def concatenate(tables: list[Columns]) -> pd.DataFrame:
-    """Join tables, emptying them column by column so that the memory does not double.
-
-    A column takes its dtype from the first table that has it, and is empty where a table lacks it.
-    """
-    lengths = [len(table["start_ns"]) for table in tables]
-    joined = {}
-    for name in list(dict.fromkeys(name for table in tables for name in table)):
-        parts = [_unwrapped(table.pop(name, None)) for table in tables]
-        empty = NO_LINK if name in (*LINKS, "record") else 0 if name == "level" else None
-        joined[name] = _joined(parts, lengths, empty)
-    return table_of(joined)
-
-
-def _unwrapped(values: Any) -> Any:
-    if not isinstance(values, pd.Series):
-        return values
-    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
-
-
-def _joined(parts: list[Any], lengths: list[int], empty: int | None) -> Any:
-    """Join arrays. A part that is None is filled with `empty`, or if that is None with null."""
-    given = [part for part in parts if part is not None]
-    dtype, pairs = given[0].dtype, zip(parts, lengths, strict=True)
-    if isinstance(dtype, pd.CategoricalDtype):
-        known, own = _with_common_categories(given)
-        own.reverse()
-        positions = [np.full(n, -1, np.int8) if part is None else own.pop() for part, n in pairs]
-        return coded(np.concatenate(positions), known)
-    pieces = [_gap(given[0], n, empty) if part is None else _cast(part, dtype) for part, n in pairs]
-    if isinstance(pieces[0], pd.arrays.IntegerArray):
-        return _joined_integers(pieces)
-    if not isinstance(dtype, np.dtype):
-        return pieces[0]._concat_same_type(pieces)  # noqa: SLF001
-    if dtype.kind in "iufb" and all(piece.dtype == dtype for piece in pieces):
-        return np.concatenate(pieces)
-    # NumPy's integers cannot hold a null, and a table would make text of an array of objects.
-    return pd.concat([pd.Series(piece, dtype=piece.dtype) for piece in pieces], ignore_index=True)
-
-
-def _joined_integers(pieces: list[Any]) -> pd.arrays.IntegerArray:
-    """Join nullable integers. Files group their kinds of events, so many nulls take no memory."""
-    missing = np.concatenate([piece.isna() for piece in pieces])
-    # The public accessors would copy the values.
-    parts = [piece._data for piece in pieces]  # noqa: SLF001
-    if 4 * np.count_nonzero(missing) < len(missing):
-        return pd.arrays.IntegerArray(np.concatenate(parts), missing)
-    values, first = sparse_zeros(len(missing), parts[0].dtype), 0
-    for part in parts:
-        own = slice(first, first := first + len(part))
-        np.copyto(values[own], part, where=~missing[own])
-    return pd.arrays.IntegerArray(values, missing)
-
-
-def _gap(like: Any, length: int, empty: int | None) -> Any:
-    if isinstance(like, pd.arrays.IntegerArray) and empty is None:
-        return pd.arrays.IntegerArray(np.zeros(length, like.dtype.type), np.ones(length, bool))
-    if isinstance(like, np.ndarray) and empty is not None:
-        return np.full(length, empty, like.dtype)
-    return _unwrapped(pd.Series(empty, range(length), like.dtype))
-
-
-def _cast(values: Any, dtype: _Dtype) -> Any:
-    if values.dtype == dtype:
-        return values
-    return _unwrapped(pd.Series(values, dtype=values.dtype, copy=False).astype(dtype))
-
-
-def _with_common_categories(parts: list[Any]) -> tuple[pd.Index, list[Ints]]:
-    """Return the first part's categories and then each other's new ones, and each part's codes."""
-    first, *others = (
-        one if isinstance(one, pd.Categorical) else pd.Categorical(one)
-        for one in map(_unwrapped, parts)
-    )
-    known = first.categories
-    found: list[Ints] = [first.codes]
-    code_of: dict[Any, int] = {}
-    for other in others:
-        if other.categories is first.categories:
-            found.append(other.codes)
-            continue
-        code_of = code_of or dict(zip(known.tolist(), count()))
-        own = other.categories.tolist()
-        if new := [one for one in own if one not in code_of]:
-            if len(known):
-                new.sort(key=lambda one: (isinstance(one, str), one))
-            code_of.update(zip(new, count(len(known))))
-            added = pd.Index(new, dtype=other.categories.dtype)
-            known = known.append(added) if len(known) else added
-        found.append(narrowed(np.array([*map(code_of.__getitem__, own), -1]))[other.codes])
-    return known, found

@@ -57,7 +57,7 @@ def _are_allowed(trace: Trace, ahead: Ints, early: Ints) -> Mask:
     events = trace.shared_events
     call = texts_of(events, "name", ints(events, "launch")[early])
     launches = pd.DataFrame({"device": ints(events, "device")[early], "call": call})
-    kinds = launches.groupby(list(launches), dropna=False, sort=False)
+    kinds = launches.groupby(list(launches), dropna=False, sort=False, observed=True)
     answers = [
         trace.may_start_early(device, None if pd.isna(name) else name)
         for device, name in kinds.head(1).itertuples(index=False)

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import Columns, concatenate, ints, on_device, spans_of, take
+from stepscope.model.columns import ints, on_device, spans_of, take
 from stepscope.model.counting import idle_devices
 from stepscope.model.diagnostics import Diagnostic, occurred
 from stepscope.model.host_time import HostTime
+from stepscope.model.joining import Columns, concatenate
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.step_details import StepMap, assemble_steps
 from stepscope.model.terms import Terms

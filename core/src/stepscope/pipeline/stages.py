@@ -11,8 +11,9 @@ import pandas as pd
 from stepscope.hooks.blame import blaming
 from stepscope.hooks.manager import OWN_PREFIX
 from stepscope.hooks.rules import UserRule
-from stepscope.model.columns import concatenate, ints
+from stepscope.model.columns import ints
 from stepscope.model.counting import idle_device_note
+from stepscope.model.joining import concatenate
 from stepscope.model.overruns import overrun_warning
 from stepscope.model.trace import Trace, with_diagnostics
 from stepscope.pipeline.backlog import without_backlog

@@ -10,17 +10,8 @@ from stepscope.hooks.blame import at_fault
 from stepscope.hooks.declarations import Timeline
 from stepscope.hooks.manager import Hooks
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import (
-    DTYPES,
-    Columns,
-    categorical,
-    coded,
-    concatenate,
-    ints,
-    picked,
-    present,
-    spans_of,
-)
+from stepscope.model.columns import DTYPES, categorical, coded, ints, picked, present, spans_of
+from stepscope.model.joining import Columns, concatenate
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.trace import AnyTrace, Trace
 from stepscope.model.vocabulary import DERIVED, Role

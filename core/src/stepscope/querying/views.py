@@ -9,15 +9,8 @@ import pandas as pd
 from stepscope.analysis.tables.work import JOINED, WORK, compact_work
 from stepscope.hooks.analysis import Analysis, Job, Scope
 from stepscope.hooks.manager import Hooks
-from stepscope.model.columns import (
-    LINKS,
-    among,
-    codes,
-    concatenate,
-    ints,
-    nullable,
-    texts_at,
-)
+from stepscope.model.columns import LINKS, among, codes, ints, nullable, texts_at
+from stepscope.model.joining import concatenate
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import DERIVED, EventType
 from stepscope.querying.mentions import Mentions

@@ -50,16 +50,16 @@ def array_of(table: pd.DataFrame, column: Hashable) -> Any:
 
 def arrays_of(table: pd.DataFrame) -> dict[Hashable, Any]:
     """Return each column's array, only to be read. It is NumPy's if the dtype is."""
-    arrays = (
-        {name: values.array for name, values in table.items()}
-        if _column_at is None
-        else {name: array_of(table, name) for name in table.columns.tolist()}
-    )
-    return {name: np.asarray(one) if _is_numpys(one) else one for name, one in arrays.items()}
+    if _column_at is None:
+        return {name: unwrapped(values) for name, values in table.items()}
+    return {name: unwrapped(array_of(table, name)) for name in table.columns.tolist()}
 
 
-def _is_numpys(array: Any) -> bool:
-    return isinstance(array.dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray
+def unwrapped(values: Any) -> Any:
+    """Return the array that holds a Series' or an array's values. It is NumPy's if the dtype is."""
+    if isinstance(values.dtype, np.dtype):
+        return np.asarray(values)
+    return values.array if isinstance(values, pd.Series | pd.Index) else values
 
 
 def dtype_of_distinct(values: pd.Index) -> pd.CategoricalDtype:
@@ -72,7 +72,7 @@ def table_of(columns: Mapping[Any, Any], index: pd.Index | None = None) -> pd.Da
     """Return `pd.DataFrame(columns, index, copy=False)`. Arrays are much faster than Series."""
     arrays, labels = list(columns.values()), _labels(tuple(columns)).view()
     if _from_blocks and arrays and all(map(_is_kept_as_it_is, arrays)):
-        rows = pd.RangeIndex(len(arrays[0])) if index is None else index
+        rows = pd.RangeIndex(len(arrays[0])) if index is None else index.view()
         if all(len(one) == len(rows) for one in arrays):
             blocks = [one[None] if isinstance(one, np.ndarray) else one for one in arrays]
             places = np.arange(len(blocks))[:, None]

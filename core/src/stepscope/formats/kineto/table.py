@@ -186,10 +186,9 @@ def _labels(
 ) -> tuple[dict[str, Any], list[_LineKey]]:
     """Return the events' `name`, `category` and `line`, and the lines."""
     is_used = np.zeros(len(sites), bool)
-    site = site.astype(np.intp)
     is_used[site] = True
     used = list(compress(sites, is_used.tolist()))
-    number = np.cumsum(is_used) - 1 if used else site
+    site = (np.cumsum(is_used) - 1).take(site)
     line_of: dict[_LineKey, int] = {}
     line_at = {
         place: line_of.setdefault(_line_key(place), len(line_of))
@@ -198,12 +197,12 @@ def _labels(
 
     def per_event(texts: list[str]) -> "pd.Categorical":
         code, distinct = _sorted_distinct(texts)
-        return coded(narrowed(code).take(number).take(site), distinct)
+        return coded(narrowed(code).take(site), distinct)
 
     columns = {
         "name": per_event(list(compress(names, is_used.tolist()))),
         "category": per_event([*map(_category, used)]),
-        "line": np.array([line_at[one[3:]] for one in used], np.int32).take(number).take(site),
+        "line": np.array([line_at[one[3:]] for one in used], np.int32).take(site),
     }
     return columns, list(line_of)
 

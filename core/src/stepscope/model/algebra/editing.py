@@ -10,8 +10,9 @@ import pandas as pd
 
 from stepscope.model.algebra.lookup import find_plane, on_lines, plane_of
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import LINKS, concatenate, ints, nullable, spans_of, take
+from stepscope.model.columns import LINKS, ints, nullable, spans_of, take
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.joining import concatenate
 from stepscope.model.links import producers_of
 from stepscope.model.planes import Line, Plane, next_line_id
 from stepscope.model.stored import COMPUTED_COLUMNS, NATIVE_COLUMNS

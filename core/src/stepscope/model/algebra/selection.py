@@ -9,17 +9,9 @@ import pandas as pd
 
 from stepscope.model.algebra.lookup import on_lines, plane_of
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import (
-    CLASSIFICATION,
-    codes,
-    concatenate,
-    has_role,
-    ints,
-    spans_of,
-    take,
-    weights,
-)
+from stepscope.model.columns import CLASSIFICATION, codes, has_role, ints, spans_of, take, weights
 from stepscope.model.diagnostics import Diagnostic
+from stepscope.model.joining import concatenate
 from stepscope.model.names import without_step_numbers
 from stepscope.model.planes import Line, Plane
 from stepscope.model.trace import AnyTrace

@@ -27,7 +27,8 @@ import pandas as pd
 import pyarrow as pa
 
 from stepscope.support.cache.folder import Key
-from stepscope.support.pandas_versions import TEXT, arrays_of
+from stepscope.support.memory import sparse_zeros
+from stepscope.support.pandas_versions import TEXT, arrays_of, unwrapped
 
 # A file holds the parts, their sizes, and then this: the number of parts and a checksum.
 _END = struct.Struct("<QI")
@@ -37,6 +38,8 @@ _LEAST_MAPPED = 16 * 2**20
 _CHECKED_AT_ONCE = 2**18
 # A thread that writes waits for Python's lock after each piece, and so holds up the others.
 _WRITTEN_AT_ONCE = 2**22
+# Below this share, only the values that are not null are stored. They then cannot be mapped.
+_FEW_PRESENT = 0.1
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 _MASKED: dict[str, Any] = {
@@ -203,13 +206,13 @@ def _form_of_a_table_part(value: Any) -> _Form:
         case pd.DataFrame():
             return "frame", (_columns_of(value), value.columns, value.index, value.attrs)
         case pd.Series():
-            return "series", (_array_of(value), value.index, value.name, value.attrs)
+            return "series", (unwrapped(value), value.index, value.name, value.attrs)
         case pd.RangeIndex():
             return "range index", (value.start, value.stop, value.step, value.name)
         case pd.MultiIndex():
             return "multi-index", (list(value.levels), list(value.codes), list(value.names))
         case pd.Index():
-            return "index", (_array_of(value), value.name)
+            return "index", (unwrapped(value), value.name)
         case pd.Categorical():
             return "categorical", (value.codes, value.dtype)
         case pd.arrays.ArrowStringArray():
@@ -218,7 +221,7 @@ def _form_of_a_table_part(value: Any) -> _Form:
             return "texts", (memoryview(batch.serialize()), value.dtype)
         case pd.arrays.IntegerArray() | pd.arrays.FloatingArray() | pd.arrays.BooleanArray():
             # The public accessors copy these arrays, and change the values under the mask.
-            return "masked", (value._data, value._mask)  # type: ignore[union-attr]  # noqa: SLF001
+            return _form_of_masked(value._data, value._mask)  # type: ignore[union-attr]  # noqa: SLF001
         case pd.CategoricalDtype():
             return "categories", (value.categories, value.ordered)
         case pd.StringDtype() if value == TEXT:
@@ -232,14 +235,16 @@ def _form_of_a_table_part(value: Any) -> _Form:
     raise TypeError(f"{type(value)} cannot be cached")
 
 
+def _form_of_masked(values: Any, mask: Any) -> _Form:
+    if len(mask) - np.count_nonzero(mask) < _FEW_PRESENT * len(mask):
+        return "sparse", (values[~mask], mask)
+    return "masked", (values, mask)
+
+
 def _columns_of(table: pd.DataFrame) -> list[object]:
     if table.columns.is_unique:
         return list(arrays_of(table).values())
-    return [_array_of(column) for _, column in table.items()]
-
-
-def _array_of(values: "pd.Series[Any] | pd.Index[Any]") -> object:
-    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    return [unwrapped(column) for _, column in table.items()]
 
 
 def _form_of_an_instance(value: Any) -> _Form:
@@ -307,6 +312,12 @@ def _masked(values: Any, mask: Any) -> Any:
     return _MASKED[values.dtype.kind](values, mask)
 
 
+def _sparse(present: Any, mask: Any) -> Any:
+    values = sparse_zeros(len(mask), present.dtype)
+    values[~mask] = present
+    return _masked(values, mask)
+
+
 _MAKERS: dict[str, Callable[..., Any]] = {
     **_COLLECTIONS,
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
@@ -325,6 +336,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "categorical": lambda codes, dtype: pd.Categorical.from_codes(codes, dtype=dtype),
     "texts": _texts,
     "masked": _masked,
+    "sparse": _sparse,
     "objects": lambda values, shape: np.fromiter(values, object, len(values)).reshape(shape),
     # NumPy refuses to take Python objects from a buffer.
     "array": lambda content, dtype, shape: np.frombuffer(content, dtype).reshape(shape),
