@@ -8,6 +8,7 @@ from stepscope.model.args import ArgStore
 from stepscope.model.captured_calls import CAPTURED_CALLS, Template, template_of
 from stepscope.model.columns import (
     among,
+    coded_texts,
     codes,
     has_role,
     ints,
@@ -178,10 +179,9 @@ def _with_compiled_ops(tree: CallTree) -> CallTree:
     if not (named := names_its_op(tree.work)).any():
         return tree
     own = np.flatnonzero(named & (tree.operators_of_work() == NO_LINK))
-    ops = tree.work.iloc[own]
-    calls = ops[[*_OP_COLUMNS, "family", "record"]].assign(
-        name=op_types(ops), role=Role.OPERATOR.value
-    )
+    ops = picked(tree.work, ["xla_op", *_OP_COLUMNS, "family", "record"], own)
+    role = coded_texts(np.zeros(len(own), np.int8), [Role.OPERATOR.value])
+    calls = ops.drop(columns="xla_op").assign(name=op_types(ops), role=role)
     every = np.arange(len(own))
     return _grafted(tree, calls, np.full(len(own), NO_LINK), own, own, every)
 
@@ -228,7 +228,7 @@ def _grafted(
     Each call has a `parent` among `calls`, or NO_LINK, and is placed at the launch of its `example`
     work. The work at the positions `moved` becomes the work of the calls `onto`.
     """
-    first, work = len(tree.nodes), tree.work.iloc[example]
+    first, work = len(tree.nodes), picked(tree.work, ["start_ns", "step"], example)
     launch = tree.node_of_work[example]
     host = follow(tree.innermost(~has_role(tree.nodes, *CALL_ROLES)), launch)
     at_ns = follow(ints(tree.nodes, "start_ns"), launch)

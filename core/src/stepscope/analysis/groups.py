@@ -57,9 +57,16 @@ def positions_in(known: Ints, values: Ints) -> Ints:
     """Return the first position of each value among the `known` ones, or NO_LINK."""
     if not len(known):
         return np.full(len(values), NO_LINK)
+    if len(values) > len(known) and _are_consecutive(known):
+        return np.where((values >= known[0]) & (values <= known[-1]), values - known[0], NO_LINK)
     order = np.argsort(known, kind="stable")
     found = order.take(known[order].searchsorted(values), mode="clip")
     return np.where(known[found] == values, found, NO_LINK)
+
+
+def _are_consecutive(numbers: Ints) -> bool:
+    spans_their_count = int(numbers[-1]) - int(numbers[0]) == len(numbers) - 1
+    return spans_their_count and bool((numbers[1:] > numbers[:-1]).all())
 
 
 def last_highest(first_key: Ints, *keys: Ints) -> int:
@@ -73,7 +80,7 @@ def last_highest(first_key: Ints, *keys: Ints) -> int:
 def is_among(values: Ints, wanted: Ints) -> Mask:
     """Return `np.isin`. It is faster if the wanted numbers are consecutive, as steps mostly are."""
     distinct = np.unique(wanted)
-    if len(distinct) and int(distinct[-1]) - int(distinct[0]) == len(distinct) - 1:
+    if len(distinct) and _are_consecutive(distinct):
         found: Mask = (values >= distinct[0]) & (values <= distinct[-1])
         return found
     return np.isin(values, distinct, kind="sort" if len(distinct) < _FEW else None)

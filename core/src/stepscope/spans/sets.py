@@ -33,7 +33,9 @@ def narrowed(numbers: Ints) -> Ints:
 def same_for(one: Ints, other: Ints) -> int:
     """Return for how many values two sequences begin alike."""
     length = min(len(one), len(other))
-    return int(np.r_[one[:length] != other[:length], True].argmax())
+    differs = np.ones(length + 1, bool)
+    np.not_equal(one[:length], other[:length], out=differs[:-1])
+    return int(differs.argmax())
 
 
 @frozen(eq=False)

@@ -1,5 +1,6 @@
 """The `kernels` table: time by kernel name or family, with operators and launch shapes."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, Ints
-from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 _OPERATORS_LISTED = 3
 
@@ -120,8 +121,11 @@ def _value_numbers(values: pd.DataFrame) -> Ints:
 
 def _operators(found: pd.DataFrame) -> pd.DataFrame:
     main = _by_time(found, ["operator"]).groupby("kernel").head(_OPERATORS_LISTED)
-    listed = with_dtypes(main, {"operator": TEXT}).groupby("kernel")["operator"].agg(", ".join)
-    return listed.astype(TEXT).to_frame("operators")
+    listed: defaultdict[int, list[str]] = defaultdict(list)
+    for kernel, name in zip(main["kernel"].tolist(), main["operator"].tolist(), strict=True):
+        listed[kernel].append(name)
+    names = pd.array([*map(", ".join, listed.values())], TEXT)
+    return table_of({"operators": names}, pd.Index(list(listed), "int64"))
 
 
 def _spread(found: pd.DataFrame) -> pd.DataFrame:

@@ -133,7 +133,8 @@ def _slack(nodes: Nodes, edges: Edges, lag_ns: Ints) -> tuple[Ints, Floats, Floa
         ordered = values[by_target]
         is_least = ordered == np.minimum.reduceat(ordered, first).repeat(count)
         before = is_least.cumsum()[first] - is_least[first]
-        return by_target.take(is_least.nonzero()[0][before])
+        found: Ints = by_target[is_least.nonzero()[0][before]]
+        return found
 
     last, others = least(lag_ns), lag_ns.copy()
     others[last] = np.iinfo(np.int64).max

@@ -1,12 +1,13 @@
 """The edges for waits on device work: by the host, recorded or inferred, and by other streams."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from stepscope.analysis.collectives.calls import communicates_on_device
-from stepscope.analysis.groups import positions_in
+from stepscope.analysis.groups import grouped, positions_in
 from stepscope.analysis.transfers import blocking_frees, hold_up_their_calls
 from stepscope.formats.values import whole_number
 from stepscope.model.columns import among, has_role, ints, narrow_ints, picked, present, spans_of
@@ -14,7 +15,7 @@ from stepscope.model.diagnostics import has_code
 from stepscope.model.host_time import PROMPTLY, PROMPTLY_NS, Silences
 from stepscope.model.links import match_ids
 from stepscope.model.nodes import Nodes
-from stepscope.model.terms import Term, Terms
+from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import (
     CATEGORIES,
@@ -72,9 +73,11 @@ def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
     }
 
     def chains_of(ids: Ints) -> Ints:
-        return np.array([chains.get(key, NO_LINK) for key in zip(device[rows], ids, strict=True)])
+        kind, examples = grouped(device[rows], ids)
+        keys = zip(device[rows[examples]], ids[examples], strict=True)
+        return np.array([chains.get(key, NO_LINK) for key in keys]).take(kind)
 
-    other, event = np.array([_awaited_event(args, trace.terms) for args in trace.args(rows)]).T
+    other, event = np.array([*_awaited_events(trace, rows)]).T
     recorded = calls_with(event, Role.EVENT_RECORD)
     names_event = (other != NO_LINK) & (recorded != NO_LINK)
     awaited = streams.last_launched_on(chains_of(other), start_ns[recorded])
@@ -89,15 +92,21 @@ def sync_records(trace: Trace, streams: Streams) -> SyncRecords:
     )
 
 
-def _awaited_event(args: dict[str, object], terms: Terms) -> tuple[int, int]:
-    """Return the awaited event's stream, and the correlation id of the call that recorded it."""
-    ids = (value for key, value in args.items() if terms.search(Term.AWAITED_EVENT, key))
-    stream, event = map(
-        whole_number, (terms.value(Term.AWAITED_STREAM_ARGS, args), next(ids, None))
-    )
-    if stream is None or event is None or not (0 <= stream < 2**32 - 1 and 0 <= event < 2**63):
-        return NO_LINK, NO_LINK
-    return stream, event
+def _awaited_events(trace: Trace, rows: Ints) -> Iterator[tuple[int, int]]:
+    """Yield each awaited event's stream, and the correlation id of the call that recorded it."""
+    terms = trace.terms
+
+    @cache  # the records of one kind have the same args
+    def keys_among(*keys: str) -> tuple[str, str]:
+        of_stream = (key for key in terms[Term.AWAITED_STREAM_ARGS] if key in keys)
+        of_event = (key for key in keys if terms.search(Term.AWAITED_EVENT, key))
+        return next(of_stream, ""), next(of_event, "")
+
+    for args in trace.args(rows):
+        stream, event = (whole_number(args[key]) if key else None for key in keys_among(*args))
+        if stream is None or event is None or not (0 <= stream < 2**32 - 1 and 0 <= event < 2**63):
+            stream = event = NO_LINK
+        yield stream, event
 
 
 def blocking_edges(
