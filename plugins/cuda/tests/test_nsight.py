@@ -199,6 +199,29 @@ def test_the_file_is_only_read_whatever_its_name_or_journal(launched, tmp_path):
     assert (path.read_bytes(), path.stat().st_mtime_ns, folder.stat().st_mtime_ns) == before
 
 
+@pytest.mark.parametrize("mode", ["WAL", "DELETE"])
+def test_changes_that_are_still_in_a_journal_are_not_read(launched, tmp_path, mode):
+    path = launched.write()
+    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
+        writer.execute(f"PRAGMA journal_mode = {mode}")
+        writer.execute("BEGIN")
+        writer.execute("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = 90")
+        if mode == "WAL":
+            writer.execute("COMMIT")
+        assert any(tmp_path.glob("*-wal" if mode == "WAL" else "*-journal"))
+
+        assert table("devices", load_one(path))["busy_ns"].tolist() == [20]
+
+
+def test_a_view_in_the_place_of_a_table_is_not_read(launched):
+    with closing(sqlite3.connect(launched.write())) as connection:
+        connection.execute(
+            "CREATE VIEW CUPTI_ACTIVITY_KIND_MEMSET AS SELECT * FROM CUPTI_ACTIVITY_KIND_KERNEL"
+        )
+
+    assert table("devices", load_one(launched.path))["events"].tolist() == [1]
+
+
 def test_it_may_be_compressed_or_in_memory(launched, tmp_path):
     content = launched.write().read_bytes()
     (packed := tmp_path / "report.sqlite.gz").write_bytes(gzip.compress(content))

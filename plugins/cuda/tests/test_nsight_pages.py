@@ -82,6 +82,14 @@ def test_a_table_that_is_not_stored_as_it_reads_is_left_to_sqlite(tmp_path, stat
         assert as_rows(database.frame("t", NUMBERS, TEXTS)) == [(2, 7, "x")]
 
 
+def test_an_index_that_gives_the_rows_in_another_order_is_left_to_sqlite(tmp_path):
+    rows = [(2, 0, "x", 2, 0), (1, 0, "y", 1, 0)]
+    path = written(tmp_path / "a.db", f"{PLAIN}; CREATE INDEX sorted ON t (a, b, text)", rows)
+
+    with closing(Database(Source(path, b"", iter([])))) as database:
+        assert as_rows(database.frame("t", NUMBERS, TEXTS)) == database.query(SELECT).fetchall()
+
+
 def test_damaged_pages_are_left_to_sqlite_unless_it_reads_them_alike(tmp_path):
     path = written(tmp_path / "a.db", f"PRAGMA page_size = 512; {PLAIN}", random_rows(40, 400))
     content, chance, accepted = path.read_bytes(), random.Random(2), 0

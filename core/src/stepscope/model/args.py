@@ -20,7 +20,7 @@ from stepscope.model.arg_endings import Endings
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import TEXT
+from stepscope.support.pandas_versions import TEXT, arrays_of
 
 Args = dict[str, Any]
 _MOST_DIGITS = 300
@@ -260,10 +260,7 @@ class TableBlock:
     def of(cls, table: pd.DataFrame) -> ArgBlock:
         if table.columns.empty or not all(map(_suits_arrow, table.dtypes)):
             return JsonBlock.of(records_of(table))
-        columns = {
-            str(name): pa.array(values.astype(TEXT) if values.dtype.kind == "O" else values)
-            for name, values in table.items()
-        }
+        columns = {str(name): _as_arrow(values) for name, values in arrays_of(table).items()}
         batch, sink = pa.RecordBatch.from_pydict(columns), pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
@@ -273,6 +270,23 @@ class TableBlock:
     def get(self, positions: list[int]) -> list[Args]:
         rows = pa.ipc.open_stream(self.content).read_all().take(positions).to_pylist()
         return [{key: value for key, value in row.items() if value is not None} for row in rows]
+
+    def distinct(self, positions: list[int], keys: Sequence[str]) -> tuple[Ints, list[list[Any]]]:
+        """Return each record's row in a table of the values of `keys`, and that table."""
+        table = pa.ipc.open_stream(self.content).read_all()
+        known = [key for key in dict.fromkeys(keys) if key in table.schema.names]
+        values = table.select(known).take(positions).to_pydict() if known else {}
+        columns = [values.get(key) or [None] * len(positions) for key in keys]
+        rows = [*map(list, zip(*columns, strict=True))] or [[]] * len(positions)
+        return np.arange(len(positions)), rows
+
+
+def _as_arrow(values: Any) -> Any:
+    if isinstance(values, pd.Categorical) and values.categories.dtype == TEXT:
+        codes = pa.array(values.codes, mask=values.codes < 0)
+        return _as_arrow(values.categories.array).take(codes)
+    array = pa.array(values.astype(TEXT) if values.dtype.kind == "O" else values, from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def _suits_arrow(dtype: Any) -> bool:

@@ -1,6 +1,6 @@
 """Reads the columns of a table from the pages of a SQLite file, with no Python step for each row.
 
-Python's sqlite3 makes an object of every value, which takes ten times as long. This reads only
+Python's sqlite3 makes an object of every value, which takes several times as long. This reads only
 intact tables with plain integers and text, and raises `UnusualError` for SQLite to read or refuse
 any other. The format is described at https://www.sqlite.org/fileformat2.html.
 """
@@ -52,11 +52,12 @@ class Values:
     def integers(self) -> Ints:
         """Return the values, with 0 for null."""
         _require(self.types.max() <= _ONE and not (self.types == _FLOAT).any())
-        constants: Ints = (self.types == _ONE).astype(np.int64)
-        if not self.sizes.any():
-            return constants
-        stored = _numbers_at(self.content, self.starts, ">i8") >> 8 * (_WORD - self.sizes)
-        return np.where(self.sizes, stored, constants)
+        sizes, is_one = self.sizes, self.types == _ONE
+        if not sizes.any():
+            return is_one.astype(np.int64)
+        stored = _numbers_at(self.content, self.starts, ">i8")
+        stored >>= 8 * (_WORD - sizes)
+        return stored if sizes.all() else np.where(sizes, stored, is_one)
 
     def texts(self) -> Any:
         """Return the values as an Arrow array."""
@@ -66,17 +67,22 @@ class Values:
         _require((np.diff(bounds) >= 0).all())
         places = np.empty_like(order)
         places[order] = np.arange(0, len(bounds), 2)
-        try:
-            return pieces_of(self.content, bounds, places, self.is_null)
+        texts = pieces_of(self.content, bounds, places, self.is_null)
+        try:  # one check of all the bytes is far faster than one for each text
+            if not texts.buffers()[2].to_pybytes().isascii():
+                texts.validate(full=True)
         except pa.ArrowInvalid:  # not UTF-8
             raise UnusualError from None
+        return texts
 
 
 def pieces_of(content: Bytes, bounds: Ints, places: Ints, is_null: NDArray[np.bool_] | None) -> Any:
-    """Cut `content` at the rising `bounds`, and return the pieces at `places` as Arrow text."""
+    """Cut `content` at the rising `bounds`, and return the pieces at `places` as unchecked text."""
+    if is_null is not None and is_null.all():
+        return pa.nulls(len(places), pa.large_string())
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(content)]
-    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
-    return pieces.take(pa.array(places, mask=is_null)).cast(pa.large_string())
+    pieces = pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
+    return pieces.take(pa.array(places, mask=is_null))
 
 
 @attrs.frozen
@@ -112,7 +118,7 @@ class Pages:
         found = {}
         for position in range(max(wanted) + 1):
             types, cursors = _varints(content, cursors)
-            lengths = np.maximum(_SIZES.take(types, mode="clip"), (types - _FIRST_BLOB) >> 1)
+            lengths = _sizes_of(types)
             if position in wanted:
                 found[wanted[position]] = Values(content, types, offsets, lengths)
             offsets = offsets + lengths
@@ -127,7 +133,7 @@ class Pages:
         content = self._read(leaves)
         cells, _ = self._cells(content, _LEAF)
         sizes, row_ids = _varints(content, cells)
-        _, starts = _varints(content, row_ids)
+        starts = _ends_of_varints(content, row_ids)
         _require(sizes.max() <= _MOST_RECORD_BYTES)
         room = (cells // self.size + 1) * self.size - starts
         is_long = sizes > self.size - 35
@@ -185,19 +191,34 @@ def _numbers_at(content: Bytes, starts: Ints, dtype: str) -> Ints:
 
 
 def _varints(content: Bytes, starts: Ints) -> tuple[Ints, Ints]:
-    """Return the number of varying length at each start, and where each ends."""
+    """Return the number at each start, and its end. A byte's top bit says that more follow."""
     first = content.take(starts, mode="clip")
-    values, ends = (first & 127).astype(np.int64), starts + 1
+    values, ends = first.astype(np.int64), starts + 1
+    if first.max() < 128:
+        return values, ends
     longer = np.flatnonzero(first > 127)
+    values &= 127
     for _ in range(_MOST_VARINT_BYTES - 1):
-        if not len(longer):
-            break
         following = content.take(ends[longer], mode="clip")
         values[longer] = values[longer] << 7 | following & 127
         ends[longer] += 1
-        longer = longer[following > 127]
-    _require(not len(longer))
-    return values, ends
+        if not len(longer := longer[following > 127]):
+            return values, ends
+    raise UnusualError
+
+
+def _ends_of_varints(content: Bytes, starts: Ints) -> Ints:
+    lasts = starts.copy()
+    for _ in range(_MOST_VARINT_BYTES):
+        if not (has_more := content.take(lasts, mode="clip") > 127).any():
+            return lasts + 1
+        lasts += has_more
+    raise UnusualError
+
+
+def _sizes_of(types: Ints) -> Ints:
+    sizes = _SIZES.take(types, mode="clip")
+    return sizes if types.max() < _FIRST_BLOB else np.maximum(sizes, (types - _FIRST_BLOB) >> 1)
 
 
 def _require(condition: object) -> None:

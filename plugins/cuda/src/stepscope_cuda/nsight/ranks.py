@@ -6,7 +6,8 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from stepscope import Header
 from stepscope_cuda.nsight.database import ID_SPAN, Database
@@ -31,19 +32,33 @@ _PAYLOAD_START = struct.Struct("<QQ16x")
 _RANK_AS_NAME = re.compile(r"(?i)\[?(?:mpi |global[ _])?rank[ _:=#-]*(\d{1,9})\]?")
 
 
+class _Hints(NamedTuple):
+    """The distinct values in the ranges that may tell a rank, each with its process.
+
+    `offsets` has the places of the fields in a binary payload, by its domain and schema.
+    """
+
+    offsets: defaultdict[tuple[int, int], dict[str, int]]
+    binary_payloads: list[tuple[int, Any]]
+    json_payloads: list[tuple[int, Any]]
+    texts: list[tuple[int, Any]]
+
+
 def places_of(database: Database, owners: Sequence[int]) -> dict[int, Header]:
     """Return the rank and world size of each process in `owners`, where the export tells them.
 
     The first source that gives every process a distinct rank wins. MPI's ranks are trusted even if
     they cover only some processes.
     """
-    sources: list[Callable[[Database], Iterator[_Statement]]] = [_of_mpi]
+    in_ranges = cache(partial(_hints_in_ranges, database))
+    sources: list[Callable[[], Iterator[_Statement]]] = [of_mpi := partial(_of_mpi, database)]
     if len(owners) == 1:
-        sources.append(lambda database: _of_environment(database, owners[0]))
-    for source in (*sources, _of_communicators, _of_names):
-        places = _unanimous(source(database), owners)
+        sources.append(partial(_of_environment, database, owners[0]))
+    sources += [lambda: _of_communicators(in_ranges()), lambda: _of_names(database, in_ranges())]
+    for source in sources:
+        places = _unanimous(source(), owners)
         is_distinct = len({place.rank for place in places.values()}) == len(places)
-        if places and (source is _of_mpi or (is_distinct and len(places) == len(owners))):
+        if places and (source is of_mpi or (is_distinct and len(places) == len(owners))):
             return {owner: places.get(owner, Header()) for owner in owners}
     return dict.fromkeys(owners, Header())
 
@@ -79,39 +94,31 @@ def _of_environment(database: Database, owner: int) -> Iterator[_Statement]:
             return
 
 
-def _of_communicators(database: Database) -> Iterator[_Statement]:
+def _of_communicators(hints: _Hints) -> Iterator[_Statement]:
     """Return the ranks in NCCL's largest communicator, which is taken to span the whole job."""
-    made = [*_in_binary_payloads(database), *_in_json_payloads(database)]
+    made = [*_in_binary_payloads(hints), *_in_json_payloads(hints)]
     largest = max((size for _, _, size in made), default=0)
     return (one for one in made if one[2] == largest > 1)
 
 
-def _in_binary_payloads(database: Database) -> Iterator[tuple[int, int, int]]:
-    offsets: defaultdict[tuple[int, int], dict[str, int]] = defaultdict(dict)
-    columns = ["domainId", "schemaId", "offset"]
-    for domain, schema, offset, name in database.rows(
-        "NVTX_PAYLOAD_SCHEMA_ENTRIES", columns, ["name"]
-    ):
-        offsets[domain, schema][name] = _PAYLOAD_START.size + (offset or 0)
-    if not any(_SIZE in fields for fields in offsets.values()):
-        return
-    for owner, payload in _values_in(database, "binaryData", "typeof(binaryData) = 'blob'"):
+def _in_binary_payloads(hints: _Hints) -> Iterator[tuple[int, int, int]]:
+    for owner, payload in hints.binary_payloads:
         with suppress(KeyError, struct.error):
-            fields = offsets[_PAYLOAD_START.unpack_from(payload)]
+            fields = hints.offsets[_PAYLOAD_START.unpack_from(payload)]
             rank, size = (
                 struct.unpack_from("<i", payload, fields[one])[0] for one in (_RANK, _SIZE)
             )
             yield owner, rank, size
 
 
-def _in_json_payloads(database: Database) -> Iterator[tuple[int, int, int]]:
-    for owner, text in _values_in(database, "jsonText", f"instr(jsonText, '{_SIZE}')"):
+def _in_json_payloads(hints: _Hints) -> Iterator[tuple[int, int, int]]:
+    for owner, text in hints.json_payloads:
         with suppress(KeyError, TypeError, ValueError, OverflowError, RecursionError):
             fields = json.loads(text)
             yield owner, int(fields[_RANK]), int(fields[_SIZE])
 
 
-def _of_names(database: Database) -> Iterator[_Statement]:
+def _of_names(database: Database, hints: _Hints) -> Iterator[_Statement]:
     """Yield the ranks in names such as `Rank 3`, of a thread, a process or an NVTX range."""
     threads = database.frame("ThreadNames", {"globalTid": "id", "nameId": "name"}, {}).dropna()
     named = [
@@ -121,16 +128,38 @@ def _of_names(database: Database) -> Iterator[_Statement]:
             for id, name in database.rows("PROCESSES", ["globalPid"], ["name"])
             if id is not None
         ),
-        *_values_in(database, "text", "length(text) < 24 AND text LIKE '%rank%'"),
+        *hints.texts,
     ]
     for owner, name in named:
         if found := _RANK_AS_NAME.fullmatch(str(name)):
             yield int(owner), int(found[1]), None
 
 
-def _values_in(database: Database, column: str, condition: str) -> Iterator[tuple[int, Any]]:
-    """Yield the distinct values in a column of the ranges, each with its process."""
-    if {column, "globalTid"} <= database.columns.get(RANGES, set()):
-        yield from database.query(
-            f"SELECT DISTINCT globalTid / {ID_SPAN}, {column} FROM {RANGES} WHERE {condition}"
-        )
+def _hints_in_ranges(database: Database) -> _Hints:
+    """Find all kinds of hint in one pass, as the ranges are the largest table."""
+    hints = _Hints(defaultdict(dict), [], [], [])
+    columns = ["domainId", "schemaId", "offset"]
+    for domain, schema, offset, name in database.rows(
+        "NVTX_PAYLOAD_SCHEMA_ENTRIES", columns, ["name"]
+    ):
+        hints.offsets[domain, schema][name] = _PAYLOAD_START.size + (offset or 0)
+    tells_size = any(_SIZE in fields for fields in hints.offsets.values())
+    searches = {
+        "binaryData": ("typeof(binaryData) = 'blob'" if tells_size else "0", hints.binary_payloads),
+        "jsonText": (f"instr(jsonText, '{_SIZE}')", hints.json_payloads),
+        "text": ("length(text) < 24 AND text LIKE '%rank%'", hints.texts),
+    }
+    known = database.columns.get(RANGES, set())
+    searches = {column: search for column, search in searches.items() if column in known}
+    if not searches or "globalTid" not in known:
+        return hints
+    tests = {column: f"{column} NOTNULL AND {test}" for column, (test, _) in searches.items()}
+    picked = ", ".join(f"CASE WHEN {test} THEN {column} END" for column, test in tests.items())
+    for owner, *values in database.query(
+        f"SELECT DISTINCT globalTid / {ID_SPAN}, {picked} FROM {RANGES} "
+        f"WHERE {' OR '.join(tests.values())}"
+    ):
+        for value, (_, found) in zip(values, searches.values(), strict=True):
+            if value is not None:
+                found.append((owner, value))
+    return hints

@@ -17,6 +17,7 @@ DTYPES = {pa.int64(): pd.Int64Dtype(), pa.large_string(): TEXT}
 
 # SQLite gives the values of a column with one of these types as they are stored.
 _PLAIN_TYPES = ("INTEGER", "INT", "TEXT", "")
+_KEPT_BYTES = 2**23
 
 
 @attrs.frozen
@@ -47,6 +48,8 @@ class StoredTable:
             batches = pages.leaves_of(int(roots[0][0]))
             (rows,) = self._query(f"SELECT count(*) FROM {self._name}").fetchone()
             columns = _Columns(rows, numbers.values(), texts.values())
+            if len(batches) > 1:
+                _keep_freed_memory()
             for leaves in batches:
                 columns.add(pages.columns(leaves, wanted))
                 self._tell(len(leaves) * page_size)
@@ -63,6 +66,11 @@ class StoredTable:
 
     def _all(self, about_the_table: str) -> list[Any]:
         return self._query(about_the_table, self._name).fetchall()
+
+
+def _keep_freed_memory() -> None:
+    """Free a large block. glibc then keeps that much, and does not fetch it anew for each batch."""
+    np.empty(_KEPT_BYTES, np.uint8)
 
 
 class _Columns:
