@@ -81,6 +81,24 @@ def test_numbers_of_every_length_are_read_with_their_ends():
         assert (numbers.view(np.uint64).tolist(), ends.tolist()) == (EDGE_NUMBERS, list(edges[1:]))
 
 
+@pytest.mark.parametrize(
+    ("number", "is_one"),
+    [
+        *((varint(number), True) for number in EDGE_NUMBERS),
+        *((varint(2**bits)[:-1], False) for bits in (0, 7, 49, 56, 63)),
+        *((varint(2**bits) + b"\0", False) for bits in (0, 42, 49, 56, 63)),
+        (b"\x80" * 9 + b"\2", False),
+        (b"\x80" * 10 + b"\0", False),
+    ],
+)
+def test_a_range_is_a_tag_and_one_number_only_if_that_ends_with_it(number, is_one):
+    content = Content(b"\x20", number, b"\1")
+
+    tags, fits = content.tags_and_numbers(np.array([0]), np.array([1 + len(number)]))
+
+    assert (tags.tolist(), fits.tolist()) == ([0x20], [is_one])
+
+
 def test_the_edges_of_fields_are_found_among_text_that_looks_like_events():
     chance = random.Random(0)
     fields = [field(chance.choice([4] * 9 + [2]), random_event(chance)) for _ in range(500)]

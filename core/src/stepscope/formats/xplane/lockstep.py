@@ -160,10 +160,9 @@ def _chosen_stats(content: Content, rounds: Iterator[_Round], keys: Collection[i
 
 def _check_values(content: Content, at: Ints, end: Ints) -> None:
     """Check that what is left of each stat is one value, or nothing."""
-    tag, size = content.byte(at), end - at - 1
+    tag, has_number = content.tags_and_numbers(at, end - at)
     is_number = (tag == _SIGNED_TAG) | (tag == _UNSIGNED_TAG) | (tag == _REFERENCE_TAG)
-    is_sound = is_number & content.are_numbers(at + 1, size)
-    others = np.flatnonzero(~is_sound & (size != -1))
+    others = np.flatnonzero(~(is_number & has_number) & (at != end))
     if not len(others):
         return
     tag, at, end = tag[others], at[others] + 1, end[others]

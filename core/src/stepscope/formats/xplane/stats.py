@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
@@ -101,25 +102,29 @@ class StatBlock:
         Its rows are in the order of their first events, and some may be equal.
         """
         keys = [self.table.keys_of_arg(name) for name in names]
+        shared = set().union(*self.shared.values()).intersection(filterfalse(_is_column, names))
+        if not shared and not any(keys):
+            return np.zeros(len(positions), np.int64), [(None,) * len(names)]
         content, starts = self._unpacked(positions)
         events = lockstep.decode(content, starts, [key for own in keys for key in own])
         kind, kinds = pd.factorize(events.kind)
-        of_kinds = [self.shared[key] for key in kinds.tolist()]
         row, columns = np.zeros(len(kind), np.int64), []
         for name, own_keys in zip(names, keys, strict=True):
-            values = [None if _is_column(name) else args.get(name) for args in of_kinds]
-            is_shared = np.array([value is not None for value in values])
-            code = np.where(is_shared[kind], kind, len(values))
-            values.append(None)
+            values: list[Any] = [None]
+            code = np.zeros(len(kind), np.int64)
+            if name in shared:
+                values += [self.shared[key].get(name) for key in kinds.tolist()]
+                code = (kind + 1) * np.array([value is not None for value in values])[kind + 1]
             if own_keys and len((stats := events.stats.with_keys(own_keys)).row):
                 position, messages = stats.distinct()
                 code[stats.row] = len(values) + position
                 values += map(self.table.value, map(XStat.FromString, messages.to_pylist()))
-            row = pd.factorize(row * len(values) + code)[0]
+            if len(values) > 1:
+                row = pd.factorize(row * len(values) + code)[0]
             columns.append((code, values))
         first = np.flatnonzero(np.diff(np.maximum.accumulate(row), prepend=-1))
         table = (map(values.__getitem__, code[first].tolist()) for code, values in columns)
-        return row, list(zip(*table, strict=True)) or [()]
+        return row, list(zip(*table, strict=True))
 
     def _unpacked(self, positions: list[int]) -> tuple[Content, Ints]:
         """Return the parts that hold these events, and where the events start in them."""

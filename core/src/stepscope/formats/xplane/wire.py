@@ -18,12 +18,13 @@ EVENT_TAG, KIND_TAG, OFFSET_TAG = 0x22, 0x08, 0x10
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_NUMBER = 10
 _LONGEST_HEADER = 2 * _LONGEST_NUMBER
+# A tag with a number is shorter than this.
+_NO_NUMBER = _LONGEST_NUMBER + 2
 _BLOCK_BYTES = 256 * 1024
 # In fewer bytes, stepping from field to field is faster than guessing.
 _LEAST_GUESSED_BYTES = 4096
 
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
-_BITS_OF_BYTES = np.array([256**count - 1 for count in range(8)], np.uint64)
 # To join groups of 7 bits, then of 14, then of 28: the lower of each pair, the upper, and the gap.
 _JOINS = np.array(
     [
@@ -33,6 +34,23 @@ _JOINS = np.array(
     ],
     np.uint64,
 )
+
+
+def _bits_of_numbers() -> Any:
+    """Return by the size of a tag with a number, as two words: the bits to test, and their values.
+
+    The high bit of a byte says that another follows, and a tenth byte has room for one bit only.
+    """
+    bits = np.zeros((2, _NO_NUMBER + 1, 16), np.uint8)
+    tested, wanted = bits
+    for size in range(2, _NO_NUMBER):
+        tested[size, 1:size], wanted[size, 1 : size - 1] = 0x80, 0x80
+    tested[_NO_NUMBER - 1, _LONGEST_NUMBER] = 0xFE
+    wanted[[0, 1, _NO_NUMBER], 0] = 1  # which no untested bit is
+    return bits.view("<u8").transpose(0, 2, 1).copy()
+
+
+_TESTED, _WANTED = _bits_of_numbers()
 
 
 class OversizedError(DecodeError):
@@ -135,7 +153,7 @@ def _guessed_events(buffer: bytes | bytearray, limit: int) -> tuple[Ints, Ints, 
     if limit < _LEAST_GUESSED_BYTES:
         none = np.empty(0, np.int64)
         return none, none, none
-    content = Content(bytes(memoryview(buffer)[:limit]))
+    content = Content(memoryview(buffer)[:limit])
     # A stat begins with the same two tags as an event, but has no offset.
     starts: Ints = np.flatnonzero(content.bytes[: limit - _LONGEST_HEADER] == OFFSET_TAG)
     for tag in (KIND_TAG, EVENT_TAG):
@@ -177,7 +195,7 @@ class Content:
     A number that does not fit in 64 bits ends past the end too.
     """
 
-    def __init__(self, *parts: bytes) -> None:
+    def __init__(self, *parts: bytes | memoryview) -> None:
         self.raw = b"".join((*parts, bytes(8)))
         self.bytes = np.frombuffer(self.raw, np.uint8)
         self.size = len(self.raw) - 8
@@ -230,14 +248,11 @@ class Content:
             ends[longest] = np.where(tenth > 1, self.size + 1, ends[longest] + 1 + has_tenth)
         return numbers, ends
 
-    def are_numbers(self, at: Ints, sizes: Ints) -> Mask:
-        """Return at which places a number of this many bytes starts."""
-        fits: Mask = (sizes == 1) & (self.byte(at) < 0x80)
-        if len(longer := np.flatnonzero(sizes > 1)):
-            at, sizes = at.take(longer), sizes.take(longer)
-            stops = ~self._words_at(at) & _HIGH_BITS
-            fits[longer] = stops ^ (stops - np.uint64(1)) == _BITS_OF_BYTES.take(sizes, mode="clip")
-            if len(longest := np.flatnonzero(sizes >= 8)):
-                ends = self.long_numbers(at[longest])[1]
-                fits[longer[longest]] = ends == at[longest] + sizes[longest]
-        return fits
+    def tags_and_numbers(self, at: Ints, sizes: Ints) -> tuple[Any, Mask]:
+        """Return the first byte of each range, and whether the rest of it is one number."""
+        words = self._words_at(at)
+        fits = (words & _TESTED[0].take(sizes, mode="clip")) == _WANTED[0].take(sizes, mode="clip")
+        if len(long := np.flatnonzero(fits & (sizes > 8))):
+            rest, sizes = self._words_at(at[long] + 8), sizes[long]
+            fits[long] = (rest & _TESTED[1][sizes]) == _WANTED[1][sizes]
+        return words.astype(np.uint8), fits
