@@ -102,7 +102,7 @@ class StatBlock:
         Its rows are in the order of their first events, and some may be equal.
         """
         keys = [self.table.keys_of_arg(name) for name in names]
-        shared = set().union(*self.shared.values()).intersection(filterfalse(_is_column, names))
+        shared = {*filterfalse(_is_column, names)} & set[str]().union(*self.shared.values())
         if not shared and not any(keys):
             return np.zeros(len(positions), np.int64), [(None,) * len(names)]
         content, starts = self._unpacked(positions)
