@@ -28,7 +28,7 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _ABSENT = -(2**63)
 _Integer = Annotated[int, msgspec.Meta(gt=_ABSENT, le=2**63 - 1)]
 # Much of a trace passes through this, so speed counts for more than size.
-_ZSTD, _HASTY_ZSTD = pa.Codec("zstd", -1), pa.Codec("zstd", -4)
+_ZSTD, _HASTY_ZSTD = pa.Codec("zstd", 1), pa.Codec("zstd", -4)
 
 
 class ArgBlock(Protocol):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import LINKS, coded, with_common_categories
-from stepscope.spans.sets import NO_LINK
+from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.memory import sparse_zeros
 from stepscope.support.pandas_versions import table_of, unwrapped
 
@@ -45,7 +45,7 @@ def _joined(parts: list[Any], lengths: list[int], empty: int | None) -> Any:
     if not isinstance(dtype, np.dtype):
         return pieces[0]._concat_same_type(pieces)  # noqa: SLF001
     if dtype.kind in "iufb" and all(piece.dtype == dtype for piece in pieces):
-        return np.concatenate(pieces)
+        return _joined_levels(pieces) if empty == 0 else np.concatenate(pieces)
     # NumPy's integers cannot hold a null, and a table would make text of an array of objects.
     return pd.concat([pd.Series(piece, dtype=piece.dtype) for piece in pieces], ignore_index=True)
 
@@ -62,6 +62,16 @@ def _joined_integers(pieces: list[Any]) -> pd.arrays.IntegerArray:
         own = slice(first, first := first + len(part))
         np.copyto(values[own], part, where=~missing[own])
     return pd.arrays.IntegerArray(values, missing)
+
+
+def _joined_levels(pieces: list[Ints]) -> Ints:
+    """Join levels. Those of recorded events are all 0, so they need not be written."""
+    levels, first = sparse_zeros(sum(map(len, pieces)), pieces[0].dtype), 0
+    for piece in pieces:
+        if piece.any():
+            levels[first : first + len(piece)] = piece
+        first += len(piece)
+    return levels
 
 
 def _gap(like: Any, length: int, empty: int | None) -> Any:
