@@ -21,8 +21,8 @@ class Damage:
     has_all_events: bool = False
 
     @property
-    def is_in_events(self) -> bool:
-        return bool(self.repaired or self.not_utf8 or self.malformed)
+    def in_events(self) -> int:
+        return self.repaired + self.not_utf8 + self.malformed
 
     def add(self, of_events: "Damage") -> None:
         self.repaired += of_events.repaired

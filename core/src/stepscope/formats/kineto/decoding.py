@@ -15,7 +15,7 @@ from pathlib import Path
 from stepscope.formats.kineto.columns import BlockDecoder, Gathered
 from stepscope.formats.kineto.damage import Damage
 from stepscope.formats.kineto.document import Document
-from stepscope.formats.kineto.event_array import EventArray, last_boundary
+from stepscope.formats.kineto.event_array import EventArray, last_boundary, sound_events
 from stepscope.formats.kineto.layouts import LocatedEvents, shared_locator
 from stepscope.formats.source import part_of
 from stepscope.hooks.declarations import EventField, Source
@@ -27,6 +27,8 @@ _SEGMENT_BYTES = 4 * 2**20
 # Starting the workers costs about as much as decoding this many segments.
 _FEWEST_SEGMENTS = 3
 _AHEAD_FOR_EACH_WORKER = 3
+# After a fault, this many segments are not first tried as a whole.
+_WARY_FOR_SEGMENTS = 4
 
 
 @frozen
@@ -130,11 +132,13 @@ def _decoded_ahead(
     segments: Iterator[_Segment], columns: BlockDecoder, damage: Damage, jobs: int
 ) -> Generator[tuple[_Segment, _Decoded | None], None, None]:
     waiting: deque[tuple[_Segment, Future[_Decoded | None] | None]] = deque()
+    earlier_damage: deque[int] = deque(maxlen=_WARY_FOR_SEGMENTS)
     with ProcessPool(jobs) as pool:
         for number, segment in enumerate(segments):
+            earlier_damage.append(damage.in_events)
             future = None
             if number >= _FEWEST_SEGMENTS and segment.ends_at_a_boundary:
-                how = *columns.recipe, damage.is_in_events
+                how = *columns.recipe, damage.in_events > earlier_damage[0]
                 with suppress(OSError):  # no more processes can be started
                     future = pool.submit(_decode, segment.content, *how)
             waiting.append((segment, future))
@@ -159,8 +163,26 @@ def _decode(
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
     columns, damage = BlockDecoder(fields, flows), Damage()
     locator = shared_locator(fields, flows)
-    array = EventArray(Path(), 0, locator, locator.checker, damage, expects_damage)
+    whole = None if expects_damage else sound_events(_as_array(content), locator)
+    if whole is not None:
+        columns.append(whole)
+        return _Decoded(columns.gathered.seal(), damage, b"", is_lost=False)
+    array = EventArray(Path(), 0, locator, locator.checker, damage, expects_damage=True)
     for block in array.blocks(iter(content), ends_at_a_boundary=True):
         columns.append(block)
     gathered = columns.gathered.seal()
     return None if array.closed else _Decoded(gathered, damage, array.rest, array.is_lost)
+
+
+def _as_array(content: Iterable[bytes]) -> bytearray:
+    """Return a segment with a bracket before it, and one in place of the comma that ends it."""
+    if isinstance(content, _InFile) and content.size:
+        text = bytearray(1 + content.size)
+        with content.path.open("rb") as file:  # straight into place, which saves a copy
+            file.seek(content.offset)
+            file.readinto(memoryview(text)[1:])
+    else:
+        text = bytearray().join([b" ", *content])
+    text[0] = ord("[")
+    text[-1] = ord("]") if text.endswith(b",") else 0  # no array, if the file has changed
+    return text

@@ -53,7 +53,7 @@ Events = TypeVar("Events", covariant=True)
 
 
 class Decoder(Protocol[Events]):
-    def decode(self, text: bytes, /) -> Events:
+    def decode(self, text: bytes | bytearray, /) -> Events:
         """Raise ValueError unless this is an array of events."""
 
 
@@ -62,7 +62,7 @@ class EventArray(Generic[Events]):
 
     `checker` refuses the same texts as `decoder`, and is faster on a single event. `closed` is
     set at the array's end, and `is_lost` from an event past repair until the next one is found.
-    `expects_damage` says that other parts of the file had some.
+    `expects_damage` says that these events are likely to have some.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class EventArray(Generic[Events]):
             where = f"the event at byte {self._offset:,}"
             raise limits.too_large(self._path, where, limits.LARGEST_EVENT)
         chunks: list[bytes] = []
-        is_wary = self._expects_damage or self._damage.is_in_events
+        is_wary = self._expects_damage or self._damage.in_events
         block = _BLOCK_BYTES // _SMALLER_IF_DAMAGED if is_wary else _BLOCK_BYTES
         wanted = min(max(len(self.rest), block), limits.LARGEST_EVENT - len(self.rest))
         for chunk in source:
@@ -122,14 +122,8 @@ class EventArray(Generic[Events]):
         if self.is_lost or cut is None:
             return None
         text = b"".join((b"[", memoryview(self.rest)[: cut.start() + 1], b"]"))
-        try:
-            # The decoder checks only the strings that it keeps, and the arg store needs them all.
-            if not text.isascii():
-                text.decode()
-            events = self._decoder.decode(text)
-        except (ValueError, RecursionError):
-            return None
-        self._consume(cut.end())
+        if (events := sound_events(text, self._decoder)) is not None:
+            self._consume(cut.end())
         return events
 
     def _slow_block(self, at_end: bool) -> Events:
@@ -291,6 +285,17 @@ class EventArray(Generic[Events]):
 
     def _decodes(self, event: bytes) -> bool:
         return _is_valid(self._checker.decode, b"[%b]" % event)
+
+
+def sound_events(text: bytes | bytearray, decoder: Decoder[Events]) -> Events | None:
+    """Return the events of an array, or None if it has any fault."""
+    try:
+        # The decoder checks only the strings that it keeps, and the arg store needs them all.
+        if not text.isascii():
+            text.decode()
+        return decoder.decode(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def last_boundary(content: bytes) -> re.Match[bytes] | None:

@@ -65,7 +65,7 @@ class LocatedEvents:
     keys included.
     """
 
-    text: bytes
+    text: bytes | bytearray
     starts: Ints
     layout: Ints
     layouts: Ints
@@ -73,6 +73,8 @@ class LocatedEvents:
 
     @classmethod
     def joined(cls, parts: Sequence["LocatedEvents"]) -> "LocatedEvents":
+        if len(parts) == 1:
+            return parts[0]
         sizes = accumulate((len(one.text) for one in parts), initial=0)
         counts = accumulate((len(one.layouts) for one in parts), initial=0)
         return cls(
@@ -135,7 +137,7 @@ class Locator:
         self._known: dict[bytes, bytes] = {}
         self._remembered_bytes = 0
 
-    def decode(self, text: bytes, /) -> LocatedEvents:
+    def decode(self, text: bytes | bytearray, /) -> LocatedEvents:
         """Raise ValueError unless this is an array of events."""
         try:
             return self._located(text, _guessed_edges(text))
@@ -144,7 +146,7 @@ class Locator:
             edges = np.cumsum([1, *(len(event) + 1 for event in events)])
             return self._located(b"[%b]" % b",".join(events), edges)
 
-    def _located(self, text: bytes, edges: Ints) -> LocatedEvents:
+    def _located(self, text: bytes | bytearray, edges: Ints) -> LocatedEvents:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._known, self._remembered_bytes = {}, 0
         edges = edges.astype(np.int32)
@@ -254,7 +256,7 @@ def _struct(types: dict[str, Any], absent: object) -> Any:
     return msgspec.defstruct("Keys", declared, rename=key_of, gc=False)
 
 
-def _blanked(text: bytes) -> NDArray[np.uint8]:
+def _blanked(text: bytes | bytearray) -> NDArray[np.uint8]:
     """Return the text with one code for all digits, and another for an invalid leading zero."""
     content = np.frombuffer(text, np.uint8)
     codes = np.empty_like(content)
@@ -289,7 +291,7 @@ def _where_digits_matter(keys: Iterable[str]) -> Callable[[bytes], bool]:
     return matter
 
 
-def _guessed_edges(text: bytes) -> Ints:
+def _guessed_edges(text: bytes | bytearray) -> Ints:
     """Guess where events start: at a brace after a comma or space, not a colon, before a key."""
     first = match.end() if (match := _FIRST_EVENT.match(text)) else 0
     content = np.frombuffer(text, np.uint8)

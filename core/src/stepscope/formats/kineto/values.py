@@ -31,7 +31,7 @@ class Written:
     texts: Any
 
     @classmethod
-    def at(cls, text: bytes, starts: Ints, lengths: Ints) -> "Written":
+    def at(cls, text: bytes | bytearray, starts: Ints, lengths: Ints) -> "Written":
         """Cut the values out of `text`. A length of 0 marks an event without the key."""
         rows = (lengths != 0).nonzero()[0]
         size = len(lengths)
