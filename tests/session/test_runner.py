@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import inspect
 import operator
+import os
 
 import attrs
 import pandas as pd
@@ -14,6 +15,9 @@ from made_up_plugins import install, only, plugin
 from places import RECORDINGS
 from stepscope import Analysis, Diagnostic, Option, PluginError, Registry, Result, algebra
 from stepscope.analysis.tables import stragglers
+from stepscope.session import runner
+from stepscope.session.request import Request, Selection
+from stepscope.support import processes
 from trace_file import rows
 
 JOB = RECORDINGS / "gloo" / "slow_loader"
@@ -181,3 +185,20 @@ def test_a_fault_in_any_part_names_the_plugin_and_leaves_the_report_standing(fil
     stepscope.report(trace, tmp_path / "report.html")
 
     assert "failed in the table" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_ranks_in_memory_are_shared_among_forks_and_give_the_same_results(monkeypatch):
+    monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
+    ranks = [one.read_bytes() for one in sorted((RECORDINGS / "gloo" / "slow_loader").iterdir())]
+    alone, shared = (stepscope.load(ranks, jobs=jobs) for jobs in (1, 2))
+    where = Analysis(
+        "where", "The process of each rank.", lambda _: pd.DataFrame({"pid": [os.getpid()]})
+    )
+
+    found = runner.run_one(shared.session, Request(where), Selection()).table
+
+    assert found["rank"].tolist() == [0, 1, 2]
+    assert (found["pid"] == os.getpid()).tolist() == [True, True, False]
+    assert stepscope.summary(shared) == stepscope.summary(alone)

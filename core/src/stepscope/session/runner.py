@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -32,6 +32,8 @@ Value = TypeVar("Value")
 
 # On a trace with fewer events, a fork costs more than it saves.
 MANY_EVENTS = 500_000
+# Of all the events. A fork within a rank takes about a third of its work.
+_MOST_IN_ONE_RANK = 2 / 3
 
 _NEEDS_TIMELINE = Diagnostic(
     "needs_timeline", 1, "This table cannot be made from totals. Load the original trace."
@@ -100,16 +102,14 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     compares = any(task.request.analysis.compares_ranks for task in plan.tasks)
 
     requested = [task.request for task in plan.tasks]
-    on_rank = partial(_run_rank, requested, plan.scope, _allows_forks(session))
-    by_rank, unreadable = session.apply(
-        dict.fromkeys(session.ranks if compares else ranks, on_rank)
-    )
+    on_ranks = partial(_run_ranks, session, requested, plan.scope)
+    by_rank, unreadable = on_ranks(list(session.ranks if compares else ranks))
     # A plugin that fails on some ranks must count on none, or they could not be compared.
     while len({frozenset(one.set_aside) for one in by_rank.values()}) > 1:
         hooks.set_aside |= {
             name: why for one in by_rank.values() for name, why in one.set_aside.items()
         }
-        by_rank, more = session.apply(dict.fromkeys(by_rank, on_rank))
+        by_rank, more = on_ranks(list(by_rank))
         unreadable |= more
     for one in by_rank.values():
         hooks.set_aside |= one.set_aside
@@ -187,6 +187,37 @@ class _OfRank:
     steps: list[int]
     diagnostics: tuple[Diagnostic, ...]
     set_aside: dict[str, str]
+
+
+def _run_ranks(
+    session: Session, requests: Sequence[Request], scope: Scope, ranks: list[int]
+) -> tuple[dict[int, _OfRank], dict[int, Diagnostic]]:
+    """Return what `Session.apply` does. Ranks that are in memory may be shared among forks."""
+
+    def run_some(some: list[int], forks: bool) -> tuple[dict[int, _OfRank], dict[int, Diagnostic]]:
+        return session.apply(dict.fromkeys(some, partial(_run_rank, requests, scope, forks)))
+
+    ours, *theirs = _shares_of(ranks, session)
+    if not theirs:
+        return run_some(ranks, _allows_forks(session))
+    with ExitStack() as stack:
+        of_forks = [stack.enter_context(aside(partial(run_some, one, False))) for one in theirs]
+        found, _ = run_some(ours, False)
+        for of_fork in of_forks:
+            found |= of_fork()[0]
+    return {rank: found[rank] for rank in ranks}, {}
+
+
+def _shares_of(ranks: list[int], session: Session) -> list[list[int]]:
+    """Split the ranks into runs for several processes, if that beats a fork within each rank."""
+    traces = session.in_memory
+    if not _allows_forks(session) or not all(rank in traces for rank in ranks):
+        return [ranks]
+    sizes = [len(traces[rank].shared_events) for rank in ranks]
+    if sum(sizes) < MANY_EVENTS or max(sizes) > _MOST_IN_ONE_RANK * sum(sizes):
+        return [ranks]
+    length = -(-len(ranks) // session.jobs)
+    return [ranks[first : first + length] for first in range(0, len(ranks), length)]
 
 
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
