@@ -42,6 +42,7 @@ class Endings:
 
 
 def _may_hold(heads: Sequence[bytes], keys: list[bytes]) -> bool:
-    """Whether a key may be in one of these, even escaped. Without digits, few of them differ."""
-    distinct = b"\0".join({*b"\0".join(heads).translate(None, _DIGITS).split(b"\0")})
+    """Whether a key may be in one of these, even escaped. Most differ only in digits."""
+    first, joined = (one.translate(None, _DIGITS) for one in (heads[0], b"\0".join(heads)))
+    distinct = first if joined == first + (b"\0" + first) * (len(heads) - 1) else joined
     return b"\\" in distinct or any(key.translate(None, _DIGITS) in distinct for key in keys)

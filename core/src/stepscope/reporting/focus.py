@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import attrs
+import numpy as np
 import pandas as pd
 
 from stepscope.advice.diagnosis import DIAGNOSIS, Diagnosis
@@ -16,12 +17,13 @@ from stepscope.analysis.collectives.matching import (
     matched_in,
 )
 from stepscope.analysis.collectives.messages import unpaired
+from stepscope.analysis.groups import group_highest, grouped
 from stepscope.analysis.schedule.stages import SCHEDULE, Schedule
 from stepscope.analysis.tables.gaps import longest_gaps
 from stepscope.analysis.tables.steps import COUNTED_STEPS, STEPS
 from stepscope.analysis.tables.stragglers import STRAGGLERS, stragglers
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, Uses
-from stepscope.model.columns import has_role
+from stepscope.model.columns import has_role, ints
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import Role
 from stepscope.replay.critical_path import chains_of
@@ -31,6 +33,7 @@ from stepscope.replay.scenario import Replayed, job_graph, replayed
 from stepscope.replay.skeleton import MEASURED, Skeleton, skeleton_of
 from stepscope.spans.sets import Spans
 from stepscope.support.frozen import frozen
+from stepscope.support.pandas_versions import table_of
 
 MOST_GAPS = 100
 _MOST_STEPS, _MOST_RANKS, _MOST_STAGES = 8, 8, 32
@@ -283,9 +286,13 @@ def _actions(job: Job, matched: MatchedCollectives, rank: int) -> pd.DataFrame |
 
 
 def _windows(trace: Trace) -> pd.DataFrame:
-    steps = trace.steps[["step", "start_ns", "end_ns"]]
-    begun_ns = pd.concat([trace.host_markers, steps]).groupby("step")["start_ns"].min()
-    return steps.assign(begun_ns=steps["step"].map(begun_ns), base_ns=trace.base_time_ns)
+    steps, markers = trace.steps, trace.host_markers
+    columns = {name: ints(steps, name) for name in ("step", "start_ns", "end_ns")}
+    step, start_ns = (np.append(columns[one], ints(markers, one)) for one in ("step", "start_ns"))
+    group, first = grouped(step)
+    begun_ns = -group_highest(-start_ns, group, first)[group[: len(steps)]]
+    base_ns = np.full(len(steps), trace.base_time_ns)
+    return table_of(columns | {"begun_ns": begun_ns, "base_ns": base_ns})
 
 
 def _uses(scope: Scope) -> Uses:

@@ -35,7 +35,8 @@ _LAUNCH_SHAPE = (
 # Each of these groups takes time to join, so a query leaves out those that it does not read.
 JOINED = (_OPERATOR, _PLACE, _LAUNCH_SHAPE)
 COLUMNS = (*_OWN, "duration_ns", "delay_ns", *_OPERATOR, *_PLACE, "bytes", *_LAUNCH_SHAPE, "event")
-_SHARE_ASIDE = 0.6
+# The second process's share of the kernels, which is larger while this one joins the origins.
+_SHARE_ASIDE, _SHARE_BESIDE_ORIGINS = 0.55, 0.78
 _Shapes = tuple[Ints, pd.DataFrame]  # each kernel's row in a table, and that table
 
 
@@ -55,7 +56,9 @@ def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> p
     rows = rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]
     at = np.flatnonzero(has_role(found, Role.KERNEL)[rows] & ("grid_x" not in without))
     # Unpacking the kernels' args takes longest, so a second process does most of it.
-    split = int(len(at) * _SHARE_ASIDE) if scope.may_fork else 0
+    has_origins = not ("operator" in without and "module" in without)
+    share = _SHARE_BESIDE_ORIGINS if has_origins else _SHARE_ASIDE
+    split = int(len(at) * share) if scope.may_fork else 0
     early = partial(_launch_shapes, trace, found, rows[at[:split]])
     with aside(early) if split else nullcontext(early) as of_early:
         columns: dict[Hashable, Any] = {
@@ -63,7 +66,8 @@ def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> p
             "delay_ns": delays_of(trace, found).array,
             "event": found.index.to_numpy(np.int64),
         }
-        columns.update(_origins(trace, without).items())
+        if has_origins:
+            columns.update(_origins(trace, without).items())
         columns = {name: columns[name].take(rows) for name in COLUMNS if name in columns}
         if "grid_x" not in without:
             late = _launch_shapes(trace, found, rows[at[split:]])
@@ -88,8 +92,6 @@ def _spread(parts: list[_Shapes], at: Ints, size: int) -> dict[Hashable, Any]:
 
 
 def _origins(trace: Trace, without: Collection[str]) -> "dict[str, pd.Categorical]":
-    if "operator" in without and "module" in without:
-        return {}
     tree = call_tree(trace, module_frames(trace.events, trace.terms))
     operator = tree.operators_of_work()
     origins = {
