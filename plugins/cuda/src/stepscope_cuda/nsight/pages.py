@@ -54,7 +54,7 @@ class Values:
         _require(self.types.max() <= _ONE and not (self.types == _FLOAT).any())
         sizes, is_one = self.sizes, self.types == _ONE
         if not sizes.any():
-            return is_one.astype(np.int64)
+            return np.array(is_one, np.int64)
         stored = _numbers_at(self.content, self.starts, ">i8")
         stored >>= 8 * (_WORD - sizes)
         return stored if sizes.all() else np.where(sizes, stored, is_one)
