@@ -1,7 +1,8 @@
 """Opens a session: finds the ranks in what `load` was given, and loads each through the cache."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -22,10 +23,13 @@ from stepscope.session.discovery import find_job
 from stepscope.session.inputs import Inputs
 from stepscope.session.ranks import Part
 from stepscope.session.reader import FileReader
+from stepscope.session.runner import MANY_EVENTS
 from stepscope.support.cache.folder import Folder
 from stepscope.support.cache.store import NO_CACHE, Cache, code_stamp, digest
 from stepscope.support.frozen import frozen
+from stepscope.support.memory import release_unused
 from stepscope.support.pandas_versions import arrays_of
+from stepscope.support.processes import in_a_thread
 
 
 def open_session(
@@ -46,8 +50,9 @@ def open_session(
         rank: FileLoader(part.path, _RankLoader(part, rank, reader.hooks, settings, cache, key))
         for rank, part in sorted(job.ranks.items())
     }
+    threads = 1 if settings.symbol_resolver else reader.jobs  # it may not expect threads
     return Session(
-        {rank: load() if job.ranks[rank].held else load for rank, load in loaders.items()},
+        loaders | _loaded_now(loaders, job.ranks, threads),
         job.diagnostics,
         reader.hooks,
         executor,
@@ -56,6 +61,29 @@ def open_session(
         stamps=tuple(part.stamp for part in job.ranks.values()),
         key=(key, settings.steps_only, names, job.diagnostics),
     )
+
+
+def _loaded_now(
+    loaders: Mapping[int, FileLoader], parts: Mapping[int, Part], threads: int
+) -> dict[int, Trace]:
+    """Load the parts that have been read. Large ones load side by side, as NumPy does the work."""
+    held = [rank for rank in loaders if parts[rank].held]
+    sizes = [_events_in_memory(parts[rank]) for rank in held]
+    at_once = threads if all(sizes) and sum(sizes) >= MANY_EVENTS else 1
+    if at_once > 1 and held[1:]:
+        release_unused()  # another thread cannot reuse what the reader has freed
+    traces = {}
+    for first in range(0, len(held), at_once):
+        ours, *others = held[first : first + at_once]
+        with ExitStack() as stack:
+            results = {one: stack.enter_context(in_a_thread(loaders[one], True)) for one in others}
+            traces[ours] = loaders[ours]()
+            traces |= {rank: result() for rank, result in results.items()}
+    return traces
+
+
+def _events_in_memory(part: Part) -> int:
+    return len(part.in_memory.raw.events) if part.in_memory and part.in_memory.raw else 0
 
 
 def cache_for(folder: Folder, hooks: Hooks) -> Cache:
