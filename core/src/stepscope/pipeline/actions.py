@@ -109,7 +109,7 @@ def actions_of(events: pd.DataFrame, terms: Terms) -> Actions | None:
     position[rows] = np.arange(len(rows))
     owner = follow(position, owner)
     counts: dict[str, Ints] = {
-        kind: np.bincount(owner[chosen] + 1, minlength=len(rows) + 1)[1:]
+        kind: np.bincount(owner[chosen] + 1, minlength=len(rows) + 1)[1:].astype(np.int32)
         for kind, chosen in kinds.items()
     }
     # What a loader or an optimiser computes is no part of a pass.
@@ -137,19 +137,21 @@ def actions_of(events: pd.DataFrame, terms: Terms) -> Actions | None:
     order = np.flatnonzero(kept)
     order = order[np.argsort(start_ns[order], kind="stable")]
 
+    is_operator = kinds["operator"]
+    del kinds, position  # this is the peak of a load's memory
     name = hashed(codes(events, "name"))
     is_work = has_role(events, *WORK_ROLES)
     of_work = sum_by(owner[is_work], name[is_work].astype(np.int64), len(rows)).astype(np.uint64)
     is_named_by_work = ~has_role(events, *OPERATOR_ROLES, Role.ANNOTATION, Role.DATA_LOADER)[rows]
     with_shapes = hashed(name + codes(events, "input_shapes").astype(np.uint64)).astype(np.int64)
-    contents = sum_by(np.where(kinds["operator"], owner, NO_LINK), with_shapes, len(rows))
+    contents = sum_by(np.where(is_operator, owner, NO_LINK), with_shapes, len(rows))
     products = counts["product"]
     return Actions(
         rows[order],
         Spans(start_ns, spans.end[rows])[order],
         np.where(is_named_by_work & (of_work != 0), of_work, name[rows])[order],
         contents.astype(np.uint64)[order],
-        {kind: count[order] for kind, count in counts.items()},
+        {kind: counts.pop(kind)[order] for kind in list(counts)},
         np.flatnonzero(is_heavy[order]),
         main,
         products[order].sum() / products.sum() if products.any() else 1,
