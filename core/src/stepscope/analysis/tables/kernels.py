@@ -125,7 +125,7 @@ def _operators(found: pd.DataFrame) -> pd.DataFrame:
     for kernel, name in zip(main["kernel"].tolist(), main["operator"].tolist(), strict=True):
         listed[kernel].append(name)
     names = pd.array([*map(", ".join, listed.values())], TEXT)
-    return table_of({"operators": names}, pd.Index(list(listed), "int64"))
+    return table_of({"operators": names}, pd.Index(list(listed), dtype="int64"))
 
 
 def _spread(found: pd.DataFrame) -> pd.DataFrame:
