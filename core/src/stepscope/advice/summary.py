@@ -135,7 +135,7 @@ def summary_requests(session: Session, selection: Selection) -> dict[str, Reques
         "files": Request(FILES),
         "kernel totals": Request(KERNEL_TOTALS, aside=True, for_a_mean=True),
         "counted steps": Request(COUNTED_STEPS, aside=True),
-        "devices": Request(DEVICES),
+        "devices": Request(DEVICES, aside=True),
         "idle": Request(IDLE, aside=True),
         "counted operators": Request(OPERATORS, aside=True, for_a_mean=True),
         "utilization": Request(SAMPLED_UTILIZATION, aside=True),

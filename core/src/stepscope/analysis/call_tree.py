@@ -37,7 +37,7 @@ from stepscope.spans.nesting import (
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.memo import once_for_each
+from stepscope.support.memo import OnceForEach
 from stepscope.support.pandas_versions import array_of, table_of
 
 _WORK_COLUMNS = ["name", "role", "type", "family", "precision", "device", "step", "launch"]
@@ -259,7 +259,7 @@ def source_of(trace: Trace, row: int) -> str | None:
     return source if isinstance(source, str) else None
 
 
-@once_for_each
+@OnceForEach
 def has_sources(trace: Trace) -> bool:
     events = trace.shared_events
     has_frames = has_role(events, Role.PYTHON_FRAME).any()

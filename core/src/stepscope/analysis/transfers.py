@@ -21,7 +21,7 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import WITH_THE_HOST, WORK_ROLES, EventType, Role
 from stepscope.spans.sets import Ints, Mask
-from stepscope.support.memo import once_for_each
+from stepscope.support.memo import OnceForEach
 from stepscope.support.pandas_versions import array_of
 
 
@@ -49,7 +49,7 @@ def memories_of(trace: Trace, rows: Ints) -> npt.NDArray[np.object_]:
     return memories[positions_in(copies, rows)]
 
 
-@once_for_each
+@OnceForEach
 def _memories(trace: Trace) -> tuple[Ints, npt.NDArray[np.object_]]:
     """Return the copies to and from the host, and their memories followed by one for other rows."""
     events = trace.shared_events

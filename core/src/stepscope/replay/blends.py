@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from stepscope.replay.changes import Change, scalings, shifts_of, unblocked_by
+from stepscope.replay.changes import Change, scalings, unblocked_by
 from stepscope.replay.contraction import Contraction
 from stepscope.spans.sets import PART_ROWS, Floats, Ints, Mask, in_parts
 from stepscope.support.frozen import frozen
@@ -67,10 +67,12 @@ class Blender:
 
 
 def blender_of(
-    cut: Contraction, parts: Mapping[str, Sequence[Change]], asked: tuple[Ints, Ints]
+    cut: Contraction,
+    parts: Mapping[str, Sequence[Change]],
+    measured: tuple[Floats, Floats],
+    asked: tuple[Ints, Ints],
 ) -> Blender:
     graph = cut.graph
-    measured = cut.weights(shifts_of(graph, (), asked[0]))
     kind, factors, unblocked = _kinds(cut, parts)
     source, target = graph.edges.source[cut.edges], graph.edges.target[cut.edges]
     is_point = np.zeros(len(kind), bool)

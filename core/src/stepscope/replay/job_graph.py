@@ -79,9 +79,9 @@ class JobGraph:
 
     def longest_paths(self, weight: Floats) -> Floats:
         """Return the longest path to each node. It is 0 for a root, and if no edge to it holds."""
-        start, source, target = self._walk
-        found = start.copy()
-        for before, after, added in zip(source, target, weight[self.order].tolist(), strict=True):
+        found, (source, target) = self._unreached.tolist(), self._in_order
+        edges = zip(source.data, target.data, weight.take(self.order).data, strict=True)
+        for before, after, added in edges:
             if (reach := found[before] + added) > found[after]:
                 found[after] = reach
         shift = np.fromiter(found, np.float64, self.size)
@@ -89,16 +89,14 @@ class JobGraph:
         return shift
 
     @cached_property
-    def _walk(self) -> tuple[list[float], list[int], list[int]]:
-        """What every replay starts from, as lists, which Python walks faster than arrays."""
-        source, target, start = (
-            self.source[self.order],
-            self.target[self.order],
-            np.zeros(self.size),
-        )
-        start[target] = -np.inf
-        nodes = np.arange(self.size).astype(object)  # so that the edges share a node's number
-        return start.tolist(), nodes[source].tolist(), nodes[target].tolist()
+    def _in_order(self) -> tuple[Ints, Ints]:
+        return self.source[self.order], self.target[self.order]
+
+    @cached_property
+    def _unreached(self) -> Floats:
+        start = np.zeros(self.size)
+        start[self._in_order[1]] = -np.inf
+        return start
 
     def _scaled(self, timings: Sequence[Timing]) -> Floats:
         meetings = self.meetings

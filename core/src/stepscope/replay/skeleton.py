@@ -11,7 +11,7 @@ from stepscope.replay.contraction import contraction_of
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
 from stepscope.replay.graph.windows import Windows
-from stepscope.spans.sets import Ints, Mask, Spans
+from stepscope.spans.sets import Floats, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 
 # The name of the scenario that changes nothing.
@@ -66,12 +66,16 @@ def skeleton_of(graph: Graph, scenarios: Scenarios, parts: Scenarios | None = No
     nodes = attrs.evolve(nodes, time=np.broadcast_to(0, len(nodes)))
     cut = attrs.evolve(cut, graph=(graph := attrs.evolve(graph, nodes=nodes)))
 
-    def timing(changes: Sequence[Change]) -> Timing:
+    def weights(changes: Sequence[Change]) -> tuple[Floats, Floats, Floats]:
         shifts = shifts_of(graph, changes, np.r_[transfers.interval, gaps])
-        between, across = cut.weights(shifts)
-        return Timing(np.r_[between, cut.heaviest(across)], *np.split(shifts.pace, [len(busy)]))
+        return *cut.weights(shifts), shifts.pace
 
-    blender = blender_of(cut, parts, (transfers.interval, gaps)) if parts else None
+    def timing(between: Floats, across: Floats, pace: Floats) -> Timing:
+        return Timing(np.r_[between, cut.heaviest(across)], *np.split(pace, [len(busy)]))
+
+    measured = weights(())
+    blender = blender_of(cut, parts, measured[:2], (transfers.interval, gaps)) if parts else None
+    timings = {name: timing(*weights(changes)) for name, changes in scenarios.items()}
     return Skeleton(
         time,
         nodes.is_first(cut.kept),
@@ -88,6 +92,6 @@ def skeleton_of(graph: Graph, scenarios: Scenarios, parts: Scenarios | None = No
         {"edge": len(cut.inner) + tentative, "transfer": transfer, "overlap_ns": overlap_ns},
         windows.renumbered(cut.kept),
         graph.lags.stalls.covered_within(windows.spans),
-        {name: timing(changes) for name, changes in {MEASURED: (), **scenarios}.items()},
+        {MEASURED: timing(*measured), **timings},
         blender,
     )

@@ -244,7 +244,7 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
         return values, hooks.set_aside
 
     others = partial(values_of, True)
-    with aside(others) if forks and has_others else nullcontext(others) as of_others:
+    with aside(others, can_wait=True) if forks and has_others else nullcontext(others) as of_others:
         (values, failures), (other_values, more) = values_of(False), of_others()
     values |= other_values
     in_order = [values[at] for at in range(len(requests))]
@@ -355,7 +355,8 @@ class _Reducer:
         by_rank = {rank: _unless_failed(value) for rank, value in by_rank.items()}
         if (reduce := task.request.analysis.reduce) is None:
             return stacked(by_rank)
-        scope = attrs.evolve(self.scope, for_a_mean=task.request.for_a_mean)
+        forks = can_fork() and (self.session.jobs > 1 or self.session.executor is not None)
+        scope = attrs.evolve(self.scope, for_a_mean=task.request.for_a_mean, may_fork=forks)
         job = Job(scope, by_rank, result, self.diagnostics(), self._revisit)
         if not isinstance(value := reduce(job, **task.request.arguments), Result):
             return value

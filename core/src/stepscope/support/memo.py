@@ -1,22 +1,21 @@
 """Results that are kept for as long as the object that they were computed from."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import TypeVar
+from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 Owner = TypeVar("Owner")
 Value = TypeVar("Value")
 
 
-def once_for_each(compute: Callable[[Owner], Value]) -> Callable[[Owner], Value]:
-    """Remember a function's result for each immutable object. It must not refer to that object."""
-    known: WeakKeyDictionary[Owner, Value] = WeakKeyDictionary()
+class OnceForEach(Generic[Owner, Value]):
+    """Remembers a function's result for each immutable object. It must not refer to that object."""
 
-    @wraps(compute)
-    def remembered(owner: Owner, /) -> Value:
-        if owner not in known:
-            known[owner] = compute(owner)
-        return known[owner]
+    def __init__(self, compute: Callable[[Owner], Value]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+        self.known: WeakKeyDictionary[Owner, Value] = WeakKeyDictionary()
 
-    return remembered
+    def __call__(self, owner: Owner, /) -> Value:
+        if owner not in self.known:
+            self.known[owner] = self._compute(owner)
+        return self.known[owner]

@@ -35,6 +35,7 @@ _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
 # More workers tend to run out of memory on a job's ranks, and gain nothing on a single file.
 _MOST_BY_DEFAULT = 16
+_GIVING_WAY = 5
 _START_OF_A_WORKER = (
     "import sys; sys.path[:] = sys.argv[3:]; "
     f"import {__name__} as processes; processes._serve_in_a_new_interpreter(*sys.argv[1:3])"
@@ -166,14 +167,17 @@ class ProcessPool(Executor):
 
 
 @contextmanager
-def aside(compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+def aside(
+    compute: Callable[[], Result], *, can_wait: bool = False
+) -> Iterator[Callable[[], Result]]:
     """Start `compute` in a fork, and yield a function that waits for its result.
 
     If the fork fails in any way, that function computes the result in this process, and so raises
-    the same errors as a run with no fork. Call this only if `can_fork`.
+    the same errors as a run with no fork. Call this only if `can_fork`. A fork that `can_wait`
+    gives way to other work.
     """
     ours, theirs = multiprocessing.Pipe()
-    fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute))
+    fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute, can_wait))
 
     def result() -> Result:
         with suppress(Exception):
@@ -203,9 +207,18 @@ def in_a_thread(compute: Callable[[], Result], is_wanted: bool) -> Iterator[Call
         yield result
 
 
-def _answer_once(connection: Connection, compute: Callable[[], object]) -> None:
+def give_way() -> None:
+    """Leave this thread a third of another's share of a core, while cores are short."""
+    if sys.platform == "linux":  # elsewhere, the priority is that of the whole process
+        with suppress(OSError):
+            os.nice(_GIVING_WAY)
+
+
+def _answer_once(connection: Connection, compute: Callable[[], object], can_wait: bool) -> None:
     """Send back the result of `compute`, which the fork inherits: it may hold a whole trace."""
     _become_a_worker(None, _await_parent)
+    if can_wait:
+        give_way()
     with suppress(Exception):
         connection.send(compute())
 

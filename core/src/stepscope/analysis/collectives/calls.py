@@ -69,7 +69,7 @@ from stepscope.spans.nesting import (
 )
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.memo import once_for_each
+from stepscope.support.memo import OnceForEach
 from stepscope.support.pandas_versions import TEXT, array_of, lent, table_of
 from stepscope.support.wording import encodable
 
@@ -109,11 +109,11 @@ class _Marks:
 
 def collective_calls(trace: Trace) -> pd.DataFrame:
     """Return the rank's collectives in the order in which it issued them."""
-    return lent(_calls_in(trace))
+    return lent(shared_calls(trace))
 
 
-@once_for_each  # the matching and the findings both ask
-def _calls_in(trace: Trace) -> pd.DataFrame:
+@OnceForEach  # the matching and the findings both ask
+def shared_calls(trace: Trace) -> pd.DataFrame:
     events = trace.shared_events
     communicates = communicates_on_device(events) | communicates_on_host(events)
     if trace.is_aggregated or not communicates.any():  # totals have no times to match

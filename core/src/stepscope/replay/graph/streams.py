@@ -166,6 +166,11 @@ def full_queue_edges(events: pd.DataFrame, nodes: Nodes, streams: Streams) -> Ed
 def _pending(streams: Streams, instants: Ints) -> Ints:
     """Count the unfinished launches at each instant. A graph launch counts once."""
     linked = np.flatnonzero(streams.launch != NO_LINK)
-    linked = linked[~pd.Index(streams.launch[linked]).duplicated(keep="last")]
-    begun = np.searchsorted(np.sort(streams.issued_ns[linked]), instants)
-    return begun - np.searchsorted(np.sort(streams.spans.end[linked]), instants, side="right")
+    last = np.empty(streams.launch.max(initial=0) + 1, np.int32)
+    last[streams.launch[linked]] = linked  # the last stays
+    linked = linked[last[streams.launch[linked]] == linked]
+    # A stable sort merges the streams' runs, which are in order.
+    issued_ns, ended_ns = (
+        np.sort(one[linked], kind="stable") for one in (streams.issued_ns, streams.spans.end)
+    )
+    return issued_ns.searchsorted(instants) - ended_ns.searchsorted(instants, side="right")

@@ -33,7 +33,7 @@ from stepscope.replay.graph.streams import Timetable
 from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.memo import once_for_each
+from stepscope.support.memo import OnceForEach
 from stepscope.support.pandas_versions import array_of
 
 _NEARLY_AS_LONG = 0.8
@@ -59,7 +59,7 @@ class Threads:
         return np.concatenate([self.engines, self.launchers])
 
 
-@once_for_each
+@OnceForEach
 def marker_rows(trace: Trace) -> Ints:
     """Return the events that explicit host markers were made from."""
     events, markers = trace.shared_events, trace.host_markers

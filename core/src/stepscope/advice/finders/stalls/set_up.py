@@ -41,7 +41,7 @@ from stepscope.model.vocabulary import (
 from stepscope.spans.nesting import holds_at
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
-from stepscope.support.memo import once_for_each
+from stepscope.support.memo import OnceForEach
 from stepscope.support.pandas_versions import array_of
 
 # The kinds of cost that the core tells by their form. `Term.SET_UP` names these and others.
@@ -64,7 +64,7 @@ class SetUp:
         return np.concatenate([self.slow.rows, *self.costs.values()])
 
 
-@once_for_each
+@OnceForEach
 def in_set_up(subject: Subject) -> Mask:
     """Return which events lie in compile or warm-up time. The result is shared, and read-only.
 
@@ -128,7 +128,7 @@ def starting_workers(subject: Subject) -> Ints:
     return by_meaning(subject.trace, Term.SET_UP, rows).get("workers", rows[:0])
 
 
-@once_for_each
+@OnceForEach
 def set_up_of(subject: Subject) -> SetUp:
     """Return the set-up of the whole trace, so that it does not depend on the selected steps."""
     trace, events, spans = subject.trace, subject.events, subject.spans
