@@ -104,7 +104,7 @@ def _active_so_far(trace: Trace) -> list[Spans]:
         if cause == "host_collective" and len(own):
             # A collective does not hold up the device while the threads that feed it compute.
             own = own.union().without(_launchers_computing(events))[0]
-        unions.append(unions[-1].joined(own).union())
+        unions.append(unions[-1].joined(own).union() if len(own) else unions[-1])
     return unions[1:]
 
 
@@ -125,11 +125,13 @@ def _gaps(work: Spans) -> tuple[Spans, Ints]:
 def _by_cause(pieces: Spans, returned_ns: Ints, unknown: Mask, active: list[Spans]) -> Ints:
     known_end = np.where(unknown, pieces.start, pieces.end)
     waiting = Spans(pieces.start, returned_ns.clip(pieces.start, known_end))
-    by_cause = np.empty((len(CAUSES), len(pieces)), np.int64)
+    by_cause = np.zeros((len(CAUSES), len(pieces)), np.int64)
     by_cause[0], by_cause[-1] = known_end - waiting.end, pieces.end - known_end
-    explained_ns = np.zeros_like(known_end)
+    # Most of a busy device's gaps are between kernels that were queued, and need no search.
+    late = np.flatnonzero(waiting.end > waiting.start)
+    waits, explained_ns = waiting[late], np.zeros(len(late), np.int64)
     for row, union in enumerate(active, 1):
-        by_cause[row] = union.covered_within(waiting) - explained_ns
-        explained_ns += by_cause[row]
-    by_cause[-2] = waiting.end - waiting.start - explained_ns
+        by_cause[row, late] = own_ns = union.covered_within(waits) - explained_ns
+        explained_ns += own_ns
+    by_cause[-2, late] = waits.end - waits.start - explained_ns
     return by_cause.T

@@ -68,11 +68,14 @@ class Nodes:
     def inside(self, rows: Ints | Mask) -> Mask:
         """Return which intervals lie in one of these events."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        start, end = self.start[rows], self.end[rows]
-        depth = np.zeros(len(self) + 1, np.int32)
-        depth[start + 1], depth[end + 1] = 1, -1
+        start, end = (np.add(one.take(rows), 1, dtype=np.intp) for one in (self.start, self.end))
+        # Device work comes last, and is often not asked for.
+        depth = np.zeros(end.max(initial=0) + 1, np.int32)
+        depth[start], depth[end] = 1, -1
         depth[NO_LINK + 1] = 0
-        return np.cumsum(depth, out=depth)[:-1] > 0
+        found = np.zeros(len(self), bool)
+        np.greater(np.cumsum(depth, out=depth)[:-1], 0, out=found[: len(depth) - 1])
+        return found
 
     def lie_in(self, nodes: Ints, wanted: Mask) -> Mask:
         """Return which intervals of these sorted nodes lie in one of the wanted events."""
@@ -165,8 +168,10 @@ def _spinning(events: pd.DataFrame, offered: Mask) -> Ints:
 
 
 def _by_line(rows: Ints, line: Ints) -> Iterator[Ints]:
-    rows = rows.astype(np.int32)[np.argsort(narrowed(line[rows]), kind="stable")]
-    return filter(len, np.split(rows, np.flatnonzero(np.diff(line[rows])) + 1))
+    own = narrowed(line.take(rows))
+    order = own.argsort(kind="stable")
+    own, rows = own.take(order), rows.astype(np.int32).take(order)
+    return filter(len, np.split(rows, np.flatnonzero(own[1:] != own[:-1]) + 1))
 
 
 def _in_time_order(time: Ints) -> Ints:

@@ -19,6 +19,7 @@ from stepscope.advice.finders.stalls.memory import allocation, collection
 from stepscope.advice.finders.stalls.warm_up import warm_up
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.calls import shared_calls
+from stepscope.support.memory import release_unused
 from stepscope.support.processes import aside
 
 _Found = list[Proposal | None]
@@ -31,6 +32,7 @@ def proposals_for(subject: Subject) -> Iterator[Proposal]:
         of_kernels = list(kernel_proposals(subject))
         of_the_host = [*slow_python(subject), *slow_operators(subject, of_kernels)]
         if subject.scope.may_fork:
+            release_unused()  # memory peaks in the graph, whose arrays fit few of the gaps
             subject.graphs.prepare()
         stalls, collectives, issuing, calls = sought()
     if calls is not None:  # the diagnosis and the report ask for them again

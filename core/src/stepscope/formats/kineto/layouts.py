@@ -269,8 +269,8 @@ def _blanked(text: bytes | bytearray) -> NDArray[np.uint8]:
         # Only a zero is less than True. It leads if a digit follows it and none comes before.
         leads = around[1:-1] < is_digit[2:].view(np.uint8)
         np.greater(leads, is_digit[:-2], out=leads)
-        if leads.any() and np.logical_and(leads, around[:-2] != _POINT, out=leads).any():
-            codes[np.flatnonzero(leads) + (first - lead + 1)] = 0
+        if len(at := leads.nonzero()[0]):
+            codes[at[around.take(at) != _POINT] + (first - lead + 1)] = 0
     return codes
 
 

@@ -84,8 +84,9 @@ def windows_of(trace: Trace, nodes: Nodes, threads: Threads, markers: Ints) -> W
     if len(markers):
         on_host = markers
         # Work with no launch stretches no window, unless its format ties it to a step.
-        ends_one = np.isin(nodes.time[nodes.end[work]], spans.end)
-        work = work[(ints_at(events, "launch", work) != NO_LINK) | ends_one]
+        counts = ints_at(events, "launch", work) != NO_LINK
+        counts[~counts] = np.isin(nodes.time[nodes.end[work[~counts]]], spans.end)
+        work = work[counts]
     elif trace.host_markers.empty:  # the device marks the steps
         on_host = markers
     else:

@@ -83,11 +83,14 @@ class Suspects:
         is_long &= subject.in_steps
         if not self._is_large(subject.time_of(is_long & ~self._is_matrix)):
             return
-        inner = np.flatnonzero(has_role(events, *TREE_ROLES, Role.OVERHEAD))
-        own_ns = self._length_ns - sum_by(parent[inner], self._length_ns[inner], len(parent))
-        rows = np.flatnonzero(is_long & (own_ns >= _SHORTEST_CALL_NS))
-        rows = rows[~self._is_matrix[rows] | self._in_costly(rows)]
-        if not self._is_large(subject.a_step((own_ns := own_ns[rows]).sum())):
+        inner = np.flatnonzero(is_inner := has_role(events, *TREE_ROLES, Role.OVERHEAD))
+        inner, rows = inner[holds_at(is_long, parent[inner])], np.flatnonzero(is_long)
+        inner_ns = sum_by(rows.searchsorted(parent[inner]), self._length_ns[inner], len(rows))
+        own_ns = self._length_ns[rows] - inner_ns
+        counts = own_ns >= _SHORTEST_CALL_NS
+        counts[counts] = ~self._is_matrix[rows[counts]] | self._in_costly(rows[counts])
+        rows, own_ns = rows[counts], own_ns[counts]
+        if not self._is_large(subject.a_step(own_ns.sum())):
             return
         # Most long operators of a job with a device only issue its work.
         call = self._call_around(rows)
@@ -102,7 +105,7 @@ class Suspects:
             if (remedies := self._host_remedies(calls, parts, part_ns)) and not self._waits(parts):
                 # Only what an unknown operator does itself is its fault.
                 is_own = self._is_own[calls[0]]
-                spared = inner[np.isin(parent[inner], calls)]
+                spared = np.flatnonzero(is_inner & np.isin(parent, calls))
                 change = Change(calls, 0, None if is_own else spared)
                 time_ns = subject.time_of(calls) if is_own else subject.a_step(part_ns.sum())
                 yield Slow(calls, parts, part_ns, time_ns, change, remedies, on_host=True)
