@@ -129,7 +129,7 @@ def _parts(trace: Trace, scope: Scope) -> pd.DataFrame:
     family = work["family"].astype(TEXT).fillna("unknown")
     family = family.where(has_role(work, Role.KERNEL), work["role"].astype(TEXT))
     tables = [work[["step"]].assign(kind=FAMILY, name=family, time_ns=work["duration_ns"], calls=1)]
-    owner = owners(tree)
+    owner = owners(tree, np.arange(len(tree.nodes)))
     kernels = work[["name", "step"]].assign(
         inside=tree.names(tree.around_work(owner)[counts]), time_ns=work["duration_ns"], calls=1
     )[has_role(work, Role.KERNEL)]

@@ -20,6 +20,7 @@ from stepscope.model.columns import (
     weights,
 )
 from stepscope.model.compiling import FOR_COMPILER, compile_phases, compiler_spans, lie_within
+from stepscope.model.diagnostics import has_code
 from stepscope.model.joining import concatenate
 from stepscope.model.names import has_call_stacks, has_place, is_users, names_its_op, op_types
 from stepscope.model.terms import Term, Terms
@@ -130,9 +131,9 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     names = [*_NODE_COLUMNS, "record", "start_ns", "end_ns", *optional]
     columns = {name: array_of(events, name).take(rows) for name in names}
     nodes = table_of(columns | {"row": rows.astype(np.int32), "weight": weights(events)[rows]})
-    node_of_row = np.full(len(events), NO_LINK, np.int32)
+    node_of_row = np.full(len(events) + 1, NO_LINK, np.int32)  # the last is for NO_LINK
     node_of_row[rows] = np.arange(len(rows), dtype=np.int32)
-    parent = follow(node_of_row, array_of(events, "parent")[rows])
+    parent = node_of_row.take(array_of(events, "parent").take(rows))
     if frames is not None and frames.any():
         parent = _nested_together(nodes, parent)
     work = work_of(trace, CAPTURED_CALLS, "xla_op", *_OP_COLUMNS, *work_columns)
@@ -161,8 +162,9 @@ def work_of(trace: Trace, *more: str) -> pd.DataFrame:
     events = trace.shared_events
     optional = [column for column in more if column in events]
     columns = [*_WORK_COLUMNS, "record", "start_ns", "end_ns", "line", "stream", *optional]
-    work = picked(events, columns, has_role(events, *WORK_ROLES))
-    work["duration_ns"] = ints(work, "end_ns") - ints(work, "start_ns")
+    rows = np.flatnonzero(has_role(events, *WORK_ROLES))
+    own = {name: array_of(events, name).take(rows) for name in columns}
+    work = table_of(own | {"duration_ns": own["end_ns"] - own["start_ns"]}, events.index.take(rows))
     if present(work, "stream").all():
         return work
     own_ids = {
@@ -262,8 +264,10 @@ def source_of(trace: Trace, row: int) -> str | None:
 @OnceForEach
 def has_sources(trace: Trace) -> bool:
     events = trace.shared_events
-    has_frames = has_role(events, Role.PYTHON_FRAME).any()
-    return bool(has_frames or has_call_stacks(events, trace.arg_store, trace.terms))
+    if has_role(events, Role.PYTHON_FRAME).any():
+        return True
+    has_none = trace.is_as_recorded and has_code(trace.diagnostics, "no_stacks")
+    return not has_none and has_call_stacks(events, trace.arg_store, trace.terms)
 
 
 def sources_of(trace: Trace, rows: Ints) -> "pd.Series":

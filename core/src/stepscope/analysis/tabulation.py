@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import picked
@@ -34,10 +35,15 @@ def table_from(rows: Sequence[Sequence[Any]], dtypes: Mapping[str, Any]) -> pd.D
     """Return a table of these rows. Giving each column its dtype at once is cheaper than a cast."""
     return table_of(
         {
-            name: pd.array([row[at] for row in rows], dtype)
+            name: _array([row[at] for row in rows], dtype)
             for at, (name, dtype) in enumerate(dtypes.items())
         }
     )
+
+
+def _array(values: list[Any], dtype: Any) -> Any:
+    is_numpys = isinstance(dtype, str) and dtype in ("int64", "float64", "bool")
+    return np.array(values, dtype) if is_numpys else pd.array(values, dtype)
 
 
 def plain_text(values: pd.Categorical) -> Any:

@@ -45,7 +45,7 @@ def origins_of(trace: Trace, scope: Scope) -> Origins:
     module = modules_of_nodes(tree, np.arange(len(nodes)))
     work_ns = ints(work, "duration_ns") * scope.holds(work)
 
-    owner = tree.around_work(owners(tree))
+    owner = owners(tree, tree.node_of_work)
     chain, chains = _chains(name, caller, tree.around_work(named))
     of_work, launched = _places(
         {

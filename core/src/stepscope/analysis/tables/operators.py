@@ -1,22 +1,20 @@
 """The `operators` table, which agrees with PyTorch's `key_averages()`, and its pie charts."""
 
-from typing import Any
-
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.groups import grouped
-from stepscope.analysis.tabulation import plain_text, with_device_times
 from stepscope.hooks.analysis import Analysis, Option, Scope
 from stepscope.model.columns import codes, has_role, ints, weights
 from stepscope.model.compiling import compile_phases
-from stepscope.model.names import without_step_numbers
+from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
-from stepscope.spans.nesting import nearest, subtree_sums, sum_by
-from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import TEXT, array_of, concatenated, table_of
+from stepscope.spans.nesting import climb, nearest, subtree_sums, sum_by
+from stepscope.spans.sets import NO_LINK, Ints, Mask, narrowed
+from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 UNATTRIBUTED = "(unattributed)"
 PIES = ("device_total", "device_self", "host_total", "host_self")
@@ -30,7 +28,8 @@ _KINDS = {
     "step": (Role.STEP_MARKER,),
     "runtime": CALL_ROLES,
 }
-_KIND = pd.CategoricalDtype(pd.Index([*_KINDS, "compile"], TEXT))
+# A code for each node, which is NO_LINK for null, and the text of each code.
+_Coded = tuple[Ints, npt.NDArray[np.object_]]
 
 
 def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFrame:
@@ -41,40 +40,46 @@ def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFram
     to all device work. The device columns are null if the trace has no device events.
     """
     tree = call_tree(trace, None, "occurrences")
-    is_held, owner = scope.holds(tree.work), tree.around_work(owners(tree))
+    is_held, owner = scope.holds(tree.work), owners(tree, tree.node_of_work)
     work_ns = ints(tree.work, "duration_ns") * is_held
-    columns = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope)
-    is_unknown = np.full(len(columns["calls"]), not trace.devices)
-    columns |= {
-        one: pd.arrays.IntegerArray(columns[one], is_unknown.copy()) for one in _DEVICE_TIMES
-    }
-    table = table_of(columns)
+    texts, sums = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope)
     if (lost := (owner == NO_LINK) & is_held).any():
-        calls = weights(tree.work)[lost].sum()
-        row = {"name": UNATTRIBUTED, "kind": "unattributed", "calls": calls}
-        row |= dict.fromkeys(_HOST_TIMES, 0) | dict.fromkeys(_DEVICE_TIMES, work_ns[lost].sum())
-        table = concatenated([table, with_device_times(pd.DataFrame([row]), _DEVICE_TIMES, trace)])
-    return table
+        said = {"name": UNATTRIBUTED, "kind": "unattributed"}
+        texts = {key: [*own, said.get(key)] for key, own in texts.items()}
+        row = {"calls": weights(tree.work)[lost].sum()}
+        row |= dict.fromkeys(_DEVICE_TIMES, work_ns[lost].sum())
+        sums = {key: np.append(own, row.get(key, 0)) for key, own in sums.items()}
+    is_unknown = np.full(len(sums["calls"]), not trace.devices)
+    nullable = {one: pd.arrays.IntegerArray(sums[one], is_unknown.copy()) for one in _DEVICE_TIMES}
+    return table_of(
+        {**{key: pd.array(own, TEXT) for key, own in texts.items()}, **sums, **nullable}
+    )
 
 
-def owners(tree: CallTree) -> Ints:
-    """Return the owner of the work launched at each node: its operator, else its annotation.
+def owners(tree: CallTree, launches: Ints) -> Ints:
+    """Return the owner of the work launched at these nodes: its operator, else its annotation.
 
     A compiler's annotation owns its work even inside an operator.
     """
-    operator = tree.innermost(has_role(tree.nodes, *OPERATOR_ROLES) | compile_phases(tree.nodes))
-    annotation = tree.innermost(has_role(tree.nodes, *ANNOTATION_ROLES))
-    return np.where(operator != NO_LINK, operator, annotation)
+    nodes = tree.nodes
+    owner = climb(tree.parent, has_role(nodes, *OPERATOR_ROLES) | compile_phases(nodes), launches)
+    is_left = owner == NO_LINK
+    owner[is_left] = climb(tree.parent, has_role(nodes, *ANNOTATION_ROLES), launches[is_left])
+    return owner
 
 
-def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope) -> dict[str, Any]:
+def _grouped(
+    calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope
+) -> tuple[dict[str, list[str | None]], dict[str, Ints]]:
+    """Return the columns of text that tell the rows apart, and the columns of sums."""
     tree, parent = calls.nodes, calls.parent
     counts = ~dispatched_again(codes(tree, "name"), parent)
-    keys = {"name": without_step_numbers(tree["name"], calls.terms).array, "kind": _kinds_of(tree)}
+    keys = {"name": _plain_names(calls), "kind": _kinds_of(tree)}
     if by_shape:
-        keys["input_shapes"] = array_of(tree, "input_shapes")
+        shapes = array_of(tree, "input_shapes")
+        keys["input_shapes"] = shapes.codes, np.asarray(shapes.categories, object)
     counted = nearest(parent, counts)
-    row, first = grouped(*(one.codes[counted] for one in keys.values()))
+    row, first = grouped(*(code[counted] for code, _ in keys.values()))
     example = counted[first]
     is_held = scope.holds(tree) if scope.for_a_mean else np.ones(len(tree), bool)
 
@@ -89,16 +94,29 @@ def _grouped(calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope) -> 
         "device_self_ns": summed(device_ns),
     }
     kept = is_held.all() | (sums["calls"] != 0) | (sums["device_self_ns"] != 0)
-    texts = {key: plain_text(values.take(example[kept])) for key, values in keys.items()}
-    return texts | {key: values[kept] for key, values in sums.items()}
+    texts = {
+        key: np.append(known, [None])[code[example[kept]]].tolist()
+        for key, (code, known) in keys.items()
+    }
+    return texts, {key: values[kept] for key, values in sums.items()}
 
 
-def _kinds_of(nodes: pd.DataFrame) -> pd.Categorical:
+def _plain_names(tree: CallTree) -> _Coded:
+    """Return the nodes' names without the numbers of steps."""
+    names = array_of(tree.nodes, "name")
+    plain = tree.terms.meanings(Term.NUMBERED_STEP, names.categories)
+    code, known = pd.factorize(
+        np.where(plain.astype(bool), plain, np.asarray(names.categories, object))
+    )
+    return narrowed(np.append(code, NO_LINK))[names.codes], known
+
+
+def _kinds_of(nodes: pd.DataFrame) -> _Coded:
     kind = np.full(len(nodes), NO_LINK, np.int8)
     for code, roles in enumerate(_KINDS.values()):
         kind[has_role(nodes, *roles)] = code
     kind[compile_phases(nodes)] = len(_KINDS)
-    return pd.Categorical.from_codes(kind, dtype=_KIND, validate=False)
+    return kind, np.array([*_KINDS, "compile"], object)
 
 
 def dispatched_again(name: Ints, parent: Ints) -> Mask:
