@@ -13,7 +13,7 @@ from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
 from stepscope.support.errors import StepscopeError
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import concatenated
+from stepscope.support.pandas_versions import concatenated, lent
 
 if TYPE_CHECKING:
     from stepscope.hooks.manager import Hooks
@@ -74,7 +74,7 @@ class Scope:
     def counted(self, trace: Trace) -> pd.DataFrame:
         """Return the selected steps that are complete. Only those count in a mean or a share."""
         counts = self.holds(trace.shared_steps) & complete(trace)
-        return trace.steps if counts.all() else trace.shared_steps.loc[counts]
+        return lent(trace.shared_steps) if counts.all() else trace.shared_steps.loc[counts]
 
 
 @frozen(eq=False, repr=False)

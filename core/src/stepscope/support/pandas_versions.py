@@ -150,7 +150,7 @@ def _common_dtypes(tables: list[pd.DataFrame]) -> dict[Hashable, Any]:
 
 
 def lent(table: pd.DataFrame) -> pd.DataFrame:
-    """Return a copy for the caller of a property, who may change it and leave `table` as it is.
+    """Return a copy for our caller's caller, who may change it and leave `table` as it is.
 
     Without copy-on-write that takes a full copy. The core is spared it: it asks for a trace's
     events hundreds of times, and changes no values in place.

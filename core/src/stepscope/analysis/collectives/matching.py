@@ -96,7 +96,9 @@ def _of_rank(trace: Trace) -> _OfRank:
     calls = collective_calls(trace)
     if not ((sends := is_message(calls)).any() or has_labels(trace)):
         more = {"idle_from_ns": ints(calls, "start_ns"), "place": np.full(len(calls), NO_LINK)}
-        return _OfRank(table_of({**arrays_of(calls), **more}))
+        # The calls are remembered for the trace, and these columns end up in the user's tables.
+        columns = [*arrays_of(calls).items(), *more.items()]
+        return _OfRank(table_of({name: one.copy() for name, one in columns}))
     compute, spans = Compute.of(trace), spans_of(calls)
     idle_ns = compute.idle_from(spans)
     # A send of the host also stays pending while the program waits for other messages.
