@@ -3,8 +3,10 @@
 import ast
 import importlib.util
 import inspect
+import json
 import operator
 import os
+import threading
 
 import attrs
 import pandas as pd
@@ -203,3 +205,17 @@ def test_ranks_in_memory_are_shared_among_forks_and_give_the_same_results(monkey
     assert found["rank"].tolist() == [0, 1, 2]
     assert (found["pid"] == os.getpid()).tolist() == [True, True, False]
     assert stepscope.summary(shared) == stepscope.summary(alone)
+
+
+@pytest.mark.parametrize(("states", "count"), [({}, 1), ({"STEPSCOPE_THREAD_SAFE": True}, 2)])
+def test_only_a_plugin_that_allows_it_is_called_from_threads(file, monkeypatch, states, count):
+    monkeypatch.setattr(opening, "MANY_EVENTS", 0)
+    file.operator("aten::mm", 0, 10)
+    content, threads = json.loads(file.write().read_bytes()), set()
+    ranks = [json.dumps(content | {"distributedInfo": {"rank": one}}).encode() for one in (0, 1)]
+    acme = plugin(detect_framework=lambda self: threads.add(threading.get_ident()))
+    vars(acme).update(states)
+
+    stepscope.load(ranks, jobs=2, registry=Registry([acme]))  # beside ours, which all allow it
+
+    assert len(threads) == count

@@ -162,6 +162,14 @@ class Hooks:
     def is_built_in(self, plugin: str) -> bool:
         return self.origin_of(plugin) == BUILT_IN
 
+    @property
+    def are_thread_safe(self) -> bool:
+        """Whether every plugin lets several threads call its hooks at once."""
+        return all(
+            self.is_built_in(name) or getattr(plugin, "STEPSCOPE_THREAD_SAFE", None) is True
+            for name, plugin in self._manager.list_name_plugin()
+        )
+
     def isolating(self) -> Self:
         """Return the same plugins for one answer, in which those that fail are set aside."""
         same = object.__new__(type(self))

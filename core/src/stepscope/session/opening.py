@@ -50,7 +50,8 @@ def open_session(
         rank: FileLoader(part.path, _RankLoader(part, rank, reader.hooks, settings, cache, key))
         for rank, part in sorted(job.ranks.items())
     }
-    threads = 1 if settings.symbol_resolver else reader.jobs  # it may not expect threads
+    # The user's code may not expect threads.
+    threads = reader.jobs if reader.hooks.are_thread_safe and not settings.symbol_resolver else 1
     return Session(
         loaders | _loaded_now(loaders, job.ranks, threads),
         job.diagnostics,

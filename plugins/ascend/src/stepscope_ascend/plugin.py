@@ -25,6 +25,7 @@ from stepscope_ascend.fixes import FIXES
 
 STEPSCOPE_NAME = "ascend"
 STEPSCOPE_API = 1
+STEPSCOPE_THREAD_SAFE = True
 
 _OUTPUT, _TIMELINE = "ASCEND_PROFILER_OUTPUT", "trace_view.json"
 _INFO = re.compile(r"profiler_info(?:_(\d{1,9}))?\.json")

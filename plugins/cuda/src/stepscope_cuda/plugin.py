@@ -33,6 +33,7 @@ from stepscope_cuda.xplane import XPLANE_RULES, xplane_claim
 
 STEPSCOPE_NAME = "cuda"
 STEPSCOPE_API = 1
+STEPSCOPE_THREAD_SAFE = True
 
 _VERSION_KEYS = ("cupti_version", "cuda_runtime_version", "cuda_driver_version")
 _MODELS = ("NVIDIA", "Tesla", "GeForce", "Quadro", "TITAN", "A100", "GH200")

@@ -30,6 +30,7 @@ from stepscope_rocm.transfers import with_transfers_described
 
 STEPSCOPE_NAME = "rocm"
 STEPSCOPE_API = 1
+STEPSCOPE_THREAD_SAFE = True
 
 _VERSION_KEYS = (
     "hip_runtime_version",

@@ -11,6 +11,7 @@ from stepscope_tpu.trace import TpuTrace
 
 STEPSCOPE_NAME = "tpu"
 STEPSCOPE_API = 1
+STEPSCOPE_THREAD_SAFE = True
 
 
 @hookimpl

@@ -30,6 +30,7 @@ from stepscope_xpu.xplane import has_queue_lines, with_categories
 
 STEPSCOPE_NAME = "xpu"
 STEPSCOPE_API = 1
+STEPSCOPE_THREAD_SAFE = True
 
 
 @hookimpl
