@@ -1,6 +1,7 @@
 import gzip
 import shlex
 import sqlite3
+import threading
 from contextlib import closing
 from functools import partial
 
@@ -199,16 +200,20 @@ def test_the_file_is_only_read_whatever_its_name_or_journal(launched, tmp_path):
     assert (path.read_bytes(), path.stat().st_mtime_ns, folder.stat().st_mtime_ns) == before
 
 
-@pytest.mark.parametrize("mode", ["WAL", "DELETE"])
-def test_changes_that_are_still_in_a_journal_are_not_read(launched, tmp_path, mode):
+def test_changes_that_are_still_in_a_journal_are_not_read(launched, tmp_path):
     path = launched.write()
     with closing(sqlite3.connect(path, isolation_level=None)) as writer:
-        writer.execute(f"PRAGMA journal_mode = {mode}")
-        writer.execute("BEGIN")
+        writer.execute("PRAGMA journal_mode = WAL")
         writer.execute("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = 90")
-        if mode == "WAL":
-            writer.execute("COMMIT")
-        assert any(tmp_path.glob("*-wal" if mode == "WAL" else "*-journal"))
+        assert any(tmp_path.glob("*-wal"))
+
+        assert table("devices", load_one(path))["busy_ns"].tolist() == [20]
+
+
+def test_a_file_that_a_writer_has_locked_is_read(launched):
+    path = launched.write()
+    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
 
         assert table("devices", load_one(path))["busy_ns"].tolist() == [20]
 
@@ -240,6 +245,20 @@ def test_reading_reports_its_progress(launched, tmp_path, pack):
 
     assert shares == sorted(shares)
     assert shares[0] < shares[-1] == 1
+
+
+@pytest.mark.parametrize("most", [0, 1])
+def test_it_is_read_if_too_few_threads_can_start(launched, monkeypatch, most):
+    path, start, started = launched.write(), threading.Thread.start, []
+
+    def start_a_few(thread):
+        if len(started) == most:
+            raise RuntimeError("can't start new thread")
+        started.append(start(thread))
+
+    monkeypatch.setattr(threading.Thread, "start", start_a_few)
+
+    assert table("devices", load_one(path, jobs=4))["busy_ns"].tolist() == [20]
 
 
 def test_a_report_gives_the_command_that_exports_it(tmp_path, command):

@@ -3,6 +3,7 @@
 import random
 import re
 import sqlite3
+import threading
 from contextlib import closing
 
 import pandas as pd
@@ -127,3 +128,20 @@ def test_the_parts_of_pytorchs_ranges_are_those_that_its_pattern_finds_in_each_t
         (name, seq and int(seq), id and int(id), sizes, inputs)
         for name, seq, id, sizes, inputs in (pattern.fullmatch(one).groups() for one in texts)
     ]
+
+
+def test_a_call_for_which_no_thread_can_start_runs_once(tmp_path, monkeypatch):
+    path, may_go_on, calls = written(tmp_path / "t.sqlite", PLAIN), threading.Event(), []
+    source = Source(path, b"", iter(()), make_file=lambda: path, jobs=2)
+
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    with closing(Database(source)) as database, database.side_by_side() as start:
+        start(may_go_on.wait, 60)
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+        result = start(calls.append, "once")
+        may_go_on.set()
+        result()
+
+    assert calls == ["once"]

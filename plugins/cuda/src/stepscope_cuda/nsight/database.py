@@ -34,6 +34,7 @@ class Database:
         self._file, self._tell = source.as_file().absolute(), source.tell
         self._connections: dict[int, sqlite3.Connection] = {}
         self._bytes_read, self._is_stopped = 0, False
+        self._telling = threading.Lock()
 
     @cached_property
     def columns(self) -> dict[str, set[str]]:
@@ -62,7 +63,7 @@ class Database:
             return
         with ThreadPoolExecutor(self._jobs) as threads:
             try:
-                yield lambda *call: threads.submit(*call).result
+                yield lambda call, *values: _started(threads, partial(call, *values))
             except BaseException:  # such as Ctrl-C, which should not wait for the other calls
                 self._is_stopped = True
                 for connection in list(self._connections.values()):
@@ -132,8 +133,25 @@ class Database:
     def _count_read(self, size: int) -> None:
         if self._is_stopped:
             raise CancelledError
-        self._bytes_read += size
-        self._tell(self._bytes_read)
+        with self._telling:  # the user's callback may not expect several threads at once
+            self._bytes_read += size
+            self._tell(self._bytes_read)
+
+
+def _started(threads: ThreadPoolExecutor, call: Callable[[], Any]) -> Callable[[], Any]:
+    """Return a function that gives the call's result. If no thread can start, it makes the call."""
+    deciding, is_refused = threading.Lock(), False
+
+    def unless_refused() -> Any:  # a refused call stays in the queue of the threads that did start
+        with deciding:
+            return None if is_refused else call()
+
+    with deciding:
+        try:
+            return threads.submit(unless_refused).result
+        except RuntimeError:
+            is_refused = True
+            return call
 
 
 def _as_frame(
