@@ -32,10 +32,18 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _BAR_DELAY_S = 1.0
+_FRAME_S = 0.1
 _LOG_INTERVAL_S = 5.0
 # Smaller inputs are slow only on a busy machine, which is no reason to write to a log.
 _LARGE_BYTES = 5 * 10**6
 _MANY_FILES = 100
+
+# A fork in the middle of a drawing would inherit the locks of stderr and the console, still held.
+_DRAWING = Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_DRAWING.acquire, after_in_parent=_DRAWING.release, after_in_child=_DRAWING.release
+    )
 
 
 def selection(rank: int | None, steps: str | None) -> Selection:
@@ -123,7 +131,7 @@ class _ProgressDisplay:
         self._next_s = self._started_s + (_BAR_DELAY_S if console.is_terminal else _LOG_INTERVAL_S)
         self._bar: Progress | None = None
         self._latest: tuple[str, int, int] = ("", 0, 0)
-        self._lock, self._stopped = Lock(), Event()
+        self._is_repeating, self._stopped = False, Event()
 
     def reading(self, path: Path, done: int, size: int) -> None:
         self.show(f"{'Reading' if done < size else 'Analysing'} {printable(path.name)}", done, size)
@@ -137,21 +145,26 @@ class _ProgressDisplay:
         what = printable(files[0].name) if len(files) == 1 else f"{len(files):,} files"
         self._latest = (f"Working on {what}", 0, 0)
         if self._console.is_terminal or _is_much(files):
-            with suppress(RuntimeError):  # no thread can be started
-                Thread(target=self._repeat, daemon=True).start()
+            self._start_repeating()
 
     def stop(self) -> None:
         self._stopped.set()
-        with self._lock:
+        with _DRAWING:
             if self._bar and self._bar.live.is_started:
                 self._bar.stop()
 
+    def _start_repeating(self) -> None:
+        if not self._is_repeating:
+            self._is_repeating = True
+            with suppress(RuntimeError):  # no thread can be started
+                Thread(target=self._repeat, daemon=True).start()
+
     def _repeat(self) -> None:
-        while not self._stopped.wait(_BAR_DELAY_S):
+        while not self._stopped.wait(_FRAME_S if self._bar else _BAR_DELAY_S):
             self._draw()
 
     def _draw(self) -> None:
-        with self._lock:
+        with _DRAWING:
             if (now_s := time.monotonic()) < self._next_s or self._stopped.is_set():
                 return
             label, done, total = self._latest
@@ -159,6 +172,9 @@ class _ProgressDisplay:
                 bar = self._bar = self._bar or _new_bar(self._console)
                 bar.update(bar.task_ids[0], description=label, completed=done, total=total + 1)
                 bar.start()
+                bar.refresh()
+                self._next_s = now_s + _FRAME_S
+                self._start_repeating()
             else:
                 state = (
                     f"{done / total:.0%}" if done < total else f"{now_s - self._started_s:.0f} s"
@@ -178,7 +194,8 @@ def _new_bar(console: Console) -> "Progress":
 
     label = progress.TextColumn("{task.description}", markup=False)
     columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
-    bar = progress.Progress(label, *columns, console=console, transient=True)
+    # Its own thread would draw without our lock.
+    bar = progress.Progress(label, *columns, console=console, transient=True, auto_refresh=False)
     bar.add_task("")
     return bar
 
