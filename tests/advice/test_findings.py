@@ -276,7 +276,7 @@ def test_a_plugin_adds_a_finding_and_rewords_a_fix(file):
     ("answer", "said"),
     [
         ("text", "Finding objects"),
-        (Finding("a", "", "", events=[0]), "truth value for each row"),
+        (Finding("a", "", "", events=[0]), "truth value for each row of trace.events"),
         (lambda events: Finding("a", "", "", events=events["end_ns"] > 0, factor=-1), "from 0 up"),
     ],
 )

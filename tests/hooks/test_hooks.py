@@ -128,3 +128,11 @@ def test_a_readers_row_with_no_time_is_counted_and_left_out():
 
     assert counts(trace)["invalid_times"] == 1
     assert stepscope.table("devices", trace)["busy_ns"].tolist() == [10]
+
+
+def test_a_reader_gets_the_path_of_a_small_uncompressed_file(launched):
+    paths = set()
+
+    launched.load(registry=only(plugin(read_trace=lambda self, source: paths.add(source.plain))))
+
+    assert paths == {launched.path.resolve()}

@@ -15,6 +15,7 @@ from stepscope import Analysis, Claim, EventField, Option, PluginError, Registry
 from trace_file import counts
 
 LATER = pd.DataFrame({"name": ["a"], "start_ns": ["later"], "end_ns": [1]})
+NO_LEVEL = pd.DataFrame({"name": "a", "start_ns": 10, "end_ns": 20, "level": [0, None]})
 
 
 @pytest.fixture
@@ -77,6 +78,8 @@ def test_faulty_plugins_are_set_aside_with_their_cause(launched, monkeypatch):
         ({"normalize_events": lambda self: sys.exit(3)}, "SystemExit"),
         ({"normalize_events": lambda self, raw: attrs.evolve(raw, lines=())}, "no position"),
         ({"derive_timelines": lambda self: [Timeline("T", 0, LATER)]}, "no numbers"),
+        ({"derive_timelines": lambda self: [Timeline("T", 0, NO_LEVEL)]}, "level"),
+        ({"derive_timelines": lambda self: [Timeline("T", 0, NO_LEVEL.convert_dtypes())]}, "level"),
     ],
 )
 def test_a_plugin_that_fails_in_a_load_is_set_aside_by_name(launched, hooks, message):

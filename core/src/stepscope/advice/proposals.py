@@ -177,7 +177,7 @@ def _proposed(finding: Finding, subject: Subject) -> Proposal | Remark:
         return Remark(Evidence(text, facts), fix)
     chosen, factor = np.asarray(finding.events), np.asarray(finding.factor, np.float64)
     if chosen.dtype != bool or chosen.shape != (len(subject.events),):
-        raise ValueError("its events must be a truth value for each row of trace.shared_events")
+        raise ValueError("its events must be a truth value for each row of trace.events")
     if factor.shape not in ((), (chosen.sum(),)) or not (np.isfinite(factor) & (factor >= 0)).all():
         raise ValueError("its factor must be one number from 0 up, or one for each chosen event")
     change = Change(np.flatnonzero(chosen), factor if factor.ndim else float(factor))

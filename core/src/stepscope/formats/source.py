@@ -58,8 +58,7 @@ def open_source(
             make_file=content.as_file,
             jobs=jobs,
             # Workers need the real path: to them, a name such as /dev/stdin means another file.
-            # Finding it takes as long as a look at a small file.
-            plain=_real(plain) if plain and (jobs > 1 or size > _HEAD_BYTES) else None,
+            plain=_real(plain) if plain else None,
             tell=partial(_tell, progress if plain else None, content.path, size),
         )
 

@@ -223,6 +223,16 @@ def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
     return pd.Series(coded(positions, values), copy=False)
 
 
+def without_unused(texts: "pd.Series | pd.Categorical") -> "pd.Categorical":
+    """Return `remove_unused_categories()` as an array. pandas itself sorts the whole column."""
+    own = pd.Categorical(texts)
+    is_used = np.zeros(len(own.categories) + 1, bool)  # the last is for null, whose code is -1
+    is_used[own.codes] = True
+    is_used = is_used[:-1]
+    new_code = np.append(np.cumsum(is_used) - 1, -1).astype(own.codes.dtype)
+    return coded(new_code[own.codes], own.categories if is_used.all() else own.categories[is_used])
+
+
 def coded_texts(positions: Ints, texts: Iterable[str | None]) -> "pd.Categorical":
     """Return `texts[positions]` as an array, null for -1. The texts may repeat or be None."""
     code, distinct = pd.array([*texts, None], TEXT).factorize()

@@ -10,7 +10,16 @@ from stepscope.hooks.blame import at_fault
 from stepscope.hooks.declarations import Timeline
 from stepscope.hooks.manager import Hooks
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import DTYPES, categorical, coded, ints, picked, present, spans_of
+from stepscope.model.columns import (
+    DTYPES,
+    categorical,
+    coded,
+    ints,
+    picked,
+    present,
+    spans_of,
+    without_unused,
+)
 from stepscope.model.joining import Columns, concatenate
 from stepscope.model.planes import Line, Plane, next_line_id, with_line
 from stepscope.model.trace import AnyTrace, Trace
@@ -217,10 +226,10 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
         raise at_fault(plugin, f"must give Timelines with the columns {', '.join(_REQUIRED)}.")
     for column in (name for name in (*_REQUIRED[1:], *_OPTIONAL) if name in timeline.events):
         array = array_of(timeline.events, column)
-        if array.dtype.kind in "iu" and (isinstance(array, np.ndarray) or column in _OPTIONAL):
+        if array.dtype.kind in "iu" and (isinstance(array, np.ndarray) or column == "step"):
             continue
         values = timeline.events[column]
-        values = values.dropna() if column in _OPTIONAL else values
+        values = values.dropna() if column == "step" else values
         if len(values) and (values.hasnans or values.infer_objects().dtype.kind not in "iuf"):
             raise at_fault(
                 plugin,
@@ -239,9 +248,7 @@ def _as_names(names: "pd.Series") -> "pd.Series | pd.Categorical":
     own = pd.Categorical(names)
     if own.categories.dtype != TEXT or own.isna().any():
         return names.astype("category").cat.remove_unused_categories().map(str)
-    is_used = np.bincount(own.codes, minlength=len(own.categories)) > 0
-    used = own.categories if is_used.all() else own.categories[is_used]
-    return coded((np.cumsum(is_used, dtype=np.int32) - 1)[own.codes], used)
+    return without_unused(own)
 
 
 def _as_events(timeline: Timeline, line: Line, args: ArgStore) -> tuple[Columns, ArgStore]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from stepscope.formats.xplane.sparse import holds, without_unused
-from stepscope.model.columns import matching, present, spans_of, texts_at
+from stepscope.formats.xplane.sparse import holds
+from stepscope.model.columns import coded_texts, matching, present, spans_of, without_unused
 from stepscope.spans.nesting import nearest, nest
 from stepscope.spans.sets import NO_LINK, Ints, Mask
 from stepscope.support.pandas_versions import array_of
@@ -87,7 +87,7 @@ def categorize(
     chosen = len(tests) + line.astype(np.int32)
     for number, (_, rows) in reversed(list(enumerate(tests))):
         np.putmask(chosen, rows, number)
-    return without_unused(texts_at(chosen, names))
+    return pd.Series(without_unused(coded_texts(chosen, names)), copy=False)
 
 
 def _device_tests(events: pd.DataFrame, on_stream: Mask) -> list[tuple[str, Mask]]:

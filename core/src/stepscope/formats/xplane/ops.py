@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from stepscope.formats.xplane.categories import TF_OP
 from stepscope.formats.xplane.space import Hlo, PackedPlane, text
-from stepscope.formats.xplane.sparse import holds, only_in, without_unused
+from stepscope.formats.xplane.sparse import holds, only_in
 from stepscope.model.columns import (
     categorical,
     codes,
@@ -21,6 +21,7 @@ from stepscope.model.columns import (
     mapped,
     mapped_pairs,
     present,
+    without_unused,
 )
 from stepscope.model.names import innermost, type_of
 
