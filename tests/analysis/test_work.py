@@ -4,7 +4,9 @@ import pandas as pd
 import pytest
 
 import stepscope
+from forks import watch_forks
 from places import RECORDINGS
+from stepscope.analysis.tables import work
 from stepscope.session import runner
 from stepscope.support import processes
 from trace_file import rows
@@ -72,8 +74,10 @@ def test_a_trace_with_no_device_has_the_columns_and_no_rows(trace, file):
 def test_two_processes_give_the_table_of_one(monkeypatch):
     monkeypatch.setattr(runner, "MANY_EVENTS", 0)
     monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
+    answered = watch_forks(monkeypatch, work)
     path = RECORDINGS / "h100" / "item_before.json.gz"
 
     one, two = (stepscope.table("work", stepscope.load(path, jobs=jobs)) for jobs in (1, 2))
 
+    assert answered == [True] * processes.can_fork()
     pd.testing.assert_frame_equal(one, two)

@@ -40,7 +40,10 @@ def test_every_format_holds_the_same_table(command, path, tmp_path, name, monkey
     assert rows == [{k: "" if v is None else str(v) for k, v in one.items()} for one in records]
     assert markdown[0].strip("| ").split(" | ") == list(expected.columns)
     assert len(markdown) == len(records) + 2
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected)
+    # pandas 2 reads text in the storage that this option names.
+    with pd.option_context("mode.string_storage", stepscope.TEXT.storage):
+        stored = pd.read_parquet(tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(stored, expected)
     assert command(name, path).status == 0
     times = [value for one in records for key, value in one.items() if key.endswith("_ns")]
     assert all(value is None or type(value) is int for value in times)

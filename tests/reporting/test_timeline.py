@@ -3,11 +3,12 @@
 import pytest
 
 import stepscope
+from forks import watch_forks
 from made_up_plugins import plugin
 from places import RECORDINGS
 from report_page import report_of, with_steps
 from simulated_job import CALL_NS, MS, SimulatedJob, with_a_slow_rank
-from stepscope.reporting import focus
+from stepscope.reporting import focus, gathering
 from stepscope.reporting.timeline import layout
 from stepscope.session import runner
 from stepscope.support import processes
@@ -200,9 +201,11 @@ def test_the_critical_path_is_that_of_its_table(file, tmp_path, has_frames):
 def test_two_processes_write_the_page_of_one(tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "MANY_EVENTS", 0)
     monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
+    answered = watch_forks(monkeypatch, gathering)
     path = RECORDINGS / "h100" / "item_before.json.gz"
 
     for jobs in (1, 2):
         stepscope.report(stepscope.load(path, jobs=jobs), tmp_path / f"{jobs}.html")
 
+    assert answered == [True] * processes.can_fork()
     assert (tmp_path / "1.html").read_bytes() == (tmp_path / "2.html").read_bytes()
