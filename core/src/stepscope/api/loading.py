@@ -67,8 +67,9 @@ def load(
     `capture` picks one of several captures, by its number or by the name of a file or folder.
     `executor` reads the files, now and for each table.
     `progress` is called with a file's path, the bytes read so far, and its size.
-    `jobs` is how many processes decode a large file, if there is no `executor`. By default, and
-    with 1, none is started. They are new interpreters, so a program with threads may ask for them.
+    `jobs` is how many processes or threads load a large file, if there is no `executor`. By
+    default, and with 1, none is started. The processes are new interpreters, so a program with
+    threads may ask for them.
     `cache` keeps the traces for later loads: in the command's cache, or in the folder given.
     """
     if jobs is not None and jobs < 1:
