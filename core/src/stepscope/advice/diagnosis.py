@@ -1,5 +1,9 @@
 """All fixes that could help a job, before they are ranked as findings or ordered as a plan."""
 
+from functools import partial
+
+import attrs
+
 from stepscope.advice.finders.communication import exposed
 from stepscope.advice.gains import JobProposal, Replays
 from stepscope.advice.job_finders import job_proposals, used_by_job_finders
@@ -104,3 +108,4 @@ DIAGNOSIS = Analysis(
     uses=lambda scope: [COUNTED_STEPS, *used_by_job_finders(scope)],
     reads="events",
 )
+BRIEF_DIAGNOSIS = attrs.evolve(DIAGNOSIS, compute=partial(proposals_of, is_brief=True))

@@ -94,7 +94,7 @@ class Replays:
             return
         treatments = ([one.treatment for one in fixes] for fixes in combinations)
         new = [one for one in treatments if frozenset(one) not in self._known]
-        if len(theirs := new[1::2]) > 1:
+        if len(new) > 2 and (theirs := new[1::2]):
             with aside(lambda: [*map(self._with, theirs)]) as of_theirs:
                 for one in new[::2]:
                     self._with(one)

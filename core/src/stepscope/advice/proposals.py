@@ -99,9 +99,9 @@ def _ask_plugins(subject: Subject) -> tuple[dict[str, Proposal], dict[str, Remar
     return proposals, remarks, wording_of(fixes, hooks, claiming, trace.vendor)
 
 
-def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
+def proposals_of(trace: Trace, scope: Scope, is_brief: bool = False) -> RankProposals:
     """Gather one rank's proposals. For each code, the first plugin's wins over a built-in one."""
-    subject = Subject(trace, scope)
+    subject = Subject(trace, scope, is_brief)
     proposals, remarked, wording = scope.hooks.surviving(partial(_ask_plugins, subject))
     of_plugins = {*proposals, *remarked}
     is_known = not has_code(trace.diagnostics, UNKNOWN_DEVICE_WORK)
@@ -114,7 +114,8 @@ def proposals_of(trace: Trace, scope: Scope) -> RankProposals:
     parts = stage_levers(subject)
     candidates = {}
     for name, one in proposals.items():
-        ends = {end: of for end, of in ((LEAST, one.least), (MOST, one.most)) if of is not None}
+        of_range = () if is_brief else ((LEAST, one.least), (MOST, one.most))
+        ends = {end: of for end, of in of_range if of is not None}
         parts |= {name: [one.change, *one.also]} | {name + end: of for end, of in ends.items()}
         candidates[name] = Candidate(
             one.code,

@@ -2,9 +2,11 @@
 
 from functools import cached_property
 
+import attrs
 import numpy as np
 import pandas as pd
 
+from stepscope.advice.diagnosis import BRIEF_DIAGNOSIS
 from stepscope.advice.findings import FINDINGS
 from stepscope.advice.plan import START_OF_PLAN
 from stepscope.analysis.collectives.facts import world_size
@@ -32,6 +34,10 @@ from stepscope.support.pandas_versions import TEXT, array_of
 from stepscope.support.wording import encodable
 
 _OUTLYING_SHARE = 0.1
+_BRIEF = {
+    key: Request(attrs.evolve(analysis, uses=[BRIEF_DIAGNOSIS]))
+    for key, analysis in (("findings", FINDINGS), ("plan", START_OF_PLAN))
+}
 _OF_A_FILE = {
     "source": TEXT,
     "vendor": TEXT,
@@ -118,12 +124,15 @@ class Summary:
         return largest.assign(part=[name.split("_")[1] for name in largest["part"]])
 
 
-def summarize(session: Session, selection: Selection) -> Summary:
+def summarize(session: Session, selection: Selection, *, is_brief: bool = False) -> Summary:
+    """Return the summary. A brief one has only what its text shows of the findings."""
+
     def compute() -> Summary:
-        return summary_of(run(session, summary_requests(session, selection), selection))
+        requests = summary_requests(session, selection) | (_BRIEF if is_brief else {})
+        return summary_of(run(session, requests, selection))
 
     return session.remember(
-        ("summary", selection),
+        ("summary", selection, is_brief),
         compute,
         is_final=lambda summary: MAY_PASS.isdisjoint(summary.diagnostics["code"]),
     )

@@ -28,7 +28,7 @@ def summary(loading: Loading, selected: Selection, top: int | None, to: Destinat
     if to.format not in (Format.TABLE, *SUMMARY_FORMATS):
         raise StepscopeError(f"a summary cannot be {to.format}. It is table, json or markdown.")
     with loading.opened() as session:
-        result = summarize(session, selected)
+        result = summarize(session, selected, is_brief=to.format not in SUMMARY_FORMATS)
     if to.format in SUMMARY_FORMATS:
         to.write(SUMMARY_FORMATS[to.format](result, top).encode())
         print_warnings(standard_error(), result.diagnostics)

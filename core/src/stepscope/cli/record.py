@@ -142,5 +142,5 @@ def _print_summary(folder: Path, how: LoadingFlags) -> None:
     from stepscope.session.request import Selection
 
     with Loading([str(folder)], how).opened() as session:
-        summary = summarize(session, Selection())
+        summary = summarize(session, Selection(), is_brief=True)
     print_summary(console_for_results(on_stderr=True), summary, None)

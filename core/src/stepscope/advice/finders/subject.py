@@ -1,7 +1,8 @@
 """What all finders share: the trace that they examine, and the proposal that they return."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import ParamSpec
 
 import attrs
 import numpy as np
@@ -29,6 +30,8 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import LISTED, duration, percent, short_name
+
+Told = ParamSpec("Told")
 
 # A smaller gain is no finding.
 LEAST_SHARE = 0.05
@@ -77,10 +80,15 @@ def worst_first(timed: Iterable[tuple[float, Proposal]]) -> list[Proposal]:
 
 @frozen(eq=False, repr=False)
 class Subject:
-    """One rank's trace, with the measures of its mean step and the wording for evidence."""
+    """One rank's trace, with the measures of its mean step and the wording for evidence.
+
+    If it `is_brief`, the findings are for the summary's text, which shows no ranges, and evidence
+    only where a fix means little without it.
+    """
 
     trace: Trace
     scope: Scope
+    is_brief: bool = False
 
     @cached_property
     def events(self) -> pd.DataFrame:
@@ -128,6 +136,12 @@ class Subject:
         """Whether a serving engine ran the trace."""
         engines = self.scope.hooks.implementers("describe_batch")
         return any(one.removeprefix(OWN_PREFIX) in self.trace.frameworks for one in engines)
+
+    def in_full(
+        self, tell: Callable[Told, Evidence], *args: Told.args, **more: Told.kwargs
+    ) -> Evidence:
+        """Return the evidence that `tell` gives, or none if the findings are brief."""
+        return Evidence() if self.is_brief else tell(*args, **more)
 
     def time_of(self, chosen: Mask | Ints) -> float:
         """Return the time in the mean step during which one of these events is open."""

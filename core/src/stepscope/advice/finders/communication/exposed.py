@@ -116,7 +116,7 @@ def _exposed(
     what = noun.text + _ADVICE.get(purpose, _USUAL)[0]
     took, count = subject.in_words(time_ns), subject.count_of(calls.row[chosen])
     alone = subject.in_words(exposed_ns, ("exposed_ns", "exposed_share"))
-    culprit = whose(subject, calls, worst, weight, calls.row)
+    culprit = subject.in_full(whose, subject, calls, worst, weight, calls.row)
     evidence = Evidence.of(
         f"Collectives, {count} a step, take {took}, and for {alone} nothing computes beside them. "
         f"Most of that is in {'' if what == 'collectives' else f'{what}: '}{culprit}.",

@@ -113,7 +113,7 @@ def small_collectives(subject: Subject, calls: Calls, costs: Costs) -> Proposal:
     depends = f"It depends on whether {doubt}. " if doubt else ""
     return Proposal(
         CODE,
-        _evidence(subject, calls, costs),
+        subject.in_full(_evidence, subject, calls, costs),
         on_link,
         also=[on_host],
         least=[on_link, Change(issuing, 0, spared)] if len(copies) else None,

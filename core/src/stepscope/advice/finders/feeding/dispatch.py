@@ -1,5 +1,7 @@
 """The finding `launch_bound`: the device waits while the host issues many small pieces of work."""
 
+from functools import partial
+
 import numpy as np
 
 from stepscope.advice.evidence import Evidence
@@ -53,12 +55,12 @@ def launch_bound(subject: Subject, optimizer: Proposal | None) -> Proposal | Non
         else "The estimate keeps it, as a loader or a sync amid the launches splits the step."
     )
     most = None
-    if shows:
+    if shows and not subject.is_brief:
         most = [operators, issuing.with_python(LONGEST_DISPATCH_NS), *_closer_kernels(subject)]
-    evidence = _evidence(issuing, kernels, starved_ns) if shows else _outlook(issuing, starved_ns)
+    tell = partial(_evidence, issuing, kernels) if shows else partial(_outlook, issuing)
     return Proposal(
         "launch_bound",
-        evidence,
+        subject.in_full(tell, starved_ns),
         operators,
         also=[python] if is_whole else (),
         least=[operators] if is_whole and shows else None,

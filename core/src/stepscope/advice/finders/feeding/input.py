@@ -72,7 +72,7 @@ def slow_input(subject: Subject) -> Proposal | None:
     (largest, first), said = parts[0], [one for _, one in parts]
     rows = np.concatenate([np.flatnonzero(chosen) for chosen, _ in parts])
     time_ns = both_ns if len(parts) > 1 else wait_ns if largest is is_wait else copy_ns
-    told, culprit = [one.evidence for one in said], subject.culprit(largest)
+    told, culprit = [one.evidence for one in said], subject.in_full(subject.culprit, largest)
     text = f"{' '.join(map(str, told))} Most is in {culprit}."
     evidence = Evidence.of(text, subject.in_words(time_ns), *told, culprit)
     return Proposal(
@@ -180,7 +180,7 @@ def pageable_copies(subject: Subject) -> Proposal | None:
     are_small &= 2 * subject.time_of(is_copy & is_bulk) < device_ns
     why = " They are small, and so bound by latency." if are_small else ""
     took, count = subject.in_words(time_ns), subject.count_of(copies)
-    moving, culprit = _throughput(subject, is_copy), subject.culprit(is_copy)
+    moving, culprit = _throughput(subject, is_copy), subject.in_full(subject.culprit, is_copy)
     evidence = Evidence.of(
         f"Copies with pageable memory, {count} a step, take {took} with the host's waits for them, "
         f"and {duration(device_ns)} on the device{moving}.{why} Most is in {culprit}.",

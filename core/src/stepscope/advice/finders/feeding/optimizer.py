@@ -42,7 +42,7 @@ def unfused_optimizer(subject: Subject) -> Proposal | None:
         return None
     is_batched = bool(terms.rows(events, Term.MULTI_TENSOR)[inside].any())
     took, count = subject.in_words(host_ns), subject.count_of(pieces)
-    culprit = subject.culprit(is_step)
+    culprit = subject.in_full(subject.culprit, is_step)
     evidence = Evidence.of(
         f"{culprit} runs {count} {'kernels' if has_device else 'operators'} a step"
         f"{', which take many tensors at once already' if is_batched else ''}. It takes {took}"

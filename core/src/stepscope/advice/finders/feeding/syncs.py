@@ -87,7 +87,7 @@ def host_syncs(subject: Subject, pageable: Proposal | None) -> Proposal | None:
     waits = Change(rows, 0, unblocks=True)
     return Proposal(
         "host_sync",
-        _evidence(subject, calls, entries, reasons, reason == first),
+        subject.in_full(_evidence, subject, calls, entries, reasons, reason == first),
         waits,
         also=[Change(readers, 0)] if len(readers) else (),
         least=[waits] if len(readers) else None,

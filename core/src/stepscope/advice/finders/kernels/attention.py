@@ -75,7 +75,7 @@ def written_out_attention(pieces: Pieces, costs: PieceCosts) -> Explained | None
         caveat = f"It is recognised by the order of the kernels alone. {caveat}"
     proposal = Proposal(
         "attention",
-        _evidence(pieces, costs, blocks, inside, fell_back),
+        pieces.subject.in_full(_evidence, pieces, costs, blocks, inside, fell_back),
         change,
         also=calls,
         least=[pieces.scaled(inside, factors(1, _EXPONENTIALS)), *calls],

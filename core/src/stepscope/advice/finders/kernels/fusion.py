@@ -79,7 +79,7 @@ def unfused(pieces: Pieces, costs: PieceCosts, taken: Mask) -> Explained | None:
     caveat += " The gain includes the host's time for the calls that go away." * bool(calls)
     proposal = Proposal(
         "unfused",
-        _evidence(pieces, chains, in_chain),
+        pieces.subject.in_full(_evidence, pieces, chains, in_chain),
         change,
         also=calls,
         least=[slowest, *calls],

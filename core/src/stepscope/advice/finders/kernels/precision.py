@@ -56,7 +56,7 @@ def wide_precision(pieces: Pieces, costs: PieceCosts) -> Proposal | None:
         caveat = "It assumes that the products come as near to the roof as they do now."
     return Proposal(
         "precision",
-        _evidence(pieces, is_wide, is_narrow, around),
+        pieces.subject.in_full(_evidence, pieces, is_wide, is_narrow, around),
         pieces.scaled(is_wide, scaled(is_wide, likely)),
         also=[pieces.scaled(around, scaled(around, _HALF_THE_BYTES))],
         least=[pieces.scaled(is_wide, scaled(is_wide, least))],
