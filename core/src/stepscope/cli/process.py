@@ -54,9 +54,6 @@ def resume() -> None:
         gc.freeze()
         gc.set_threshold(20_000)  # decoding makes many objects, and no cycles
         gc.enable()
-        from stepscope.support.memory import keep_for_reuse  # only now, as it is slow to import
-
-        keep_for_reuse()
 
 
 def on_a_roomy_stack(run: Callable[[], int]) -> int:

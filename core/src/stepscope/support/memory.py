@@ -13,7 +13,7 @@ import pyarrow as pa
 MANY_EVENTS = 2**18
 # Below this, a call to the system costs more time than the memory is worth.
 _LEAST_BYTES = 4 * 2**20
-_LARGEST_KEPT, _MOST_KEPT = 32 * 2**20, 2**30
+_LARGEST_KEPT = 32 * 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _NOT_GLIBC = (AttributeError, OSError, TypeError)
 
@@ -33,12 +33,13 @@ def sparse_zeros(length: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
 def keep_for_reuse() -> None:
     """Make the C library keep freed blocks of some megabytes, which it would fetch again by page.
 
-    The limits last for the whole process, so only the command and its workers may set them.
+    glibc comes to these limits by itself, but only once it has freed a block that large. They last
+    for the whole process, so only a worker may set them.
     """
     with suppress(*_NOT_GLIBC):
         set_option = ctypes.CDLL(None).mallopt
         set_option(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
-        set_option(_M_TRIM_THRESHOLD, _MOST_KEPT)
+        set_option(_M_TRIM_THRESHOLD, 2 * _LARGEST_KEPT)
 
 
 def release_unused() -> None:
