@@ -1,5 +1,6 @@
 import gzip
 import os
+import pickle
 import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 import stepscope
 from made_up_plugins import plugin
 from places import RECORDINGS
+from stepscope.hooks import manager
 from stepscope.session import workers
 
 JOB = RECORDINGS / "gloo" / "slow_loader"
@@ -89,3 +91,15 @@ def test_without_dask_the_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
 
     assert "[dask]" in command("steps", JOB, "--scheduler", "unused").err
+
+
+def test_a_worker_registers_the_plugins_once_and_keeps_each_tasks_failures_apart(monkeypatch):
+    monkeypatch.setattr(manager, "is_worker", lambda: True)
+    sent = pickle.dumps(stepscope.Registry().hooks)
+
+    first = pickle.loads(sent)
+    first.set_aside["cuda"] = "it failed"
+    second = pickle.loads(sent)
+
+    assert second._manager is first._manager
+    assert second.set_aside == {}

@@ -35,8 +35,6 @@ def diagnose(job: Job) -> Result:
     names = dict.fromkeys(name for share in shares.values() for name in share.candidates)
     of_ranks = filter(None, (_of_ranks(one, job) for one in names))
     proposals = [*job_proposals(replays), *with_waits_told(of_ranks, replays)]
-    shown = (one for one in proposals if not one.is_latent)
-    replays.prepare([each] for one in shown for each in (one, *one.at_its_ends()))
     found = [
         one
         for one in proposals

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import attrs
 import pandas as pd
 
 from stepscope.advice.diagnosis import DIAGNOSIS, Diagnosis
@@ -37,7 +38,8 @@ def findings(job: Job) -> pd.DataFrame:
 def row_of(proposal: JobProposal, replays: Replays, made: Made) -> Row:
     """Return a fix's row, with its gain on top of the fixes already `made`."""
     gain_ns, share = replays.gain(proposal, made)
-    gains_ns = [gain_ns, *(replays.gain(one, made)[0] for one in proposal.at_its_ends())]
+    ends = (attrs.evolve(proposal, treatment=one) for one in proposal.ends)
+    gains_ns = [gain_ns, *(replays.gain(one, made)[0] for one in ends)]
     least_ns, most_ns = min(gains_ns), max(gains_ns)
     command = f"stepscope {proposal.command}" if proposal.command else None
     return {

@@ -1,6 +1,6 @@
 """What fixes gain in the job's replay, and a fix of the whole job before that is known."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import attrs
@@ -16,11 +16,8 @@ from stepscope.replay.scenario import measured_steps
 from stepscope.replay.treatments import Treatment, treated
 from stepscope.spans.sets import Ints, Mask
 from stepscope.support.frozen import frozen
-from stepscope.support.processes import aside
 
 _NEARLY = 0.9
-# A replay takes as long for each rank as for this many edges.
-_EDGES_LIKE_A_RANK, _EDGES_WORTH_A_FORK = 2_000, 150_000
 
 
 @frozen(eq=False, repr=False)
@@ -44,9 +41,6 @@ class JobProposal:
     is_latent: bool = attrs.field(default=False, kw_only=True)  # only for the plan
     is_certain: bool = attrs.field(default=False, kw_only=True)  # a finding whatever it gains
     recurs: bool = attrs.field(default=False, kw_only=True)  # later steps pay it as the first does
-
-    def at_its_ends(self) -> list["JobProposal"]:
-        return [attrs.evolve(self, treatment=one) for one in self.ends]
 
 
 Made = tuple[JobProposal, ...]
@@ -86,20 +80,6 @@ class Replays:
     def steps(self, treatment: Treatment, ranks: Collection[int]) -> Steps:
         return self._with([treatment]).of_ranks(ranks)
 
-    def prepare(self, combinations: Iterable[Sequence[JobProposal]]) -> None:
-        """Replay these combinations of fixes now, if a fork can take half of them."""
-        graph = self.graph
-        size = len(graph.order) + _EDGES_LIKE_A_RANK * len(graph.skeletons)
-        if not self.job.scope.may_fork or size < _EDGES_WORTH_A_FORK:
-            return
-        treatments = ([one.treatment for one in fixes] for fixes in combinations)
-        new = [one for one in treatments if frozenset(one) not in self._known]
-        if len(new) > 2 and (theirs := new[1::2]):
-            with aside(lambda: [*map(self._with, theirs)]) as of_theirs:
-                for one in new[::2]:
-                    self._with(one)
-                self._known.update(zip(map(frozenset, theirs), of_theirs(), strict=True))
-
     def gain(self, fix: JobProposal, made: Made = ()) -> tuple[int, float]:
         """Return a fix's gain in the mean step on top of those `made`, and its share of that."""
         return gain_of(self._on_top([fix], made))
@@ -118,10 +98,9 @@ class Replays:
     def next_fixes(self, proposals: Sequence[JobProposal], made: Made) -> Made:
         """Return the best fix on top of those `made`, or two that only gain together, or none."""
         left = [one for one in proposals if one not in made]
-        fitting = [one for one in left if made or not one.is_latent]
-        self.prepare([*[(*made, *left)] * (len(left) > 2), *((*made, one) for one in fitting)])
         if len(left) > 2 and gain_of(self._on_top(left, made))[1] < LEAST_SHARE:
             return ()
+        fitting = [one for one in left if made or not one.is_latent]
         if worth := [one for one in fitting if self.is_worth_it(one, made)]:
             return (max(worth, key=lambda one: self.gain(one, made)[0] * _weight_of(one)),)
         fitting.sort(key=lambda one: -self.gain(one, made)[0])

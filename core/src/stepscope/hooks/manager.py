@@ -4,6 +4,7 @@ import inspect
 import pickle
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -46,6 +47,7 @@ from stepscope.support.errors import (
     is_for_lack_of_memory,
 )
 from stepscope.support.frozen import frozen
+from stepscope.support.processes import is_worker
 
 GENERIC = "generic"
 BUILT_IN = "built in"
@@ -58,6 +60,9 @@ _Answer = TypeVar("_Answer")
 Answers = list[tuple[str, _Answer]]
 # The names of the plugins to ask, or None for all.
 Only = Collection[str] | None
+
+# Each plugin's name, with its entry point or its pickle.
+_Packed = tuple[tuple[str, metadata.EntryPoint | bytes], ...]
 
 
 @frozen
@@ -90,21 +95,22 @@ class Hooks:
         # A worker process gets exactly these plugins, whatever is installed there.
         plugins = self._manager.list_name_plugin()
         packed = {name: self._entries.get(name) or _packed(name, one) for name, one in plugins}
-        return Hooks, (), (packed, self.statuses, self.set_aside)
+        return _received, (tuple(packed.items()), tuple(self.statuses), self.set_aside)
 
-    def __setstate__(
-        self, state: tuple[dict[str, Any], list[PluginStatus], dict[str, str]]
-    ) -> None:
-        packed, self.statuses, self.set_aside = state
-        for name, one in packed.items():
+    @classmethod
+    def of_packed(cls, packed: _Packed, statuses: Sequence[PluginStatus]) -> Self:
+        hooks = cls()
+        hooks.statuses = list(statuses)
+        for name, one in packed:
             try:
                 plugin = pickle.loads(one) if isinstance(one, bytes) else one.load()
-                self._register(plugin, name, is_built_in=self.is_built_in(name))
+                hooks._register(plugin, name, is_built_in=hooks.is_built_in(name))
             except (Exception, SystemExit) as error:
                 raise WorkerError(
                     f"lacks the plugin {name!r} ({cause(error)}). Install it there, or go on "
                     f"without it: --disable-plugin {name}."
                 ) from None
+        return hooks
 
     def add(self, plugin: object, origin: str, entry_name: str | None = None) -> None:
         name = name_of(plugin, entry_name)
@@ -334,6 +340,20 @@ class Hooks:
     def sample(self, plugin: str) -> Sample | None:
         sample: Sample | None = self._first("sample", [plugin])
         return sample
+
+
+_of_earlier_tasks = lru_cache(4)(Hooks.of_packed)
+
+
+def _received(
+    packed: _Packed, statuses: tuple[PluginStatus, ...], set_aside: dict[str, str]
+) -> Hooks:
+    """Unpickle hooks. A worker registers installed plugins once, as each task brings the same."""
+    is_shared = is_worker() and all(status.origin != GIVEN for status in statuses)
+    hooks = object.__new__(Hooks)
+    registered = (_of_earlier_tasks if is_shared else Hooks.of_packed)(packed, statuses)
+    vars(hooks).update(vars(registered), set_aside=set_aside)
+    return hooks
 
 
 def warnings_on_faulty(hooks: Hooks) -> list[Diagnostic]:

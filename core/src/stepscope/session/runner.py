@@ -355,8 +355,7 @@ class _Reducer:
         by_rank = {rank: _unless_failed(value) for rank, value in by_rank.items()}
         if (reduce := task.request.analysis.reduce) is None:
             return stacked(by_rank)
-        forks = can_fork() and (self.session.jobs > 1 or self.session.executor is not None)
-        scope = attrs.evolve(self.scope, for_a_mean=task.request.for_a_mean, may_fork=forks)
+        scope = attrs.evolve(self.scope, for_a_mean=task.request.for_a_mean)
         job = Job(scope, by_rank, result, self.diagnostics(), self._revisit)
         if not isinstance(value := reduce(job, **task.request.arguments), Result):
             return value

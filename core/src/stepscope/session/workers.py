@@ -40,13 +40,15 @@ def spread(
     if executor is None:
         return _each(function, items)
     futures: list[Future[list[Result] | bytes]] = []
+    answers: dict[Future[list[Result] | bytes], list[Result]] = {}
     try:
         for batch in _batches(files):
             futures.append(
                 executor.submit(_perform, _SentCall(partial(_each, function, items[batch])))
             )
         for future in as_completed(futures):
-            future.result()  # the first error ends the wait
+            answer = future.result()  # the first error ends the wait
+            answers[future] = pickle.loads(answer) if isinstance(answer, bytes) else answer
     except StepscopeError:
         raise
     except CancelledError:
@@ -59,9 +61,7 @@ def spread(
     finally:
         for future in futures:
             future.cancel()
-    answers = (future.result() for future in futures)
-    batches = (pickle.loads(one) if isinstance(one, bytes) else one for one in answers)
-    return [result for batch in batches for result in batch]
+    return [result for future in futures for result in answers[future]]
 
 
 def _each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
 from importlib import import_module
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -159,10 +159,12 @@ class _Encoder:
         if type(value) in _PLAIN:
             return value
         if id(value) in self._numbers:
-            node = {"same": [self._numbers[id(value)]]}
+            node: dict[str, list[Any]] = {"same": [self._numbers[id(value)]]}
         elif type(value) is memoryview:
             node = {"buffer": [len(self.buffers)]}
             self.buffers.append(value.cast("B"))
+        elif type(value) is dict and _PLAIN.issuperset(map(type, chain(value, value.values()))):
+            node = {"dict": [list(value), list(value.values())]}  # the commonest, by a shorter way
         else:
             kind, arguments = _form_of(value)
             node = {kind: self._trees(arguments)}
