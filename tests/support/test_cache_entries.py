@@ -91,8 +91,8 @@ def test_other_values_come_back_as_they_were_and_shared_ones_once():
 @pytest.mark.parametrize(
     "node",
     [
-        {"instance": ["this", "s", {"dict": [[], []]}]},
-        {"instance": ["subprocess", "Popen", {"dict": [[], []]}]},
+        {"instance": ["this", "s", []]},
+        {"instance": ["subprocess", "Popen", []]},
         {"member": ["stepscope.support.cache.folder", "default_path", "a"]},
         {"array": [{"buffer": [0]}, {"dtype": ["O"]}, [1]]},
         {"eval": ["1"]},

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stepscope.model.columns import has_role, ints, narrow_ints
+from stepscope.model.columns import has_role, narrow_ints
 from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import KERNEL_LAUNCH_ROLES, OPERATOR_ROLES
@@ -12,9 +12,9 @@ from stepscope.spans.sets import NO_LINK, Ints
 
 def step_threads(trace: Trace, markers: Ints) -> Ints:
     """Return the lines of these step markers, or else the one with most launches or operators."""
-    events, line = trace.shared_events, ints(trace.shared_events, "line")
+    events, line = trace.shared_events, narrow_ints(trace.shared_events, "line")
     if len(markers):
-        return np.unique(line[markers])
+        return np.unique(line[markers]).astype(np.int64)
     is_backward = trace.terms.rows(events, Term.BACKWARD_WRAPPER)
     is_forward = nearest(narrow_ints(events, "parent"), is_backward) == NO_LINK
     operators = has_role(events, *OPERATOR_ROLES) & is_forward

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.columns import LINKS, coded, with_common_categories
-from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.spans.sets import NO_LINK, Ints, in_parts
 from stepscope.support.memory import sparse_zeros
 from stepscope.support.pandas_versions import table_of, unwrapped
 
@@ -60,7 +60,9 @@ def _joined_integers(pieces: list[Any]) -> pd.arrays.IntegerArray:
     values, first = sparse_zeros(len(missing), parts[0].dtype), 0
     for part in parts:
         own = slice(first, first := first + len(part))
-        np.copyto(values[own], part, where=~missing[own])
+        for some in in_parts(len(part)):
+            rows = np.flatnonzero(~missing[own][some])
+            values[own][some][rows] = part[some].take(rows)
     return pd.arrays.IntegerArray(values, missing)
 
 

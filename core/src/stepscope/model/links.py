@@ -25,9 +25,12 @@ def match_ids(
     # Ids mostly count up, so sorting them is faster than hashing.
     order = np.argsort(offered_ids, kind="stable")
     rising = offered_ids[order]
-    first, past = rising.searchsorted(wanted_ids), rising.searchsorted(wanted_ids, "right")
-    found = np.where(past > first, np.append(offered[order], NO_LINK)[first], NO_LINK)
-    if not (choice := past - first > 1).any():
+    if not len(rising):
+        return np.full(len(wanted), NO_LINK), 0
+    first = rising.searchsorted(wanted_ids).clip(max=len(rising) - 1)
+    is_found = rising[first] == wanted_ids
+    found = np.where(is_found, offered[order[first]], NO_LINK)
+    if not (choice := is_found & np.append(rising[1:] == rising[:-1], False)[first]).any():
         return found, 0
     repeated = pd.Index(offered_ids).duplicated(keep=False)
 

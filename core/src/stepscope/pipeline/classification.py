@@ -26,8 +26,8 @@ from stepscope.model.columns import (
     codes_for,
     first_present,
     has_role,
-    ints,
     mapped_pairs,
+    narrow_ints,
     nullable,
     with_codes,
 )
@@ -41,7 +41,7 @@ from stepscope.model.vocabulary import (
     WORK_ROLES,
     Role,
 )
-from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.spans.sets import NO_LINK, Ints, in_parts, taken
 from stepscope.support.pandas_versions import array_of, table_of, with_arrays
 
 SymbolResolver = Callable[[str, str], str | None]
@@ -73,7 +73,7 @@ def classify(
             )
             joined = first_present(events[name], given) if name in events else given
             columns[name] = joined.array
-        columns[column] = coded(chosen.take(kind_of_event), dtype.categories)
+        columns[column] = coded(taken(chosen, kind_of_event), dtype.categories)
     events = with_arrays(events, **columns)
     for plugin, answer in answers:
         if not (named := [one for one in answer.columns.tolist() if one in COLLECTIVE_COLUMNS]):
@@ -153,12 +153,12 @@ def _codes_of(answer: object, column: str, kinds: pd.DataFrame, plugin: str) -> 
 
 def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plane, ...]]:
     """Add the `device` column, and return the planes. A process is a device only if it has work."""
-    lines, raw_line = raw.lines, ints(events, "line")
+    lines, raw_line = raw.lines, narrow_ints(events, "line")
     working = _used(raw_line[has_role(events, *WORK_ROLES)], len(lines))
     device_of = _number_devices({lines[line].process for line in working})
     line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
-    device = line_device.take(raw_line)
-    device[~has_role(events, *DEVICE_ROLES, Role.DERIVED)] = NO_LINK
+    device = taken(line_device, raw_line)
+    device |= has_role(events, *DEVICE_ROLES, Role.DERIVED).view(np.int8) - 1  # or else NO_LINK
     on_host = device == NO_LINK
 
     key_of_event = raw_line * 2
@@ -176,7 +176,7 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
         own = None if process is None else device_of[process]
         planes.append(Plane(own, tuple(found[process]), raw.plane_names.get(process, "")))
     placed = with_arrays(
-        events, line=id_of_key.take(key_of_event), device=pd.arrays.IntegerArray(device, on_host)
+        events, line=taken(id_of_key, key_of_event), device=pd.arrays.IntegerArray(device, on_host)
     )
     return _with_processes(placed, raw, raw_line), tuple(planes)
 
@@ -184,7 +184,8 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
 def _used(numbers: Ints, count: int) -> list[int]:
     """Return the distinct numbers, which are below `count`, in order."""
     is_used = np.zeros(count, bool)
-    is_used[numbers] = True
+    for part in in_parts(len(numbers)):
+        is_used[numbers[part].astype(np.intp)] = True
     return np.flatnonzero(is_used).tolist()
 
 

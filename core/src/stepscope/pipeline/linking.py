@@ -21,7 +21,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.spans.nesting import climb, follow, holds_at, nest_and_cross
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, narrowed
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts, narrowed
 from stepscope.support.pandas_versions import array_of, with_arrays
 
 _LAST = np.iinfo(np.int64).max
@@ -57,8 +57,9 @@ def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
             own = Spans(spans.start.take(rows), spans.end.take(rows))
             found = nest_and_cross(own, line.take(rows))
             for links, positions in zip((parent, crossed), found, strict=True):
-                linked = np.flatnonzero(positions != NO_LINK)
-                links[rows.take(linked)] = rows.take(positions.take(linked))
+                for part in in_parts(len(rows)):
+                    if (positions[part] != NO_LINK).any():
+                        links[rows[part]] = follow(rows, positions[part])
     return parent, crossed
 
 

@@ -79,9 +79,11 @@ class JobGraph:
 
     def longest_paths(self, weight: Floats) -> Floats:
         """Return the longest path to each node. It is 0 for a root, and if no edge to it holds."""
-        found, (source, target) = self._unreached.tolist(), self._in_order
-        edges = zip(source.data, target.data, weight.take(self.order).data, strict=True)
-        for before, after, added in edges:
+        sources, targets, start = self._walk
+        found = start.copy()
+        for before, after, added in zip(
+            sources, targets, weight.take(self.order).data, strict=True
+        ):
             if (reach := found[before] + added) > found[after]:
                 found[after] = reach
         shift = np.fromiter(found, np.float64, self.size)
@@ -89,14 +91,14 @@ class JobGraph:
         return shift
 
     @cached_property
-    def _in_order(self) -> tuple[Ints, Ints]:
-        return self.source[self.order], self.target[self.order]
-
-    @cached_property
-    def _unreached(self) -> Floats:
-        start = np.zeros(self.size)
-        start[self._in_order[1]] = -np.inf
-        return start
+    def _walk(self) -> tuple[list[int], list[int], list[float]]:
+        """The `order`'s sources and targets, and each node's length before it. Lists are faster."""
+        # The lists share these objects, which take four times the room of a list's entry.
+        numbers, lengths = np.arange(self.size).astype(object), np.array([0.0, -np.inf], object)
+        source, target = self.source[self.order], self.target[self.order]
+        is_reached = np.zeros(self.size, np.int8)
+        is_reached[target] = 1
+        return numbers[source].tolist(), numbers[target].tolist(), lengths[is_reached].tolist()
 
     def _scaled(self, timings: Sequence[Timing]) -> Floats:
         meetings = self.meetings

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -34,6 +34,7 @@ Value = TypeVar("Value")
 MANY_EVENTS = 500_000
 # Of all the events. A fork within a rank takes about a third of its work.
 _MOST_IN_ONE_RANK = 2 / 3
+_FEWEST_JOBS = 2
 
 _NEEDS_TIMELINE = Diagnostic(
     "needs_timeline", 1, "This table cannot be made from totals. Load the original trace."
@@ -101,25 +102,33 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     wanted = {key: plan.add(request) for key, request in requests.items()}
     compares = any(task.request.analysis.compares_ranks for task in plan.tasks)
 
-    requested = [task.request for task in plan.tasks]
-    on_ranks = partial(_run_ranks, session, requested, plan.scope)
-    by_rank, unreadable = on_ranks(list(session.ranks if compares else ranks))
-    # A plugin that fails on some ranks must count on none, or they could not be compared.
-    while len({frozenset(one.set_aside) for one in by_rank.values()}) > 1:
-        hooks.set_aside |= {
-            name: why for one in by_rank.values() for name, why in one.set_aside.items()
-        }
-        by_rank, more = on_ranks(list(by_rank))
-        unreadable |= more
-    for one in by_rank.values():
-        hooks.set_aside |= one.set_aside
-    if selection.rank in unreadable:
-        raise TraceError(unreadable[selection.rank].message)
-    selection.check_steps({step for one in by_rank.values() for step in one.steps})
+    on_ranks = partial(_on_ranks, session, plan.scope, list(session.ranks if compares else ranks))
+    is_worth_a_fork = _forks_within(session.ranks if compares else ranks, session)
+    later = [task for task in plan.tasks if task.request.aside and is_worth_a_fork]
+    first = [task for task in plan.tasks if task not in later]
+    with ExitStack() as stack:
+        if later:
+            # With two cores, these tasks have the second while the others are reduced on the first.
+            of_later = partial(on_ranks, later, forks=False)
+            of_fork = stack.enter_context(aside(of_later, is_next=session.jobs == _FEWEST_JOBS))
+        by_rank, unreadable = on_ranks(first, forks=_allows_forks(session))
+        if selection.rank in unreadable:
+            raise TraceError(unreadable[selection.rank].message)
+        selection.check_steps({step for one in by_rank.values() for step in one.steps})
 
-    reducer = _Reducer(session, plan.scope, by_rank, unreadable, failures_of(requests))
-    for at, task in enumerate(plan.tasks):
-        reducer.finish(task, {rank: one.values[at] for rank, one in by_rank.items()})
+        @cache
+        def from_the_fork() -> dict[int, _OfRank]:
+            with stack:
+                return _noting_failures(of_fork()[0], hooks)
+
+        def values_of(task: _Task) -> dict[int, Any]:
+            tasks, found = (later, from_the_fork()) if task in later else (first, by_rank)
+            return {rank: one.values[tasks.index(task)] for rank, one in found.items()}
+
+        failures = failures_of(requests)
+        reducer = _Reducer(session, plan.scope, by_rank, unreadable, failures, values_of)
+        for task in (*first, *later):
+            reducer.finish(task)
     tables = {
         key: reducer.table(task, selection.rank if compares else None)
         for key, task in wanted.items()
@@ -127,6 +136,36 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     }
     values = {key: reducer.value(task) for key, task in wanted.items() if key not in tables}
     return Results(requests, tables, reducer.diagnostics(), values)
+
+
+def _on_ranks(
+    session: Session, scope: Scope, ranks: list[int], tasks: list["_Task"], *, forks: bool
+) -> tuple[dict[int, "_OfRank"], dict[int, Diagnostic]]:
+    """Compute the tasks on each rank, and set aside the plugins that fail in them."""
+    on_ranks = partial(_run_ranks, session, [task.request for task in tasks], scope, forks)
+    by_rank, unreadable = on_ranks(ranks)
+    # A plugin that fails on some ranks must count on none, or they could not be compared.
+    while len({frozenset(one.set_aside) for one in by_rank.values()}) > 1:
+        by_rank, more = on_ranks(list(_noting_failures(by_rank, scope.hooks)))
+        unreadable |= more
+    return _noting_failures(by_rank, scope.hooks), unreadable
+
+
+def _noting_failures(by_rank: dict[int, "_OfRank"], hooks: Hooks) -> dict[int, "_OfRank"]:
+    for one in by_rank.values():
+        hooks.set_aside |= one.set_aside
+    return by_rank
+
+
+def _forks_within(ranks: Iterable[int], session: Session) -> bool:
+    """Tell whether the work on these ranks is split by task, as they are in memory but unequal."""
+    traces = [session.in_memory.get(rank) for rank in ranks]
+    is_large = any(trace is not None and may_fork(session, trace) for trace in traces)
+    return (
+        is_large
+        and all(one is not None for one in traces)
+        and len(_shares_of(list(ranks), session)) == 1
+    )
 
 
 def may_fork(session: Session, trace: Trace) -> bool:
@@ -190,7 +229,7 @@ class _OfRank:
 
 
 def _run_ranks(
-    session: Session, requests: Sequence[Request], scope: Scope, ranks: list[int]
+    session: Session, requests: Sequence[Request], scope: Scope, forks: bool, ranks: list[int]
 ) -> tuple[dict[int, _OfRank], dict[int, Diagnostic]]:
     """Return what `Session.apply` does. Ranks that are in memory may be shared among forks."""
 
@@ -199,7 +238,7 @@ def _run_ranks(
 
     ours, *theirs = _shares_of(ranks, session)
     if not theirs:
-        return run_some(ranks, _allows_forks(session))
+        return run_some(ranks, forks)
     with ExitStack() as stack:
         of_forks = [stack.enter_context(aside(partial(run_some, one, False))) for one in theirs]
         found, _ = run_some(ours, False)
@@ -223,8 +262,7 @@ def _shares_of(ranks: list[int], session: Session) -> list[list[int]]:
 def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
     steps, hooks = scope.steps, scope.hooks.isolating()
     forks = forks and len(trace.shared_events) >= MANY_EVENTS
-    has_others = any(one.aside for one in requests)
-    scope = attrs.evolve(scope, hooks=hooks)
+    scope = attrs.evolve(scope, hooks=hooks, may_fork=forks)
 
     @cache
     def selected(whole: Trace) -> Trace:
@@ -232,24 +270,11 @@ def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Tra
 
     def value_of(request: Request) -> Any:
         own = as_trusted(trace, hooks)
-        own_scope = attrs.evolve(scope, may_fork=forks and not request.aside)
-        return _compute(request, own, partial(selected, own), own_scope)
+        return _compute(request, own, partial(selected, own), scope)
 
-    def values_of(is_aside: bool) -> tuple[dict[int, Any], dict[str, str]]:
-        values = {
-            at: _attempt(one, partial(hooks.surviving, partial(value_of, one)))
-            for at, one in enumerate(requests)
-            if one.aside == is_aside
-        }
-        return values, hooks.set_aside
-
-    others = partial(values_of, True)
-    with aside(others, can_wait=True) if forks and has_others else nullcontext(others) as of_others:
-        (values, failures), (other_values, more) = values_of(False), of_others()
-    values |= other_values
-    in_order = [values[at] for at in range(len(requests))]
+    values = [_attempt(one, partial(hooks.surviving, partial(value_of, one))) for one in requests]
     return _OfRank(
-        in_order, ints(trace.shared_steps, "step").tolist(), trace.diagnostics, failures | more
+        values, ints(trace.shared_steps, "step").tolist(), trace.diagnostics, hooks.set_aside
     )
 
 
@@ -316,12 +341,16 @@ class _Reducer:
     by_rank: dict[int, _OfRank]
     unreadable: dict[int, Diagnostic]
     _found: list[Diagnostic]
+    _values_of: Callable[[_Task], dict[int, Any]]
     _values: dict[_Task, Any] = attrs.field(factory=dict)
 
-    def finish(self, task: _Task, by_rank: dict[int, Any]) -> None:
-        self._values[task] = _attempt(task.request, partial(self._reduced, task, by_rank))
+    def finish(self, task: _Task) -> None:
+        if task not in self._values:
+            reduced = partial(self._reduced, task, self._values_of(task))
+            self._values[task] = _attempt(task.request, reduced)
 
     def value(self, task: _Task) -> Any:
+        self.finish(task)
         return _unless_failed(self._values[task])
 
     def table(self, task: _Task, rank: int | None) -> pd.DataFrame:

@@ -26,16 +26,17 @@ def nest(spans: Spans, line: Ints) -> Ints:
 def nest_and_cross(spans: Spans, line: Ints) -> tuple[Ints, Ints]:
     """Return each span's parent and the innermost span it starts in and outlasts, or NO_LINK."""
     order = outer_first(spans, line)
-    start, line = spans.start.take(order), line.take(order)
+    line = line.take(order)
     # The last end is that of NO_LINK, at which every search stops.
     end = np.empty(len(order) + 1, np.int64)
-    end[:-1], end[NO_LINK] = spans.end.take(order), _NEVER
+    spans.end.astype(np.int64, copy=False).take(order, out=end[:-1], mode="clip")
+    end[NO_LINK] = _NEVER
     above = np.arange(-1, len(order) - 1)
     above[np.flatnonzero(line[1:] != line[:-1]) + 1] = NO_LINK
-    parent, crossed = np.full((2, len(order)), NO_LINK)
+    parent, crossed = np.empty(len(order), np.int64), np.full(len(order), NO_LINK, np.int32)
     for part in in_parts(len(order)):
         own, own_end = np.arange(*part.indices(len(order))), end[:-1][part]
-        _search_back(own, start[part] + 1, end, above)
+        _search_back(own, spans.start.take(order[part]) + 1, end, above)
         # The span that is open at our start is our parent, unless we outlast it.
         if len(late := own[end.take(above[part]) < own_end]):
             crossed[order[late]] = order[above[late]]
@@ -222,10 +223,14 @@ def with_ancestors(parent: Ints, rows: Ints) -> Mask:
 
 def subtree_sums(parent: Ints, values: Ints) -> Ints:
     """Return each node's value plus the values of all its descendants."""
-    sums, ancestor = values, parent
-    while (ancestor != NO_LINK).any():
-        sums = sums + sum_by(ancestor, sums, len(sums))
-        ancestor = follow(ancestor, ancestor)
+    sums, ancestor = values.astype(np.int64, casting="same_kind"), parent.copy()
+    pending = np.flatnonzero(parent != NO_LINK)
+    above = parent.take(pending)
+    while len(pending):
+        np.add.at(sums.view(np.int64), above, sums.take(pending).view(np.int64))
+        ancestor[pending] = above = ancestor.take(above)
+        goes_on = np.flatnonzero(above != NO_LINK)
+        pending, above = pending.take(goes_on), above.take(goes_on)
     return sums
 
 

@@ -1,7 +1,7 @@
 """Sets of half-open spans [start, end) in integer nanoseconds, and the sweep over them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -11,6 +11,7 @@ from stepscope.support.frozen import frozen
 Ints = npt.NDArray[np.integer[Any]]
 Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool_]
+_Array = TypeVar("_Array", bound=npt.NDArray[Any])
 
 NO_LINK = -1
 # The temporary arrays for this many rows stay in the processor's cache.
@@ -23,6 +24,16 @@ _NEVER = np.iinfo(np.int64).max
 
 def in_parts(rows: int) -> list[slice]:
     return [slice(first, first + PART_ROWS) for first in range(0, rows, PART_ROWS)]
+
+
+def taken(values: _Array, positions: Ints) -> _Array:
+    """Return `values.take(positions)`, which would first widen all the positions to 64 bits."""
+    if len(positions) <= PART_ROWS:
+        return cast(_Array, values.take(positions))
+    found = np.empty(len(positions), values.dtype)
+    for part in in_parts(len(positions)):
+        found[part] = values.take(positions[part])
+    return cast(_Array, found)
 
 
 def narrowed(numbers: Ints) -> Ints:
@@ -154,12 +165,16 @@ class Spans:
         order = self.start.argsort(kind="stable")
         end = self.end[order]
         sets_record = end == np.maximum.accumulate(end)
-        last = self.start[order].searchsorted(instants, side="right") - 1
-        if sets_record.all():  # as with steps: the last to start decides
-            return np.where((last >= 0) & (end[last] > instants), order[last], NO_LINK)
+        start, found = self.start[order], np.empty(len(instants), np.int64)
         ends_last = np.maximum.accumulate(np.where(sets_record, np.arange(len(self)), 0))
-        chosen = np.where(end[last] > instants, last, ends_last[last])
-        return np.where((last >= 0) & (end[chosen] > instants), order[chosen], NO_LINK)
+        last_decides = sets_record.all()  # as with steps
+        for part in in_parts(len(instants)):
+            own = instants[part]
+            chosen = last = start.searchsorted(own, side="right") - 1
+            if not last_decides:
+                chosen = np.where(end[last] > own, last, ends_last[last])
+            found[part] = np.where((last >= 0) & (end[chosen] > own), order[chosen], NO_LINK)
+        return found
 
 
 def sweep(spans: Spans, priority: Ints) -> tuple[Spans, Ints]:

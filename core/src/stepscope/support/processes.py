@@ -18,11 +18,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, RLock, Thread
 from typing import Any, Protocol, TypeVar
 
 import cloudpickle
@@ -35,7 +35,6 @@ _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
 # More workers tend to run out of memory on a job's ranks, and gain nothing on a single file.
 _MOST_BY_DEFAULT = 16
-_GIVING_WAY = 5
 _START_OF_A_WORKER = (
     "import sys; sys.path[:] = sys.argv[3:]; "
     f"import {__name__} as processes; processes._serve_in_a_new_interpreter(*sys.argv[1:3])"
@@ -44,6 +43,8 @@ _START_OF_A_WORKER = (
 _is_the_command = False
 _owns_the_process = False
 _is_a_new_interpreter = False
+_while_aside = RLock()
+_turns: list[Connection] = []
 
 
 def run_as_the_command(*, owns_the_process: bool) -> None:
@@ -168,24 +169,26 @@ class ProcessPool(Executor):
 
 @contextmanager
 def aside(
-    compute: Callable[[], Result], *, can_wait: bool = False
+    compute: Callable[[], Result], *, is_next: bool = False
 ) -> Iterator[Callable[[], Result]]:
     """Start `compute` in a fork, and yield a function that waits for its result.
 
     If the fork fails in any way, that function computes the result in this process, and so raises
-    the same errors as a run with no fork. Call this only if `can_fork`. A fork that `can_wait`
-    gives way to other work.
+    the same errors as a run with no fork. Call this only if `can_fork`. A fork that `is_next`
+    begins only when another has answered, or when its own result is asked for.
     """
     ours, theirs = multiprocessing.Pipe()
-    fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute, can_wait))
 
     def result() -> Result:
+        if is_next:
+            _let_the_next_begin()
         with suppress(Exception):
             value: Result = ours.recv()
             return value
         return compute()
 
-    with ours:
+    with ours, _while_aside, _turn() if is_next else nullcontext() as turn:
+        fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute, turn))
         try:
             with theirs, _signals_held(), suppress(OSError):
                 fork.start()
@@ -194,6 +197,23 @@ def aside(
             if fork.pid is not None:
                 fork.kill()
                 fork.join()
+
+
+@contextmanager
+def _turn() -> Iterator[Connection]:
+    """Yield a connection that gets a message when the next fork may begin."""
+    awaited, giver = multiprocessing.Pipe(duplex=False)
+    with awaited, giver:
+        _turns.append(giver)
+        try:
+            yield awaited
+        finally:
+            _turns.remove(giver)
+
+
+def _let_the_next_begin() -> None:
+    for giver in _turns:
+        giver.send_bytes(b"")
 
 
 @contextmanager
@@ -207,20 +227,20 @@ def in_a_thread(compute: Callable[[], Result], is_wanted: bool) -> Iterator[Call
         yield result
 
 
-def give_way() -> None:
-    """Leave this thread a third of another's share of a core, while cores are short."""
-    if sys.platform == "linux":  # elsewhere, the priority is that of the whole process
-        with suppress(OSError):
-            os.nice(_GIVING_WAY)
+def wait_for_forks() -> None:
+    """Wait until no work runs `aside`. Until then, the cores and the memory are in most demand."""
+    with _while_aside:
+        pass
 
 
-def _answer_once(connection: Connection, compute: Callable[[], object], can_wait: bool) -> None:
+def _answer_once(ours: Connection, compute: Callable[[], object], turn: Connection | None) -> None:
     """Send back the result of `compute`, which the fork inherits: it may hold a whole trace."""
     _become_a_worker(None, _await_parent)
-    if can_wait:
-        give_way()
     with suppress(Exception):
-        connection.send(compute())
+        if turn:
+            turn.recv_bytes()
+        ours.send(compute())
+    _let_the_next_begin()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -19,31 +20,47 @@ from stepscope.advice.finders.stalls.memory import allocation, collection
 from stepscope.advice.finders.stalls.warm_up import warm_up
 from stepscope.advice.finders.subject import Proposal, Subject
 from stepscope.analysis.collectives.calls import shared_calls
-from stepscope.support.memory import release_unused
 from stepscope.support.processes import aside
 
 _Found = list[Proposal | None]
+
+
+class _WithoutTheGraph(NamedTuple):
+    """Proposals by kind, and what a fork has learnt in seeking them."""
+
+    stalls: _Found
+    collectives: _Found
+    of_kernels: list[Proposal]
+    issuing: _Found
+    calls: pd.DataFrame | None
+    set_aside: dict[str, str]
 
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:
     """Yield the proposals. On a large trace, a fork seeks those that need no graph."""
     seek = partial(_without_the_graph, subject)
     with aside(seek) if subject.scope.may_fork else nullcontext(seek) as sought:
-        of_kernels = list(kernel_proposals(subject))
-        of_the_host = [*slow_python(subject), *slow_operators(subject, of_kernels)]
+        of_the_host = slow_python(subject)
         if subject.scope.may_fork:
-            release_unused()  # memory peaks in the graph, whose arrays fit few of the gaps
             subject.graphs.prepare()
-        stalls, collectives, issuing, calls = sought()
+        stalls, collectives, of_kernels, issuing, calls, set_aside = sought()
+    subject.scope.hooks.set_aside |= set_aside
     if calls is not None:  # the diagnosis and the report ask for them again
         shared_calls.known[subject.trace] = calls
+    of_the_host += slow_operators(subject, of_kernels)
     return filter(None, (*stalls, *of_the_host, *collectives, *of_kernels, *issuing))
 
 
-def _without_the_graph(subject: Subject) -> tuple[_Found, _Found, _Found, pd.DataFrame | None]:
+def _without_the_graph(subject: Subject) -> _WithoutTheGraph:
+    of_kernels = list(kernel_proposals(subject))
     optimizer, pageable = unfused_optimizer(subject), pageable_copies(subject)
     stalls = [slow_input(subject), pageable, host_syncs(subject, pageable)]
     stalls += [warm_up(subject), compiling(subject), allocation(subject), collection(subject)]
-    collectives: _Found = [*collective_findings(subject)]
-    issuing = [optimizer, launch_bound(subject, optimizer)]
-    return stalls, collectives, issuing, shared_calls.known.get(subject.trace)
+    return _WithoutTheGraph(
+        stalls,
+        [*collective_findings(subject)],
+        of_kernels,
+        [optimizer, launch_bound(subject, optimizer)],
+        shared_calls.known.get(subject.trace),
+        subject.scope.hooks.set_aside,
+    )

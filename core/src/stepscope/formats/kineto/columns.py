@@ -20,7 +20,7 @@ from stepscope.formats.values import ABSENT, as_int64
 from stepscope.hooks.declarations import EventField
 from stepscope.model.args import JsonBlock, Packed
 from stepscope.model.columns import coded, coded_texts
-from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.spans.sets import NO_LINK, Ints, in_parts, taken
 from stepscope.support.memory import sparse_zeros
 
 # An event's ph, cat, name, pid and tid. Many events share one site.
@@ -64,7 +64,7 @@ class _Field(ABC):
 
     def finish(self, new_row: Ints, size: int) -> Any:
         """Return the column's array, and empty the field. A `new_row` of `size` drops a row."""
-        rows, numbers = new_row.take(np.asarray(self._rows)), np.asarray(self._numbers)
+        rows, numbers = taken(new_row, np.asarray(self._rows)), np.asarray(self._numbers)
         self._rows, self._numbers = array("i"), array("q")
         return self._column(rows, numbers, size)
 
@@ -95,7 +95,9 @@ class _IntegerField(_Field):
 
     def _column(self, rows: Ints, numbers: Ints, size: int) -> pd.arrays.IntegerArray:
         values, missing = sparse_zeros(size + 1, np.int64), np.ones(size + 1, bool)
-        values[rows], missing[rows] = numbers, False
+        for part in in_parts(len(rows)):
+            at = rows[part].astype(np.intp)
+            values[at], missing[at] = numbers[part], False
         return pd.arrays.IntegerArray(values[:size], missing[:size])
 
 
@@ -157,8 +159,9 @@ class Gathered:
 
     def finish_fields(self, kept: Ints) -> dict[str, Any]:
         """Return these rows of each field. That empties the field, to keep peak memory low."""
-        new_row = np.full(len(self.site), len(kept))
-        new_row[kept] = np.arange(len(kept))
+        new_row = np.full(len(self.site), len(kept), np.int32)
+        for part in in_parts(len(kept)):
+            new_row[kept[part]] = np.arange(*part.indices(len(kept)), dtype=np.int32)
         return {column: field.finish(new_row, len(kept)) for column, field in self.fields.items()}
 
 

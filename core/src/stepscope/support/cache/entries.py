@@ -29,6 +29,7 @@ import pyarrow as pa
 from stepscope.support.cache.folder import Key
 from stepscope.support.memory import sparse_zeros
 from stepscope.support.pandas_versions import TEXT, arrays_of, unwrapped
+from stepscope.support.processes import wait_for_forks
 
 # A file holds the parts, their sizes, and then this: the number of parts and a checksum.
 _END = struct.Struct("<QI")
@@ -37,7 +38,8 @@ _ALIGNMENT = 64
 _LEAST_MAPPED = 16 * 2**20
 _CHECKED_AT_ONCE = 2**18
 # A thread that writes waits for Python's lock after each piece, and so holds up the others.
-_WRITTEN_AT_ONCE = 2**22
+_WRITTEN_AT_ONCE = 2**25
+_JOINED_AT_ONCE = 2**22
 # Below this share, only the values that are not null are stored. They then cannot be mapped.
 _FEW_PRESENT = 0.1
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -72,6 +74,7 @@ def size_of(parts: list[memoryview]) -> int:
 def write(parts: list[memoryview], file: BinaryIO) -> None:
     checksum = 0
     for piece in _pieces(parts):
+        wait_for_forks()
         checksum = zlib.crc32(piece, checksum)
         file.write(piece)
     file.write(_END.pack(len(parts), checksum))
@@ -82,8 +85,8 @@ def _pieces(parts: list[memoryview]) -> Iterator[memoryview | bytes]:
     held: list[memoryview | bytes] = []
     size = 0
     for part in parts:
-        is_large = len(part) > _WRITTEN_AT_ONCE // 4
-        if is_large or size > _WRITTEN_AT_ONCE:
+        is_large = len(part) > _JOINED_AT_ONCE // 4
+        if is_large or size > _JOINED_AT_ONCE:
             yield b"".join(held)
             held, size = [], 0
         if is_large:
@@ -260,7 +263,8 @@ def _form_of_an_instance(value: Any) -> _Form:
     if isinstance(value, tuple):
         return "named tuple", (*name, list(value))
     fields = {field: getattr(value, field) for field in declared}
-    return "instance", (*name, fields | getattr(value, "__dict__", {}))
+    fields |= getattr(value, "__dict__", {})
+    return "instance", (*name, list(fields), *fields.values())
 
 
 @lru_cache(256)
@@ -282,10 +286,10 @@ def _our_class(module: str, name: str) -> Any:
     return found
 
 
-def _instance(module: str, name: str, fields: dict[str, object]) -> object:
+def _instance(module: str, name: str, fields: list[str], *values: object) -> object:
     """Make an instance without `__init__`, as its fields have been through the converters."""
     instance = object.__new__(_our_class(module, name))
-    for field, value in fields.items():
+    for field, value in zip(fields, values, strict=True):
         object.__setattr__(instance, field, value)
     return instance
 

@@ -21,7 +21,7 @@ from stepscope.support import IMPORTED_NS
 from stepscope.support.cache import entries
 from stepscope.support.cache.folder import Folder, Key
 from stepscope.support.frozen import frozen
-from stepscope.support.processes import give_way, is_worker
+from stepscope.support.processes import is_worker
 
 _SECOND_NS = 10**9
 _COARSEST_TICK_NS = 2 * _SECOND_NS
@@ -180,14 +180,10 @@ def _write(folder: Folder, key: Key, parts: list[memoryview], may_go_on: bool) -
         with suppress(Exception), folder.writing(key, size) as file:  # such as a full disk
             entries.write(parts, file)
 
-    def write_meanwhile() -> None:
-        give_way()
-        write()
-
     size = entries.size_of(parts)
     # Python waits for the thread before it exits. A worker is killed, so it writes at once.
     if may_go_on and size > _LEAST_IN_A_THREAD and not is_worker():
-        Thread(target=write_meanwhile).start()
+        Thread(target=write).start()
     else:
         write()
 
