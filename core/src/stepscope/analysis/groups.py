@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from stepscope.spans.nesting import sum_by
-from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, are_consecutive, in_parts
 from stepscope.support.pandas_versions import array_of
 
-# NumPy compares with this many values one by one, which takes less memory than its table.
-_FEW = 32
+_ROWS_A_VALUE = 16
 _WIDEST_KEY, _MOST_COMBINED = 2**31, 2**62
 
 
@@ -26,9 +25,24 @@ def grouped(first_key: Ints, *keys: Ints) -> tuple[Ints, Ints]:
         combined *= values
         combined += code
         size *= values
+    if len(combined) > max(size * _ROWS_A_VALUE, 2 * PART_ROWS):
+        return _grouped_by_table(combined, size)
     group, distinct = pd.factorize(combined)
     # The highest number so far rises by one at each group's first row.
     return group, np.maximum.accumulate(group).searchsorted(np.arange(len(distinct)))
+
+
+def _grouped_by_table(key: Ints, size: int) -> tuple[Ints, Ints]:
+    """Do the same in place for a key from 0 to `size`, which needs no hashing."""
+    group_of, firsts, groups = np.full(size, NO_LINK), [], 0
+    for part in in_parts(len(key)):
+        own = key[part]
+        if len(new := np.flatnonzero(group_of.take(own) == NO_LINK)):
+            first = new[np.sort(np.unique(own[new], return_index=True)[1])]
+            group_of[own[first]] = np.arange(groups, groups := groups + len(first))
+            firsts.append(first + part.start)
+        key[part] = group_of.take(own)
+    return key, np.concatenate(firsts)
 
 
 def _from_zero(key: Ints) -> tuple[Ints, int]:
@@ -57,16 +71,11 @@ def positions_in(known: Ints, values: Ints) -> Ints:
     """Return the first position of each value among the `known` ones, or NO_LINK."""
     if not len(known):
         return np.full(len(values), NO_LINK)
-    if len(values) > len(known) and _are_consecutive(known):
+    if len(values) > len(known) and are_consecutive(known):
         return np.where((values >= known[0]) & (values <= known[-1]), values - known[0], NO_LINK)
     order = np.argsort(known, kind="stable")
     found = order.take(known[order].searchsorted(values), mode="clip")
     return np.where(known[found] == values, found, NO_LINK)
-
-
-def _are_consecutive(numbers: Ints) -> bool:
-    spans_their_count = int(numbers[-1]) - int(numbers[0]) == len(numbers) - 1
-    return spans_their_count and bool((numbers[1:] > numbers[:-1]).all())
 
 
 def last_highest(first_key: Ints, *keys: Ints) -> int:
@@ -75,15 +84,6 @@ def last_highest(first_key: Ints, *keys: Ints) -> int:
     for key in keys:
         rows = rows[key[rows] == key[rows].max()]
     return int(rows[-1])
-
-
-def is_among(values: Ints, wanted: Ints) -> Mask:
-    """Return `np.isin`. It is faster if the wanted numbers are consecutive, as steps mostly are."""
-    distinct = np.unique(wanted)
-    if len(distinct) and _are_consecutive(distinct):
-        found: Mask = (values >= distinct[0]) & (values <= distinct[-1])
-        return found
-    return np.isin(values, distinct, kind="sort" if len(distinct) < _FEW else None)
 
 
 def places_of_steps(steps: Ints, table: pd.DataFrame, rows: Ints | Mask) -> Ints:

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from stepscope.model.columns import ints, present
+from stepscope.model.columns import has_number
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.trace import Trace, complete, in_step_range
 from stepscope.spans.sets import Mask
@@ -66,7 +66,7 @@ class Scope:
     def holds(self, table: pd.DataFrame) -> Mask:
         """Return which rows are selected by their `step`. With no selection, all are."""
         if self.counted_only is not None:
-            return np.isin(ints(table, "step"), self.counted_only) & present(table, "step")
+            return has_number(table, "step", np.array(self.counted_only, np.int64))
         if self.steps is None:
             return np.ones(len(table), bool)
         return in_step_range(table, self.steps.start, self.steps.stop).to_numpy(bool)

@@ -28,8 +28,15 @@ import pandas as pd
 from stepscope.model.patterns import Patterns, names_of
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
 from stepscope.spans.nesting import follow, nearest
-from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans, narrowed
-from stepscope.support.pandas_versions import TEXT, array_of, dtype_of_distinct, table_of, unwrapped
+from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, Spans, are_consecutive, narrowed
+from stepscope.support.pandas_versions import (
+    TEXT,
+    array_of,
+    dtype_of_distinct,
+    table_of,
+    unmasked,
+    unwrapped,
+)
 
 CLASSIFICATION: dict[str, type[Enum]] = {
     "role": Role,
@@ -48,7 +55,7 @@ _CODES = {
 # Every trace shares the categories of `DTYPES`, so these are found by their identity.
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
 LINKS = ("parent", "launch", "flow")
-_FEW_CATEGORIES, _FEW_RUNS = 1000, 12
+_FEW_CATEGORIES, _FEW_RUNS, _FEW_NUMBERS = 1000, 12, 32
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -108,6 +115,19 @@ def among_codes(table: pd.DataFrame, column: str, chosen: Ints) -> Mask:
     is_chosen = np.zeros(len(array.categories) + 1, bool)
     is_chosen[chosen] = True
     return _with_code(array.codes, is_chosen)
+
+
+def has_number(table: pd.DataFrame, column: str, wanted: Ints) -> Mask:
+    """Return which rows of an integer column hold one of the numbers."""
+    values, distinct = array_of(table, column), np.unique(wanted)
+    if not (isinstance(values, pd.arrays.IntegerArray) and are_consecutive(distinct)):
+        # NumPy compares with a few values one by one, which takes less memory than its table.
+        kind: Any = "sort" if len(distinct) < _FEW_NUMBERS else None
+        return np.isin(ints(table, column), distinct, kind=kind) & present(table, column)
+    numbers, found = unmasked(values), ~values.isna()
+    found &= numbers >= distinct[0]
+    found &= numbers <= distinct[-1]
+    return found
 
 
 def _choice(known: pd.Index, wanted: frozenset[object]) -> Mask:
@@ -183,7 +203,10 @@ def on_device(events: pd.DataFrame, device: int | None) -> Mask:
     """Return which events lie on a device, or on the host for None."""
     if device is None:
         return ~present(events, "device")
-    found = array_of(events, "device") == device
+    values = array_of(events, "device")
+    if isinstance(values, pd.arrays.IntegerArray):
+        return cast(Mask, (unmasked(values) == device) & ~values.isna())
+    found = values == device
     return cast(
         Mask, found if isinstance(found, np.ndarray) else found.to_numpy(bool, na_value=False)
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from stepscope.model.columns import LINKS, coded, with_common_categories
 from stepscope.spans.sets import NO_LINK, Ints, in_parts
 from stepscope.support.memory import sparse_zeros
-from stepscope.support.pandas_versions import table_of, unwrapped
+from stepscope.support.pandas_versions import table_of, unmasked, unwrapped
 
 # Each value is a Series or its array.
 Columns = dict[Hashable, Any]
@@ -53,8 +53,7 @@ def _joined(parts: list[Any], lengths: list[int], empty: int | None) -> Any:
 def _joined_integers(pieces: list[Any]) -> pd.arrays.IntegerArray:
     """Join nullable integers. If many are null, write only the others: long gaps are then free."""
     missing = np.concatenate([piece.isna() for piece in pieces])
-    # The public accessors would copy the values.
-    parts = [piece._data for piece in pieces]  # noqa: SLF001
+    parts = [*map(unmasked, pieces)]
     if 4 * np.count_nonzero(missing) < len(missing):
         return pd.arrays.IntegerArray(np.concatenate(parts), missing)
     values, first = sparse_zeros(len(missing), parts[0].dtype), 0

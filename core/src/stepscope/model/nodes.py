@@ -68,10 +68,11 @@ class Nodes:
     def inside(self, rows: Ints | Mask) -> Mask:
         """Return which intervals lie in one of these events."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        start, end = (np.add(one.take(rows), 1, dtype=np.intp) for one in (self.start, self.end))
         # Device work comes last, and is often not asked for.
-        depth = np.zeros(end.max(initial=0) + 1, np.int32)
-        depth[start], depth[end] = 1, -1
+        depth = np.zeros(self.end.take(rows).max(initial=NO_LINK) + 2, np.int32)
+        for part in in_parts(len(rows)):
+            for nodes, change in ((self.start, 1), (self.end, -1)):
+                depth[np.add(nodes.take(rows[part]), 1, dtype=np.intp)] = change
         depth[NO_LINK + 1] = 0
         found = np.zeros(len(self), bool)
         np.greater(np.cumsum(depth, out=depth)[:-1], 0, out=found[: len(depth) - 1])
@@ -130,8 +131,10 @@ def nodes_of(events: pd.DataFrame, extra: Mask) -> Nodes:
         np.maximum(starts, spans.end.take(rows), out=ends)
         at = place(time[own]).reshape(2, -1)
         at += begin
-        start[rows], end[rows] = at
-        row[at[0]] = row[at[1]] = rows
+        for part in in_parts(len(rows)):
+            own_rows, (first_at, last_at) = rows[part].astype(np.intp), at[:, part].astype(np.intp)
+            start[own_rows], end[own_rows] = at[:, part]
+            row[first_at] = row[last_at] = rows[part]
     return Nodes(time, row, start, end, first[:-1], on_host)
 
 
@@ -185,7 +188,8 @@ def _in_time_order(time: Ints) -> Ints:
     ends += 2 * is_empty
     order = time.argsort(kind="stable")
     position = np.empty(len(time), np.int32)
-    position[order] = np.arange(len(time), dtype=np.int32)
+    for part in in_parts(len(time)):
+        position[order[part]] = np.arange(*part.indices(len(time)), dtype=np.int32)
     time[:] = time.take(order)
     time >>= 2
     time += earliest

@@ -187,10 +187,11 @@ def _ordered(is_first: Mask, source: Ints, target: Ints) -> tuple[Ints, Ints]:
     edges_up_to = np.searchsorted(target[by_target], np.arange(len(is_first) + 1))
     bounds = edges_up_to[np.r_[np.flatnonzero(is_first), len(is_first)]].tolist()
     # An edge is ready once the chain of its source has got past that source's own edges.
-    needs_chain = (np.cumsum(is_first) - 1)[source[by_target]].tolist()
-    needs_edge = edges_up_to[source[by_target] + 1].tolist()
+    needs_chain = (np.cumsum(is_first) - 1)[source[by_target]].data
+    needs_edge = edges_up_to[source[by_target] + 1].data
     reached, is_waiting = bounds[:-1], [False] * len(bounds)
-    runs, cyclic = [], []
+    runs: list[int] = []
+    cyclic = []
     for root, root_goal in enumerate(bounds[1:]):
         stack = [(root, root_goal)]
         while stack:
@@ -198,7 +199,7 @@ def _ordered(is_first: Mask, source: Ints, target: Ints) -> tuple[Ints, Ints]:
             is_waiting[chain], edge = True, (begun := reached[chain])
             while edge < goal and reached[needs_chain[edge]] >= needs_edge[edge]:
                 reached[chain] = edge = edge + 1
-            runs.append((begun, edge))
+            runs += begun, edge
             if edge >= goal:
                 is_waiting[stack.pop()[0]] = False
             elif is_waiting[needs_chain[edge]]:

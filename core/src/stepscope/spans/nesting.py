@@ -5,7 +5,7 @@ Walks use pointer jumping, which halves the distance left in each round, so deep
 
 import numpy as np
 
-from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts
+from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts, taken
 from stepscope.support.frozen import frozen
 
 _SHORT_CLIMB = 8
@@ -143,7 +143,7 @@ def follow(links: Ints, rows: Ints) -> Ints:
 
 def holds_at(mask: Mask, rows: Ints) -> Mask:
     """Return `mask[rows]`, which is false for NO_LINK."""
-    return np.append(mask, False).take(rows)
+    return taken(np.append(mask, False), rows)
 
 
 def nearest(parent: Ints, wanted: Mask) -> Ints:

@@ -41,6 +41,12 @@ def narrowed(numbers: Ints) -> Ints:
     return numbers.astype(np.min_scalar_type(-1 - int(numbers.max(initial=0))), copy=False)
 
 
+def are_consecutive(numbers: Ints) -> bool:
+    """Tell whether there are some numbers, and each is one more than the last."""
+    fill_their_range = len(numbers) and int(numbers[-1]) - int(numbers[0]) == len(numbers) - 1
+    return bool(fill_their_range and (numbers[1:] > numbers[:-1]).all())
+
+
 def same_for(one: Ints, other: Ints) -> int:
     """Return for how many values two sequences begin alike."""
     length = min(len(one), len(other))

@@ -55,6 +55,11 @@ def arrays_of(table: pd.DataFrame) -> dict[Hashable, Any]:
     return {name: unwrapped(array_of(table, name)) for name in table.columns.tolist()}
 
 
+def unmasked(values: pd.arrays.IntegerArray) -> Any:
+    """Return the numbers without the copy that the public accessors make. A null's is arbitrary."""
+    return values._data  # type: ignore[attr-defined]  # noqa: SLF001
+
+
 def unwrapped(values: Any) -> Any:
     """Return the array that holds a Series' or an array's values. It is NumPy's if the dtype is."""
     if isinstance(values.dtype, np.dtype):

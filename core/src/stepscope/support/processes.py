@@ -22,7 +22,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from threading import Lock, RLock, Thread
+from threading import Event, Lock, Thread, main_thread
 from typing import Any, Protocol, TypeVar
 
 import cloudpickle
@@ -35,6 +35,7 @@ _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
 # More workers tend to run out of memory on a job's ranks, and gain nothing on a single file.
 _MOST_BY_DEFAULT = 16
+_PATIENCE_S = 0.1
 _START_OF_A_WORKER = (
     "import sys; sys.path[:] = sys.argv[3:]; "
     f"import {__name__} as processes; processes._serve_in_a_new_interpreter(*sys.argv[1:3])"
@@ -43,7 +44,8 @@ _START_OF_A_WORKER = (
 _is_the_command = False
 _owns_the_process = False
 _is_a_new_interpreter = False
-_while_aside = RLock()
+_has_a_spare_core = Event()
+_has_a_spare_core.set()
 _turns: list[Connection] = []
 
 
@@ -182,12 +184,12 @@ def aside(
     def result() -> Result:
         if is_next:
             _let_the_next_begin()
-        with suppress(Exception):
+        with suppress(Exception), _spare_core(True):
             value: Result = ours.recv()
             return value
         return compute()
 
-    with ours, _while_aside, _turn() if is_next else nullcontext() as turn:
+    with ours, _spare_core(False), _turn() if is_next else nullcontext() as turn:
         fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute, turn))
         try:
             with theirs, _signals_held(), suppress(OSError):
@@ -227,10 +229,21 @@ def in_a_thread(compute: Callable[[], Result], is_wanted: bool) -> Iterator[Call
         yield result
 
 
-def wait_for_forks() -> None:
-    """Wait until no work runs `aside`. Until then, the cores and the memory are in most demand."""
-    with _while_aside:
+def await_spare_core() -> None:
+    """Wait, in a thread whose work is not urgent, while this process and a fork both compute."""
+    # An interrupt at the wrong moment leaves the event clear, which must not hold up the exit.
+    while not _has_a_spare_core.wait(_PATIENCE_S) and main_thread().is_alive():
         pass
+
+
+@contextmanager
+def _spare_core(is_spare: bool) -> Iterator[None]:
+    was_spare = _has_a_spare_core.is_set()
+    try:
+        (_has_a_spare_core.set if is_spare else _has_a_spare_core.clear)()
+        yield
+    finally:
+        (_has_a_spare_core.set if was_spare else _has_a_spare_core.clear)()
 
 
 def _answer_once(ours: Connection, compute: Callable[[], object], turn: Connection | None) -> None:

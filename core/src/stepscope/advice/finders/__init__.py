@@ -28,7 +28,6 @@ _Found = list[Proposal | None]
 class _WithoutTheGraph(NamedTuple):
     """Proposals by kind, and what a fork has learnt in seeking them."""
 
-    stalls: _Found
     collectives: _Found
     of_kernels: list[Proposal]
     issuing: _Found
@@ -37,13 +36,16 @@ class _WithoutTheGraph(NamedTuple):
 
 
 def proposals_for(subject: Subject) -> Iterator[Proposal]:
-    """Yield the proposals. On a large trace, a fork seeks those that need no graph."""
+    """Yield the proposals. On a large trace, a fork seeks most that need no graph."""
     seek = partial(_without_the_graph, subject)
     with aside(seek) if subject.scope.may_fork else nullcontext(seek) as sought:
+        pageable = pageable_copies(subject)
+        stalls = [slow_input(subject), pageable, host_syncs(subject, pageable)]
+        stalls += [warm_up(subject), compiling(subject), allocation(subject), collection(subject)]
         of_the_host = slow_python(subject)
         if subject.scope.may_fork:
             subject.graphs.prepare()
-        stalls, collectives, of_kernels, issuing, calls, set_aside = sought()
+        collectives, of_kernels, issuing, calls, set_aside = sought()
     subject.scope.hooks.set_aside |= set_aside
     if calls is not None:  # the diagnosis and the report ask for them again
         shared_calls.known[subject.trace] = calls
@@ -52,12 +54,8 @@ def proposals_for(subject: Subject) -> Iterator[Proposal]:
 
 
 def _without_the_graph(subject: Subject) -> _WithoutTheGraph:
-    of_kernels = list(kernel_proposals(subject))
-    optimizer, pageable = unfused_optimizer(subject), pageable_copies(subject)
-    stalls = [slow_input(subject), pageable, host_syncs(subject, pageable)]
-    stalls += [warm_up(subject), compiling(subject), allocation(subject), collection(subject)]
+    of_kernels, optimizer = list(kernel_proposals(subject)), unfused_optimizer(subject)
     return _WithoutTheGraph(
-        stalls,
         [*collective_findings(subject)],
         of_kernels,
         [optimizer, launch_bound(subject, optimizer)],

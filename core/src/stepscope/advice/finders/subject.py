@@ -12,14 +12,21 @@ from stepscope.advice.evidence import Evidence
 from stepscope.analysis.call_tree import source_of
 from stepscope.analysis.groups import (
     group_totals,
-    is_among,
     last_highest,
     places_of_steps,
 )
 from stepscope.analysis.operator_calls import call_of
 from stepscope.hooks.analysis import Scope
 from stepscope.hooks.manager import OWN_PREFIX
-from stepscope.model.columns import among, has_role, ints, narrow_ints, present, spans_of
+from stepscope.model.columns import (
+    among,
+    has_number,
+    has_role,
+    ints,
+    narrow_ints,
+    present,
+    spans_of,
+)
 from stepscope.model.remedies import Remedy
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import CATEGORIES, MATRIX_FAMILIES, OPERATOR_ROLES, Precision, Role
@@ -128,7 +135,7 @@ class Subject:
     def in_steps(self) -> Mask:
         found = present(self.events, "step") & self.scope.holds(self.events)
         if self.trace.incomplete_steps:
-            found &= is_among(ints(self.events, "step"), ints(self.steps, "step"))
+            found &= has_number(self.events, "step", ints(self.steps, "step"))
         return found
 
     @cached_property

@@ -16,7 +16,6 @@ from stepscope.analysis.given_flops import (
     with_flops,
     with_parameters,
 )
-from stepscope.analysis.groups import is_among
 from stepscope.analysis.peaks import EXAMPLE, Specs, given_spec, specs_of
 from stepscope.analysis.step_costs import (
     LOST_KERNELS,
@@ -29,7 +28,7 @@ from stepscope.analysis.step_costs import (
 from stepscope.analysis.tables.roofline import DEVICE_SPEC
 from stepscope.analysis.tabulation import table_from
 from stepscope.hooks.analysis import Analysis, Option, Scope
-from stepscope.model.columns import among, has_role, ints, present
+from stepscope.model.columns import among, has_number, has_role, ints, present
 from stepscope.model.diagnostics import UNKNOWN_DEVICE_WORK, Diagnostic, has_code
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import MATRIX_FAMILIES, Role
@@ -87,7 +86,7 @@ def _of_a_sample(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
         phases = windows.groupby("phase", dropna=False)["step"]
         middle = phases.transform("size").clip(upper=stride) // 2
         windows = windows[phases.cumcount() % stride == middle]
-        is_inside = is_among(ints(events, "step"), ints(windows, "step"))
+        is_inside = has_number(events, "step", ints(windows, "step"))
         trace = trace.with_rows(np.flatnonzero(is_inside))
     return _finished(_measured(trace, scope, device_spec, windows))
 

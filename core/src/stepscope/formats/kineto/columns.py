@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 
 from stepscope.formats.kineto.flows import packed
 from stepscope.formats.kineto.layouts import EventKind, Label, LocatedEvents
-from stepscope.formats.kineto.values import Written, distinct, times_of
+from stepscope.formats.kineto.values import Written, times_of
 from stepscope.formats.values import ABSENT, as_int64
 from stepscope.hooks.declarations import EventField
 from stepscope.model.args import JsonBlock, Packed
@@ -109,7 +109,7 @@ class _TextField(_Field):
         self.code_of: defaultdict[bytes, int] = defaultdict(count().__next__)
 
     def _read(self, written: Written) -> tuple[Ints, Ints]:
-        code, texts = distinct(written.texts)
+        code, texts = written.distinct()
         return written.rows, _numbers(self.code_of, texts).take(code)
 
     def _renumbered(self, later: Self) -> Ints:
@@ -227,7 +227,7 @@ def _sites_of(events: LocatedEvents) -> tuple[Ints, list[Site]]:
     """Return each event's index into the distinct sites, and the distinct sites."""
     site, labels = np.zeros(len(events), np.int64), [b""]
     for run in events.labels():
-        code, texts = distinct(run.texts)
+        code, texts = run.distinct()
         if labels == [b""] and len(code) == len(events):  # the first run, which mostly has all
             site, labels = code.astype(np.int64), texts
             continue

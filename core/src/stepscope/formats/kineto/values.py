@@ -18,29 +18,37 @@ NO_TIME = np.iinfo(np.int64).min
 # Below this many microseconds a float is within half a nanosecond of the number written.
 _FLOATS_ARE_EXACT = 2**43
 _NEAR_A_TIE = 0.01
+_EVERY_OTHER_BIT = b"\x55"
 # Start plus duration must fit in 64 bits as nanoseconds.
 _LARGEST = LATEST_NS // 1000
 
 
 @frozen
 class Written:
-    """One key's values in `size` events. `rows` have the key, and `texts` is their raw JSON."""
+    """One key's values in `size` events. `rows` have the key.
+
+    `spaced` has their raw JSON, each followed by a null for the text up to the next. Arrow skips
+    nulls faster than it would copy the values out.
+    """
 
     size: int
     rows: Ints
-    texts: Any
+    spaced: Any
 
     @classmethod
     def at(cls, text: bytes | bytearray, starts: Ints, lengths: Ints) -> "Written":
-        """Cut the values out of `text`. A length of 0 marks an event without the key."""
+        """Find the values in `text`. A length of 0 marks an event without the key."""
         rows = (lengths != 0).nonzero()[0]
         size = len(lengths)
         if len(rows) < size:
             starts, lengths = starts.take(rows), lengths.take(rows)
         edges = np.empty(2 * len(rows) + 1, np.int32)
-        edges[0], edges[1::2], edges[2::2] = 0, starts, starts + lengths
-        gaps_and_values = slices_of(text, edges)
-        return cls(size, rows, gaps_and_values.take(np.arange(1, len(edges), 2)))
+        edges[:-1:2], edges[1::2], edges[-1] = starts, starts + lengths, len(text)
+        is_value = _EVERY_OTHER_BIT * (len(edges) // 8 + 1)
+        buffers = [*map(pa.py_buffer, (is_value, edges, text))]
+        return cls(
+            size, rows, pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers, len(rows))
+        )
 
     def spread(self, values: Ints, absent: int) -> Ints:
         """Expand `values`, one for each of `rows`, to all events. The others get `absent`."""
@@ -50,22 +58,35 @@ class Written:
         spread[self.rows] = values
         return spread
 
+    def texts(self, positions: Ints | None = None) -> Any:
+        """Return an Arrow array of the values at these positions in `rows`, or of all."""
+        return self.spaced.take(2 * (np.arange(len(self.rows)) if positions is None else positions))
+
     def joined(self) -> tuple[memoryview, Ints]:
         """Return all the texts, and the length of each event's."""
-        _, edges, content = self.texts.buffers()
+        _, edges, content = self.texts().buffers()
         offsets: Ints = np.frombuffer(edges, np.int32, len(self.rows) + 1)
         return memoryview(content), self.spread(offsets[1:] - offsets[:-1], 0)
+
+    def distinct(self) -> tuple[Ints, list[bytes]]:
+        """Return each value's index into the distinct texts, and those texts."""
+        encoded = self.spaced.dictionary_encode()
+        return _without_gaps(encoded.indices, np.int32), encoded.dictionary.to_numpy(False).tolist()
 
     def numbers(self, kind: type[np.int64] | type[np.float64]) -> Any:
         """Return the texts as an array of this kind, or None if one is anything else."""
         wanted = pa.from_numpy_dtype(kind)
         with suppress(pa.ArrowInvalid):
-            self.texts[:1].cast(wanted)  # Arrow is slow to fail on a long array
-            return self.texts.cast(wanted).to_numpy()
+            self.spaced[:1].cast(wanted)  # Arrow is slow to fail on a long array
+            return _without_gaps(self.spaced.cast(wanted), kind)
         return None
 
     def decoded(self, kind: Any) -> list[Any]:
-        return _decode_each(self.texts.to_numpy(False).tolist(), kind)
+        return _decode_each(self.texts().to_numpy(False).tolist(), kind)
+
+
+def _without_gaps(spaced: Any, kind: type[np.number[Any]]) -> Any:
+    return np.frombuffer(spaced.buffers()[1], kind, len(spaced))[::2]
 
 
 def distinct(texts: Any) -> tuple[Ints, list[bytes]]:
@@ -92,9 +113,7 @@ def times_of(written: Written) -> Ints:
     # A float cannot tell which way half a nanosecond rounds, so the text decides that too.
     is_tie = np.abs(np.abs(below_ns) - 0.5) < _NEAR_A_TIE
     if len(rough := np.flatnonzero(is_tie | (times >= _FLOATS_ARE_EXACT * 1000))):
-        times[rough] = times_of_decimals(
-            _decode_each(written.texts.take(rough).to_pylist(), Decimal)
-        )
+        times[rough] = times_of_decimals(_decode_each(written.texts(rough).to_pylist(), Decimal))
     return written.spread(times, NO_TIME)
 
 

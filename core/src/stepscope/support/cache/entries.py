@@ -29,7 +29,6 @@ import pyarrow as pa
 from stepscope.support.cache.folder import Key
 from stepscope.support.memory import sparse_zeros
 from stepscope.support.pandas_versions import TEXT, arrays_of, unwrapped
-from stepscope.support.processes import wait_for_forks
 
 # A file holds the parts, their sizes, and then this: the number of parts and a checksum.
 _END = struct.Struct("<QI")
@@ -38,7 +37,7 @@ _ALIGNMENT = 64
 _LEAST_MAPPED = 16 * 2**20
 _CHECKED_AT_ONCE = 2**18
 # A thread that writes waits for Python's lock after each piece, and so holds up the others.
-_WRITTEN_AT_ONCE = 2**25
+_WRITTEN_AT_ONCE = 2**24
 _JOINED_AT_ONCE = 2**22
 # Below this share, only the values that are not null are stored. They then cannot be mapped.
 _FEW_PRESENT = 0.1
@@ -71,10 +70,12 @@ def size_of(parts: list[memoryview]) -> int:
     return sum(len(part) + _ALIGNMENT + 8 for part in parts) + _END.size
 
 
-def write(parts: list[memoryview], file: BinaryIO) -> None:
+def write(
+    parts: list[memoryview], file: BinaryIO, pause: Callable[[], None] = lambda: None
+) -> None:
     checksum = 0
     for piece in _pieces(parts):
-        wait_for_forks()
+        pause()
         checksum = zlib.crc32(piece, checksum)
         file.write(piece)
     file.write(_END.pack(len(parts), checksum))

@@ -21,7 +21,7 @@ from stepscope.support import IMPORTED_NS
 from stepscope.support.cache import entries
 from stepscope.support.cache.folder import Folder, Key
 from stepscope.support.frozen import frozen
-from stepscope.support.processes import is_worker
+from stepscope.support.processes import await_spare_core, is_worker
 
 _SECOND_NS = 10**9
 _COARSEST_TICK_NS = 2 * _SECOND_NS
@@ -176,16 +176,16 @@ NO_CACHE = Cache()
 
 
 def _write(folder: Folder, key: Key, parts: list[memoryview], may_go_on: bool) -> None:
-    def write() -> None:
+    def write(pause: Callable[[], None]) -> None:
         with suppress(Exception), folder.writing(key, size) as file:  # such as a full disk
-            entries.write(parts, file)
+            entries.write(parts, file, pause)
 
     size = entries.size_of(parts)
     # Python waits for the thread before it exits. A worker is killed, so it writes at once.
     if may_go_on and size > _LEAST_IN_A_THREAD and not is_worker():
-        Thread(target=write).start()
+        Thread(target=write, args=[await_spare_core]).start()
     else:
-        write()
+        write(lambda: None)
 
 
 def _are_current(files: Sequence[Stamp | None]) -> bool:

@@ -22,7 +22,7 @@ from stepscope.model.vocabulary import (
     Role,
 )
 from stepscope.replay.changes import Change, Stretches
-from stepscope.spans.nesting import climb, lie_in, with_ancestors
+from stepscope.spans.nesting import climb, holds_at, lie_in, with_ancestors
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 
@@ -181,7 +181,9 @@ def _stalls(subject: Subject, long: Ints) -> tuple[Ints, Spans]:
 def _silences(subject: Subject, rows: Ints) -> tuple[Ints, Spans]:
     """Return each stretch of these events with no other event inside it, and its event."""
     spans, parent = subject.spans, narrow_ints(subject.events, "parent")
-    inner = np.flatnonzero(np.isin(parent, rows))
+    is_asked = np.zeros(len(parent), bool)
+    is_asked[rows] = True
+    inner = np.flatnonzero(holds_at(is_asked, parent))
     owner = np.r_[parent[inner], rows]
     # With each event's own ends put among those inside it, the two sorted lists pair up.
     since_ns = np.r_[spans.end[inner], spans.start[rows]]

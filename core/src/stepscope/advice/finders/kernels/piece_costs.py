@@ -10,13 +10,13 @@ import pandas as pd
 from stepscope.advice.finders.kernels.pieces import Pieces
 from stepscope.analysis.call_tree import CallTree, call_tree
 from stepscope.analysis.costing import rated_calls
-from stepscope.analysis.groups import grouped, is_among
+from stepscope.analysis.groups import grouped, positions_in
 from stepscope.analysis.operator_calls import call_of
 from stepscope.analysis.peaks import Specs, narrow_peak, specs_of
 from stepscope.analysis.tabulation import plain_text
 from stepscope.hooks.declarations import DeviceSpec, OperatorCall
 from stepscope.model.captured_calls import CAPTURED_CALLS
-from stepscope.model.columns import codes, ints, present
+from stepscope.model.columns import codes, has_number, ints, present
 from stepscope.model.terms import Term
 from stepscope.model.vocabulary import Precision
 from stepscope.spans.nesting import follow
@@ -58,7 +58,7 @@ class PieceCosts:
         latest_first = np.argsort(-steps)
         counts = np.bincount(code)[latest_first]
         chosen = steps[latest_first][counts.cumsum() - counts < _EVENTS_RATED]
-        return np.flatnonzero(subject.in_steps & is_among(step, chosen))
+        return np.flatnonzero(subject.in_steps & has_number(subject.events, "step", chosen))
 
     @cached_property
     def tree(self) -> CallTree:
@@ -103,10 +103,11 @@ class PieceCosts:
 
     def _by_device(self, read: Callable[[DeviceSpec], float | None]) -> Floats:
         values = [(read(spec) if spec else None) for spec in self.specs.values()]
-        position = pd.Index(list(self.specs)).get_indexer(
-            pd.Index(ints(self.pieces.table, "device"))
-        )
-        return np.array([*values, None], np.float64)[position]
+        return np.array([*values, None], np.float64).take(self._spec_of_piece)
+
+    @cached_property
+    def _spec_of_piece(self) -> Ints:
+        return positions_in(np.array([*self.specs], np.int64), ints(self.pieces.table, "device"))
 
     @cached_property
     def bandwidth(self) -> Floats:
