@@ -1,48 +1,87 @@
 """Spares decoding the JSON args that end as earlier ones did.
 
 A profiler writes an event's ids first, and then what repeats, such as a kernel's grid. Two objects
-whose texts are equal from the first wanted key on have equal values for all wanted keys.
+whose texts are equal from the first wanted key on have equal values for all wanted keys. That key
+is at the same offset in all texts that differ only in digits.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from functools import cached_property
+from typing import Any
 
 import attrs
 import msgspec
+import numpy as np
+import pyarrow as pa
 
-_DIGITS = b"0123456789"
-_FEWEST_TEXTS, _MOST_REMEMBERED = 32, 2**14
+from stepscope.spans.sets import Ints
+
+_ZERO = np.uint8(ord("0"))
+_FEWEST_TEXTS, _MOST_REMEMBERED = 256, 2**14
 
 
-@attrs.define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False, slots=False)
 class Endings:
     """Numbers JSON objects as `decode` does, whose numbers must depend only on the `keys`."""
 
     keys: Sequence[str]
     decode: Callable[[Sequence[bytes]], list[int]]
-    _known: dict[bytes, dict[bytes, int]] = attrs.field(factory=dict, init=False)
+    _offsets: dict[bytes, int] = attrs.field(factory=dict, init=False)
+    _known: dict[bytes, int] = attrs.field(factory=dict, init=False)
 
-    def numbers(self, texts: Sequence[bytes]) -> list[int]:
+    def numbers(self, texts: Any) -> Ints:
+        """Number the texts of an Arrow array of large binaries, which is no slice of another."""
         # Where the texts are few or seldom repeat, looking them up only adds time.
-        is_full = sum(map(len, self._known.values())) > _MOST_REMEMBERED
-        if is_full or len(texts) < _FEWEST_TEXTS or not self.keys:
-            return self.decode(texts)
-        quoted = [*map(msgspec.json.encode, self.keys)]
-        first = min(quoted, key=lambda key: len(texts[0].partition(key)[0]))
-        heads, _, endings = zip(*map(bytes.partition, texts, repeat(first)), strict=True)
-        if _may_hold(heads, quoted):
-            return self.decode(texts)
-        known = self._known.setdefault(first, {})
-        try:
-            return [*map(known.__getitem__, endings)]
-        except KeyError:
-            new = {one: text for one, text in zip(endings, texts, strict=True) if one not in known}
-            known.update(zip(new, self.decode([*new.values()]), strict=True))
-            return [*map(known.__getitem__, endings)]
+        is_full = max(len(self._known), len(self._offsets)) > _MOST_REMEMBERED
+        if is_full or len(texts) < _FEWEST_TEXTS:
+            return np.array(self.decode(_listed(texts)), np.int32)
+        _, edges, content = texts.buffers()
+        pattern, patterns = _distinct(_slices(edges, len(texts), _blanked(content)))
+        for one in set(patterns).difference(self._offsets):
+            self._offsets[one] = self._offset_in(one)
+        offset = np.array([*map(self._offsets.__getitem__, patterns)])[pattern]
+
+        cuts = np.frombuffer(edges, np.int64, len(texts) + 1).repeat(2)[:-1]
+        cuts[1::2] += offset
+        halves = _slices(pa.py_buffer(cuts), 2 * len(texts), content)
+        ending, endings = _distinct(halves.take(np.arange(1, len(halves), 2)))
+        if new := [at for at, one in enumerate(endings) if one not in self._known]:
+            example = np.empty(len(endings), np.int64)
+            example[ending] = np.arange(len(ending))
+            numbers = self.decode(_listed(texts.take(example[new])))
+            self._known.update(zip(map(endings.__getitem__, new), numbers, strict=True))
+        found: Ints = np.array([*map(self._known.__getitem__, endings)], np.int32)[ending]
+        return found
+
+    def _offset_in(self, pattern: bytes) -> int:
+        """Return where the first key may begin. After a backslash, that is anywhere."""
+        first = min((at for key in self._signs if (at := pattern.find(key)) >= 0), default=None)
+        head = pattern[:first]
+        return 0 if self._backslash in head else len(head)
+
+    @cached_property
+    def _signs(self) -> list[bytes]:
+        return [_blanked(msgspec.json.encode(key)).tobytes() for key in self.keys]
+
+    @cached_property
+    def _backslash(self) -> bytes:
+        return _blanked(b"\\").tobytes()
 
 
-def _may_hold(heads: Sequence[bytes], keys: list[bytes]) -> bool:
-    """Whether a key may be in one of these, even escaped. Most differ only in digits."""
-    first, joined = (one.translate(None, _DIGITS) for one in (heads[0], b"\0".join(heads)))
-    distinct = first if joined == first + (b"\0" + first) * (len(heads) - 1) else joined
-    return b"\\" in distinct or any(key.translate(None, _DIGITS) in distinct for key in keys)
+def _blanked(text: Any) -> Any:
+    """Return a code for each byte, which is the same for all digits."""
+    codes = np.frombuffer(text, np.uint8) - _ZERO
+    return np.maximum(codes, np.full_like(codes, 9), out=codes)  # faster than with a scalar
+
+
+def _slices(edges: Any, count: int, content: Any) -> Any:
+    return pa.Array.from_buffers(pa.large_binary(), count, [None, edges, pa.py_buffer(content)])
+
+
+def _distinct(texts: Any) -> tuple[Ints, list[bytes]]:
+    encoded = texts.dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
+
+
+def _listed(texts: Any) -> list[bytes]:
+    return [one or b"{}" for one in texts.to_numpy(False).tolist()]

@@ -24,6 +24,7 @@ from stepscope.support.pandas_versions import TEXT, arrays_of
 
 Args = dict[str, Any]
 _MOST_DIGITS = 300
+_BLOCKS_AT_ONCE = 16
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _ABSENT = -(2**63)
 _Integer = Annotated[int, msgspec.Meta(gt=_ABSENT, le=2**63 - 1)]
@@ -67,7 +68,7 @@ class ArgStore:
     def distinct(self, records: Ints, keys: Sequence[str]) -> tuple[Ints, pd.DataFrame]:
         """Return each record's row in a table of the distinct values of `keys`, and that table.
 
-        A missing arg is None. One block is unpacked at a time, so this suits millions of records.
+        A missing arg is None. Few blocks are unpacked at a time, so this suits millions of records.
         """
         row_of: defaultdict[bytes, int] = defaultdict(count().__next__)
         rows = np.full(len(records), row_of[as_json([None] * len(keys))], np.int32)
@@ -77,14 +78,25 @@ class ArgStore:
             return [*map(row_of.__getitem__, map(encode, values))]
 
         endings = Endings(keys, lambda texts: rows_of(_values_in(texts, keys)))
+        held: list[tuple[Ints, Any]] = []
+
+        def number_the_held() -> None:
+            places, texts = zip(*held, strict=True)
+            rows[np.concatenate(places)] = endings.numbers(pa.concat_arrays(texts))
+            held.clear()
+
         for positions, block, own in self._by_block(records):
+            if held and (len(held) == _BLOCKS_AT_ONCE or not isinstance(block, JsonBlock)):
+                number_the_held()
             if isinstance(block, JsonBlock):
-                rows[positions] = endings.numbers(block.texts(own))
+                held.append((positions, block.in_arrow(own)))
             elif distinct := getattr(block, "distinct", None):
                 row, table = distinct(own, keys)
                 rows[positions] = np.array(rows_of(table))[row]
             else:
                 rows[positions] = rows_of([*map(args.get, keys)] for args in block.get(own))
+        if held:
+            number_the_held()
         text = _as_list(row_of)
         values = _decoded_slowly(text) if _has_long_number(text) else msgspec.json.decode(text)
         return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
@@ -183,6 +195,15 @@ class JsonBlock:
         ends = lengths.cumsum()[wanted] + lengths.nbytes
         spans = zip((ends - lengths[wanted]).tolist(), ends.tolist(), strict=True)
         return [content[start:end] or b"{}" for start, end in spans]
+
+    def in_arrow(self, positions: list[int]) -> Any:
+        """Return the texts as an Arrow array, in which a record with no args is empty."""
+        content = self.content.unpack()
+        lengths = np.frombuffer(content, np.int32, self.records)
+        edges = np.concatenate(([lengths.nbytes], lengths), dtype=np.int64).cumsum()
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(content)]
+        texts = pa.Array.from_buffers(pa.large_binary(), self.records, buffers)
+        return texts.take(np.array(positions, np.int64))
 
     def get(self, positions: list[int]) -> list[Args]:
         return _all_in(self.texts(positions))

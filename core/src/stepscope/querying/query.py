@@ -119,7 +119,7 @@ def _outcomes(
     if any(one.analysis is EVENTS for one in requests.values()):  # the cached trace has them
         return compute()
     asked = [(name, dict(one.options), one.analysis.needs) for name, one in requests.items()]
-    return session.remember(("query", asked, selection), compute, is_final)
+    return session.remember(("query", asked, selection), compute, is_final, stays_in_use=True)
 
 
 def _add_view(

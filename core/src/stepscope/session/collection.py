@@ -120,10 +120,17 @@ class Session:
         }
 
     def remember(
-        self, what: object, compute: Callable[[], Value], is_final: Callable[[Value], bool]
+        self,
+        what: object,
+        compute: Callable[[], Value],
+        is_final: Callable[[Value], bool],
+        *,
+        stays_in_use: bool = False,
     ) -> Value:
         """Return the cached result for `what`, or compute it, and cache it if it `is_final`."""
-        return self.cache.remember(self.stamps, (self.key, what), compute, is_final)
+        return self.cache.remember(
+            self.stamps, (self.key, what), compute, is_final, stays_in_use=stays_in_use
+        )
 
 
 def _file_of(load: Loader) -> Path | None:
