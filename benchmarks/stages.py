@@ -18,9 +18,9 @@ from stepscope.cli.process import pause_for_imports
 AROUND_THE_LOAD = {
     ("formats.kineto", "gather"): "decode",
     ("session.reader", "read"): "build the table, drop broken events",
-    ("session.runner", "_run_rank"): "seek findings, beside the tables",
+    ("session.runner", "_run_rank"): "seek findings",
     ("replay.scenario", "graph_of"): "build the graph",
-    ("advice.proposals", "skeleton_of"): "replay",
+    ("advice.proposals", "skeleton_of"): "reduce the graph",
 }
 seconds: Counter[str] = Counter()
 
@@ -44,7 +44,7 @@ def time_the_stages() -> None:
     for (module, name), stage in AROUND_THE_LOAD.items():
         home = import_module(f"stepscope.{module}")
         setattr(home, name, timed(stage, getattr(home, name)))
-    _Reducer.finish = timed("replay", _Reducer.finish)
+    _Reducer.finish = timed("replay, beside the tables", _Reducer.finish)
     after = Draft.after
     Draft.after = lambda draft, stages: after(draft, [timed(one.__name__, one) for one in stages])
 

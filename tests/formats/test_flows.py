@@ -166,3 +166,24 @@ def test_a_flow_may_have_its_id_in_id2():
         del one["id"]
 
     assert links(span("a", 1, 0, 5), span("b", 1, 10, 5), *points) == [("link", "a", "b")]
+
+
+@pytest.fixture
+def kinetos(tmp_path):
+    events = [span("a", 1, 0, 5), span("b", 2, 10, 5), point("s", 1, 1), point("f", 2, 10)]
+    path = tmp_path / "trace.json"
+    path.write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+    return path
+
+
+def test_the_flows_of_kinetos_plain_file_are_read_when_asked_for(kinetos):
+    for source in (kinetos, kinetos.read_bytes()):
+        assert rows(raw_of(source).flows(), "source", "target", "end_ns") == [(0, 1, 10_000)]
+
+
+def test_flows_never_come_from_a_later_version_of_the_file(kinetos):
+    raw = raw_of(kinetos)
+    kinetos.write_text(kinetos.read_text().replace('"ts": 1}', '"ts": 100}'))
+
+    with pytest.raises(stepscope.TraceError, match="has changed since its events were read"):
+        raw.flows()

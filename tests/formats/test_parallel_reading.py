@@ -111,7 +111,7 @@ def test_what_a_worker_returns_holds_no_counter(monkeypatch):
     fields = (stepscope.EventField("dims", "Input Dims", str),)
     content = [b'{"ph": "X", "ts": 1, "args": {"Input Dims": [[2]]}},']
 
-    assert b"itertools" not in pickle.dumps(decoding._decode(content, fields, False, False))
+    assert b"itertools" not in pickle.dumps(decoding._decode(content, fields, False, True, False))
 
 
 def _dying(*_):

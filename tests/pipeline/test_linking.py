@@ -1,6 +1,9 @@
+import random
+
 import pytest
 
-from stepscope import NO_LINK, Role, table
+from stepscope import NO_LINK, Role, load, table
+from stepscope.pipeline import linking
 from trace_file import column, counts, rows
 
 
@@ -112,3 +115,21 @@ def test_only_the_update_after_an_optimisers_closure_gets_its_family(file):
         "mystery_backward": "matmul",
         "mystery_update": "optimiser",
     }
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_trace_that_is_nested_in_halves_has_the_same_parents(file, monkeypatch, jobs, seed):
+    draw = random.Random(seed)
+    for number in range(300):
+        start = draw.randrange(1, 40)
+        file.operator(f"aten::op{number}", start, start + draw.choice([0, 1, 2, 5, 30]))
+    path = file.write()
+    (whole,) = load(path).values()
+    monkeypatch.setattr(linking, "MANY_EVENTS", 0)
+
+    (halved,) = load(path, jobs=jobs).values()
+
+    assert halved.events["parent"].tolist() == whole.events["parent"].tolist()
+    assert halved.diagnostics == whole.diagnostics
+    assert "outlasts_parent" in [one.code for one in whole.diagnostics]

@@ -65,7 +65,7 @@ class Endings:
 
     @cached_property
     def _backslash(self) -> bytes:
-        return _blanked(b"\\").tobytes()
+        return bytes(_blanked(b"\\"))
 
 
 def _blanked(text: Any) -> Any:

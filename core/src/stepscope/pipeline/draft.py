@@ -56,6 +56,7 @@ class Draft:
     rank: int
     hooks: Hooks = attrs.field(converter=_isolating)
     settings: Settings
+    jobs: int = 1  # the threads that a stage may use
     raw: RawTrace = attrs.field(init=False)
     vendor: str = GENERIC
     frameworks: tuple[str, ...] = ()

@@ -22,14 +22,17 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import climb, follow, holds_at, nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts, narrowed
+from stepscope.support.memory import MANY_EVENTS
 from stepscope.support.pandas_versions import array_of, with_arrays
+from stepscope.support.processes import in_a_thread
 
 _LAST = np.iinfo(np.int64).max
+_SAMPLED = 1000
 
 
-def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
+def link_parents(events: pd.DataFrame, jobs: int) -> tuple[pd.DataFrame, Diagnostic]:
     """Add `parent`, by containment on a thread. Python frames nest only in each other."""
-    parent, crossed = _nested(events)
+    parent, crossed = _nested(events, jobs)
     is_operator, is_call = has_role(events, *OPERATOR_ROLES), has_role(events, *CALL_ROLES)
     late = np.flatnonzero(crossed != NO_LINK)
     late = late[is_operator[crossed[late]] & (is_operator[late] | is_call[late])]
@@ -39,7 +42,7 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
         end_ns = ints(events, "end_ns").copy()
         end_ns[cut] = end_ns[crossed[cut]]
         events = events.assign(end_ns=end_ns)
-        parent, _ = _nested(events)
+        parent, _ = _nested(events, jobs)
     return with_arrays(events, parent=parent), Diagnostic(
         "outlasts_parent",
         len(late),
@@ -49,17 +52,29 @@ def link_parents(events: pd.DataFrame) -> tuple[pd.DataFrame, Diagnostic]:
     )
 
 
-def _nested(events: pd.DataFrame) -> tuple[Ints, Ints]:
+def _nested(events: pd.DataFrame, jobs: int) -> tuple[Ints, Ints]:
     spans, line = spans_of(events), narrowed(array_of(events, "line"))
     parent, crossed = (np.full(len(events), NO_LINK, np.int32) for _ in range(2))
-    for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
-        if len(rows := _as_entered(events, has_role(events, *roles))):
-            own = Spans(spans.start.take(rows), spans.end.take(rows))
-            found = nest_and_cross(own, line.take(rows))
-            for links, positions in zip((parent, crossed), found, strict=True):
-                for part in in_parts(len(rows)):
-                    if (positions[part] != NO_LINK).any():
-                        links[rows[part]] = follow(rows, positions[part])
+
+    def link(is_offered: Mask, is_asked: Mask) -> None:
+        for roles in (TREE_ROLES, (Role.PYTHON_FRAME,)):
+            if len(rows := _as_entered(events, has_role(events, *roles) & is_offered)):
+                own = Spans(spans.start.take(rows), spans.end.take(rows))
+                found = nest_and_cross(own, line.take(rows))
+                for links, positions in zip((parent, crossed), found, strict=True):
+                    for part in in_parts(len(rows)):
+                        at = np.flatnonzero((positions[part] != NO_LINK) & is_asked[rows[part]])
+                        links[rows[part].take(at)] = rows.take(positions[part].take(at))
+
+    if len(events) < MANY_EVENTS:
+        link(every := np.ones(len(events), bool), every)
+        return parent, crossed
+    # The later half of the events needs only those of the earlier half that are still open.
+    middle_ns = np.quantile(spans.start[:: len(events) // _SAMPLED + 1], 0.5, method="lower")
+    is_early = spans.start < middle_ns
+    with in_a_thread(partial(link, is_early, is_early), jobs > 1) as linked:
+        link(~is_early | (spans.end > middle_ns), ~is_early)
+        linked()
     return parent, crossed
 
 

@@ -124,7 +124,7 @@ def name_ops(draft: Draft) -> None:
 
 
 def link_events(draft: Draft) -> None:
-    draft.events, outlasting = link_parents(draft.events)
+    draft.events, outlasting = link_parents(draft.events, draft.jobs)
     draft.events, found = link_launches(link_stalls(draft.events))
     draft.of_links += [*found, outlasting]
 

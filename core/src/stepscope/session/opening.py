@@ -46,8 +46,11 @@ def open_session(
     cache = NO_CACHE if settings.symbol_resolver else reader.cache
     key = digest(attrs.evolve(settings, steps_only=True)) if cache.folder else None
     names = [(rank, str(part)) for rank, part in job.ranks.items()]
+    jobs = reader.jobs if len(job.ranks) == 1 else 1
     loaders = {
-        rank: FileLoader(part.path, _RankLoader(part, rank, reader.hooks, settings, cache, key))
+        rank: FileLoader(
+            part.path, _RankLoader(part, rank, reader.hooks, settings, cache, key, jobs)
+        )
         for rank, part in sorted(job.ranks.items())
     }
     # The user's code may not expect threads.
@@ -134,6 +137,7 @@ class _RankLoader:
     settings: Settings
     cache: Cache
     key: object
+    jobs: int
 
     def __call__(self) -> Trace:
         is_cached = self.cache.folder and self.part.stamp
@@ -141,7 +145,7 @@ class _RankLoader:
         return attrs.evolve(trace, loaded_with=LoadedWith(self.hooks))
 
     def _draft(self, settings: Settings) -> Draft:
-        return Draft(self.part.path, self.rank, self.hooks, settings)
+        return Draft(self.part.path, self.rank, self.hooks, settings, self.jobs)
 
     def _built(self) -> Trace:
         draft = self._draft(self.settings)

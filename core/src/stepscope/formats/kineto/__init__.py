@@ -5,19 +5,25 @@ Other tools write the format too. Advice on profiler options is given only for a
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import attrs
+import pandas as pd
 
 from stepscope.formats.kineto import envelope
 from stepscope.formats.kineto.columns import BlockDecoder
 from stepscope.formats.kineto.decoding import gather
 from stepscope.formats.kineto.document import Document
+from stepscope.formats.kineto.flows import FlowText
 from stepscope.formats.kineto.table import to_raw_trace
+from stepscope.formats.source import open_source
 from stepscope.hooks.declarations import EventField, Header, Source
 from stepscope.hooks.specs import HOOK_API, hookimpl
 from stepscope.model.columns import spans_of
 from stepscope.model.raw import RawTrace
+from stepscope.support.cache.store import Stamp, stamp_of
 from stepscope.support.errors import TraceError
 from stepscope.support.memory import MANY_EVENTS, release_unused
 from stepscope.support.pandas_versions import array_of
@@ -92,14 +98,26 @@ def read_chrome_json(
     its id in the column `flow_id`.
     """
     document = Document(source)
-    gathered = gather(source, document, BlockDecoder(fields, flows))
+    # Kineto's flows only repeat its ids. So few ask for them, and those can wait for a second read.
+    stamp = (
+        stamp_of(source.plain) if source.plain and "schemaVersion" in document.metadata else None
+    )
+    gathered = gather(source, document, BlockDecoder(fields, flows, keeps_flows=stamp is None))
     if len(gathered.site) > MANY_EVENTS:
         release_unused()
     raw = to_raw_trace(gathered, document, source.jobs)
     spans = spans_of(raw.events)
     if not (spans.end > spans.start).any():
         raise TraceError(f"{source.path}: {_why_nothing(raw)}")
-    return raw
+    return attrs.evolve(raw, flow_points=partial(_flows_read_again, stamp)) if stamp else raw
+
+
+def _flows_read_again(stamp: Stamp) -> pd.DataFrame:
+    with open_source(Path(stamp.path)) as source:
+        gathered = gather(source, Document(source), BlockDecoder((), flows=False))
+    if not stamp.is_current():
+        raise TraceError(f"{stamp.path}: the file has changed since its events were read.")
+    return FlowText(tuple(gathered.flow_blocks))()
 
 
 def advice_for(metadata: Mapping[str, Any], categories: Collection[str] = ()) -> Mapping[str, str]:

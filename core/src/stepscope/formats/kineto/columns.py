@@ -166,10 +166,13 @@ class Gathered:
 
 
 class BlockDecoder:
-    """Converts blocks of located events to columns, several blocks at a time."""
+    """Converts blocks of located events to columns, several blocks at a time.
 
-    def __init__(self, fields: Sequence[EventField], flows: bool) -> None:
-        self.recipe, self._flows = (tuple(fields), flows), flows
+    With `flows`, the starts of flows are events too. `keeps_flows` fills the `flow_blocks`.
+    """
+
+    def __init__(self, fields: Sequence[EventField], flows: bool, keeps_flows: bool = True) -> None:
+        self.recipe, self._flows, self.keeps_flows = (tuple(fields), flows), flows, keeps_flows
         self._args_of: dict[str, list[str]] = {}
         self._gathered = Gathered({})
         for field in fields:
@@ -198,9 +201,8 @@ class BlockDecoder:
             site, sites = _sites_of(events.only(unphased))
             # JAX ends its events with an empty one, which is no fault.
             gathered.without_phase += int(np.array([any(one) for one in sites])[site].sum())
-        if len(
-            rows := np.flatnonzero((kind == EventKind.FLOW) | (kind == EventKind.FLOW_AND_POINT))
-        ):
+        is_flow = (kind == EventKind.FLOW) | (kind == EventKind.FLOW_AND_POINT)
+        if self.keeps_flows and len(rows := np.flatnonzero(is_flow)):
             gathered.flow_blocks.append(packed(events.only(rows).whole()))
         if len(rows := np.flatnonzero(kind >= EventKind.POINT)):
             self._append_rows(events.only(rows))

@@ -12,10 +12,12 @@ from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from stepscope.formats.kineto.columns import BlockDecoder, Gathered
 from stepscope.formats.kineto.damage import Damage
 from stepscope.formats.kineto.document import Document
-from stepscope.formats.kineto.event_array import EventArray, last_boundary, sound_events
+from stepscope.formats.kineto.event_array import EventArray, last_boundary
 from stepscope.formats.kineto.layouts import LocatedEvents, shared_locator
 from stepscope.formats.source import part_of
 from stepscope.hooks.declarations import EventField, Source
@@ -138,7 +140,7 @@ def _decoded_ahead(
             earlier_damage.append(damage.in_events)
             future = None
             if number >= _FEWEST_SEGMENTS and segment.ends_at_a_boundary:
-                how = *columns.recipe, damage.in_events > earlier_damage[0]
+                how = *columns.recipe, columns.keeps_flows, damage.in_events > earlier_damage[0]
                 with suppress(OSError):  # no more processes can be started
                     future = pool.submit(_decode, segment.content, *how)
             waiting.append((segment, future))
@@ -158,12 +160,18 @@ def _awaited(
 
 
 def _decode(
-    content: Iterable[bytes], fields: tuple[EventField, ...], flows: bool, expects_damage: bool
+    content: Iterable[bytes],
+    fields: tuple[EventField, ...],
+    flows: bool,
+    keeps_flows: bool,
+    expects_damage: bool,
 ) -> _Decoded | None:
     gc.disable()  # a worker ends with the file, and decoding leaves next to no cycles
-    columns, damage = BlockDecoder(fields, flows), Damage()
+    columns, damage = BlockDecoder(fields, flows, keeps_flows), Damage()
     locator = shared_locator(fields, flows)
-    whole = None if expects_damage else sound_events(_as_array(content), locator)
+    whole = None
+    with suppress(ValueError, RecursionError):
+        whole = None if expects_damage else locator.decode(_as_array(content))
     if whole is not None:
         columns.append(whole)
         return _Decoded(columns.gathered.seal(), damage, b"", is_lost=False)
@@ -174,15 +182,16 @@ def _decode(
     return None if array.closed else _Decoded(gathered, damage, array.rest, array.is_lost)
 
 
-def _as_array(content: Iterable[bytes]) -> bytearray:
+def _as_array(content: Iterable[bytes]) -> memoryview:
     """Return a segment with a bracket before it, and one in place of the comma that ends it."""
     if isinstance(content, _InFile) and content.size:
-        text = bytearray(1 + content.size)
+        text = np.empty(1 + content.size, np.uint8).data  # NumPy's memory is the fastest to scan
         with content.path.open("rb") as file:  # straight into place, which saves a copy
             file.seek(content.offset)
-            file.readinto(memoryview(text)[1:])
+            is_whole = file.readinto(text[1:]) == content.size
     else:
-        text = bytearray().join([b" ", *content])
-    text[0] = ord("[")
-    text[-1] = ord("]") if text.endswith(b",") else 0  # no array, if the file has changed
+        text, is_whole = memoryview(bytearray().join([b" ", *content])), True
+    if not (is_whole and text[-1] == ord(",")):
+        raise ValueError("the file has changed")
+    text[0], text[-1] = b"[]"
     return text

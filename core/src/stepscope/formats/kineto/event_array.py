@@ -53,7 +53,7 @@ Events = TypeVar("Events", covariant=True)
 
 
 class Decoder(Protocol[Events]):
-    def decode(self, text: bytes | bytearray, /) -> Events:
+    def decode(self, text: bytes, /) -> Events:
         """Raise ValueError unless this is an array of events."""
 
 
@@ -122,7 +122,7 @@ class EventArray(Generic[Events]):
         if self.is_lost or cut is None:
             return None
         text = b"".join((b"[", memoryview(self.rest)[: cut.start() + 1], b"]"))
-        if (events := sound_events(text, self._decoder)) is not None:
+        if (events := _sound_events(text, self._decoder)) is not None:
             self._consume(cut.end())
         return events
 
@@ -287,7 +287,7 @@ class EventArray(Generic[Events]):
         return _is_valid(self._checker.decode, b"[%b]" % event)
 
 
-def sound_events(text: bytes | bytearray, decoder: Decoder[Events]) -> Events | None:
+def _sound_events(text: bytes, decoder: Decoder[Events]) -> Events | None:
     """Return the events of an array, or None if it has any fault."""
     try:
         # The decoder checks only the strings that it keeps, and the arg store needs them all.

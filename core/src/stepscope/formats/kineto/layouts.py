@@ -28,9 +28,8 @@ from stepscope.support.frozen import frozen
 Label = str | int | float | None
 
 # Text is blanked in strips of this size, which fit in the processor's cache.
-_STRIP_BYTES = 2**17
+_STRIP_BYTES = 2**18
 _NINES = np.full(_STRIP_BYTES, 9, np.uint8)
-_POINT = np.uint8(ord(".") - ord("0") + 256)
 _ALIKE = bytes.maketrans(b"123456789E", b"000000000e")
 _EXPONENT = re.compile(rb'[-:\[,"\s][0.]+e\+?000')
 
@@ -65,7 +64,7 @@ class LocatedEvents:
     keys included.
     """
 
-    text: bytes | bytearray
+    text: bytes | memoryview
     starts: Ints
     layout: Ints
     layouts: Ints
@@ -137,7 +136,7 @@ class Locator:
         self._known: dict[bytes, bytes] = {}
         self._remembered_bytes = 0
 
-    def decode(self, text: bytes | bytearray, /) -> LocatedEvents:
+    def decode(self, text: bytes | memoryview, /) -> LocatedEvents:
         """Raise ValueError unless this is an array of events."""
         try:
             return self._located(text, _guessed_edges(text))
@@ -146,7 +145,7 @@ class Locator:
             edges = np.cumsum([1, *(len(event) + 1 for event in events)])
             return self._located(b"[%b]" % b",".join(events), edges)
 
-    def _located(self, text: bytes | bytearray, edges: Ints) -> LocatedEvents:
+    def _located(self, text: bytes | memoryview, edges: Ints) -> LocatedEvents:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._known, self._remembered_bytes = {}, 0
         edges = edges.astype(np.int32)
@@ -176,6 +175,7 @@ class Locator:
 
     def _layout_of(self, piece: bytes) -> bytes:
         """Parse `piece`: one event, with the comma or closing bracket after it."""
+        piece.decode()  # the parser checks only the strings that it keeps
         event = piece.rstrip(_SPACE)
         if not (piece.endswith(b"]") or event.endswith(b",")):
             raise ValueError("no comma follows an event")
@@ -256,21 +256,22 @@ def _struct(types: dict[str, Any], absent: object) -> Any:
     return msgspec.defstruct("Keys", declared, rename=key_of, gc=False)
 
 
-def _blanked(text: bytes | bytearray) -> NDArray[np.uint8]:
+def _blanked(text: bytes | memoryview) -> NDArray[np.uint8]:
     """Return the text with one code for all digits, and another for an invalid leading zero."""
     content = np.frombuffer(text, np.uint8)
-    codes = np.empty_like(content)
+    codes, bits = np.empty_like(content), [np.empty(0, np.uint8)]
     for first in range(0, len(content), _STRIP_BYTES):
-        last, lead = first + _STRIP_BYTES, min(first, 1)
-        around = content[first - lead : last + 1] - np.uint8(ord("0"))
-        own = codes[first:last]
-        np.maximum(around[lead : lead + len(own)], _NINES[: len(own)], out=own)
+        around = content[first : first + _STRIP_BYTES + 2] - np.uint8(ord("0"))
+        own = codes[first : first + _STRIP_BYTES]
+        np.maximum(around[: len(own)], _NINES[: len(own)], out=own)
         is_digit = around < 10
         # Only a zero is less than True. It leads if a digit follows it and none comes before.
         leads = around[1:-1] < is_digit[2:].view(np.uint8)
-        np.greater(leads, is_digit[:-2], out=leads)
-        if len(at := leads.nonzero()[0]):
-            codes[at[around.take(at) != _POINT] + (first - lead + 1)] = 0
+        bits.append(np.packbits(np.greater(leads, is_digit[:-2], out=leads)))
+    marked = np.flatnonzero((packed := np.concatenate(bits)) != 0)
+    set_bits = np.flatnonzero(np.unpackbits(packed.take(marked)).view(bool))
+    before = marked.take(set_bits >> 3) * 8 + (set_bits & 7)
+    codes[before[content.take(before) != ord(".")] + 1] = 0
     return codes
 
 
@@ -291,12 +292,13 @@ def _where_digits_matter(keys: Iterable[str]) -> Callable[[bytes], bool]:
     return matter
 
 
-def _guessed_edges(text: bytes | bytearray) -> Ints:
+def _guessed_edges(text: bytes | memoryview) -> Ints:
     """Guess where events start: at a brace after a comma or space, not a colon, before a key."""
     first = match.end() if (match := _FIRST_EVENT.match(text)) else 0
     content = np.frombuffer(text, np.uint8)
     # Packed bits are three times faster to search. Of eight bytes, only the last brace is tried.
-    bits = np.packbits(content[first + 2 : -1] == ord("{"))
+    strips = np.split(content[first + 2 : -1], range(_STRIP_BYTES, len(content), _STRIP_BYTES))
+    bits = np.concatenate([np.packbits(one == ord("{")) for one in strips])
     marked = np.flatnonzero(bits != 0)
     braces = marked * 8 + _LAST_BIT.take(bits.take(marked)) + (first + 2)
     braces = braces.compress(content.take(braces - 2) != ord(":"))

@@ -36,7 +36,7 @@ class Written:
     spaced: Any
 
     @classmethod
-    def at(cls, text: bytes | bytearray, starts: Ints, lengths: Ints) -> "Written":
+    def at(cls, text: bytes | memoryview, starts: Ints, lengths: Ints) -> "Written":
         """Find the values in `text`. A length of 0 marks an event without the key."""
         rows = (lengths != 0).nonzero()[0]
         size = len(lengths)
