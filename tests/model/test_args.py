@@ -82,9 +82,9 @@ def test_args_that_end_alike_share_a_row_only_if_their_values_do(monkeypatch, re
 
 @pytest.mark.parametrize("others", [[], [b"null", b'{"a1": 7}', b'{"a2": 7}', b'{"a2": 8}']])
 def test_many_records_with_no_args_or_with_keys_that_differ_in_a_digit(others):
-    texts = [b"", *others] * 300
+    texts = [b"", *others] * 3000
     store = ArgStore((JsonBlock.of_texts(texts),))
 
     row, values = store.distinct(np.arange(len(texts)), ["a2"])
 
-    assert values["a2"][row].tolist() == [None, None, None, 7, 8][: len(others) + 1] * 300
+    assert values["a2"][row].tolist() == [None, None, None, 7, 8][: len(others) + 1] * 3000

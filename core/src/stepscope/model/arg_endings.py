@@ -17,7 +17,7 @@ import pyarrow as pa
 from stepscope.spans.sets import Ints
 
 _ZERO = np.uint8(ord("0"))
-_FEWEST_TEXTS, _MOST_REMEMBERED = 256, 2**14
+_FEWEST_TEXTS, _MOST_REMEMBERED = 2**11, 2**14
 
 
 @attrs.define(eq=False, repr=False, slots=False)

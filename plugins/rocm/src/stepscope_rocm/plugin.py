@@ -60,8 +60,8 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     calls = kinds["name"].array[kinds["category"].array.isin(CALL_CATEGORIES)].tolist()
     if own := next(filter(re.compile(r"_*hip[A-Z]").match, calls), None):
         return Claim(90, f"it has HIP calls, such as {own}")
-    is_own = kinds["name"].str.contains(r"^Cijk_|^__amd_rocclr_|\.kd$").to_numpy(bool)
-    if is_own.any() and (kinds["category"][is_own] == "kernel").any():
+    kernels = kinds["name"].array[kinds["category"].array == "kernel"].tolist()
+    if any(one.startswith(("Cijk_", "__amd_rocclr_")) or one.endswith(".kd") for one in kernels):
         return Claim(70, "it has kernels that only AMD's libraries and code objects name so")
     for key in _VERSION_KEYS:
         if key in raw.metadata:

@@ -28,6 +28,11 @@ from stepscope_xpu.trace import LAUNCHING_CATEGORIES, XpuTrace
 from stepscope_xpu.unitrace import WRITER, WRITER_KEY, read_unitrace, read_unitrace_header
 from stepscope_xpu.xplane import has_queue_lines, with_categories
 
+_OWN_NAMES = (
+    *("__xpu_profiler__", "at::native::xpu::"),
+    *(f"Memcpy {way} " for way in ("M2D", "M2S", "D2M", "S2M")),
+)
+
 STEPSCOPE_NAME = "xpu"
 STEPSCOPE_API = 1
 STEPSCOPE_THREAD_SAFE = True
@@ -66,7 +71,7 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     calls = name.array[category.array.isin([one for one in categories if one.endswith("runtime")])]
     if call := next(filter(re.compile(r"(ur|pi|ze)[A-Z]").match, calls.tolist()), None):
         return Claim(90, f"it has calls such as {call}")
-    if name.str.contains(r"^__xpu_profiler__|^at::native::xpu::|^Memcpy (?:M2[DS]|[DS]2M) ").any():
+    if any(one.startswith(_OWN_NAMES) for one in name.tolist()):
         return Claim(70, "it has the XPU profiler's span, kernels or copies")
     if "xpupti_version" in raw.metadata:
         return Claim(50, "its metadata has xpupti_version")
