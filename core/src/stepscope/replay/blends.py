@@ -35,10 +35,11 @@ class Blender:
     unblocked: Mapping[str, Ints]  # the edges that no longer hold
     kinds: int
     points: int
-    runs: tuple[Ints, Ints, Ints]  # a run of intervals: the point that follows, its kind and time
+    runs: tuple[Ints, Ints, Floats]  # a run of intervals: the point that follows, its kind and time
     chains: tuple[Ints, Ints]  # the points at the two ends of each skeleton's edge along a chain
     groups: tuple[Ints, Ints, Ints]  # likewise for its other edges, and the first of their `edges`
-    edges: tuple[Ints, Ints, Ints, Ints]  # source, target, the kind that paces it, and the time
+    edges: tuple[Ints, Ints]  # source and target
+    paced: tuple[Ints, Ints, Ints]  # each of `edges` that a kind paces, that kind, and the time
     measured: tuple[Floats, Floats]  # the weights along chains, and those of `edges`
     asked: tuple[Ints, Ints]  # the kinds of the transfers, and of the tentative gaps
 
@@ -58,8 +59,11 @@ class Blender:
         added = (pace - 1).take(kind)
         added *= time_ns
         along = np.bincount(point, added, self.points).cumsum()
-        source, target, pacer, paced_ns = self.edges
-        across += along.take(source) - along.take(target) + (pace - 1).take(pacer) * paced_ns
+        (source, target), (paced, pacer, paced_ns) = self.edges, self.paced
+        moved = along.take(source)
+        moved -= along.take(target)
+        moved[paced] += (pace - 1).take(pacer) * paced_ns
+        across += moved
         (before, after), (anchor, goal, firsts) = self.chains, self.groups
         between = self.measured[0] + along.take(after) - along.take(before)
         heaviest = np.maximum.reduceat(across, firsts) + along.take(goal) - along.take(anchor)
@@ -81,16 +85,18 @@ def blender_of(
     point = is_point.astype(np.int32)
     np.cumsum(point, out=point)
     point -= is_point  # the first at or after each node
-    pacer, paced_ns = graph.lags.pacer[cut.edges], graph.lags.paced_ns[cut.edges]
+    paced = np.flatnonzero((graph.lags.paced_ns != 0)[cut.edges])
+    pacer, paced_ns = (one[cut.edges[paced]] for one in (graph.lags.pacer, graph.lags.paced_ns))
     return Blender(
         dict(zip(parts, factors.T, strict=True)),
         unblocked,
         len(factors),
         int(is_point.sum()) + 1,
-        (point[begins], kind[begins], time_ns),
+        (point[begins], kind[begins], time_ns.astype(np.float64)),
         (point[cut.kept[cut.inner - 1]], point[cut.kept[cut.inner]]),
         (point[cut.anchor[cut.firsts]], point[cut.goal[cut.firsts]], cut.firsts),
-        (point[source], point[target], kind[pacer], paced_ns),
+        (point[source], point[target]),
+        (paced, kind[pacer], paced_ns),
         measured,
         (kind[asked[0]], kind[asked[1]]),
     )

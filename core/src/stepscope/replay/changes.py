@@ -80,6 +80,10 @@ def unblocked_by(graph: Graph, change: Change, scaled: Mask | Ints) -> Ints:
 
 def shifts_of(graph: Graph, changes: Sequence[Change], asked: Ints) -> Shifts:
     lags = graph.lags
+    if not changes:  # the running sum then moves only at the junctions
+        lengths = np.diff(lags.junctions, prepend=0, append=len(graph.nodes))
+        along = np.append(0.0, -lags.own_slack).cumsum().repeat(lengths)
+        return Shifts(along, 0 - lags.slack, np.ones(len(asked)))
     pace, across = np.ones(len(graph.nodes)), -lags.slack
     for change in changes:
         for scaled, factor in scalings(graph, change):
