@@ -25,7 +25,7 @@ from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
 from stepscope.support.processes import ProcessPool
 
-_SEGMENT_BYTES = 4 * 2**20
+_SEGMENT_BYTES = 6 * 2**20
 # Starting the workers costs about as much as decoding this many segments.
 _FEWEST_SEGMENTS = 3
 _AHEAD_FOR_EACH_WORKER = 3
