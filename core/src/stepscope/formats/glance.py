@@ -1,6 +1,5 @@
 """A quick look at a file, without loading it, that tells which capture it belongs to."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -8,24 +7,25 @@ from stepscope.formats.limits import SINCE_THE_EPOCH_NS
 from stepscope.hooks.declarations import Source
 from stepscope.model.diagnostics import has_code
 from stepscope.model.raw import RawTrace
+from stepscope.support.deferred_regex import deferred
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
 
-_STEP = re.compile(rb'ProfilerStep#(\d{1,18})"')
-_UNFINISHED_STEP = re.compile(rb'ProfilerStep#[^{}]{,400}\{[^{}]{,400}"finished"\s*:\s*false')
+_STEP = deferred(rb'ProfilerStep#(\d{1,18})"')
+_UNFINISHED_STEP = deferred(rb'ProfilerStep#[^{}]{,400}\{[^{}]{,400}"finished"\s*:\s*false')
 _FIRST_OF = {
-    key: re.compile(rb'"%b"\s*:\s*"?([1-9]\d{0,18}(?:\.\d+)?)[\s,}"]' % key.encode())
+    key: deferred(rb'"%b"\s*:\s*"?([1-9]\d{0,18}(?:\.\d+)?)[\s,}"]' % key.encode())
     for key in ("ts", "pid", "baseTimeNanoseconds")
 }
-_SPAN = re.compile(rb'"ts"\s*:\s*"?(\d{1,19}(?:\.\d+)?)"?(?:\s*,\s*"dur"\s*:\s*(\d{1,19}))?')
+_SPAN = deferred(rb'"ts"\s*:\s*"?(\d{1,19}(?:\.\d+)?)"?(?:\s*,\s*"dur"\s*:\s*(\d{1,19}))?')
 _TEXT_OF = {
-    key: re.compile(rb'"%b"\s*:\s*"([^"]*)"' % key.encode()) for key in ("host_name", "trace_id")
+    key: deferred(rb'"%b"\s*:\s*"([^"]*)"' % key.encode()) for key in ("host_name", "trace_id")
 }
 # The categories that PyTorch's profiler writes for a process that uses no device.
 _OF_THE_HOST = rb'(?:cpu_op|cpu_instant_event|python_function|user_annotation|fwdbwd|Trace)"'
-_HOST_EVENT = re.compile(rb'"cat"\s*:\s*"%b' % _OF_THE_HOST)
-_OTHER_EVENT = re.compile(rb'"cat"\s*:\s*"(?!%b)' % _OF_THE_HOST)
-_END_OF_EVENTS = re.compile(rb"\}[\s,]*\]")
+_HOST_EVENT = deferred(rb'"cat"\s*:\s*"%b' % _OF_THE_HOST)
+_OTHER_EVENT = deferred(rb'"cat"\s*:\s*"(?!%b)' % _OF_THE_HOST)
+_END_OF_EVENTS = deferred(rb"\}[\s,]*\]")
 _SEAM = 1000
 
 

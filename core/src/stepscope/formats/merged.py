@@ -11,11 +11,12 @@ from stepscope.formats.values import identifier
 from stepscope.model.columns import among, ints
 from stepscope.model.raw import RawTrace
 from stepscope.model.stored import StoredTrace
+from stepscope.support.deferred_regex import deferred
 
 _AXIS = r"([TDPE]P|rank)[-_ ]?(\d{1,6})"
 _LABEL = rf"\[(?P<label>(?:{_AXIS}[-_ ]?)+)\]"
-_LABELLED = re.compile(rf"(?is){_LABEL} ?(?P<process>.*)")
-_LABELLED_IN_JSON = re.compile(rf'(?i)"pid"\s*:\s*"{_LABEL}'.encode())
+_LABELLED = deferred(rf"(?is){_LABEL} ?(?P<process>.*)")
+_LABELLED_IN_JSON = deferred(rf'(?i)"pid"\s*:\s*"{_LABEL}'.encode())
 
 
 def has_labels(head: bytes) -> bool:

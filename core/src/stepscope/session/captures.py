@@ -22,6 +22,7 @@ from stepscope.model.raw import RawTrace
 from stepscope.model.stored import REPLICA_KEY
 from stepscope.session.ranks import Part, assign_ranks
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.deferred_regex import deferred
 from stepscope.support.errors import StepscopeError
 from stepscope.support.frozen import frozen
 from stepscope.support.wording import listed
@@ -31,10 +32,10 @@ _Glances = Mapping[Part, Glance]
 
 _OTHERS_SHOWN = 3
 # tensorboard_trace_handler() and our own handler name files PROCESS.NUMBER.pt.trace.json.
-_PROCESS_IN_NAME = re.compile(r"(.+)\.\d+\.pt\.trace\.json")
+_PROCESS_IN_NAME = deferred(r"(.+)\.\d+\.pt\.trace\.json")
 _LARGEST_SKEW_NS = 600 * 10**9
 _ALL_STEPS = range(2**62)
-_NUMBER_OR_LETTER = re.compile(r"(?i)\d+|(?<![a-z])[a-z](?![a-z])")
+_NUMBER_OR_LETTER = deferred(r"(?i)\d+|(?<![a-z])[a-z](?![a-z])")
 
 
 @frozen

@@ -26,24 +26,25 @@ from stepscope.session.reader import FileReader
 from stepscope.session.sorter import Sorter
 from stepscope.session.workers import nothing_readable, spread
 from stepscope.support.cache.store import stamp_of
+from stepscope.support.deferred_regex import deferred
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
 from stepscope.support.wording import listed
 
-_PROFILE = re.compile(r"(.*)\.xplane\.pb(\.\w+)?")
-_MADE_FROM_ONE = re.compile(
+_PROFILE = deferred(r"(.*)\.xplane\.pb(\.\w+)?")
+_MADE_FROM_ONE = deferred(
     r"(perfetto_trace|.*\.memory_profile)\.json(\.gz)?|.*\.SSTABLE|cache_version\.txt|"
     r".*\.(overview_page|input_pipeline|kernel_stats|tensorflow_stats|op_stats(_v\d+)?|hlo_proto)\.pb"
 )
 # A profiler that is asked for several formats writes one run under one stem.
-_BESIDE_A_DATABASE = re.compile(r"(.*_results)\.(json(\.\w+)?|pftrace|otf2)")
+_BESIDE_A_DATABASE = deferred(r"(.*_results)\.(json(\.\w+)?|pftrace|otf2)")
 
-_NAME_OF_A_TRACE = re.compile(
+_NAME_OF_A_TRACE = deferred(
     r"(?i)((rank|worker|trace).*\.json|\.xplane\.pb|\.sqlite|_results\.db)(\.\w+)?$"
     r"|\.json\.(gz|bz2|xz|zst)$"
 )
-_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
-_KEY_OF_A_TRACE = re.compile(rb'"(traceEvents|deviceProperties|distributedInfo)"|"ph"\s*:\s*"\w"')
+_JSON = deferred(rb"(\xef\xbb\xbf)?\s*[{\[]")
+_KEY_OF_A_TRACE = deferred(rb'"(traceEvents|deviceProperties|distributedInfo)"|"ph"\s*:\s*"\w"')
 _BEFORE_EXPORT = "When this export was made: "
 
 

@@ -12,11 +12,12 @@ from stepscope.hooks.declarations import Header
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.support.cache.store import Stamp
+from stepscope.support.deferred_regex import deferred
 from stepscope.support.frozen import frozen
 from stepscope.support.wording import listed
 
 # Not TP-0 or local_rank0: those count within a group or a host.
-_RANK_IN_NAME = re.compile(
+_RANK_IN_NAME = deferred(
     r"(?i)(?<![a-z])(?<!local[-_])(?<!(?<![a-z])[tdpe]p[-_])(?:rank|worker)[-_=]?(\d+)"
 )
 # Methods, such as LoRA, whose size is also called a rank.
@@ -24,8 +25,8 @@ _METHOD = (
     r"(?<![a-z])(?:(?:[a-z]{0,3}lora|dora|vera|galore|adapters?|peft|svd)(?![a-z])[^/]*?"
     r"|(?:low|matrix)[-_]?)"
 )
-_SIZE_IN_NAME = re.compile(rf"(?is).*{_METHOD}rank[-_=]?(\d+)")
-_REPLICA_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:dp|replica|engine)(?:[-_]?rank)?[-_=]?(\d+)")
+_SIZE_IN_NAME = deferred(rf"(?is).*{_METHOD}rank[-_=]?(\d+)")
+_REPLICA_IN_NAME = deferred(r"(?i)(?<![a-z])(?:dp|replica|engine)(?:[-_]?rank)?[-_=]?(\d+)")
 
 
 @attrs.define(eq=False)

@@ -13,16 +13,13 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-import ijson  # type: ignore[import-untyped]
-
 from stepscope.formats.kineto.repair import Form, repair
 from stepscope.formats.values import whole_number
 from stepscope.hooks.declarations import Header, Source
+from stepscope.support.deferred_regex import deferred
 
-# ijson's C backend crashes on an integer of over 4,300 digits, and garbles lone surrogates.
-_IJSON = ijson.get_backend("python")
 # Outside strings, ijson refuses Python's NaN and Infinity, and accepts typos such as +1 and -.5.
-_STRING_OR_NOT_JSON = re.compile(
+_STRING_OR_NOT_JSON = deferred(
     rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity|(?<![eE])\+|-\.|\.[eE]|[^\t\n\r -~]', re.DOTALL
 )
 _NAN = "-0E+999"
@@ -31,17 +28,17 @@ _RESPELT = {b"NaN": b" %b " % _NAN.encode(), b"Infinity": b" 1e999 ", b"-Infinit
 _DEEPEST = 900
 
 _READ_BY_US = "distributedInfo|baseTimeNanoseconds|deviceProperties|traceEvents"
-_END = re.compile(r"\s*\Z")
+_END = deferred(r"\s*\Z")
 _FORM = Form(
     known=frozenset(),
     plain=frozenset(),
-    vital=re.compile(rf'"({_READ_BY_US})"\s*:'),
+    vital=deferred(rf'"({_READ_BY_US})"\s*:'),
     end=_END,
     sure_end=_END,
 )
-_KEY = re.compile(r'[\s,{]*"([^"]*)"\s*:\s*')
-_KEY_READ_BY_US = re.compile(rf'"(?:{_READ_BY_US})"\s*:')
-_VALUE_END = re.compile(r"\s*[,}]")
+_KEY = deferred(r'[\s,{]*"([^"]*)"\s*:\s*')
+_KEY_READ_BY_US = deferred(rf'"(?:{_READ_BY_US})"\s*:')
+_VALUE_END = deferred(r"\s*[,}]")
 _MOST_FAULTS = 100
 
 
@@ -71,7 +68,11 @@ class MetadataParser:
     """Parses a JSON object with ijson. Invalid JSON raises ValueError. Close it after use."""
 
     def __init__(self) -> None:
-        self._builder, self._parser = ijson.ObjectBuilder(), _IJSON.basic_parse_coro(self)
+        import ijson  # type: ignore[import-untyped]  # which few files need
+
+        # The C backend crashes on an integer of over 4,300 digits, and garbles lone surrogates.
+        self._parser = ijson.get_backend("python").basic_parse_coro(self)
+        self._builder, self._error = ijson.ObjectBuilder(), ijson.JSONError
         self._parsed_bytes = self._depth = 0
         self._key, self._is_at_events = "", False
 
@@ -91,7 +92,7 @@ class MetadataParser:
         return dict(self._builder.value)
 
     def close(self) -> None:
-        with suppress(ijson.JSONError, ValueError):  # the object is usually still open
+        with suppress(self._error, ValueError):  # the object is usually still open
             self._parser.close()
 
     def send(self, token: tuple[str, Any]) -> None:
@@ -110,7 +111,7 @@ class MetadataParser:
         try:
             with suppress(StopIteration):  # an empty piece ends the input
                 self._parser.send(piece)
-        except ijson.JSONError as error:
+        except self._error as error:
             raise ValueError(error) from None
 
 

@@ -16,6 +16,7 @@ import msgspec
 from stepscope.formats import limits
 from stepscope.formats.kineto.damage import Damage
 from stepscope.formats.kineto.repair import PHASE, Form, repair
+from stepscope.support.deferred_regex import deferred
 
 # Large blocks decode faster, but one fault sends a whole block down the slow path.
 _BLOCK_BYTES = 2**20
@@ -28,17 +29,17 @@ _BETWEEN = rf"\}}\s*,(?=\s*{_START})"
 _EVENT = Form(
     known=frozenset(_KEYS),
     plain=frozenset(("ph", "cat", "pid", "tid")),
-    vital=re.compile(r'\b(pid|tid|ts)"\s*:'),
-    end=re.compile(r'\s*(?:,\s*\{|,?\s*\]\s*(?:,\s*(?:"|\Z)|\}|\Z)|,?\s*\Z)'),
-    sure_end=re.compile(rf"\s*(?:,\s*\{{(?:(?!{_BETWEEN}).)*?{PHASE.pattern}|\]\s*[,}}])", re.S),
+    vital=deferred(r'\b(pid|tid|ts)"\s*:'),
+    end=deferred(r'\s*(?:,\s*\{|,?\s*\]\s*(?:,\s*(?:"|\Z)|\}|\Z)|,?\s*\Z)'),
+    sure_end=deferred(rf"\s*(?:,\s*\{{(?:(?!{_BETWEEN}).)*?{PHASE.pattern}|\]\s*[,}}])", re.S),
 )
-_BOUNDARY, _BOUNDARY_IN_BYTES = re.compile(_BETWEEN), re.compile(_BETWEEN.encode())
-_LAST_COMMA = re.compile(rb"\}\s*,\Z")
-_EVENT_START = re.compile(_START)
-_SEPARATOR = re.compile(r"[ \t\r\n,]*")
-_ARRAY_END = re.compile(r'\]\s*(?:,\s*(?:"|\Z)|\}|\Z)')
-_LAST_EVENT_END = re.compile(r"\}\s*(?=\]\s*[,}])")
-_AT_BYTE = re.compile(r"\(byte (\d+)\)")
+_BOUNDARY, _BOUNDARY_IN_BYTES = deferred(_BETWEEN), deferred(_BETWEEN.encode())
+_LAST_COMMA = deferred(rb"\}\s*,\Z")
+_EVENT_START = deferred(_START)
+_SEPARATOR = deferred(r"[ \t\r\n,]*")
+_ARRAY_END = deferred(r'\]\s*(?:,\s*(?:"|\Z)|\}|\Z)')
+_LAST_EVENT_END = deferred(r"\}\s*(?=\]\s*[,}])")
+_AT_BYTE = deferred(r"\(byte (\d+)\)")
 _SCANNER = json.JSONDecoder(parse_float=str, parse_int=str)
 _LENIENT = json.JSONDecoder(strict=False)
 SPLITTER = msgspec.json.Decoder(list[msgspec.Raw])

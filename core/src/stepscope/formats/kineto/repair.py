@@ -11,23 +11,24 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from stepscope.support.deferred_regex import deferred
 from stepscope.support.frozen import frozen
 
-PHASE = re.compile(r'"ph"\s*:\s*"\w"')
+PHASE = deferred(r'"ph"\s*:\s*"\w"')
 
-_SPACE_AND_COMMAS = re.compile(r"[ \t\r\n,]*")
-_KEY = re.compile(r'"([^"]*)"\s*:\s*')
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_BARE = re.compile(r'[^",:{}\[\]]*')
-_LITERAL = re.compile(r"true|false|null|(-?(?:0|[1-9]\d{0,300})(?:\.\d+)?(?:[eE][-+]?\d+)?)")
-_MARKS = re.compile(r'["{}\[\]]')
+_SPACE_AND_COMMAS = deferred(r"[ \t\r\n,]*")
+_KEY = deferred(r'"([^"]*)"\s*:\s*')
+_STRING = deferred(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_BARE = deferred(r'[^",:{}\[\]]*')
+_LITERAL = deferred(r"true|false|null|(-?(?:0|[1-9]\d{0,300})(?:\.\d+)?(?:[eE][-+]?\d+)?)")
+_MARKS = deferred(r'["{}\[\]]')
 _AFTER_STRING = {
-    "{": re.compile(r'\s*(?:,[\s,]*"([^"]*)"\s*:|[\s,]*\})'),
-    "[": re.compile(r'\s*(?:,\s*["\[{\w-]|[\s,]*\])'),
+    "{": deferred(r'\s*(?:,[\s,]*"([^"]*)"\s*:|[\s,]*\})'),
+    "[": deferred(r'\s*(?:,\s*["\[{\w-]|[\s,]*\])'),
 }
-_VALID_ESCAPES = re.compile(r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_PATH_READ_AS_ESCAPES = re.compile(r"[\w.:-]*+(?:[\b\f\n\r\t][\w.-]*+)++(?<=\.py)\(\d+\): ")
+_VALID_ESCAPES = deferred(r'(?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
+_SURROGATE = deferred("[\ud800-\udfff]")
+_PATH_READ_AS_ESCAPES = deferred(r"[\w.:-]*+(?:[\b\f\n\r\t][\w.-]*+)++(?<=\.py)\(\d+\): ")
 _AS_WRITTEN = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _CLOSER = {"{": "}", "[": "]"}
 _MOST_STEPS = 200_000
