@@ -21,7 +21,7 @@ from stepscope.model.columns import among, codes, ints, matching, spans_of, text
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.joining import concatenate
 from stepscope.model.raw import RawTrace
-from stepscope.recording.agent.messages import DETAIL_SUFFIX, LIGHT_SUFFIX
+from stepscope.recording.agent import DETAIL_SUFFIX, LIGHT_SUFFIX
 from stepscope.spans.nesting import enclosing, follow, holds_at, nest
 from stepscope.spans.sets import NO_LINK, Floats, Ints, Mask, Spans, same_for
 from stepscope.support.frozen import frozen

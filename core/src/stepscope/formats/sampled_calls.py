@@ -14,7 +14,7 @@ import pandas as pd
 from stepscope.formats.detail import FRAME, MARKER, OWN_FRAME, with_frames
 from stepscope.model.columns import among, codes, ints, matching, spans_of, texts_at
 from stepscope.model.raw import RawTrace
-from stepscope.recording.agent.messages import SAMPLE_INTERVAL_NS, SAMPLED_CALLS_KEY
+from stepscope.recording.agent import SAMPLE_INTERVAL_NS, SAMPLED_CALLS_KEY
 from stepscope.spans.sets import Spans
 from stepscope.support.frozen import frozen
 

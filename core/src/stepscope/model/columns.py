@@ -54,6 +54,7 @@ _CODES = {
 }
 # Every trace shares the categories of `DTYPES`, so these are found by their identity.
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
+_SHARED_VALUES = {key: dtype.categories.tolist() for key, dtype in _SHARED.items()}
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS, _FEW_NUMBERS = 1000, 12, 32
 
@@ -139,7 +140,7 @@ def _choice(known: pd.Index, wanted: frozenset[object]) -> Mask:
 
 @lru_cache(1024)
 def _shared_choice(identity: int, wanted: frozenset[object]) -> Mask:
-    return _choice(_SHARED[identity].categories, wanted)
+    return np.array([*map(wanted.__contains__, _SHARED_VALUES[identity]), False])
 
 
 def _with_code(own: Ints, is_chosen: Mask) -> Mask:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from stepscope.recording.agent import PROGRESS, messages
+from stepscope.recording.agent import DETAIL_SUFFIX, LIGHT_SUFFIX, PROGRESS, messages
 from stepscope.recording.agent.messages import Report, Settings, reports_in
 from stepscope.support.frozen import frozen
 
@@ -82,7 +82,7 @@ def tidy(settings: Settings, progress: Progress) -> Path | None:
     aside = settings.folder / _HELPERS
     with suppress(OSError):
         for helper in progress.helpers if progress.recorded else ():
-            for suffix in (messages.LIGHT_SUFFIX, messages.DETAIL_SUFFIX):
+            for suffix in (LIGHT_SUFFIX, DETAIL_SUFFIX):
                 if (file := settings.folder / (helper.stem + suffix)).exists():
                     aside.mkdir(exist_ok=True)
                     file.rename(aside / file.name)

@@ -12,7 +12,13 @@ import msgspec
 
 from stepscope.formats import limits
 from stepscope.formats.kineto.damage import Damage
-from stepscope.formats.kineto.envelope import MetadataParser, plain_opening, repaired, salvaged
+from stepscope.formats.kineto.envelope import (
+    MetadataParser,
+    plain_object,
+    plain_opening,
+    repaired,
+    salvaged,
+)
 from stepscope.formats.kineto.event_array import Decoder, EventArray, Events
 from stepscope.formats.kineto.repair import PHASE
 from stepscope.formats.look_alikes import WHAT_TO_GIVE, look_alike
@@ -142,8 +148,7 @@ class Document:
             if len(text) > limits.LARGEST_METADATA:
                 break
         if not self.is_bare:
-            self._refuse_a_second_array(text)
-            self.metadata |= self._closing_values(text)
+            self.metadata |= plain_object(text) or self._closing_values(text)
             self.metadata.pop("traceEvents", None)
         elif not self._has_more_events(text):
             self.damage.lost_metadata += bool(text.removeprefix(b'{"traceEvents":[]').strip())
@@ -160,6 +165,7 @@ class Document:
                 )
 
     def _closing_values(self, text: bytearray) -> dict[str, Any]:
+        self._refuse_a_second_array(text)
         with suppress(ValueError), closing(MetadataParser()) as parser:
             return parser.finish(text)
         if self._has_more_events(text):

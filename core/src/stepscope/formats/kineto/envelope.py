@@ -115,16 +115,22 @@ class MetadataParser:
             raise ValueError(error) from None
 
 
-def plain_opening(text: bytes | bytearray) -> dict[str, Any] | None:
-    """Return the values of a short, valid text that ends as `traceEvents` opens, or else None.
+def plain_object(text: bytes | bytearray) -> dict[str, Any] | None:
+    """Return the values of a short, valid object that names `traceEvents` once, or else None.
 
-    Nearly every file starts so, and this is twenty times faster than `MetadataParser`.
+    Nearly every file's metadata is so, and this is twenty times faster than `MetadataParser`.
     """
     if text.count(b"traceEvents") == 1 and text.count(b"[") + text.count(b"{") <= _DEEPEST:
         with suppress(ValueError, ArithmeticError, RecursionError):
-            values: dict[str, Any] = _STRICT_DECODER.decode(text.decode() + "]}")
-            return values if next(reversed(values)) == "traceEvents" else None
+            values: dict[str, Any] = _STRICT_DECODER.decode(text.decode())
+            return values
     return None
+
+
+def plain_opening(text: bytes | bytearray) -> dict[str, Any] | None:
+    """Do the same for a text that ends as the top-level `traceEvents` opens."""
+    values = plain_object(text + b"]}")
+    return values if values and next(reversed(values)) == "traceEvents" else None
 
 
 def repaired(content: bytes | bytearray) -> dict[str, Any] | None:

@@ -19,6 +19,9 @@ FOLDER_VARIABLE = "STEPSCOPE_RECORD_FOLDER"
 # In the recording's folder, and hidden, so that loading passes over it.
 PROGRESS = ".progress"
 SAW_PYTHON, SAW_PYTORCH = "python", "pytorch"
+LIGHT_SUFFIX, DETAIL_SUFFIX = ".pt.trace.json.gz", ".pt.detail.json.gz"
+# In a light capture's metadata: each call's start and end from the first marker, and its name.
+SAMPLED_CALLS_KEY, SAMPLE_INTERVAL_NS = "stepscopeSampledCalls", 4_000_000
 
 
 def start() -> None:

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Iterator
 
-from .messages import SAMPLED_CALLS_KEY
+from . import SAMPLED_CALLS_KEY
 from .sampler import Sampler
 
 _MARKER = "ProfilerStep#"

@@ -16,9 +16,6 @@ from . import FOLDER_VARIABLE, PROGRESS
 
 _OPTIONS_VARIABLE = "STEPSCOPE_RECORD_OPTIONS"
 STOPPING = "stopping"
-LIGHT_SUFFIX, DETAIL_SUFFIX = ".pt.trace.json.gz", ".pt.detail.json.gz"
-# In a light capture's metadata: each call's start and end from the first marker, and its name.
-SAMPLED_CALLS_KEY, SAMPLE_INTERVAL_NS = "stepscopeSampledCalls", 4_000_000
 
 # What a process is doing. From DONE on, it records nothing more.
 WARMING_UP, LIGHT, DETAILED, TIMING, DONE = range(5)

@@ -9,10 +9,10 @@ import threading
 import time
 from typing import Any, Dict, Generator, List
 
-from . import messages
+from . import DETAIL_SUFFIX, LIGHT_SUFFIX, messages
 from .capture import Capture, place_in_job, wait_for_devices
 from .endings import TerminationGuard
-from .messages import DETAIL_SUFFIX, LIGHT_SUFFIX, Report, Settings
+from .messages import Report, Settings
 from .plan import Plan
 from .steps import StepEnd
 

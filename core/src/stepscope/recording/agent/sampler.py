@@ -13,7 +13,7 @@ import threading
 import time
 from types import CodeType, FrameType
 
-from .messages import SAMPLE_INTERVAL_NS
+from . import SAMPLE_INTERVAL_NS
 
 _MOST_CALLS = 5000
 
