@@ -18,7 +18,7 @@ from stepscope.cli.process import pause_for_imports
 AROUND_THE_LOAD = {
     ("formats.kineto", "gather"): "decode",
     ("session.reader", "read"): "build the table, drop broken events",
-    ("session.runner", "_run_rank"): "seek findings",
+    ("session.computing", "_run_rank"): "seek findings",
     ("replay.scenario", "graph_of"): "build the graph",
     ("advice.proposals", "skeleton_of"): "reduce the graph",
 }

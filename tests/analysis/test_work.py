@@ -7,7 +7,7 @@ import stepscope
 from forks import watch_forks
 from places import RECORDINGS
 from stepscope.analysis.tables import work
-from stepscope.session import runner
+from stepscope.session import computing
 from stepscope.support import processes
 from trace_file import rows
 
@@ -72,7 +72,7 @@ def test_a_trace_with_no_device_has_the_columns_and_no_rows(trace, file):
 
 @pytest.mark.slow
 def test_two_processes_give_the_table_of_one(monkeypatch):
-    monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    monkeypatch.setattr(computing, "MANY_EVENTS", 0)
     monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
     answered = watch_forks(monkeypatch, work)
     path = RECORDINGS / "h100" / "item_before.json.gz"

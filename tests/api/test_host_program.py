@@ -26,9 +26,9 @@ threading.Thread(target=threading.Event().wait, daemon=True).start()
 
 import stepscope
 from stepscope.formats.kineto import decoding
-from stepscope.session import runner
+from stepscope.session import computing
 
-decoding._SEGMENT_BYTES, runner.MANY_EVENTS = 20_000, 0
+decoding._SEGMENT_BYTES, computing.MANY_EVENTS = 20_000, 0
 """
 LIBRARY = """
 traces = stepscope.load("trace.json"{})

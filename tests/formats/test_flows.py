@@ -183,6 +183,8 @@ def test_the_flows_of_kinetos_plain_file_are_read_when_asked_for(kinetos):
 
 def test_flows_never_come_from_a_later_version_of_the_file(kinetos):
     raw = raw_of(kinetos)
+    kinetos.chmod(0o600)
+    assert len(raw.flows()) == 1
     kinetos.write_text(kinetos.read_text().replace('"ts": 1}', '"ts": 100}'))
 
     with pytest.raises(stepscope.TraceError, match="has changed since its events were read"):

@@ -15,7 +15,7 @@ from places import RECORDINGS
 from stepscope.formats import source
 from stepscope.formats.kineto import decoding, event_array, table
 from stepscope.formats.kineto.columns import Gathered
-from stepscope.session import runner
+from stepscope.session import computing
 from stepscope.support import processes
 from stepscope.support.processes import ProcessPool
 from trace_file import assert_same_trace, counts, load_one, recorded
@@ -167,7 +167,7 @@ def test_tables_beside_the_findings_are_those_of_one_process(monkeypatch, tmp_pa
 
     parent, devices = os.getpid(), stepscope.Trace.devices.fget
     monkeypatch.setattr(stepscope.Trace, "devices", property(noted))
-    monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    monkeypatch.setattr(computing, "MANY_EVENTS", 0)
     path = RECORDINGS / "h100" / "item_before.json.gz"
     alone = stepscope.summary(stepscope.load(path, jobs=1))
     assert not (tmp_path / "forked").exists()

@@ -126,7 +126,7 @@ def test_a_large_trace_that_is_nested_in_halves_has_the_same_parents(file, monke
         file.operator(f"aten::op{number}", start, start + draw.choice([0, 1, 2, 5, 30]))
     path = file.write()
     (whole,) = load(path).values()
-    monkeypatch.setattr(linking, "MANY_EVENTS", 0)
+    monkeypatch.setattr(linking, "_WORTH_HALVING", 0)
 
     (halved,) = load(path, jobs=jobs).values()
 

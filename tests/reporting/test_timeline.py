@@ -10,7 +10,7 @@ from report_page import report_of, with_steps
 from simulated_job import CALL_NS, MS, SimulatedJob, with_a_slow_rank
 from stepscope.reporting import focus, gathering
 from stepscope.reporting.timeline import layout
-from stepscope.session import runner
+from stepscope.session import computing
 from stepscope.support import processes
 from trace_file import rows
 
@@ -199,7 +199,7 @@ def test_the_critical_path_is_that_of_its_table(file, tmp_path, has_frames):
 
 @pytest.mark.slow
 def test_two_processes_write_the_page_of_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "MANY_EVENTS", 0)
+    monkeypatch.setattr(computing, "MANY_EVENTS", 0)
     monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
     answered = watch_forks(monkeypatch, gathering)
     path = RECORDINGS / "h100" / "item_before.json.gz"

@@ -17,7 +17,7 @@ from made_up_plugins import install, only, plugin
 from places import RECORDINGS
 from stepscope import Analysis, Diagnostic, Option, PluginError, Registry, Result, algebra
 from stepscope.analysis.tables import stragglers
-from stepscope.session import opening, runner
+from stepscope.session import computing, opening, runner
 from stepscope.session.request import Request, Selection
 from stepscope.support import processes
 from trace_file import rows
@@ -191,7 +191,7 @@ def test_a_fault_in_any_part_names_the_plugin_and_leaves_the_report_standing(fil
 
 @pytest.mark.slow
 def test_ranks_in_memory_are_shared_among_forks_and_give_the_same_results(monkeypatch):
-    for module in (runner, opening):  # they also load side by side
+    for module in (computing, opening):  # they also load side by side
         monkeypatch.setattr(module, "MANY_EVENTS", 0)
     monkeypatch.setattr(processes, "_owns_the_process", True)  # as in the command, which forks
     ranks = [one.read_bytes() for one in sorted((RECORDINGS / "gloo" / "slow_loader").iterdir())]

@@ -23,7 +23,7 @@ from stepscope.model.trace import Trace
 from stepscope.replay.changes import Change
 from stepscope.replay.scenario import Graphs, inferred_syncs, overhead_of
 from stepscope.replay.skeleton import Skeleton, skeleton_of
-from stepscope.session.runner import MANY_EVENTS
+from stepscope.session.computing import MANY_EVENTS
 from stepscope.spans.sets import Ints, Spans
 from stepscope.support.frozen import frozen
 from stepscope.support.memory import release_unused

@@ -12,9 +12,9 @@ from typing import Any
 import attrs
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from stepscope.spans.sets import Ints
+from stepscope.support.arrow_texts import distinct, slices_of
 
 _ZERO = np.uint8(ord("0"))
 _FEWEST_TEXTS, _MOST_REMEMBERED = 2**11, 2**14
@@ -35,16 +35,17 @@ class Endings:
         is_full = max(len(self._known), len(self._offsets)) > _MOST_REMEMBERED
         if is_full or len(texts) < _FEWEST_TEXTS:
             return np.array(self.decode(_listed(texts)), np.int32)
-        _, edges, content = texts.buffers()
-        pattern, patterns = _distinct(_slices(edges, len(texts), _blanked(content)))
+        _, offsets, content = texts.buffers()
+        edges = np.frombuffer(offsets, np.int64, len(texts) + 1)
+        pattern, patterns = distinct(slices_of(_blanked(content), edges))
         for one in set(patterns).difference(self._offsets):
             self._offsets[one] = self._offset_in(one)
         offset = np.array([*map(self._offsets.__getitem__, patterns)])[pattern]
 
-        cuts = np.frombuffer(edges, np.int64, len(texts) + 1).repeat(2)[:-1]
+        cuts = edges.repeat(2)[:-1]
         cuts[1::2] += offset
-        halves = _slices(pa.py_buffer(cuts), 2 * len(texts), content)
-        ending, endings = _distinct(halves.take(np.arange(1, len(halves), 2)))
+        halves = slices_of(content, cuts)
+        ending, endings = distinct(halves.take(np.arange(1, len(halves), 2)))
         if new := [at for at, one in enumerate(endings) if one not in self._known]:
             example = np.empty(len(endings), np.int64)
             example[ending] = np.arange(len(ending))
@@ -72,15 +73,6 @@ def _blanked(text: Any) -> Any:
     """Return a code for each byte, which is the same for all digits."""
     codes = np.frombuffer(text, np.uint8) - _ZERO
     return np.maximum(codes, np.full_like(codes, 9), out=codes)  # faster than with a scalar
-
-
-def _slices(edges: Any, count: int, content: Any) -> Any:
-    return pa.Array.from_buffers(pa.large_binary(), count, [None, edges, pa.py_buffer(content)])
-
-
-def _distinct(texts: Any) -> tuple[Ints, list[bytes]]:
-    encoded = texts.dictionary_encode()
-    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
 
 
 def _listed(texts: Any) -> list[bytes]:

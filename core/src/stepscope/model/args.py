@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from stepscope.model.arg_endings import Endings
 from stepscope.spans.sets import NO_LINK, Ints
+from stepscope.support.arrow_texts import slices_of
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import TEXT, arrays_of
@@ -201,9 +202,7 @@ class JsonBlock:
         content = self.content.unpack()
         lengths = np.frombuffer(content, np.int32, self.records)
         edges = np.concatenate(([lengths.nbytes], lengths), dtype=np.int64).cumsum()
-        buffers = [None, pa.py_buffer(edges), pa.py_buffer(content)]
-        texts = pa.Array.from_buffers(pa.large_binary(), self.records, buffers)
-        return texts.take(np.array(positions, np.int64))
+        return slices_of(content, edges).take(np.array(positions, np.int64))
 
     def get(self, positions: list[int]) -> list[Args]:
         return _all_in(self.texts(positions))

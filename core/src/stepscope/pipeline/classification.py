@@ -158,10 +158,10 @@ def place(events: pd.DataFrame, raw: RawTrace) -> tuple[pd.DataFrame, tuple[Plan
     device_of = _number_devices({lines[line].process for line in working})
     line_device = np.array([device_of.get(line.process, NO_LINK) for line in lines], np.int32)
     device = taken(line_device, raw_line)
-    device |= has_role(events, *DEVICE_ROLES, Role.DERIVED).view(np.int8) - 1  # or else NO_LINK
+    np.copyto(device, NO_LINK, where=~has_role(events, *DEVICE_ROLES, Role.DERIVED))
     on_host = device == NO_LINK
 
-    key_of_event = raw_line * 2
+    key_of_event = np.multiply(raw_line, 2, dtype=np.int32)
     key_of_event += ~on_host
     keys = _used(key_of_event, 2 * len(lines))
     id_of_key = np.zeros(2 * len(lines), np.int32)

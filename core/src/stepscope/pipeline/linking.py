@@ -22,12 +22,11 @@ from stepscope.model.vocabulary import (
 )
 from stepscope.spans.nesting import climb, follow, holds_at, nest_and_cross
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts, narrowed
-from stepscope.support.memory import MANY_EVENTS
 from stepscope.support.pandas_versions import array_of, with_arrays
 from stepscope.support.processes import in_a_thread
 
 _LAST = np.iinfo(np.int64).max
-_SAMPLED = 1000
+_WORTH_HALVING, _SAMPLED = 2**18, 1000
 
 
 def link_parents(events: pd.DataFrame, jobs: int) -> tuple[pd.DataFrame, Diagnostic]:
@@ -66,7 +65,7 @@ def _nested(events: pd.DataFrame, jobs: int) -> tuple[Ints, Ints]:
                         at = np.flatnonzero((positions[part] != NO_LINK) & is_asked[rows[part]])
                         links[rows[part].take(at)] = rows.take(positions[part].take(at))
 
-    if len(events) < MANY_EVENTS:
+    if len(events) < _WORTH_HALVING:
         link(every := np.ones(len(events), bool), every)
         return parent, crossed
     # The later half of the events needs only those of the earlier half that are still open.

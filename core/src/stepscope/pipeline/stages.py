@@ -38,7 +38,7 @@ from stepscope.pipeline.traced_calls import with_traced_calls
 from stepscope.pipeline.user_rules import with_user_rules
 from stepscope.pipeline.vendor import normalised
 from stepscope.support.errors import PluginError, TraceError
-from stepscope.support.memory import MANY_EVENTS, release_unused
+from stepscope.support.memory import EVENTS_WORTH_A_RELEASE, release_unused
 from stepscope.support.pandas_versions import arrays_of, with_arrays
 
 
@@ -223,5 +223,5 @@ def derive_timelines(draft: Draft) -> None:
     events = concatenate([columns, *parts])
     draft.trace = attrs.evolve(draft.trace, events=events)
     draft.trace = with_diagnostics(draft.trace, draft.hooks.failures)
-    if len(events) > MANY_EVENTS:
+    if len(events) > EVENTS_WORTH_A_RELEASE:
         release_unused()

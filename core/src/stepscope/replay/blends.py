@@ -58,7 +58,7 @@ class Blender:
         point, kind, time_ns = self.runs
         added = (pace - 1).take(kind)
         added *= time_ns
-        along = np.bincount(point, added, self.points).cumsum()
+        along = np.bincount(point, added, self.points).cumsum(dtype=float)  # of no runs: integers
         (source, target), (paced, pacer, paced_ns) = self.edges, self.paced
         moved = along.take(source)
         moved -= along.take(target)

@@ -42,8 +42,9 @@ from stepscope.reporting.relations import relations_of
 from stepscope.reporting.timeline.layout import Extent, Piece, budgets_of, extents_of, pieces_of
 from stepscope.reporting.timeline.tracks import RankEvents
 from stepscope.session.collection import Session
+from stepscope.session.computing import as_trusted, may_fork
 from stepscope.session.request import OWN_TABLES, Request, Selection, offered
-from stepscope.session.runner import Outcome, as_trusted, may_fork, run, run_one
+from stepscope.session.runner import Outcome, run, run_one
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import concatenated
 from stepscope.support.processes import aside

@@ -19,11 +19,11 @@ from stepscope.pipeline.export_stages import stages_for
 from stepscope.pipeline.stages import derive_timelines, recording_stages
 from stepscope.session.captures import Wanted
 from stepscope.session.collection import FileLoader, Session
+from stepscope.session.computing import MANY_EVENTS
 from stepscope.session.discovery import find_job
 from stepscope.session.inputs import Inputs
 from stepscope.session.ranks import Part
 from stepscope.session.reader import FileReader
-from stepscope.session.runner import MANY_EVENTS
 from stepscope.support.cache.folder import Folder
 from stepscope.support.cache.store import NO_CACHE, Cache, code_stamp, digest
 from stepscope.support.frozen import frozen

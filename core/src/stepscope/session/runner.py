@@ -1,8 +1,7 @@
 """Runs analyses in one pass over a session's ranks, and gives tables with their diagnostics."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -10,8 +9,6 @@ import attrs
 import pandas as pd
 
 from stepscope.hooks.analysis import Analysis, Job, Result, Scope, stacked
-from stepscope.hooks.manager import Hooks
-from stepscope.model.columns import ints
 from stepscope.model.diagnostics import (
     LOST_RANKS,
     REPAIRED_OR_LOST,
@@ -20,21 +17,16 @@ from stepscope.model.diagnostics import (
     has_code,
     shown,
 )
-from stepscope.model.trace import Trace, without_subclass
+from stepscope.model.trace import Trace
 from stepscope.session.collection import Session
-from stepscope.session.request import OWN_TABLES, Request, Selection, failures_of, request_for
+from stepscope.session.computing import OfRank, attempted, checked_table, computed, forks_by_task
+from stepscope.session.request import Request, Selection, failures_of, request_for
 from stepscope.support.errors import PluginError, TraceError
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import with_text_inferred
-from stepscope.support.processes import aside, can_fork
+from stepscope.support.processes import aside
 
 Value = TypeVar("Value")
-
-# On a trace with fewer events, a fork costs more than it saves.
-MANY_EVENTS = 500_000
-# Of all the events. A fork within a rank takes about a third of its work.
-_MOST_IN_ONE_RANK = 2 / 3
-_FEWEST_JOBS = 2
 
 _NEEDS_TIMELINE = Diagnostic(
     "needs_timeline", 1, "This table cannot be made from totals. Load the original trace."
@@ -83,7 +75,7 @@ class Results:
 
 
 def _caveats(request: Request, find: Callable[[], Iterable[Diagnostic]]) -> list[Diagnostic]:
-    found = _attempt(request, lambda: list(find()))
+    found = attempted(request, lambda: list(find()))
     if isinstance(found, PluginError):
         return [Diagnostic("plugin_table_failed", 1, f"Its caveats are not known, as {found}")]
     return found
@@ -102,33 +94,15 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     wanted = {key: plan.add(request) for key, request in requests.items()}
     compares = any(task.request.analysis.compares_ranks for task in plan.tasks)
 
-    on_ranks = partial(_on_ranks, session, plan.scope, list(session.ranks if compares else ranks))
-    is_worth_a_fork = _forks_within(session.ranks if compares else ranks, session)
-    later = [task for task in plan.tasks if task.request.aside and is_worth_a_fork]
-    first = [task for task in plan.tasks if task not in later]
-    with ExitStack() as stack:
-        if later:
-            # With two cores, these tasks have the second while the others are reduced on the first.
-            of_later = partial(on_ranks, later, forks=False)
-            of_fork = stack.enter_context(aside(of_later, is_next=session.jobs == _FEWEST_JOBS))
-        by_rank, unreadable = on_ranks(first, forks=_allows_forks(session))
-        if selection.rank in unreadable:
-            raise TraceError(unreadable[selection.rank].message)
-        selection.check_steps({step for one in by_rank.values() for step in one.steps})
-
-        @cache
-        def from_the_fork() -> dict[int, _OfRank]:
-            with stack:
-                return _noting_failures(of_fork()[0], hooks)
-
-        def values_of(task: _Task) -> dict[int, Any]:
-            tasks, found = (later, from_the_fork()) if task in later else (first, by_rank)
-            return {rank: one.values[tasks.index(task)] for rank, one in found.items()}
-
-        failures = failures_of(requests)
-        reducer = _Reducer(session, plan.scope, by_rank, unreadable, failures, values_of)
-        for task in (*first, *later):
-            reducer.finish(task)
+    ranks = list(session.ranks if compares else ranks)
+    may_defer = forks_by_task(ranks, session)
+    later = [task for task in plan.tasks if task.request.aside and may_defer]
+    reduce = partial(_reduced, session, plan, ranks, selection, failures_of(requests))
+    known = dict(hooks.set_aside)
+    reducer = reduce(later)
+    if later and hooks.set_aside != known:  # neither process knew of the other's failures
+        hooks.set_aside = known
+        reducer = reduce([])
     tables = {
         key: reducer.table(task, selection.rank if compares else None)
         for key, task in wanted.items()
@@ -138,43 +112,43 @@ def run(session: Session, requests: Mapping[str, Request], selection: Selection)
     return Results(requests, tables, reducer.diagnostics(), values)
 
 
-def _on_ranks(
-    session: Session, scope: Scope, ranks: list[int], tasks: list["_Task"], *, forks: bool
-) -> tuple[dict[int, "_OfRank"], dict[int, Diagnostic]]:
-    """Compute the tasks on each rank, and set aside the plugins that fail in them."""
-    on_ranks = partial(_run_ranks, session, [task.request for task in tasks], scope, forks)
-    by_rank, unreadable = on_ranks(ranks)
-    # A plugin that fails on some ranks must count on none, or they could not be compared.
-    while len({frozenset(one.set_aside) for one in by_rank.values()}) > 1:
-        by_rank, more = on_ranks(list(_noting_failures(by_rank, scope.hooks)))
-        unreadable |= more
-    return _noting_failures(by_rank, scope.hooks), unreadable
+def _reduced(
+    session: Session,
+    plan: "_Plan",
+    ranks: list[int],
+    selection: Selection,
+    failures: list[Diagnostic],
+    later: list["_Task"],
+) -> "_Reducer":
+    """Finish all tasks. A fork computes the `later` ones, and is awaited only once one is used."""
+    first = [task for task in plan.tasks if task not in later]
+    on_ranks = partial(computed, session, plan.scope, ranks)
+    with ExitStack() as stack:
+        if later:
+            of_later = partial(on_ranks, [task.request for task in later], forks=False)
+            # If the findings' fork has the only other core, this one takes it after that.
+            of_fork = stack.enter_context(aside(of_later, is_next=session.jobs == 2))
+        by_rank, unreadable = on_ranks([task.request for task in first], forks=True)
+        if selection.rank in unreadable:
+            raise TraceError(unreadable[selection.rank].message)
+        selection.check_steps({step for one in by_rank.values() for step in one.steps})
 
+        @cache
+        def from_the_fork() -> dict[int, OfRank]:
+            with stack:
+                found, _ = of_fork()
+            for one in found.values():
+                plan.scope.hooks.set_aside |= one.set_aside
+            return found
 
-def _noting_failures(by_rank: dict[int, "_OfRank"], hooks: Hooks) -> dict[int, "_OfRank"]:
-    for one in by_rank.values():
-        hooks.set_aside |= one.set_aside
-    return by_rank
+        def values_of(task: _Task) -> dict[int, Any]:
+            tasks, found = (later, from_the_fork()) if task in later else (first, by_rank)
+            return {rank: one.values[tasks.index(task)] for rank, one in found.items()}
 
-
-def _forks_within(ranks: Iterable[int], session: Session) -> bool:
-    """Tell whether the work on these ranks is split by task, as they are in memory but unequal."""
-    traces = [session.in_memory.get(rank) for rank in ranks]
-    is_large = any(trace is not None and may_fork(session, trace) for trace in traces)
-    return (
-        is_large
-        and all(one is not None for one in traces)
-        and len(_shares_of(list(ranks), session)) == 1
-    )
-
-
-def may_fork(session: Session, trace: Trace) -> bool:
-    """Tell whether work on this trace may go to a fork, and is worth one."""
-    return _allows_forks(session) and len(trace.shared_events) >= MANY_EVENTS
-
-
-def _allows_forks(session: Session) -> bool:
-    return session.executor is None and session.jobs > 1 and can_fork()
+        reducer = _Reducer(session, plan.scope, by_rank, unreadable, [*failures], values_of)
+        for task in (*first, *later):
+            reducer.finish(task)
+    return reducer
 
 
 @frozen(eq=False)
@@ -200,7 +174,7 @@ class _Plan:
             )
             if is_alike and task.request.arguments == request.arguments:
                 return task
-        uses = _attempt(request, partial(self._add_used, request, users))
+        uses = attempted(request, partial(self._add_used, request, users))
         self.tasks.append(task := _Task(request, uses))
         return task
 
@@ -218,127 +192,13 @@ class _Plan:
         return tasks
 
 
-@frozen(eq=False)
-class _OfRank:
-    """What a worker returns for a rank: each task's value, its steps, and what went wrong."""
-
-    values: list[Any]
-    steps: list[int]
-    diagnostics: tuple[Diagnostic, ...]
-    set_aside: dict[str, str]
-
-
-def _run_ranks(
-    session: Session, requests: Sequence[Request], scope: Scope, forks: bool, ranks: list[int]
-) -> tuple[dict[int, _OfRank], dict[int, Diagnostic]]:
-    """Return what `Session.apply` does. Ranks that are in memory may be shared among forks."""
-
-    def run_some(some: list[int], forks: bool) -> tuple[dict[int, _OfRank], dict[int, Diagnostic]]:
-        return session.apply(dict.fromkeys(some, partial(_run_rank, requests, scope, forks)))
-
-    ours, *theirs = _shares_of(ranks, session)
-    if not theirs:
-        return run_some(ranks, forks)
-    with ExitStack() as stack:
-        of_forks = [stack.enter_context(aside(partial(run_some, one, False))) for one in theirs]
-        found, _ = run_some(ours, False)
-        for of_fork in of_forks:
-            found |= of_fork()[0]
-    return {rank: found[rank] for rank in ranks}, {}
-
-
-def _shares_of(ranks: list[int], session: Session) -> list[list[int]]:
-    """Split the ranks into runs for several processes, if that beats a fork within each rank."""
-    traces = session.in_memory
-    if not _allows_forks(session) or not all(rank in traces for rank in ranks):
-        return [ranks]
-    sizes = [len(traces[rank].shared_events) for rank in ranks]
-    if sum(sizes) < MANY_EVENTS or max(sizes) > _MOST_IN_ONE_RANK * sum(sizes):
-        return [ranks]
-    length = -(-len(ranks) // session.jobs)
-    return [ranks[first : first + length] for first in range(0, len(ranks), length)]
-
-
-def _run_rank(requests: Sequence[Request], scope: Scope, forks: bool, trace: Trace) -> _OfRank:
-    steps, hooks = scope.steps, scope.hooks.isolating()
-    forks = forks and len(trace.shared_events) >= MANY_EVENTS
-    scope = attrs.evolve(scope, hooks=hooks, may_fork=forks)
-
-    @cache
-    def selected(whole: Trace) -> Trace:
-        return whole if steps is None else whole.select_steps(steps.start, steps.stop)
-
-    def value_of(request: Request) -> Any:
-        own = as_trusted(trace, hooks)
-        return _compute(request, own, partial(selected, own), scope)
-
-    values = [_attempt(one, partial(hooks.surviving, partial(value_of, one))) for one in requests]
-    return _OfRank(
-        values, ints(trace.shared_steps, "step").tolist(), trace.diagnostics, hooks.set_aside
-    )
-
-
-def as_trusted(trace: Trace, hooks: Hooks) -> Trace:
-    """Return the trace, without its vendor's methods if that plugin is set aside."""
-    return without_subclass(trace) if trace.vendor in hooks.set_aside else trace
-
-
-def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scope: Scope) -> Any:
-    """Return what an analysis gives on one rank. `Analysis` says which trace it gets."""
-    analysis, arguments = request.analysis, request.arguments
-    if analysis.compute is None:
-        return None
-    if request.for_a_mean and not trace.is_aggregated and len(counted := scope.counted(trace)):
-        only = tuple(ints(counted, "step").tolist())
-        scope = attrs.evolve(scope, for_a_mean=True, counted_only=only)
-    lacks_events = trace.is_aggregated and analysis.reads == "events"
-    if has_scope := "scope" not in arguments and _asks_for_scope(analysis.compute):
-        arguments["scope"] = scope
-    if analysis.gets_selected_trace or not (has_scope or analysis.per_step or analysis.reduce):
-        trace = selected()
-    value = analysis.compute(trace.select_steps(0, 0) if lacks_events else trace, **arguments)
-    if analysis.reduce and not analysis.per_step:
-        return value
-    table = _as_table(value, request)
-    table = table.iloc[:0] if lacks_events else table
-    return table[scope.holds(table)] if analysis.per_step and scope.steps is not None else table
-
-
-def _asks_for_scope(compute: Callable[..., object]) -> bool:
-    """Return whether it has a parameter `scope`. One with a default is the function's own."""
-    with suppress(KeyError, ValueError):  # a function written in C may have no signature
-        return inspect.signature(compute).parameters["scope"].default is inspect.Parameter.empty
-    return False
-
-
-def _as_table(value: object, request: Request) -> pd.DataFrame:
-    if not isinstance(value, pd.DataFrame):
-        raise TypeError("it gave no DataFrame")
-    if value.columns.nlevels > 1:
-        raise TypeError("its columns have several levels. Give each one name")
-    # A plugin's table from a groupby has its keys in the index.
-    has_keys = any(value.index.names) and set(value.columns).isdisjoint(value.index.names)
-    return value.reset_index() if has_keys and request.plugin != OWN_TABLES else value
-
-
-def _attempt(request: Request, compute: Callable[[], Value]) -> Value | PluginError:
-    """Return what `compute` gives, or the plugin's error if the table may fail."""
-    try:
-        with request.blaming():
-            return compute()
-    except PluginError as error:
-        if not request.may_fail:
-            raise
-        return PluginError(*error.args)  # without the frames, which hold the trace
-
-
 @attrs.define
 class _Reducer:
     """Reduces the ranks' values to each task's result, and gathers the diagnostics."""
 
     session: Session
     scope: Scope
-    by_rank: dict[int, _OfRank]
+    by_rank: dict[int, OfRank]
     unreadable: dict[int, Diagnostic]
     _found: list[Diagnostic]
     _values_of: Callable[[_Task], dict[int, Any]]
@@ -347,7 +207,7 @@ class _Reducer:
     def finish(self, task: _Task) -> None:
         if task not in self._values:
             reduced = partial(self._reduced, task, self._values_of(task))
-            self._values[task] = _attempt(task.request, reduced)
+            self._values[task] = attempted(task.request, reduced)
 
     def value(self, task: _Task) -> Any:
         self.finish(task)
@@ -355,7 +215,7 @@ class _Reducer:
 
     def table(self, task: _Task, rank: int | None) -> pd.DataFrame:
         """Return the task's table, with only the rows of `rank` if there is one."""
-        table = _attempt(task.request, partial(self._combined, task, rank))
+        table = attempted(task.request, partial(self._combined, task, rank))
         if isinstance(table, PluginError):
             self._found.append(
                 Diagnostic("plugin_table_failed", 1, f"A table is left out, as {table}")
@@ -400,10 +260,10 @@ class _Reducer:
 
     def _combined(self, task: _Task, rank: int | None) -> pd.DataFrame:
         combine = task.request.analysis.combine
-        table = _as_table(self.value(task), task.request)
+        table = checked_table(self.value(task), task.request)
         table = table[table["rank"] == rank] if rank is not None and "rank" in table else table
         return with_text_inferred(
-            _as_table(combine(table) if combine else table, task.request).reset_index(drop=True)
+            checked_table(combine(table) if combine else table, task.request).reset_index(drop=True)
         )
 
     def _revisit(self, functions: Mapping[int, Callable[[Trace], Any]]) -> dict[int, Any]:

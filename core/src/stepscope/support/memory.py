@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 # After fewer, little is unused, and the next rank of a job would have to fetch it again.
-MANY_EVENTS = 2**18
+EVENTS_WORTH_A_RELEASE = 2**18
 # Below this, a call to the system costs more time than the memory is worth.
 _LEAST_BYTES = 4 * 2**20
 _LARGEST_KEPT = 32 * 2**20

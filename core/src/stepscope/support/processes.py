@@ -177,7 +177,7 @@ def aside(
 
     If the fork fails in any way, that function computes the result in this process, and so raises
     the same errors as a run with no fork. Call this only if `can_fork`. A fork that `is_next`
-    begins only when another has answered, or when its own result is asked for.
+    begins only when another is done, or when its own result is asked for.
     """
     ours, theirs = multiprocessing.Pipe()
 
@@ -252,8 +252,11 @@ def _answer_once(ours: Connection, compute: Callable[[], object], turn: Connecti
     with suppress(Exception):
         if turn:
             turn.recv_bytes()
-        ours.send(compute())
-    _let_the_next_begin()
+        try:
+            answer = compute()
+        finally:
+            _let_the_next_begin()  # now, as a large answer waits until it is read
+        ours.send(answer)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from stepscope.model.columns import spans_of
 from stepscope.model.raw import RawTrace
 from stepscope.support.cache.store import Stamp, stamp_of
 from stepscope.support.errors import TraceError
-from stepscope.support.memory import MANY_EVENTS, release_unused
+from stepscope.support.memory import EVENTS_WORTH_A_RELEASE, release_unused
 from stepscope.support.pandas_versions import array_of
 from stepscope.support.wording import counted
 
@@ -103,7 +103,7 @@ def read_chrome_json(
         stamp_of(source.plain) if source.plain and "schemaVersion" in document.metadata else None
     )
     gathered = gather(source, document, BlockDecoder(fields, flows, keeps_flows=stamp is None))
-    if len(gathered.site) > MANY_EVENTS:
+    if len(gathered.site) > EVENTS_WORTH_A_RELEASE:
         release_unused()
     raw = to_raw_trace(gathered, document, source.jobs)
     spans = spans_of(raw.events)
@@ -115,7 +115,8 @@ def read_chrome_json(
 def _flows_read_again(stamp: Stamp) -> pd.DataFrame:
     with open_source(Path(stamp.path)) as source:
         gathered = gather(source, Document(source), BlockDecoder((), flows=False))
-    if not stamp.is_current():
+    now = Path(stamp.path).stat()
+    if (now.st_size, now.st_mtime_ns) != (stamp.size, stamp.modified_ns):
         raise TraceError(f"{stamp.path}: the file has changed since its events were read.")
     return FlowText(tuple(gathered.flow_blocks))()
 

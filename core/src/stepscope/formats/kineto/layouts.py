@@ -20,9 +20,10 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from stepscope.formats.kineto.event_array import SPLITTER
-from stepscope.formats.kineto.values import Written, distinct, slices_of
+from stepscope.formats.kineto.values import Written
 from stepscope.hooks.declarations import EventField
 from stepscope.spans.sets import Ints, Mask
+from stepscope.support.arrow_texts import distinct, slices_of
 from stepscope.support.frozen import frozen
 
 Label = str | int | float | None

@@ -89,18 +89,6 @@ def _without_gaps(spaced: Any, kind: type[np.number[Any]]) -> Any:
     return np.frombuffer(spaced.buffers()[1], kind, len(spaced))[::2]
 
 
-def distinct(texts: Any) -> tuple[Ints, list[bytes]]:
-    """Return each text's index into the distinct texts of an Arrow array, and those texts."""
-    encoded = texts.dictionary_encode()
-    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(False).tolist()
-
-
-def slices_of(text: Any, edges: Ints) -> Any:
-    """Return what lies between each edge and the next as an Arrow array, without copying it."""
-    buffers = [None, pa.py_buffer(edges.astype(np.int32, copy=False)), pa.py_buffer(text)]
-    return pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
-
-
 def times_of(written: Written) -> Ints:
     """Convert microseconds to nanoseconds. A missing or impossible time becomes NO_TIME."""
     if (whole := written.numbers(np.int64)) is not None:

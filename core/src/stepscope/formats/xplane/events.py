@@ -22,7 +22,7 @@ from stepscope.model.args import Args, ArgStore, Packed
 from stepscope.model.columns import categorical, first_present, nullable, texts_at
 from stepscope.spans.sets import Ints
 from stepscope.support.frozen import frozen
-from stepscope.support.memory import MANY_EVENTS, release_unused, sparse_zeros
+from stepscope.support.memory import EVENTS_WORTH_A_RELEASE, release_unused, sparse_zeros
 
 # Smaller batches spend more time in Python, and larger ones fall out of the processor's cache.
 _BATCH_BYTES = 4 * 2**20
@@ -217,7 +217,7 @@ class EventColumns:
             "record": np.arange(len(kind), dtype=np.int32),
             **{column: self._column(column, kind) for column in self._own},
         }
-        if len(kind) > MANY_EVENTS:
+        if len(kind) > EVENTS_WORTH_A_RELEASE:
             release_unused()  # the threads' allocators hold what the batches took
         aggregates = np.frombuffer(self._aggregates, np.int32)
         return pd.DataFrame(events, copy=False), ArgStore(tuple(self._blocks)), aggregates
