@@ -69,6 +69,8 @@ def _slow_functions(subject: Subject, threads: Ints) -> Iterator[tuple[float, Pr
     calls = sum_by(of_owner, np.ones(len(of_owner), np.int64), len(by_name))
     tracing_ns = _TRACING_NS * calls * overhead_of(subject.trace).count
     certain_ns = by_name - np.minimum(tracing_ns, by_name // 2)
+    if not subject.is_much(subject.a_step(certain_ns.max()), in_turn=True):
+        return  # before the operators are counted, which takes long
     certain_ns -= _DISPATCH_NS * sum_by(of_owner, frames.operators, len(by_name))
     ranked = np.argsort(-certain_ns, kind="stable")[:CAUSES_KEPT]
     slow = [one for one in ranked if subject.is_much(subject.a_step(certain_ns[one]), in_turn=True)]
