@@ -12,6 +12,7 @@ from stepscope.model.columns import (
     codes,
     has_role,
     ints,
+    narrow_ints,
     picked,
     present,
     spans_of,
@@ -32,6 +33,7 @@ from stepscope.spans.nesting import (
     enclosing,
     follow,
     furthest,
+    holds_at,
     nearest,
     nest_among,
     sum_by,
@@ -43,6 +45,8 @@ from stepscope.support.pandas_versions import array_of, table_of
 
 _WORK_COLUMNS = ["name", "role", "type", "family", "precision", "device", "step", "launch"]
 _OP_COLUMNS = ("framework_op", "input_shapes", "input_types")
+# Work with a value in one of these has an operator that did not run on the host.
+OP_SIGNS = (CAPTURED_CALLS, "xla_op", "framework_op")
 _NODE_COLUMNS = ["name", "role", "type", "family", "input_shapes", "input_types", "line", "step"]
 
 
@@ -142,6 +146,21 @@ def call_tree(trace: Trace, frames: Mask | None = None, *work_columns: str) -> C
     node_of_work = follow(node_of_row, launch)
     tree = CallTree(nodes, parent, work, node_of_work, trace.arg_store, trace.terms)
     return _with_compiled_ops(_with_captured_calls(tree, frames is not None))
+
+
+def recorded_operators(trace: Trace, work: pd.DataFrame) -> Ints | None:
+    """Return `operators_of_work` as rows of the trace, for `work_of` with its `OP_SIGNS`.
+
+    This spares the tree. Return None if only the tree has some of the operators.
+    """
+    if any(present(work, column).any() for column in OP_SIGNS):
+        return None
+    events, launch = trace.shared_events, ints(work, "launch")
+    for_compiler = lie_within(events, launch, compiler_spans(events, trace.terms))
+    is_operator = has_role(events, *OPERATOR_ROLES)
+    ends_the_climb = is_operator | ~has_role(events, *TREE_ROLES)
+    found = climb(narrow_ints(events, "parent"), ends_the_climb, launch)
+    return np.where(holds_at(is_operator, found) & ~for_compiler, found, NO_LINK)
 
 
 def _nested_together(nodes: pd.DataFrame, parent: Ints) -> Ints:

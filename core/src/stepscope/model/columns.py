@@ -18,8 +18,9 @@ format tells more; docs/reference/xplane.md lists those.
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import count, repeat
+from operator import ior
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -151,9 +152,14 @@ def _with_code(own: Ints, is_chosen: Mask) -> Mask:
     if len(runs) > _FEW_RUNS:
         return is_chosen[own]
     # Comparing small integers is many times faster than indexing by them.
-    found = np.zeros(len(own), bool)
-    for first, past in runs.tolist():
-        found |= own == first if past == first + 1 else (own >= first) & (own < past)
+    if not len(runs):
+        return np.zeros(len(own), bool)
+    unsigned = own.view(f"u{own.itemsize}")  # so a code before the run wraps around to a large one
+    masks = (
+        own == first if past == first + 1 else unsigned - first < past - first
+        for first, past in runs.tolist()
+    )
+    found: Mask = reduce(ior, masks)
     return found
 
 

@@ -103,10 +103,17 @@ def _perform(task: _SentCall) -> Any:
     try:
         if not isinstance(task.call, bytes):
             return task.call()
-        # The results go back as the call came, since they may be of a class that came with it.
-        return cloudpickle.dumps(_unpacked(task.call)())
+        return _packed(_unpacked(task.call)())
     except WorkerError as error:
         raise StepscopeError(f"a worker on {socket.gethostname()} {error}") from None
+
+
+def _packed(results: object) -> bytes:
+    with suppress(Exception):
+        return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)
+    # The slower cloudpickle also takes a class that came with the call, and cannot be imported.
+    content: bytes = cloudpickle.dumps(results)
+    return content
 
 
 def _unpacked(content: bytes) -> Any:

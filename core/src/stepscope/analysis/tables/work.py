@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import take
 
-from stepscope.analysis.call_tree import call_tree, sources_of, work_of
+from stepscope.analysis.call_tree import OP_SIGNS, call_tree, recorded_operators, sources_of, work_of
 from stepscope.analysis.launch_shapes import AXES, by_axis, distinct_shapes
 from stepscope.analysis.passes import joined_across_threads
 from stepscope.analysis.tables.launches import delays_of
@@ -21,6 +21,7 @@ from stepscope.model.columns import has_role, ints, picked, texts_of
 from stepscope.model.names import module_frames
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, Role
+from stepscope.spans.nesting import follow
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.pandas_versions import arrays_of, table_of
 from stepscope.support.processes import aside
@@ -35,8 +36,8 @@ _LAUNCH_SHAPE = (
 # Each of these groups takes time to join, so a query leaves out those that it does not read.
 JOINED = (_OPERATOR, _PLACE, _LAUNCH_SHAPE)
 COLUMNS = (*_OWN, "duration_ns", "delay_ns", *_OPERATOR, *_PLACE, "bytes", *_LAUNCH_SHAPE, "event")
-# The second process's share of the kernels, which is larger while this one joins the origins.
-_SHARE_ASIDE, _SHARE_BESIDE_ORIGINS = 0.55, 0.78
+# The second process's share of the kernels, unless this one is busy with the modules.
+_SHARE_ASIDE = 0.7
 _Shapes = tuple[Ints, pd.DataFrame]  # each kernel's row in a table, and that table
 
 
@@ -51,54 +52,63 @@ def work(trace: Trace, scope: Scope) -> pd.DataFrame:
 
 def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> pd.DataFrame:
     """Return `work` without some groups of JOINED, and with its texts as categories."""
-    found = work_of(trace, "bytes", "grid", "block")
-    rows = np.flatnonzero(scope.holds(found))
-    rows = rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]
-    at = np.flatnonzero(has_role(found, Role.KERNEL)[rows] & ("grid_x" not in without))
+    events, shaped = trace.shared_events, np.empty(0, np.int64)
+    if "grid_x" not in without:
+        shaped = np.flatnonzero(has_role(events, Role.KERNEL) & scope.holds(events))
     # Unpacking the kernels' args takes longest, so a second process does most of it.
-    has_origins = not ("operator" in without and "module" in without)
-    share = _SHARE_BESIDE_ORIGINS if has_origins else _SHARE_ASIDE
-    split = int(len(at) * share) if scope.may_fork else 0
-    early = partial(_launch_shapes, trace, found, rows[at[:split]])
+    share = _SHARE_ASIDE if "module" in without else 1
+    split = int(len(shaped) * share) if scope.may_fork else 0
+    early = partial(_launch_shapes, trace, shaped[:split])
     with aside(early) if split else nullcontext(early) as of_early:
-        columns: dict[Hashable, Any] = {
-            **arrays_of(found),
-            "delay_ns": delays_of(trace, found).array,
-            "event": found.index.to_numpy(np.int64),
-        }
-        if has_origins:
-            columns.update(_origins(trace, without).items())
-        columns = {name: columns[name].take(rows) for name in COLUMNS if name in columns}
+        columns = _joined(trace, scope, without)
         if "grid_x" not in without:
-            late = _launch_shapes(trace, found, rows[at[split:]])
-            columns |= _spread([of_early(), late] if split else [late], at, len(rows))
+            late = _launch_shapes(trace, shaped[split:])
+            place = np.full(len(events), NO_LINK, np.int32)
+            place[shaped] = np.arange(len(shaped))
+            columns |= _spread([of_early(), late] if split else [late], place[columns["event"]])
     return table_of({name: columns[name] for name in COLUMNS if name in columns})
 
 
-def _launch_shapes(trace: Trace, found: pd.DataFrame, kernels: Ints) -> _Shapes:
-    columns = found.columns.intersection(["record", "launch", "grid", "block"])
-    row, shapes = distinct_shapes(trace, picked(found, columns, kernels))
+def _joined(trace: Trace, scope: Scope, without: Collection[str]) -> dict[Hashable, Any]:
+    """Return the columns other than the launch shape's."""
+    found = work_of(trace, "bytes", *OP_SIGNS)
+    rows = np.flatnonzero(scope.holds(found))
+    rows = rows[np.argsort(ints(found, "start_ns")[rows], kind="stable")]
+    columns: dict[Hashable, Any] = {
+        **arrays_of(found),
+        "delay_ns": delays_of(trace, found).array,
+        "event": found.index.to_numpy(np.int64),
+    }
+    if not ("operator" in without and "module" in without):
+        columns.update(_origins(trace, found, without).items())
+    return {name: columns[name].take(rows) for name in COLUMNS if name in columns}
+
+
+def _launch_shapes(trace: Trace, kernels: Ints) -> _Shapes:
+    events = trace.shared_events
+    columns = events.columns.intersection(["record", "launch", "grid", "block"])
+    row, shapes = distinct_shapes(trace, picked(events, columns, kernels))
     by_axes = [by_axis(shapes.pop(column)) for column in ("grid", "block")]
     return row, pd.concat([*by_axes, shapes], axis=1)
 
 
-def _spread(parts: list[_Shapes], at: Ints, size: int) -> dict[Hashable, Any]:
-    """Return columns of this size that have the parts' shapes, one after another, in rows `at`."""
+def _spread(parts: list[_Shapes], kernels: Ints) -> dict[Hashable, Any]:
+    """Return the shapes of these kernels, numbered through all the parts, or null for NO_LINK."""
     firsts = accumulate((len(table) for _, table in parts), initial=0)
-    row = np.full(size, NO_LINK)
-    row[at] = np.concatenate([own + first for (own, _), first in zip(parts, firsts, strict=False)])
-    shapes = arrays_of(pd.concat([table for _, table in parts]))
-    return {name: take(values, row, allow_fill=True) for name, values in shapes.items()}
+    rows = np.concatenate([own + first for (own, _), first in zip(parts, firsts, strict=False)])
+    shapes, rows = arrays_of(pd.concat([table for _, table in parts])), follow(rows, kernels)
+    return {name: take(values, rows, allow_fill=True) for name, values in shapes.items()}
 
 
-def _origins(trace: Trace, without: Collection[str]) -> "dict[str, pd.Categorical]":
-    tree = call_tree(trace, module_frames(trace.events, trace.terms))
-    operator = tree.operators_of_work()
-    origins = {
-        "operator": tree.names(operator),
-        "input_shapes": texts_of(tree.nodes, "input_shapes", operator),
-        "input_types": texts_of(tree.nodes, "input_types", operator),
-    }
+def _origins(
+    trace: Trace, found: pd.DataFrame, without: Collection[str]
+) -> "dict[str, pd.Categorical]":
+    frames = module_frames(trace.events, trace.terms)
+    if "module" in without and not frames.any():
+        if (rows := recorded_operators(trace, found)) is not None:
+            return _operator_columns(trace.shared_events, rows)
+    tree = call_tree(trace, frames)
+    origins = _operator_columns(tree.nodes, tree.operators_of_work())
     if "module" in without:
         return origins
     joined, is_annotation = joined_across_threads(tree), has_role(tree.nodes, *ANNOTATION_ROLES)
@@ -107,6 +117,11 @@ def _origins(trace: Trace, without: Collection[str]) -> "dict[str, pd.Categorica
         "annotation": tree.names(joined.around_work(joined.innermost(is_annotation))),
         "source": pd.Categorical(sources_of(trace, ints(tree.work, "launch"))),
     }
+
+
+def _operator_columns(calls: pd.DataFrame, rows: Ints) -> "dict[str, pd.Categorical]":
+    own = {column: texts_of(calls, column, rows) for column in ("input_shapes", "input_types")}
+    return {"operator": texts_of(calls, "name", rows), **own}
 
 
 WORK = Analysis(
