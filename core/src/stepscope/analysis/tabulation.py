@@ -1,6 +1,7 @@
 """Helpers that sort, type and finish the tables, so that they all look alike."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -35,14 +36,19 @@ def table_from(rows: Sequence[Sequence[Any]], dtypes: Mapping[str, Any]) -> pd.D
     """Return a table of these rows. Giving each column its dtype at once is cheaper than a cast."""
     return table_of(
         {
-            name: _array([row[at] for row in rows], dtype)
+            name: array_from([row[at] for row in rows], dtype)
             for at, (name, dtype) in enumerate(dtypes.items())
         }
     )
 
 
-def _array(values: list[Any], dtype: Any) -> Any:
-    is_numpys = isinstance(dtype, str) and dtype in ("int64", "float64", "bool")
+def array_from(values: list[Any], dtype: Any) -> Any:
+    """Return the array that a column of this dtype holds. pandas is slow to find None's places."""
+    named = dtype if isinstance(dtype, str) else None
+    if named == "Int64" and {int, NoneType}.issuperset(map(type, values)):
+        numbers = np.array([one or 0 for one in values], np.int64)
+        return pd.arrays.IntegerArray(numbers, np.array([one is None for one in values], bool))
+    is_numpys = named in ("int64", "float64", "bool")
     return np.array(values, dtype) if is_numpys else pd.array(values, dtype)
 
 

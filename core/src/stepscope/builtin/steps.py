@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
+import numpy as np
 
+from stepscope.analysis.groups import positions_in
 from stepscope.hooks.declarations import Timeline
 from stepscope.hooks.specs import HOOK_API, hookimpl
-from stepscope.model.columns import ints, on_device, picked
+from stepscope.model.columns import ints, on_device
 from stepscope.model.step_details import device_markers
 from stepscope.model.trace import Trace
 from stepscope.pipeline.timelines import STEPS_PLUGIN
+from stepscope.support.pandas_versions import array_of, table_of
 
 STEPSCOPE_NAME = STEPS_PLUGIN
 STEPSCOPE_API = HOOK_API
@@ -21,11 +23,10 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
     if not trace.devices:
         yield Timeline("Steps", None, trace.steps)
         return
-    markers, steps = device_markers(trace.events), trace.steps
-    position = pd.Index(ints(steps, "step")).get_indexer(pd.Index(ints(markers, "step")))
-    markers["name"] = steps["name"].array.take(position, allow_fill=True)
+    markers, steps = device_markers(trace.shared_events), trace.shared_steps
+    position = positions_in(ints(steps, "step"), ints(markers, "step"))
     for device in trace.devices:
-        own = on_device(markers, device) & (position >= 0)
-        yield Timeline(
-            "Steps", device, picked(markers, ["step", "start_ns", "end_ns", "name"], own)
-        )
+        own = np.flatnonzero(on_device(markers, device) & (position >= 0))
+        columns = {one: array_of(markers, one).take(own) for one in ("step", "start_ns", "end_ns")}
+        names = steps["name"].array.take(position[own])
+        yield Timeline("Steps", device, table_of(columns | {"name": names}))

@@ -36,7 +36,7 @@ from stepscope.hooks.plugin_file import module_of, source_of
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawTrace
 from stepscope.model.serving_steps import Batch
-from stepscope.model.terms import Term, Terms
+from stepscope.model.terms import Terms
 from stepscope.model.trace import Trace
 from stepscope.support.bundle import entry_points
 from stepscope.support.errors import (
@@ -300,11 +300,11 @@ class Hooks:
 
     def _joined_terms(self) -> Terms:
         if (without := frozenset(self.set_aside)) not in self._terms:
-            words: dict[Term, dict[str, Any]] = {}
+            words: dict[str, dict[str, Any]] = {}  # plain keys make it quick to cache
             for _, answer in self._ask("terms"):
                 for term, more in answer.items():
                     known = words.get(term, {})
-                    words[term] = known | more | known  # a word keeps its first meaning
+                    words[str(term)] = known | more | known  # a word keeps its first meaning
             self._terms[without] = Terms(words)
         return self._terms[without]
 

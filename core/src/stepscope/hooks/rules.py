@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.arrays import ArrowStringArray
 
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS, checked
 from stepscope.model.columns import CLASSIFICATION
@@ -20,10 +21,12 @@ from stepscope.model.vocabulary import CollectiveKind, EventType, Family, Precis
 from stepscope.spans.sets import Ints
 from stepscope.support.errors import StepscopeError
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
+from stepscope.support.pandas_versions import array_of, table_of_objects
 from stepscope.support.wording import short_name
 
 _COLUMN_OF = {vocabulary: column for column, vocabulary in CLASSIFICATION.items()}
+_MOST_KEPT = 8192
+_latest: tuple[list[Any], list[tuple[str, Ints, Names]]] = [], []
 
 # To change what a file means, raise this, and add a migration and a file to tests/data/rules.
 FORMAT_VERSION = 1
@@ -96,7 +99,7 @@ def apply_rules(rules: Iterable[Rule], kinds: pd.DataFrame) -> pd.DataFrame:
                 matched, _ = Patterns.shared((rule.name,)).matches(names)
                 for at in matched[pd.isna(values[rows[matched]])].tolist():
                     values[rows[at]] = fact_in(names[at], rule.name, template)
-    return pd.DataFrame(np.column_stack([*table.values()]), kinds.index, list(table), object)
+    return table_of_objects(np.column_stack([*table.values()]), table, kinds.index)
 
 
 def first_match(rules: Iterable[Rule], kinds: pd.DataFrame) -> str | None:
@@ -132,10 +135,22 @@ def _choices(rules: tuple[Rule, ...]) -> dict[str, _Choice]:
 
 def _by_category(kinds: pd.DataFrame) -> list[tuple[str, Ints, Names]]:
     """Return each category in order, with its rows and their names."""
-    code, categories = pd.factorize(array_of(kinds, "category"))
+    global _latest
+    columns = array_of(kinds, "category"), array_of(kinds, "name")
+    if len(kinds) > _MOST_KEPT or not all(isinstance(one, ArrowStringArray) for one in columns):
+        return _split(*columns)
+    # Several plugins are asked about the same kinds. Arrow's arrays are immutable.
+    texts, (known, found) = [one.__arrow_array__() for one in columns], _latest
+    if texts != known:
+        _latest = texts, (found := _split(*columns))
+    return found
+
+
+def _split(category_of: Any, name_of: Any) -> list[tuple[str, Ints, Names]]:
+    code, categories = pd.factorize(category_of)
     order = np.argsort(code, kind="stable")
     starts = np.searchsorted(code[order], range(len(categories) + 1)).tolist()
-    names, found = Names(array_of(kinds, "name")), []
+    names, found = Names(name_of), []
     for category, (start, end) in zip(categories.tolist(), pairwise(starts), strict=True):
         found.append((str(category), order[start:end], names.take(order[start:end])))
     return sorted(found, key=itemgetter(0))

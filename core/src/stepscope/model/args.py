@@ -21,7 +21,7 @@ from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.arrow_texts import slices_of
 from stepscope.support.errors import TraceError
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import TEXT, arrays_of
+from stepscope.support.pandas_versions import TEXT, arrays_of, table_of_objects
 
 Args = dict[str, Any]
 _MOST_DIGITS = 300
@@ -100,7 +100,8 @@ class ArgStore:
             number_the_held()
         text = _as_list(row_of)
         values = _decoded_slowly(text) if _has_long_number(text) else msgspec.json.decode(text)
-        return rows, pd.DataFrame(values, columns=list(keys), dtype=object)
+        flat = np.fromiter(chain.from_iterable(values), object, len(values) * len(keys))
+        return rows, table_of_objects(flat.reshape(len(values), len(keys)), keys)
 
     def integers(self, records: Ints, keys: Sequence[str]) -> "list[pd.arrays.IntegerArray] | None":
         """Return each record's value of each key, null if missing. This suits values that differ.

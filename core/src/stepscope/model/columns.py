@@ -55,7 +55,6 @@ _CODES = {
 }
 # Every trace shares the categories of `DTYPES`, so these are found by their identity.
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
-_SHARED_VALUES = {key: dtype.categories.tolist() for key, dtype in _SHARED.items()}
 LINKS = ("parent", "launch", "flow")
 _FEW_CATEGORIES, _FEW_RUNS, _FEW_NUMBERS = 1000, 12, 32
 
@@ -107,7 +106,7 @@ def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     array, wanted = _array(table, column), frozenset(values)
     known = array.categories
     if id(known) in _SHARED:
-        return _with_code(array.codes, _shared_choice(id(known), wanted))
+        return _in_runs(array.codes, _shared_runs(id(known), wanted))
     return _with_code(array.codes, _choice(known, wanted))
 
 
@@ -140,24 +139,31 @@ def _choice(known: pd.Index, wanted: frozenset[object]) -> Mask:
 
 
 @lru_cache(1024)
-def _shared_choice(identity: int, wanted: frozenset[object]) -> Mask:
-    return np.array([*map(wanted.__contains__, _SHARED_VALUES[identity]), False])
+def _shared_runs(identity: int, wanted: frozenset[object]) -> list[list[int]]:
+    return _runs(_choice(_SHARED[identity].categories, wanted))
 
 
 def _with_code(own: Ints, is_chosen: Mask) -> Mask:
     """Return `is_chosen[own]`."""
     if len(own) <= PART_ROWS // 4:
         return is_chosen.take(own)
-    runs = np.flatnonzero(np.diff(is_chosen, prepend=False)).reshape(-1, 2)
-    if len(runs) > _FEW_RUNS:
-        return is_chosen[own]
-    # Comparing small integers is many times faster than indexing by them.
-    if not len(runs):
+    return _in_runs(own, runs) if len(runs := _runs(is_chosen)) <= _FEW_RUNS else is_chosen[own]
+
+
+def _runs(is_chosen: Mask) -> list[list[int]]:
+    """Return the first code of each run of chosen ones, and the code past it."""
+    runs: list[list[int]] = np.diff(is_chosen, prepend=False).nonzero()[0].reshape(-1, 2).tolist()
+    return runs
+
+
+def _in_runs(own: Ints, runs: list[list[int]]) -> Mask:
+    """Return which codes lie in a run. Comparing them is many times faster than indexing."""
+    if not runs:
         return np.zeros(len(own), bool)
-    unsigned = own.view(f"u{own.itemsize}")  # so a code before the run wraps around to a large one
+    # Unsigned, a code before the run wraps around to a large one.
     masks = (
-        own == first if past == first + 1 else unsigned - first < past - first
-        for first, past in runs.tolist()
+        own == first if past == first + 1 else (own - first).view(f"u{own.itemsize}") < past - first
+        for first, past in runs
     )
     found: Mask = reduce(ior, masks)
     return found
@@ -182,17 +188,18 @@ def listed_at(values: pd.Index, positions: Ints) -> list[Any]:
     """Return `values[positions].tolist()`."""
     if len(values) > _FEW_CATEGORIES:
         return values.take(positions).tolist()
-    return [*map(values.tolist().__getitem__, positions.tolist())]
+    listed: list[Any] = names_of(values).texts[positions].tolist()
+    return listed
 
 
 def present(table: pd.DataFrame, column: str) -> Mask:
     """Return which rows have a value in the column. If the column is missing, none has."""
-    if column not in table:
+    if column not in table.columns:
         return np.zeros(len(table), bool)
     values = array_of(table, column)
     if isinstance(values, pd.Categorical):
         return values.codes >= 0
-    return ~np.asarray(pd.isna(values))
+    return ~(np.asarray(pd.isna(values)) if isinstance(values, np.ndarray) else values.isna())
 
 
 def weights(events: pd.DataFrame) -> Ints:
@@ -200,6 +207,12 @@ def weights(events: pd.DataFrame) -> Ints:
     return (
         ints(events, "occurrences", 1) if "occurrences" in events else np.ones(len(events), np.int8)
     )
+
+
+def has_category(table: pd.DataFrame, column: str, value: str) -> bool:
+    """Tell whether the value is among a column's categories, which pandas would first hash."""
+    known = _array(table, column).categories
+    return value in (known if len(known) > _FEW_CATEGORIES else names_of(known).listed)
 
 
 def has_role(events: pd.DataFrame, *roles: Role) -> Mask:

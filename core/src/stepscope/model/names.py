@@ -6,7 +6,15 @@ import numpy as np
 import pandas as pd
 
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import first_present, has_role, ints, mapped, present, texts_at
+from stepscope.model.columns import (
+    first_present,
+    has_category,
+    has_role,
+    ints,
+    mapped,
+    present,
+    texts_at,
+)
 from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import Role
 from stepscope.spans.sets import Mask
@@ -62,7 +70,7 @@ def function_of(frame: str, terms: Terms) -> tuple[str, str, str]:
 
 def is_compiled(events: pd.DataFrame) -> bool:
     """Whether the framework runs whole compiled programs, and not operator by operator."""
-    return "traceme" in events["category"].cat.categories or bool(present(events, "xla_op").any())
+    return has_category(events, "category", "traceme") or bool(present(events, "xla_op").any())
 
 
 def scopes_of(name: str) -> list[str]:

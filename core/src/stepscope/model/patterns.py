@@ -8,6 +8,7 @@ rules out those that cannot match.
 import re
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import compress, count
 from typing import Any, Self
@@ -23,6 +24,7 @@ from stepscope.spans.sets import Ints, Mask
 NO_MATCH = -1
 _MOST_REMEMBERED = 8192
 _AT_ONCE = 8
+_SEEN: dict[str, str] = {}
 
 
 class Names:
@@ -40,6 +42,14 @@ class Names:
 
     def take(self, positions: Ints) -> "Names":
         return Names(self.texts[positions])
+
+    @cached_property
+    def listed(self) -> list[str]:
+        """The texts, as the objects that earlier ranks had. Those compare without being read."""
+        if len(_SEEN) > _MOST_REMEMBERED:
+            _SEEN.clear()
+        texts = self.texts.tolist()
+        return [*map(_SEEN.setdefault, texts, texts)]
 
     @cached_property
     def _arrow(self) -> Any:
@@ -106,23 +116,23 @@ class Patterns:
     def matches(self, names: Names) -> tuple[Ints, Ints]:
         """Return the positions of the names that match, and of the first pattern for each."""
         if self not in names.matches:
-            first = self._of_few(names.texts.tolist()) if names.are_few else self._of_many(names)
+            first = self._of_few(names.listed) if names.are_few else self._of_many(names)
             matched = (first != NO_MATCH).nonzero()[0]
             names.matches[self] = matched, first[matched]
         return names.matches[self]
 
     def _of_few(self, texts: list[str]) -> Ints:
+        with suppress(KeyError):
+            return np.fromiter(map(self._first.__getitem__, texts), np.int32, len(texts))
         first = list(map(self._first.get, texts))
-        if None in first:
-            new = [text for text, known in zip(texts, first, strict=True) if known is None]
-            learnt = dict.fromkeys(new, NO_MATCH)
-            for at, pattern in enumerate(self.compiled):
-                if found := dict.fromkeys(filter(pattern.search, new), at):
-                    learnt |= found
-                    new = [text for text in new if text not in found]
-            first = list(map(learnt.get, texts, first))
-            self._remember(learnt)
-        return np.array(first, np.int32)
+        new = [text for text, known in zip(texts, first, strict=True) if known is None]
+        learnt = dict.fromkeys(new, NO_MATCH)
+        for at, pattern in enumerate(self.compiled):
+            if found := dict.fromkeys(filter(pattern.search, new), at):
+                learnt |= found
+                new = [text for text in new if text not in found]
+        self._remember(learnt)
+        return np.array([*map(learnt.get, texts, first)], np.int32)
 
     def _of_many(self, names: Names) -> Ints:
         first = np.full(len(names.texts), NO_MATCH, np.int32)

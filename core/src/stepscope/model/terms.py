@@ -19,7 +19,7 @@ from stepscope.model.columns import among_codes
 from stepscope.model.patterns import NO_MATCH, Patterns, names_of
 from stepscope.spans.sets import Ints, Mask
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import array_of
+from stepscope.support.pandas_versions import array_of, table_of_objects
 
 _PLAIN = "value"
 # A plugin's words for a term: one, several, or a mapping from each word to its meaning.
@@ -165,7 +165,7 @@ _GROUPED = (
 class Terms:
     """The words of all plugins for each term. Where several fit, the first counts."""
 
-    _words: dict[Term, dict[str, Any]] = attrs.field(factory=dict)
+    _words: dict[str, dict[str, Any]] = attrs.field(factory=dict)
 
     def __getitem__(self, term: Term) -> Mapping[str, Any]:
         return self._words.get(term, {})
@@ -231,7 +231,7 @@ class Terms:
         for own, field in reversed([*zip(values.to_numpy().T, self[term].values(), strict=True)]):
             if (column := field or _PLAIN) in fields:
                 np.copyto(found[:, fields.index(column)], own, where=pd.notna(own))
-        return row, pd.DataFrame(found, columns=list(fields), dtype=object)
+        return row, table_of_objects(found, fields)
 
 
 def with_meanings(words: Words) -> dict[str, Any]:

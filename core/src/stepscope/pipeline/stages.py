@@ -41,6 +41,8 @@ from stepscope.support.errors import PluginError, TraceError
 from stepscope.support.memory import EVENTS_WORTH_A_RELEASE, release_unused
 from stepscope.support.pandas_versions import arrays_of, with_arrays
 
+_NO_EVENTS = pd.DataFrame()
+
 
 def recording_stages() -> list[Stage]:
     return [
@@ -204,7 +206,7 @@ def assemble(draft: Draft) -> None:
     }
     trace = draft.hooks.surviving(partial(_as_the_vendors, draft, fields))
     draft.trace = with_diagnostics(trace, draft.hooks.failures)
-    draft.raw, draft.events = attrs.evolve(raw, events=pd.DataFrame()), pd.DataFrame()
+    draft.raw, draft.events = attrs.evolve(raw, events=_NO_EVENTS), _NO_EVENTS
 
 
 def _as_the_vendors(draft: Draft, fields: dict[str, Any]) -> Trace:
@@ -219,7 +221,7 @@ def derive_timelines(draft: Draft) -> None:
     planes, parts, args = derived(draft.trace, draft.hooks, only)
     # Let go of the old table first, as holding it beside the new would double the memory.
     columns = arrays_of(draft.trace.shared_events)
-    draft.trace = attrs.evolve(draft.trace, planes=planes, events=pd.DataFrame(), args=args)
+    draft.trace = attrs.evolve(draft.trace, planes=planes, events=_NO_EVENTS, args=args)
     events = concatenate([columns, *parts])
     draft.trace = attrs.evolve(draft.trace, events=events)
     draft.trace = with_diagnostics(draft.trace, draft.hooks.failures)

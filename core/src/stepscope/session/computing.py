@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
+from types import FunctionType
 from typing import Any, TypeVar
 
 import attrs
@@ -18,6 +19,7 @@ from stepscope.session.collection import Session
 from stepscope.session.request import OWN_TABLES, Request
 from stepscope.support.errors import PluginError
 from stepscope.support.frozen import frozen
+from stepscope.support.memo import OnceForEach
 from stepscope.support.processes import aside, can_fork
 
 Value = TypeVar("Value")
@@ -152,9 +154,18 @@ def _compute(request: Request, trace: Trace, selected: Callable[[], Trace], scop
 
 def _asks_for_scope(compute: Callable[..., object]) -> bool:
     """Return whether it has a parameter `scope`. One with a default is the function's own."""
+    if type(compute) is FunctionType:  # other callables may be unhashable
+        return _function_asks_for_scope(compute)
+    return _signature_has_scope(compute)
+
+
+def _signature_has_scope(compute: Callable[..., object]) -> bool:
     with suppress(KeyError, ValueError):  # a function written in C may have no signature
         return inspect.signature(compute).parameters["scope"].default is inspect.Parameter.empty
     return False
+
+
+_function_asks_for_scope = OnceForEach(_signature_has_scope)
 
 
 def checked_table(value: object, request: Request) -> pd.DataFrame:

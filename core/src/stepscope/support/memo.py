@@ -19,3 +19,12 @@ class OnceForEach(Generic[Owner, Value]):
         if owner not in self.known:
             self.known[owner] = self._compute(owner)
         return self.known[owner]
+
+
+class OnceForTheLatest(OnceForEach[Owner, Value]):
+    """Remembers only the latest object's result, as a whole job's would take too much memory."""
+
+    def __call__(self, owner: Owner, /) -> Value:
+        if (value := self.known.get(owner)) is None:
+            self.known = WeakKeyDictionary({owner: (value := self._compute(owner))})
+        return value

@@ -87,6 +87,13 @@ def table_of(columns: Mapping[Any, Any], index: pd.Index | None = None) -> pd.Da
     return table
 
 
+def table_of_objects(
+    values: Any, names: Iterable[str], index: pd.Index | None = None
+) -> pd.DataFrame:
+    """Return a table of this matrix of objects, of which pandas would make text where it can."""
+    return pd.DataFrame(values, index, _labels(tuple(names)).view(), object, copy=False)
+
+
 def with_arrays(table: pd.DataFrame, **arrays: Any) -> pd.DataFrame:
     """Return `table.assign(**arrays)` without copying an array. Use `table` no further."""
     if _column_at is not None and table.columns.is_unique:

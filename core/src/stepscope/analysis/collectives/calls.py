@@ -42,6 +42,7 @@ from stepscope.analysis.collectives.facts import (
     world_size,
 )
 from stepscope.analysis.groups import group_highest, grouped, positions_in
+from stepscope.analysis.tabulation import array_from
 from stepscope.model.collective_columns import KIND
 from stepscope.model.columns import (
     among,
@@ -325,7 +326,7 @@ def _described(
         name = facts.name or own_name(witnesses[own].name)
         rows.append(_exchange(parts, rank) if parts else _row(facts, name))
     columns = {
-        name: pd.array([one[at] for one in rows], dtype).take(kind)
+        name: array_from([one[at] for one in rows], dtype).take(kind)
         for at, (name, dtype) in enumerate(_DESCRIBED.items())
     }
     number = _sequence_numbers(calls, marks, sequence)

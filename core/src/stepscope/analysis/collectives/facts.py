@@ -13,7 +13,7 @@ import pandas as pd
 from stepscope.analysis.groups import grouped
 from stepscope.model.args import Args, as_json
 from stepscope.model.collective_columns import COLLECTIVE_COLUMNS
-from stepscope.model.columns import ints
+from stepscope.model.columns import ints_at
 from stepscope.model.stored import REPLICA_KEY
 from stepscope.model.terms import Term, Terms
 from stepscope.model.trace import Trace
@@ -92,7 +92,7 @@ def witnesses_of(trace: Trace, rows: Ints) -> tuple[list[Witness], Ints, Ints]:
 
     That number is NO_LINK where it is not recorded.
     """
-    events, terms = trace.events, trace.terms
+    events, terms = trace.shared_events, trace.terms
     numbers = [key for key, meaning in terms[Term.COLLECTIVE_ARGS].items() if meaning == _SEQUENCE]
     keys = [
         key for key in (*terms[Term.INPUT_ARGS], *terms[Term.COLLECTIVE_ARGS]) if key not in numbers
@@ -113,7 +113,7 @@ def witnesses_of(trace: Trace, rows: Ints) -> tuple[list[Witness], Ints, Ints]:
 
 def _recorded(trace: Trace, rows: Ints, keys: list[str], numbers: list[str]) -> tuple[Ints, Ints]:
     """Number the events by their values of `keys`, and read the first of the args `numbers`."""
-    records = ints(trace.events, "record")[rows]
+    records = ints_at(trace.shared_events, "record", rows)
     row, table = trace.arg_store.distinct(records, [*keys, *numbers])
     values = table.to_numpy(object).tolist()
     alike, _ = pd.factorize(np.array([as_json(one[: len(keys)]) for one in values], object))

@@ -14,6 +14,8 @@ from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, nearest, subtree_sums, sum_by
 from stepscope.spans.sets import NO_LINK, Ints, Mask, narrowed
+from stepscope.support.frozen import frozen
+from stepscope.support.memo import OnceForTheLatest
 from stepscope.support.pandas_versions import TEXT, array_of, table_of
 
 UNATTRIBUTED = "(unattributed)"
@@ -30,6 +32,18 @@ _KINDS = {
 }
 # A code for each node, which is NO_LINK for null, and the text of each code.
 _Coded = tuple[Ints, npt.NDArray[np.object_]]
+_MOST_KEPT_EVENTS = 2**17
+
+
+@frozen(eq=False, repr=False)
+class _Groups:
+    """The table's rows, whatever steps are asked for."""
+
+    tree: CallTree
+    owner: Ints  # of each row of the tree's work
+    counts: Mask  # which nodes are calls of their own
+    row: Ints  # of each node
+    texts: dict[str, npt.NDArray[np.object_]]  # the columns that tell the rows apart
 
 
 def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFrame:
@@ -39,10 +53,11 @@ def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFram
     work itself names, else to the innermost annotation, else to `(unattributed)`. So it adds up
     to all device work. The device columns are null if the trace has no device events.
     """
-    tree = call_tree(trace, None, "occurrences")
-    is_held, owner = scope.holds(tree.work), owners(tree, tree.node_of_work)
+    is_shared = scope.is_job and not by_shape and len(trace.shared_events) <= _MOST_KEPT_EVENTS
+    groups = _shared_groups_of(trace) if is_shared else _groups_of(trace, by_shape)
+    tree, owner, is_held = groups.tree, groups.owner, scope.holds(groups.tree.work)
     work_ns = ints(tree.work, "duration_ns") * is_held
-    texts, sums = _grouped(tree, sum_by(owner, work_ns, len(tree.nodes)), by_shape, scope)
+    texts, sums = _summed(groups, sum_by(owner, work_ns, len(tree.nodes)), scope)
     if (lost := (owner == NO_LINK) & is_held).any():
         said = {"name": UNATTRIBUTED, "kind": "unattributed"}
         texts = {key: [*own, said.get(key)] for key, own in texts.items()}
@@ -68,36 +83,44 @@ def owners(tree: CallTree, launches: Ints) -> Ints:
     return owner
 
 
-def _grouped(
-    calls: CallTree, device_ns: Ints, by_shape: bool, scope: Scope
+def _groups_of(trace: Trace, by_shape: bool = False) -> _Groups:
+    tree = call_tree(trace, None, "occurrences")
+    counts = ~dispatched_again(codes(tree.nodes, "name"), tree.parent)
+    keys = {"name": _plain_names(tree), "kind": _kinds_of(tree.nodes)}
+    if by_shape:
+        shapes = array_of(tree.nodes, "input_shapes")
+        keys["input_shapes"] = shapes.codes, np.asarray(shapes.categories, object)
+    counted = nearest(tree.parent, counts)
+    row, first = grouped(*(code[counted] for code, _ in keys.values()))
+    texts = {
+        key: np.append(known, [None])[code[counted[first]]] for key, (code, known) in keys.items()
+    }
+    return _Groups(tree, owners(tree, tree.node_of_work), counts, row, texts)
+
+
+# A job's summary asks each rank for the table twice: for the mean step, and for the stragglers.
+_shared_groups_of = OnceForTheLatest(_groups_of)
+
+
+def _summed(
+    groups: _Groups, device_ns: Ints, scope: Scope
 ) -> tuple[dict[str, list[str | None]], dict[str, Ints]]:
     """Return the columns of text that tell the rows apart, and the columns of sums."""
-    tree, parent = calls.nodes, calls.parent
-    counts = ~dispatched_again(codes(tree, "name"), parent)
-    keys = {"name": _plain_names(calls), "kind": _kinds_of(tree)}
-    if by_shape:
-        shapes = array_of(tree, "input_shapes")
-        keys["input_shapes"] = shapes.codes, np.asarray(shapes.categories, object)
-    counted = nearest(parent, counts)
-    row, first = grouped(*(code[counted] for code, _ in keys.values()))
-    example = counted[first]
-    is_held = scope.holds(tree) if scope.for_a_mean else np.ones(len(tree), bool)
+    tree, counts = groups.tree, groups.counts
+    is_held = scope.holds(tree.nodes) if scope.for_a_mean else np.ones(len(counts), bool)
 
     def summed(values: Ints) -> Ints:
-        return sum_by(row, values, len(example))
+        return sum_by(groups.row, values, len(groups.texts["name"]))
 
     sums = {
-        "calls": summed(array_of(tree, "weight") * (counts & is_held)),
-        "host_total_ns": summed(calls.host_ns * (counts & is_held)),
-        "host_self_ns": summed(calls.host_self_ns * is_held),
-        "device_total_ns": summed(subtree_sums(parent, device_ns) * counts),
+        "calls": summed(array_of(tree.nodes, "weight") * (counts & is_held)),
+        "host_total_ns": summed(tree.host_ns * (counts & is_held)),
+        "host_self_ns": summed(tree.host_self_ns * is_held),
+        "device_total_ns": summed(subtree_sums(tree.parent, device_ns) * counts),
         "device_self_ns": summed(device_ns),
     }
     kept = is_held.all() | (sums["calls"] != 0) | (sums["device_self_ns"] != 0)
-    texts = {
-        key: np.append(known, [None])[code[example[kept]]].tolist()
-        for key, (code, known) in keys.items()
-    }
+    texts = {key: values[kept].tolist() for key, values in groups.texts.items()}
     return texts, {key: values[kept] for key, values in sums.items()}
 
 

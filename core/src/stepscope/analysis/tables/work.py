@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import take
 
-from stepscope.analysis.call_tree import OP_SIGNS, call_tree, recorded_operators, sources_of, work_of
+from stepscope.analysis.call_tree import (
+    OP_SIGNS,
+    call_tree,
+    recorded_operators,
+    sources_of,
+    work_of,
+)
 from stepscope.analysis.launch_shapes import AXES, by_axis, distinct_shapes
 from stepscope.analysis.passes import joined_across_threads
 from stepscope.analysis.tables.launches import delays_of
@@ -104,9 +110,9 @@ def _origins(
     trace: Trace, found: pd.DataFrame, without: Collection[str]
 ) -> "dict[str, pd.Categorical]":
     frames = module_frames(trace.events, trace.terms)
-    if "module" in without and not frames.any():
-        if (rows := recorded_operators(trace, found)) is not None:
-            return _operator_columns(trace.shared_events, rows)
+    needs_no_tree = "module" in without and not frames.any()
+    if needs_no_tree and (rows := recorded_operators(trace, found)) is not None:
+        return _operator_columns(trace.shared_events, rows)
     tree = call_tree(trace, frames)
     origins = _operator_columns(tree.nodes, tree.operators_of_work())
     if "module" in without:

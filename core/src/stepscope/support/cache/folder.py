@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -79,12 +80,13 @@ class Folder:
 
     path: Path = attrs.field(factory=default_path)
     cap_bytes: int = attrs.field(factory=_cap_bytes)
+    _identity: str = attrs.field(factory=lambda: uuid.uuid4().hex, eq=False, repr=False)
     _unchecked_bytes: float = attrs.field(default=0, init=False)
     # The entries of the latest listing, by the `paths` of their keys.
     _listed: dict[str, list[Key]] = attrs.field(factory=dict, init=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Folder, (self.path, self.cap_bytes)
+        return _received, (self.path, self.cap_bytes, self._identity)
 
     def why_not_private(self) -> str | None:
         """Return why the folder is not to be trusted, or None. A new folder will be private."""
@@ -167,6 +169,12 @@ class Folder:
                 path.unlink(missing_ok=True)
             elif other:
                 self._listed.setdefault(other.paths, []).append(other)
+
+
+@lru_cache(1)
+def _received(path: Path, cap_bytes: int, identity: str) -> Folder:
+    """Give a worker one folder for all the tasks of a run, or each would list the entries anew."""
+    return Folder(path, cap_bytes, identity)
 
 
 def _is_the_users(found: os.stat_result) -> bool:
