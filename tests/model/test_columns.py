@@ -5,8 +5,20 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from stepscope.model.columns import among, first_present, ints, ints_at, named, picked
+from stepscope.model.columns import (
+    DTYPES,
+    among,
+    coded_texts,
+    first_present,
+    has_role,
+    ints,
+    ints_at,
+    named,
+    picked,
+    sorted_distinct,
+)
 from stepscope.model.joining import concatenate
+from stepscope.model.vocabulary import Role
 from stepscope.support.pandas_versions import TEXT, table_of, with_dtypes
 
 
@@ -69,6 +81,29 @@ def test_rows_are_found_by_value_in_tables_of_any_size(rows, kinds, wanted):
 
     assert among(table, "name", names[wanted]).tolist() == expected
     assert named(table, set(names[wanted]).__contains__).tolist() == expected
+
+
+@pytest.mark.parametrize("rows", [0, 1, 500, 20_000])
+def test_rows_are_found_by_role_in_tables_of_any_size(rows):
+    positions = np.random.default_rng(0).integers(-1, len(Role), 2 * rows)
+    table = pd.DataFrame({"role": pd.Categorical.from_codes(positions, dtype=DTYPES["role"])})[::2]
+    wanted = [Role.KERNEL, Role.OPERATOR, list(Role)[-1]]
+
+    assert has_role(table, *wanted).tolist() == [one in wanted for one in table["role"]]
+
+
+@pytest.mark.parametrize("size", [0, 30, 3000])
+def test_texts_are_coded_and_sorted_as_pandas_does(size):
+    texts = [f"{'zé😀ﬁA'[at % 5]}{at % 700}" for at in range(size)]
+    with_nulls = [None if at % 7 == 0 else one for at, one in enumerate(texts)]
+
+    found = coded_texts(np.arange(-1, size), with_nulls)
+    code, distinct = sorted_distinct(texts)
+
+    expected = pd.array([None, *with_nulls], TEXT).factorize()
+    assert (found.codes.tolist(), found.categories.tolist()) == tuple(map(list, expected))
+    assert (distinct.tolist(), distinct[code].tolist()) == (sorted(set(texts)), texts)
+    assert found.categories.dtype == distinct.dtype == TEXT
 
 
 def test_a_table_of_arrays_is_the_one_that_pandas_makes():

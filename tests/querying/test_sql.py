@@ -41,6 +41,17 @@ def test_grids_agree_with_a_plain_reading_of_the_json():
     assert len(grids) > 1
 
 
+@pytest.mark.parametrize("name", ["item_before", "compiled", "graph_capture", "train_stack_memory"])
+def test_a_query_for_few_columns_has_the_operators_of_the_whole_table(name):
+    traces = stepscope.load(RECORDINGS / "h100" / f"{name}.json.gz")
+    query = "select name, start_ns, operator, input_shapes from work"
+
+    whole = rows(stepscope.table("work", traces), "name", "start_ns", "operator", "input_shapes")
+
+    assert Counter(answer(query, traces)) == Counter(whole)
+    assert any(operator for _, _, operator, _ in whole)
+
+
 def test_tables_of_a_folder_join_on_the_rank(command, tmp_path):
     job = with_a_slow_rank(tmp_path / "job", steps=3)
 

@@ -185,6 +185,25 @@ def test_a_subtree_sum_counts_each_descendant_once(parent):
     ]
 
 
+@given(st.integers(1, 40), st.dictionaries(st.integers(0, 39), st.integers(-9, 9), max_size=4))
+def test_a_few_values_reach_the_top_of_a_deep_chain(depth, given_values):
+    values = [given_values.get(node, 0) for node in range(depth)]
+
+    sums = subtree_sums(ints([NO_LINK, *range(depth - 1)]), ints(values))
+
+    assert sums.tolist() == [sum(values[node:]) for node in range(depth)]
+
+
+def test_only_chosen_values_with_a_group_are_summed_across_parts():
+    rng, size = np.random.default_rng(0), 2 * sets.PART_ROWS + 5
+    groups, values = rng.integers(NO_LINK, 3, size), rng.integers(0, 100, size)
+    chosen = rng.random(size) < 0.5
+
+    sums = nesting.sum_by(groups, values, 3, chosen)
+
+    assert sums.tolist() == [values[chosen & (groups == one)].sum() for one in range(3)]
+
+
 @given(forests())
 def test_ancestor_sums_add_up_each_lineage(parent):
     values = [3**node for node in range(len(parent))]

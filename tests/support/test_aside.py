@@ -62,3 +62,12 @@ def test_a_thread_that_gives_way_goes_on_once_this_process_only_waits():
         result()
         thread.join(30)
         assert went_on
+
+
+def test_a_thread_that_gives_way_goes_on_once_the_fork_has_answered():
+    thread = threading.Thread(target=await_spare_core)
+
+    with aside(slowly_stamped):
+        thread.start()
+        thread.join(30)
+        assert not thread.is_alive()

@@ -14,6 +14,8 @@ import pytest
 
 import stepscope
 from places import RECORDINGS, STORED_EXPORTS
+from stepscope import Family, Term
+from stepscope.model.terms import Terms
 from stepscope.session import opening
 from stepscope.support.cache import store
 from stepscope.support.cache.entries import decode, encode
@@ -45,6 +47,16 @@ def path(file):
 
 def again(value):
     return decode([memoryview(bytearray(part)) for part in encode(value)])
+
+
+def test_what_all_ranks_share_is_whole_in_each_entry():
+    terms = Terms({Term.LIKELY_FAMILY: {"gemm": Family.MATMUL}})
+
+    for rank in range(2):
+        before, found, same, after = again([(rank,), terms, terms, (rank, b"x")])
+
+        assert found.meaning(Term.LIKELY_FAMILY, "sgemm") is Family.MATMUL
+        assert (before, same, after) == ((rank,), found, (rank, b"x"))
 
 
 def names(folder):

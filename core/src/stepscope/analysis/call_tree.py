@@ -79,8 +79,9 @@ class CallTree:
     def host_self_ns(self) -> Ints:
         """Each node's duration, less that of its children."""
         # Children that overlap each other can add up to more than their parent.
-        own: Ints = (self.host_ns - sum_by(self.parent, self.host_ns, len(self.nodes))).clip(min=0)
-        return own
+        own = self.host_ns
+        own -= sum_by(self.parent, own, len(own))
+        return own.clip(min=0, out=own)
 
     @property
     def in_compiler(self) -> Mask:

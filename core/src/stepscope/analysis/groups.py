@@ -8,7 +8,7 @@ import pandas as pd
 
 from stepscope.spans.nesting import sum_by
 from stepscope.spans.sets import NO_LINK, PART_ROWS, Ints, Mask, are_consecutive, in_parts
-from stepscope.support.pandas_versions import array_of
+from stepscope.support.pandas_versions import array_of, nulls_of, unmasked
 
 _ROWS_A_VALUE = 16
 _WIDEST_KEY, _MOST_COMBINED = 2**31, 2**62
@@ -88,7 +88,7 @@ def last_highest(first_key: Ints, *keys: Ints) -> int:
 
 def places_of_steps(steps: Ints, table: pd.DataFrame, rows: Ints | Mask) -> Ints:
     """Return the position of each of these rows' `step` among the numbers `steps`, or NO_LINK."""
-    own = array_of(table, "step")[rows]
-    found = positions_in(steps, own.to_numpy(np.int64, na_value=0))
-    found[own.isna()] = NO_LINK
+    own = array_of(table, "step")
+    found = positions_in(steps, unmasked(own)[rows].astype(np.int64, copy=False))
+    found[nulls_of(own)[rows]] = NO_LINK
     return found

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from stepscope.model.columns import picked
 from stepscope.model.trace import Trace
-from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, table_of, text_array, with_dtypes
 
 
 def largest_first(*columns: str) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -48,13 +49,16 @@ def array_from(values: list[Any], dtype: Any) -> Any:
     if named == "Int64" and {int, NoneType}.issuperset(map(type, values)):
         numbers = np.array([one or 0 for one in values], np.int64)
         return pd.arrays.IntegerArray(numbers, np.array([one is None for one in values], bool))
+    if dtype is TEXT and {str, NoneType}.issuperset(map(type, values)):
+        return text_array(values)
     is_numpys = named in ("int64", "float64", "bool")
     return np.array(values, dtype) if is_numpys else pd.array(values, dtype)
 
 
 def plain_text(values: pd.Categorical) -> Any:
     """Return `values.astype(TEXT)`, without pandas' way through Python objects."""
-    return pd.array(values.categories.array, TEXT, copy=False).take(values.codes, allow_fill=True)
+    texts, own = pd.array(values.categories.array, TEXT, copy=False), values.codes
+    return text_array(texts.__arrow_array__().take(pa.array(own, mask=own < 0)))
 
 
 def with_device_times(table: pd.DataFrame, columns: list[str], trace: Trace) -> pd.DataFrame:

@@ -28,5 +28,5 @@ def stepscope_derive_timelines(trace: Trace) -> Iterator[Timeline]:
     for device in trace.devices:
         own = np.flatnonzero(on_device(markers, device) & (position >= 0))
         columns = {one: array_of(markers, one).take(own) for one in ("step", "start_ns", "end_ns")}
-        names = steps["name"].array.take(position[own])
+        names = array_of(steps, "name").take(position[own])
         yield Timeline("Steps", device, table_of(columns | {"name": names}))

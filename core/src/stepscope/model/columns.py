@@ -21,10 +21,13 @@ from enum import Enum
 from functools import lru_cache, reduce
 from itertools import count, repeat
 from operator import ior
+from types import NoneType
 from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from stepscope.model.patterns import Patterns, names_of
 from stepscope.model.vocabulary import EventType, Family, Precision, Role
@@ -34,7 +37,9 @@ from stepscope.support.pandas_versions import (
     TEXT,
     array_of,
     dtype_of_distinct,
+    nulls_of,
     table_of,
+    text_array,
     unmasked,
     unwrapped,
 )
@@ -56,7 +61,7 @@ _CODES = {
 # Every trace shares the categories of `DTYPES`, so these are found by their identity.
 _SHARED = {id(dtype.categories): dtype for dtype in DTYPES.values()}
 LINKS = ("parent", "launch", "flow")
-_FEW_CATEGORIES, _FEW_RUNS, _FEW_NUMBERS = 1000, 12, 32
+_FEW_CATEGORIES, _FEW_RUNS, _FEW_NUMBERS, _FEW_ROWS = 1000, 12, 32, 8192
 
 
 def spans_of(table: pd.DataFrame) -> Spans:
@@ -73,8 +78,13 @@ def ints(table: pd.DataFrame, column: str, null: int = NO_LINK) -> Ints:
         by_code: Ints = np.r_[values.categories.to_numpy(np.int64), null]
         return cast(Ints, by_code[values.codes])
     if isinstance(values, pd.arrays.IntegerArray):
-        return cast(Ints, values.to_numpy(np.int64, copy=True, na_value=null))
+        return _filled(unmasked(values).astype(np.int64), nulls_of(values), null)
     return table[column].to_numpy(np.int64, na_value=null)
+
+
+def _filled(numbers: Ints, is_null: Mask, null: int) -> Ints:
+    np.copyto(numbers, null, where=is_null)
+    return numbers.view(np.int64)
 
 
 def narrow_ints(events: pd.DataFrame, column: Literal["parent", "launch", "line"]) -> Ints:
@@ -88,7 +98,8 @@ def ints_at(table: pd.DataFrame, column: str, rows: Ints | Mask, null: int = NO_
     if isinstance(values, np.ndarray) and values.dtype.kind == "i":
         return values[rows].astype(np.int64, copy=False).view(np.int64)
     if isinstance(values, pd.arrays.IntegerArray):
-        return cast(Ints, values[rows].to_numpy(np.int64, na_value=null))
+        numbers = unmasked(values)[rows].astype(np.int64, copy=False)
+        return _filled(numbers, nulls_of(values)[rows], null)
     return ints(table, column, null)[rows]
 
 
@@ -103,11 +114,14 @@ def _array(table: pd.DataFrame, column: str) -> "pd.Categorical":
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     """Return which rows of a categorical column hold one of the values."""
-    array, wanted = _array(table, column), frozenset(values)
-    known = array.categories
-    if id(known) in _SHARED:
-        return _in_runs(array.codes, _shared_runs(id(known), wanted))
-    return _with_code(array.codes, _choice(known, wanted))
+    array, wanted = array_of(table, column), frozenset(values)
+    known, own = array.categories, array.codes
+    if id(known) not in _SHARED:
+        return _with_code(own, _choice(known, wanted))
+    runs, by_byte = _shared_choice(id(known), wanted)
+    if len(own) > _FEW_ROWS or own.itemsize > 1:
+        return _in_runs(own, runs)
+    return np.frombuffer(bytearray(own).translate(by_byte), bool)
 
 
 def among_codes(table: pd.DataFrame, column: str, chosen: Ints) -> Mask:
@@ -139,8 +153,10 @@ def _choice(known: pd.Index, wanted: frozenset[object]) -> Mask:
 
 
 @lru_cache(1024)
-def _shared_runs(identity: int, wanted: frozenset[object]) -> list[list[int]]:
-    return _runs(_choice(_SHARED[identity].categories, wanted))
+def _shared_choice(identity: int, wanted: frozenset[object]) -> tuple[list[list[int]], bytes]:
+    """Return the wanted codes as runs, and as a table for `bytes.translate`."""
+    is_chosen = _choice(_SHARED[identity].categories, wanted)
+    return _runs(is_chosen), is_chosen.tobytes().ljust(256, b"\0")
 
 
 def _with_code(own: Ints, is_chosen: Mask) -> Mask:
@@ -266,9 +282,15 @@ def categorical(positions: Ints, values: pd.Index) -> "pd.Series":
     return pd.Series(coded(positions, values), copy=False)
 
 
+def as_categorical(values: Any) -> "pd.Categorical":
+    """Return `pd.Categorical(values)`, only to be read, as it may be their own array."""
+    array = unwrapped(values)
+    return array if isinstance(array, pd.Categorical) else pd.Categorical(array)
+
+
 def without_unused(texts: "pd.Series | pd.Categorical") -> "pd.Categorical":
     """Return `remove_unused_categories()` as an array. pandas itself sorts the whole column."""
-    own = pd.Categorical(texts)
+    own = as_categorical(texts)
     is_used = np.zeros(len(own.categories) + 1, bool)  # the last is for null, whose code is -1
     is_used[own.codes] = True
     is_used = is_used[:-1]
@@ -278,8 +300,26 @@ def without_unused(texts: "pd.Series | pd.Categorical") -> "pd.Categorical":
 
 def coded_texts(positions: Ints, texts: Iterable[str | None]) -> "pd.Categorical":
     """Return `texts[positions]` as an array, null for -1. The texts may repeat or be None."""
-    code, distinct = pd.array([*texts, None], TEXT).factorize()
+    listed = [*texts, None]
+    if len(listed) <= _FEW_CATEGORIES and {str, NoneType}.issuperset(map(type, listed)):
+        code_of = dict(zip(dict.fromkeys([None, *listed]), count(-1)))
+        code, distinct = np.array([*map(code_of.__getitem__, listed)]), text_array([*code_of][1:])
+    else:
+        code, distinct = pd.array(listed, TEXT).factorize()
     return coded(narrowed(code)[positions], pd.Index(distinct))
+
+
+def sorted_distinct(texts: list[str]) -> tuple[Ints, pd.Index]:
+    """Return `pd.factorize(texts, sort=True)`, which is several times slower on a few texts."""
+    if len(texts) <= _FEW_CATEGORIES:
+        code_of = dict(zip(sorted(set(texts)), count()))
+        return np.fromiter(map(code_of.__getitem__, texts), np.intp), pd.Index(
+            text_array([*code_of])
+        )
+    encoded = pa.array(texts, pa.large_string()).dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary)
+    distinct = pd.Index(text_array(encoded.dictionary.take(order)))
+    return np.argsort(order.to_numpy())[encoded.indices.to_numpy()], distinct
 
 
 def texts_at(positions: Ints, texts: Iterable[str | None]) -> "pd.Series":
@@ -332,10 +372,7 @@ def first_present(first: "pd.Series", *others: "pd.Series") -> "pd.Series":
 
 def with_common_categories(parts: list[Any]) -> tuple[pd.Index, list[Ints]]:
     """Return the first part's categories and then each other's new ones, and each part's codes."""
-    first, *others = (
-        one if isinstance(one, pd.Categorical) else pd.Categorical(one)
-        for one in map(unwrapped, parts)
-    )
+    first, *others = map(as_categorical, parts)
     known = first.categories
     found: list[Ints] = [first.codes]
     code_of: dict[Any, int] = {}

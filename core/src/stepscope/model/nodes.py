@@ -80,11 +80,11 @@ class Nodes:
 
     def lie_in(self, nodes: Ints, wanted: Mask) -> Mask:
         """Return which intervals of these sorted nodes lie in one of the wanted events."""
-        rows = self.rows_among(wanted)
-        start, end = self.start[rows], self.end[rows]
-        first, past = np.searchsorted(nodes, start + 1), np.searchsorted(nodes, end + 1)
-        size = len(nodes) + 1
-        depth = np.bincount(first, minlength=size) - np.bincount(past, minlength=size)
+        depth = np.zeros(len(nodes) + 1, np.int64)
+        for part in in_parts(len(wanted)):
+            rows = np.flatnonzero(wanted[part] & (self.start[part] != NO_LINK))
+            for edges, change in ((self.start, 1), (self.end, -1)):
+                np.add.at(depth, nodes.searchsorted(edges[part].take(rows), "right"), change)
         found: Mask = np.cumsum(depth)[:-1] > 0
         return found
 

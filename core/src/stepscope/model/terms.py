@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -165,6 +165,7 @@ _GROUPED = (
 class Terms:
     """The words of all plugins for each term. Where several fit, the first counts."""
 
+    IS_SHARED: ClassVar = True  # which spares the cache most of its work on a small rank
     _words: dict[str, dict[str, Any]] = attrs.field(factory=dict)
 
     def __getitem__(self, term: Term) -> Mapping[str, Any]:

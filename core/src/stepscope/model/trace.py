@@ -110,7 +110,7 @@ class Trace:
     @property
     def is_aggregated(self) -> bool:
         """Whether the trace holds totals by call path, and so has no real times."""
-        return "occurrences" in self._events
+        return "occurrences" in self._events.columns
 
     @property
     def is_as_recorded(self) -> bool:

@@ -28,7 +28,7 @@ from stepscope.spans.nesting import nest
 from stepscope.spans.sets import NO_LINK, Ints
 from stepscope.support.errors import StepscopeError
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import TEXT, array_of, table_of, with_dtypes
+from stepscope.support.pandas_versions import TEXT, array_of, table_of, text_array, with_dtypes
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,15}$")
 _COLUMNS = ["step", "name", "start_ns", "end_ns"]
@@ -52,7 +52,8 @@ class Markers:
 
     @property
     def on_host(self) -> pd.DataFrame:
-        table = (self.table if self.parts is None else self.parts).assign(kind=self.kind.value)
+        table = self.table if self.parts is None else self.parts
+        table = table.assign(kind=text_array([self.kind.value] * len(table)))
         return table.iloc[:0] if self.kind == MarkerKind.DEVICE else table
 
 
@@ -149,7 +150,7 @@ def _numbered(
     rows = rows[np.lexsort((spans.end[rows], spans.start[rows]))]
     names = listed_at(array_of(events, "name").categories, codes(events, "name")[rows])
     table = table_of(
-        {"name": pd.array(names, TEXT), "start_ns": spans.start[rows], "end_ns": spans.end[rows]}
+        {"name": text_array(names), "start_ns": spans.start[rows], "end_ns": spans.end[rows]}
     )
     if is_numbered and len(set(names)) < len(names):
         table = _join_copies(table)

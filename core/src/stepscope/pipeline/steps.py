@@ -10,6 +10,7 @@ from stepscope.model.columns import (
     ints,
     ints_at,
     matching,
+    narrow_ints,
     nullable,
     picked,
     present,
@@ -24,7 +25,7 @@ from stepscope.model.terms import Term, Terms
 from stepscope.model.vocabulary import HOST_ROLES, WORK_ROLES, Role
 from stepscope.pipeline.markers import Markers, number_steps, trailing_numbers, with_marker_roles
 from stepscope.spans.nesting import follow
-from stepscope.spans.sets import NO_LINK, Ints, Mask
+from stepscope.spans.sets import NO_LINK, Ints, Mask, in_parts
 from stepscope.support.pandas_versions import TEXT, array_of
 
 _UNREACHED = np.iinfo(np.int32).max
@@ -47,7 +48,7 @@ def group_into_steps(
     devices = pd.unique(ints_at(events, "device", present(events, "device"))).tolist()
     spans, marks = spans_of(events), spans_of(markers.table)
     is_work = has_role(events, *WORK_ROLES)
-    launch = ints(events, "launch")
+    launch = narrow_ints(events, "launch")
     is_explicit = markers.kind == MarkerKind.EXPLICIT_HOST
     is_serving = is_explicit and are_serving(markers.table["name"], batch_of)
     position = (with_later_launches(events, marks) if is_serving else marks).containing(spans.start)
@@ -78,7 +79,10 @@ def group_into_steps(
 
     unlinked = is_work & ~stretches
     position[unlinked] = windows.containing(spans.start[unlinked])
-    step = nullable(ints(markers.table, "step")[position], position == NO_LINK)
+    numbers, is_outside = ints(markers.table, "step"), position == NO_LINK
+    for part in in_parts(len(position)):  # in place, as fresh memory is slow
+        position[part] = numbers.take(position[part])
+    step = nullable(position, is_outside)
     return events.assign(step=step), markers.table.assign(
         start_ns=windows.start, end_ns=windows.end
     )
@@ -188,16 +192,21 @@ def _spread(label: Ints, source: Ints, target: Ints) -> Ints:
     label = np.where(label == NO_LINK, _UNREACHED, label)
     order = np.argsort(source, kind="stable")
     target, edges_from = target.take(order), np.bincount(source, minlength=len(label))
-    first_edge = np.cumsum(edges_from) - edges_from
+    del order
+    past_edge, has_edges = np.cumsum(edges_from), edges_from > 0
     last_met = np.empty(len(label), np.int64)
     changed = np.flatnonzero(label != _UNREACHED)
     while len(changed):
-        first, count = first_edge.take(changed), edges_from.take(changed)
-        edges = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
+        count = edges_from.take(changed)
+        edges = np.repeat(past_edge.take(changed) - np.cumsum(count), count)
+        edges += np.arange(len(edges))
         offered, reached = np.repeat(label.take(changed), count), target.take(edges)
         lower = np.flatnonzero(offered < label.take(reached))
         reached = reached.take(lower)
         np.minimum.at(label, reached, offered.take(lower))
+        # Most nodes are leaves, which pass nothing on.
+        goes_on = np.flatnonzero(has_edges.take(reached))
+        reached, lower = reached.take(goes_on), lower.take(goes_on)
         # Keep each node once. This is many times faster than np.unique.
         last_met[reached] = lower
         changed = reached[last_met.take(reached) == lower]

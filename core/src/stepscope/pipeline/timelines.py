@@ -12,11 +12,13 @@ from stepscope.hooks.manager import Hooks
 from stepscope.model.args import ArgStore
 from stepscope.model.columns import (
     DTYPES,
+    as_categorical,
     categorical,
     coded,
     ints,
     picked,
     present,
+    sorted_distinct,
     spans_of,
     without_unused,
 )
@@ -245,7 +247,9 @@ def _validate(timeline: Timeline, trace: Trace, plugin: str) -> None:
 
 def _as_names(names: "pd.Series") -> "pd.Series | pd.Categorical":
     """Return a timeline's names as text, with no category that is unused."""
-    own = pd.Categorical(names)
+    if names.dtype == TEXT and not names.hasnans:
+        return coded(*sorted_distinct(names.tolist()))
+    own = as_categorical(names)
     if own.categories.dtype != TEXT or own.isna().any():
         return names.astype("category").cat.remove_unused_categories().map(str)
     return without_unused(own)

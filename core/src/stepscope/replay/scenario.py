@@ -209,7 +209,7 @@ def replayed(graph: JobGraph, weight: Floats, scenarios: dict[int, str]) -> Repl
     shift = graph.longest_paths(weight)
     firsts = graph.first_node.tolist()
     windows = {
-        rank: one.windows.rebuilt(one.time, shift[first:past])
+        rank: one.windows.rebuilt(one.time, one.anchors, shift[first:past])
         for (rank, one), (first, past) in zip(
             graph.skeletons.items(), pairwise(firsts), strict=True
         )

@@ -1,6 +1,7 @@
 """A rank's graph after its contraction, with the weights of its edges under each scenario."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import attrs
 import numpy as np
@@ -10,7 +11,7 @@ from stepscope.replay.changes import Change, shifts_of
 from stepscope.replay.contraction import contraction_of
 from stepscope.replay.graph import Graph
 from stepscope.replay.graph.edges import EdgeKind
-from stepscope.replay.graph.windows import Windows
+from stepscope.replay.graph.windows import Anchors, Windows
 from stepscope.spans.sets import Floats, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 
@@ -33,6 +34,10 @@ class Skeleton:
     stalled_ns: Ints  # the time in each step that no edge explains
     timings: Mapping[str, Timing]
     blender: Blender | None
+
+    @cached_property
+    def anchors(self) -> Anchors:
+        return self.windows.anchored(self.time)
 
     @property
     def into(self) -> Ints:

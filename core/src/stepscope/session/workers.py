@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 # A task costs some milliseconds, so small files share one, as long as all workers stay busy.
 _BYTES_IN_A_TASK = 1_000_000
-_FEWEST_TASKS = 64
+_TASKS_LEFT_FOR_A_CORE = 4  # so tasks shrink towards the end, and the workers finish together
 _SCHEDULER_TIMEOUT_S = 5
 _PACKAGE = "stepscope-core"
 
@@ -70,9 +70,9 @@ def _each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
 
 def _batches(files: Sequence[Path | None]) -> Iterator[slice]:
     """Yield the items of each task. Neighbours that read one file share a task and one read."""
-    first, size = 0, 0
+    first, size, tasks = 0, 0, _TASKS_LEFT_FOR_A_CORE * max(default_jobs(), 2)
     for position, file in enumerate(files):
-        is_full = size >= _BYTES_IN_A_TASK or position - first >= len(files) / _FEWEST_TASKS
+        is_full = size >= _BYTES_IN_A_TASK or position - first >= (len(files) - first) / tasks
         if is_full and (file is None or file != files[position - 1]):
             yield slice(first, position)
             first, size = position, 0

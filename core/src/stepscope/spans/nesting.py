@@ -9,6 +9,7 @@ from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans, in_parts, taken
 from stepscope.support.frozen import frozen
 
 _SHORT_CLIMB = 8
+_FEW_HAVE_VALUES = 3  # at most one node in so many
 _ROUNDS_TOGETHER = 100
 _FEW_SPANS = 2**12
 _NEVER = np.iinfo(np.int64).max
@@ -203,11 +204,13 @@ def furthest_from(parent: Ints, wanted: Mask, nodes: Ints) -> Ints:
     return follow(furthest(parent, wanted), found)
 
 
-def sum_by(groups: Ints, values: Ints, size: int) -> Ints:
-    """Return the integer sum of the values in each group. The group NO_LINK is left out."""
+def sum_by(groups: Ints, values: Ints, size: int, chosen: Mask | None = None) -> Ints:
+    """Return the integer sum of the `chosen` values in each group, leaving out NO_LINK."""
     sums = np.zeros(size + 1, np.int64)
-    # With values of another type, `at` is many times slower.
-    np.add.at(sums, groups, values.astype(np.int64, copy=False, casting="same_kind").view(np.int64))
+    for part in in_parts(len(groups)):
+        # With values of another type, `at` is many times slower.
+        own = values[part].astype(np.int64, copy=False, casting="same_kind").view(np.int64)
+        np.add.at(sums, groups[part], own if chosen is None else own * chosen[part])
     return sums[:-1]
 
 
@@ -223,6 +226,22 @@ def with_ancestors(parent: Ints, rows: Ints) -> Mask:
 
 def subtree_sums(parent: Ints, values: Ints) -> Ints:
     """Return each node's value plus the values of all its descendants."""
+    if _FEW_HAVE_VALUES * np.count_nonzero(values) > len(values):
+        return _summed_by_jumps(parent, values)
+    # Where few nodes have a value, as with device time, handing each one up takes less.
+    sums = values.astype(np.int64, casting="same_kind").view(np.int64)
+    nodes: Ints = np.flatnonzero(values)
+    rising = sums.take(nodes)
+    for _ in range(_SHORT_CLIMB):
+        goes_on = np.flatnonzero((nodes := parent.take(nodes)) != NO_LINK)
+        if not len(goes_on):
+            return sums
+        nodes, rising = nodes.take(goes_on), rising.take(goes_on)
+        np.add.at(sums, nodes, rising)
+    return sums + _summed_by_jumps(parent, sum_by(parent.take(nodes), rising, len(parent)))
+
+
+def _summed_by_jumps(parent: Ints, values: Ints) -> Ints:
     sums, ancestor = values.astype(np.int64, casting="same_kind"), parent.copy()
     pending = np.flatnonzero(parent != NO_LINK)
     above = parent.take(pending)

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 _VERSION = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _string_dtype: Any = pd.StringDtype
@@ -29,6 +30,7 @@ _unchecked_dtype: Any = getattr(pd.CategoricalDtype, "_from_fastpath", pd.Catego
 _from_blocks: Any = (
     import_module("pandas.api.internals").create_dataframe_from_blocks if _VERSION >= (3,) else None
 )
+_FEW_TEXTS = 256
 _KEPT_AS_THEY_ARE = (
     pd.Categorical,
     pd.arrays.IntegerArray,
@@ -60,11 +62,29 @@ def unmasked(values: pd.arrays.IntegerArray) -> Any:
     return values._data  # type: ignore[attr-defined]  # noqa: SLF001
 
 
+def nulls_of(values: pd.arrays.IntegerArray) -> Any:
+    """Return `values.isna()` without its copy, only to be read."""
+    return values._mask  # type: ignore[attr-defined]  # noqa: SLF001
+
+
 def unwrapped(values: Any) -> Any:
     """Return the array that holds a Series' or an array's values. It is NumPy's if the dtype is."""
     if isinstance(values.dtype, np.dtype):
         return np.asarray(values)
     return values.array if isinstance(values, pd.Series | pd.Index) else values
+
+
+def text_array(texts: Any) -> Any:
+    """Return `pd.array(texts, TEXT)` for a list of text and None, or Arrow's large strings."""
+    is_arrow = isinstance(texts, pa.Array | pa.ChunkedArray)
+    return TEXT.__from_arrow__(texts if is_arrow else pa.array(texts, pa.large_string()))
+
+
+def equals_text(texts: Any, text: str) -> Any:
+    """Return `texts == text` as a mask. Arrow takes longer to compare a few texts than Python."""
+    if len(texts) > _FEW_TEXTS:
+        return np.asarray(texts == text)
+    return np.asarray(texts, object) == text
 
 
 def dtype_of_distinct(values: pd.Index) -> pd.CategoricalDtype:

@@ -35,7 +35,7 @@ _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("fork" if _FORKS else None)
 # More workers tend to run out of memory on a job's ranks, and gain nothing on a single file.
 _MOST_BY_DEFAULT = 16
-_PATIENCE_S = 0.1
+_PATIENCE_S = 0.02
 _START_OF_A_WORKER = (
     "import sys; sys.path[:] = sys.argv[3:]; "
     f"import {__name__} as processes; processes._serve_in_a_new_interpreter(*sys.argv[1:3])"
@@ -47,6 +47,7 @@ _is_a_new_interpreter = False
 _has_a_spare_core = Event()
 _has_a_spare_core.set()
 _turns: list[Connection] = []
+_answers: list[Connection] = []  # of the forks
 
 
 def run_as_the_command(*, owns_the_process: bool) -> None:
@@ -189,7 +190,7 @@ def aside(
             return value
         return compute()
 
-    with ours, _spare_core(False), _turn() if is_next else nullcontext() as turn:
+    with _awaited(ours), _spare_core(False), _turn() if is_next else nullcontext() as turn:
         fork = _CONTEXT.Process(target=_answer_once, args=(theirs, compute, turn))
         try:
             with theirs, _signals_held(), suppress(OSError):
@@ -199,6 +200,16 @@ def aside(
             if fork.pid is not None:
                 fork.kill()
                 fork.join()
+
+
+@contextmanager
+def _awaited(answer: Connection) -> Iterator[None]:
+    with answer:
+        _answers.append(answer)
+        try:
+            yield
+        finally:
+            _answers.remove(answer)
 
 
 @contextmanager
@@ -232,8 +243,15 @@ def in_a_thread(compute: Callable[[], Result], is_wanted: bool) -> Iterator[Call
 def await_spare_core() -> None:
     """Wait, in a thread whose work is not urgent, while this process and a fork both compute."""
     # An interrupt at the wrong moment leaves the event clear, which must not hold up the exit.
-    while not _has_a_spare_core.wait(_PATIENCE_S) and main_thread().is_alive():
-        pass
+    while main_thread().is_alive() and _a_fork_computes():
+        if _has_a_spare_core.wait(_PATIENCE_S):
+            return
+
+
+def _a_fork_computes() -> bool:
+    with suppress(OSError, ValueError):  # its connection has just been closed
+        return not all(answer.poll() for answer in _answers.copy())
+    return True
 
 
 @contextmanager

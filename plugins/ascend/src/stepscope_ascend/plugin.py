@@ -57,7 +57,7 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     for process in (HARDWARE, CANN):
         if process in raw.process_names.values():
             return Claim(95, f"it has a process named {process}")
-    if kinds["name"].str.startswith(("AscendCL@", "Dequeue@", "aclnn")).any():
+    if any(map(re.compile("AscendCL@|Dequeue@|aclnn").match, kinds["name"].tolist())):
         return Claim(70, "it has AscendCL's calls")
     return None
 

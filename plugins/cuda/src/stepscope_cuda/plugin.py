@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import attrs
@@ -56,7 +57,8 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     if claim := xplane_claim(raw):
         return claim
     # ROCm uses the same categories, so only the names of the calls tell.
-    calls = kinds["name"].array[kinds["category"].array.isin(CALL_CATEGORIES)].tolist()
+    is_call = map(CALL_CATEGORIES.__contains__, kinds["category"].tolist())
+    calls = list(compress(kinds["name"].tolist(), is_call))
     if own := next(filter(re.compile(r"cu(da)?[A-Z]").match, calls), None):
         return Claim(90, f"it has CUDA calls, such as {own}")
     if calls:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -57,10 +58,11 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
     devices = raw.device_properties.values()
     if any(str(device.get("device_vendor")).upper() == "AMD" for device in devices):
         return Claim(90, "its devices' vendor is AMD")
-    calls = kinds["name"].array[kinds["category"].array.isin(CALL_CATEGORIES)].tolist()
+    categories, names = kinds["category"].tolist(), kinds["name"].tolist()
+    calls = compress(names, map(CALL_CATEGORIES.__contains__, categories))
     if own := next(filter(re.compile(r"_*hip[A-Z]").match, calls), None):
         return Claim(90, f"it has HIP calls, such as {own}")
-    kernels = kinds["name"].array[kinds["category"].array == "kernel"].tolist()
+    kernels = compress(names, map("kernel".__eq__, categories))
     if any(one.startswith(("Cijk_", "__amd_rocclr_")) or one.endswith(".kd") for one in kernels):
         return Claim(70, "it has kernels that only AMD's libraries and code objects name so")
     for key in _VERSION_KEYS:

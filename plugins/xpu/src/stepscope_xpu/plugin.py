@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -64,14 +65,15 @@ def stepscope_detect_vendor(raw: RawTrace, kinds: pd.DataFrame) -> Claim | None:
         return Claim(95, "unitrace recorded it")
     if has_queue_lines(raw):
         return Claim(95, "it has XPU queue lines")
-    category, name = kinds["category"], kinds["name"]
-    categories = category.unique().tolist()
+    category_of, names = kinds["category"].tolist(), kinds["name"].tolist()
+    categories = dict.fromkeys(category_of)
     if own := [one for one in categories if one.startswith("xpu_")]:
         return Claim(90, f"it has {own[0]} events")
-    calls = name.array[category.array.isin([one for one in categories if one.endswith("runtime")])]
-    if call := next(filter(re.compile(r"(ur|pi|ze)[A-Z]").match, calls.tolist()), None):
+    of_calls = {one for one in categories if one.endswith("runtime")}
+    calls = compress(names, map(of_calls.__contains__, category_of))
+    if call := next(filter(re.compile(r"(ur|pi|ze)[A-Z]").match, calls), None):
         return Claim(90, f"it has calls such as {call}")
-    if any(one.startswith(_OWN_NAMES) for one in name.tolist()):
+    if any(one.startswith(_OWN_NAMES) for one in names):
         return Claim(70, "it has the XPU profiler's span, kernels or copies")
     if "xpupti_version" in raw.metadata:
         return Claim(50, "its metadata has xpupti_version")

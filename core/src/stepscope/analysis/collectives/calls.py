@@ -46,9 +46,11 @@ from stepscope.analysis.tabulation import array_from
 from stepscope.model.collective_columns import KIND
 from stepscope.model.columns import (
     among,
+    codes,
     has_role,
     ints,
     ints_at,
+    listed_at,
     named,
     picked,
     present,
@@ -71,7 +73,7 @@ from stepscope.spans.nesting import (
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 from stepscope.support.memo import OnceForEach
-from stepscope.support.pandas_versions import TEXT, array_of, lent, table_of
+from stepscope.support.pandas_versions import TEXT, array_of, lent, table_of, text_array
 from stepscope.support.wording import encodable
 
 _DESCRIBED = {
@@ -145,7 +147,7 @@ def shared_calls(trace: Trace) -> pd.DataFrame:
             "paused_ns": calls.paused_ns,
             "complete": has_step & (positions_in(whole_steps, step) != NO_LINK),
             "step_start_ns": _step_starts(trace, step, has_step, calls.spans.start),
-            "clock": pd.array([_clock_of(trace)] * size, TEXT),
+            "clock": text_array([_clock_of(trace)] * size),
             **{name: np.full(size, value) for name, value in of_the_rank.items()},
         }
     )
@@ -159,10 +161,10 @@ def may_have_messages(trace: Trace) -> bool:
     """Tell from names alone whether the rank may send or receive. Finding its calls is slower."""
     events, terms = trace.shared_events, trace.terms
     communicates = communicates_on_device(events) | has_role(events, *COLLECTIVE_ROLES)
-    distinct = array_of(events, "name").take(np.flatnonzero(communicates)).unique()
+    used = np.unique(codes(events, "name")[communicates])
     return KIND in events or any(
         terms.search(Term.MESSAGE, name) or operation_in(name, terms) in MESSAGES
-        for name in distinct.dropna()
+        for name in listed_at(array_of(events, "name").categories, used[used >= 0])
     )
 
 

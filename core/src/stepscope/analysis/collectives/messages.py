@@ -12,7 +12,7 @@ from stepscope.analysis.collectives.facts import STAMPED_APART_NS
 from stepscope.analysis.collectives.offsets import has_waited, on_one_clock
 from stepscope.model.columns import ints, present
 from stepscope.spans.sets import NO_LINK, Ints, Mask
-from stepscope.support.pandas_versions import array_of
+from stepscope.support.pandas_versions import array_of, equals_text
 
 _JUST_BEFORE = 4  # within this part of its wait
 _ENDS = ["source", "destination"]
@@ -20,7 +20,7 @@ _ENDS = ["source", "destination"]
 
 def is_message(calls: pd.DataFrame) -> Mask:
     """Return which calls send or receive, whether or not their peers are known."""
-    found: Mask = present(calls, "messages") | np.asarray(array_of(calls, "name") == "send_recv")
+    found: Mask = present(calls, "messages") | equals_text(array_of(calls, "name"), "send_recv")
     return found
 
 

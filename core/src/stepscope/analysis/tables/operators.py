@@ -13,10 +13,10 @@ from stepscope.model.terms import Term
 from stepscope.model.trace import Trace
 from stepscope.model.vocabulary import ANNOTATION_ROLES, CALL_ROLES, OPERATOR_ROLES, Role
 from stepscope.spans.nesting import climb, nearest, subtree_sums, sum_by
-from stepscope.spans.sets import NO_LINK, Ints, Mask, narrowed
+from stepscope.spans.sets import NO_LINK, Ints, Mask, narrowed, taken
 from stepscope.support.frozen import frozen
 from stepscope.support.memo import OnceForTheLatest
-from stepscope.support.pandas_versions import TEXT, array_of, table_of
+from stepscope.support.pandas_versions import array_of, table_of, text_array
 
 UNATTRIBUTED = "(unattributed)"
 PIES = ("device_total", "device_self", "host_total", "host_self")
@@ -66,9 +66,7 @@ def operators(trace: Trace, scope: Scope, by_shape: bool = False) -> pd.DataFram
         sums = {key: np.append(own, row.get(key, 0)) for key, own in sums.items()}
     is_unknown = np.full(len(sums["calls"]), not trace.devices)
     nullable = {one: pd.arrays.IntegerArray(sums[one], is_unknown.copy()) for one in _DEVICE_TIMES}
-    return table_of(
-        {**{key: pd.array(own, TEXT) for key, own in texts.items()}, **sums, **nullable}
-    )
+    return table_of({**{key: text_array(own) for key, own in texts.items()}, **sums, **nullable})
 
 
 def owners(tree: CallTree, launches: Ints) -> Ints:
@@ -109,15 +107,17 @@ def _summed(
     tree, counts = groups.tree, groups.counts
     is_held = scope.holds(tree.nodes) if scope.for_a_mean else np.ones(len(counts), bool)
 
-    def summed(values: Ints) -> Ints:
-        return sum_by(groups.row, values, len(groups.texts["name"]))
+    size = len(groups.texts["name"])
+
+    def summed(values: Ints, chosen: Mask) -> Ints:
+        return sum_by(groups.row, values, size, chosen)
 
     sums = {
-        "calls": summed(array_of(tree.nodes, "weight") * (counts & is_held)),
-        "host_total_ns": summed(tree.host_ns * (counts & is_held)),
-        "host_self_ns": summed(tree.host_self_ns * is_held),
-        "device_total_ns": summed(subtree_sums(tree.parent, device_ns) * counts),
-        "device_self_ns": summed(device_ns),
+        "calls": summed(array_of(tree.nodes, "weight"), counts & is_held),
+        "host_total_ns": summed(tree.host_ns, counts & is_held),
+        "host_self_ns": summed(tree.host_self_ns, is_held),
+        "device_total_ns": summed(subtree_sums(tree.parent, device_ns), counts),
+        "device_self_ns": sum_by(groups.row, device_ns, size),
     }
     kept = is_held.all() | (sums["calls"] != 0) | (sums["device_self_ns"] != 0)
     texts = {key: values[kept].tolist() for key, values in groups.texts.items()}
@@ -144,8 +144,11 @@ def _kinds_of(nodes: pd.DataFrame) -> _Coded:
 
 def dispatched_again(name: Ints, parent: Ints) -> Mask:
     """Return which nodes only repeat their parent's call, as an only child of the same name."""
-    children = sum_by(parent, np.ones_like(parent), len(parent))
-    again: Mask = (parent != NO_LINK) & (children[parent] == 1) & (name[parent] == name)
+    again: Mask = (parent != NO_LINK) & (taken(name, parent) == name)
+    is_repeated = np.zeros(len(parent) + 1, bool)  # the last is for NO_LINK
+    is_repeated[parent[again]] = True
+    siblings = np.flatnonzero(taken(is_repeated, parent))
+    again[siblings] &= ~pd.Index(parent.take(siblings)).duplicated(keep=False)
     return again
 
 

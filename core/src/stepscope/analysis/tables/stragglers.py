@@ -17,6 +17,7 @@ from stepscope import (
     MatchedCollectives,
     Option,
     Schedule,
+    Scope,
 )
 
 _Ints = npt.NDArray[np.int64]
@@ -52,7 +53,8 @@ def stragglers(job: Job, by: str) -> pd.DataFrame:
     `reason` says why. A rank in a pipeline is compared only with the ranks of its own stage.
     """
     matched: MatchedCollectives = job.result(MATCHED_COLLECTIVES)
-    steps, operators = job.result(COUNTED_STEPS), job.result("operators")
+    steps = job.result(COUNTED_STEPS)
+    operators = job.result("operators") if job.scope.ranks > 1 else pd.DataFrame()
     compared = matched.without_cut_steps(steps).iloc[: 0 if matched.absence.conflict else None]
     replica, schedule = matched.replicas, job.result(SCHEDULE)
     calls, stage = _among_equals(matched.calls, schedule), schedule.ranks["stage"]
@@ -290,6 +292,12 @@ def _excess(
     return times[rank] - times.drop(columns=rank).median(axis=1)
 
 
+def _uses(scope: Scope) -> list[Analysis | str]:
+    """A rank alone is no straggler, so its operators are not needed."""
+    operators = ["operators"] if scope.ranks > 1 else []
+    return [MATCHED_COLLECTIVES, SCHEDULE, COUNTED_STEPS, *operators]
+
+
 STRAGGLERS = Analysis(
     "stragglers",
     "The delay that each rank caused the others, and what it did meanwhile.",
@@ -298,7 +306,7 @@ STRAGGLERS = Analysis(
         *("no_collectives", "lone_rank", "partly_matched"),
         *("inferred_peers", "no_collective_groups"),
     ),
-    uses=[MATCHED_COLLECTIVES, SCHEDULE, COUNTED_STEPS, "operators"],
+    uses=_uses,
     reduce=stragglers,
     reads="events",
 )

@@ -72,7 +72,7 @@ def _of_a_sample(trace: Trace, scope: Scope, device_spec: str) -> pd.DataFrame:
     steps, events = scope.counted(trace), trace.shared_events
     is_chosen = scope.rank is not None or trace.rank % math.ceil(scope.ranks / _MOST_RANKS) == 0
     if steps.empty or trace.is_aggregated or not trace.devices or not is_chosen:
-        return pd.DataFrame({"step": ints(steps, "step")[:0]})
+        return table_of({"step": np.empty(0, np.int64)})
     windows = _windows(trace, scope, steps)
     if not (present(events, "input_shapes") | present(events, "xla_op")).any():
         products = has_role(events, Role.KERNEL) & among(events, "family", MATRIX_FAMILIES)

@@ -136,8 +136,9 @@ def stepscope_detect_framework(raw: RawTrace, kinds: pd.DataFrame) -> Claim | No
     if is_compiled(raw.events) or names_its_op(raw.events).any():
         return Claim(90, "it has the events of XLA's profiler")
     # Some of PyTorch's back ends have such ops under PyTorch's own.
-    sign = None if kinds["name"].str.startswith("aten::").any() else first_match(_SIGNS, kinds)
-    return None if sign is None else Claim(70, f"it has ops such as {sign}")
+    if (sign := first_match(_SIGNS, kinds)) is None or kinds["name"].str.startswith("aten::").any():
+        return None
+    return Claim(70, f"it has ops such as {sign}")
 
 
 @hookimpl

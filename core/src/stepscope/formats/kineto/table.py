@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from stepscope.formats import limits
 from stepscope.formats.kineto import envelope
@@ -24,12 +22,12 @@ from stepscope.formats.kineto.repair import with_paths_restored
 from stepscope.formats.kineto.values import NO_TIME
 from stepscope.formats.values import ABSENT, current_category, identifier, whole_number
 from stepscope.model.args import ArgStore
-from stepscope.model.columns import coded
+from stepscope.model.columns import coded, sorted_distinct
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
 from stepscope.spans.sets import Ints, Mask, narrowed
 from stepscope.support.frozen import frozen
-from stepscope.support.pandas_versions import TEXT, table_of
+from stepscope.support.pandas_versions import table_of
 from stepscope.support.processes import in_a_thread
 
 _EVENT_PHASES = ("X", "i", "I", "C")
@@ -196,7 +194,7 @@ def _labels(
     }
 
     def per_event(texts: list[str]) -> "pd.Categorical":
-        code, distinct = _sorted_distinct(texts)
+        code, distinct = sorted_distinct(texts)
         return coded(narrowed(code).take(site), distinct)
 
     columns = {
@@ -205,14 +203,6 @@ def _labels(
         "line": np.array([line_at[one[3:]] for one in used], np.int32).take(site),
     }
     return columns, list(line_of)
-
-
-def _sorted_distinct(texts: list[str]) -> tuple[Ints, pd.Index]:
-    """Return `pd.factorize(texts, sort=True)`, which is several times slower on a few texts."""
-    encoded = pa.array(texts, pa.large_string()).dictionary_encode()
-    order = pc.sort_indices(encoded.dictionary)
-    distinct = pd.Index(pd.array(encoded.dictionary.take(order), TEXT))
-    return np.argsort(order.to_numpy())[encoded.indices.to_numpy()], distinct
 
 
 def _category(site: Site) -> str:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from stepscope.formats.kineto.digits import whole_numbers
 from stepscope.formats.limits import LATEST_NS
 from stepscope.spans.sets import Floats, Ints
 from stepscope.support.frozen import frozen
@@ -75,6 +76,11 @@ class Written:
 
     def numbers(self, kind: type[np.int64] | type[np.float64]) -> Any:
         """Return the texts as an array of this kind, or None if one is anything else."""
+        if kind is np.int64 and len(self.rows) and self.spaced[0].as_py().isdigit():
+            _, offsets, text = self.spaced.buffers()
+            starts, ends = np.frombuffer(offsets, np.int32, 2 * len(self.rows)).reshape(-1, 2).T
+            if (numbers := whole_numbers(text, starts, ends)) is not None:
+                return numbers
         wanted = pa.from_numpy_dtype(kind)
         with suppress(pa.ArrowInvalid):
             self.spaced[:1].cast(wanted)  # Arrow is slow to fail on a long array

@@ -34,7 +34,7 @@ from stepscope.spans.nesting import follow, nearest
 from stepscope.spans.sets import NO_LINK, Ints, Mask, Spans
 from stepscope.support.frozen import frozen
 from stepscope.support.memo import OnceForEach
-from stepscope.support.pandas_versions import array_of
+from stepscope.support.pandas_versions import array_of, equals_text
 
 _NEARLY_AS_LONG = 0.8
 
@@ -63,8 +63,8 @@ class Threads:
 def marker_rows(trace: Trace) -> Ints:
     """Return the events that explicit host markers were made from."""
     events, markers = trace.shared_events, trace.host_markers
-    is_explicit = np.asarray(array_of(markers, "kind") == MarkerKind.EXPLICIT_HOST)
-    named = among(events, "name", array_of(markers, "name")[is_explicit]) | has_role(
+    is_explicit = equals_text(array_of(markers, "kind"), MarkerKind.EXPLICIT_HOST.value)
+    named = among(events, "name", np.asarray(array_of(markers, "name"))[is_explicit]) | has_role(
         events, Role.STEP_MARKER
     )
     rows = np.flatnonzero(named & has_role(events, *HOST_ROLES) & on_device(events, None))

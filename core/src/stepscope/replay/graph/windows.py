@@ -1,5 +1,7 @@
 """The nodes that bound each step's window, and the windows that a replay makes of them."""
 
+from typing import NamedTuple
+
 import attrs
 import numpy as np
 import pandas as pd
@@ -25,6 +27,13 @@ class Rebuilt:
     after_ns: Ints  # the time from that node to the window's end
 
 
+class Anchors(NamedTuple):
+    """A rank's measured windows, and the times of the nodes that open and close them."""
+
+    bounds: Spans
+    nodes: Spans
+
+
 @frozen(eq=False, repr=False)
 class Windows:
     """A rank's measured steps. Each opens with its first opener and closes with its last closer."""
@@ -44,20 +53,26 @@ class Windows:
         )
         return attrs.evolve(self, openers=openers, closers=closers)
 
-    def rebuilt(self, time: Ints, shift: Floats) -> Rebuilt:
-        """Return the windows after each node has moved from `time` by `shift`."""
-        time, measured = np.concatenate((time, (0,))), self.spans  # one more, for NO_LINK
-        new_time = time.copy()
-        new_time[:-1] += np.rint(shift).astype(np.int64)
-        opened, opener = (self._last(self.openers, -one) for one in (time, new_time))
-        closed, closer = (self._last(self.closers, one) for one in (time, new_time))
+    def anchored(self, time: Ints) -> Anchors:
+        """Return what every replay of nodes at these times starts from."""
+        time, spans = np.concatenate((time, (0,))), self.spans  # one more, for NO_LINK
+        opened, closed = self._last(self.openers, -time), self._last(self.closers, time)
         # If the previous window pushed a bound later, take it from this step's own nodes.
-        before_ns = np.concatenate((measured.start[:1] - 1, measured.end[:-1]))
+        before_ns = np.concatenate((spans.start[:1] - 1, spans.end[:-1]))
         start, end = (
             np.where((edge > before_ns) | (node == NO_LINK), edge, np.minimum(edge, time[node]))
-            for edge, node in ((measured.start, opened), (measured.end, closed))
+            for edge, node in ((spans.start, opened), (spans.end, closed))
         )
-        start_shift, end_shift = new_time[opener] - time[opened], new_time[closer] - time[closed]
+        return Anchors(Spans(start, end), Spans(time[opened], time[closed]))
+
+    def rebuilt(self, time: Ints, measured: Anchors, shift: Floats) -> Rebuilt:
+        """Return the windows after each node has moved from `time` by `shift`."""
+        new_time = np.zeros(len(shift) + 1, np.int64)  # one more, for NO_LINK
+        np.add(time, np.rint(shift).astype(np.int64), out=new_time[:-1])
+        opener, closer = self._last(self.openers, -new_time), self._last(self.closers, new_time)
+        start, end = measured.bounds.start, measured.bounds.end
+        start_shift = new_time[opener] - measured.nodes.start
+        end_shift = new_time[closer] - measured.nodes.end
         # A step with no node of its own moves as a whole, with the one before.
         known = np.maximum.accumulate(np.where(closer == NO_LINK, 0, np.arange(len(closer))))
         end_shift = end_shift[known]

@@ -27,6 +27,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stepscope.support.cache.folder import Key
+from stepscope.support.memo import OnceForEach
 from stepscope.support.memory import sparse_zeros
 from stepscope.support.pandas_versions import TEXT, arrays_of, unwrapped
 
@@ -127,9 +128,12 @@ def read(key: Key, file: BinaryIO) -> Any:
 
 def encode(value: object) -> list[memoryview]:
     """Return the JSON, and then the arrays that it refers to, which are not copied."""
-    encoder = _Encoder()
+    encoder = _Encoder(value)
     text = json.dumps(encoder.tree(value), ensure_ascii=False, check_circular=False)
     return [memoryview(text.encode(errors="surrogatepass")), *encoder.buffers]
+
+
+_encoded_once = OnceForEach(encode)
 
 
 def decode(parts: Sequence[memoryview]) -> Any:
@@ -149,10 +153,12 @@ def decode(parts: Sequence[memoryview]) -> Any:
 class _Encoder:
     """Makes the JSON tree. An object that recurs is stored once, and later by its number.
 
-    Objects are numbered in the order in which `decode` makes them.
+    Objects are numbered in the order in which `decode` makes them. One whose class has
+    `IS_SHARED` is the same in all ranks of a job, so it is encoded apart, and only once.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, root: object) -> None:
+        self._root = root
         self.buffers: list[memoryview] = []
         self._numbers: dict[int, int] = {}
         self._made: list[object] = []  # which also keeps their ids from being used again
@@ -169,6 +175,8 @@ class _Encoder:
             self.buffers.append(value.cast("B"))
         elif type(value) is dict and _PLAIN.issuperset(map(type, chain(value, value.values()))):
             node = {"dict": [list(value), list(value.values())]}  # the commonest, by a shorter way
+        elif "IS_SHARED" in vars(type(value)) and value is not self._root:
+            node = {"shared": self._trees(_encoded_once(value))}
         else:
             kind, arguments = _form_of(value)
             node = {kind: self._trees(arguments)}
@@ -335,6 +343,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "member": lambda module, name, member: _our_class(module, name).__members__[member],
     "named tuple": lambda module, name, values: tuple.__new__(_our_class(module, name), values),
     "instance": _instance,
+    "shared": lambda *parts: decode(parts),
     "frame": _frame,
     "series": _series,
     "range index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),

@@ -13,7 +13,7 @@ from stepscope.advice.evidence import Evidence
 from stepscope.advice.finders.stalls.set_up import by_meaning
 from stepscope.advice.finders.subject import Subject, brief, placed
 from stepscope.analysis.call_tree import source_of
-from stepscope.analysis.collectives.calls import collective_calls
+from stepscope.analysis.collectives.calls import shared_calls
 from stepscope.analysis.collectives.facts import operation_in
 from stepscope.analysis.collectives.messages import is_message
 from stepscope.analysis.groups import group_totals
@@ -101,17 +101,17 @@ class Calls:
 
 
 def calls_of(subject: Subject) -> Calls:
-    table = collective_calls(subject.trace)
+    table = shared_calls(subject.trace)
     row, spans = ints(table, "row"), spans_of(table)
     counts = subject.in_steps[row] | (subject.windows.containing(spans.start) != NO_LINK)
     table, row, spans = table if counts.all() else table[counts], row[counts], spans[counts]
-    kind, step = table["name"].to_numpy(str), ints(table, "step")
+    kind, step = np.asarray(array_of(table, "name")).astype(str), ints(table, "step")
     issuer = _issuers(subject, row, kind)
     work, is_backward = _work_before(subject, row, issuer)
     follows = (np.diff(work, prepend=NO_LINK) == 0) & (np.diff(step, prepend=step[:1]) == 0)
     calls = Calls(
         *(row, issuer, kind, np.full(len(row), Purpose.UNKNOWN, object), spans, step),
-        *(ints(table, "device"), table["bytes"].to_numpy(np.float64, na_value=np.nan)),
+        *(ints(table, "device"), array_of(table, "bytes").to_numpy(np.float64, na_value=np.nan)),
         *(follows, is_backward),
     )
     _find_purposes(subject, calls, is_message(table), work)

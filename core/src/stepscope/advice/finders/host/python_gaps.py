@@ -91,7 +91,8 @@ def _gaps(subject: Subject, pauses: Pauses, threads: Ints, is_busy: Mask) -> pd.
     """Return each long gap's `node`, `window`, `time_ns` and `place`, and the words for it."""
     events, trace, nodes = subject.events, subject.trace, pauses.graph.nodes
     line = narrow_ints(events, "line")
-    node = np.flatnonzero(pauses.own.end - pauses.own.start >= _SHORTEST_NS)
+    node = nodes.lasting(_SHORTEST_NS)
+    node = node[pauses.own.end[node] - pauses.own.start[node] >= _SHORTEST_NS]
     node = node[np.isin(line[nodes.row[node]], threads) & ~nodes.lie_in(node, is_busy)]
     of_node, spans = line[nodes.row[node]], pauses.own[node]
     time_ns = subject.windows.covered_within(spans)

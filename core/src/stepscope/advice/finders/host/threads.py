@@ -64,8 +64,11 @@ class Pauses:
             return None
         nodes, edges = graph.nodes, graph.edges
         end_ns = nodes.time[: nodes.on_host]
-        start_ns = end_ns - nodes.lengths()[: nodes.on_host]
+        start_ns, firsts = np.roll(end_ns, 1), nodes.first[nodes.first < nodes.on_host]
+        start_ns[firsts] = end_ns[firsts]
         waits = (edges.target < nodes.on_host) & ~edges.are(EdgeKind.LAUNCH)
         np.maximum.at(start_ns, edges.target[waits], nodes.time[edges.source[waits]])
         is_stalled = nodes.inside(stalls(subject.events))[: nodes.on_host]
-        return cls(graph, Spans(np.where(is_stalled, end_ns, np.minimum(start_ns, end_ns)), end_ns))
+        np.minimum(start_ns, end_ns, out=start_ns)
+        np.copyto(start_ns, end_ns, where=is_stalled)
+        return cls(graph, Spans(start_ns, end_ns))
