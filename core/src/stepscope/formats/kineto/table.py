@@ -25,7 +25,7 @@ from stepscope.model.args import ArgStore
 from stepscope.model.columns import coded, sorted_distinct
 from stepscope.model.diagnostics import Diagnostic
 from stepscope.model.raw import RawLine, RawTrace
-from stepscope.spans.sets import Ints, Mask, narrowed
+from stepscope.spans.sets import Ints, Mask, narrowed, taken
 from stepscope.support.frozen import frozen
 from stepscope.support.pandas_versions import table_of
 from stepscope.support.processes import in_a_thread
@@ -62,7 +62,7 @@ def to_raw_trace(columns: Gathered, document: Document, jobs: int) -> RawTrace:
     args = pairs.args
 
     def where(test: list[bool], of: Ints = site) -> Mask:
-        return np.array(test, bool).take(of) if any(test) else np.zeros(len(of), bool)
+        return taken(np.array(test, bool), of) if any(test) else np.zeros(len(of), bool)
 
     is_event = where([one[0] in _EVENT_PHASES for one in sites])
     is_event[pairs.begins] = True
@@ -153,13 +153,13 @@ def to_raw_trace(columns: Gathered, document: Document, jobs: int) -> RawTrace:
 
 def _without_duplicates(columns: Gathered, rows: Ints, args: ArgStore, jobs: int) -> _Events:
     """Return the events in these rows, less those that repeat an earlier one."""
-    site = np.frombuffer(columns.site, np.int32).take(rows)
-    start_ns, end_ns = (
-        np.frombuffer(one, np.int64).take(rows) for one in (columns.start_ns, columns.duration_ns)
-    )
+    has_a_thread = jobs > 1 and len(rows) > _WORTH_A_THREAD
+    take_starts = partial(np.frombuffer(columns.start_ns, np.int64).take, rows)
+    with in_a_thread(take_starts, has_a_thread) as starts:
+        site = np.frombuffer(columns.site, np.int32).take(rows)
+        end_ns, start_ns = np.frombuffer(columns.duration_ns, np.int64).take(rows), starts()
     end_ns += start_ns
-    find_alike = partial(limits.alike, [site, start_ns, end_ns])
-    with in_a_thread(find_alike, jobs > 1 and len(rows) > _WORTH_A_THREAD) as alike:
+    with in_a_thread(partial(limits.alike, [site, start_ns, end_ns]), has_a_thread) as alike:
         events = _Events(rows, site, start_ns, end_ns, columns.finish_fields(rows))
         suspects = alike()
     if not len(suspects):
@@ -186,21 +186,24 @@ def _labels(
     is_used = np.zeros(len(sites), bool)
     is_used[site] = True
     used = list(compress(sites, is_used.tolist()))
-    site = (np.cumsum(is_used) - 1).take(site)
+    among_used = np.cumsum(is_used) - 1
     line_of: dict[_LineKey, int] = {}
     line_at = {
         place: line_of.setdefault(_line_key(place), len(line_of))
         for place in dict.fromkeys(one[3:] for one in used)
     }
 
+    def of_events(of_used: Ints) -> Ints:
+        return taken(of_used[among_used] if used else of_used, site)
+
     def per_event(texts: list[str]) -> "pd.Categorical":
         code, distinct = sorted_distinct(texts)
-        return coded(narrowed(code).take(site), distinct)
+        return coded(of_events(narrowed(code)), distinct)
 
     columns = {
         "name": per_event(list(compress(names, is_used.tolist()))),
         "category": per_event([*map(_category, used)]),
-        "line": np.array([line_at[one[3:]] for one in used], np.int32).take(site),
+        "line": of_events(np.array([line_at[one[3:]] for one in used], np.int32)),
     }
     return columns, list(line_of)
 
