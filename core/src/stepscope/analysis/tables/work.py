@@ -42,8 +42,8 @@ _LAUNCH_SHAPE = (
 # Each of these groups takes time to join, so a query leaves out those that it does not read.
 JOINED = (_OPERATOR, _PLACE, _LAUNCH_SHAPE)
 COLUMNS = (*_OWN, "duration_ns", "delay_ns", *_OPERATOR, *_PLACE, "bytes", *_LAUNCH_SHAPE, "event")
-# The second process's share of the kernels, unless this one is busy with the modules.
-_SHARE_ASIDE = 0.7
+# The second process's share of the kernels, by how much else this one has to join.
+_ASIDE_OF_MODULES, _ASIDE_OF_OPERATORS, _ASIDE_OF_NOTHING = 1, 0.7, 0.58
 _Shapes = tuple[Ints, pd.DataFrame]  # each kernel's row in a table, and that table
 
 
@@ -62,7 +62,8 @@ def compact_work(trace: Trace, scope: Scope, without: Collection[str] = ()) -> p
     if "grid_x" not in without:
         shaped = np.flatnonzero(has_role(events, Role.KERNEL) & scope.holds(events))
     # Unpacking the kernels' args takes longest, so a second process does most of it.
-    share = _SHARE_ASIDE if "module" in without else 1
+    share = _ASIDE_OF_NOTHING if "operator" in without else _ASIDE_OF_OPERATORS
+    share = share if "module" in without else _ASIDE_OF_MODULES
     split = int(len(shaped) * share) if scope.may_fork else 0
     early = partial(_launch_shapes, trace, shaped[:split])
     with aside(early) if split else nullcontext(early) as of_early:

@@ -154,8 +154,8 @@ def to_raw_trace(columns: Gathered, document: Document, jobs: int) -> RawTrace:
 def _without_duplicates(columns: Gathered, rows: Ints, args: ArgStore, jobs: int) -> _Events:
     """Return the events in these rows, less those that repeat an earlier one."""
     has_a_thread = jobs > 1 and len(rows) > _WORTH_A_THREAD
-    take_starts = partial(np.frombuffer(columns.start_ns, np.int64).take, rows)
-    with in_a_thread(take_starts, has_a_thread) as starts:
+    every_start_ns = np.frombuffer(columns.start_ns, np.int64)
+    with in_a_thread(lambda: every_start_ns.take(rows), has_a_thread) as starts:
         site = np.frombuffer(columns.site, np.int32).take(rows)
         end_ns, start_ns = np.frombuffer(columns.duration_ns, np.int64).take(rows), starts()
     end_ns += start_ns

@@ -25,7 +25,7 @@ from stepscope.support.processes import await_spare_core, is_worker
 
 _SECOND_NS = 10**9
 _COARSEST_TICK_NS = 2 * _SECOND_NS
-_LEAST_IN_A_THREAD = 64 * 2**20
+_LEAST_IN_A_THREAD = 32 * 2**20
 _LIBRARIES = ("attrs", "msgspec", "numpy", "pandas", "pyarrow")
 _CORE = "stepscope"
 _INSTALLED = re.compile(r"\b(site|dist)-packages\b")
