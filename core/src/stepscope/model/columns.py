@@ -114,7 +114,7 @@ def _array(table: pd.DataFrame, column: str) -> "pd.Categorical":
 
 def among(table: pd.DataFrame, column: str, values: Iterable[object]) -> Mask:
     """Return which rows of a categorical column hold one of the values."""
-    array, wanted = array_of(table, column), frozenset(values)
+    array, wanted = _array(table, column), frozenset(values)
     known, own = array.categories, array.codes
     if id(known) not in _SHARED:
         return _with_code(own, _choice(known, wanted))
@@ -139,7 +139,8 @@ def has_number(table: pd.DataFrame, column: str, wanted: Ints) -> Mask:
         # NumPy compares with a few values one by one, which takes less memory than its table.
         kind: Any = "sort" if len(distinct) < _FEW_NUMBERS else None
         return np.isin(ints(table, column), distinct, kind=kind) & present(table, column)
-    numbers, found = unmasked(values), ~values.isna()
+    numbers = unmasked(values)
+    found: Mask = ~nulls_of(values)
     found &= numbers >= distinct[0]
     found &= numbers <= distinct[-1]
     return found
@@ -241,7 +242,7 @@ def on_device(events: pd.DataFrame, device: int | None) -> Mask:
         return ~present(events, "device")
     values = array_of(events, "device")
     if isinstance(values, pd.arrays.IntegerArray):
-        return cast(Mask, (unmasked(values) == device) & ~values.isna())
+        return cast(Mask, (unmasked(values) == device) & ~nulls_of(values))
     found = values == device
     return cast(
         Mask, found if isinstance(found, np.ndarray) else found.to_numpy(bool, na_value=False)
@@ -313,9 +314,8 @@ def sorted_distinct(texts: list[str]) -> tuple[Ints, pd.Index]:
     """Return `pd.factorize(texts, sort=True)`, which is several times slower on a few texts."""
     if len(texts) <= _FEW_CATEGORIES:
         code_of = dict(zip(sorted(set(texts)), count()))
-        return np.fromiter(map(code_of.__getitem__, texts), np.intp), pd.Index(
-            text_array([*code_of])
-        )
+        code = np.fromiter(map(code_of.__getitem__, texts), np.intp)
+        return code, pd.Index(text_array([*code_of]))
     encoded = pa.array(texts, pa.large_string()).dictionary_encode()
     order = pc.sort_indices(encoded.dictionary)
     distinct = pd.Index(text_array(encoded.dictionary.take(order)))

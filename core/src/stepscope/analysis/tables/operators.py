@@ -107,17 +107,15 @@ def _summed(
     tree, counts = groups.tree, groups.counts
     is_held = scope.holds(tree.nodes) if scope.for_a_mean else np.ones(len(counts), bool)
 
-    size = len(groups.texts["name"])
-
-    def summed(values: Ints, chosen: Mask) -> Ints:
-        return sum_by(groups.row, values, size, chosen)
+    def summed(values: Ints, chosen: Mask | None = None) -> Ints:
+        return sum_by(groups.row, values, len(groups.texts["name"]), chosen)
 
     sums = {
         "calls": summed(array_of(tree.nodes, "weight"), counts & is_held),
         "host_total_ns": summed(tree.host_ns, counts & is_held),
         "host_self_ns": summed(tree.host_self_ns, is_held),
         "device_total_ns": summed(subtree_sums(tree.parent, device_ns), counts),
-        "device_self_ns": sum_by(groups.row, device_ns, size),
+        "device_self_ns": summed(device_ns),
     }
     kept = is_held.all() | (sums["calls"] != 0) | (sums["device_self_ns"] != 0)
     texts = {key: values[kept].tolist() for key, values in groups.texts.items()}
